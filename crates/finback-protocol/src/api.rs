@@ -1,0 +1,310 @@
+//! The bodies and queries of the HTTP API.
+
+use crate::time::optional_seconds;
+use crate::wire::{Load, Profile};
+use crate::{RunId, WorkerId};
+use finback_workflow::{Problem, Variables};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The largest request body: a workflow file at its limit, with room for JSON's escapes.
+pub const REQUEST_BYTES: usize = finback_workflow::limits::FILE_BYTES * 3 / 2;
+
+macro_rules! states {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)*
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(format!("the states are {}", [$($text),*].join(", "))),
+                }
+            }
+        }
+    };
+}
+
+states!(RunState {
+    Running = "running",
+    /// Restored from a backup, and waiting for an operator.
+    Held = "held",
+    Cancelling = "cancelling",
+    Succeeded = "succeeded",
+    Failed = "failed",
+    Cancelled = "cancelled",
+});
+
+states!(TaskState {
+    /// For a task that it needs, its `delay`, or the pause before a retry.
+    Waiting = "waiting",
+    /// For a worker.
+    Queued = "queued",
+    /// Sent to a worker, which has not yet said that it started.
+    Assigned = "assigned",
+    Running = "running",
+    Cancelling = "cancelling",
+    Succeeded = "succeeded",
+    Failed = "failed",
+    Cancelled = "cancelled",
+    Skipped = "skipped",
+});
+
+states!(AttemptState {
+    Assigned = "assigned",
+    Running = "running",
+    Succeeded = "succeeded",
+    Failed = "failed",
+    TimedOut = "timed_out",
+    Cancelled = "cancelled",
+    Lost = "lost",
+});
+
+states!(WorkerState {
+    Live = "live",
+    Draining = "draining",
+    Unreachable = "unreachable",
+    Lost = "lost",
+});
+
+impl RunState {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl TaskState {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::Skipped)
+    }
+
+    pub fn is_on_a_worker(self) -> bool {
+        matches!(self, Self::Assigned | Self::Running | Self::Cancelling)
+    }
+}
+
+impl AttemptState {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Assigned | Self::Running)
+    }
+}
+
+/// How many of a run's tasks are in each state. `running` includes assigned and cancelling ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub waiting: u32,
+    pub queued: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub cancelled: u32,
+    pub skipped: u32,
+}
+
+impl Counts {
+    pub fn of(&mut self, state: TaskState) -> &mut u32 {
+        match state {
+            TaskState::Waiting => &mut self.waiting,
+            TaskState::Queued => &mut self.queued,
+            TaskState::Assigned | TaskState::Running | TaskState::Cancelling => &mut self.running,
+            TaskState::Succeeded => &mut self.succeeded,
+            TaskState::Failed => &mut self.failed,
+            TaskState::Cancelled => &mut self.cancelled,
+            TaskState::Skipped => &mut self.skipped,
+        }
+    }
+
+    pub fn finished(&self) -> u32 {
+        self.succeeded + self.failed + self.cancelled + self.skipped
+    }
+
+    pub fn total(&self) -> u32 {
+        self.finished() + self.waiting + self.queued + self.running
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    /// The workflow file's text.
+    pub source: String,
+    /// Serves when the file has no `name`.
+    pub default_name: Option<String>,
+    #[serde(default)]
+    pub params: Variables,
+    /// Where tasks work, in place of the run's folder.
+    pub dir: Option<String>,
+    /// The scheduled time, as RFC 3339 with the offset that decides its day. Default: now, on the master.
+    pub at: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunSummary {
+    pub id: RunId,
+    pub workflow: String,
+    pub state: RunState,
+    pub created_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunStatus {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub params: Variables,
+    pub scheduled_at: String,
+    /// Where tasks left files.
+    pub folders: Vec<Folder>,
+    /// How many tasks the query's `limit` left out.
+    pub omitted: u32,
+    pub tasks: Vec<TaskStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Folder {
+    pub worker: Arc<str>,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskStatus {
+    pub name: Arc<str>,
+    pub state: TaskState,
+    pub reason: Option<String>,
+    /// The first line of its `run`.
+    pub command: String,
+    pub attempts: Vec<AttemptStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptStatus {
+    pub number: u32,
+    pub worker: Arc<str>,
+    pub state: AttemptState,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub reason: Option<String>,
+    pub started_at: Option<Timestamp>,
+    #[serde(with = "optional_seconds")]
+    pub seconds: Option<Duration>,
+    /// Known once the worker has reported.
+    pub log_bytes: Option<u64>,
+    /// It is lost, and nobody has confirmed that it stopped.
+    pub may_be_running: bool,
+    /// What its worker reported after it was lost.
+    pub late_result: Option<String>,
+}
+
+/// One line of a run's event stream: the run, and the tasks that changed since the line before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub run: RunSummary,
+    pub tasks: Vec<TaskStatus>,
+    /// Why queued tasks wait, when none of the run's tasks is on a worker.
+    pub stalled: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerStatus {
+    pub id: WorkerId,
+    #[serde(flatten)]
+    pub profile: Profile,
+    pub state: WorkerState,
+    /// Why it takes no work.
+    pub reason: Option<String>,
+    pub last_heartbeat: Timestamp,
+    pub address: Option<String>,
+    /// The attempts that it holds.
+    pub running: u32,
+    pub load: Load,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunsQuery {
+    pub workflow: Option<String>,
+    pub state: Option<RunState>,
+    /// Only runs older than this one.
+    pub before: Option<RunId>,
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StatusQuery {
+    pub state: Option<TaskState>,
+    /// At most this many tasks, with failed and running ones preferred.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogQuery {
+    pub task: String,
+    /// Default: the latest.
+    pub attempt: Option<u32>,
+    /// Start this many bytes in.
+    pub offset: Option<u64>,
+    /// Start this many bytes before the end.
+    pub tail_bytes: Option<u64>,
+    /// Go on until the attempt has ended.
+    #[serde(default)]
+    pub follow: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RetryQuery {
+    /// Take attempts with an unknown outcome for stopped.
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerAction {
+    Drain,
+    Undrain,
+    Forget,
+    Revoke,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WorkerCommand {
+    /// A name or an id.
+    pub worker: String,
+    pub action: WorkerAction,
+}
+
+/// The body of every reply with an error status.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+}

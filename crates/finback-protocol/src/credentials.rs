@@ -1,0 +1,88 @@
+use crate::WorkerId;
+use crate::ids::random_bytes;
+use finback_rpc::tls::Pin;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+
+/// 256 random bits, written in hex. It has no `==` and no `Display`, so that it is neither compared in
+/// variable time nor logged by accident.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secret(#[serde(with = "hex")] [u8; 32]);
+
+/// The SHA-256 of a [`Secret`], which is safe to store and to compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
+
+impl Secret {
+    pub fn random() -> Self {
+        Self(random_bytes())
+    }
+
+    pub fn digest(&self) -> Digest {
+        let mut digest = [0; 32];
+        digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &self.0).as_ref());
+        Digest(digest)
+    }
+
+    pub fn reveal(&self) -> String {
+        hex::encode(self.0)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Secret(…)")
+    }
+}
+
+impl FromStr for Secret {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+impl Digest {
+    /// The id of the worker whose key this is the digest of.
+    pub fn worker_id(&self) -> WorkerId {
+        WorkerId::from_bits(u64::from_be_bytes(std::array::from_fn(|i| self.0[i])))
+    }
+}
+
+/// All that a worker needs to find a master, trust it and be let in: `finback://SECRET@ADDRESS/PIN`.
+#[derive(Clone, Debug)]
+pub struct JoinToken {
+    pub address: String,
+    pub pin: Pin,
+    pub secret: Secret,
+}
+
+impl JoinToken {
+    pub fn reveal(&self) -> String {
+        format!("finback://{}@{}/{}", self.secret.reveal(), self.address, self.pin)
+    }
+}
+
+impl FromStr for JoinToken {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let (secret, rest) = text.trim_start_matches('\u{feff}').trim().strip_prefix("finback://")?.split_once('@')?;
+            let (address, pin) = rest.rsplit_once('/')?;
+            Some(Self { address: address.to_owned(), pin: pin.parse().ok()?, secret: secret.parse().ok()? })
+        };
+        parse().ok_or("not a join token; copy the whole `join-token` file from the master's data folder")
+    }
+}
+
+/// The content of `client.toml`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClientConfig {
+    pub url: String,
+    pub token: Secret,
+    /// The certificate to trust when `url` is `https`.
+    pub pin: Option<Pin>,
+}

@@ -1,0 +1,139 @@
+use crate::AttemptId;
+use crate::time::{optional_seconds, seconds};
+use bytes::Bytes;
+use finback_workflow::{Command, Variables};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// All that a worker needs to run one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub id: AttemptId,
+    pub run: Command,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Vec<String>>,
+    /// Includes `FINBACK_TASK`, `FINBACK_ATTEMPT` and their kin.
+    pub env: Variables,
+    /// Absolute, or relative to the run's folder on the worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dir: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "optional_seconds")]
+    pub timeout: Option<Duration>,
+    #[serde(with = "seconds")]
+    pub kill_grace: Duration,
+    /// If set, the attempt must be dead this long after the last answered heartbeat was sent.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "optional_seconds")]
+    pub lease: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Running {
+    pub id: AttemptId,
+    /// An age and not a time, so that the worker's clock need not be right.
+    #[serde(with = "seconds")]
+    pub started_ago: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::Signal(9) => write!(f, "killed by signal 9, which is also how the kernel ends a task that is out of memory"),
+            Self::Signal(signal) => write!(f, "killed by signal {signal}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopCause {
+    /// The master asked.
+    Killed,
+    Timeout,
+    /// The master was out of reach for too long.
+    Lease,
+    /// The worker was told to stop its tasks and leave.
+    Shutdown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NotStarted {
+    /// It found no free slot in time, was killed while it waited, or the worker is leaving.
+    GivenBack,
+    /// No task could have started, as when the worker is out of memory or disk.
+    WorkerFault(String),
+    /// This task cannot start here, as when its program or folder is missing.
+    TaskFault(String),
+}
+
+/// How an attempt ended. In every case none of its processes is left.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Finished(Exit),
+    Stopped(StopCause, Exit),
+    /// Its keeper died, and its exit code with it.
+    Vanished,
+    NotStarted(NotStarted),
+}
+
+/// The worker keeps this until the master acknowledges it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub id: AttemptId,
+    pub outcome: Outcome,
+    #[serde(with = "seconds")]
+    pub ran_for: Duration,
+    #[serde(default, skip_serializing_if = "Duration::is_zero", with = "seconds")]
+    pub ended_ago: Duration,
+    /// The length of the whole log.
+    pub log_bytes: u64,
+    /// The whole log, if it is small and none of it went as chunks.
+    #[serde(default, skip_serializing_if = "Bytes::is_empty", with = "base64_bytes")]
+    pub log: Bytes,
+    /// The run's folder on the worker, if files were left in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
+    /// What else the user should know, such as that the log was cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+impl Report {
+    /// A report without output.
+    pub fn new(id: AttemptId, outcome: Outcome, ran_for: Duration) -> Self {
+        Self { id, outcome, ran_for, ended_ago: Duration::ZERO, log_bytes: 0, log: Bytes::new(), folder: None, note: None }
+    }
+}
+
+/// A piece of a log, sent as a call. The reply is the number of bytes that the master now has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogChunk {
+    pub id: AttemptId,
+    pub offset: u64,
+    /// This ends the log, so the master syncs it before it replies.
+    pub last: bool,
+    pub bytes: Bytes,
+}
+
+mod base64_bytes {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use bytes::Bytes;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+        BASE64_STANDARD.decode(String::deserialize(deserializer)?).map(Bytes::from).map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,177 @@
+//! TLS 1.3 without a certificate authority: the server makes its own [`Identity`], and clients know it by
+//! its [`Pin`]. Host names and dates play no part, so a server can move and clocks can be wrong.
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use std::{fmt, io};
+use tokio::net::{TcpStream, ToSocketAddrs};
+use tokio_rustls::TlsConnector;
+
+pub use tokio_rustls::TlsAcceptor as Acceptor;
+pub use tokio_rustls::client::TlsStream as ClientStream;
+
+/// The one name in every certificate.
+const SERVER_NAME: &str = "finback";
+
+/// Why an [`Identity`] cannot be made or used.
+#[derive(Debug, thiserror::Error)]
+pub enum IdentityError {
+    /// The key or the certificate could not be made.
+    #[error(transparent)]
+    Generate(#[from] rcgen::Error),
+    /// The text does not hold a certificate and a key.
+    #[error("not a PEM certificate and key: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    /// The key does not fit the certificate.
+    #[error(transparent)]
+    Unusable(#[from] rustls::Error),
+}
+
+/// Why [`connect`] failed.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    /// Something answered, but not the pinned server.
+    #[error("its certificate is not the pinned one")]
+    WrongServer,
+    /// The network or the handshake failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// The SHA-256 of a server's certificate, written in hex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin(#[serde(with = "hex")] [u8; 32]);
+
+impl Pin {
+    fn of(certificate: &CertificateDer) -> Self {
+        let mut pin = [0; 32];
+        pin.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, certificate).as_ref());
+        Self(pin)
+    }
+}
+
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl std::str::FromStr for Pin {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+/// A server's certificate and key.
+#[derive(Clone)]
+pub struct Identity {
+    pin: Pin,
+    config: Arc<ServerConfig>,
+}
+
+impl Identity {
+    /// Makes a new self-signed certificate and its key, as PEM to be stored and kept secret.
+    pub fn generate_pem() -> Result<String, IdentityError> {
+        let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()])?;
+        Ok(made.cert.pem() + &made.signing_key.serialize_pem())
+    }
+
+    /// Reads what [`generate_pem`](Self::generate_pem) made.
+    pub fn from_pem(pem: &str) -> Result<Self, IdentityError> {
+        let certificate = CertificateDer::from_pem_slice(pem.as_bytes())?;
+        let pin = Pin::of(&certificate);
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_slice(pem.as_bytes())?)?;
+        // Connections are long-lived, so resumption would only cost memory.
+        config.send_tls13_tickets = 0;
+        Ok(Self { pin, config: Arc::new(config) })
+    }
+
+    /// What clients must know to trust this server.
+    pub fn pin(&self) -> Pin {
+        self.pin
+    }
+
+    /// Runs the server's side of handshakes.
+    pub fn acceptor(&self) -> Acceptor {
+        self.config.clone().into()
+    }
+}
+
+/// Connects to the server that has this pin, with `TCP_NODELAY` set.
+pub async fn connect(address: impl ToSocketAddrs, pin: Pin) -> Result<ClientStream<TcpStream>, ConnectError> {
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .map_err(io::Error::other)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Pinned { pin, provider: provider() }))
+        .with_no_client_auth();
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+    TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(|error| {
+        match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => ConnectError::WrongServer,
+            _ => error.into(),
+        }
+    })
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+#[derive(Debug)]
+struct Pinned {
+    pin: Pin,
+    provider: Arc<CryptoProvider>,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        _intermediates: &[CertificateDer],
+        _name: &ServerName,
+        _ocsp: &[u8],
+        _now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if Pin::of(certificate) == self.pin {
+            Ok(ServerCertVerified::assertion())
+        } else {
+            Err(CertificateError::ApplicationVerificationFailure.into())
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}

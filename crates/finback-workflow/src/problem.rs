@@ -1,0 +1,66 @@
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// A place in a file. Both count from 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Position {
+    pub const START: Self = Self { line: 1, column: 1 };
+}
+
+/// One thing wrong with a workflow file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    #[serde(flatten)]
+    pub at: Position,
+    pub message: String,
+    /// The way out.
+    pub help: Option<String>,
+}
+
+impl Problem {
+    pub fn new(at: Position, message: impl Into<String>) -> Self {
+        Self { at, message: message.into(), help: None }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}: {}", self.at.line, self.at.column, self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, " ({help})"))
+    }
+}
+
+/// The known word that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    /// Comparing with more than this would make a typo in a huge file slow to report.
+    const CANDIDATES: usize = 5000;
+    let word = word.to_lowercase();
+    let tolerance = (word.chars().count() / 3).clamp(1, 4);
+    known
+        .into_iter()
+        .take(CANDIDATES)
+        .filter(|candidate| candidate.len().abs_diff(word.len()) <= 4 * tolerance)
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
+        .filter(|&(distance, _)| distance <= tolerance)
+        .min_by_key(|&(distance, _)| distance)
+        .map(|(_, candidate)| candidate)
+}
+
+/// The user's text for a message: quoted, on one line, and short.
+pub(crate) fn quoted(text: &str) -> String {
+    const CHARS: usize = 100;
+    let mut shown = String::from("`");
+    for c in text.chars().take(CHARS) {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown + if text.chars().nth(CHARS).is_some() { "…`" } else { "`" }
+}

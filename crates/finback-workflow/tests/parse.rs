@@ -1,0 +1,207 @@
+#![allow(clippy::unwrap_used)]
+
+use finback_workflow::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use std::time::Duration;
+
+fn good(source: &str) -> Workflow {
+    parse(source, "file").unwrap()
+}
+
+fn problems(source: &str) -> Vec<String> {
+    parse(source, "file").unwrap_err().iter().map(ToString::to_string).collect()
+}
+
+fn variables(pairs: &[(&str, &str)]) -> Variables {
+    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
+
+const FULL: &str = r#"name: nightly
+params: {region: eu, day: }
+x-slow: &slow {timeout: 1h30m, retries: 9}
+defaults:
+  shell: sh -e
+  env: {MODE: batch}
+  on: {zone: db}
+  retries: 2
+tasks:
+  extract:
+    <<: *slow
+    retries: 3
+    run: |
+      #!/usr/bin/env python3
+      print("hi")
+  load:
+    needs: extract
+    on: {}
+    env: {TARGET: "{{ params.region | upper }}"}
+    run: [load.py, --day, 007]
+"#;
+
+#[test]
+fn defaults_merges_and_overrides_apply() {
+    let workflow = good(FULL);
+    let (extract, load) = (workflow.settings_of(TaskIndex(0)), workflow.settings_of(TaskIndex(1)));
+    assert_eq!((extract.retries, extract.timeout), (3, Some(Duration::from_secs(5400))));
+    assert_eq!(extract.shell, None, "a #! line beats the default shell");
+    assert_eq!(extract.on, variables(&[("zone", "db")]));
+    assert_eq!((load.retries, load.timeout, load.on.len()), (2, None, 0));
+    assert_eq!(*workflow.tasks[1].needs, [TaskIndex(0)]);
+    assert_eq!(workflow.tasks[1].run.headline(), "load.py --day 007");
+    assert_eq!(serde_json::from_str::<Workflow>(&serde_json::to_string(&workflow).unwrap()).unwrap(), workflow);
+}
+
+#[test]
+fn files_as_editors_save_them_mean_the_same() {
+    for saved in [FULL.replace('\n', "\r\n"), format!("\u{feff}{FULL}"), format!("---\n{FULL}---\n"), format!("\n{FULL}\n\n")] {
+        assert_eq!(good(&saved), good(FULL), "{saved:?}");
+    }
+}
+
+#[test]
+fn scalars_stay_as_typed() {
+    let workflow = good("tasks:\n  010:\n    run: true\n    env: {A: no, B: 007, C: 1.10, D: , E: ~, F: 1e3}\n  汇总: {run: x, needs: [010]}");
+    let typed = variables(&[("A", "no"), ("B", "007"), ("C", "1.10"), ("D", ""), ("E", "~"), ("F", "1e3")]);
+    assert_eq!(workflow.settings[0].env, typed);
+    assert_eq!((&*workflow.name, &*workflow.tasks[0].name, &*workflow.tasks[1].name), ("file", "010", "汇总"));
+}
+
+#[test]
+fn every_problem_is_reported_with_its_place() {
+    let source = "\
+tasks:
+  a: {run: x, neds: [b]}
+  b: {run: x, needs: [c, extrct]}
+  c: {run: x, needs: b, timeout: 30}
+  a: {run: x}
+  extract: {command: x}
+env: {}
+";
+    assert_eq!(
+        problems(source),
+        [
+            "2:15: unknown key `neds` (did you mean `needs`?)",
+            "3:3: dependency cycle: `b` needs `c` needs `b` (remove one of these `needs`)",
+            "3:26: missing dependency: no task is named `extrct` (did you mean `extract`?)",
+            "4:34: `30` has no unit: write 30s for seconds or 30m for minutes",
+            "5:3: duplicate task `a` (it is also on line 2; rename or remove one)",
+            "6:13: unknown key `command` (did you mean `run`?)",
+            "7:1: unknown key `env` (put it under `defaults`, or under a task)",
+        ]
+    );
+}
+
+#[test]
+fn slips_that_would_change_the_meaning_are_refused() {
+    for (task, expected) in [
+        ("run: ! grep x f", "3:10: YAML reads a leading `!`"),
+        ("run: [ -f x ]", "3:10: `-f x` is not a program's name"),
+        ("run:\n      - echo a\n      - echo b", "4:7: `echo a` is not a program's name"),
+        ("run:\n      echo a\n      echo b", "4:7: YAML would join these lines"),
+        ("run: echo a: b", "3:16: invalid YAML"),
+        ("run:", "3:5: `run` is empty"),
+        ("retries: 1", "2:3: task `t` has no `run`"),
+        ("run: x\n    env: {PATH: /opt:$PATH}", "4:17: `$PATH` would stay as it is"),
+        ("run: x\n    env: {A: {{ params.a }}}", "4:14: `A` must be text"),
+        ("run: x\n    env: {A: '{{ params.a }}'}", "4:14: in the expression: `params.a` is unknown"),
+        ("run: x\n    env: {FINBACK_RUN: x}", "4:11: names that start with `FINBACK_`"),
+        ("run: x\n    env: {a-b: x}", "4:11: `a-b` cannot be the name"),
+        ("run: x\n    needs: t", "2:3: dependency cycle: `t` needs `t`"),
+        ("run: x\n    on_lost: retry", "4:5: a task without retries never starts twice"),
+        ("run: x\n    timeout: 0", "4:14: `timeout` cannot be zero"),
+        ("run: x\n    delay: -5s", "4:12: `-5s` is not a duration"),
+        ("run: [x]\n    shell: sh", "4:5: `shell` has no effect"),
+        ("run: x\n---\ntasks: {}", "5:1: a second YAML document"),
+    ] {
+        let found = problems(&format!("tasks:\n  t:\n    {task}\n"));
+        assert!(found.len() == 1 && found[0].starts_with(expected), "{task:?} gave {found:?}");
+    }
+    assert!(problems("tasks:\n\tt: {run: x}")[0].contains("not tabs"));
+    assert!(problems("# nothing")[0].contains("empty"));
+    assert!(problems("name: x")[0].contains("no tasks"));
+}
+
+#[test]
+fn limits_are_named() {
+    let levels: String = (1..12).map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    assert!(problems(&format!("x-0: &a0 lol\n{levels}"))[0].contains("aliases expand past the limit of 256 MiB"));
+    assert!(problems(&format!("x-a: {}{}", "[".repeat(50), "]".repeat(50)))[0].contains("limit of 32"));
+    assert!(problems(&format!("tasks: {{{}: {{run: x}}}}", "n".repeat(256)))[0].contains("limit of 255"));
+    assert!(problems(&format!("tasks:\n t:\n  run: {}", "x".repeat(2 << 20)))[0].contains("limit of 1 MiB"));
+    let many: String = (0..500).map(|n| format!(" t{n}: {{rn: x}}\n")).collect();
+    assert_eq!(problems(&format!("tasks:\n{many}")).len(), limits::PROBLEMS);
+}
+
+#[test]
+fn a_chain_of_100_000_needs_no_deep_stack() {
+    let chain: String = (1..100_000).map(|n| format!(" t{n}: {{run: x, needs: t{}}}\n", n - 1)).collect();
+    let workflow = good(&format!("tasks:\n t0: {{run: x}}\n{chain}"));
+    assert_eq!((workflow.tasks.len(), workflow.settings.len()), (100_000, 1));
+    assert!(problems(&format!("tasks:\n t0: {{run: x, needs: t99999}}\n{chain}"))[0].contains("99990 more"));
+}
+
+#[test]
+fn parameters_are_values_and_never_templates() {
+    let bind = |given: &[_]| good(FULL).bind(&variables(given));
+    let workflow = bind(&[("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n")]).unwrap();
+    let seen: Variables = workflow.variables(&workflow.settings[1]).map(|(k, v)| (k.clone(), v.clone())).collect();
+    let expected = [("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n"), ("MODE", "batch"), ("TARGET", "{{ X }}\n")];
+    assert_eq!(seen, variables(&expected));
+    assert_eq!(bind(&[]), Err(BindError::Missing("day".into())));
+    assert!(bind(&[("regoin", "")]).unwrap_err().to_string().contains("did you mean `region`?"));
+    assert!(bind(&[("day", "\0")]).unwrap_err().to_string().contains("NUL"));
+}
+
+#[test]
+fn durations_and_back_off() {
+    for (text, shown) in [("500ms", "500ms"), ("1.5s", "1.5s"), ("90 seconds", "1m30s"), ("1h 30m", "1h30m"), ("2d", "2d"), ("0", "0ms")] {
+        assert_eq!(format_duration(parse_duration(text).unwrap()), shown);
+    }
+    let pauses = [1, 2, 3, 1000].map(|failures| Settings::default().pause_after(failures).as_secs());
+    assert_eq!(pauses, [1, 2, 4, 300]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+
+    #[test]
+    fn a_graph_is_accepted_exactly_when_it_has_no_cycle(edges in prop::collection::vec((0..7usize, 0..7usize), 0..9)) {
+        let mut reaches = [[false; 7]; 7];
+        edges.iter().for_each(|&(from, to)| reaches[from][to] = true);
+        for (via, from, to) in (0..343).map(|n| (n / 49, n / 7 % 7, n % 7)) {
+            reaches[from][to] |= reaches[from][via] && reaches[via][to];
+        }
+        let tasks = (0..7).map(|task| {
+            let needs: String = edges.iter().filter(|edge| edge.0 == task).map(|edge| format!("t{},", edge.1)).collect();
+            format!(" t{task}: {{run: x, needs: [{needs}]}}\n")
+        });
+        match parse(&format!("tasks:\n{}", tasks.collect::<String>()), "file") {
+            Err(problems) => prop_assert!(problems.iter().all(|p| reaches[p.at.line as usize - 2][p.at.line as usize - 2])),
+            Ok(workflow) => {
+                let graph = Graph::new(&workflow.tasks);
+                let place = |task| graph.order().iter().position(|t| t.get() == task).unwrap();
+                prop_assert!(edges.iter().all(|&(from, to)| place(to) < place(from)));
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_gives_a_workflow_or_problems_within_it(
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, "[-:{}\\[\\]&*!|>'\"#,\n\t é0]{0,3}"), 1..5),
+    ) {
+        let mut chars: Vec<char> = FULL.chars().collect();
+        for (at, removed, inserted) in edits {
+            let at = at.index(chars.len());
+            chars.splice(at..(at + removed).min(chars.len()), inserted.chars());
+        }
+        let source: String = chars.into_iter().collect();
+        match parse(&source, "file") {
+            Ok(workflow) => prop_assert_eq!(Graph::new(&workflow.tasks).order().len(), workflow.tasks.len()),
+            Err(problems) => {
+                prop_assert!(!problems.is_empty());
+                prop_assert!(problems.iter().all(|problem| problem.at.line as usize <= source.lines().count() + 1));
+            }
+        }
+    }
+}

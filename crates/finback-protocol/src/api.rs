@@ -159,6 +159,9 @@ pub struct Submission {
     pub dir: Option<String>,
     /// The scheduled time, as RFC 3339 with the offset that decides its day. Default: now, on the master.
     pub at: Option<String>,
+    /// Lets tasks go to any worker, whatever their `on`.
+    #[serde(default)]
+    pub ignore_labels: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,6 +172,8 @@ pub struct RunSummary {
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
     pub counts: Counts,
+    /// Tasks left files in the run's folder on some worker.
+    pub left_files: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -224,8 +229,6 @@ pub struct AttemptStatus {
 pub struct Progress {
     pub run: RunSummary,
     pub tasks: Vec<TaskStatus>,
-    /// Why queued tasks wait, when none of the run's tasks is on a worker.
-    pub stalled: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -253,12 +256,24 @@ pub struct RunsQuery {
     pub limit: Option<u32>,
 }
 
+impl RunsQuery {
+    pub const DEFAULT_PAGE: u32 = 50;
+    pub const LARGEST_PAGE: u32 = 10_000;
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StatusQuery {
     pub state: Option<TaskState>,
     /// At most this many tasks, with failed and running ones preferred.
     pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProgressQuery {
+    /// For a run with more tasks than this, list only those that have had a failure.
+    pub detail_up_to: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

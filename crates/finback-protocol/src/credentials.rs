@@ -3,6 +3,9 @@ use crate::ids::random_bytes;
 use finback_rpc::tls::Pin;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
 use std::str::FromStr;
 
 /// 256 random bits, written in hex. It has no `==` and no `Display`, so that it is neither compared in
@@ -27,6 +30,35 @@ impl Secret {
 
     pub fn reveal(&self) -> String {
         hex::encode(self.0)
+    }
+
+    pub fn load_or_create(path: &Path) -> io::Result<Self> {
+        let text = read_or_create_private(path, || Ok(Self::random().reveal() + "\n"))?;
+        text.trim()
+            .parse()
+            .map_err(|_| io::Error::other("it is damaged; restore it, or delete it to get a new one"))
+    }
+}
+
+/// Replaces a file whole and durably, readable by its owner alone.
+pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+pub fn read_or_create_private(
+    path: &Path,
+    create: impl FnOnce() -> io::Result<String>,
+) -> io::Result<String> {
+    match std::fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create().and_then(|text| write_private(path, &text).map(|()| text))
+        }
+        text => text,
     }
 }
 
@@ -70,7 +102,8 @@ impl FromStr for JoinToken {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = || {
-            let (secret, rest) = text.trim_start_matches('\u{feff}').trim().strip_prefix("finback://")?.split_once('@')?;
+            let (secret, rest) =
+                text.trim_start_matches('\u{feff}').trim().strip_prefix("finback://")?.split_once('@')?;
             let (address, pin) = rest.rsplit_once('/')?;
             Some(Self { address: address.to_owned(), pin: pin.parse().ok()?, secret: secret.parse().ok()? })
         };

@@ -7,5 +7,5 @@ mod ids;
 pub mod time;
 pub mod wire;
 
-pub use credentials::{ClientConfig, Digest, JoinToken, Secret};
+pub use credentials::{ClientConfig, Digest, JoinToken, Secret, read_or_create_private, write_private};
 pub use ids::{AttemptId, BadId, Incarnation, RunId, Ticket, WorkerId, random_u64};

@@ -37,7 +37,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let dialling = backoff.retry(|| tls::connect(address, pin), |error| eprintln!("client: {error}"));
     let connection = Connection::new(tokio::time::timeout(DEADLINE, dialling).await?, Options::default());
     let peer = connection.peer();
-    let processors = Processors::new().ordered(WHO, |(), request| async { request.responder.reply("the client") });
+    let processors =
+        Processors::new().ordered(WHO, |(), request| async { request.responder.reply("the client") });
     let client = tokio::spawn(connection.serve(processors, ()));
 
     let reply = peer.call(Message::new(ECHO, "hello"), DEADLINE).await?;

@@ -45,6 +45,7 @@ pub struct Peer(Arc<Shared>);
 struct Shared {
     options: Options,
     incoming_limit: AtomicUsize,
+    queue_limit: AtomicUsize,
     state: Mutex<State>,
     queued: Notify,
     drained: Notify,
@@ -74,6 +75,7 @@ impl Peer {
         Self(Arc::new(Shared {
             options,
             incoming_limit: AtomicUsize::new(options.max_frame_bytes),
+            queue_limit: AtomicUsize::new(options.send_queue_bytes),
             state: Mutex::default(),
             queued: Notify::new(),
             drained: Notify::new(),
@@ -88,7 +90,7 @@ impl Peer {
 
     /// Like [`notify`](Self::notify), but fails with [`SendError::Full`] in place of waiting.
     pub fn try_notify(&self, message: Message) -> Result<(), SendError> {
-        self.enqueue(&Frame::notification(message), self.0.options.send_queue_bytes)
+        self.enqueue(&Frame::notification(message), self.0.queue_limit.load(Ordering::Relaxed))
     }
 
     /// Sends a message and waits for the body of its reply. The deadline includes time in the queue.
@@ -106,17 +108,19 @@ impl Peer {
             self.send(&Frame { version: Version::Finback, opaque, message }).await?;
             receiver.await.map_err(|_| CallError::Closed)
         };
-        let reply = tokio::time::timeout(deadline, exchange).await.map_err(|_| CallError::Deadline(deadline))??;
+        let reply =
+            tokio::time::timeout(deadline, exchange).await.map_err(|_| CallError::Deadline(deadline))??;
         match reply.type_code {
             TypeCode::ERROR => Err(CallError::Refused(String::from_utf8_lossy(&reply.body).into_owned())),
             _ => Ok(reply.body),
         }
     }
 
-    /// Sets the largest frame accepted from now on, so that a server can keep it low until the other end has
-    /// authenticated. It starts as [`Options::max_frame_bytes`].
-    pub fn limit_incoming_frames(&self, bytes: usize) {
-        self.0.incoming_limit.store(bytes, Ordering::Relaxed);
+    /// Sets the largest frame accepted and the size of the send queue, so that a server can keep both low until
+    /// the other end has authenticated. They start as in [`Options`].
+    pub fn set_limits(&self, incoming_frame_bytes: usize, send_queue_bytes: usize) {
+        self.0.incoming_limit.store(incoming_frame_bytes, Ordering::Relaxed);
+        self.0.queue_limit.store(send_queue_bytes, Ordering::Relaxed);
     }
 
     /// Ends the connection. Pending calls fail; what is already queued gets a moment to leave.
@@ -141,7 +145,7 @@ impl Peer {
     async fn send(&self, frame: &Frame) -> Result<(), SendError> {
         loop {
             let drained = self.0.drained.notified();
-            match self.enqueue(frame, self.0.options.send_queue_bytes) {
+            match self.enqueue(frame, self.0.queue_limit.load(Ordering::Relaxed)) {
                 Err(SendError::Full) => drained.await,
                 outcome => return outcome,
             }
@@ -151,9 +155,10 @@ impl Peer {
     /// Replies cannot wait for room, or two ends that both stopped reading would deadlock. They get room
     /// beyond the queue's limit, and an end that lets even that fill up is cut off.
     pub(crate) fn send_reply(&self, call: i64, message: Message) {
-        let Options { send_queue_bytes, max_frame_bytes, .. } = self.0.options;
+        let limit =
+            self.0.queue_limit.load(Ordering::Relaxed) + 2 * self.0.incoming_limit.load(Ordering::Relaxed);
         let frame = Frame { version: Version::Finback, opaque: -call, message };
-        match self.enqueue(&frame, send_queue_bytes + 2 * max_frame_bytes) {
+        match self.enqueue(&frame, limit) {
             Ok(()) | Err(SendError::Closed) => {}
             Err(error) => {
                 tracing::warn!("closing a connection that cannot take a reply: {error}");

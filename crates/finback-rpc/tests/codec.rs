@@ -62,10 +62,13 @@ fn an_announced_length_reserves_nothing() {
 
 fn any_frame() -> impl Strategy<Value = Frame> {
     let bytes = || prop::collection::vec(any::<u8>(), 0..40);
-    (any::<bool>(), any::<u8>(), any::<i64>(), bytes(), bytes()).prop_map(|(ours, code, opaque, context, body)| {
-        let message = Message { type_code: TypeCode(code), context: Context(context.into()), body: body.into() };
-        Frame { version: if ours { Version::Finback } else { Version::Dolphin }, opaque, message }
-    })
+    (any::<bool>(), any::<u8>(), any::<i64>(), bytes(), bytes()).prop_map(
+        |(ours, code, opaque, context, body)| {
+            let message =
+                Message { type_code: TypeCode(code), context: Context(context.into()), body: body.into() };
+            Frame { version: if ours { Version::Finback } else { Version::Dolphin }, opaque, message }
+        },
+    )
 }
 
 proptest! {
@@ -97,7 +100,8 @@ proptest! {
 fn dolphinscheduler_frames_round_trip_however_split() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/dolphin/frames.jsonl");
     let text = std::fs::read_to_string(path).unwrap();
-    let recorded: Vec<serde_json::Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let recorded: Vec<serde_json::Value> =
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(recorded.len(), 47);
 
     let mut stream = Vec::new();

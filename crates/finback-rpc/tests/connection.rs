@@ -23,7 +23,9 @@ fn processors() -> Processors<()> {
         })
 }
 
-fn start(stream: impl tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + 'static) -> (Peer, JoinHandle<Closed>) {
+fn start(
+    stream: impl tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + 'static,
+) -> (Peer, JoinHandle<Closed>) {
     let connection = Connection::new(stream, Options::default());
     (connection.peer(), tokio::spawn(connection.serve(processors(), ())))
 }
@@ -55,7 +57,9 @@ async fn both_ends_call_at_once_with_more_than_the_queues_hold() {
 async fn a_slow_processor_holds_up_no_other_and_replies_find_their_calls() {
     let (peer, _far) = pair();
     let began = Instant::now();
-    let timed = async |message| (peer.call(message, LONG).await.map_err(|e| e.to_string()), began.elapsed().as_secs());
+    let timed = async |message| {
+        (peer.call(message, LONG).await.map_err(|e| e.to_string()), began.elapsed().as_secs())
+    };
     let (five, two, third, echo) =
         tokio::join!(timed(slow(5)), timed(slow(2)), timed(slow(1)), timed(Message::new(ECHO, "hi")));
     assert_eq!(five, (Ok(vec![5].into()), 5));
@@ -127,7 +131,9 @@ async fn a_bad_frame_costs_only_its_connection() {
     };
     let good = start(connect().await.0).0;
     let oversized = [&[0xBE, 1, 1][..], &[0; 12], &i32::MAX.to_be_bytes()].concat();
-    for (bytes, fault) in [(&b"GET /"[..], "starts with"), (&[0xBE, 0], "version 0"), (&oversized, "over the limit")] {
+    for (bytes, fault) in
+        [(&b"GET /"[..], "starts with"), (&[0xBE, 0], "version 0"), (&oversized, "over the limit")]
+    {
         let (mut bad, server) = connect().await;
         bad.write_all(bytes).await.unwrap();
         assert!(server.await.unwrap().to_string().contains(fault));

@@ -1,0 +1,11 @@
+//! A worker is two processes. The [`agent`] talks to the master. The [`keeper`] starts tasks and holds their
+//! output and results, so the agent can be killed or upgraded while they run. Both are thin drivers around
+//! the state machines in [`core`].
+
+pub mod agent;
+mod clock;
+pub mod core;
+mod folder;
+pub mod keeper;
+mod processes;
+mod spawn;

@@ -46,7 +46,8 @@ impl Workflow {
         }
         let mut values = Variables::new();
         for (name, slot) in &mut self.params {
-            let value = given.get(name).cloned().or(slot.take()).ok_or_else(|| BindError::Missing(name.clone()))?;
+            let value =
+                given.get(name).cloned().or(slot.take()).ok_or_else(|| BindError::Missing(name.clone()))?;
             check_value(&value).map_err(|fault| BindError::Value(name.clone(), fault))?;
             values.insert(name.clone(), slot.insert(value).clone());
         }
@@ -57,7 +58,8 @@ impl Workflow {
         let mut render = |name: &str, text: &mut String| {
             if is_template(text) {
                 let fault = |fault| BindError::Value(name.to_owned(), fault);
-                *text = scope.render(text).map_err(|error| fault(format!("cannot be worked out: {error}")))?;
+                *text =
+                    scope.render(text).map_err(|error| fault(format!("cannot be worked out: {error}")))?;
                 check_value(text).map_err(fault)?;
                 rendered_bytes += text.len();
             }

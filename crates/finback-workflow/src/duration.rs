@@ -9,7 +9,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     match text.parse::<f64>() {
         Ok(0.0) => return Ok(Duration::ZERO),
         Ok(number) if number > 0.0 && number.is_finite() => {
-            return Err(format!("{} has no unit: write {number}s for seconds or {number}m for minutes", quoted(text)));
+            return Err(format!(
+                "{} has no unit: write {number}s for seconds or {number}m for minutes",
+                quoted(text)
+            ));
         }
         _ => {}
     }
@@ -27,7 +30,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 /// Writes a duration with the precision that a person wants: `12ms`, `1.5s`, `2m5s`, `3d4h`.
 pub fn format_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    let two_units = |large: u64, large_unit: char, small: u64, small_unit: char| match seconds % large / small {
+    let two_units = |large: u64, large_unit: char, small: u64, small_unit: char| match seconds % large / small
+    {
         0 => format!("{}{large_unit}", seconds / large),
         rest => format!("{}{large_unit}{rest}{small_unit}", seconds / large),
     };

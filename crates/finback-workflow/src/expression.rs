@@ -12,7 +12,8 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_fuel(Some(10_000));
-    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("default delimiters"));
+    environment
+        .set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("default delimiters"));
     environment
 });
 
@@ -34,7 +35,9 @@ pub fn check(template: &str, params: &BTreeMap<String, Option<String>>) -> Resul
         if !is_known {
             return Err(match nearest(name, params.keys().map(String::as_str)) {
                 Some(near) => format!("{} is unknown; did you mean `params.{near}`?", quoted(&path)),
-                None => format!("{} is unknown; only declared parameters are, as `params.NAME`", quoted(&path)),
+                None => {
+                    format!("{} is unknown; only declared parameters are, as `params.NAME`", quoted(&path))
+                }
             });
         }
     }

@@ -81,7 +81,11 @@ pub fn parse(source: &str) -> Result<Node<'_>, Problem> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 // The parser stands `~` in for a value that was left out.
-                let value = if matches!(style, ScalarStyle::Plain { implicit: true, .. }) { "".into() } else { value };
+                let value = if matches!(style, ScalarStyle::Plain { implicit: true, .. }) {
+                    "".into()
+                } else {
+                    value
+                };
                 let style = match style {
                     ScalarStyle::Plain { .. } if span.end.line() > span.start.line() => Style::PlainJoined,
                     ScalarStyle::Plain { .. } if tag.is_none() => Style::Plain,
@@ -98,19 +102,28 @@ pub fn parse(source: &str) -> Result<Node<'_>, Problem> {
         }
     }
     builder.root.ok_or_else(|| {
-        Problem::new(Position::START, "the file is empty").help("a workflow is at least `tasks: {hello: {run: echo hello}}`")
+        Problem::new(Position::START, "the file is empty")
+            .help("a workflow is at least `tasks: {hello: {run: echo hello}}`")
     })
 }
 
 impl<'s> Builder<'s> {
     fn open(&mut self, at: Position, is_map: bool, anchor: usize) -> Result<(), Problem> {
         self.check_depth(at, 1)?;
-        self.open.push(OpenCollection { at, is_map, anchor, children: Vec::new(), extent: Extent::default() });
+        self.open.push(OpenCollection {
+            at,
+            is_map,
+            anchor,
+            children: Vec::new(),
+            extent: Extent::default(),
+        });
         Ok(())
     }
 
     fn close(&mut self) -> Result<(), Problem> {
-        let Some(OpenCollection { at, is_map, anchor, mut children, extent }) = self.open.pop() else { return Ok(()) };
+        let Some(OpenCollection { at, is_map, anchor, mut children, extent }) = self.open.pop() else {
+            return Ok(());
+        };
         children.shrink_to_fit();
         let value = if is_map { Value::Map(children.into()) } else { Value::List(children.into()) };
         let extent = Extent { bytes: extent.bytes + size_of::<Node>(), depth: extent.depth + 1 };
@@ -125,7 +138,9 @@ impl<'s> Builder<'s> {
         self.aliased_bytes += extent.bytes;
         if self.aliased_bytes > limits::ALIASED_BYTES {
             let message = format!("aliases expand past the limit of {} MiB", limits::ALIASED_BYTES >> 20);
-            return Err(Problem::new(at, message).help("put what tasks share under `defaults`, or in a script"));
+            return Err(
+                Problem::new(at, message).help("put what tasks share under `defaults`, or in a script")
+            );
         }
         self.add(Node { at, ..node }, extent, 0)
     }
@@ -144,7 +159,8 @@ impl<'s> Builder<'s> {
             None if node.is_null() => {}
             None if self.root.is_none() => self.root = Some(node),
             None => {
-                return Err(Problem::new(node.at, "a second YAML document starts here").help("keep one workflow to a file"));
+                return Err(Problem::new(node.at, "a second YAML document starts here")
+                    .help("keep one workflow to a file"));
             }
         }
         Ok(())
@@ -152,7 +168,10 @@ impl<'s> Builder<'s> {
 
     fn check_depth(&self, at: Position, more: usize) -> Result<(), Problem> {
         if self.open.len() + more > limits::NESTING {
-            return Err(Problem::new(at, format!("values nest deeper than the limit of {}", limits::NESTING)));
+            return Err(Problem::new(
+                at,
+                format!("values nest deeper than the limit of {}", limits::NESTING),
+            ));
         }
         Ok(())
     }
@@ -167,7 +186,8 @@ fn check_tag(tag: &Tag, at: Position) -> Result<(), Problem> {
     if tag.is_yaml_core_schema() {
         return Ok(());
     }
-    Err(Problem::new(at, "YAML reads a leading `!` as a tag, and workflows have no tags").help("put the value in quotes"))
+    Err(Problem::new(at, "YAML reads a leading `!` as a tag, and workflows have no tags")
+        .help("put the value in quotes"))
 }
 
 fn syntax_problem(error: &ScanError, source: &str) -> Problem {

@@ -49,22 +49,35 @@ fn defaults_merges_and_overrides_apply() {
     assert_eq!((load.retries, load.timeout, load.on.len()), (2, None, 0));
     assert_eq!(*workflow.tasks[1].needs, [TaskIndex(0)]);
     assert_eq!(workflow.tasks[1].run.headline(), "load.py --day 007");
-    assert_eq!(serde_json::from_str::<Workflow>(&serde_json::to_string(&workflow).unwrap()).unwrap(), workflow);
+    assert_eq!(
+        serde_json::from_str::<Workflow>(&serde_json::to_string(&workflow).unwrap()).unwrap(),
+        workflow
+    );
 }
 
 #[test]
 fn files_as_editors_save_them_mean_the_same() {
-    for saved in [FULL.replace('\n', "\r\n"), format!("\u{feff}{FULL}"), format!("---\n{FULL}---\n"), format!("\n{FULL}\n\n")] {
+    for saved in [
+        FULL.replace('\n', "\r\n"),
+        format!("\u{feff}{FULL}"),
+        format!("---\n{FULL}---\n"),
+        format!("\n{FULL}\n\n"),
+    ] {
         assert_eq!(good(&saved), good(FULL), "{saved:?}");
     }
 }
 
 #[test]
 fn scalars_stay_as_typed() {
-    let workflow = good("tasks:\n  010:\n    run: true\n    env: {A: no, B: 007, C: 1.10, D: , E: ~, F: 1e3}\n  汇总: {run: x, needs: [010]}");
+    let workflow = good(
+        "tasks:\n  010:\n    run: true\n    env: {A: no, B: 007, C: 1.10, D: , E: ~, F: 1e3}\n  汇总: {run: x, needs: [010]}",
+    );
     let typed = variables(&[("A", "no"), ("B", "007"), ("C", "1.10"), ("D", ""), ("E", "~"), ("F", "1e3")]);
     assert_eq!(workflow.settings[0].env, typed);
-    assert_eq!((&*workflow.name, &*workflow.tasks[0].name, &*workflow.tasks[1].name), ("file", "010", "汇总"));
+    assert_eq!(
+        (&*workflow.name, &*workflow.tasks[0].name, &*workflow.tasks[1].name),
+        ("file", "010", "汇总")
+    );
 }
 
 #[test]
@@ -124,8 +137,11 @@ fn slips_that_would_change_the_meaning_are_refused() {
 
 #[test]
 fn limits_are_named() {
-    let levels: String = (1..12).map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
-    assert!(problems(&format!("x-0: &a0 lol\n{levels}"))[0].contains("aliases expand past the limit of 256 MiB"));
+    let levels: String =
+        (1..12).map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    assert!(
+        problems(&format!("x-0: &a0 lol\n{levels}"))[0].contains("aliases expand past the limit of 256 MiB")
+    );
     assert!(problems(&format!("x-a: {}{}", "[".repeat(50), "]".repeat(50)))[0].contains("limit of 32"));
     assert!(problems(&format!("tasks: {{{}: {{run: x}}}}", "n".repeat(256)))[0].contains("limit of 255"));
     assert!(problems(&format!("tasks:\n t:\n  run: {}", "x".repeat(2 << 20)))[0].contains("limit of 1 MiB"));
@@ -145,8 +161,10 @@ fn a_chain_of_100_000_needs_no_deep_stack() {
 fn parameters_are_values_and_never_templates() {
     let bind = |given: &[_]| good(FULL).bind(&variables(given));
     let workflow = bind(&[("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n")]).unwrap();
-    let seen: Variables = workflow.variables(&workflow.settings[1]).map(|(k, v)| (k.clone(), v.clone())).collect();
-    let expected = [("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n"), ("MODE", "batch"), ("TARGET", "{{ X }}\n")];
+    let seen: Variables =
+        workflow.variables(&workflow.settings[1]).map(|(k, v)| (k.clone(), v.clone())).collect();
+    let expected =
+        [("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n"), ("MODE", "batch"), ("TARGET", "{{ X }}\n")];
     assert_eq!(seen, variables(&expected));
     assert_eq!(bind(&[]), Err(BindError::Missing("day".into())));
     assert!(bind(&[("regoin", "")]).unwrap_err().to_string().contains("did you mean `region`?"));
@@ -155,7 +173,14 @@ fn parameters_are_values_and_never_templates() {
 
 #[test]
 fn durations_and_back_off() {
-    for (text, shown) in [("500ms", "500ms"), ("1.5s", "1.5s"), ("90 seconds", "1m30s"), ("1h 30m", "1h30m"), ("2d", "2d"), ("0", "0ms")] {
+    for (text, shown) in [
+        ("500ms", "500ms"),
+        ("1.5s", "1.5s"),
+        ("90 seconds", "1m30s"),
+        ("1h 30m", "1h30m"),
+        ("2d", "2d"),
+        ("0", "0ms"),
+    ] {
         assert_eq!(format_duration(parse_duration(text).unwrap()), shown);
     }
     let pauses = [1, 2, 3, 1000].map(|failures| Settings::default().pause_after(failures).as_secs());

@@ -1,1 +1,65 @@
-fn main(){}
+//! The `finback` command: it reads the command line and wires the other crates together.
+
+mod arguments;
+mod cli;
+mod client;
+mod commands;
+mod local_runs;
+mod signals;
+mod ui;
+mod workflow_file;
+
+use clap::Parser;
+use cli::{Cli, Command};
+use client::ClientError;
+use finback_worker::agent::JoinError;
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+/// How a command ended, as its exit code tells it.
+#[derive(Clone, Copy)]
+enum Exit {
+    Success = 0,
+    /// The run failed or was cancelled.
+    Unsuccessful = 1,
+    BadInput = 2,
+    /// The master is unreachable, or refuses access.
+    NoAccess = 3,
+    /// Ctrl-C, with the run going on.
+    Detached = 130,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if let Command::Keeper { folder } = &cli.command {
+        // Before any thread exists. The agent reads the keeper's complaint from its standard output.
+        let outcome = finback_worker::keeper::run(folder)
+            .inspect_err(|error| drop(writeln!(std::io::stdout(), "{error:#}")));
+        return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
+    ExitCode::from(run(cli).unwrap_or_else(report) as u8)
+}
+
+fn run(cli: Cli) -> anyhow::Result<Exit> {
+    // One thread: the master's and the agent's own work is small, and what blocks goes to the blocking pool.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(commands::run(cli));
+    runtime.shutdown_background();
+    outcome
+}
+
+fn report(error: anyhow::Error) -> Exit {
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return Exit::Success;
+    }
+    match error.downcast_ref::<workflow_file::Invalid>() {
+        Some(invalid) => ui::note(invalid),
+        None => ui::note(format_args!(
+            "{} {}",
+            console::style("error:").red().bold().for_stderr(),
+            ui::printable_lines(&format!("{error:#}"))
+        )),
+    }
+    let no_access = error.is::<JoinError>() || error.downcast_ref().is_some_and(ClientError::is_no_access);
+    if no_access { Exit::NoAccess } else { Exit::BadInput }
+}

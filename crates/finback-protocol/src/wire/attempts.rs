@@ -45,7 +45,10 @@ impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Code(code) => write!(f, "exit code {code}"),
-            Self::Signal(9) => write!(f, "killed by signal 9, which is also how the kernel ends a task that is out of memory"),
+            Self::Signal(9) => write!(
+                f,
+                "killed by signal 9, which is also how the kernel ends a task that is out of memory"
+            ),
             Self::Signal(signal) => write!(f, "killed by signal {signal}"),
         }
     }
@@ -96,7 +99,7 @@ pub struct Report {
     pub ended_ago: Duration,
     /// The length of the whole log.
     pub log_bytes: u64,
-    /// The whole log, if it is small and none of it went as chunks.
+    /// The end of the log, after what goes as chunks. For a small log that is all of it.
     #[serde(default, skip_serializing_if = "Bytes::is_empty", with = "base64_bytes")]
     pub log: Bytes,
     /// The run's folder on the worker, if files were left in it.
@@ -110,7 +113,21 @@ pub struct Report {
 impl Report {
     /// A report without output.
     pub fn new(id: AttemptId, outcome: Outcome, ran_for: Duration) -> Self {
-        Self { id, outcome, ran_for, ended_ago: Duration::ZERO, log_bytes: 0, log: Bytes::new(), folder: None, note: None }
+        Self {
+            id,
+            outcome,
+            ran_for,
+            ended_ago: Duration::ZERO,
+            log_bytes: 0,
+            log: Bytes::new(),
+            folder: None,
+            note: None,
+        }
+    }
+
+    /// The length of the part of the log that goes as chunks.
+    pub fn spooled_bytes(&self) -> u64 {
+        self.log_bytes.saturating_sub(self.log.len() as u64)
     }
 }
 

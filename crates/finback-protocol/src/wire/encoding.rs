@@ -1,4 +1,6 @@
-use super::{Assignment, Heartbeat, LogChunk, Outcome, Refusal, Register, Report, Running, StopCause, Timing};
+use super::{
+    Assignment, Heartbeat, LogChunk, Outcome, Refusal, Register, Report, Running, StopCause, Timing,
+};
 use crate::AttemptId;
 use bytes::Bytes;
 use finback_rpc::{Context, Message};
@@ -29,7 +31,8 @@ pub mod codes {
     /// The types that [`ToMaster`](super::ToMaster) decodes.
     pub const TO_MASTER: [TypeCode; 7] = [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED];
     /// The types that [`ToWorker`](super::ToWorker) decodes.
-    pub const TO_WORKER: [TypeCode; 7] = [REGISTERED, REFUSED, HEARTBEAT_REPLY, DISPATCH, RUNNING_ACK, KILL, REPORT_ACK];
+    pub const TO_WORKER: [TypeCode; 7] =
+        [REGISTERED, REFUSED, HEARTBEAT_REPLY, DISPATCH, RUNNING_ACK, KILL, REPORT_ACK];
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -132,14 +135,24 @@ impl ToWorker {
 
 impl LogChunk {
     pub fn encode(self) -> Message {
-        let items = [("attempt", self.id.to_string()), ("offset", self.offset.to_string()), ("last", self.last.to_string())];
+        let items = [
+            ("attempt", self.id.to_string()),
+            ("offset", self.offset.to_string()),
+            ("last", self.last.to_string()),
+        ];
         Message { type_code: codes::LOG_CHUNK, context: Context::from_items(items), body: self.bytes }
     }
 
     pub fn decode(message: Message) -> Result<Self, WireError> {
         let items = message.context.items()?;
         let id = items.get("attempt").and_then(|id| id.parse().ok()).ok_or(WireError::ChunkContext)?;
-        let offset = items.get("offset").and_then(|offset| offset.parse().ok()).ok_or(WireError::ChunkContext)?;
-        Ok(Self { id, offset, last: items.get("last").is_some_and(|last| last == "true"), bytes: message.body })
+        let offset =
+            items.get("offset").and_then(|offset| offset.parse().ok()).ok_or(WireError::ChunkContext)?;
+        Ok(Self {
+            id,
+            offset,
+            last: items.get("last").is_some_and(|last| last == "true"),
+            bytes: message.body,
+        })
     }
 }

@@ -45,7 +45,9 @@ pub struct Hello {
 pub enum Refusal {
     #[error("the join token is wrong or has been rotated; copy the current `join-token` from the master")]
     Token,
-    #[error("this worker has been revoked; to join again it needs a new data folder and the current join token")]
+    #[error(
+        "this worker has been revoked; to join again it needs a new data folder and the current join token"
+    )]
     Revoked,
     #[error("the master is {master} and the worker is {worker}; upgrade the older one")]
     Versions { master: Versions, worker: Versions },
@@ -69,9 +71,14 @@ impl Profile {
     pub const MOST_SLOTS: u32 = 4096;
 
     pub fn check(&self) -> Result<(), String> {
-        let is_plain = |text: &str| (1..=limits::NAME_CHARS).contains(&text.chars().count()) && !text.contains(char::is_control);
+        let is_plain = |text: &str| {
+            (1..=limits::NAME_CHARS).contains(&text.chars().count()) && !text.contains(char::is_control)
+        };
         if !is_plain(&self.name) || !self.labels.iter().all(|(key, value)| is_plain(key) && is_plain(value)) {
-            Err(format!("a worker's name and labels are 1 to {} printable characters each", limits::NAME_CHARS))
+            Err(format!(
+                "a worker's name and labels are 1 to {} printable characters each",
+                limits::NAME_CHARS
+            ))
         } else if self.labels.len() > limits::LABELS {
             Err(format!("a worker has at most {} labels", limits::LABELS))
         } else if !(1..=Self::MOST_SLOTS).contains(&self.slots) {

@@ -46,7 +46,9 @@ impl Reader {
         let entries = self.entries(root, "a workflow", "key");
         let find = |key| entries.iter().find(|entry| entry.key == key);
         // Keys that start with `x-` are a place for anchors.
-        for entry in entries.iter().filter(|entry| !WORKFLOW_KEYS.contains(&entry.key) && !entry.key.starts_with("x-")) {
+        for entry in
+            entries.iter().filter(|entry| !WORKFLOW_KEYS.contains(&entry.key) && !entry.key.starts_with("x-"))
+        {
             if settings::KEYS.contains(&entry.key) {
                 let problem = Problem::new(entry.at, format!("unknown key `{}`", entry.key));
                 self.report(problem.help("put it under `defaults`, or under a task"));
@@ -63,16 +65,20 @@ impl Reader {
         }
 
         let mut defaults = Settings::default();
-        for entry in find("defaults").map(|entry| self.entries(entry.value, "`defaults`", "key")).unwrap_or_default() {
+        for entry in
+            find("defaults").map(|entry| self.entries(entry.value, "`defaults`", "key")).unwrap_or_default()
+        {
             if !self.setting(&entry, &mut defaults) {
                 self.unknown_key(&entry, settings::KEYS);
             }
         }
         let env = std::mem::take(&mut defaults.env);
 
-        let (tasks, settings) = find("tasks").map(|entry| self.tasks(entry.value, &defaults)).unwrap_or_default();
+        let (tasks, settings) =
+            find("tasks").map(|entry| self.tasks(entry.value, &defaults)).unwrap_or_default();
         if tasks.is_empty() && self.problems.is_empty() {
-            let problem = Problem::new(find("tasks").map_or(root.at, |entry| entry.at), "the workflow has no tasks");
+            let problem =
+                Problem::new(find("tasks").map_or(root.at, |entry| entry.at), "the workflow has no tasks");
             self.report(problem.help("add `tasks:` and, indented under it, `hello: {run: echo hello}`"));
         }
         Workflow { name: name.to_owned(), params: std::mem::take(&mut self.params), env, settings, tasks }
@@ -81,7 +87,8 @@ impl Reader {
     fn read_params(&mut self, node: &Node) {
         for entry in self.entries(node, "`params`", "parameter") {
             self.check_variable_name(&entry);
-            let default = if entry.value.is_null() { None } else { self.value(entry.value, &quoted(entry.key)) };
+            let default =
+                if entry.value.is_null() { None } else { self.value(entry.value, &quoted(entry.key)) };
             self.params.insert(entry.key.to_owned(), default.map(str::to_owned));
         }
     }
@@ -100,8 +107,10 @@ impl Reader {
         if self.has_enough_problems() {
             return;
         }
-        let synonym = SYNONYMS.iter().find(|(theirs, ours)| theirs.contains(&entry.key) && known.contains(ours));
-        let help = match synonym.map(|(_, ours)| *ours).or_else(|| nearest(entry.key, known.iter().copied())) {
+        let synonym =
+            SYNONYMS.iter().find(|(theirs, ours)| theirs.contains(&entry.key) && known.contains(ours));
+        let help = match synonym.map(|(_, ours)| *ours).or_else(|| nearest(entry.key, known.iter().copied()))
+        {
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("the keys here are {}", known.join(", ")),
         };
@@ -114,17 +123,23 @@ impl Reader {
         } else if name.contains('\0') {
             self.report(Problem::new(at, format!("{what} cannot hold a NUL character")));
         } else if name.chars().nth(limits::NAME_CHARS).is_some() {
-            self.report(Problem::new(at, format!("{what} is over the limit of {} characters", limits::NAME_CHARS)));
+            self.report(Problem::new(
+                at,
+                format!("{what} is over the limit of {} characters", limits::NAME_CHARS),
+            ));
         }
     }
 
     fn check_variable_name(&mut self, &Entry { key, at, .. }: &Entry) {
         let is_word = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if !is_word || key.starts_with(|c: char| c.is_ascii_digit()) {
-            let problem = Problem::new(at, format!("{} cannot be the name of an environment variable", quoted(key)));
+            let problem =
+                Problem::new(at, format!("{} cannot be the name of an environment variable", quoted(key)));
             self.report(problem.help("use A to Z in either case, `_` and digits, and start with no digit"));
         } else if key.starts_with("FINBACK_") && key != "FINBACK_CONFIG" {
-            self.report(Problem::new(at, "names that start with `FINBACK_` are Finback's own").help("choose another"));
+            self.report(
+                Problem::new(at, "names that start with `FINBACK_` are Finback's own").help("choose another"),
+            );
         } else {
             self.check_name(key, at, "a variable's name");
         }

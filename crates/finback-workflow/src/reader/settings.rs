@@ -44,7 +44,9 @@ impl Reader {
 
     fn shell(&mut self, node: &Node) -> Option<Vec<String>> {
         let words = match &node.value {
-            Value::List(items) => items.iter().filter_map(|item| Some(self.value(item, "`shell`")?.to_owned())).collect(),
+            Value::List(items) => {
+                items.iter().filter_map(|item| Some(self.value(item, "`shell`")?.to_owned())).collect()
+            }
             _ => shlex::split(self.value(node, "`shell`")?).unwrap_or_default(),
         };
         let size: usize = words.iter().map(|word| word.len() + 1).sum();
@@ -61,8 +63,14 @@ impl Reader {
             let name = entry.key;
             self.check_variable_name(&entry);
             let Some(value) = self.template(entry.value, &quoted(name)) else { continue };
-            if value.split(':').any(|part| part.strip_prefix('$').is_some_and(|rest| rest.trim_matches(['{', '}']) == name)) {
-                let problem = Problem::new(entry.value.at, format!("`${name}` would stay as it is: `env` expands no variables"));
+            if value
+                .split(':')
+                .any(|part| part.strip_prefix('$').is_some_and(|rest| rest.trim_matches(['{', '}']) == name))
+            {
+                let problem = Problem::new(
+                    entry.value.at,
+                    format!("`${name}` would stay as it is: `env` expands no variables"),
+                );
                 self.report(problem.help(format!("extend it in the script, with `export {name}=…`")));
             }
             settings.env.insert(name.to_owned(), value.to_owned());
@@ -72,7 +80,10 @@ impl Reader {
     fn dir(&mut self, node: &Node) -> Option<String> {
         let dir = self.template(node, "`dir`")?;
         if dir.len() > limits::PATH_BYTES {
-            self.report(Problem::new(node.at, format!("`dir` is over the limit of {} bytes", limits::PATH_BYTES)));
+            self.report(Problem::new(
+                node.at,
+                format!("`dir` is over the limit of {} bytes", limits::PATH_BYTES),
+            ));
             return None;
         }
         Some(dir.to_owned()).filter(|dir| !dir.is_empty())
@@ -87,14 +98,19 @@ impl Reader {
         }
         let entries = self.entries(node, "`on`", "label");
         if entries.len() > limits::LABELS {
-            return self.report(Problem::new(node.at, format!("`on` is over the limit of {} labels", limits::LABELS)));
+            return self.report(Problem::new(
+                node.at,
+                format!("`on` is over the limit of {} labels", limits::LABELS),
+            ));
         }
         for entry in entries {
             let Some(value) = self.text(entry.value, "a label's value") else { continue };
             self.check_name(entry.key, entry.at, "a label");
             self.check_name(value, entry.at, "a label's value");
             if crate::expression::is_template(value) {
-                self.report(Problem::new(entry.value.at, "labels take no expressions").help("write the value itself"));
+                self.report(
+                    Problem::new(entry.value.at, "labels take no expressions").help("write the value itself"),
+                );
             }
             settings.on.insert(entry.key.to_owned(), value.to_owned());
         }
@@ -106,7 +122,10 @@ impl Reader {
             _ => None,
         };
         if retries.is_none() {
-            let problem = Problem::new(node.at, format!("`retries` must be a whole number from 0 to {}", limits::RETRIES));
+            let problem = Problem::new(
+                node.at,
+                format!("`retries` must be a whole number from 0 to {}", limits::RETRIES),
+            );
             self.report(problem.help("`retry_delay` and `max_retry_delay`, beside it, set the pauses"));
         }
         retries
@@ -117,7 +136,10 @@ impl Reader {
             "fail" => Some(OnLost::Fail),
             "retry" => Some(OnLost::Retry),
             other => {
-                self.report(Problem::new(node.at, format!("`on_lost` is `fail` or `retry`, not {}", quoted(other))));
+                self.report(Problem::new(
+                    node.at,
+                    format!("`on_lost` is `fail` or `retry`, not {}", quoted(other)),
+                ));
                 None
             }
         }

@@ -24,11 +24,19 @@ fn shape_of(node: &Node) -> &'static str {
 
 impl Reader {
     /// The entries of a mapping in file order, with `<<` merged in and no key twice.
-    pub(super) fn entries<'n, 's>(&mut self, node: &'n Node<'s>, what: &str, key_noun: &str) -> Vec<Entry<'n, 's>> {
+    pub(super) fn entries<'n, 's>(
+        &mut self,
+        node: &'n Node<'s>,
+        what: &str,
+        key_noun: &str,
+    ) -> Vec<Entry<'n, 's>> {
         let Value::Map(children) = &node.value else {
             if !node.is_null() {
-                let problem = Problem::new(node.at, format!("{what} must be a mapping, not {}", shape_of(node)));
-                self.report(problem.help("write `name: value` on each line, with a space after the colon and no `-`"));
+                let problem =
+                    Problem::new(node.at, format!("{what} must be a mapping, not {}", shape_of(node)));
+                self.report(
+                    problem.help("write `name: value` on each line, with a space after the colon and no `-`"),
+                );
             }
             return Vec::new();
         };
@@ -38,7 +46,9 @@ impl Reader {
         for [key_node, value] in children.as_chunks().0 {
             let at = key_node.at;
             match (&key_node.value, &value.value) {
-                (Value::Text(key, Style::Plain), Value::List(items)) if key == "<<" => merges.extend(items.iter()),
+                (Value::Text(key, Style::Plain), Value::List(items)) if key == "<<" => {
+                    merges.extend(items.iter())
+                }
                 (Value::Text(key, Style::Plain), _) if key == "<<" => merges.push(value),
                 _ => {
                     let Some(key) = self.text(key_node, "a key") else { continue };

@@ -18,18 +18,27 @@ impl Reader {
     pub(super) fn tasks(&mut self, node: &Node, defaults: &Settings) -> (Vec<Task>, Vec<Settings>) {
         let entries = self.entries(node, "`tasks`", "task");
         if let Some(entry) = entries.get(limits::TASKS) {
-            let problem = Problem::new(entry.at, format!("the workflow is over the limit of {} tasks", limits::TASKS));
+            let problem =
+                Problem::new(entry.at, format!("the workflow is over the limit of {} tasks", limits::TASKS));
             self.report(problem.help("split it into several workflows"));
             return Default::default();
         }
-        let names = Names { entries: &entries, indices: entries.iter().map(|e| e.key).zip((0..).map(TaskIndex)).collect() };
+        let names = Names {
+            entries: &entries,
+            indices: entries.iter().map(|e| e.key).zip((0..).map(TaskIndex)).collect(),
+        };
 
         let mut distinct: HashMap<Settings, u32> = HashMap::new();
         let mut tasks = Vec::with_capacity(entries.len());
         for entry in &entries {
             let (run, needs, settings) = self.task(entry, defaults, &names);
             let next = distinct.len() as u32;
-            tasks.push(Task { name: entry.key.into(), run, needs, settings: *distinct.entry(settings).or_insert(next) });
+            tasks.push(Task {
+                name: entry.key.into(),
+                run,
+                needs,
+                settings: *distinct.entry(settings).or_insert(next),
+            });
         }
         for cycle in Graph::new(&tasks).cycles(&tasks) {
             self.report_cycle(&cycle, &entries);
@@ -40,7 +49,12 @@ impl Reader {
         (tasks, settings.into_iter().map(|(settings, _)| settings).collect())
     }
 
-    fn task(&mut self, task: &Entry, defaults: &Settings, names: &Names) -> (Command, Box<[TaskIndex]>, Settings) {
+    fn task(
+        &mut self,
+        task: &Entry,
+        defaults: &Settings,
+        names: &Names,
+    ) -> (Command, Box<[TaskIndex]>, Settings) {
         self.check_name(task.key, task.at, "a task's name");
         let problems_before = self.problems.len();
         let entries = match task.value.value {
@@ -61,7 +75,8 @@ impl Reader {
         let own = |key| entries.iter().find(|entry| entry.key == key);
         match (&run, own("shell")) {
             (Some(Command::Argv(_)), Some(shell)) => {
-                let problem = Problem::new(shell.at, "`shell` has no effect, since a `run` list starts directly");
+                let problem =
+                    Problem::new(shell.at, "`shell` has no effect, since a `run` list starts directly");
                 self.report(problem.help("remove `shell`, or write `run` as text"));
             }
             (Some(Command::Script(script)), None) if script.starts_with("#!") => settings.shell = None,
@@ -72,8 +87,11 @@ impl Reader {
             }
             _ => {}
         }
-        if let Some(on_lost) = own("on_lost").filter(|_| settings.on_lost == OnLost::Retry && settings.retries == 0) {
-            let problem = Problem::new(on_lost.at, "a task without retries never starts twice, even when lost");
+        if let Some(on_lost) =
+            own("on_lost").filter(|_| settings.on_lost == OnLost::Retry && settings.retries == 0)
+        {
+            let problem =
+                Problem::new(on_lost.at, "a task without retries never starts twice, even when lost");
             self.report(problem.help("add `retries: 1` or more"));
         }
         (run.unwrap_or(Command::Script("".into())), needs, settings)
@@ -83,7 +101,8 @@ impl Reader {
         let node = entry.value;
         let (command, size) = match &node.value {
             Value::List(items) => {
-                let words: Vec<_> = items.iter().map(|item| self.value(item, "an argument").map(Box::from)).collect();
+                let words: Vec<_> =
+                    items.iter().map(|item| self.value(item, "an argument").map(Box::from)).collect();
                 let words: Box<[Box<str>]> = words.into_iter().collect::<Option<_>>()?;
                 let size = words.iter().map(|word| word.len() + 1).sum();
                 (Command::Argv(words), size)
@@ -94,23 +113,29 @@ impl Reader {
             }
         };
         let problem = match &command {
-            _ if size > limits::COMMAND_BYTES => {
-                Problem::new(node.at, format!("`run` is over the limit of {} MiB", limits::COMMAND_BYTES >> 20))
-                    .help("move it into a file that the task runs")
-            }
+            _ if size > limits::COMMAND_BYTES => Problem::new(
+                node.at,
+                format!("`run` is over the limit of {} MiB", limits::COMMAND_BYTES >> 20),
+            )
+            .help("move it into a file that the task runs"),
             Command::Script(_) if matches!(node.value, Value::Text(_, Style::PlainJoined)) => {
                 Problem::new(node.at, "YAML would join these lines into one command")
                     .help("start with `run: |` to keep the lines, or with `run: >` to join them")
             }
-            Command::Script(script) if script.contains('\0') => Problem::new(node.at, "`run` holds a NUL character"),
+            Command::Script(script) if script.contains('\0') => {
+                Problem::new(node.at, "`run` holds a NUL character")
+            }
             Command::Script(script) if script.trim().is_empty() => Problem::new(entry.at, "`run` is empty"),
             Command::Argv(words) if words.first().is_none_or(|program| program.is_empty()) => {
                 Problem::new(node.at, "`run` names no program")
             }
-            Command::Argv(words) if reads_as_shell_text(&words[0]) => {
-                Problem::new(node.at, format!("{} is not a program's name", quoted(&words[0])))
-                    .help("a list is one program and its arguments; put shell commands under `run: |`, one to a line")
-            }
+            Command::Argv(words) if reads_as_shell_text(&words[0]) => Problem::new(
+                node.at,
+                format!("{} is not a program's name", quoted(&words[0])),
+            )
+            .help(
+                "a list is one program and its arguments; put shell commands under `run: |`, one to a line",
+            ),
             _ => return Some(command),
         };
         self.report(problem);
@@ -125,13 +150,20 @@ impl Reader {
                 needs.push(index);
             } else if !self.has_enough_problems() {
                 let help = match nearest(name, names.entries.iter().map(|entry| entry.key)) {
-                    _ if name.split([',', ' ']).next().is_some_and(|first| names.indices.contains_key(first)) => {
+                    _ if name
+                        .split([',', ' '])
+                        .next()
+                        .is_some_and(|first| names.indices.contains_key(first)) =>
+                    {
                         "write several as a list: `[first, second]`".into()
                     }
                     Some(near) => format!("did you mean {}?", quoted(near)),
                     None => "add that task, or remove it from `needs`".into(),
                 };
-                self.report(Problem::new(item.at, format!("missing dependency: no task is named {}", quoted(name))).help(help));
+                self.report(
+                    Problem::new(item.at, format!("missing dependency: no task is named {}", quoted(name)))
+                        .help(help),
+                );
             }
         }
         needs.sort_unstable();
@@ -147,7 +179,8 @@ impl Reader {
             names.push(format!("{} more", cycle.len() - SHOWN));
         }
         names.push(name(&cycle[0]));
-        let problem = Problem::new(entries[cycle[0].get()].at, format!("dependency cycle: {}", names.join(" needs ")));
+        let problem =
+            Problem::new(entries[cycle[0].get()].at, format!("dependency cycle: {}", names.join(" needs ")));
         self.report(problem.help("remove one of these `needs`"));
     }
 }

@@ -1,0 +1,92 @@
+//! What workers say of their attempts.
+
+use super::Engine;
+use crate::Now;
+use crate::pace::Pace;
+use crate::placement::Demand;
+use finback_protocol::wire::{NotStarted, Outcome, Report, Running, ToWorker};
+use finback_protocol::{AttemptId, Incarnation, RunId, WorkerId};
+use finback_workflow::TaskIndex;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// A task that cannot start on this many workers fails.
+const MOST_WORKERS_TRIED: usize = 4;
+
+impl Engine {
+    pub(super) fn running(&mut self, worker: WorkerId, Running { id, started_ago }: Running, now: Now) {
+        if let Some(task) = self.worker(worker).announce(id) {
+            self.change_run(id.run, |run| run.started(task, started_ago, now));
+        }
+        self.send_after_commit(worker, ToWorker::RunningAck(id));
+        self.update_offer(worker);
+    }
+
+    /// A repeated or stale report changes nothing, and is acknowledged so that the worker can drop it.
+    pub(super) fn report(&mut self, worker: WorkerId, report: Report, now: Now) {
+        let id = report.id;
+        self.conclude(worker, report, now);
+        self.send_after_commit(worker, ToWorker::ReportAck(id));
+        self.update_offer(worker);
+    }
+
+    /// Squares what the master thinks that a worker holds with what the worker says.
+    pub(super) fn reconcile(
+        &mut self,
+        worker: WorkerId,
+        incarnation: Incarnation,
+        held: &[AttemptId],
+        now: Now,
+    ) {
+        let listed: BTreeSet<AttemptId> = held.iter().copied().collect();
+        for (id, task) in self.worker(worker).held().into_iter().filter(|(id, _)| !listed.contains(id)) {
+            // A keeper forgets an attempt only after the master has stored its end. So if the keeper that it was
+            // sent to does not have it, the dispatch never arrived; if another answers, anything may have happened.
+            let attempt = task.and_then(|task| self.runs[&id.run].run.latest_attempt(task));
+            let never_arrived =
+                attempt.is_some_and(|it| it.incarnation == Some(incarnation) && it.started_at.is_none());
+            let outcome =
+                if never_arrived { Outcome::NotStarted(NotStarted::GivenBack) } else { Outcome::Vanished };
+            self.conclude(worker, Report::new(id, outcome, Duration::ZERO), now);
+        }
+        for id in listed {
+            self.worker(worker).hold(id, None);
+        }
+        for (id, task) in self.worker(worker).held() {
+            if task.is_none() || self.runs[&id.run].run.record.cancel_requested {
+                self.send_after_commit(worker, ToWorker::Kill(id));
+            }
+        }
+    }
+
+    fn conclude(&mut self, worker: WorkerId, report: Report, now: Now) {
+        let run = report.id.run;
+        let Some(task) = self.worker(worker).release(report.id) else { return };
+        let mut try_elsewhere = false;
+        match &report.outcome {
+            Outcome::Finished(_) | Outcome::Stopped(..) => {
+                self.worker(worker).finished_one(report.ran_for);
+                self.open_run(run).run.pace.record(report.ran_for);
+            }
+            Outcome::NotStarted(NotStarted::GivenBack) | Outcome::Vanished => {
+                self.worker(worker).pace = Pace::default()
+            }
+            Outcome::NotStarted(NotStarted::WorkerFault(fault)) => {
+                self.worker(worker).suspend(fault.clone(), now);
+                self.review_at(worker, Some(now.tick));
+            }
+            Outcome::NotStarted(NotStarted::TaskFault(_)) => {
+                try_elsewhere = self.has_other_worker(run, task, worker)
+            }
+        }
+        self.change_run(run, |run| run.conclude(task, report, try_elsewhere, now));
+    }
+
+    /// Keeps one worker that lacks a program from failing the whole queue.
+    fn has_other_worker(&self, id: RunId, task: TaskIndex, tried: WorkerId) -> bool {
+        let mut demand = Demand::of(&self.runs[&id].run, task);
+        demand.except.push(tried);
+        demand.except.sort_unstable();
+        demand.except.len() < MOST_WORKERS_TRIED && self.placement.can_serve(id, &demand)
+    }
+}

@@ -1,0 +1,194 @@
+//! What the start and the end of an attempt mean for its task.
+
+use super::Run;
+use crate::{AttemptRecord, LateResult, Now, Pause, Verdict};
+use finback_protocol::api::AttemptState;
+use finback_protocol::wire::{Assignment, Exit, NotStarted, Outcome, Report, StopCause};
+use finback_workflow::{TaskIndex, format_duration};
+use std::time::Duration;
+
+/// Why an attempt is given up without a report.
+#[derive(Clone, Copy)]
+pub enum Loss {
+    LeaseEnded,
+    /// An operator says that it is not running.
+    Dismissed,
+}
+
+enum Sequel {
+    Success,
+    RetryIfAllowed,
+    /// Through no fault of the task.
+    FreeRetry,
+    NoRetry,
+}
+
+impl Run {
+    pub(crate) fn assign(&mut self, task: TaskIndex, attempt: AttemptRecord, now: Now) -> Assignment {
+        let number = self.task_record(task).map_or(0, |record| record.attempts.len()) + 1;
+        let assignment = self.plan.assignment(self.record.id, task, number, &attempt);
+        let attempts = &mut self.edit(task).attempts;
+        // Most tasks have one attempt, and a `Vec` would make room for four.
+        attempts.reserve_exact(1);
+        attempts.push(attempt);
+        self.place(task, now);
+        assignment
+    }
+
+    pub(crate) fn started(&mut self, task: TaskIndex, ago: Duration, now: Now) {
+        let started_at = now.wall_ago(ago).max(self.record.created_at);
+        let attempt = self.edit_attempt(task);
+        attempt.started_at.get_or_insert(started_at);
+        if attempt.state == AttemptState::Assigned {
+            attempt.state = AttemptState::Running;
+            self.place(task, now);
+        }
+    }
+
+    /// Takes the worker's word on the task's outstanding attempt. `try_elsewhere` says whether a task that
+    /// could not start should go to another worker.
+    pub(crate) fn conclude(&mut self, task: TaskIndex, report: Report, try_elsewhere: bool, now: Now) {
+        let (state, exit, reason, sequel) = self.judge(task, &report.outcome);
+        let started_at = now.wall_ago(report.ended_ago + report.ran_for).max(self.record.created_at);
+        if !report.log.is_empty() {
+            self.small_logs.push((report.id.ticket, report.log));
+        }
+        self.record.left_files |= report.folder.is_some();
+        let attempt = self.edit_attempt(task);
+        (attempt.log_bytes, attempt.folder) = (Some(report.log_bytes), report.folder);
+        if attempt.unsettled {
+            let description = reason.unwrap_or_else(|| "succeeded".into());
+            attempt.late = Some(LateResult { succeeded: state == AttemptState::Succeeded, description });
+            return self.settle(task);
+        }
+
+        match report.outcome {
+            Outcome::NotStarted(NotStarted::TaskFault(fault)) if try_elsewhere => {
+                let attempt = self.take_back(task);
+                let record = self.edit(task);
+                record.passed_over.push(attempt.worker);
+                record.start_fault = Some(format!("it could not start on {}: {fault}", attempt.worker_name));
+                return self.place_and_propagate(task, now);
+            }
+            Outcome::NotStarted(NotStarted::GivenBack | NotStarted::WorkerFault(_)) => {
+                self.take_back(task);
+                return self.place_and_propagate(task, now);
+            }
+            Outcome::NotStarted(NotStarted::TaskFault(_)) | Outcome::Vanished => {}
+            Outcome::Finished(_) | Outcome::Stopped(..) => {
+                attempt.started_at.get_or_insert(started_at);
+                attempt.ran_for = Some(report.ran_for);
+            }
+        }
+        (attempt.state, attempt.exit) = (state, exit);
+        attempt.reason =
+            [reason, report.note].into_iter().flatten().reduce(|reason, note| format!("{reason}; {note}"));
+        self.follow(task, sequel, now);
+    }
+
+    /// Gives up on the task's outstanding attempt.
+    pub(crate) fn lose(&mut self, task: TaskIndex, loss: Loss, now: Now) {
+        let attempt = self.edit_attempt(task);
+        if attempt.unsettled {
+            if matches!(loss, Loss::Dismissed) {
+                self.settle(task);
+            }
+            return;
+        }
+        let (worker, lease) = (&attempt.worker_name, format_duration(attempt.lease));
+        attempt.reason = Some(match loss {
+            Loss::LeaseEnded if attempt.fenced => {
+                format!("worker {worker} was silent for the whole lease of {lease}")
+            }
+            Loss::LeaseEnded => {
+                format!("outcome unknown: worker {worker} was silent for the whole lease of {lease}")
+            }
+            Loss::Dismissed => format!("outcome unknown: an operator declared worker {worker} gone"),
+        });
+        attempt.state = AttemptState::Lost;
+        attempt.unsettled = matches!(loss, Loss::LeaseEnded) && !attempt.fenced;
+        let (unsettled, fenced) = (attempt.unsettled, attempt.fenced);
+        self.record.unsettled += u32::from(unsettled);
+        self.follow(task, if fenced { Sequel::RetryIfAllowed } else { Sequel::NoRetry }, now);
+    }
+
+    fn judge(
+        &self,
+        task: TaskIndex,
+        outcome: &Outcome,
+    ) -> (AttemptState, Option<Exit>, Option<String>, Sequel) {
+        use AttemptState::{Cancelled, Failed, Lost, Succeeded, TimedOut};
+        let settings = self.plan.settings(task);
+        let (state, reason, sequel) = match outcome {
+            Outcome::Finished(Exit::Code(0)) => {
+                return (Succeeded, Some(Exit::Code(0)), None, Sequel::Success);
+            }
+            Outcome::Finished(exit) => (Failed, exit.to_string(), Sequel::RetryIfAllowed),
+            Outcome::Stopped(StopCause::Timeout, _) => {
+                let timeout = format_duration(settings.timeout.unwrap_or_default());
+                (TimedOut, format!("timed out after {timeout}"), Sequel::RetryIfAllowed)
+            }
+            Outcome::Stopped(StopCause::Killed, _) => {
+                (Cancelled, "the run was cancelled".into(), Sequel::NoRetry)
+            }
+            Outcome::Stopped(StopCause::Shutdown, _) => {
+                (Cancelled, "its worker was shut down".into(), Sequel::RetryIfAllowed)
+            }
+            Outcome::Stopped(StopCause::Lease, _) => {
+                (Lost, "stopped because its worker could not reach the master".into(), Sequel::FreeRetry)
+            }
+            Outcome::Vanished => {
+                let sequel =
+                    if settings.retries_when_lost() { Sequel::RetryIfAllowed } else { Sequel::NoRetry };
+                (
+                    Lost,
+                    "outcome unknown: its worker came back without it, and it is not running".into(),
+                    sequel,
+                )
+            }
+            Outcome::NotStarted(NotStarted::TaskFault(fault) | NotStarted::WorkerFault(fault)) => {
+                (Failed, format!("could not start: {fault}"), Sequel::RetryIfAllowed)
+            }
+            Outcome::NotStarted(NotStarted::GivenBack) => {
+                (Cancelled, "never started".into(), Sequel::FreeRetry)
+            }
+        };
+        let exit = match *outcome {
+            Outcome::Finished(exit) | Outcome::Stopped(_, exit) => Some(exit),
+            Outcome::Vanished | Outcome::NotStarted(_) => None,
+        };
+        (state, exit, Some(reason), sequel)
+    }
+
+    fn follow(&mut self, task: TaskIndex, sequel: Sequel, now: Now) {
+        let (retries, cancelled) = (self.plan.settings(task).retries, self.record.cancel_requested);
+        let record = self.edit(task);
+        (record.passed_over, record.start_fault) = (Vec::new(), None);
+        match sequel {
+            Sequel::Success => record.verdict = Some(Verdict::Succeeded),
+            // However it ended: its dependants are cancelled already, and must not turn into skipped.
+            _ if cancelled => record.verdict = Some(Verdict::Cancelled),
+            Sequel::FreeRetry => record.pause = Pause::Over,
+            Sequel::RetryIfAllowed if record.failures < retries => {
+                record.failures += 1;
+                record.pause = Pause::NotBegun;
+            }
+            Sequel::RetryIfAllowed | Sequel::NoRetry => record.verdict = Some(Verdict::Failed),
+        }
+        self.place_and_propagate(task, now);
+    }
+
+    /// Removes an attempt that never started, so that it takes no number.
+    fn take_back(&mut self, task: TaskIndex) -> AttemptRecord {
+        self.edit(task).attempts.pop().expect("an outstanding attempt")
+    }
+
+    fn settle(&mut self, task: TaskIndex) {
+        self.edit_attempt(task).unsettled = false;
+        self.record.unsettled -= 1;
+    }
+
+    fn edit_attempt(&mut self, task: TaskIndex) -> &mut AttemptRecord {
+        self.edit(task).attempts.last_mut().expect("an outstanding attempt")
+    }
+}

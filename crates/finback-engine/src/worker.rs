@@ -1,0 +1,167 @@
+//! What the master knows of one worker.
+
+use crate::pace::Pace;
+use crate::placement::Fill;
+use crate::{Now, Presence, SessionId, WorkerRecord};
+use finback_protocol::api::{WorkerState, WorkerStatus};
+use finback_protocol::time::Tick;
+use finback_protocol::wire::Heartbeat;
+use finback_protocol::{AttemptId, Incarnation};
+use finback_workflow::TaskIndex;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const FIRST_SUSPENSION: Duration = Duration::from_secs(1);
+const LONGEST_SUSPENSION: Duration = Duration::from_secs(30);
+/// How long a lost worker that holds nothing stays on the list.
+const LISTED_FOR: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Worker {
+    pub record: WorkerRecord,
+    pub link: Option<Link>,
+    /// Keeps a delayed registration from undoing a later one.
+    pub newest_session: Option<SessionId>,
+    pub last_heard: Tick,
+    pub heartbeat: Heartbeat,
+    pub pace: Pace,
+    /// Its entry among the engine's timers.
+    pub review_at: Option<Tick>,
+    pub suspension: Option<Suspension>,
+    next_suspension: Duration,
+    held: BTreeMap<AttemptId, Hold>,
+    /// How many of `held` have run long enough to be announced.
+    long_running: u32,
+}
+
+/// A registered connection.
+pub struct Link {
+    pub session: SessionId,
+    pub incarnation: Incarnation,
+    pub address: String,
+}
+
+/// A rest after a fault that would have failed any task.
+pub struct Suspension {
+    pub until: Tick,
+    fault: String,
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    /// `None` for an attempt that the master has given up or never knew. It takes a slot until it is dead.
+    task: Option<TaskIndex>,
+    announced: bool,
+}
+
+impl Worker {
+    pub fn new(record: WorkerRecord, now: Now) -> Self {
+        Self {
+            record,
+            link: None,
+            newest_session: None,
+            last_heard: now.tick,
+            heartbeat: Heartbeat::default(),
+            pace: Pace::default(),
+            review_at: None,
+            suspension: None,
+            next_suspension: FIRST_SUSPENSION,
+            held: BTreeMap::new(),
+            long_running: 0,
+        }
+    }
+
+    pub fn hear(&mut self, heartbeat: Heartbeat, now: Now) {
+        (self.heartbeat, self.last_heard, self.record.last_heartbeat) = (heartbeat, now.tick, now.wall);
+    }
+
+    pub fn hold(&mut self, id: AttemptId, task: Option<TaskIndex>) {
+        self.held.entry(id).or_insert(Hold { task, announced: false });
+    }
+
+    /// Notes that an attempt is running. Returns its task the first time.
+    pub fn announce(&mut self, id: AttemptId) -> Option<TaskIndex> {
+        let hold = self.held.get_mut(&id).filter(|hold| !hold.announced)?;
+        hold.announced = true;
+        self.long_running += 1;
+        self.next_suspension = FIRST_SUSPENSION;
+        hold.task
+    }
+
+    /// Frees the attempt's slot. Returns its task, if the master was waiting for it.
+    pub fn release(&mut self, id: AttemptId) -> Option<TaskIndex> {
+        let hold = self.held.remove(&id)?;
+        self.long_running -= u32::from(hold.announced);
+        hold.task
+    }
+
+    pub fn held(&self) -> Vec<(AttemptId, Option<TaskIndex>)> {
+        self.held.iter().map(|(&id, hold)| (id, hold.task)).collect()
+    }
+
+    pub fn holds_nothing(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn finished_one(&mut self, took: Duration) {
+        self.pace.record(took);
+        self.next_suspension = FIRST_SUSPENSION;
+    }
+
+    pub fn suspend(&mut self, fault: String, now: Now) {
+        if self.suspension.is_none() {
+            self.suspension = Some(Suspension { until: now.tick + self.next_suspension, fault });
+            self.next_suspension = (self.next_suspension * 2).min(LONGEST_SUSPENSION);
+        }
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.state() == WorkerState::Live && self.heartbeat.unfit.is_none() && self.suspension.is_none()
+    }
+
+    /// How full it is, if it can take one more. Behind short tasks it can take more than it has slots.
+    pub fn offer(&self) -> Option<Fill> {
+        let slots = self.record.profile.slots;
+        let capacity = slots + slots.saturating_sub(self.long_running) * self.pace.queue_depth();
+        (self.held.len() < capacity as usize).then(|| Fill::new(self.held.len(), slots))
+    }
+
+    pub fn is_listed(&self, now: Now) -> bool {
+        !self.holds_nothing()
+            || match self.record.presence {
+                _ if self.record.revoked => false,
+                Presence::Expected => true,
+                Presence::Lost => now.since(self.record.last_heartbeat) < LISTED_FOR,
+                Presence::Left => false,
+            }
+    }
+
+    fn state(&self) -> WorkerState {
+        match (&self.link, self.record.presence) {
+            (Some(_), _) if self.record.drained || self.heartbeat.draining => WorkerState::Draining,
+            (Some(_), _) => WorkerState::Live,
+            (None, Presence::Expected) => WorkerState::Unreachable,
+            (None, Presence::Lost | Presence::Left) => WorkerState::Lost,
+        }
+    }
+
+    pub fn status(&self) -> WorkerStatus {
+        let reason = match (&self.link, &self.suspension) {
+            _ if self.record.revoked => Some("revoked".into()),
+            (None, _) => Some("not connected".into()),
+            _ if self.heartbeat.draining => Some("shutting down".into()),
+            _ if self.record.drained => Some("drained by an operator".into()),
+            (_, Some(suspension)) => Some(format!("tasks cannot start: {}", suspension.fault)),
+            (_, None) => self.heartbeat.unfit.clone(),
+        };
+        WorkerStatus {
+            id: self.record.id(),
+            profile: self.record.profile.clone(),
+            state: self.state(),
+            reason,
+            last_heartbeat: self.record.last_heartbeat,
+            address: self.link.as_ref().map(|link| link.address.clone()),
+            running: self.held.len() as u32,
+            load: self.heartbeat.load,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+use finback_engine::{RunError, WorkerError};
+use finback_protocol::RunId;
+use finback_store::StoreError;
+use finback_workflow::Problem;
+
+/// Why a request was not carried out.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the workflow has errors")]
+    Workflow(Vec<Problem>),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The request makes no sense in the present state.
+    #[error("{0}")]
+    Conflict(String),
+    /// The same request may work later.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    pub(crate) fn no_run(id: RunId) -> Self {
+        Self::NotFound(format!("there is no run {id}; `finback runs` lists them"))
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::Unavailable("the master is not running".into())
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<RunError> for Error {
+    fn from(error: RunError) -> Self {
+        Self::Conflict(error.to_string())
+    }
+}
+
+impl From<WorkerError> for Error {
+    fn from(error: WorkerError) -> Self {
+        match error {
+            WorkerError::Unknown(_) => Self::NotFound(error.to_string()),
+            WorkerError::Ambiguous(..) | WorkerError::Connected(_) => Self::Conflict(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Drain the waiting events, let the engine decide, commit, and only then send.
+//!
+//! While one commit is under way the next batch builds up, so a slower disk makes larger batches, and
+//! heartbeats are answered all along.
+
+use crate::{Error, Handle};
+use finback_engine::{Batch, Changes, Engine, Immediate, Now, SessionId};
+use finback_protocol::time::Tick;
+use finback_protocol::wire::{ToMaster, ToWorker};
+use finback_rpc::Peer;
+use futures_util::future::{BoxFuture, OptionFuture};
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+const EVENT_QUEUE: usize = 1024;
+const RETRY_COMMIT_AFTER: Duration = Duration::from_millis(250);
+
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub fn now() -> Now {
+    Now { tick: Tick(STARTED.elapsed()), wall: jiff::Timestamp::now() }
+}
+
+pub fn channel() -> (mpsc::Sender<Event>, mpsc::Receiver<Event>) {
+    mpsc::channel(EVENT_QUEUE)
+}
+
+type Work = Box<dyn FnOnce(&mut Engine, Now) + Send>;
+type Waiter = oneshot::Sender<Result<(), Error>>;
+
+pub enum Event {
+    Opened(SessionId, Peer),
+    Message(SessionId, ToMaster),
+    Closed(SessionId),
+    /// The waiter hears when the work's effects are stored.
+    Work(Work, Option<Waiter>),
+}
+
+/// A batch on its way to disk, with all that waits for it.
+struct Pending {
+    changes: Arc<Changes>,
+    messages: Vec<(SessionId, ToWorker)>,
+    waiters: Vec<Waiter>,
+}
+
+pub struct EventLoop {
+    engine: Engine,
+    handle: Handle,
+    peers: HashMap<SessionId, Peer>,
+    /// For the next batch.
+    waiters: Vec<Waiter>,
+    pending: Option<Pending>,
+    commit: Option<BoxFuture<'static, Result<(), Error>>>,
+    /// Why the pending batch could not be stored. It is tried until it can.
+    fault: Option<String>,
+}
+
+impl EventLoop {
+    pub fn new(engine: Engine, handle: Handle) -> Self {
+        Self {
+            engine,
+            handle,
+            peers: HashMap::new(),
+            waiters: Vec::new(),
+            pending: None,
+            commit: None,
+            fault: None,
+        }
+    }
+
+    pub async fn run(mut self, mut events: mpsc::Receiver<Event>) {
+        let mut alarm = pin!(sleep(Duration::ZERO));
+        let mut arrived = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(outcome) = OptionFuture::from(self.commit.as_mut()) => self.committed(outcome),
+                _ = events.recv_many(&mut arrived, EVENT_QUEUE) => {}
+                () = &mut alarm => alarm.set(sleep(Duration::MAX)),
+            }
+            let now = now();
+            arrived.drain(..).for_each(|event| self.handle(event, now));
+            self.engine.tick(now);
+            for immediate in self.engine.take_immediate() {
+                match immediate {
+                    Immediate::Send(session, message) => self.send(session, &message),
+                    Immediate::Close(session) => self.peers.remove(&session).iter().for_each(Peer::close),
+                }
+            }
+            if self.pending.is_none() {
+                self.begin_batch(now);
+            }
+            // An early alarm is harmless, so it is only ever moved forward in the queue.
+            let wake = self.engine.next_wake(now).map(|wake| *STARTED + wake.0);
+            if let Some(wake) = wake.filter(|&wake| wake < alarm.deadline()) {
+                alarm.as_mut().reset(wake);
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event, now: Now) {
+        match event {
+            Event::Opened(session, peer) => drop(self.peers.insert(session, peer)),
+            Event::Message(session, message) => self.engine.receive(session, message, now),
+            Event::Closed(session) => {
+                self.peers.remove(&session);
+                self.engine.disconnect(session, now);
+            }
+            Event::Work(work, waiter) => match (&self.fault, waiter) {
+                (Some(fault), Some(waiter)) => {
+                    drop(waiter.send(Err(Error::Unavailable(format!("nothing was changed: {fault}")))))
+                }
+                (_, waiter) => {
+                    work(&mut self.engine, now);
+                    self.waiters.extend(waiter);
+                }
+            },
+        }
+    }
+
+    fn begin_batch(&mut self, now: Now) {
+        let Batch { changes, messages } = self.engine.take_batch(now);
+        let pending =
+            Pending { changes: Arc::new(changes), messages, waiters: std::mem::take(&mut self.waiters) };
+        if pending.changes.is_empty() {
+            return self.deliver(pending);
+        }
+        self.start_commit(pending, None);
+    }
+
+    fn start_commit(&mut self, pending: Pending, after: Option<Duration>) {
+        let (handle, changes) = (self.handle.clone(), pending.changes.clone());
+        self.pending = Some(pending);
+        self.commit = Some(Box::pin(async move {
+            OptionFuture::from(after.map(sleep)).await;
+            handle.shared.storage.write(move |store| store.commit(&changes)).await
+        }));
+    }
+
+    fn committed(&mut self, outcome: Result<(), Error>) {
+        self.commit = None;
+        let Some(mut pending) = self.pending.take() else { return };
+        match outcome.map_err(|error| error.to_string()) {
+            Ok(()) => {
+                if self.fault.take().is_some() {
+                    tracing::info!("the database takes writes again");
+                }
+                self.deliver(pending);
+            }
+            Err(fault) => {
+                if self.fault.as_ref() != Some(&fault) {
+                    tracing::error!("tasks run on, but none starts and no result is taken: {fault}");
+                }
+                for waiter in pending.waiters.drain(..).chain(self.waiters.drain(..)) {
+                    let _ = waiter.send(Err(Error::Unavailable(format!(
+                        "this is not stored yet, and takes effect once it is: {fault}"
+                    ))));
+                }
+                self.fault = Some(fault);
+                self.start_commit(pending, Some(RETRY_COMMIT_AFTER));
+            }
+        }
+    }
+
+    fn deliver(&mut self, Pending { changes, messages, waiters }: Pending) {
+        messages.iter().for_each(|(session, message)| self.send(*session, message));
+        waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(()))));
+        changes.runs.iter().for_each(|change| self.handle.shared.watchers.run_changed(change));
+    }
+
+    /// A message to a connection that is gone or stuck is not lost: the worker's next registration makes up for it.
+    fn send(&self, session: SessionId, message: &ToWorker) {
+        if let Some(peer) = self.peers.get(&session)
+            && peer.try_notify(message.encode()).is_err()
+        {
+            peer.close();
+        }
+    }
+}

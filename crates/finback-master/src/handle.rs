@@ -1,0 +1,84 @@
+use crate::event_loop::{self, Event};
+use crate::gate::Gate;
+use crate::storage::Storage;
+use crate::watchers::Watchers;
+use crate::{DataFolder, Error};
+use finback_engine::{Engine, Now};
+use finback_store::Store;
+use std::fs::File;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+
+/// Checking a workflow takes several times its size in memory.
+const MOST_SUBMISSIONS_AT_ONCE: usize = 4;
+
+/// The way to ask things of a master. Clones are cheap.
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) shared: Arc<Shared>,
+}
+
+pub(crate) struct Shared {
+    pub folder: DataFolder,
+    pub storage: Storage,
+    pub events: mpsc::Sender<Event>,
+    pub watchers: Watchers,
+    pub gate: OnceLock<Gate>,
+    pub sessions_opened: AtomicU64,
+    pub submissions: Semaphore,
+    /// Held while a finished run goes from the store back to the engine, or is taken off the list.
+    pub finished_runs: Mutex<()>,
+}
+
+impl Handle {
+    /// For a folder whose master is not running. Whatever would change something fails.
+    pub fn read_only(folder: DataFolder) -> Self {
+        Self::new(folder, None, event_loop::channel().0)
+    }
+
+    pub(crate) fn new(
+        folder: DataFolder,
+        writer: Option<(Store, File)>,
+        events: mpsc::Sender<Event>,
+    ) -> Self {
+        let shared = Shared {
+            storage: Storage::new(folder.clone(), writer),
+            folder,
+            events,
+            watchers: Watchers::default(),
+            gate: OnceLock::new(),
+            sessions_opened: AtomicU64::new(0),
+            submissions: Semaphore::new(MOST_SUBMISSIONS_AT_ONCE),
+            finished_runs: Mutex::new(()),
+        };
+        Self { shared: Arc::new(shared) }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        !self.shared.events.is_closed()
+    }
+
+    /// Runs `work` on the event loop and returns at once, so it may see what is not yet stored.
+    pub(crate) async fn with_engine<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Engine, Now) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, outcome) = oneshot::channel();
+        let work = Box::new(move |engine: &mut Engine, now| drop(sender.send(work(engine, now))));
+        self.shared.events.send(Event::Work(work, None)).await.map_err(|_| Error::stopped())?;
+        outcome.await.map_err(|_| Error::stopped())
+    }
+
+    /// Runs `work` on the event loop, and returns when that and all before it is on disk.
+    pub(crate) async fn decide<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Engine, Now) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let ((sender, outcome), (waiter, stored)) = (oneshot::channel(), oneshot::channel());
+        let work = Box::new(move |engine: &mut Engine, now| drop(sender.send(work(engine, now))));
+        self.shared.events.send(Event::Work(work, Some(waiter))).await.map_err(|_| Error::stopped())?;
+        stored.await.map_err(|_| Error::stopped())??;
+        outcome.await.map_err(|_| Error::stopped())
+    }
+}

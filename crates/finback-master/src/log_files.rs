@@ -1,0 +1,42 @@
+//! Logs that are too large or too slow to travel with their result: a file for each attempt.
+
+use crate::DataFolder;
+use bytes::Bytes;
+use finback_protocol::AttemptId;
+use finback_protocol::wire::LogChunk;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+
+/// Returns the file's length. A chunk that was sent before overwrites itself, and one that would leave a hole
+/// is not written, so the length tells the worker where to go on.
+pub fn write(folder: &DataFolder, chunk: &LogChunk) -> io::Result<u64> {
+    let open = || File::options().write(true).create(true).truncate(false).open(folder.log(chunk.id));
+    let file = open().or_else(|_| fs::create_dir_all(folder.run_logs(chunk.id.run)).and_then(|()| open()))?;
+    let length = file.metadata()?.len();
+    if chunk.offset > length {
+        return Ok(length);
+    }
+    file.write_all_at(&chunk.bytes, chunk.offset)?;
+    if chunk.last {
+        file.sync_all()?;
+        [folder.run_logs(chunk.id.run), folder.logs()]
+            .iter()
+            .try_for_each(|parent| File::open(parent)?.sync_all())?;
+    }
+    Ok(length.max(chunk.offset + chunk.bytes.len() as u64))
+}
+
+pub fn length(folder: &DataFolder, id: AttemptId) -> io::Result<u64> {
+    match fs::metadata(folder.log(id)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+        metadata => Ok(metadata?.len()),
+    }
+}
+
+pub fn read(folder: &DataFolder, id: AttemptId, offset: u64, length: u64) -> io::Result<Bytes> {
+    let (mut file, mut bytes) = (File::open(folder.log(id))?, Vec::with_capacity(length as usize));
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
+}

@@ -1,0 +1,172 @@
+//! Reading an attempt's log: its file, and then the end that came with its result.
+
+use crate::storage::off_loop;
+use crate::watchers::Watcher;
+use crate::{Error, Handle, log_files};
+use bytes::Bytes;
+use finback_protocol::api::LogQuery;
+use finback_protocol::{AttemptId, RunId};
+use finback_workflow::nearest;
+use futures_util::Stream;
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout_at};
+
+const PIECE_BYTES: u64 = 256 << 10;
+/// A follower looks no more often than this, however busy the run is.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+/// How long to wait for more of a log whose result has come ahead of it.
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What the master has of a log at one moment.
+#[derive(Default)]
+struct Stored {
+    id: Option<AttemptId>,
+    number: u32,
+    in_file: u64,
+    /// Bytes between the file and `end` that are still on the worker.
+    missing: u64,
+    end: Bytes,
+    is_over: bool,
+}
+
+struct Cursor {
+    handle: Handle,
+    run: RunId,
+    query: LogQuery,
+    watcher: Watcher,
+    stored: Stored,
+    position: u64,
+    done: bool,
+}
+
+impl Handle {
+    /// The bytes of one attempt's log. A task that has had no attempt has an empty one.
+    pub async fn log(
+        &self,
+        run: RunId,
+        mut query: LogQuery,
+    ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
+        let watcher = self.shared.watchers.watch(run, false);
+        let stored = self.stored_log(run, &query).await?;
+        if stored.id.is_none() {
+            self.check_names(run, &query).await?;
+        }
+        query.attempt = Some(stored.number);
+        let tail_start =
+            query.tail_bytes.map(|tail| (stored.in_file + stored.end.len() as u64).saturating_sub(tail));
+        let position = tail_start.max(query.offset).unwrap_or(0);
+        let cursor = Cursor { handle: self.clone(), run, query, watcher, stored, position, done: false };
+        Ok(futures_util::stream::try_unfold(cursor, |mut cursor| async {
+            Ok(cursor.next().await?.map(|bytes| (bytes, cursor)))
+        }))
+    }
+
+    async fn check_names(&self, run: RunId, query: &LogQuery) -> Result<(), Error> {
+        let (plan, task, attempt) =
+            (self.plan(run).await?, query.task.clone(), query.attempt.filter(|_| !query.follow));
+        off_loop(move || {
+            let names = || plan.spec.workflow.tasks.iter().map(|task| &*task.name);
+            match (names().any(|name| name == task), attempt) {
+                (true, None) => Ok(()),
+                (true, Some(number)) => {
+                    Err(Error::NotFound(format!("task `{task}` has no attempt {number}")))
+                }
+                (false, _) => Err(Error::NotFound(match nearest(&task, names()) {
+                    Some(near) => format!("run {run} has no task `{task}`; did you mean `{near}`?"),
+                    None => format!("run {run} has no task `{task}`; `finback status {run}` lists them"),
+                })),
+            }
+        })
+        .await
+    }
+
+    async fn stored_log(&self, run: RunId, query: &LogQuery) -> Result<Stored, Error> {
+        let (folder, task, number) = (self.shared.folder.clone(), query.task.clone(), query.attempt);
+        self.shared
+            .storage
+            .read(move |reader| {
+                let run_is_over = reader.run_record(run)?.ok_or_else(|| Error::no_run(run))?.state.is_final();
+                let attempts = reader.task(run, &task)?.unwrap_or_default().attempts;
+                let number = number.unwrap_or(attempts.len().max(1) as u32);
+                let Some(attempt) = number.checked_sub(1).and_then(|index| attempts.get(index as usize))
+                else {
+                    return Ok(Stored { number, is_over: run_is_over, ..Stored::default() });
+                };
+                let id = AttemptId { run, ticket: attempt.ticket };
+                let end = Bytes::from(
+                    attempt
+                        .log_bytes
+                        .map(|_| reader.small_log(id))
+                        .transpose()?
+                        .flatten()
+                        .unwrap_or_default(),
+                );
+                let file_length = log_files::length(&folder, id).map_err(unreadable)?;
+                // A worker that lost its spool reports less than the master has; that is kept unless an end follows it.
+                let spooled =
+                    attempt.log_bytes.map_or(file_length, |total| total.saturating_sub(end.len() as u64));
+                let in_file = if end.is_empty() { file_length } else { file_length.min(spooled) };
+                Ok(Stored {
+                    id: Some(id),
+                    number,
+                    in_file,
+                    missing: spooled.saturating_sub(in_file),
+                    end,
+                    is_over: attempt.state.is_final(),
+                })
+            })
+            .await
+    }
+}
+
+impl Cursor {
+    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let backlog_deadline = Instant::now() + BACKLOG_PATIENCE;
+        while !self.done {
+            let Stored { id, in_file, missing, is_over, .. } = self.stored;
+            if let Some(id) = id.filter(|_| self.position < in_file) {
+                let (folder, offset, length) = (
+                    self.handle.shared.folder.clone(),
+                    self.position,
+                    PIECE_BYTES.min(in_file - self.position),
+                );
+                self.position += length;
+                return off_loop(move || {
+                    log_files::read(&folder, id, offset, length).map(Some).map_err(unreadable)
+                })
+                .await;
+            }
+            let may_grow = self.handle.is_running();
+            let wants_backlog = missing > 0 && (self.query.follow || self.query.tail_bytes.is_none());
+            if may_grow && !is_over && self.query.follow {
+                self.watcher.changed().await;
+            } else if !(may_grow && wants_backlog && Instant::now() < backlog_deadline) {
+                self.done = true;
+                return Ok(Some(self.ending()).filter(|bytes| !bytes.is_empty()));
+            } else {
+                let _ = timeout_at(backlog_deadline, self.watcher.changed()).await;
+            }
+            sleep(LOOK_EVERY).await;
+            self.stored = self.handle.stored_log(self.run, &self.query).await?;
+        }
+        Ok(None)
+    }
+
+    fn ending(&self) -> Bytes {
+        let Stored { in_file, missing, end, .. } = &self.stored;
+        let end = end.slice((self.position.saturating_sub(in_file + missing) as usize).min(end.len())..);
+        match missing {
+            0 => end,
+            _ => [
+                format!("\n[finback: {missing} bytes here have not arrived from the worker]\n").as_bytes(),
+                &end,
+            ]
+            .concat()
+            .into(),
+        }
+    }
+}
+
+fn unreadable(error: std::io::Error) -> Error {
+    Error::Unavailable(format!("the master cannot read the log: {error}"))
+}

@@ -1,0 +1,102 @@
+//! Reading. Runs are read from the store, so nobody is told what is not on disk, and the event loop does no
+//! work that grows with a run.
+
+use crate::event_loop::now;
+use crate::storage::off_loop;
+use crate::watchers::Watcher;
+use crate::{Error, Handle};
+use finback_engine::{Plan, Run, RunRecord, view};
+use finback_protocol::RunId;
+use finback_protocol::api::{
+    Progress, ProgressQuery, RunStatus, RunSummary, RunsQuery, StatusQuery, WorkerStatus,
+};
+use futures_util::{Stream, StreamExt, stream};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// Progress is gathered for this long, except for the run's end.
+const PROGRESS_EVERY: Duration = Duration::from_millis(50);
+/// An empty line of progress after this long shows the client that the master is there.
+const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(10);
+
+impl Handle {
+    pub async fn workers(&self) -> Result<Vec<WorkerStatus>, Error> {
+        let mut workers = if self.is_running() {
+            self.with_engine(|engine, now| engine.workers(now)).await?
+        } else {
+            Vec::new()
+        };
+        workers.sort_by(|a, b| a.profile.name.cmp(&b.profile.name));
+        Ok(workers)
+    }
+
+    pub async fn runs(&self, query: RunsQuery) -> Result<Vec<RunSummary>, Error> {
+        self.shared
+            .storage
+            .read(move |reader| Ok(reader.runs(&query)?.iter().map(RunRecord::summary).collect()))
+            .await
+    }
+
+    pub async fn status(&self, id: RunId, query: StatusQuery) -> Result<RunStatus, Error> {
+        let run = self.load(id).await?;
+        let workers = if run.record().counts.queued > 0 { self.workers().await? } else { Vec::new() };
+        off_loop(move || Ok(view::run_status(&run, &workers, &query))).await
+    }
+
+    /// The run as it stands, and then its changes until it ends. The stream also ends if its reader falls far
+    /// behind, or no master is running. A change may be told twice, but the last word on a task is right.
+    pub async fn progress(
+        &self,
+        id: RunId,
+        query: ProgressQuery,
+    ) -> Result<impl Stream<Item = Progress> + use<>, Error> {
+        let watcher = self.shared.watchers.watch(id, true);
+        let run = self.load(id).await?;
+        let summary = run.record().summary();
+        let in_detail = query.detail_up_to.is_none_or(|most| summary.counts.total() <= most);
+        let tasks = off_loop(move || Ok(view::touched_tasks(&run, in_detail).collect())).await?;
+
+        let state = (self.is_running() && !summary.state.is_final()).then(|| (watcher, summary.clone()));
+        let changes = stream::unfold(state, move |state| async move {
+            let (watcher, summary) = state?;
+            let progress = next_progress(&watcher, summary, in_detail).await?;
+            let state = (!progress.run.state.is_final()).then(|| (watcher, progress.run.clone()));
+            Some((progress, state))
+        });
+        Ok(stream::once(std::future::ready(Progress { run: summary, tasks })).chain(changes))
+    }
+
+    pub(crate) async fn record(&self, id: RunId) -> Result<RunRecord, Error> {
+        self.shared.storage.read(move |reader| reader.run_record(id)?.ok_or_else(|| Error::no_run(id))).await
+    }
+
+    pub(crate) async fn plan(&self, id: RunId) -> Result<Arc<Plan>, Error> {
+        if let Ok(Ok(plan)) =
+            self.with_engine(move |engine, _| engine.run(id).map(|run| run.plan().clone())).await
+        {
+            return Ok(plan);
+        }
+        self.shared
+            .storage
+            .read(move |reader| Ok(Arc::new(Plan::new(reader.spec(id)?.ok_or_else(|| Error::no_run(id))?))))
+            .await
+    }
+
+    /// The run as it is stored.
+    pub(crate) async fn load(&self, id: RunId) -> Result<Run, Error> {
+        let plan = self.plan(id).await?;
+        let stored =
+            self.shared.storage.read(move |reader| reader.run(id)?.ok_or_else(|| Error::no_run(id))).await?;
+        off_loop(move || Ok(Run::restore(plan, stored.record, stored.tasks, now()))).await
+    }
+}
+
+async fn next_progress(watcher: &Watcher, summary: RunSummary, in_detail: bool) -> Option<Progress> {
+    if timeout(KEEP_ALIVE_AFTER, watcher.changed()).await.is_ok() {
+        let _ = timeout(PROGRESS_EVERY, watcher.finished()).await;
+    }
+    let changes = watcher.take_changes()?;
+    let tasks = changes.iter().flat_map(|change| view::changed_tasks(change, in_detail)).collect();
+    Some(Progress { run: changes.last().map_or(summary, |change| change.record.summary()), tasks })
+}

@@ -1,0 +1,58 @@
+//! Deleting old runs, in steps so small that commits pass between them.
+
+use crate::storage::off_loop;
+use crate::{Error, Handle};
+use finback_store::Retention;
+use jiff::Timestamp;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+pub async fn enforce(retention: Retention, handle: Handle) {
+    let pause = (retention.keep_for / 10).clamp(Duration::from_secs(1), Duration::from_secs(600));
+    loop {
+        if let Err(error) = sweep(retention, &handle).await {
+            tracing::warn!("cannot delete old runs: {error}");
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn sweep(retention: Retention, handle: &Handle) -> Result<(), Error> {
+    loop {
+        let exclusive = handle.shared.finished_runs.lock().await;
+        // A retry that was decided but not yet stored must not look like a finished run.
+        handle.decide(|_, _| ()).await?;
+        let more =
+            handle.shared.storage.write(move |store| store.expire_some(retention, Timestamp::now())).await?;
+        drop(exclusive);
+        purge(handle).await?;
+        if !more {
+            return Ok(());
+        }
+    }
+}
+
+/// Also finishes what a master that crashed had begun.
+async fn purge(handle: &Handle) -> Result<(), Error> {
+    let storage = &handle.shared.storage;
+    loop {
+        let mut runs = storage.read(|reader| Ok(reader.expired_runs()?)).await?;
+        if runs.is_empty() {
+            return Ok(());
+        }
+        let folders: Vec<_> = runs.iter().map(|&run| handle.shared.folder.run_logs(run)).collect();
+        off_loop(move || {
+            folders.iter().try_for_each(|folder| match std::fs::remove_dir_all(folder) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    Err(Error::Unavailable(format!("{}: {error}", folder.display())))
+                }
+                _ => Ok(()),
+            })
+        })
+        .await?;
+        while !runs.is_empty() {
+            runs =
+                storage.write(move |store| store.purge_some(&runs).map(|done| runs.split_off(done))).await?;
+        }
+    }
+}

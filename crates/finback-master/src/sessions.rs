@@ -1,0 +1,181 @@
+//! Workers' connections, from the handshake to the close.
+
+use crate::event_loop::Event;
+use crate::storage::off_loop;
+use crate::{Error, Handle, log_files};
+use finback_engine::SessionId;
+use finback_protocol::wire::{Hello, LogChunk, Refusal, ToMaster, Versions, codes, from_json, to_json};
+use finback_rpc::{Connection, Lobby, Options, Processors, Request, Seat, tls};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+const MOST_STRANGERS: usize = 1024;
+const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
+const STRANGER_FRAME_BYTES: usize = 4096;
+/// What a worker can be sent is bounded by its slots; this only has to be above that.
+const SEND_QUEUE_BYTES: usize = 1 << 30;
+const MOST_LOG_CHUNKS_AT_ONCE: usize = 8;
+const LOCAL_PIPE_BYTES: usize = 256 << 10;
+
+static PROCESSORS: LazyLock<Processors<Arc<Session>>> = LazyLock::new(|| {
+    let processors = Processors::new().ordered(codes::HELLO, hello).concurrent(
+        codes::LOG_CHUNK,
+        MOST_LOG_CHUNKS_AT_ONCE,
+        log_chunk,
+    );
+    codes::TO_MASTER.into_iter().fold(processors, |all, code| all.ordered(code, forward))
+});
+
+struct Session {
+    id: SessionId,
+    handle: Handle,
+    address: String,
+    /// `None` for a worker in this process, which needs no join secret.
+    seat: Option<Seat>,
+    /// Set once the worker is let in: its name when it has registered, for the master's log.
+    admitted: OnceLock<OnceLock<Arc<str>>>,
+}
+
+impl Session {
+    fn new(handle: &Handle, address: String, seat: Option<Seat>) -> Arc<Self> {
+        let id = SessionId(handle.shared.sessions_opened.fetch_add(1, Ordering::Relaxed));
+        Arc::new(Self { id, handle: handle.clone(), address, seat, admitted: OnceLock::new() })
+    }
+
+    async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite) {
+        let connection = Connection::new(stream, Options::default());
+        connection.peer().set_limits(STRANGER_FRAME_BYTES, STRANGER_FRAME_BYTES);
+        let closed = connection.serve(PROCESSORS.clone(), self.clone()).await;
+        match self.admitted.get().and_then(OnceLock::get) {
+            Some(name) => {
+                tracing::info!("worker {} at {} is disconnected: {closed}", name.escape_debug(), self.address)
+            }
+            None => tracing::debug!("connection from {} ended: {closed}", self.address),
+        }
+    }
+
+    async fn tell(&self, event: Event) {
+        let _ = self.handle.shared.events.send(event).await;
+    }
+}
+
+pub async fn accept(listener: TcpListener, acceptor: tls::Acceptor, handle: Handle) {
+    let lobby = Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE);
+    let mut sessions = JoinSet::new();
+    loop {
+        let (stream, address) = tokio::select! {
+            accepted = finback_rpc::accept(&listener) => accepted,
+            Some(_) = sessions.join_next() => continue,
+        };
+        let (session, handshake) = (
+            Session::new(&handle, address.to_string(), Some(lobby.enter())),
+            Box::pin(acceptor.accept(stream)),
+        );
+        sessions.spawn(async move {
+            let serve = async {
+                if let Ok(stream) = handshake.await {
+                    session.clone().serve(Box::new(stream)).await;
+                }
+            };
+            tokio::select! {
+                () = serve => {}
+                Some(()) = futures_util::future::OptionFuture::from(session.seat.as_ref().map(Seat::evicted)) => {}
+            }
+            session.tell(Event::Closed(session.id)).await;
+        });
+    }
+}
+
+impl Handle {
+    /// A connection for a worker in this process. Its session ends when the stream is dropped.
+    pub fn connect_worker(&self) -> DuplexStream {
+        let (near, far) = tokio::io::duplex(LOCAL_PIPE_BYTES);
+        let session = Session::new(self, "this process".into(), None);
+        tokio::spawn(async move {
+            session.clone().serve(near).await;
+            session.tell(Event::Closed(session.id)).await;
+        });
+        far
+    }
+}
+
+async fn hello(session: Arc<Session>, Request { message, responder }: Request) {
+    let peer = responder.peer().clone();
+    let hello: Hello = match from_json(&message.body) {
+        Ok(hello) if session.admitted.get().is_none() => hello,
+        _ => {
+            responder.refuse("expected one hello, with versions, a key and a join secret");
+            return peer.close();
+        }
+    };
+    let has_secret = session.seat.is_none()
+        || session.handle.shared.gate.get().is_some_and(|gate| gate.accepts(&hello.join_secret));
+    let (id, key, address) = (session.id, hello.key.digest(), session.address.clone());
+    let Ok(known) =
+        session.handle.with_engine(move |engine, _| engine.connect(id, key, has_secret, address)).await
+    else {
+        return;
+    };
+    // Versions come second, so that a stranger learns nothing.
+    let master = Versions::ours();
+    let verdict = known.and_then(|()| {
+        master.agree(&hello.versions).ok_or(Refusal::Versions { master, worker: hello.versions })
+    });
+    responder.reply(to_json(&verdict));
+    if let Err(refusal) = verdict {
+        tracing::warn!("refused a worker at {}: {refusal}", session.address);
+        return peer.close();
+    }
+    session.admitted.get_or_init(OnceLock::new);
+    session.seat.iter().for_each(Seat::admit);
+    peer.set_limits(Options::default().max_frame_bytes, SEND_QUEUE_BYTES);
+    session.tell(Event::Opened(id, peer)).await;
+}
+
+async fn forward(session: Arc<Session>, Request { message, responder }: Request) {
+    let Some(name) = session.admitted.get() else { return responder.peer().close() };
+    match ToMaster::decode(&message) {
+        Ok(message) => {
+            if let ToMaster::Register(register) = &message {
+                let name = name.get_or_init(|| register.profile.name.clone());
+                tracing::info!(
+                    "worker {} at {} registers with {} slots",
+                    name.escape_debug(),
+                    session.address,
+                    register.profile.slots
+                );
+            }
+            session.tell(Event::Message(session.id, message)).await;
+        }
+        Err(error) => {
+            tracing::warn!("cannot understand the worker at {}: {error}", session.address);
+            responder.peer().close();
+        }
+    }
+}
+
+async fn log_chunk(session: Arc<Session>, Request { message, responder }: Request) {
+    if session.admitted.get().is_none() {
+        return responder.peer().close();
+    }
+    let chunk = match LogChunk::decode(message) {
+        Ok(chunk) => chunk,
+        Err(error) => return responder.refuse(error),
+    };
+    let (run, folder) = (chunk.id.run, session.handle.shared.folder.clone());
+    match off_loop(move || {
+        log_files::write(&folder, &chunk).map_err(|error| Error::Unavailable(error.to_string()))
+    })
+    .await
+    {
+        Ok(length) => {
+            responder.reply(to_json(&length));
+            session.handle.shared.watchers.log_grew(run);
+        }
+        Err(error) => responder.refuse(error),
+    }
+}

@@ -1,0 +1,67 @@
+//! The store, for async callers. All of its work happens off the event loop's thread.
+
+use crate::{DataFolder, Error};
+use finback_store::{Reader, Store};
+use std::fs::File;
+use std::sync::{Arc, Mutex, PoisonError};
+use tokio::sync::Semaphore;
+
+const MOST_READERS: usize = 8;
+
+/// Runs work that blocks or takes long on another thread.
+pub async fn off_loop<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::stopped())?
+}
+
+pub struct Storage {
+    folder: DataFolder,
+    idle_readers: Arc<Mutex<Vec<Reader>>>,
+    reader_permits: Arc<Semaphore>,
+    /// With the folder's lock, which must outlast every write. The mutex is fair, so neither submissions nor
+    /// clean-up can starve commits.
+    writer: Option<Arc<tokio::sync::Mutex<(Store, File)>>>,
+}
+
+impl Storage {
+    pub fn new(folder: DataFolder, writer: Option<(Store, File)>) -> Self {
+        let writer = writer.map(|writer| Arc::new(writer.into()));
+        Self {
+            folder,
+            writer,
+            idle_readers: Arc::default(),
+            reader_permits: Arc::new(Semaphore::new(MOST_READERS)),
+        }
+    }
+
+    pub async fn write<T, E>(
+        &self,
+        work: impl FnOnce(&mut Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        Error: From<E>,
+    {
+        let mut writer = self.writer.clone().ok_or_else(Error::stopped)?.lock_owned().await;
+        off_loop(move || Ok(work(&mut writer.0)?)).await
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let permit = self.reader_permits.clone().acquire_owned().await.map_err(|_| Error::stopped())?;
+        let (idle, path) = (self.idle_readers.clone(), self.folder.database());
+        off_loop(move || {
+            let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
+            let reused = idle().pop();
+            let reader = reused.map_or_else(|| Reader::open(&path), Ok)?;
+            let outcome = work(&reader);
+            idle().push(reader);
+            drop(permit);
+            outcome
+        })
+        .await
+    }
+}

@@ -1,0 +1,92 @@
+//! Telling those who follow a run what has been stored of it.
+
+use finback_engine::RunChange;
+use finback_protocol::RunId;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use tokio::sync::Notify;
+
+/// A watcher that falls this many commits behind is cut off, and must start again from the store.
+const MOST_UNREAD: usize = 16_384;
+
+type Registry = Arc<Mutex<HashMap<RunId, Vec<Arc<Inbox>>>>>;
+
+#[derive(Default)]
+pub struct Watchers(Registry);
+
+struct Inbox {
+    /// `None` if changes are not wanted, or too many went unread.
+    changes: Mutex<Option<Vec<Arc<RunChange>>>>,
+    wants_changes: bool,
+    changed: Notify,
+    finished: Notify,
+}
+
+pub struct Watcher {
+    registry: Registry,
+    run: RunId,
+    inbox: Arc<Inbox>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Watchers {
+    /// With `wants_changes` it collects commits. Without, it is only woken, by commits and by logs.
+    pub fn watch(&self, run: RunId, wants_changes: bool) -> Watcher {
+        let changes = Mutex::new(wants_changes.then(Vec::new));
+        let inbox =
+            Arc::new(Inbox { changes, wants_changes, changed: Notify::new(), finished: Notify::new() });
+        lock(&self.0).entry(run).or_default().push(inbox.clone());
+        Watcher { registry: self.0.clone(), run, inbox }
+    }
+
+    pub fn run_changed(&self, change: &Arc<RunChange>) {
+        for inbox in lock(&self.0).get(&change.record.id).into_iter().flatten() {
+            let mut changes = lock(&inbox.changes);
+            changes.take_if(|unread| unread.len() >= MOST_UNREAD);
+            changes.iter_mut().for_each(|unread| unread.push(change.clone()));
+            inbox.changed.notify_one();
+            if change.record.state.is_final() {
+                inbox.finished.notify_one();
+            }
+        }
+    }
+
+    pub fn log_grew(&self, run: RunId) {
+        lock(&self.0)
+            .get(&run)
+            .into_iter()
+            .flatten()
+            .filter(|inbox| !inbox.wants_changes)
+            .for_each(|inbox| inbox.changed.notify_one());
+    }
+}
+
+impl Watcher {
+    /// Returns at once if something has happened since the last call.
+    pub async fn changed(&self) {
+        self.inbox.changed.notified().await;
+    }
+
+    pub async fn finished(&self) {
+        self.inbox.finished.notified().await;
+    }
+
+    /// `None` if the watcher was cut off.
+    pub fn take_changes(&self) -> Option<Vec<Arc<RunChange>>> {
+        lock(&self.inbox.changes).as_mut().map(std::mem::take)
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        let mut registry = lock(&self.registry);
+        let inboxes = registry.entry(self.run).or_default();
+        inboxes.retain(|inbox| !Arc::ptr_eq(inbox, &self.inbox));
+        if inboxes.is_empty() {
+            registry.remove(&self.run);
+        }
+    }
+}

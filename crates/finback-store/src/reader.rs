@@ -1,0 +1,106 @@
+use crate::{StoreError, json_column, key, schema};
+use finback_engine::{RunRecord, RunSpec, TaskRecord, WorkerRecord};
+use finback_protocol::api::RunsQuery;
+use finback_protocol::{AttemptId, RunId};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
+use serde::de::DeserializeOwned;
+use std::collections::HashMap;
+use std::path::Path;
+
+pub struct Reader {
+    connection: Connection,
+}
+
+/// What changes of a run, as of one commit.
+pub struct StoredRun {
+    pub record: RunRecord,
+    pub tasks: HashMap<String, TaskRecord>,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let connection = Connection::open_with_flags(
+            path,
+            OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )?;
+        schema::check(&connection)?;
+        Ok(Self { connection })
+    }
+
+    pub fn workers(&self) -> Result<Vec<WorkerRecord>, StoreError> {
+        self.all("SELECT record FROM workers", [])
+    }
+
+    /// The runs that an engine needs, oldest first.
+    pub fn open_runs(&self) -> Result<Vec<RunId>, StoreError> {
+        self.ids("SELECT id FROM runs WHERE closed_at IS NULL ORDER BY sequence")
+    }
+
+    /// Some of the runs that retention has yet to finish deleting.
+    pub fn expired_runs(&self) -> Result<Vec<RunId>, StoreError> {
+        self.ids("SELECT run FROM expired LIMIT 100")
+    }
+
+    /// Newest first.
+    pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunRecord>, StoreError> {
+        // Spelt out per case, since SQLite picks no index for `?1 IS NULL OR workflow = ?1`.
+        let workflow = if query.workflow.is_some() { "workflow = ?1" } else { "?1 IS NULL" };
+        let state = if query.state.is_some() { "state = ?2" } else { "?2 IS NULL" };
+        let before = if query.before.is_some() {
+            "sequence < (SELECT sequence FROM runs WHERE id = ?3)"
+        } else {
+            "?3 IS NULL"
+        };
+        let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::LARGEST_PAGE);
+        self.all(
+            &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} ORDER BY sequence DESC LIMIT ?4"),
+            params![query.workflow, query.state.map(|state| state.as_str()), query.before.map(key), limit],
+        )
+    }
+
+    pub fn run_record(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
+        Ok(self.all("SELECT record FROM runs WHERE id = ?", [key(id)])?.pop())
+    }
+
+    pub fn spec(&self, id: RunId) -> Result<Option<RunSpec>, StoreError> {
+        Ok(self.all("SELECT spec FROM specs WHERE run = ?", [key(id)])?.pop())
+    }
+
+    pub fn run(&self, id: RunId) -> Result<Option<StoredRun>, StoreError> {
+        let _snapshot = self.connection.unchecked_transaction()?;
+        let Some(record) = self.run_record(id)? else { return Ok(None) };
+        let mut select = self.connection.prepare_cached("SELECT name, record FROM tasks WHERE run = ?")?;
+        let tasks = select
+            .query_map([key(id)], |row| Ok((row.get(0)?, json_column(row, 1)?)))?
+            .collect::<Result<_, _>>()?;
+        Ok(Some(StoredRun { record, tasks }))
+    }
+
+    pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>, StoreError> {
+        Ok(self.all("SELECT record FROM tasks WHERE run = ? AND name = ?", params![key(run), name])?.pop())
+    }
+
+    pub fn small_log(&self, id: AttemptId) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut select =
+            self.connection.prepare_cached("SELECT bytes FROM small_logs WHERE run = ? AND ticket = ?")?;
+        Ok(select.query_row([key(id.run), id.ticket.bits() as i64], |row| row.get(0)).optional()?)
+    }
+
+    /// Writes the database, as of one commit, to a new file.
+    pub fn copy_to(&self, path: &Path) -> Result<(), StoreError> {
+        self.connection.execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_encoded_bytes()])?;
+        Ok(())
+    }
+
+    fn all<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, StoreError> {
+        let mut select = self.connection.prepare_cached(sql)?;
+        Ok(select.query_map(params, |row| json_column(row, 0))?.collect::<Result<_, _>>()?)
+    }
+
+    fn ids(&self, sql: &str) -> Result<Vec<RunId>, StoreError> {
+        let mut select = self.connection.prepare_cached(sql)?;
+        Ok(select
+            .query_map([], |row| row.get(0).map(|id: i64| RunId::from_bits(id as u64)))?
+            .collect::<Result<_, _>>()?)
+    }
+}

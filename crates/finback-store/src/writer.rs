@@ -1,0 +1,177 @@
+use crate::{StoreError, key, schema, to_json};
+use finback_engine::{Changes, RunChange, RunRecord, RunSpec};
+use finback_protocol::RunId;
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
+use std::path::Path;
+use std::time::Duration;
+
+/// How long a write waits for another program's lock before it fails.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+/// Rows per step of a clean-up, so that live work never waits long behind one.
+const ROWS_PER_STEP: usize = 1000;
+const RUNS_PER_STEP: usize = 100;
+
+/// Which finished runs to keep: those that are recent, and each workflow's latest.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub keep_for: Duration,
+    pub keep_latest: u32,
+}
+
+pub struct Store {
+    connection: Connection,
+    /// How far the current pass of [`expire_some`](Self::expire_some) has come, as `(closed_at, sequence)`.
+    expiry_cursor: (i64, i64),
+}
+
+impl Store {
+    /// Opens or creates the database. One from a newer release, or of another program, is refused unchanged.
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let mut connection = Connection::open(path)?;
+        connection.busy_timeout(LOCK_PATIENCE)?;
+        let version = schema::check(&connection)?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
+        )?;
+        schema::migrate(&mut connection, version)?;
+        Ok(Self { connection, expiry_cursor: (i64::MIN, 0) })
+    }
+
+    pub fn insert_run(&mut self, record: &RunRecord, spec: &RunSpec) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            transaction
+                .prepare_cached("INSERT INTO runs (id, workflow, state, record) VALUES (?, ?, ?, ?)")?
+                .execute(params![key(record.id), record.workflow, record.state.as_str(), to_json(record)])?;
+            write_spec(transaction, record.id, spec)
+        })
+    }
+
+    /// Gives a run another definition, before an engine is loaded. Tasks keep their records by name. The run is
+    /// opened, so that the engine works out its state afresh.
+    pub fn replace_spec(&mut self, id: RunId, spec: &RunSpec) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            transaction.execute("UPDATE runs SET closed_at = NULL WHERE id = ?", [key(id)])?;
+            write_spec(transaction, id, spec)
+        })
+    }
+
+    /// Stores all of the changes or none. After an error it is safe to commit the same ones again.
+    pub fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            for (id, record) in &changes.workers {
+                let id = id.bits() as i64;
+                match record {
+                    Some(record) => transaction
+                        .prepare_cached("REPLACE INTO workers VALUES (?, ?)")?
+                        .execute(params![id, to_json(record)]),
+                    None => transaction.prepare_cached("DELETE FROM workers WHERE id = ?")?.execute([id]),
+                }?;
+            }
+            changes.runs.iter().try_for_each(|change| write_run(transaction, change))
+        })
+    }
+
+    /// Takes some runs that are past their retention off the list. False when a whole pass is done.
+    pub fn expire_some(&mut self, retention: Retention, now: Timestamp) -> Result<bool, StoreError> {
+        let cutoff = now.as_second().saturating_sub_unsigned(retention.keep_for.as_secs());
+        let (after_time, after_sequence) = self.expiry_cursor;
+        let last = self.write(|transaction| {
+            let candidates: Vec<(i64, i64, i64, String)> = transaction
+                .prepare_cached(
+                    "SELECT closed_at, sequence, id, workflow FROM runs
+                     WHERE closed_at < ? AND (closed_at, sequence) > (?, ?) ORDER BY closed_at, sequence LIMIT ?",
+                )?
+                .query_map(params![cutoff, after_time, after_sequence, RUNS_PER_STEP as i64], |row| row.try_into())?
+                .collect::<Result<_, _>>()?;
+            for (_, sequence, id, workflow) in &candidates {
+                let newer: u32 = transaction
+                    .prepare_cached("SELECT count(*) FROM (SELECT 1 FROM runs WHERE workflow = ? AND sequence > ? LIMIT ?)")?
+                    .query_row(params![workflow, sequence, retention.keep_latest], |row| row.get(0))?;
+                if newer >= retention.keep_latest {
+                    transaction.prepare_cached("DELETE FROM runs WHERE sequence = ?")?.execute([sequence])?;
+                    transaction.prepare_cached("INSERT INTO expired VALUES (?)")?.execute([id])?;
+                }
+            }
+            Ok(candidates.last().map(|&(closed_at, sequence, ..)| (closed_at, sequence)))
+        })?;
+        self.expiry_cursor = last.unwrap_or((i64::MIN, 0));
+        Ok(last.is_some())
+    }
+
+    /// Deletes some rows of these expired runs, whose files must be gone. Returns how many are now wholly deleted.
+    pub fn purge_some(&mut self, runs: &[RunId]) -> Result<usize, StoreError> {
+        self.write(|transaction| {
+            let mut budget = ROWS_PER_STEP;
+            for (done, id) in runs.iter().map(|&id| key(id)).enumerate() {
+                for delete in [
+                    "DELETE FROM tasks WHERE run = ?1 AND name IN (SELECT name FROM tasks WHERE run = ?1 LIMIT ?2)",
+                    "DELETE FROM small_logs WHERE run = ?1 AND ticket IN (SELECT ticket FROM small_logs WHERE run = ?1 LIMIT ?2)",
+                ] {
+                    budget -= transaction.prepare_cached(delete)?.execute([id, budget as i64])?;
+                }
+                if budget == 0 {
+                    return Ok(done);
+                }
+                transaction.prepare_cached("DELETE FROM specs WHERE run = ?")?.execute([id])?;
+                transaction.prepare_cached("DELETE FROM expired WHERE run = ?")?.execute([id])?;
+            }
+            Ok(runs.len())
+        })
+    }
+
+    /// Marks every unfinished run as held. Done to a backup's copy, since those runs go on in the original.
+    pub fn hold_unfinished_runs(&mut self) -> Result<usize, StoreError> {
+        self.write(|transaction| {
+            transaction.execute(
+                "UPDATE runs SET record = json_set(record, '$.held', json('true')) WHERE closed_at IS NULL",
+                [],
+            )
+        })
+    }
+
+    fn write<T>(&mut self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let outcome = work(&transaction)?;
+        transaction.commit()?;
+        Ok(outcome)
+    }
+}
+
+fn write_spec(transaction: &Transaction, id: RunId, spec: &RunSpec) -> rusqlite::Result<()> {
+    transaction
+        .prepare_cached("REPLACE INTO specs VALUES (?, ?)")?
+        .execute(params![key(id), to_json(spec)])?;
+    Ok(())
+}
+
+fn write_run(transaction: &Transaction, change: &RunChange) -> rusqlite::Result<()> {
+    let record = &change.record;
+    let (id, state) = (key(record.id), record.state.as_str());
+    let closed_at = record.finished_at.filter(|_| !record.is_open()).map(|time| time.as_second());
+    let before: Option<(String, Option<i64>)> = transaction
+        .prepare_cached("UPDATE runs SET record = ? WHERE id = ? RETURNING state, closed_at")?
+        .query_row(params![to_json(record), id], |row| row.try_into())
+        .optional()?;
+    // Setting an indexed column rewrites a page of its index even when the value is the same.
+    if before.is_some_and(|before| (before.0.as_str(), before.1) != (state, closed_at)) {
+        transaction
+            .prepare_cached("UPDATE runs SET state = ?, closed_at = ? WHERE id = ?")?
+            .execute(params![state, closed_at, id])?;
+    }
+
+    let mut write_task = transaction.prepare_cached(
+        "INSERT INTO tasks VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET record = excluded.record",
+    )?;
+    for (task, record) in &change.tasks {
+        write_task.execute(params![id, &*change.plan.task(*task).name, to_json(record)])?;
+    }
+    for (ticket, bytes) in &change.logs {
+        transaction.prepare_cached("REPLACE INTO small_logs VALUES (?, ?, ?)")?.execute(params![
+            id,
+            ticket.bits() as i64,
+            &bytes[..]
+        ])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! What the machine has, and whether it has enough left to take work.
+
+use crate::core::Health;
+use bytesize::ByteSize;
+use finback_protocol::wire::Load;
+use procfs::{Current, LoadAverage, Meminfo};
+use std::path::Path;
+
+const MEMORY_RESERVE: u64 = 128 << 20;
+const DISK_RESERVE: u64 = 256 << 20;
+const INODE_RESERVE: u64 = 16;
+
+/// Below this much free memory or disk, the worker takes no work. `None` is a fixed amount, or 5% of a
+/// small whole.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reserves {
+    pub memory_bytes: Option<u64>,
+    pub disk_bytes: Option<u64>,
+}
+
+pub fn host_name() -> anyhow::Result<String> {
+    Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
+}
+
+/// The CPUs that this process may use, and the machine's memory in bytes.
+pub fn machine_size() -> anyhow::Result<(u32, u64)> {
+    Ok((std::thread::available_parallelism()?.get() as u32, Meminfo::current()?.mem_total))
+}
+
+pub fn health(folder: &Path, reserves: Reserves) -> Health {
+    measure(folder, reserves).unwrap_or_else(|error| Health {
+        load: Load::default(),
+        unfit: Some(format!("cannot measure its memory and disk: {error}")),
+    })
+}
+
+fn measure(folder: &Path, reserves: Reserves) -> anyhow::Result<Health> {
+    let (memory, disk) = (Meminfo::current()?, nix::sys::statvfs::statvfs(folder)?);
+    let load = Load {
+        load_average: LoadAverage::current()?.one,
+        free_memory_bytes: memory.mem_available.unwrap_or(memory.mem_free),
+        free_disk_bytes: disk.blocks_available().saturating_mul(disk.fragment_size()),
+    };
+    let memory_reserve = reserves.memory_bytes.unwrap_or(MEMORY_RESERVE.min(memory.mem_total / 20));
+    let disk_reserve = reserves
+        .disk_bytes
+        .unwrap_or(DISK_RESERVE.min(disk.blocks().saturating_mul(disk.fragment_size()) / 20));
+    let short = |what, free, reserve| {
+        Some(format!("short of {what}: {} free, and it keeps {}", ByteSize(free), ByteSize(reserve)))
+    };
+    let unfit = if load.free_memory_bytes < memory_reserve {
+        short("memory", load.free_memory_bytes, memory_reserve)
+    } else if load.free_disk_bytes < disk_reserve {
+        short("disk", load.free_disk_bytes, disk_reserve)
+    } else {
+        // Some file systems do not count inodes, and give 0 for both.
+        (disk.files() > 0 && disk.files_available() < INODE_RESERVE)
+            .then(|| "short of disk: it is out of inodes".into())
+    };
+    Ok(Health { load, unfit })
+}

@@ -1,0 +1,117 @@
+//! Finding or starting the keeper, and staying attached to it.
+
+use super::Event;
+use crate::core::KEEPER_PROTOCOL;
+use crate::folder::Folder;
+use crate::keeper::{MESSAGE, SETUP, Setup, VERSION};
+use crate::spawn::{Detach, c_string, spawn, variable};
+use anyhow::{Context, anyhow, bail};
+use finback_protocol::wire::{from_json, to_json};
+use finback_rpc::{Backoff, Connection, Message, Options, Processors, Request};
+use rustix::process::{WaitOptions, waitpid};
+use std::ffi::CString;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::AsyncReadExt;
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
+use tokio::sync::mpsc;
+
+/// A local socket closes when the other end dies, and a keeper that is only stuck must not be replaced.
+const OPTIONS: Options = Options {
+    max_frame_bytes: 16 << 20,
+    send_queue_bytes: 256 << 20,
+    ping_after: Duration::MAX,
+    close_after: Duration::MAX,
+};
+
+pub(super) async fn maintain(folder: Folder, setup: Setup, events: mpsc::Sender<Event>) {
+    let processors = Processors::new().ordered(VERSION, greet).ordered(MESSAGE, forward);
+    let state = (events.clone(), Arc::new(setup));
+    let mut backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(2));
+    let mut has_attached = false;
+    loop {
+        match connect(&folder, &state.1).await {
+            Ok(Some(stream)) => {
+                has_attached = true;
+                let began = tokio::time::Instant::now();
+                let closed = Connection::new(stream, OPTIONS).serve(processors.clone(), state.clone()).await;
+                let _ = events.send(Event::KeeperClosed).await;
+                if began.elapsed() > Duration::from_secs(1) {
+                    backoff.reset();
+                }
+                backoff.wait().await;
+                tracing::warn!(
+                    "lost the keeper ({closed}); if it died, its tasks are killed and reported as lost"
+                );
+                continue;
+            }
+            Ok(None) => {}
+            Err(error) if has_attached => tracing::warn!("{error:#}"),
+            Err(error) => return drop(events.send(Event::Fatal(error)).await),
+        }
+        backoff.wait().await;
+    }
+}
+
+type State = (mpsc::Sender<Event>, Arc<Setup>);
+
+async fn greet((events, setup): State, Request { message, responder }: Request) {
+    let event = match from_json::<u32>(&message.body) {
+        Ok(KEEPER_PROTOCOL) => {
+            let _ = responder.peer().try_notify(Message::new(SETUP, to_json(&*setup)));
+            Event::KeeperConnected(responder.peer().clone())
+        }
+        version => Event::Fatal(anyhow!(
+            "the running keeper speaks protocol {} and this agent {KEEPER_PROTOCOL}; start the worker's earlier \
+             release, or wait until the keeper's tasks have ended",
+            version.unwrap_or_default()
+        )),
+    };
+    let _ = events.send(event).await;
+}
+
+async fn forward((events, _): State, request: Request) {
+    let event = from_json(&request.message.body)
+        .context("cannot understand the keeper")
+        .map_or_else(Event::Fatal, Event::Keeper);
+    let _ = events.send(event).await;
+}
+
+/// `None` if a keeper is just coming or going.
+async fn connect(folder: &Folder, setup: &Setup) -> anyhow::Result<Option<UnixStream>> {
+    if let Ok(stream) = UnixStream::connect(folder.socket()).await {
+        return Ok(Some(stream));
+    }
+    let complaint = start_keeper(folder, setup).await.context("cannot start the keeper")?;
+    if !complaint.is_empty() {
+        bail!("cannot start the keeper in {}: {}", folder.root().display(), complaint.trim());
+    }
+    Ok(UnixStream::connect(folder.socket()).await.ok())
+}
+
+/// Returns when the keeper listens or has exited, with what it had to say.
+async fn start_keeper(folder: &Folder, setup: &Setup) -> anyhow::Result<String> {
+    let arguments = [c"finback".into(), c"keeper".into(), c_string(folder.root())?];
+    let variables =
+        setup.environment.iter().map(|(name, value)| variable(name, value)).collect::<Result<Vec<_>, _>>()?;
+    let variables: Vec<_> = variables.iter().map(CString::as_c_str).collect();
+    let errors = File::options().append(true).create(true).open(folder.keeper_errors())?;
+    let (reader, writer) = std::io::pipe()?;
+    // This path still works when the binary has been replaced on disk.
+    let pid = spawn(
+        c"/proc/self/exe",
+        &arguments,
+        &variables,
+        [File::open("/dev/null")?.as_fd(), writer.as_fd(), errors.as_fd()],
+        Detach::Session,
+    )?;
+    drop(writer);
+    std::thread::Builder::new().spawn(move || waitpid(Some(pid), WaitOptions::empty()))?;
+
+    let mut complaint = String::new();
+    pipe::Receiver::from_owned_fd(reader.into())?.read_to_string(&mut complaint).await?;
+    Ok(complaint)
+}

@@ -1,0 +1,277 @@
+//! The agent: the worker's process that talks to the master. It can die at any moment without harm to tasks.
+
+mod host;
+mod keeper_link;
+mod master_link;
+
+pub use crate::core::Mode;
+pub use host::{Reserves, host_name, machine_size};
+pub use master_link::{JoinError, MasterAddress, TokenSource};
+
+use crate::clock;
+use crate::core::{Agent, AgentAction, ToAgent, Upload};
+use crate::folder::Folder;
+use crate::keeper::{MESSAGE, Setup};
+use crate::processes::{Tag, kill_tagged};
+use anyhow::Context;
+use finback_protocol::time::Tick;
+use finback_protocol::wire::{LogChunk, Profile, Refusal, ToWorker, from_json, to_json};
+use finback_protocol::{AttemptId, Secret};
+use finback_rpc::{CallError, Message, Peer};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+const EVENT_QUEUE: usize = 256;
+/// Long, since the last chunk of a large log waits for the master's sync. A dead link is noticed by heartbeats.
+const CHUNK_DEADLINE: Duration = Duration::from_secs(120);
+const HEALTH_KEEPS_FOR: Duration = Duration::from_millis(100);
+/// Time for the last messages to leave.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub struct Config {
+    pub folder: PathBuf,
+    pub profile: Profile,
+    pub master: MasterAddress,
+    pub max_log_bytes: u64,
+    pub reserves: Reserves,
+}
+
+enum Event {
+    KeeperConnected(Peer),
+    Keeper(ToAgent),
+    KeeperClosed,
+    MasterConnected(Peer),
+    Master(ToWorker),
+    MasterClosed,
+    Fatal(anyhow::Error),
+}
+
+enum Uploaded {
+    Stored(u64),
+    Failed(CallError),
+    Unreadable(io::Error),
+}
+
+struct Driver {
+    core: Agent,
+    folder: Folder,
+    reserves: Reserves,
+    measured_at: Option<Tick>,
+    keeper: Option<Peer>,
+    master: Option<Peer>,
+    uploads: JoinSet<(AttemptId, Uploaded)>,
+    last_upload_fault: String,
+}
+
+/// Runs the worker until it has shut down as `orders` told it to. Dropping the future leaves tasks running.
+///
+/// The keeper is this same program, started with the arguments `keeper FOLDER`.
+pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Result<()> {
+    let Config { folder: path, profile, master, max_log_bytes, reserves } = config;
+    profile.check().map_err(anyhow::Error::msg)?;
+    let folder =
+        Folder::open(&path).with_context(|| format!("cannot use the data folder {}", path.display()))?;
+    let _lock = folder.try_lock("agent.lock")?.with_context(|| {
+        format!("another worker is using {}; give each worker its own --data", path.display())
+    })?;
+    let key = Secret::load_or_create(&folder.key())
+        .with_context(|| format!("cannot use {}", folder.key().display()))?;
+    tracing::info!(
+        "worker {} ({}) has {} slots and keeps its data in {}",
+        profile.name,
+        key.digest().worker_id(),
+        profile.slots,
+        path.display()
+    );
+
+    let environment =
+        std::env::vars_os().filter(|(name, _)| name != "FINBACK_JOIN_TOKEN" && name != "FINBACK_JOIN_FILE");
+    let setup = Setup { slots: profile.slots, max_log_bytes, environment: environment.collect() };
+    let (sender, mut events) = mpsc::channel(EVENT_QUEUE);
+    let mut links = JoinSet::new();
+    links.spawn(keeper_link::maintain(folder.clone(), setup, sender.clone()));
+    links.spawn(master_link::maintain(master, key, sender));
+    let mut driver = Driver {
+        core: Agent::new(profile),
+        folder,
+        reserves,
+        measured_at: None,
+        keeper: None,
+        master: None,
+        uploads: JoinSet::new(),
+        last_upload_fault: String::new(),
+    };
+
+    let mut alarm = pin!(sleep(Duration::MAX));
+    let mut batch = Vec::new();
+    loop {
+        tokio::select! {
+            biased;
+            _ = events.recv_many(&mut batch, EVENT_QUEUE) => {}
+            Some(Ok((id, uploaded))) = driver.uploads.join_next() => driver.uploaded(id, uploaded),
+            Some(mode) = orders.recv() => driver.shut_down(mode),
+            () = &mut alarm => alarm.set(sleep(Duration::MAX)),
+        }
+        let now = clock::now();
+        driver.measure(now);
+        batch.drain(..).try_for_each(|event| driver.handle(event, now))?;
+        if !driver.act(now) {
+            driver.part(events).await;
+            return Ok(());
+        }
+        // An early alarm is harmless, so it is only ever moved forward in the queue.
+        let wake = driver.core.next_wake().map(|wake| Instant::now() + wake.since(now));
+        if let Some(wake) = wake.filter(|&wake| wake + Duration::from_millis(1) < alarm.deadline()) {
+            alarm.as_mut().reset(wake);
+        }
+    }
+}
+
+impl Driver {
+    fn measure(&mut self, now: Tick) {
+        if self.measured_at.is_none_or(|at| now.since(at) > HEALTH_KEEPS_FOR) {
+            self.measured_at = Some(now);
+            self.core.set_health(host::health(self.folder.root(), self.reserves));
+        }
+    }
+
+    fn shut_down(&mut self, mode: Mode) {
+        match (mode, self.core.outstanding()) {
+            (Mode::Draining, (0, 0)) | (Mode::Working, _) => {}
+            (Mode::Draining, (running, ended)) => tracing::info!(
+                "leaving once {running} running tasks have ended and {ended} results are delivered; signal again to stop them"
+            ),
+            (Mode::Stopping | Mode::Killing, (running, _)) => tracing::info!("stopping {running} tasks"),
+        }
+        self.core.shut_down(mode, clock::now());
+    }
+
+    fn handle(&mut self, event: Event, now: Tick) -> anyhow::Result<()> {
+        match event {
+            Event::KeeperConnected(peer) => self.keeper = Some(peer),
+            Event::Keeper(message) => self.core.on_keeper(message, now),
+            Event::KeeperClosed => {
+                self.core.keeper_detached();
+                self.keeper = None;
+            }
+            Event::MasterConnected(peer) => {
+                // What the core meant for the connection before must not reach this one.
+                self.act(now);
+                self.master = Some(peer);
+                self.core.connected(now);
+            }
+            Event::Master(ToWorker::Refused(Refusal::Duplicate)) => tracing::warn!("{}", Refusal::Duplicate),
+            Event::Master(ToWorker::Refused(refusal)) => {
+                return self.handle(Event::Fatal(JoinError::Refused(refusal).into()), now);
+            }
+            Event::Master(message) => {
+                if let ToWorker::Registered(_) = message {
+                    tracing::info!("registered with the master");
+                }
+                self.core.on_master(message, now);
+            }
+            Event::MasterClosed => {
+                self.core.disconnected();
+                self.master = None;
+            }
+            Event::Fatal(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// False when the worker is to exit.
+    fn act(&mut self, now: Tick) -> bool {
+        self.core.tick(now);
+        while let Some(action) = self.core.next_action() {
+            match action {
+                AgentAction::ToMaster(message) => send(&self.master, message.encode()),
+                AgentAction::ToKeeper(message) => {
+                    send(&self.keeper, Message::new(MESSAGE, to_json(&message)))
+                }
+                AgentAction::Upload(upload) => self.upload(upload),
+                AgentAction::Disconnect => self.master.iter().for_each(Peer::close),
+                AgentAction::Kill(incarnation, id) => {
+                    /// A process may fork between being listed and being killed.
+                    const PASSES: usize = 10;
+                    let kill = || kill_tagged(|tag| tag == Tag::new(incarnation, id));
+                    let _ = (0..PASSES).find(|_| kill().is_ok_and(|found| found == 0));
+                }
+                AgentAction::Exit => return false,
+            }
+        }
+        true
+    }
+
+    fn upload(&mut self, Upload { id, offset, length, last }: Upload) {
+        let read = || {
+            let (mut file, mut bytes) =
+                (File::open(self.folder.log(id))?, Vec::with_capacity(length as usize));
+            file.seek(SeekFrom::Start(offset))?;
+            let count = file.take(length).read_to_end(&mut bytes)?;
+            if count as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        };
+        let (bytes, master) = (read(), self.master.clone());
+        self.uploads.spawn(async move {
+            let reply = match (bytes, master) {
+                (Err(error), _) => return (id, Uploaded::Unreadable(error)),
+                (_, None) => Err(CallError::Closed),
+                (Ok(bytes), Some(master)) => {
+                    master
+                        .call(LogChunk { id, offset, last, bytes: bytes.into() }.encode(), CHUNK_DEADLINE)
+                        .await
+                }
+            };
+            let stored = reply
+                .and_then(|reply| from_json(&reply).map_err(|error| CallError::Refused(error.to_string())));
+            (id, stored.map_or_else(Uploaded::Failed, Uploaded::Stored))
+        });
+    }
+
+    fn uploaded(&mut self, id: AttemptId, uploaded: Uploaded) {
+        let now = clock::now();
+        match uploaded {
+            Uploaded::Stored(bytes) => self.core.uploaded(id, Some(bytes), now),
+            Uploaded::Failed(error) => {
+                if let CallError::Refused(fault) = error
+                    && fault != self.last_upload_fault
+                {
+                    tracing::warn!("logs wait on this worker, since the master takes none: {fault}");
+                    self.last_upload_fault = fault;
+                }
+                self.core.uploaded(id, None, now);
+            }
+            Uploaded::Unreadable(error) => {
+                tracing::warn!("cannot read {}: {error}", self.folder.log(id).display());
+                self.core.abandon_log(id, now);
+            }
+        }
+    }
+
+    /// Closes both links, and waits until what is queued on them has left.
+    async fn part(self, mut events: mpsc::Receiver<Event>) {
+        let mut open = [self.master, self.keeper].iter().flatten().inspect(|peer| peer.close()).count();
+        let closing = async {
+            while open > 0
+                && let Some(event) = events.recv().await
+            {
+                open -= usize::from(matches!(event, Event::MasterClosed | Event::KeeperClosed));
+            }
+        };
+        let _ = timeout(FAREWELL, closing).await;
+    }
+}
+
+/// A link whose queue is full is dropped. Nothing is lost: every new link starts by telling all.
+fn send(peer: &Option<Peer>, message: Message) {
+    if let Some(peer) = peer
+        && peer.try_notify(message).is_err()
+    {
+        peer.close();
+    }
+}

@@ -1,0 +1,406 @@
+use super::fence::Fence;
+use super::uploads::{Upload, Uploads};
+use super::{Attached, Ended, ToAgent, ToKeeper};
+use finback_protocol::time::Tick;
+use finback_protocol::wire::{
+    Assignment, Heartbeat, Load, Profile, Register, Report, Running, Timing, ToMaster, ToWorker,
+};
+use finback_protocol::{AttemptId, Incarnation};
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+/// A report waits this long for its log, so that a finished task's log is normally whole. A long backlog on a
+/// slow link follows the report.
+const LOG_PATIENCE: Duration = Duration::from_secs(2);
+/// A worker that was told to stop its tasks waits this long for the master to take their reports.
+const LAST_REPORTS_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How far along the worker is in shutting down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    Working,
+    /// Take no more work, and leave when the rest is done.
+    Draining,
+    /// Stop the tasks, with their grace.
+    Stopping,
+    /// Stop the tasks now.
+    Killing,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    pub load: Load,
+    pub unfit: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum AgentAction {
+    ToMaster(ToMaster),
+    ToKeeper(ToKeeper),
+    /// Answered by [`Agent::uploaded`].
+    Upload(Upload),
+    /// Close the connection to the master, and dial again.
+    Disconnect,
+    /// Kill the attempt's processes, since its lease is ending and the keeper has not.
+    Kill(Incarnation, AttemptId),
+    Exit,
+}
+
+#[derive(Clone, Copy)]
+enum Link {
+    Down,
+    /// Connected, but with no keeper to say what the worker holds.
+    Waiting,
+    Registering {
+        sent_at: Tick,
+    },
+    Up {
+        last_answer: Tick,
+        next_beat: Tick,
+    },
+}
+
+#[derive(Default)]
+struct Held {
+    /// Set until the master has stored the start.
+    started_at: Option<Tick>,
+    ended: Option<Box<Ended>>,
+    /// The master has stored the report.
+    acknowledged: bool,
+}
+
+/// The worker's side of the conversation with the master. All that it knows of attempts, it can learn again
+/// from the keeper.
+pub struct Agent {
+    profile: Profile,
+    health: Health,
+    mode: Mode,
+    link: Link,
+    timing: Timing,
+    /// The latest keeper, even while it is not attached.
+    incarnation: Option<Incarnation>,
+    keeper_attached: bool,
+    keeper_silent_since: Option<Tick>,
+    renewed_at: Tick,
+    beats_sent: u64,
+    unanswered_beats: BTreeMap<u64, Tick>,
+    held: BTreeMap<AttemptId, Held>,
+    leases: BTreeMap<AttemptId, Duration>,
+    /// Reports that wait for their log, and until when.
+    awaiting_log: BTreeMap<AttemptId, Tick>,
+    uploads: Uploads,
+    give_up_at: Option<Tick>,
+    actions: VecDeque<AgentAction>,
+}
+
+impl Agent {
+    pub fn new(profile: Profile) -> Self {
+        Self {
+            profile,
+            health: Health::default(),
+            mode: Mode::Working,
+            link: Link::Down,
+            timing: Timing::default(),
+            incarnation: None,
+            keeper_attached: false,
+            keeper_silent_since: None,
+            renewed_at: Tick::default(),
+            beats_sent: 0,
+            unanswered_beats: BTreeMap::new(),
+            held: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            awaiting_log: BTreeMap::new(),
+            uploads: Uploads::default(),
+            give_up_at: None,
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn set_health(&mut self, health: Health) {
+        self.health = health;
+    }
+
+    pub fn shut_down(&mut self, mode: Mode, now: Tick) {
+        self.mode = self.mode.max(mode);
+        self.tell_keeper_the_mode();
+        if let Link::Up { next_beat, .. } = &mut self.link {
+            *next_beat = now;
+        }
+    }
+
+    /// A connection is open, and the master has let the worker in.
+    pub fn connected(&mut self, now: Tick) {
+        self.link = Link::Waiting;
+        self.register(now);
+    }
+
+    pub fn disconnected(&mut self) {
+        self.link = Link::Down;
+        self.unanswered_beats.clear();
+        self.awaiting_log.clear();
+    }
+
+    /// The next keeper may hold other attempts, and only a new registration can say so.
+    pub fn keeper_detached(&mut self) {
+        self.keeper_attached = false;
+        if matches!(self.link, Link::Registering { .. } | Link::Up { .. }) {
+            self.disconnect();
+        }
+    }
+
+    pub fn on_keeper(&mut self, message: ToAgent, now: Tick) {
+        match message {
+            ToAgent::Attached(attached) => self.attach(attached, now),
+            ToAgent::Renewed => self.keeper_silent_since = None,
+            ToAgent::Spooled { id, bytes } => self.uploads.spooled(id, bytes, false),
+            ToAgent::Started { id, at } => {
+                self.held.entry(id).or_default().started_at = Some(at);
+                self.send_news(id, now);
+            }
+            ToAgent::Ended(ended) => {
+                let id = ended.report.id;
+                self.leases.remove(&id);
+                self.uploads.spooled(id, ended.report.spooled_bytes(), true);
+                self.held.entry(id).or_default().ended = Some(ended);
+                self.send_news(id, now);
+            }
+        }
+    }
+
+    pub fn on_master(&mut self, message: ToWorker, now: Tick) {
+        match (self.link, message) {
+            (Link::Registering { sent_at }, ToWorker::Registered(timing)) => {
+                self.timing = timing;
+                self.link = Link::Up { last_answer: now, next_beat: sent_at + timing.heartbeat };
+                self.renew(sent_at, now);
+                self.uploads.reconnected();
+                for id in self.held.keys().copied().collect::<Vec<_>>() {
+                    self.send_news(id, now);
+                }
+            }
+            (Link::Up { next_beat, .. }, ToWorker::HeartbeatReply(number)) => {
+                if let Some(sent_at) = self.unanswered_beats.remove(&number) {
+                    self.link = Link::Up { last_answer: now, next_beat };
+                    self.renew(sent_at, now);
+                }
+            }
+            (Link::Up { .. }, ToWorker::Dispatch(assignment)) => self.accept(assignment),
+            (Link::Up { .. }, ToWorker::Kill(id)) => {
+                self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Kill(id)))
+            }
+            (Link::Up { .. }, ToWorker::RunningAck(id)) => {
+                self.held.get_mut(&id).into_iter().for_each(|held| held.started_at = None)
+            }
+            (Link::Up { .. }, ToWorker::ReportAck(id)) => {
+                self.held.get_mut(&id).into_iter().for_each(|held| held.acknowledged = held.ended.is_some());
+                self.forget_if_done(id);
+            }
+            // What is left of a connection that was given up. The next registration makes up for it.
+            _ => {}
+        }
+    }
+
+    /// `stored` is how much of the log the master now has, or `None` if the chunk failed.
+    pub fn uploaded(&mut self, id: AttemptId, stored: Option<u64>, now: Tick) {
+        self.uploads.finished(id, stored, now);
+        self.after_upload(id, now);
+    }
+
+    /// The log file cannot be read, so the attempt must end without the rest of it.
+    pub fn abandon_log(&mut self, id: AttemptId, now: Tick) {
+        self.uploads.retain(|other| other != id);
+        self.uploaded(id, None, now);
+    }
+
+    /// Follows every batch of events.
+    pub fn tick(&mut self, now: Tick) {
+        self.kill_overdue(now);
+        if self.answer_due().is_some_and(|due| due <= now) {
+            self.disconnect();
+        }
+        if let Link::Up { last_answer, next_beat } = self.link {
+            if next_beat <= now {
+                self.link = Link::Up { last_answer, next_beat: now + self.timing.heartbeat };
+                let heartbeat = self.heartbeat(now);
+                self.unanswered_beats.insert(heartbeat.number, now);
+                self.actions.push_back(AgentAction::ToMaster(ToMaster::Heartbeat(heartbeat)));
+            }
+            for (id, _) in self.awaiting_log.extract_if(.., |_, until| *until <= now).collect::<Vec<_>>() {
+                self.send_report(id, now);
+            }
+            self.actions.extend(std::iter::from_fn(|| self.uploads.next(now)).map(AgentAction::Upload));
+        }
+        self.leave_if_done(now);
+    }
+
+    pub fn next_wake(&self) -> Option<Tick> {
+        let while_up = match self.link {
+            Link::Up { next_beat, .. } => {
+                [Some(next_beat), self.uploads.next_wake(), self.awaiting_log.values().min().copied()]
+            }
+            _ => [None; 3],
+        };
+        let overdue = self.leases.values().min().map(|&lease| Fence::new(self.renewed_at, lease).overdue_at);
+        while_up.into_iter().chain([overdue, self.answer_due(), self.give_up_at]).flatten().min()
+    }
+
+    pub fn next_action(&mut self) -> Option<AgentAction> {
+        self.actions.pop_front()
+    }
+
+    /// How many attempts have not ended, and how many have but are not yet stored by the master.
+    pub fn outstanding(&self) -> (usize, usize) {
+        let unfinished = self.held.values().filter(|held| held.ended.is_none()).count();
+        (unfinished, self.held.len() - unfinished)
+    }
+
+    fn attach(&mut self, Attached { incarnation, renewed_at, held }: Attached, now: Tick) {
+        (self.incarnation, self.keeper_attached, self.keeper_silent_since) = (Some(incarnation), true, None);
+        self.renewed_at = renewed_at;
+        self.leases = held.iter().filter_map(|&(id, lease)| Some((id, lease?))).collect();
+        self.held = held.into_iter().map(|(id, _)| (id, Held::default())).collect();
+        self.uploads.retain(|id| self.held.contains_key(&id));
+        self.tell_keeper_the_mode();
+        self.register(now);
+    }
+
+    fn register(&mut self, now: Tick) {
+        let (Link::Waiting, Some(incarnation), true) = (self.link, self.incarnation, self.keeper_attached)
+        else {
+            return;
+        };
+        let held = self.held.iter().filter(|(_, held)| !held.acknowledged).map(|(&id, _)| id).collect();
+        let register =
+            Register { profile: self.profile.clone(), incarnation, held, heartbeat: self.heartbeat(now) };
+        self.link = Link::Registering { sent_at: now };
+        self.actions.push_back(AgentAction::ToMaster(ToMaster::Register(Box::new(register))));
+    }
+
+    fn heartbeat(&mut self, now: Tick) -> Heartbeat {
+        self.beats_sent += 1;
+        let keeper_is_stuck =
+            self.keeper_silent_since.is_some_and(|since| now.since(since) > self.timing.unreachable_after);
+        let unfit = if keeper_is_stuck {
+            Some("its keeper process does not answer".into())
+        } else {
+            self.health.unfit.clone()
+        };
+        Heartbeat {
+            number: self.beats_sent,
+            load: self.health.load,
+            draining: self.mode != Mode::Working,
+            unfit,
+        }
+    }
+
+    fn renew(&mut self, sent_at: Tick, now: Tick) {
+        self.kill_overdue(now);
+        self.renewed_at = self.renewed_at.max(sent_at);
+        self.keeper_silent_since.get_or_insert(now);
+        self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Renew(sent_at)));
+    }
+
+    fn accept(&mut self, assignment: Box<Assignment>) {
+        if self.held.contains_key(&assignment.id) {
+            return;
+        }
+        self.held.insert(assignment.id, Held::default());
+        let mut start_by = self.renewed_at + self.timing.unreachable_after;
+        if let Some(lease) = assignment.lease {
+            self.leases.insert(assignment.id, lease);
+            start_by = start_by.min(Fence::new(self.renewed_at, lease).terminate_at);
+        }
+        self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Start { assignment, start_by }));
+    }
+
+    /// Tells the master whatever it has not acknowledged of the attempt.
+    fn send_news(&mut self, id: AttemptId, now: Tick) {
+        let (Link::Up { .. }, Some(held)) = (self.link, self.held.get(&id)) else { return };
+        match (&held.ended, held.started_at) {
+            _ if held.acknowledged => {}
+            (Some(_), _) if self.uploads.is_pending(id) => {
+                self.awaiting_log.insert(id, now + LOG_PATIENCE);
+            }
+            (Some(_), _) => self.send_report(id, now),
+            (None, Some(at)) => self.actions.push_back(AgentAction::ToMaster(ToMaster::Running(Running {
+                id,
+                started_ago: now.since(at),
+            }))),
+            (None, None) => {}
+        }
+    }
+
+    fn send_report(&mut self, id: AttemptId, now: Tick) {
+        if let Some(ended) = self.held.get(&id).and_then(|held| held.ended.as_ref()) {
+            let report = Report { ended_ago: now.since(ended.at), ..ended.report.clone() };
+            self.actions.push_back(AgentAction::ToMaster(ToMaster::Report(Box::new(report))));
+        }
+    }
+
+    fn after_upload(&mut self, id: AttemptId, now: Tick) {
+        if !self.uploads.is_pending(id) && self.awaiting_log.remove(&id).is_some() {
+            self.send_report(id, now);
+        }
+        self.forget_if_done(id);
+    }
+
+    fn forget_if_done(&mut self, id: AttemptId) {
+        if self.held.get(&id).is_some_and(|held| held.acknowledged) && !self.uploads.is_pending(id) {
+            self.held.remove(&id);
+            self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Forget(id)));
+        }
+    }
+
+    fn kill_overdue(&mut self, now: Tick) {
+        let Some(incarnation) = self.incarnation else { return };
+        let overdue =
+            self.leases.extract_if(.., |_, lease| Fence::new(self.renewed_at, *lease).overdue_at <= now);
+        self.actions.extend(overdue.map(|(id, _)| AgentAction::Kill(incarnation, id)));
+    }
+
+    fn answer_due(&self) -> Option<Tick> {
+        match self.link {
+            Link::Registering { sent_at: since } | Link::Up { last_answer: since, .. } => {
+                Some(since + self.timing.unreachable_after)
+            }
+            Link::Down | Link::Waiting => None,
+        }
+    }
+
+    fn disconnect(&mut self) {
+        self.disconnected();
+        self.actions.push_back(AgentAction::Disconnect);
+    }
+
+    fn tell_keeper_the_mode(&mut self) {
+        self.actions.push_back(AgentAction::ToKeeper(match self.mode {
+            Mode::Working => return,
+            Mode::Draining => ToKeeper::Drain,
+            Mode::Stopping => ToKeeper::StopAll { force: false },
+            Mode::Killing => ToKeeper::StopAll { force: true },
+        }));
+    }
+
+    fn leave_if_done(&mut self, now: Tick) {
+        if self.mode == Mode::Working {
+            return;
+        }
+        // Without a keeper, an empty list says nothing, unless there never was one.
+        let knows_what_it_holds = self.keeper_attached || self.incarnation.is_none();
+        if self.held.is_empty() && knows_what_it_holds {
+            if let Link::Up { .. } | Link::Registering { .. } = self.link {
+                self.actions.push_back(AgentAction::ToMaster(ToMaster::Leave));
+            }
+        } else {
+            let only_reports_left =
+                self.mode >= Mode::Stopping && (self.outstanding().0 == 0 || self.mode == Mode::Killing);
+            self.give_up_at =
+                only_reports_left.then(|| self.give_up_at.unwrap_or(now + LAST_REPORTS_PATIENCE));
+            if self.give_up_at.is_none_or(|at| now < at) {
+                return;
+            }
+        }
+        self.disconnected();
+        self.actions.push_back(AgentAction::Exit);
+    }
+}

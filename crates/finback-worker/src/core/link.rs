@@ -1,0 +1,65 @@
+//! What agent and keeper say to each other.
+
+use finback_protocol::time::Tick;
+use finback_protocol::wire::{Assignment, Report};
+use finback_protocol::{AttemptId, Incarnation};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// An upgraded agent meets the keeper that the old one started, so a change that either could misread
+/// needs a new version.
+pub const KEEPER_PROTOCOL: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToKeeper {
+    /// After `start_by` the master may have given up on the attempt, so it must be given back.
+    Start {
+        assignment: Box<Assignment>,
+        start_by: Tick,
+    },
+    Kill(AttemptId),
+    /// The master answered a heartbeat that was sent at this time.
+    Renew(Tick),
+    /// The master has stored the attempt's report and log.
+    Forget(AttemptId),
+    /// Give back what has not started.
+    Drain,
+    /// Stop every task; with `force`, without its grace.
+    StopAll {
+        force: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToAgent {
+    /// Always first. The state of each attempt follows as if it were news.
+    Attached(Attached),
+    Started {
+        id: AttemptId,
+        at: Tick,
+    },
+    /// The attempt's log file now has this length.
+    Spooled {
+        id: AttemptId,
+        bytes: u64,
+    },
+    Ended(Box<Ended>),
+    /// Answers `Renew`, which shows that the keeper is not stuck.
+    Renewed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attached {
+    pub incarnation: Incarnation,
+    pub renewed_at: Tick,
+    /// Every attempt that the keeper has, with its lease if it must be killed by then.
+    pub held: Vec<(AttemptId, Option<Duration>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ended {
+    pub report: Report,
+    pub at: Tick,
+}

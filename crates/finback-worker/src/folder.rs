@@ -1,0 +1,71 @@
+//! The layout of a worker's data folder.
+
+use finback_protocol::{AttemptId, RunId};
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Folder {
+    root: PathBuf,
+    spool: Arc<File>,
+}
+
+impl Folder {
+    /// Creates what is missing, for the owner alone.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path.join("spool"))?;
+        let root = path.canonicalize()?;
+        Ok(Self { spool: Arc::new(File::open(root.join("spool"))?), root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Takes the lock of this name, or gives `None` if another process has it. It lasts as long as the file.
+    pub fn try_lock(&self, name: &str) -> io::Result<Option<File>> {
+        let file = File::options().append(true).create(true).open(self.spool().join(name))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn key(&self) -> PathBuf {
+        self.root.join("worker-key")
+    }
+
+    pub fn spool(&self) -> PathBuf {
+        self.root.join("spool")
+    }
+
+    /// Goes through a descriptor, since a socket's path is limited to 107 bytes and the folder's is not.
+    pub fn socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/keeper.sock", self.spool.as_raw_fd()).into()
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.spool().join("journal")
+    }
+
+    pub fn keeper_errors(&self) -> PathBuf {
+        self.spool().join("keeper.err")
+    }
+
+    pub fn log(&self, id: AttemptId) -> PathBuf {
+        self.spool().join(format!("{id}.log"))
+    }
+
+    pub fn script(&self, id: AttemptId) -> PathBuf {
+        self.spool().join(format!("{id}.script"))
+    }
+
+    pub fn run(&self, run: RunId) -> PathBuf {
+        self.root.join("runs").join(run.to_string())
+    }
+}

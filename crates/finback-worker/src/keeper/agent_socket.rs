@@ -1,0 +1,167 @@
+//! The keeper's end of the Unix socket to its agent. It uses the RPC frame, without a runtime.
+
+use super::Source;
+use crate::core::{KEEPER_PROTOCOL, ToAgent, ToKeeper};
+use crate::folder::Folder;
+use bytes::{Buf, BytesMut};
+use finback_protocol::wire::{from_json, to_json};
+use finback_rpc::{Frame, FrameCodec, Message, Options, TypeCode};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use tokio_util::codec::{Decoder, Encoder};
+
+/// The keeper's first frame: its protocol version. This one never changes.
+pub const VERSION: TypeCode = TypeCode(1);
+/// The agent's first frame, sent if it speaks that version.
+pub const SETUP: TypeCode = TypeCode(2);
+/// A `ToKeeper` or a `ToAgent`.
+pub const MESSAGE: TypeCode = TypeCode(3);
+
+/// What each agent tells its keeper, so that a restart with other settings takes effect for new tasks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub slots: u32,
+    pub max_log_bytes: u64,
+    pub environment: Vec<(OsString, OsString)>,
+}
+
+pub enum Incoming {
+    Setup(Setup),
+    Message(ToKeeper),
+}
+
+pub struct AgentSocket {
+    listener: UnixListener,
+    connection: Option<Connection>,
+    scratch: Box<[u8]>,
+}
+
+struct Connection {
+    stream: UnixStream,
+    input: BytesMut,
+    /// Bounded by the attempts held, since each is told of only a few times.
+    output: BytesMut,
+    set_up: bool,
+    waiting_to_write: bool,
+}
+
+fn codec() -> FrameCodec {
+    FrameCodec::new(Options::default().max_frame_bytes)
+}
+
+impl AgentSocket {
+    pub fn listen(folder: &Folder, epoll: &Epoll) -> io::Result<Self> {
+        // What an earlier keeper left; if it cannot be removed, binding says so.
+        let _ = std::fs::remove_file(folder.socket());
+        let listener = UnixListener::bind(folder.socket())?;
+        listener.set_nonblocking(true)?;
+        Source::Listener.watch(epoll, &listener)?;
+        Ok(Self { listener, connection: None, scratch: vec![0; 64 << 10].into() })
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    pub fn is_keeping_up(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| connection.set_up && !connection.waiting_to_write)
+    }
+
+    /// What the agent before sent and is still unread is dropped with it, so that the list of attempts that the
+    /// new one gets is final.
+    pub fn accept(&mut self, epoll: &Epoll) {
+        let Ok((stream, _)) = self.listener.accept() else { return };
+        self.disconnect(epoll);
+        if stream.set_nonblocking(true).is_ok() && Source::Agent.watch(epoll, &stream).is_ok() {
+            let (input, output) = Default::default();
+            let connection = self.connection.insert(Connection {
+                stream,
+                input,
+                output,
+                set_up: false,
+                waiting_to_write: false,
+            });
+            connection.queue(Message::new(VERSION, to_json(&KEEPER_PROTOCOL)));
+        }
+    }
+
+    pub fn read(&mut self, epoll: &Epoll) -> Vec<Incoming> {
+        let mut incoming = Vec::new();
+        let Some(connection) = &mut self.connection else { return incoming };
+        match connection.stream.read(&mut self.scratch) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(0) | Err(_) => self.disconnect(epoll),
+            Ok(count) => {
+                connection.input.extend_from_slice(&self.scratch[..count]);
+                if let Err(error) = connection.decode(&mut incoming) {
+                    eprintln!("dropping the agent: {error}");
+                    self.disconnect(epoll);
+                }
+            }
+        }
+        incoming
+    }
+
+    /// With no agent there, the message is dropped: the next one is told everything when it attaches.
+    pub fn send(&mut self, message: &ToAgent) {
+        if let Some(connection) = self.connection.as_mut().filter(|connection| connection.set_up) {
+            connection.queue(Message::new(MESSAGE, to_json(message)));
+        }
+    }
+
+    pub fn flush(&mut self, epoll: &Epoll) {
+        if self.connection.as_mut().is_some_and(|connection| connection.flush(epoll).is_err()) {
+            self.disconnect(epoll);
+        }
+    }
+
+    fn disconnect(&mut self, epoll: &Epoll) {
+        if let Some(connection) = self.connection.take() {
+            let _ = epoll.delete(&connection.stream);
+        }
+    }
+}
+
+impl Connection {
+    fn decode(&mut self, incoming: &mut Vec<Incoming>) -> anyhow::Result<()> {
+        while let Some(Frame { message, .. }) = codec().decode(&mut self.input)? {
+            match message.type_code {
+                SETUP => {
+                    incoming.push(Incoming::Setup(from_json(&message.body)?));
+                    self.set_up = true;
+                }
+                MESSAGE => incoming.push(Incoming::Message(from_json(&message.body)?)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, message: Message) {
+        codec()
+            .encode(&Frame::notification(message), &mut self.output)
+            .expect("the keeper's messages are small");
+    }
+
+    fn flush(&mut self, epoll: &Epoll) -> io::Result<()> {
+        if !self.output.is_empty() {
+            match self.stream.write(&self.output) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                written => self.output.advance(written?),
+            }
+        }
+        if self.waiting_to_write == self.output.is_empty() {
+            self.waiting_to_write = !self.output.is_empty();
+            let interest = if self.waiting_to_write {
+                EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT
+            } else {
+                EpollFlags::EPOLLIN
+            };
+            epoll.modify(&self.stream, &mut EpollEvent::new(interest, Source::Agent.token()))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,294 @@
+//! The processes of running attempts: their output, their end, and the strays that they leave.
+
+use super::run_folders::RunFolders;
+use super::spawner::{Environment, Job, Spawner, Started, uses_run_folder};
+use super::spool::Spool;
+use super::{Setup, Source};
+use crate::core::{Keeper, Remains, Signal};
+use crate::folder::Folder;
+use crate::processes::{Entry, Table, Tag};
+use finback_protocol::time::Tick;
+use finback_protocol::wire::{Assignment, Exit};
+use finback_protocol::{AttemptId, Incarnation};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::epoll::Epoll;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::process::{Pid, WaitOptions, wait, waitpid};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{ErrorKind, PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+const READ_BYTES: usize = 256 << 10;
+/// A task that fills its pipe gets one of `READ_BYTES`, which spares both sides wake-ups.
+const DEFAULT_PIPE_BYTES: usize = 64 << 10;
+
+pub struct Children {
+    folder: Folder,
+    incarnation: Incarnation,
+    spawner: Spawner,
+    environment: Arc<Environment>,
+    max_log_bytes: u64,
+    run_folders: RunFolders,
+    children: BTreeMap<u64, Child>,
+    spawned: u64,
+    /// A process has ended since strays were last looked for.
+    unsettled: bool,
+    scratch: Box<[u8]>,
+}
+
+struct Child {
+    id: AttemptId,
+    /// The main process, which is also its process group. `None` until it has started.
+    pid: Option<Pid>,
+    /// `None` before it has started and after it is reaped.
+    handle: Option<OwnedFd>,
+    output: Option<PipeReader>,
+    spool: Spool,
+    has_script: bool,
+    uses_run_folder: bool,
+    pending_signal: Option<Signal>,
+}
+
+impl Children {
+    pub fn new(folder: &Folder, incarnation: Incarnation, epoll: &Epoll) -> anyhow::Result<Self> {
+        let spawner = Spawner::start(folder.clone())?;
+        Source::Spawner.watch(epoll, &*spawner.bell)?;
+        Ok(Self {
+            folder: folder.clone(),
+            incarnation,
+            spawner,
+            environment: Arc::default(),
+            max_log_bytes: 0,
+            run_folders: RunFolders::new(folder.clone()),
+            children: BTreeMap::new(),
+            spawned: 0,
+            unsettled: false,
+            scratch: vec![0; READ_BYTES].into(),
+        })
+    }
+
+    pub fn set_up(&mut self, setup: Setup, now: Tick) {
+        (self.environment, self.max_log_bytes) =
+            (Arc::new(Environment::new(setup.environment)), setup.max_log_bytes);
+        self.children.values_mut().for_each(|child| child.spool.tell_again(now));
+        // Tasks inherit this limit, and some programs misbehave under a high one, so it rises only as needed.
+        if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ =
+                setrlimit(Resource::RLIMIT_NOFILE, soft.max(3 * u64::from(setup.slots) + 64).min(hard), hard);
+        }
+    }
+
+    pub fn spawn(&mut self, assignment: Box<Assignment>) {
+        let (id, uses_run_folder) = (assignment.id, uses_run_folder(&assignment));
+        if uses_run_folder {
+            self.run_folders.enter(id.run);
+        }
+        self.spawned += 1;
+        let spool = Spool::new(self.folder.log(id), self.max_log_bytes);
+        let child = Child {
+            id,
+            pid: None,
+            handle: None,
+            output: None,
+            spool,
+            has_script: false,
+            uses_run_folder,
+            pending_signal: None,
+        };
+        self.children.insert(self.spawned, child);
+        let (tag, environment) = (Tag::new(self.incarnation, id), self.environment.clone());
+        self.spawner.submit(Job { child: self.spawned, tag, assignment, environment });
+    }
+
+    pub fn collect_spawned(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
+        for (number, result) in self.spawner.results() {
+            match (result, self.children.get_mut(&number)) {
+                (Ok(Started { pid, handle, output, has_script }), Some(child)) => {
+                    let watched = Source::Exit(number)
+                        .watch(epoll, &handle)
+                        .and(Source::Output(number).watch(epoll, &output));
+                    watched.expect("the keeper must be able to watch the tasks that it has started");
+                    (child.pid, child.handle, child.output, child.has_script) =
+                        (Some(pid), Some(handle), Some(output), has_script);
+                }
+                (Err(why), _) => self
+                    .remove(number, epoll, now)
+                    .into_iter()
+                    .for_each(|(id, _)| core.spawn_failed(id, why.clone(), now)),
+                (Ok(_), None) => {}
+            }
+        }
+    }
+
+    pub fn read_output(&mut self, number: u64, epoll: &Epoll, now: Tick) {
+        if let Some(child) = self.children.get_mut(&number) {
+            child.read(&mut self.scratch, epoll, now);
+        }
+    }
+
+    pub fn reap(&mut self, number: u64, core: &mut Keeper, epoll: &Epoll, now: Tick) {
+        let Some(child) = self.children.get_mut(&number) else { return };
+        let Some((_, status)) = child.pid.and_then(|pid| waitpid(Some(pid), WaitOptions::NOHANG).ok()?)
+        else {
+            return;
+        };
+        // A task that is being started holds a copy of every descriptor, so closing alone may not unwatch one.
+        child.handle.take().map(|handle| epoll.delete(handle));
+        let exit = status
+            .exit_status()
+            .map_or_else(|| Exit::Signal(status.terminating_signal().unwrap_or_default()), Exit::Code);
+        core.exited(child.id, exit, now);
+        self.unsettled = true;
+    }
+
+    pub fn child_ended(&mut self) {
+        self.unsettled = true;
+    }
+
+    /// Tells the core of each attempt whose last process has gone.
+    ///
+    /// Whatever outlives a main process descends from a stray that the keeper has adopted. Strays are reaped
+    /// only here, so none slips past the search.
+    pub fn settle(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
+        self.run_folders.tidy(now);
+        if !std::mem::take(&mut self.unsettled) {
+            return;
+        }
+        let reaped = |child: &Child| child.pid.is_some() && child.handle.is_none();
+        let mut gone: BTreeSet<u64> =
+            self.children.iter().filter(|(_, child)| reaped(child)).map(|(&number, _)| number).collect();
+        if reap_strays() && !gone.is_empty() {
+            let table = process_table();
+            let (owned, unowned) = self.by_owner(&table);
+            gone.retain(|number| {
+                !owned.get(number).is_some_and(|roots| roots.iter().any(|root| root.can_be_signalled()))
+            });
+            // One that shed both tag and group could be any task's, until none is left.
+            if gone.len() == self.children.len() {
+                table.families(unowned).iter().for_each(|entry| entry.signal(Signal::Kill));
+            }
+        }
+        for number in gone {
+            self.remove(number, epoll, now).into_iter().for_each(|(id, remains)| core.gone(id, remains, now));
+        }
+    }
+
+    pub fn signal(&mut self, id: AttemptId, signal: Signal) {
+        if let Some(child) = self.children.values_mut().find(|child| child.id == id) {
+            child.pending_signal = Some(signal);
+        }
+    }
+
+    /// One look at the machine's processes serves every attempt that is due a signal.
+    pub fn send_signals(&mut self) {
+        if self.children.values().all(|child| child.pending_signal.is_none() || child.pid.is_none()) {
+            return;
+        }
+        let table = process_table();
+        let (mut owned, _) = self.by_owner(&table);
+        for (number, child) in self.children.iter_mut().filter(|(_, child)| child.pid.is_some()) {
+            if let Some(signal) = child.pending_signal.take() {
+                table
+                    .families(owned.remove(number).unwrap_or_default())
+                    .iter()
+                    .for_each(|entry| entry.signal(signal));
+            }
+        }
+    }
+
+    /// Writes the output that is due, and returns the new lengths to tell the agent of.
+    pub fn flush_logs(&mut self, may_tell: bool, now: Tick) -> Vec<(AttemptId, u64)> {
+        self.children
+            .values_mut()
+            .filter_map(|child| Some((child.id, child.spool.flush(may_tell, now)?)))
+            .collect()
+    }
+
+    pub fn next_wake(&self) -> Option<Tick> {
+        self.children.values().filter_map(|child| child.spool.due()).chain(self.run_folders.next_wake()).min()
+    }
+
+    pub fn clean_up(&mut self) {
+        self.run_folders.tidy_all();
+    }
+
+    /// The keeper's child processes by attempt, and those of none.
+    fn by_owner<'t>(&self, table: &'t Table) -> (HashMap<u64, Vec<&'t Entry>>, Vec<&'t Entry>) {
+        let by_tag: HashMap<_, _> = self
+            .children
+            .iter()
+            .map(|(&number, child)| (Tag::new(self.incarnation, child.id), number))
+            .collect();
+        let by_group: HashMap<_, _> = self
+            .children
+            .iter()
+            .filter_map(|(&number, child)| Some((child.pid?.as_raw_pid(), number)))
+            .collect();
+        let (mut owned, mut unowned) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for entry in table.children_of(std::process::id() as i32) {
+            let by_tag = entry.tag().and_then(|tag| by_tag.get(&tag));
+            match by_tag.or_else(|| by_group.get(&entry.pid)).or_else(|| by_group.get(&entry.group)) {
+                Some(&number) => owned.entry(number).or_default().push(entry),
+                None => unowned.push(entry),
+            }
+        }
+        (owned, unowned)
+    }
+
+    fn remove(&mut self, number: u64, epoll: &Epoll, now: Tick) -> Option<(AttemptId, Remains)> {
+        /// Empties the largest pipe, yet ends even if a process beyond our reach keeps writing.
+        const LAST_READS: usize = 8;
+        let mut child = self.children.remove(&number)?;
+        for _ in 0..LAST_READS {
+            if !child.read(&mut self.scratch, epoll, now) {
+                break;
+            }
+        }
+        child.output.take().map(|output| epoll.delete(output));
+        if child.has_script {
+            let _ = std::fs::remove_file(self.folder.script(child.id));
+        }
+        let folder = if child.uses_run_folder { self.run_folders.leave(child.id.run, now) } else { None };
+        let log = child.spool.finish();
+        Some((child.id, Remains { log_bytes: log.bytes, log: log.end, folder, note: log.note }))
+    }
+}
+
+impl Child {
+    /// False if there was nothing to read.
+    fn read(&mut self, scratch: &mut [u8], epoll: &Epoll, now: Tick) -> bool {
+        let Some(output) = &mut self.output else { return false };
+        match output.read(scratch) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => false,
+            Ok(0) | Err(_) => {
+                self.output.take().map(|output| epoll.delete(output));
+                false
+            }
+            Ok(count) => {
+                if count == DEFAULT_PIPE_BYTES {
+                    let _ = fcntl(&*output, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
+                }
+                self.spool.push(&scratch[..count], now);
+                true
+            }
+        }
+    }
+}
+
+/// Reaps the strays that have ended, and says whether any is left. Main processes are the spawner thread's
+/// children, and so are not touched.
+fn reap_strays() -> bool {
+    let own_children_only = WaitOptions::from_bits_retain(nix::libc::__WNOTHREAD as u32);
+    loop {
+        match wait(WaitOptions::NOHANG | own_children_only) {
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+fn process_table() -> Table {
+    Table::read().expect("the keeper cannot keep its promises without /proc")
+}

@@ -1,0 +1,229 @@
+//! The file in which results wait for the master, one JSON entry to a line.
+//!
+//! Entries are never synced. A power cut may lose some, but it also changes the incarnation, and so the master
+//! takes nothing for proof that a missing attempt never ran.
+
+use crate::clock;
+use crate::core::Ended;
+use crate::folder::Folder;
+use crate::processes::kill_tagged;
+use anyhow::bail;
+use finback_protocol::time::Tick;
+use finback_protocol::wire::{Outcome, Report};
+use finback_protocol::{AttemptId, Incarnation, random_u64};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+const FORMAT: u32 = 1;
+/// The file is rewritten when it has grown by this much, and by its own size.
+const REWRITE_AFTER_BYTES: usize = 1 << 20;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Entry {
+    /// Always first, and the same in every format.
+    Format(u32),
+    Opened(Header),
+    Ended(Ended),
+    Discarded(AttemptId),
+    /// The keeper exited with nothing running, and all that it knew is above.
+    Closed,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Header {
+    incarnation: Incarnation,
+    /// With `spool_inode`, tells the same folder from a copy, a snapshot or itself after a reboot.
+    boot: String,
+    spool_inode: (u64, u64),
+}
+
+pub struct Journal {
+    folder: Folder,
+    header: Header,
+    file: File,
+    unwritten: Vec<u8>,
+    /// Attempts that have a log file.
+    spooled: HashSet<AttemptId>,
+    bytes_until_rewrite: usize,
+    /// Set while the file lacks something, after a write failed.
+    retry_at: Option<Tick>,
+}
+
+#[derive(Default)]
+struct Contents {
+    header: Option<Header>,
+    ended: BTreeMap<AttemptId, Ended>,
+    closed: bool,
+}
+
+impl Journal {
+    /// Kills what an earlier keeper left running, and returns the reports that the master may still need.
+    pub fn take_over(folder: &Folder) -> anyhow::Result<(Self, Vec<Ended>)> {
+        let Contents { header: earlier, mut ended, closed } = read(folder)?;
+        let spool = fs::metadata(folder.spool())?;
+        let mut header = Header {
+            incarnation: Incarnation::from_bits(random_u64()),
+            boot: procfs::sys::kernel::random::boot_id()?,
+            spool_inode: (spool.dev(), spool.ino()),
+        };
+        match earlier
+            .filter(|earlier| (&earlier.boot, earlier.spool_inode) == (&header.boot, header.spool_inode))
+        {
+            Some(earlier) if closed => header = earlier,
+            Some(earlier) => {
+                while kill_tagged(|tag| tag.is_of(earlier.incarnation))? > 0 {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+            }
+            None => ended.values_mut().for_each(|ended| ended.at = clock::now()),
+        }
+        square_with_files(folder, &mut ended)?;
+
+        let (file, length) = rewrite(folder, &header, ended.values())?;
+        if closed {
+            // The old `Closed` must not come back, or a third keeper would trust a journal with a gap.
+            file.sync_all()?;
+            File::open(folder.spool())?.sync_all()?;
+        }
+        let spooled = ended
+            .values()
+            .filter(|ended| ended.report.spooled_bytes() > 0)
+            .map(|ended| ended.report.id)
+            .collect();
+        let bytes_until_rewrite = REWRITE_AFTER_BYTES + length;
+        let journal = Self {
+            folder: folder.clone(),
+            header,
+            file,
+            unwritten: Vec::new(),
+            spooled,
+            bytes_until_rewrite,
+            retry_at: None,
+        };
+        Ok((journal, ended.into_values().collect()))
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        self.header.incarnation
+    }
+
+    pub fn record(&mut self, ended: Ended) {
+        if ended.report.spooled_bytes() > 0 {
+            self.spooled.insert(ended.report.id);
+        }
+        append(&mut self.unwritten, &Entry::Ended(ended));
+    }
+
+    pub fn discard(&mut self, id: AttemptId) {
+        if self.spooled.remove(&id) {
+            // If this fails, the next keeper finds the file and the master has it deleted again.
+            let _ = fs::remove_file(self.folder.log(id));
+        }
+        append(&mut self.unwritten, &Entry::Discarded(id));
+    }
+
+    /// `ended` is all that the file must hold, in case it is rewritten.
+    pub fn flush<'a>(&mut self, ended: impl Iterator<Item = &'a Ended>, now: Tick) {
+        let written = match self.retry_at {
+            None if self.unwritten.len() < self.bytes_until_rewrite => {
+                self.bytes_until_rewrite -= self.unwritten.len();
+                self.file.write_all(&self.unwritten)
+            }
+            Some(at) if now < at => return self.unwritten.clear(),
+            _ => rewrite(&self.folder, &self.header, ended).map(|(file, length)| {
+                (self.file, self.bytes_until_rewrite) = (file, REWRITE_AFTER_BYTES + length);
+            }),
+        };
+        self.unwritten.clear();
+        self.retry_at = written.is_err().then(|| now + RETRY_AFTER);
+    }
+
+    pub fn next_wake(&self) -> Option<Tick> {
+        self.retry_at
+    }
+
+    /// Lets the next keeper carry on under this incarnation. False if the file is not complete.
+    pub fn close(&mut self) -> bool {
+        let mut line = Vec::new();
+        append(&mut line, &Entry::Closed);
+        self.retry_at.is_none() && self.file.write_all(&line).is_ok()
+    }
+}
+
+fn append(lines: &mut Vec<u8>, entry: &Entry) {
+    serde_json::to_writer(&mut *lines, entry).expect("entries have only text keys");
+    lines.push(b'\n');
+}
+
+fn read(folder: &Folder) -> anyhow::Result<Contents> {
+    let lines = match fs::read(folder.journal()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        lines => lines?,
+    };
+    let mut contents = Contents::default();
+    // Reading ends at a torn line.
+    for entry in lines.split(|&byte| byte == b'\n').map_while(|line| serde_json::from_slice(line).ok()) {
+        contents.closed = matches!(entry, Entry::Closed);
+        match entry {
+            Entry::Format(format) if format > FORMAT => {
+                bail!(
+                    "it has format {format}, from a newer Finback, and this one knows {FORMAT}; run the newer release"
+                )
+            }
+            Entry::Opened(header) => contents.header = Some(header),
+            Entry::Ended(ended) => drop(contents.ended.insert(ended.report.id, ended)),
+            Entry::Discarded(id) => drop(contents.ended.remove(&id)),
+            Entry::Format(_) | Entry::Closed => {}
+        }
+    }
+    Ok(contents)
+}
+
+/// Gives a report to each log that has none, and shortens the reports whose log a power cut has shortened.
+fn square_with_files(folder: &Folder, ended: &mut BTreeMap<AttemptId, Ended>) -> io::Result<()> {
+    let mut lengths = BTreeMap::new();
+    for entry in fs::read_dir(folder.spool())? {
+        let (path, length) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?.len())))?;
+        let Some(id) = path.file_stem().and_then(|stem| stem.to_str()?.parse::<AttemptId>().ok()) else {
+            continue;
+        };
+        if path == folder.log(id) && length > 0 {
+            lengths.insert(id, length);
+        } else {
+            fs::remove_file(path)?;
+        }
+    }
+    for (&id, &log_bytes) in &lengths {
+        let report = Report { log_bytes, ..Report::new(id, Outcome::Vanished, Duration::ZERO) };
+        ended.entry(id).or_insert(Ended { report, at: clock::now() });
+    }
+    for Ended { report, .. } in ended.values_mut() {
+        let missing = report.spooled_bytes().saturating_sub(lengths.get(&report.id).copied().unwrap_or(0));
+        if missing > 0 {
+            report.log_bytes -= missing;
+            report.note = Some(format!("{missing} bytes of its log were lost on the worker"));
+        }
+    }
+    Ok(())
+}
+
+fn rewrite<'a>(
+    folder: &Folder,
+    header: &Header,
+    ended: impl Iterator<Item = &'a Ended>,
+) -> io::Result<(File, usize)> {
+    let mut lines = Vec::new();
+    let head = [Entry::Format(FORMAT), Entry::Opened(header.clone())];
+    head.into_iter().chain(ended.cloned().map(Entry::Ended)).for_each(|entry| append(&mut lines, &entry));
+    let draft = folder.journal().with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(&lines)?;
+    fs::rename(draft, folder.journal())?;
+    Ok((file, lines.len()))
+}

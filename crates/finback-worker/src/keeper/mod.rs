@@ -1,0 +1,210 @@
+//! The keeper process: it starts tasks, adopts their orphans, spools their output and holds their results.
+//!
+//! It exits when no agent is attached and no task is running; the next one takes over from its journal.
+
+mod agent_socket;
+mod children;
+mod command;
+mod journal;
+mod run_folders;
+mod spawner;
+mod spool;
+
+pub(crate) use agent_socket::{MESSAGE, SETUP, Setup, VERSION};
+
+use crate::clock;
+use crate::core::{Keeper, KeeperAction, ToAgent, ToKeeper};
+use crate::folder::Folder;
+use crate::processes::KEEPER_NAME;
+use agent_socket::{AgentSocket, Incoming};
+use anyhow::Context;
+use children::Children;
+use finback_protocol::time::Tick;
+use journal::Journal;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::Duration;
+
+/// How long a new keeper waits for the agent that started it.
+const FIRST_AGENT_PATIENCE: Duration = Duration::from_secs(10);
+/// `epoll` does not count time that the machine spends suspended, and leases do.
+const LONGEST_SLEEP_WITH_TASKS: Duration = Duration::from_secs(1);
+
+/// What woke the keeper.
+#[derive(Clone, Copy)]
+enum Source {
+    Signals,
+    Listener,
+    Agent,
+    Spawner,
+    Output(u64),
+    Exit(u64),
+}
+
+impl Source {
+    fn token(self) -> u64 {
+        match self {
+            Self::Signals => 0,
+            Self::Listener => 1,
+            Self::Agent => 2,
+            Self::Spawner => 3,
+            Self::Output(child) => 4 + 2 * child,
+            Self::Exit(child) => 5 + 2 * child,
+        }
+    }
+
+    fn from_token(token: u64) -> Self {
+        match token {
+            0 => Self::Signals,
+            1 => Self::Listener,
+            2 => Self::Agent,
+            3 => Self::Spawner,
+            _ if token.is_multiple_of(2) => Self::Output((token - 4) / 2),
+            _ => Self::Exit((token - 5) / 2),
+        }
+    }
+
+    fn watch(self, epoll: &Epoll, file: impl AsFd) -> nix::Result<()> {
+        epoll.add(file, EpollEvent::new(EpollFlags::EPOLLIN, self.token()))
+    }
+}
+
+struct Driver {
+    core: Keeper,
+    epoll: Epoll,
+    signals: SignalFd,
+    agent: AgentSocket,
+    children: Children,
+    journal: Journal,
+    first_agent_due: Option<Tick>,
+}
+
+/// Runs the keeper of this folder. It must be called before the process has a second thread.
+///
+/// It closes its standard output when it listens, which is how the agent learns so.
+pub fn run(path: &Path) -> anyhow::Result<()> {
+    nix::sys::prctl::set_name(KEEPER_NAME)?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let handled = SigSet::from_iter([
+        Signal::SIGCHLD,
+        Signal::SIGTERM,
+        Signal::SIGINT,
+        Signal::SIGHUP,
+        Signal::SIGQUIT,
+    ]);
+    handled.thread_block()?;
+
+    let folder = Folder::open(path)?;
+    // The keeper that has the lock is about to listen or to exit; either way the agent tries again.
+    let Some(_lock) = folder.try_lock("keeper.lock")? else { return Ok(()) };
+    let (journal, ended) = Journal::take_over(&folder).context("cannot take over the spool")?;
+    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    let signals = SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    Source::Signals.watch(&epoll, &signals)?;
+    let driver = Driver {
+        core: Keeper::new(journal.incarnation(), ended),
+        children: Children::new(&folder, journal.incarnation(), &epoll)?,
+        agent: AgentSocket::listen(&folder, &epoll).context("cannot listen for the agent")?,
+        first_agent_due: Some(clock::now() + FIRST_AGENT_PATIENCE),
+        epoll,
+        signals,
+        journal,
+    };
+    nix::unistd::dup2_stdout(std::io::stderr())?;
+    driver.serve()
+}
+
+impl Driver {
+    fn serve(mut self) -> anyhow::Result<()> {
+        let mut events = [EpollEvent::empty(); 64];
+        loop {
+            let count = match self.epoll.wait(&mut events, self.sleep_limit()) {
+                Err(nix::Error::EINTR) => 0,
+                count => count?,
+            };
+            let now = clock::now();
+            for event in &events[..count] {
+                self.handle(Source::from_token(event.data()), now)?;
+            }
+            self.children.settle(&mut self.core, &self.epoll, now);
+            self.core.tick(now);
+            self.act(now);
+
+            self.first_agent_due.take_if(|due| *due <= now || self.agent.is_connected());
+            let unwanted =
+                self.first_agent_due.is_none() && !self.agent.is_connected() && self.core.is_idle();
+            // With a full disk, results that are only in memory keep the keeper alive.
+            if unwanted && (self.journal.close() || self.core.ended().next().is_none()) {
+                self.children.clean_up();
+                return Ok(());
+            }
+        }
+    }
+
+    fn sleep_limit(&self) -> EpollTimeout {
+        let now = clock::now();
+        let watch = (!self.core.is_idle()).then(|| now + LONGEST_SLEEP_WITH_TASKS);
+        let wakes = [
+            self.core.next_wake(),
+            self.children.next_wake(),
+            self.journal.next_wake(),
+            self.first_agent_due,
+            watch,
+        ];
+        let millis = wakes.into_iter().flatten().min().map(|wake| wake.since(now).as_micros().div_ceil(1000));
+        millis
+            .map_or(EpollTimeout::NONE, |millis| EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX))
+    }
+
+    fn handle(&mut self, source: Source, now: Tick) -> anyhow::Result<()> {
+        match source {
+            Source::Listener => self.agent.accept(&self.epoll),
+            Source::Spawner => self.children.collect_spawned(&mut self.core, &self.epoll, now),
+            Source::Output(child) => self.children.read_output(child, &self.epoll, now),
+            Source::Exit(child) => self.children.reap(child, &mut self.core, &self.epoll, now),
+            Source::Signals => {
+                let signal = self.signals.read_signal()?.map(|info| info.ssi_signo as i32);
+                if signal == Some(Signal::SIGCHLD as i32) {
+                    self.children.child_ended();
+                } else if signal == Some(Signal::SIGTERM as i32) && !self.agent.is_connected() {
+                    // With an agent attached, what a signal means is the agent's to say.
+                    self.core.receive(ToKeeper::StopAll { force: false }, now);
+                }
+            }
+            Source::Agent => {
+                for incoming in self.agent.read(&self.epoll) {
+                    match incoming {
+                        Incoming::Message(message) => self.core.receive(message, now),
+                        Incoming::Setup(setup) => {
+                            self.core.attach(setup.slots);
+                            self.children.set_up(setup, now);
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, now: Tick) {
+        while let Some(action) = self.core.next_action() {
+            match action {
+                KeeperAction::Spawn(assignment) => self.children.spawn(assignment),
+                KeeperAction::Signal(id, signal) => self.children.signal(id, signal),
+                KeeperAction::Record(ended) => self.journal.record(*ended),
+                KeeperAction::Discard(id) => self.journal.discard(id),
+                KeeperAction::Tell(message) => self.agent.send(&message),
+            }
+        }
+        self.children.send_signals();
+        // News of logs is not queued behind an agent that does not read: the latest length says it all.
+        for (id, bytes) in self.children.flush_logs(self.agent.is_keeping_up(), now) {
+            self.agent.send(&ToAgent::Spooled { id, bytes });
+        }
+        self.journal.flush(self.core.ended(), now);
+        self.agent.flush(&self.epoll);
+    }
+}

@@ -1,0 +1,202 @@
+//! One attempt's output on its way to its log file.
+//!
+//! Output stays in memory for a moment, so that a short task needs no file. The file only ever grows: when it
+//! is at its limit or the disk is full, the latest output is kept in memory, and the gap is marked.
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use finback_protocol::time::Tick;
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The most that travels with a report.
+const SMALL_LOG_BYTES: usize = 16 << 10;
+/// How much of the latest output is kept while the file takes none.
+const TAIL_BYTES: usize = 1 << 20;
+/// How long output may wait before it is written and the agent told.
+const FLUSH_AFTER: Duration = Duration::from_millis(25);
+/// With this much written, the agent is told at once.
+const TELL_AFTER_BYTES: u64 = 512 << 10;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Blockage {
+    Limit,
+    Disk(io::ErrorKind),
+}
+
+pub struct Spool {
+    path: PathBuf,
+    limit: u64,
+    file: Option<File>,
+    written: u64,
+    told: u64,
+    unwritten: VecDeque<u8>,
+    /// Bytes dropped between the file and `unwritten`, and in all.
+    gap: u64,
+    dropped: u64,
+    blockage: Option<Blockage>,
+    last_blockage: Option<Blockage>,
+    due: Option<Tick>,
+}
+
+/// A finished log: its length, the end of it that is in no file, and what was cut.
+pub struct Finished {
+    pub bytes: u64,
+    pub end: Bytes,
+    pub note: Option<String>,
+}
+
+impl Spool {
+    pub fn new(path: PathBuf, limit: u64) -> Self {
+        let unwritten = VecDeque::new();
+        Self {
+            path,
+            limit,
+            file: None,
+            written: 0,
+            told: 0,
+            unwritten,
+            gap: 0,
+            dropped: 0,
+            blockage: None,
+            last_blockage: None,
+            due: None,
+        }
+    }
+
+    pub fn push(&mut self, mut bytes: &[u8], now: Tick) {
+        if self.blockage.is_none() && self.unwritten.len() + bytes.len() > SMALL_LOG_BYTES {
+            self.write_out();
+            if self.blockage.is_none() {
+                bytes = self.write_within_limit(bytes);
+            }
+        }
+        self.unwritten.extend(bytes);
+        self.drop_all_but(TAIL_BYTES);
+        let due = if self.written - self.told >= TELL_AFTER_BYTES { now } else { now + FLUSH_AFTER };
+        self.due = match self.blockage {
+            Some(Blockage::Limit) if self.told == self.written => None,
+            Some(_) => self.due.or(Some(due)),
+            None => Some(self.due.map_or(due, |earlier| earlier.min(due))),
+        };
+    }
+
+    pub fn due(&self) -> Option<Tick> {
+        self.due
+    }
+
+    /// Writes what is due. Returns the file's length if `may_tell` and the agent has yet to hear it.
+    pub fn flush(&mut self, may_tell: bool, now: Tick) -> Option<u64> {
+        self.due.take_if(|due| *due <= now)?;
+        if self.blockage != Some(Blockage::Limit) {
+            self.write_out();
+        }
+        let has_news = self.told < self.written;
+        if matches!(self.blockage, Some(Blockage::Disk(_))) || (has_news && !may_tell) {
+            self.due = Some(now + RETRY_AFTER);
+        }
+        (has_news && may_tell).then(|| {
+            self.told = self.written;
+            self.written
+        })
+    }
+
+    /// A new agent knows nothing of the file.
+    pub fn tell_again(&mut self, now: Tick) {
+        (self.told, self.due) = (0, Some(now));
+    }
+
+    pub fn finish(mut self) -> Finished {
+        if self.unwritten.len() > SMALL_LOG_BYTES {
+            self.limit = u64::MAX;
+            self.write_out();
+            self.drop_all_but(SMALL_LOG_BYTES);
+        }
+        let end: Bytes = self.gap_mark().into_bytes().into_iter().chain(self.unwritten.drain(..)).collect();
+        if self.written == 0 && self.file.is_some() {
+            let _ = std::fs::remove_file(&self.path);
+        }
+        let note = (self.dropped > 0)
+            .then(|| format!("{} of its log were cut: {}", ByteSize(self.dropped), self.cause()));
+        Finished { bytes: self.written + end.len() as u64, end, note }
+    }
+
+    fn write_out(&mut self) {
+        self.blockage = None;
+        if self.gap > 0 && self.append(self.gap_mark().as_bytes()) {
+            self.gap = 0;
+        }
+        if self.blockage.is_none() {
+            let mut unwritten = std::mem::take(&mut self.unwritten);
+            let left = self.write_within_limit(unwritten.make_contiguous()).len();
+            unwritten.drain(..unwritten.len() - left);
+            self.unwritten = unwritten;
+        }
+    }
+
+    /// Returns what it could not write.
+    fn write_within_limit<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let room = usize::try_from(self.limit.saturating_sub(self.written)).unwrap_or(usize::MAX);
+        let (fits, rest) = bytes.split_at(bytes.len().min(room));
+        if !self.append(fits) {
+            return bytes;
+        }
+        if !rest.is_empty() {
+            let (limit, tail) = (ByteSize(self.limit), ByteSize(TAIL_BYTES as u64));
+            self.append(format!("\n[finback: the log is at its limit of {limit}; its last {tail} follow when the task ends]\n").as_bytes());
+            self.block(Blockage::Limit);
+        }
+        rest
+    }
+
+    /// Writes all or nothing.
+    fn append(&mut self, bytes: &[u8]) -> bool {
+        if bytes.is_empty() {
+            return true;
+        }
+        let file = match self.file.take() {
+            Some(file) => Ok(file),
+            None => File::create(&self.path),
+        };
+        let outcome = file.and_then(|file| {
+            let file = self.file.insert(file);
+            file.write_all_at(bytes, self.written).inspect_err(|_| drop(file.set_len(self.written)))
+        });
+        match &outcome {
+            Ok(()) => self.written += bytes.len() as u64,
+            Err(error) => self.block(Blockage::Disk(error.kind())),
+        }
+        outcome.is_ok()
+    }
+
+    fn block(&mut self, blockage: Blockage) {
+        (self.blockage, self.last_blockage) = (Some(blockage), Some(blockage));
+    }
+
+    fn drop_all_but(&mut self, kept: usize) {
+        let excess = self.unwritten.len().saturating_sub(kept);
+        self.unwritten.drain(..excess);
+        self.gap += excess as u64;
+        self.dropped += excess as u64;
+    }
+
+    fn gap_mark(&self) -> String {
+        if self.gap == 0 {
+            String::new()
+        } else {
+            format!("\n[finback: {} bytes cut here: {}]\n", self.gap, self.cause())
+        }
+    }
+
+    fn cause(&self) -> String {
+        match self.last_blockage {
+            Some(Blockage::Disk(kind)) => format!("the worker could not write to its disk ({kind})"),
+            _ => "it was over the worker's --max-log".into(),
+        }
+    }
+}

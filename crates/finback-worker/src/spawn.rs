@@ -1,0 +1,47 @@
+//! Starting a process through `posix_spawn`, which costs the same however large the parent is.
+
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
+use nix::sys::signal::SigSet;
+use rustix::process::Pid;
+use std::ffi::{CStr, CString, OsStr};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+
+pub enum Detach {
+    ProcessGroup,
+    Session,
+}
+
+/// Starts `program` with every signal unblocked and at its default, whatever the worker inherited.
+pub fn spawn(
+    program: &CStr,
+    arguments: &[CString],
+    environment: &[&CStr],
+    standard_files: [BorrowedFd; 3],
+    detach: Detach,
+) -> nix::Result<Pid> {
+    let mut files = PosixSpawnFileActions::init()?;
+    (0..).zip(standard_files).try_for_each(|(number, file)| files.add_dup2(file.as_raw_fd(), number))?;
+
+    let mut attributes = PosixSpawnAttr::init()?;
+    attributes.set_sigmask(&SigSet::empty())?;
+    attributes.set_sigdefault(&SigSet::all())?;
+    let detach = match detach {
+        Detach::ProcessGroup => PosixSpawnFlags::POSIX_SPAWN_SETPGROUP,
+        Detach::Session => PosixSpawnFlags::from_bits_retain(nix::libc::POSIX_SPAWN_SETSID.into()),
+    };
+    attributes.set_flags(
+        detach | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
+    )?;
+    let pid = posix_spawnp(program, &files, &attributes, arguments, environment)?;
+    Pid::from_raw(pid.as_raw()).ok_or(nix::Error::ESRCH)
+}
+
+pub fn c_string(text: impl AsRef<OsStr>) -> nix::Result<CString> {
+    CString::new(text.as_ref().as_bytes()).map_err(|_| nix::Error::EINVAL)
+}
+
+/// `NAME=value`.
+pub fn variable(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> nix::Result<CString> {
+    c_string([name.as_ref(), value.as_ref()].join(OsStr::new("=")))
+}

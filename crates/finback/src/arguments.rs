@@ -1,0 +1,74 @@
+//! Values that several commands take.
+
+use anyhow::Context;
+use finback_protocol::RunId;
+use finback_workflow::{Variables, parse_duration};
+use jiff::Timestamp;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub fn default_data_folder() -> anyhow::Result<PathBuf> {
+    let chosen = std::env::var_os("FINBACK_DATA").filter(|path| !path.is_empty()).map(PathBuf::from);
+    chosen
+        .or_else(|| Some(dirs::data_dir()?.join("finback")))
+        .context("there is no home folder to keep data in; set FINBACK_DATA")
+}
+
+pub fn data_folder(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    Ok(std::path::absolute(given.map_or_else(default_data_folder, Ok)?)?)
+}
+
+pub fn key_value(text: &str) -> Result<(String, String), String> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as NAME=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Refuses a name that is given two values, where one would be dropped in silence.
+pub fn unique(pairs: Vec<(String, String)>) -> anyhow::Result<Variables> {
+    let mut map = Variables::new();
+    for (key, value) in pairs {
+        if let Some(other) = map.insert(key.clone(), value.clone()).filter(|other| *other != value) {
+            anyhow::bail!("`{key}` is given twice, as `{other}` and as `{value}`; it can have one value");
+        }
+    }
+    Ok(map)
+}
+
+pub fn run_id(text: &str) -> Result<RunId, String> {
+    text.trim().parse().map_err(|error| format!("{error}; `finback runs` lists them"))
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it cannot be zero".into())
+}
+
+pub fn byte_size(text: &str) -> Result<u64, String> {
+    Ok(text.parse::<bytesize::ByteSize>().map_err(|_| "write a size such as 500MiB or 2GB")?.as_u64())
+}
+
+/// A time as RFC 3339. One without an offset is in this machine's zone.
+pub fn scheduled_time(text: &str) -> Result<String, String> {
+    let convert = || {
+        let pieces = Pieces::parse(text)?;
+        let zone = match (pieces.to_time_zone()?, pieces.to_numeric_offset()) {
+            (_, Some(offset)) => TimeZone::fixed(offset),
+            (zone, None) => zone.unwrap_or_else(TimeZone::system),
+        };
+        let time: Timestamp =
+            zone.to_timestamp(pieces.date().to_datetime(pieces.time().unwrap_or_default()))?;
+        Ok::<_, jiff::Error>(time.display_with_offset(zone.to_offset(time)).to_string())
+    };
+    convert().map_err(|_| "write a date such as 2026-03-01, or a time such as 2026-03-01T02:00+01:00".into())
+}
+
+pub fn absolute_dir(path: &Path) -> anyhow::Result<String> {
+    let path = std::path::absolute(path)?.components().collect::<PathBuf>();
+    path.to_str()
+        .map(str::to_owned)
+        .with_context(|| format!("the name of the folder {} is not UTF-8", path.display()))
+}

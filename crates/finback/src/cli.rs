@@ -1,0 +1,97 @@
+//! The commands and their help. Each command's own options stand beside its code.
+
+use crate::commands::{admin, check, debug, graph, inspect, logs, master, run, start, steer, worker};
+use clap::{Parser, Subcommand};
+use std::path::PathBuf;
+
+/// A job scheduler for one Linux machine or a fleet.
+#[derive(Parser)]
+#[command(name = "finback", version, max_term_width = 110, after_help = EXIT_CODES)]
+pub struct Cli {
+    /// The `client.toml` of the master to talk to [default: the one in the default data folder]
+    #[arg(
+        long,
+        global = true,
+        env = "FINBACK_CONFIG",
+        value_name = "FILE",
+        help_heading = "Finding the master"
+    )]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 success, 1 the run failed or was cancelled, 2 bad input, \
+                          3 the master is unreachable or refuses access.";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a workflow on this machine, with no master to set up
+    Run(run::Run),
+    /// Check workflow files
+    Check(check::Check),
+    /// Draw a workflow's graph
+    Graph(graph::Graph),
+
+    /// Start a master with one worker on this machine
+    Up(master::Up),
+    /// Start a master
+    Master(master::Options),
+    /// Start a worker
+    #[command(after_help = worker::SIGNALS)]
+    Worker(worker::Worker),
+
+    /// Start a run of a workflow, and print its id
+    Submit(start::Submit),
+    /// Run one command on a worker, and stream its output
+    Exec(start::Exec),
+    /// Start a run with one task for each line of a file, and print its id
+    Batch(start::Batch),
+    /// Follow a run to its end
+    Wait(steer::Wait),
+    /// Show a run and its tasks
+    Status(inspect::Status),
+    /// Print what tasks wrote
+    Logs(logs::Logs),
+    /// Stop a run's tasks and start no more
+    Cancel(steer::Steer),
+    /// Rerun the tasks of a run that did not succeed
+    Retry(steer::Retry),
+    /// List runs, newest first
+    Runs(inspect::Runs),
+    /// List workers
+    Workers(inspect::Workers),
+
+    /// Give a worker no more tasks
+    Drain(admin::Drain),
+    /// Let a drained worker take tasks again
+    Undrain(admin::Named),
+    /// Declare that a worker is gone for good and runs nothing
+    Forget(admin::Named),
+    /// Shut a worker out for good
+    Revoke(admin::Named),
+    /// Replace the join token, and print the new one; workers that have joined stay
+    RotateToken,
+    /// Copy a master's data folder, even while it runs
+    Backup(admin::Backup),
+    /// Let runs that were restored from a backup go on
+    Release(admin::Release),
+
+    /// Print a shell's completion script
+    #[command(visible_alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+    /// Tools for looking inside
+    #[command(subcommand)]
+    Debug(debug::Debug),
+    /// The worker's second process, which the worker starts by itself
+    #[command(hide = true)]
+    Keeper { folder: PathBuf },
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_options_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,162 @@
+//! The client of the HTTP API.
+
+mod follow;
+mod transport;
+
+pub use transport::Target;
+
+use crate::arguments::default_data_folder;
+use crate::local_runs::LocalRuns;
+use axum::body::Body;
+use axum::http::{Method, StatusCode};
+use finback_master::DataFolder;
+use finback_protocol::RunId;
+use finback_protocol::api::{
+    Failure, LogQuery, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery, Submission, WorkerCommand,
+    WorkerStatus,
+};
+use finback_protocol::wire::to_json;
+use http_body_util::BodyExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("{0}")]
+    NotConfigured(String),
+    /// The request did not arrive.
+    #[error("cannot reach the master at {address}: {cause}")]
+    Unreachable { address: String, cause: String },
+    #[error(
+        "the master did not answer ({0}); a request that changes something may or may not have taken effect"
+    )]
+    NoAnswer(String),
+    #[error("{}{}", failure.error, failure.problems.iter().map(|problem| format!("\n{problem}")).collect::<String>())]
+    Refused { status: StatusCode, failure: Failure },
+}
+
+impl ClientError {
+    pub fn is_no_access(&self) -> bool {
+        !matches!(self, Self::Refused { status, .. } if status.is_client_error() && *status != StatusCode::UNAUTHORIZED)
+    }
+
+    fn may_pass(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable { .. }
+                | Self::NoAnswer(_)
+                | Self::Refused { status: StatusCode::SERVICE_UNAVAILABLE, .. }
+        )
+    }
+
+    fn no_answer(cause: impl ToString) -> Self {
+        Self::NoAnswer(cause.to_string())
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub target: Target,
+}
+
+impl Client {
+    pub fn of_master(config: Option<PathBuf>) -> anyhow::Result<Self> {
+        let default = || anyhow::Ok(DataFolder::new(default_data_folder()?).client_config());
+        Ok(Self { target: Target::Master(config.map_or_else(default, Ok)?) })
+    }
+
+    /// The client for a run that may be a `finback run` of this user's.
+    pub fn of_run(config: Option<PathBuf>, run: RunId) -> anyhow::Result<Self> {
+        match default_data_folder().ok().and_then(|data| LocalRuns::in_data_folder(&data).find(run)) {
+            Some(local) => Ok(Self { target: Target::Local(local) }),
+            None => Self::of_master(config),
+        }
+    }
+
+    pub async fn submit(&self, submission: &Submission) -> Result<RunSummary, ClientError> {
+        self.post("runs", to_json(submission)).await
+    }
+
+    pub async fn runs(&self, query: &RunsQuery) -> Result<Vec<RunSummary>, ClientError> {
+        json(self.get("runs", query).await?).await
+    }
+
+    /// Goes through as many pages as the query's limit takes.
+    pub async fn all_runs(&self, mut query: RunsQuery) -> Result<Vec<RunSummary>, ClientError> {
+        let (wanted, mut runs) = (query.limit.unwrap_or(u32::MAX), Vec::new());
+        loop {
+            query.limit = Some(wanted - runs.len() as u32);
+            let page = self.runs(&query).await?;
+            let is_last = page.len() < RunsQuery::LARGEST_PAGE as usize;
+            query.before = page.last().map(|run| run.id);
+            runs.extend(page);
+            if is_last {
+                return Ok(runs);
+            }
+        }
+    }
+
+    pub async fn status(&self, run: RunId, query: &StatusQuery) -> Result<RunStatus, ClientError> {
+        json(self.get(&format!("runs/{run}"), query).await?).await
+    }
+
+    pub async fn log(&self, run: RunId, query: &LogQuery) -> Result<Body, ClientError> {
+        self.get(&format!("runs/{run}/log"), query).await
+    }
+
+    pub async fn cancel(&self, run: RunId) -> Result<RunSummary, ClientError> {
+        self.post(&format!("runs/{run}/cancel"), "").await
+    }
+
+    pub async fn release(&self, run: RunId) -> Result<RunSummary, ClientError> {
+        self.post(&format!("runs/{run}/release"), "").await
+    }
+
+    pub async fn retry(&self, run: RunId, query: &RetryQuery) -> Result<RunSummary, ClientError> {
+        self.post(&with_query(&format!("runs/{run}/retry"), query), "").await
+    }
+
+    pub async fn workers(&self) -> Result<Vec<WorkerStatus>, ClientError> {
+        json(self.get("workers", &()).await?).await
+    }
+
+    pub async fn command_worker(&self, command: &WorkerCommand) -> Result<WorkerStatus, ClientError> {
+        self.post("workers", to_json(command)).await
+    }
+
+    pub async fn rotate_join_token(&self) -> Result<String, ClientError> {
+        self.post("join-token/rotate", "").await
+    }
+
+    async fn get(&self, route: &str, query: &impl Serialize) -> Result<Body, ClientError> {
+        self.request(Method::GET, &with_query(route, query), Body::empty()).await
+    }
+
+    async fn post<T: DeserializeOwned>(&self, route: &str, body: impl Into<Body>) -> Result<T, ClientError> {
+        json(self.request(Method::POST, route, body.into()).await?).await
+    }
+
+    async fn request(&self, method: Method, route: &str, body: Body) -> Result<Body, ClientError> {
+        let response = self.target.send(method, &format!("/api/v1/{route}"), body).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response.into_body());
+        }
+        let failure = json(response.into_body()).await.map_err(|_| ClientError::no_answer(status))?;
+        Err(ClientError::Refused { status, failure })
+    }
+}
+
+fn with_query(route: &str, query: &impl Serialize) -> String {
+    format!("{route}?{}", serde_urlencoded::to_string(query).expect("queries are flat"))
+}
+
+pub async fn whole(body: Body) -> Result<bytes::Bytes, ClientError> {
+    Ok(body.collect().await.map_err(ClientError::no_answer)?.to_bytes())
+}
+
+async fn json<T: DeserializeOwned>(body: Body) -> Result<T, ClientError> {
+    serde_json::from_slice(&whole(body).await?)
+        .map_err(|error| ClientError::no_answer(format_args!("its reply is not Finback's: {error}")))
+}

@@ -1,0 +1,192 @@
+//! The commands that list and show.
+
+use crate::arguments::{default_data_folder, run_id};
+use crate::client::{Client, Target};
+use crate::local_runs::LocalRuns;
+use crate::ui::{self, Channel, printable, summary};
+use bytesize::ByteSize;
+use finback_protocol::RunId;
+use finback_protocol::api::{
+    RunState, RunSummary, RunsQuery, StatusQuery, TaskState, TaskStatus, WorkerState, WorkerStatus,
+};
+use finback_workflow::format_duration;
+use std::path::PathBuf;
+
+const TASKS_SHOWN: u32 = 200;
+
+#[derive(clap::Args)]
+pub struct Status {
+    #[arg(value_parser = run_id)]
+    pub run: RunId,
+    /// List only the tasks that failed
+    #[arg(long, conflicts_with = "state")]
+    failed: bool,
+    /// List only the tasks in this state
+    #[arg(long)]
+    state: Option<TaskState>,
+    /// List at most this many tasks, with failed and running ones preferred [default: 200; all with --json, --failed or --state]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Runs {
+    /// List only runs of this workflow
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
+    /// List only runs in this state
+    #[arg(long)]
+    state: Option<RunState>,
+    /// List at most this many [default: 50; all with --json]
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    /// List the runs of `finback run`, as is the default when no master is known
+    #[arg(long)]
+    local: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Workers {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
+        let state = self.state.or(self.failed.then_some(TaskState::Failed));
+        let limit = self.limit.or((!self.json && state.is_none()).then_some(TASKS_SHOWN));
+        let status = client.status(self.run, &StatusQuery { state, limit }).await?;
+        if self.json {
+            return Ok(ui::print_json(&status)?);
+        }
+        let mut lines = vec![summary::headline(&status.summary, Channel::Stdout)];
+        lines.push(format!("started {}", ui::local_time(status.summary.created_at)));
+        lines.extend(status.params.iter().map(|(name, value)| {
+            format!("parameter {name}={}", console::truncate_str(&printable(value), 200, "…"))
+        }));
+        lines.extend(summary::folders(&status));
+        if matches!(&client.target, Target::Local(local) if !status.summary.state.is_final() && !local.is_running())
+        {
+            lines.push("its `finback run` has exited; go on with `finback run FILE --resume`".into());
+        }
+        if !status.tasks.is_empty() {
+            lines.push(format!(
+                "\n{}",
+                ui::table(
+                    ["TASK", "STATE", "TRIES", "WORKER", "TIME", "REASON"],
+                    status.tasks.iter().map(task_row)
+                )
+            ));
+        }
+        if status.omitted > 0 {
+            lines.push(format!("and {} more; see them with --limit, --state or --json", status.omitted));
+        }
+        Ok(ui::print(lines.join("\n"))?)
+    }
+}
+
+fn task_row(task: &TaskStatus) -> [String; 6] {
+    let latest = task.attempts.last();
+    let time = latest.and_then(|attempt| match attempt.seconds {
+        Some(took) => Some(format_duration(took)),
+        None => attempt.started_at.filter(|_| !attempt.state.is_final()).map(|start| ui::span(start, None)),
+    });
+    [
+        printable(&task.name).into(),
+        Channel::Stdout.task_style(task.state).apply_to(task.state).to_string(),
+        latest.map(|attempt| attempt.number.to_string()).unwrap_or_default(),
+        latest.map(|attempt| printable(&attempt.worker).into()).unwrap_or_default(),
+        time.unwrap_or_default(),
+        printable(task.reason.as_deref().unwrap_or_default()).into(),
+    ]
+}
+
+impl Runs {
+    pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<()> {
+        const RUNS_SHOWN: u32 = 50;
+        let limit = self.limit.unwrap_or(if self.json { u32::MAX } else { RUNS_SHOWN });
+        let query =
+            RunsQuery { workflow: self.workflow, state: self.state, before: None, limit: Some(limit) };
+        let is_default = config.is_none();
+        let client = Client::of_master(config)?;
+        let local = || anyhow::Ok(LocalRuns::in_data_folder(&default_data_folder()?).all());
+        let has_no_master = is_default && matches!(&client.target, Target::Master(file) if !file.exists());
+
+        let mut runs = Vec::new();
+        if self.local || (has_no_master && local()?.next().is_some()) {
+            for run in local()? {
+                if runs.len() < limit as usize {
+                    runs.extend(Client { target: Target::Local(run) }.runs(&query).await?);
+                }
+            }
+        } else {
+            runs = client.all_runs(query).await?;
+        }
+        match (self.json, runs.is_empty()) {
+            (true, _) => ui::print_json(&runs)?,
+            (false, true) => ui::note("no runs"),
+            (false, false) => ui::print(ui::table(
+                ["RUN", "WORKFLOW", "STATE", "STARTED", "TIME", "TASKS"],
+                runs.iter().map(run_row),
+            ))?,
+        }
+        Ok(())
+    }
+}
+
+fn run_row(run: &RunSummary) -> [String; 6] {
+    [
+        run.id.to_string(),
+        printable(&run.workflow).into(),
+        Channel::Stdout.run_style(run.state).apply_to(run.state).to_string(),
+        ui::local_time(run.created_at),
+        ui::span(run.created_at, run.finished_at),
+        ui::counts(&run.counts),
+    ]
+}
+
+impl Workers {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let workers = client.workers().await?;
+        let header = ["NAME", "ID", "STATE", "TASKS", "CPUS", "MEMORY", "LOAD", "HEARD", "LABELS"];
+        match (self.json, workers.is_empty()) {
+            (true, _) => ui::print_json(&workers)?,
+            (false, true) => ui::note("no workers; start one with `finback worker --join-file FILE`"),
+            (false, false) => ui::print(ui::table(header, workers.iter().map(worker_row)))?,
+        }
+        Ok(())
+    }
+}
+
+fn worker_row(worker: &WorkerStatus) -> [String; 9] {
+    let WorkerStatus { profile, state, reason, .. } = worker;
+    let style = Channel::Stdout.task_style(match state {
+        WorkerState::Live if reason.is_none() => TaskState::Succeeded,
+        WorkerState::Live | WorkerState::Draining => TaskState::Cancelled,
+        WorkerState::Unreachable | WorkerState::Lost => TaskState::Failed,
+    });
+    let reason = reason.as_ref().map(|reason| format!(" ({})", printable(reason))).unwrap_or_default();
+    let labels = profile
+        .labels
+        .iter()
+        .filter(|(key, _)| *key != "worker")
+        .map(|(key, value)| format!("{key}={value}"));
+    [
+        printable(&profile.name).into(),
+        worker.id.to_string(),
+        format!("{}{reason}", style.apply_to(state)),
+        format!("{}/{}", worker.running.min(profile.slots), profile.slots),
+        profile.cpus.to_string(),
+        ByteSize(profile.memory_bytes).to_string(),
+        format!("{:.1}", worker.load.load_average),
+        format!("{} ago", ui::span(worker.last_heartbeat, None)),
+        printable(&labels.collect::<Vec<_>>().join(" ")).into(),
+    ]
+}

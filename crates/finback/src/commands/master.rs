@@ -1,0 +1,190 @@
+use super::worker::{Offer, address, obey_signals};
+use crate::arguments::{data_folder, default_data_folder, positive_duration};
+use crate::signals::Signals;
+use crate::ui::shell_word;
+use anyhow::{Context, ensure};
+use finback_master::{Config, DataFolder, Master, Opened, Retention};
+use finback_protocol::wire::Timing;
+use finback_protocol::{ClientConfig, write_private};
+use finback_worker::agent::{MasterAddress, host_name};
+use finback_workflow::format_duration;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
+
+/// Room for a whole fleet that reconnects at once. The kernel may allow less.
+const BACKLOG: u32 = 4096;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where the master keeps its database, logs and credentials [default: ~/.local/share/finback]
+    #[arg(long, env = "FINBACK_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// Where workers connect; 0.0.0.0:7470 lets in other machines
+    #[arg(long, env = "FINBACK_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:7470", value_parser = address)]
+    listen: String,
+    /// Where the API listens; beyond loopback it speaks HTTPS
+    #[arg(long, env = "FINBACK_HTTP", value_name = "HOST:PORT", default_value = "127.0.0.1:7471", value_parser = address)]
+    http: String,
+    /// The name or address by which other machines reach this one [default: that of --listen, or the host name]
+    #[arg(long, env = "FINBACK_ADVERTISE", value_name = "HOST[:PORT]")]
+    advertise: Option<String>,
+    /// How long a silent worker's tasks are kept before they count as lost
+    #[arg(long, env = "FINBACK_LEASE", value_name = "TIME", default_value = "60s", value_parser = positive_duration)]
+    lease: Duration,
+    /// How often workers beat [default: 3s, or a third of the lease if that is less]
+    #[arg(long, env = "FINBACK_HEARTBEAT", value_name = "TIME", value_parser = positive_duration)]
+    heartbeat: Option<Duration>,
+    /// The silence after which a worker gets no work [default: two heartbeats]
+    #[arg(long, env = "FINBACK_UNREACHABLE_AFTER", value_name = "TIME", value_parser = positive_duration)]
+    unreachable_after: Option<Duration>,
+    /// How long finished runs and their logs are kept
+    #[arg(long, env = "FINBACK_RETENTION", value_name = "TIME", default_value = "30d", value_parser = positive_duration)]
+    retention: Duration,
+    /// How many of each workflow's latest runs are kept, however old
+    #[arg(long, env = "FINBACK_KEEP_RUNS", value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    keep_runs: u32,
+}
+
+#[derive(clap::Args)]
+pub struct Up {
+    #[command(flatten)]
+    master: Options,
+    #[command(flatten, next_help_heading = "The local worker")]
+    offer: Offer,
+}
+
+struct Serving {
+    master: Master,
+    folder: DataFolder,
+    _api: JoinSet<()>,
+}
+
+impl Up {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Serving { mut master, folder, _api } = self.master.start().await?;
+        let handle = master.handle();
+        let config = self.offer.config(
+            folder.path().join("local-worker"),
+            MasterAddress::Local(Box::new(move || handle.connect_worker())),
+        )?;
+        tokio::select! {
+            outcome = obey_signals(config) => outcome?,
+            error = master.failed() => return Err(error),
+        }
+        master.stop().await;
+        Ok(())
+    }
+}
+
+impl Options {
+    pub async fn run(self) -> anyhow::Result<()> {
+        // One descriptor for each worker. `up` leaves the limit alone, since its tasks would inherit it.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        let mut stop = Signals::to_stop()?;
+        let Serving { mut master, _api, .. } = self.start().await?;
+        tokio::select! {
+            () = stop.next() => tracing::info!("stopping; running tasks carry on, and report when the master is back"),
+            error = master.failed() => return Err(error),
+        }
+        master.stop().await;
+        Ok(())
+    }
+
+    fn engine_config(&self) -> anyhow::Result<Config> {
+        let heartbeat = self.heartbeat.unwrap_or(Timing::default().heartbeat.min(self.lease / 3));
+        let unreachable_after = self.unreachable_after.unwrap_or(2 * heartbeat);
+        let shown = format_duration;
+        ensure!(
+            heartbeat >= Duration::from_millis(20),
+            "heartbeats must be 20ms or more apart, and --lease three times that"
+        );
+        ensure!(
+            unreachable_after > heartbeat,
+            "--unreachable-after must be longer than the heartbeat of {}",
+            shown(heartbeat)
+        );
+        let shortest_lease = unreachable_after.max(3 * heartbeat);
+        ensure!(
+            self.lease >= shortest_lease,
+            "with these heartbeats, --lease must be {} or more",
+            shown(shortest_lease)
+        );
+        Ok(Config { timing: Timing { heartbeat, unreachable_after }, lease: self.lease })
+    }
+
+    async fn start(self) -> anyhow::Result<Serving> {
+        let config = self.engine_config()?;
+        let folder = DataFolder::new(data_folder(self.data)?);
+        let opened = Opened::new(folder.clone())?;
+        let (rpc, http) = (bind(&self.listen, "--listen").await?, bind(&self.http, "--http").await?);
+        let (rpc_address, http_address) = (rpc.local_addr()?, http.local_addr()?);
+        let advertised = match self.advertise.clone() {
+            Some(given) => address(&given)
+                .or_else(|_| address(&format!("{given}:{}", rpc_address.port())))
+                .map_err(anyhow::Error::msg)
+                .context("--advertise")?,
+            None if rpc_address.ip().is_unspecified() => format!("{}:{}", host_name()?, rpc_address.port()),
+            None => rpc_address.to_string(),
+        };
+
+        let mut master = opened.start(config)?;
+        master.enforce(Retention { keep_for: self.retention, keep_latest: self.keep_runs });
+        let identity = (!http_address.ip().is_loopback()).then(|| folder.tls_identity()).transpose()?;
+        let url =
+            api_url(http_address, self.advertise.and(advertised.rsplit_once(':')).map(|(host, _)| host));
+        let client = ClientConfig {
+            url,
+            token: folder.api_token()?,
+            pin: identity.as_ref().map(|identity| identity.pin()),
+        };
+        let mut api = JoinSet::new();
+        api.spawn(finback_web::serve(
+            http,
+            identity.map(|identity| identity.acceptor()),
+            client.token.digest(),
+            finback_web::router(master.handle()),
+        ));
+        master.listen(rpc, advertised.clone())?;
+        let client_file = folder.client_config();
+        write_private(&client_file, &toml::to_string(&client)?)
+            .with_context(|| format!("cannot write {}", client_file.display()))?;
+
+        let quoted = |path: PathBuf| shell_word(&path.to_string_lossy());
+        tracing::info!(
+            "master is up, with its data in {}; workers dial {advertised}, and the API is at {}",
+            folder.path().display(),
+            client.url
+        );
+        tracing::info!("add a worker with: finback worker --join-file {}", quoted(folder.join_token()));
+        if default_data_folder().is_ok_and(|default| default != folder.path()) {
+            tracing::info!("point commands at it with: export FINBACK_CONFIG={}", quoted(client_file));
+        }
+        Ok(Serving { master, folder, _api: api })
+    }
+}
+
+fn api_url(address: SocketAddr, advertised_host: Option<&str>) -> String {
+    let scheme = if address.ip().is_loopback() { "http" } else { "https" };
+    match advertised_host.unwrap_or(if address.is_ipv4() { "127.0.0.1" } else { "[::1]" }) {
+        host if address.ip().is_unspecified() => format!("{scheme}://{host}:{}", address.port()),
+        _ => format!("{scheme}://{address}"),
+    }
+}
+
+async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
+    let bind = async {
+        let address = tokio::net::lookup_host(address).await?.next().ok_or(std::io::ErrorKind::NotFound)?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind.await.map_err(|error| {
+        anyhow::anyhow!("cannot listen on {address}: {error}; choose another address with {flag}")
+    })
+}

@@ -1,0 +1,76 @@
+pub mod admin;
+pub mod check;
+pub mod debug;
+pub mod graph;
+pub mod inspect;
+pub mod logs;
+pub mod master;
+pub mod run;
+pub mod start;
+pub mod steer;
+pub mod worker;
+
+use crate::Exit;
+use crate::cli::{Cli, Command};
+use crate::client::Client;
+use clap::CommandFactory;
+use finback_protocol::api::WorkerAction;
+use std::io::{IsTerminal, Write};
+use tracing::level_filters::LevelFilter;
+
+pub async fn run(Cli { config, command }: Cli) -> anyhow::Result<Exit> {
+    let is_service = matches!(command, Command::Up(_) | Command::Master(_) | Command::Worker(_));
+    start_logging(if is_service { LevelFilter::INFO } else { LevelFilter::WARN })?;
+    let master = || Client::of_master(config.clone());
+    let holder = |run| Client::of_run(config.clone(), run);
+    match command {
+        Command::Run(command) => return command.run().await,
+        Command::Check(command) => return command.run(),
+        Command::Submit(command) => return command.run(&master()?).await,
+        Command::Exec(command) => return command.run(&master()?).await,
+        Command::Batch(command) => return command.run(&master()?).await,
+        Command::Wait(command) => return command.run(&holder(command.run)?).await,
+        Command::Cancel(command) => return command.cancel(&holder(command.run)?).await,
+        Command::Retry(command) => return command.run(&holder(command.steer.run)?).await,
+
+        Command::Graph(command) => command.run()?,
+        Command::Up(command) => command.run().await?,
+        Command::Master(options) => options.run().await?,
+        Command::Worker(command) => command.run().await?,
+        Command::Status(command) => command.run(&holder(command.run)?).await?,
+        Command::Logs(command) => command.run(&holder(command.run)?).await?,
+        Command::Runs(command) => command.run(config).await?,
+        Command::Workers(command) => command.run(&master()?).await?,
+        Command::Drain(command) => command.run(&master()?).await?,
+        Command::Undrain(worker) => worker.apply(WorkerAction::Undrain, &master()?).await?,
+        Command::Forget(worker) => worker.apply(WorkerAction::Forget, &master()?).await?,
+        Command::Revoke(worker) => worker.apply(WorkerAction::Revoke, &master()?).await?,
+        Command::RotateToken => crate::ui::print(master()?.rotate_join_token().await?)?,
+        Command::Backup(command) => command.run(config)?,
+        Command::Release(command) => command.run(&master()?).await?,
+        Command::Debug(command) => command.run()?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "finback", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
+        Command::Keeper { .. } => unreachable!("the keeper runs without a runtime"),
+    }
+    Ok(Exit::Success)
+}
+
+fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
+    let level = match std::env::var("FINBACK_LOG") {
+        Ok(level) => level
+            .parse()
+            .map_err(|_| anyhow::anyhow!("FINBACK_LOG must be off, error, warn, info or debug"))?,
+        Err(_) => default,
+    };
+    let format =
+        tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
+    format
+        .with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr())
+        .with_writer(std::io::stderr)
+        .init();
+    Ok(())
+}

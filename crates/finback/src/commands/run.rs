@@ -1,0 +1,196 @@
+//! `finback run`: a master and a worker in this process, for one run.
+
+use super::start::Inputs;
+use super::steer::conclude;
+use super::worker::Offer;
+use crate::Exit;
+use crate::arguments::{absolute_dir, data_folder};
+use crate::client::{Client, Target};
+use crate::local_runs::{LocalRun, LocalRuns};
+use crate::signals::{Signals, is_ignored};
+use crate::ui::watch::{Show, watch};
+use crate::ui::{self, Channel, printable, shell_word};
+use crate::workflow_file::SourceFile;
+use anyhow::{Context, bail};
+use finback_master::{Config, Handle, InUse, Master, Opened};
+use finback_protocol::api::{RunState, StatusQuery, Submission};
+use finback_protocol::wire::Timing;
+use finback_protocol::{RunId, random_u64};
+use finback_worker::agent::{self, MasterAddress, Mode};
+use finback_workflow::{Workflow, limits};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::time::Duration;
+use tokio::net::UnixListener;
+use tokio::signal::unix::SignalKind;
+use tokio::sync::mpsc;
+
+/// Master and worker live and die together, so silence means Ctrl-Z or a closed laptop, and nothing is lost by it.
+const NEVER: Duration = limits::DURATION;
+const RESUMING_HEARTBEAT: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// A workflow file, or `-` for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// How many tasks run at once [default: the number of CPUs]
+    #[arg(long, env = "FINBACK_SLOTS", value_name = "N")]
+    slots: Option<u32>,
+    /// Go on with this file's latest run: tasks that succeeded are kept, and the rest run as the file now stands
+    #[arg(long)]
+    resume: bool,
+    /// Run tasks here even if their `on` asks for other workers
+    #[arg(long)]
+    ignore_labels: bool,
+    /// Print the run's status as JSON at its end
+    #[arg(long)]
+    json: bool,
+}
+
+impl Run {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        let source = SourceFile::read(&self.file)?;
+        let workflow = source.parse()?;
+        let mut submission =
+            Submission { ignore_labels: self.ignore_labels, ..self.inputs.submission(source)? };
+        let home = self.file.parent().filter(|parent| {
+            self.file.is_file() && !parent.as_os_str().is_empty() && !parent.starts_with("/dev")
+        });
+        let dir = submission.dir.get_or_insert(absolute_dir(home.unwrap_or(Path::new(".")))?);
+        anyhow::ensure!(Path::new(dir).is_dir(), "there is no folder {dir} for the tasks to work in");
+        let offer = Offer {
+            name: None,
+            slots: self.slots,
+            labels: Vec::new(),
+            max_log: None,
+            min_free_memory: Some(0),
+            min_free_disk: Some(0),
+        };
+        let profile = offer.profile()?;
+        if !self.ignore_labels {
+            check_labels(&workflow, &profile)?;
+        }
+
+        let runs = LocalRuns::in_data_folder(&data_folder(None)?);
+        let mut hang_up = vec![SignalKind::terminate(), SignalKind::interrupt()];
+        hang_up
+            .extend([SignalKind::hangup(), SignalKind::quit()].into_iter().filter(|&kind| !is_ignored(kind)));
+        let mut stop = Signals::of(&hang_up)?;
+        let (local, master) = if self.resume {
+            let local = runs.latest_of(&self.file).with_context(|| {
+                format!("{} has no run to resume; leave out --resume", self.file.display())
+            })?;
+            (local.clone(), reopen(&local, submission)?)
+        } else {
+            workflow.bind(&submission.params)?;
+            let local = runs.create(&self.file, RunId::from_bits(random_u64()))?;
+            let master = Opened::new(local.folder.clone())?.start(config(Timing::default().heartbeat))?;
+            master.handle().submit_as(local.id, submission).await?;
+            (local, master)
+        };
+        local.mark_started()?;
+
+        let (handle, router) = (master.handle(), finback_web::router(master.handle()));
+        let listener = local.with_socket(|path| {
+            let _ = std::fs::remove_file(path);
+            UnixListener::bind(path)
+        })?;
+        let api = tokio::spawn(finback_web::serve_owner(listener, router.clone()));
+        let client = Client { target: Target::InProcess(router) };
+        let (orders, inbox) = mpsc::channel(2);
+        let link = MasterAddress::Local(Box::new(move || handle.connect_worker()));
+        let mut worker = tokio::spawn(agent::run(offer.config(local.worker_folder(), link)?, inbox));
+
+        let channel = if self.json { Channel::Stderr } else { Channel::Stdout };
+        let (handle, began) = (master.handle(), jiff::Timestamp::now());
+        let mut following = pin!(async {
+            if self.resume {
+                resume(&handle, local.id).await?;
+            }
+            watch(&client, local.id, Show::Everything(channel), true, self.resume.then_some(began)).await
+        });
+        let mut interrupted = false;
+        let summary = loop {
+            tokio::select! {
+                summary = &mut following => break summary?,
+                outcome = &mut worker => {
+                    outcome??;
+                    bail!("the tasks were killed, but have not all ended; go on with --resume");
+                }
+                () = stop.next() => {
+                    if std::mem::replace(&mut interrupted, true) {
+                        let _ = orders.try_send(Mode::Killing);
+                    } else {
+                        ui::note("\rstopping the tasks; Ctrl-C again kills them");
+                        handle.cancel(local.id).await?;
+                    }
+                }
+            }
+        };
+
+        let _ = orders.try_send(Mode::Draining);
+        worker.await??;
+        let again = format!("finback run {} --resume", shell_word(&self.file.to_string_lossy()));
+        let exit = conclude(&client, &summary, &again, channel, self.json).await;
+        api.abort();
+        master.stop().await;
+        exit
+    }
+}
+
+fn config(heartbeat: Duration) -> Config {
+    Config { timing: Timing { heartbeat, unreachable_after: NEVER }, lease: NEVER }
+}
+
+/// A task meant for another machine must neither run here by surprise nor wait for ever.
+fn check_labels(workflow: &Workflow, here: &finback_protocol::wire::Profile) -> anyhow::Result<()> {
+    let Some(task) = workflow.indices().find(|&task| !here.has_labels(&workflow.settings_of(task).on)) else {
+        return Ok(());
+    };
+    let labels: Vec<_> =
+        workflow.settings_of(task).on.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    bail!(
+        "task `{}` is for a worker with {}; submit the workflow to a cluster, or run it here all the same with --ignore-labels",
+        printable(&workflow.task(task).name),
+        labels.join(", ")
+    )
+}
+
+fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
+    let mut opened = Opened::new(local.folder.clone()).map_err(|error| match error.is::<InUse>() {
+        true => anyhow::anyhow!("run {0} is still going; follow it with `finback wait {0}`", local.id),
+        false => error,
+    })?;
+    if opened.redefine(local.id, submission)? {
+        ui::note("the file has changed: tasks that succeeded are kept, and the rest run as it now stands");
+    }
+    opened.start(config(RESUMING_HEARTBEAT))
+}
+
+/// Reruns what did not succeed, once it is known what became of the tasks that a killed `finback run` left.
+async fn resume(master: &Handle, run: RunId) -> anyhow::Result<()> {
+    let summary =
+        async || anyhow::Ok(master.status(run, StatusQuery { state: None, limit: Some(0) }).await?.summary);
+    let mut first_heard = None;
+    while let state @ (RunState::Running | RunState::Cancelling) = summary().await?.state {
+        // A worker sends all that it has between registering and its next heartbeat.
+        let heard = master
+            .workers()
+            .await?
+            .into_iter()
+            .find(|worker| worker.address.is_some())
+            .map(|worker| worker.last_heartbeat);
+        first_heard = first_heard.or(heard);
+        if state == RunState::Running && heard != first_heard {
+            break;
+        }
+        tokio::time::sleep(RESUMING_HEARTBEAT / 4).await;
+    }
+    let counts = summary().await?.counts;
+    if counts.failed + counts.cancelled > 0 {
+        master.retry(run, false).await?;
+    }
+    Ok(())
+}

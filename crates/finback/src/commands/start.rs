@@ -1,0 +1,267 @@
+//! The commands that start a run on a master.
+
+use super::logs::follow_task;
+use super::steer::{detach_on_interrupt, wait};
+use crate::Exit;
+use crate::arguments::{absolute_dir, key_value, positive_duration, scheduled_time, unique};
+use crate::client::{Client, ClientError};
+use crate::ui::watch::{Show, watch};
+use crate::ui::{self, Channel};
+use crate::workflow_file::SourceFile;
+use anyhow::ensure;
+use finback_protocol::api::{RunState, RunSummary, StatusQuery, Submission};
+use finback_workflow::{Position, Problem, limits};
+use serde_json::json;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// What a run is given beside its workflow.
+#[derive(clap::Args)]
+pub struct Inputs {
+    /// Set a parameter that the workflow declares; repeat it for more
+    #[arg(short, long = "param", value_name = "K=V", value_parser = key_value)]
+    params: Vec<(String, String)>,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    /// The folder that tasks work in
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// The time that tasks see as FINBACK_SCHEDULED_AT and FINBACK_DATE [default: now]
+    #[arg(long, value_name = "TIME", value_parser = scheduled_time)]
+    at: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Outcome {
+    /// Follow the run to its end; Ctrl-C leaves it running
+    #[arg(long)]
+    wait: bool,
+    /// Print JSON in place of the id: the run, or with --wait its status at the end
+    #[arg(long)]
+    json: bool,
+}
+
+/// The settings of a run that has no workflow file.
+#[derive(clap::Args)]
+struct Settings {
+    /// The run's name in lists
+    #[arg(long)]
+    name: Option<String>,
+    /// Use only workers with this label; repeat it for more
+    #[arg(long, value_name = "K=V", value_parser = key_value)]
+    on: Vec<(String, String)>,
+    /// How often to try again after a failure
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=i64::from(limits::RETRIES)))]
+    retries: u32,
+    /// Stop an attempt that takes longer than this
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Args)]
+pub struct Submit {
+    /// A workflow file, or `-` for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    outcome: Outcome,
+}
+
+#[derive(clap::Args)]
+pub struct Exec {
+    #[command(flatten)]
+    settings: Settings,
+    /// The program and its arguments; for pipes and the like, use `sh -c '…'`
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Batch {
+    /// One shell command to a line, or `-` for standard input; empty lines and `#` comments are skipped
+    file: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    outcome: Outcome,
+}
+
+impl Inputs {
+    pub fn submission(&self, source: SourceFile) -> anyhow::Result<Submission> {
+        Ok(Submission {
+            params: unique(self.params.clone())?,
+            ..self.place.submission(source.text, source.default_name)?
+        })
+    }
+}
+
+impl Place {
+    fn submission(&self, source: String, default_name: String) -> anyhow::Result<Submission> {
+        let dir = self.dir.as_deref().map(absolute_dir).transpose()?;
+        Ok(Submission {
+            source,
+            default_name: Some(default_name),
+            dir,
+            at: self.at.clone(),
+            ..Submission::default()
+        })
+    }
+}
+
+impl Settings {
+    /// A workflow of these tasks, which must be YAML lines. Their first is the second line of the whole.
+    fn submission(&self, default_name: &str, tasks: &str) -> anyhow::Result<Submission> {
+        let timeout = self.timeout.map(|timeout| format!("{}ms", timeout.as_millis().max(1)));
+        let defaults = json!({"on": unique(self.on.clone())?, "retries": self.retries, "timeout": timeout});
+        let name =
+            self.name.clone().unwrap_or_else(|| default_name.chars().take(limits::NAME_CHARS).collect());
+        self.place.submission(format!("tasks:\n{tasks}defaults: {}\n", yaml(&defaults)), name)
+    }
+}
+
+/// JSON is YAML, but for the few characters that YAML wants escaped and JSON does not.
+fn yaml(value: &serde_json::Value) -> String {
+    let mut text = String::new();
+    for c in value.to_string().chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", c as u32);
+            }
+            _ => text.push(c),
+        }
+    }
+    text
+}
+
+impl Outcome {
+    async fn follow(&self, client: &Client, run: RunSummary) -> anyhow::Result<Exit> {
+        match (self.json, self.wait) {
+            (false, _) => ui::print(run.id)?,
+            (true, false) => ui::print_json(&run)?,
+            (true, true) => {}
+        }
+        if self.wait {
+            wait(client, run.id, Channel::Stderr, self.json, true, None).await
+        } else {
+            Ok(Exit::Success)
+        }
+    }
+}
+
+fn problems_of(error: &ClientError) -> Option<&[Problem]> {
+    match error {
+        ClientError::Refused { failure, .. } if !failure.problems.is_empty() => Some(&failure.problems),
+        _ => None,
+    }
+}
+
+impl Submit {
+    pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
+        let source = SourceFile::read(&self.file)?;
+        let label = source.label.clone();
+        let submission = self.inputs.submission(source)?;
+        match client.submit(&submission).await {
+            Ok(run) => self.outcome.follow(client, run).await,
+            // The master checks the file, which spares doing it twice. Errors in it come before any other.
+            Err(error) => {
+                SourceFile {
+                    label,
+                    default_name: submission.default_name.unwrap_or_default(),
+                    text: submission.source,
+                }
+                .parse()?;
+                Err(error.into())
+            }
+        }
+    }
+}
+
+impl Exec {
+    const TASK: &str = "command";
+
+    pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
+        let program = &self.command[0];
+        let name = Path::new(program).file_name().and_then(|name| name.to_str()).unwrap_or("exec");
+        let submission = self
+            .settings
+            .submission(name, &format!(" {}: {{run: {}}}\n", Self::TASK, yaml(&json!(self.command))))?;
+        let run = client.submit(&submission).await.map_err(|error| match problems_of(&error) {
+            Some([problem, ..]) if program.contains(' ') => {
+                anyhow::anyhow!("{}; for a shell command, use: finback exec -- sh -c '…'", problem.message)
+            }
+            Some([problem, ..]) => anyhow::anyhow!("{}", problem.message),
+            _ => error.into(),
+        })?;
+        detach_on_interrupt(run.id, async {
+            let (summary, ()) = tokio::try_join!(
+                watch(client, run.id, Show::Delays, true, None),
+                follow_task(client, run.id, Self::TASK)
+            )?;
+            let status = client.status(run.id, &StatusQuery::default()).await?;
+            ui::summary::folders(&status).for_each(ui::note);
+            if summary.state == RunState::Succeeded {
+                return Ok(Exit::Success);
+            }
+            let reason = status.tasks.first().and_then(|task| task.reason.as_deref()).unwrap_or_default();
+            ui::note(format_args!("finback: run {} {}: {}", run.id, summary.state, ui::printable(reason)));
+            Ok(Exit::Unsuccessful)
+        })
+        .await
+    }
+}
+
+impl Batch {
+    pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
+        let source = SourceFile::read(&self.file)?;
+        let (mut tasks, mut problems) = (String::new(), Vec::new());
+        for (line, text) in (1..).zip(source.text.trim_start_matches('\u{feff}').lines()) {
+            let command = text.trim_start();
+            let problem = |message| Problem::new(Position { line, column: 1 }, message);
+            if command.trim().is_empty() || command.starts_with('#') {
+                // Keeps the workflow's lines in step with the file's.
+                tasks.push('\n');
+            } else if command.contains('\r') {
+                problems.push(
+                    problem("this line holds a carriage return")
+                        .help("save the file with LF or CRLF line ends"),
+                );
+            } else if (command.len() - command.trim_end_matches('\\').len()) % 2 == 1 {
+                problems.push(
+                    problem("this command goes on in the next line, which would run apart from it")
+                        .help("put each command on one line"),
+                );
+            } else {
+                writeln!(tasks, " line-{line}: {{run: {}}}", yaml(&json!(command)))?;
+            }
+        }
+        problems.truncate(limits::PROBLEMS);
+        if !problems.is_empty() {
+            return Err(source.invalid(problems).into());
+        }
+        ensure!(!tasks.trim().is_empty(), "{} has no commands", source.label);
+
+        let name = if self.file.is_file() { &source.default_name } else { "batch" };
+        let run =
+            client.submit(&self.settings.submission(name, &tasks)?).await.map_err(
+                |error| match problems_of(&error) {
+                    Some(problems) => {
+                        let in_file = |problem: &Problem| Problem {
+                            at: Position { line: problem.at.line.max(2) - 1, column: 1 },
+                            ..problem.clone()
+                        };
+                        source.invalid(problems.iter().map(in_file).collect()).into()
+                    }
+                    None => anyhow::Error::from(error),
+                },
+            )?;
+        self.outcome.follow(client, run).await
+    }
+}

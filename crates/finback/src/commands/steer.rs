@@ -1,0 +1,128 @@
+//! Waiting for, cancelling and retrying a run.
+
+use crate::Exit;
+use crate::arguments::run_id;
+use crate::client::Client;
+use crate::signals::Signals;
+use crate::ui::watch::{Show, watch};
+use crate::ui::{self, Channel, summary};
+use finback_protocol::RunId;
+use finback_protocol::api::{RetryQuery, RunState, RunSummary, StatusQuery};
+use jiff::Timestamp;
+use tokio::signal::unix::SignalKind;
+
+#[derive(clap::Args)]
+pub struct Wait {
+    #[arg(value_parser = run_id)]
+    pub run: RunId,
+    /// Print the run's status as JSON at its end
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Steer {
+    #[arg(value_parser = run_id)]
+    pub run: RunId,
+    /// Follow the run to its end
+    #[arg(long)]
+    wait: bool,
+    /// Print JSON: the run, or with --wait its status at the end
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    #[command(flatten)]
+    pub steer: Steer,
+    /// Rerun even tasks whose worker has not confirmed that they stopped
+    #[arg(long)]
+    force: bool,
+}
+
+fn channel_beside(json: bool) -> Channel {
+    if json { Channel::Stderr } else { Channel::Stdout }
+}
+
+impl Wait {
+    pub async fn run(&self, client: &Client) -> anyhow::Result<Exit> {
+        wait(client, self.run, channel_beside(self.json), self.json, false, None).await
+    }
+}
+
+impl Steer {
+    pub async fn cancel(&self, client: &Client) -> anyhow::Result<Exit> {
+        // Cancelling was the aim, so a cancelled run is no failure here.
+        Ok(match self.report(client, client.cancel(self.run).await?, Timestamp::now()).await? {
+            Exit::Unsuccessful => Exit::Success,
+            exit => exit,
+        })
+    }
+
+    async fn report(&self, client: &Client, run: RunSummary, since: Timestamp) -> anyhow::Result<Exit> {
+        match (self.wait, self.json) {
+            (true, json) => return wait(client, run.id, channel_beside(json), json, true, Some(since)).await,
+            (false, true) => ui::print_json(&run)?,
+            (false, false) => ui::print(summary::headline(&run, Channel::Stdout))?,
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl Retry {
+    pub async fn run(&self, client: &Client) -> anyhow::Result<Exit> {
+        let since = Timestamp::now();
+        self.steer
+            .report(client, client.retry(self.steer.run, &RetryQuery { force: self.force }).await?, since)
+            .await
+    }
+}
+
+/// Follows a run on a master to its end, and says how that was. The last two are as for [`watch`].
+pub async fn wait(
+    client: &Client,
+    run: RunId,
+    channel: Channel,
+    json: bool,
+    is_new: bool,
+    since: Option<Timestamp>,
+) -> anyhow::Result<Exit> {
+    detach_on_interrupt(run, async {
+        let summary = watch(client, run, Show::Everything(channel), is_new, since).await?;
+        conclude(client, &summary, &format!("finback retry {run}"), channel, json).await
+    })
+    .await
+}
+
+pub async fn conclude(
+    client: &Client,
+    run: &RunSummary,
+    again: &str,
+    channel: Channel,
+    json: bool,
+) -> anyhow::Result<Exit> {
+    summary::print(client, run, again, channel).await?;
+    if json {
+        ui::print_json(&client.status(run.id, &StatusQuery::default()).await?)?;
+    } else if run.left_files {
+        summary::folders(&client.status(run.id, &StatusQuery { state: None, limit: Some(0) }).await?)
+            .for_each(|line| channel.say(line));
+    }
+    Ok(if run.state == RunState::Succeeded { Exit::Success } else { Exit::Unsuccessful })
+}
+
+pub async fn detach_on_interrupt(
+    run: RunId,
+    work: impl Future<Output = anyhow::Result<Exit>>,
+) -> anyhow::Result<Exit> {
+    let mut interrupt = Signals::of(&[SignalKind::interrupt()])?;
+    tokio::select! {
+        exit = work => return exit,
+        () = interrupt.next() => {}
+    }
+    ui::note(format_args!(
+        "\rrun {run} goes on; follow it with `finback wait {run}`, or stop it with `finback cancel {run}`"
+    ));
+    Ok(Exit::Detached)
+}

@@ -1,0 +1,128 @@
+use crate::arguments::{byte_size, data_folder, default_data_folder, key_value, unique};
+use crate::signals::Signals;
+use anyhow::ensure;
+use finback_protocol::wire::Profile;
+use finback_worker::agent::{self, MasterAddress, Mode, Reserves, TokenSource};
+use std::path::PathBuf;
+use std::pin::pin;
+use tokio::signal::unix::SignalKind;
+use tokio::sync::mpsc;
+
+pub const SIGNALS: &str = "SIGTERM or Ctrl-C lets the running tasks finish and then exits; a second one stops them. \
+                           SIGQUIT exits at once and leaves them running, for a restart or an upgrade.";
+
+#[derive(clap::Args)]
+pub struct Worker {
+    /// A copy of the master's `join-token` file
+    #[arg(long, env = "FINBACK_JOIN_FILE", value_name = "FILE")]
+    join_file: Option<PathBuf>,
+    /// The master's address, in place of the token's; repeat it to try several in turn
+    #[arg(long, env = "FINBACK_MASTER", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
+    master: Vec<String>,
+    /// Where the worker keeps its identity, its spool and the runs' folders [default: `worker` in the default data folder]
+    #[arg(long, env = "FINBACK_WORKER_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    offer: Offer,
+}
+
+/// What a worker offers, under `worker` and under `up`.
+#[derive(clap::Args)]
+pub struct Offer {
+    /// The worker's name, which is also its label `worker` [default: the host name]
+    #[arg(long, env = "FINBACK_NAME")]
+    pub name: Option<String>,
+    /// How many tasks run at once [default: the number of CPUs]
+    #[arg(long, env = "FINBACK_SLOTS", value_name = "N")]
+    pub slots: Option<u32>,
+    /// A label that tasks can ask for with `on`; repeat it for more
+    #[arg(long = "label", env = "FINBACK_LABELS", value_name = "K=V", value_delimiter = ',', value_parser = key_value)]
+    pub labels: Vec<(String, String)>,
+    /// Past this, a log keeps its head and its last 1 MiB [default: 2GiB]
+    #[arg(long, env = "FINBACK_MAX_LOG", value_name = "SIZE", value_parser = byte_size)]
+    pub max_log: Option<u64>,
+    /// Take no work while less memory than this is free [default: 128MiB, or 5% if that is less]
+    #[arg(long, env = "FINBACK_MIN_FREE_MEMORY", value_name = "SIZE", value_parser = byte_size)]
+    pub min_free_memory: Option<u64>,
+    /// Take no work while less disk than this is free [default: 256MiB, or 5% if that is less]
+    #[arg(long, env = "FINBACK_MIN_FREE_DISK", value_name = "SIZE", value_parser = byte_size)]
+    pub min_free_disk: Option<u64>,
+}
+
+pub fn address(text: &str) -> Result<String, String> {
+    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && !host.contains(['/', '@', ' ']) && port.parse::<u16>().is_ok()
+    });
+    if is_valid {
+        Ok(text.to_owned())
+    } else {
+        Err("write it as HOST:PORT, such as master.example:7470".into())
+    }
+}
+
+impl Offer {
+    pub fn profile(&self) -> anyhow::Result<Profile> {
+        let (cpus, memory_bytes) = agent::machine_size()?;
+        let (name, mut labels) =
+            (self.name.clone().map_or_else(agent::host_name, Ok)?, unique(self.labels.clone())?);
+        ensure!(
+            labels.insert("worker".into(), name.clone()).is_none(),
+            "the label `worker` is the worker's name; set it with --name"
+        );
+        let profile =
+            Profile { name: name.into(), cpus, memory_bytes, slots: self.slots.unwrap_or(cpus), labels };
+        profile.check().map_err(anyhow::Error::msg)?;
+        Ok(profile)
+    }
+
+    pub fn config(&self, folder: PathBuf, master: MasterAddress) -> anyhow::Result<agent::Config> {
+        const DEFAULT_MAX_LOG: u64 = 2 << 30;
+        let profile = self.profile()?;
+        let reserves = Reserves { memory_bytes: self.min_free_memory, disk_bytes: self.min_free_disk };
+        Ok(agent::Config {
+            folder,
+            profile,
+            master,
+            max_log_bytes: self.max_log.unwrap_or(DEFAULT_MAX_LOG),
+            reserves,
+        })
+    }
+}
+
+impl Worker {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let token = match (self.join_file, std::env::var("FINBACK_JOIN_TOKEN")) {
+            (Some(file), _) => TokenSource::File(file),
+            (None, Ok(token)) => TokenSource::Given(
+                token.parse().map_err(|fault| anyhow::anyhow!("FINBACK_JOIN_TOKEN is {fault}"))?,
+            ),
+            (None, Err(_)) => anyhow::bail!(
+                "a worker needs the join token: copy `join-token` from the master's data folder and name it with \
+                 --join-file, or put its text in FINBACK_JOIN_TOKEN"
+            ),
+        };
+        let folder = data_folder(Some(
+            self.data.map_or_else(|| anyhow::Ok(default_data_folder()?.join("worker")), Ok)?,
+        ))?;
+        obey_signals(self.offer.config(folder, MasterAddress::Remote { token, addresses: self.master })?)
+            .await
+    }
+}
+
+/// Runs a worker until signals end it.
+pub async fn obey_signals(config: agent::Config) -> anyhow::Result<()> {
+    let (mut stop, mut quit) = (Signals::to_stop()?, Signals::of(&[SignalKind::quit()])?);
+    let mut modes = [Mode::Draining, Mode::Stopping, Mode::Killing].into_iter();
+    let (orders, inbox) = mpsc::channel(modes.len());
+    let mut worker = pin!(agent::run(config, inbox));
+    loop {
+        tokio::select! {
+            outcome = &mut worker => return outcome,
+            () = stop.next() => drop(modes.next().map(|mode| orders.try_send(mode))),
+            () = quit.next() => {
+                tracing::info!("exiting; running tasks carry on, and report when a worker starts on this data folder");
+                return Ok(());
+            }
+        }
+    }
+}

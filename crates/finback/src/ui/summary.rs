@@ -1,0 +1,89 @@
+//! How a run ended, with the last words of the tasks that failed.
+
+use super::{Channel, printable, shell_word};
+use crate::client::{Client, whole};
+use finback_protocol::RunId;
+use finback_protocol::api::{LogQuery, RunStatus, RunSummary, StatusQuery, TaskState, TaskStatus};
+
+const FAILURES_SHOWN: u32 = 10;
+const LINES_SHOWN: usize = 10;
+const TAIL_BYTES: u64 = 8 << 10;
+const LINE_WIDTH: usize = 300;
+
+pub fn headline(run: &RunSummary, channel: Channel) -> String {
+    let name = channel.style().bold().apply_to(printable(&run.workflow));
+    let state = channel.run_style(run.state).apply_to(run.state);
+    let took = super::span(run.created_at, run.finished_at);
+    let outcome =
+        if run.state.is_final() { format!("{state} after {took}") } else { format!("is {state}, {took} in") };
+    format!("{name} {outcome}: {} (run {})", super::counts(&run.counts), run.id)
+}
+
+pub fn folders(status: &RunStatus) -> impl Iterator<Item = String> {
+    const SHOWN: usize = 5;
+    let more =
+        status.folders.len().checked_sub(SHOWN + 1).map(|more| format!("files on {} more workers", more + 1));
+    let shown = status.folders.iter().take(SHOWN);
+    shown
+        .map(|folder| format!("files on {}: {}", printable(&folder.worker), printable(&folder.path)))
+        .chain(more)
+}
+
+/// `again` is the command that goes on with a run that did not succeed.
+pub async fn print(client: &Client, run: &RunSummary, again: &str, channel: Channel) -> anyhow::Result<()> {
+    if run.counts.failed > 0 {
+        let query = StatusQuery { state: Some(TaskState::Failed), limit: Some(FAILURES_SHOWN) };
+        let status = client.status(run.id, &query).await?;
+        for task in &status.tasks {
+            channel.say(format_args!("\n{}", failure(client, run.id, task, channel).await?));
+        }
+        if status.omitted > 0 {
+            channel.say(format_args!(
+                "\nand {} more failures: finback status {} --failed",
+                status.omitted, run.id
+            ));
+        }
+        channel.say("");
+    }
+    channel.say(headline(run, channel));
+    if run.counts.succeeded < run.counts.total() {
+        channel.say(format_args!("to rerun what did not succeed: {again}"));
+    } else {
+        channel.say(
+            channel
+                .style()
+                .dim()
+                .apply_to(format_args!("to see what the tasks printed: finback logs {}", run.id)),
+        );
+    }
+    Ok(())
+}
+
+async fn failure(client: &Client, run: RunId, task: &TaskStatus, channel: Channel) -> anyhow::Result<String> {
+    let (red, dim) = (channel.task_style(TaskState::Failed), channel.style().dim());
+    let reason = printable(task.reason.as_deref().unwrap_or_default());
+    let mut lines = vec![
+        format!("{}: {reason}", red.apply_to(format!("{} failed", printable(&task.name)))),
+        format!("  {}", dim.apply_to(format!("$ {}", printable(&task.command)))),
+    ];
+    let query = LogQuery { task: task.name.to_string(), tail_bytes: Some(TAIL_BYTES), ..LogQuery::default() };
+    let tail = whole(client.log(run, &query).await?).await?;
+    let text = String::from_utf8_lossy(&tail);
+    let all: Vec<&str> = text.trim_end().lines().collect();
+    for line in &all[all.len().saturating_sub(LINES_SHOWN)..] {
+        // As a terminal would have left it: a progress bar's last state, without colours.
+        let line = console::strip_ansi_codes(line.rsplit('\r').next().unwrap_or_default());
+        lines.push(format!(
+            "  {} {}",
+            dim.apply_to("|"),
+            console::truncate_str(&printable(&line), LINE_WIDTH, "…")
+        ));
+    }
+    if all.len() > LINES_SHOWN || tail.len() as u64 >= TAIL_BYTES {
+        lines.push(format!(
+            "  {}",
+            dim.apply_to(format!("all of it: finback logs {run} {}", shell_word(&task.name)))
+        ));
+    }
+    Ok(lines.join("\n"))
+}

@@ -1,0 +1,226 @@
+//! Following a run: live on a terminal, and as plain lines elsewhere.
+
+use super::{Channel, printable};
+use crate::client::Client;
+use finback_protocol::RunId;
+use finback_protocol::api::{
+    Progress, ProgressQuery, RunState, RunSummary, StatusQuery, TaskState, TaskStatus,
+};
+use finback_workflow::format_duration;
+use futures_util::TryStreamExt;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+/// A larger run gets a line for each failure only, and its counts now and then.
+const DETAIL_UP_TO: u32 = 1000;
+const COUNTS_EVERY: Duration = Duration::from_secs(10);
+const RUNNING_SHOWN: usize = 8;
+/// After this long with nothing running, the user is told why.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
+const EXPLAIN_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Show {
+    Everything(Channel),
+    /// Only why nothing runs, and retries. For when the task's own output is on the screen.
+    Delays,
+}
+
+struct Watch {
+    show: Show,
+    channel: Channel,
+    bar: Option<ProgressBar>,
+    /// For each task, the last attempt whose start was told, and the last whose end was.
+    told: HashMap<Arc<str>, (u32, u32)>,
+    running: BTreeMap<Arc<str>, (Arc<str>, Instant)>,
+    latest: Option<RunSummary>,
+    counts_due: Instant,
+    explain_at: Option<Instant>,
+    explanation: Option<String>,
+}
+
+/// Returns at the run's end. `is_new` says that the caller has just started or restarted the run; what had
+/// ended before that is not told again.
+pub async fn watch(
+    client: &Client,
+    run: RunId,
+    show: Show,
+    is_new: bool,
+    since: Option<jiff::Timestamp>,
+) -> anyhow::Result<RunSummary> {
+    let mut watch = Watch::new(show);
+    let mut progress = pin!(client.progress(run, ProgressQuery { detail_up_to: Some(DETAIL_UP_TO) }, is_new));
+    let period = Duration::from_millis(if watch.bar.is_some() { 100 } else { 500 });
+    let mut ticks = interval_at(Instant::now() + period, period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    loop {
+        tokio::select! {
+            next = progress.try_next() => match next? {
+                Some(progress) => watch.update(progress, since),
+                None => return watch.latest.take().ok_or_else(|| anyhow::anyhow!("the master told nothing of the run")),
+            },
+            _ = ticks.tick() => watch.tick(client).await,
+        }
+    }
+}
+
+impl Watch {
+    fn new(show: Show) -> Self {
+        let channel = if let Show::Everything(channel) = show { channel } else { Channel::Stderr };
+        let target = if channel == Channel::Stdout {
+            ProgressDrawTarget::stdout()
+        } else {
+            ProgressDrawTarget::stderr()
+        };
+        let bar = (show != Show::Delays && channel.is_terminal() && !target.is_hidden()).then(|| {
+            let style = ProgressStyle::with_template(
+                "{spinner:.cyan} {bar:24.green/dim} {pos}/{len}  {prefix}  {elapsed:.dim}{msg}",
+            );
+            ProgressBar::with_draw_target(None, target)
+                .with_style(style.expect("a valid template").progress_chars("━╸─"))
+        });
+        let counts_due = Instant::now() + COUNTS_EVERY;
+        Self {
+            show,
+            channel,
+            bar,
+            told: HashMap::new(),
+            running: BTreeMap::new(),
+            latest: None,
+            counts_due,
+            explain_at: None,
+            explanation: None,
+        }
+    }
+
+    fn update(&mut self, Progress { run, tasks }: Progress, since: Option<jiff::Timestamp>) {
+        let is_history = self.latest.is_none() && since.is_some();
+        let in_detail = run.counts.total() <= DETAIL_UP_TO;
+        for task in &tasks {
+            let is_old = is_history && task.attempts.last().is_none_or(|attempt| attempt.started_at < since);
+            self.update_task(task, is_old, in_detail);
+        }
+        if run.counts.running > 0 {
+            (self.explain_at, self.explanation) = (None, None);
+        } else {
+            self.explain_at.get_or_insert(Instant::now() + EXPLAIN_AFTER);
+        }
+        self.latest = Some(run);
+    }
+
+    fn update_task(&mut self, task: &TaskStatus, is_old: bool, in_detail: bool) {
+        let Some(attempt) = task.attempts.last() else { return };
+        let previous = task.attempts.iter().rev().find(|attempt| attempt.state.is_final());
+        let (start_told, end_told) = self.told.get(&task.name).copied().unwrap_or_default();
+        let name = printable(&task.name);
+
+        if let Some(ended) = previous.filter(|ended| ended.number > end_told && !is_old) {
+            let retried = ended.number < attempt.number || !task.state.is_final();
+            let (word, state) =
+                if retried { ("retrying", TaskState::Cancelled) } else { (task.state.as_str(), task.state) };
+            let took = ended.seconds.map(|took| format!(" in {}", format_duration(took))).unwrap_or_default();
+            let reason =
+                ended.reason.as_ref().map(|reason| format!(": {}", printable(reason))).unwrap_or_default();
+            if retried || self.show != Show::Delays {
+                let place =
+                    self.channel.style().dim().apply_to(format!("on {}{took}", printable(&ended.worker)));
+                self.say(format!(
+                    "{} {name} {place}{reason}",
+                    self.channel.task_style(state).apply_to(format!("{word:<9}"))
+                ));
+            }
+        }
+
+        let is_running = in_detail && attempt.started_at.is_some() && !attempt.state.is_final();
+        if !is_running {
+            self.running.remove(&task.name);
+        } else if attempt.number > start_told {
+            self.running.insert(task.name.clone(), (attempt.worker.clone(), Instant::now()));
+            if self.bar.is_none() && self.show != Show::Delays {
+                self.say(format!("started   {name} on {}", printable(&attempt.worker)));
+            }
+        }
+        let ended = previous.map_or(0, |ended| ended.number).max(end_told);
+        self.told.insert(task.name.clone(), (if is_running { attempt.number } else { start_told }, ended));
+    }
+
+    async fn tick(&mut self, client: &Client) {
+        let Some(run) = self.latest.clone() else { return };
+        if self.explain_at.is_some_and(|at| at <= Instant::now()) {
+            self.explain_at = Some(Instant::now() + EXPLAIN_EVERY);
+            self.explain(client, &run).await;
+        }
+        if let Some(bar) = &self.bar {
+            self.draw(bar, &run);
+        } else if run.counts.total() > DETAIL_UP_TO && self.counts_due <= Instant::now() {
+            self.counts_due += COUNTS_EVERY;
+            self.say(format!(
+                "{} of {} done: {}",
+                run.counts.finished(),
+                run.counts.total(),
+                super::counts(&run.counts)
+            ));
+        }
+    }
+
+    async fn explain(&mut self, client: &Client, run: &RunSummary) {
+        let state = match run.state {
+            RunState::Held => TaskState::Waiting,
+            _ if run.counts.queued > 0 => TaskState::Queued,
+            _ => return,
+        };
+        let Ok(status) = client.status(run.id, &StatusQuery { state: Some(state), limit: Some(1) }).await
+        else {
+            return;
+        };
+        let reason = status.tasks.first().and_then(|task| task.reason.as_deref());
+        let explanation = reason.map(|reason| format!("{:<9} {}", state.as_str(), printable(reason)));
+        if self.bar.is_none() && explanation != self.explanation {
+            explanation.iter().for_each(|line| self.say(line.clone()));
+        }
+        self.explanation = explanation;
+    }
+
+    fn draw(&self, bar: &ProgressBar, run: &RunSummary) {
+        let dim = self.channel.style().dim();
+        let running = self.running.iter().take(RUNNING_SHOWN).map(|(name, (worker, since))| {
+            let place = format!("on {} for {}", printable(worker), format_duration(since.elapsed()));
+            format!(
+                "{} {} {}",
+                self.channel.task_style(TaskState::Running).apply_to("running  "),
+                printable(name),
+                dim.apply_to(place)
+            )
+        });
+        let more =
+            self.running.len().checked_sub(RUNNING_SHOWN + 1).map(|more| format!("and {} more", more + 1));
+        bar.set_length(run.counts.total().into());
+        bar.set_position(run.counts.finished().into());
+        bar.set_prefix(super::counts(&run.counts));
+        bar.set_message(
+            running
+                .chain(more)
+                .chain(self.explanation.clone())
+                .map(|line| format!("\n{line}"))
+                .collect::<String>(),
+        );
+        bar.tick();
+    }
+
+    fn say(&self, line: String) {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| self.channel.say(line)),
+            None => self.channel.say(line),
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

@@ -1,0 +1,122 @@
+//! Reading a file that a user wrote, and showing what is wrong with it.
+
+use crate::ui::printable;
+use anyhow::{Context, bail, ensure};
+use console::{measure_text_width, style};
+use finback_workflow::{Problem, Workflow, limits};
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub struct SourceFile {
+    /// For messages.
+    pub label: String,
+    pub default_name: String,
+    pub text: String,
+}
+
+/// A file's problems, each with the line that it is on.
+#[derive(Debug)]
+pub struct Invalid {
+    label: String,
+    problems: Vec<(Problem, String)>,
+}
+
+impl SourceFile {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let is_stdin = path == Path::new("-");
+        let label = if is_stdin { "standard input".into() } else { path.display().to_string() };
+        let too_large = || format!("{label} is over the limit of {} MiB; split it", limits::FILE_BYTES >> 20);
+        ensure!(
+            is_stdin || path.metadata().map_or(0, |file| file.len()) <= limits::FILE_BYTES as u64,
+            too_large()
+        );
+
+        let mut bytes = Vec::new();
+        let mut read = || {
+            let input: Box<dyn Read> =
+                if is_stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+            input.take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes)
+        };
+        read().with_context(|| format!("cannot read {label}"))?;
+        ensure!(bytes.len() <= limits::FILE_BYTES, too_large());
+        let text = match String::from_utf8(bytes) {
+            Ok(text) => text,
+            Err(error) => {
+                let line =
+                    error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+                bail!("{label}:{line}: the file is not UTF-8 text; save it with the encoding UTF-8");
+            }
+        };
+        let stem =
+            path.file_stem().filter(|_| path.is_file()).map(|stem| stem.to_string_lossy().into_owned());
+        Ok(Self { label, default_name: stem.unwrap_or_else(|| "workflow".into()), text })
+    }
+
+    pub fn parse(&self) -> Result<Workflow, Invalid> {
+        finback_workflow::parse(&self.text, &self.default_name).map_err(|problems| self.invalid(problems))
+    }
+
+    /// The problems must be in file order.
+    pub fn invalid(&self, problems: Vec<Problem>) -> Invalid {
+        let mut lines = (1..).zip(self.text.trim_start_matches('\u{feff}').lines()).peekable();
+        let problems = problems.into_iter().map(|problem| {
+            while lines.next_if(|&(number, _)| number < problem.at.line).is_some() {}
+            let excerpt = lines.peek().map(|(_, line)| excerpt(line, problem.at.line, problem.at.column));
+            (problem, excerpt.unwrap_or_default())
+        });
+        Invalid { label: self.label.clone(), problems: problems.collect() }
+    }
+}
+
+/// The part of the line around the column, with a mark under it.
+fn excerpt(line: &str, number: u32, column: u32) -> String {
+    const CHARS_EACH_SIDE: usize = 60;
+    let column = column as usize - 1;
+    let first = column.saturating_sub(CHARS_EACH_SIDE);
+    let part = |skip, take| printable(&line.chars().skip(skip).take(take).collect::<String>()).into_owned();
+    let (before, after) = (part(first, column - first), part(column, CHARS_EACH_SIDE));
+    let (margin, indent) = (number.to_string().len(), measure_text_width(&before));
+    format!(
+        "  {number} | {before}{after}\n  {:margin$} | {:indent$}{}\n",
+        "",
+        "",
+        style("^").red().bold().for_stderr()
+    )
+}
+
+impl Invalid {
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        self.problems.iter().map(|(problem, _)| problem)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let label = printable(&self.label);
+        for (Problem { at, message, help }, excerpt) in &self.problems {
+            writeln!(
+                f,
+                "{label}:{}:{}: {} {}",
+                at.line,
+                at.column,
+                style("error:").red().bold().for_stderr(),
+                printable(message)
+            )?;
+            f.write_str(excerpt)?;
+            help.iter().try_for_each(|help| {
+                writeln!(f, "  {} {}", style("help:").cyan().for_stderr(), printable(help))
+            })?;
+            writeln!(f)?;
+        }
+        match self.problems.len() {
+            1 => write!(f, "{label} has 1 error"),
+            limits::PROBLEMS.. => write!(f, "{label} has {} errors or more", limits::PROBLEMS),
+            count => write!(f, "{label} has {count} errors"),
+        }
+    }
+}

@@ -124,7 +124,11 @@ async fn read_frames<S: Clone>(
         let read = loop {
             tokio::select! {
                 biased;
-                read = reader.read_buf(&mut input) => break read?,
+                read = reader.read_buf(&mut input) => break match read {
+                    // TLS says this of a process that died. Frames have lengths, so a cut shows without it.
+                    Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => 0,
+                    read => read?,
+                },
                 () = &mut idle => match close_after.checked_sub(waiting_since.elapsed()) {
                     Some(left) => idle.set(sleep(left.max(Duration::from_millis(1)))),
                     None => return Ok(Closed::Idle(close_after)),

@@ -17,7 +17,10 @@ pub struct Invocation<'a> {
 pub fn invocation<'a>(assignment: &'a Assignment, script_file: &'a Path) -> Invocation<'a> {
     let script = match &assignment.run {
         Command::Argv(words) => {
-            return Invocation { words: words.iter().map(|word| OsStr::new(&**word)).collect(), script: None };
+            return Invocation {
+                words: words.iter().map(|word| OsStr::new(&**word)).collect(),
+                script: None,
+            };
         }
         Command::Script(script) => &**script,
     };

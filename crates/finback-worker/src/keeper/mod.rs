@@ -24,7 +24,7 @@ use journal::Journal;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -86,6 +86,7 @@ struct Driver {
 ///
 /// It closes its standard output when it listens, which is how the agent learns so.
 pub fn run(path: &Path) -> anyhow::Result<()> {
+    close_inherited_files()?;
     nix::sys::prctl::set_name(KEEPER_NAME)?;
     nix::sys::prctl::set_child_subreaper(true)?;
     let handled = SigSet::from_iter([
@@ -115,6 +116,17 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     };
     nix::unistd::dup2_stdout(std::io::stderr())?;
     driver.serve()
+}
+
+/// What the worker's own parent left open, such as a lock or a pipe, must not live on in the keeper or in tasks.
+fn close_inherited_files() -> std::io::Result<()> {
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let numbers: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    for number in numbers.into_iter().filter(|&number| number > 2) {
+        // One of them was the listing's own, and is closed already.
+        let _ = nix::unistd::close(number);
+    }
+    Ok(())
 }
 
 impl Driver {

@@ -54,7 +54,7 @@ impl Logs {
             (Some(task), None) => {
                 // Fails for a task that the run does not have.
                 let query = LogQuery { task: task.clone(), tail_bytes: Some(0), ..LogQuery::default() };
-whole(client.log(self.run, &query).await?).await?;
+                whole(client.log(self.run, &query).await?).await?;
                 follow(client, self.run, Some(task), format).await
             }
             (None, _) if self.follow => follow(client, self.run, None, format).await,

@@ -105,8 +105,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.load_style(comfy_table::presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
     table.set_header(header.map(|title| Style::new().bold().apply_to(title).to_string())).add_rows(rows);
     for column in table.column_iter_mut() {
- column.set_padding((0, 2));
-}
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }
 

@@ -1,0 +1,81 @@
+mod cluster;
+mod process;
+mod proxy;
+mod scripted_worker;
+
+pub use cluster::{Cluster, Worker};
+pub use process::{Process, Sandbox, is_alive, signal};
+pub use proxy::{Flow, Proxy};
+pub use scripted_worker::{ScriptedWorker, block_on};
+
+pub use nix::sys::signal::Signal;
+pub use serde_json::{Value, json};
+pub use std::time::{Duration, Instant};
+
+/// Only a failing test waits this long.
+pub fn patience() -> Duration {
+    Duration::from_secs(sized(25, 900))
+}
+
+pub fn sized<T>(small: T, full: T) -> T {
+    if std::env::var_os("FINBACK_TEST_FULL").is_some() { full } else { small }
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(began.elapsed() < patience(), "gave up waiting until {what}");
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut check: impl FnMut() -> bool) {
+    eventually(what, || check().then_some(()));
+}
+
+/// For promises of the form "nothing happens for a whole lease".
+#[track_caller]
+pub fn throughout(period: Duration, what: &str, mut check: impl FnMut() -> bool) {
+    let began = Instant::now();
+    until(what, || {
+        assert!(check(), "after {:?} it no longer held that {what}", began.elapsed());
+        began.elapsed() > period
+    });
+}
+
+pub fn shared(path: &str) -> String {
+    format!("{}/../../../shared/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[track_caller]
+pub fn task<'a>(status: &'a Value, name: &str) -> &'a Value {
+    status["tasks"].as_array().unwrap().iter().find(|task| task["name"] == name).unwrap()
+}
+
+/// Such as `failed: timed_out failed`: the task's state, and those of its attempts.
+#[track_caller]
+pub fn history(status: &Value, name: &str) -> String {
+    let task = task(status, name);
+    let attempts = task["attempts"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|attempt| format!(" {}", attempt["state"].as_str().unwrap()));
+    format!("{}:{}", task["state"].as_str().unwrap(), attempts.collect::<String>())
+}
+
+#[track_caller]
+pub fn assert_has(text: impl std::fmt::Display, part: &str) {
+    assert!(text.to_string().contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// `count` tasks named `t0`, `t1`, … with the same body.
+pub fn many(count: usize, body: &str) -> String {
+    format!("tasks:\n{}", (0..count).map(|n| format!("  t{n}: {body}\n")).collect::<String>())
+}

@@ -1,0 +1,64 @@
+use super::*;
+use finback_protocol::wire::*;
+use finback_protocol::{Incarnation, JoinToken, Secret};
+use finback_rpc::{Connection, Message, Options, Peer, Processors, Request, tls};
+use tokio::sync::mpsc;
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+}
+
+/// Speaks the worker's protocol, as a test tells it to.
+pub struct ScriptedWorker {
+    pub peer: Peer,
+    inbox: mpsc::Receiver<ToWorker>,
+}
+
+impl ScriptedWorker {
+    pub async fn connect(token: &JoinToken) -> Self {
+        let connection =
+            Connection::new(tls::connect(&token.address, token.pin).await.unwrap(), Options::default());
+        let forward = |sender: mpsc::Sender<ToWorker>, request: Request| async move {
+            let _ = sender.send(ToWorker::decode(&request.message).unwrap()).await;
+        };
+        let processors =
+            codes::TO_WORKER.into_iter().fold(Processors::new(), |all, code| all.ordered(code, forward));
+        let (peer, (sender, inbox)) = (connection.peer(), mpsc::channel(64));
+        tokio::spawn(connection.serve(processors, sender));
+        Self { peer, inbox }
+    }
+
+    pub async fn hello(&self, versions: Versions, join_secret: Secret) -> Result<u32, Refusal> {
+        let hello = Hello { versions, key: Secret::random(), join_secret };
+        from_json(&self.peer.call(Message::new(codes::HELLO, to_json(&hello)), patience()).await.unwrap())
+            .unwrap()
+    }
+
+    pub fn registration(name: &str) -> ToMaster {
+        let profile =
+            Profile { name: name.into(), cpus: 1, memory_bytes: 1, slots: 1, labels: Default::default() };
+        ToMaster::Register(Box::new(Register {
+            profile,
+            incarnation: Incarnation::from_bits(1),
+            held: Vec::new(),
+            heartbeat: Heartbeat::default(),
+        }))
+    }
+
+    pub fn send(&self, message: &ToMaster) {
+        self.peer.try_notify(message.encode()).unwrap();
+    }
+
+    /// `None` when the master has closed the connection.
+    pub async fn next(&mut self) -> Option<ToWorker> {
+        tokio::time::timeout(patience(), self.inbox.recv()).await.unwrap()
+    }
+
+    pub async fn next_dispatch(&mut self) -> Box<Assignment> {
+        loop {
+            if let ToWorker::Dispatch(assignment) = self.next().await.unwrap() {
+                return assignment;
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+use super::{Link, Machine};
+use crate::dice::Time;
+use crate::network::{ConnectionId, Down, Up};
+use crate::world::Shared;
+use finback_protocol::AttemptId;
+use finback_protocol::time::Tick;
+use finback_worker::core::{Agent, AgentAction, Mode, Signal};
+use std::collections::BTreeSet;
+
+const DIAL_DEADLINE: Time = Time::from_secs(5);
+
+pub struct AgentProcess {
+    pub core: Agent,
+    pub frozen_until: Time,
+    connection: Option<ConnectionId>,
+    /// When to dial, or to give up on a dial.
+    dial_at: Option<Time>,
+    attach_at: Option<Time>,
+    chunks_in_flight: BTreeSet<AttemptId>,
+    poked_at: Option<Time>,
+}
+
+impl AgentProcess {
+    pub fn shut_down(&mut self, mode: Mode, tick: Tick, now: Time) {
+        self.core.shut_down(mode, tick);
+        self.poked_at = Some(now);
+    }
+
+    fn hang_up(&mut self, tick: Tick, shared: &mut Shared) {
+        if let Some(id) = self.connection.take() {
+            shared.network.close_worker_end(id, true, shared.now, &mut shared.dice);
+        }
+        self.core.disconnected();
+        std::mem::take(&mut self.chunks_in_flight)
+            .into_iter()
+            .for_each(|id| self.core.uploaded(id, None, tick));
+        self.dial_at = Some(shared.now + shared.dice.span(50.0, 1000.0));
+    }
+
+    fn read_master(&mut self, tick: Tick, shared: &mut Shared) {
+        while let Some(packet) =
+            self.connection.and_then(|id| shared.network.connections.get_mut(&id)?.down.pop(shared.now))
+        {
+            match packet {
+                Down::Welcome => {
+                    self.dial_at = None;
+                    self.core.connected(tick);
+                }
+                Down::Message(message) => self.core.on_master(message, tick),
+                Down::Stored(id, length) => {
+                    self.chunks_in_flight.remove(&id);
+                    self.core.uploaded(id, Some(length), tick);
+                }
+                Down::Close => self.hang_up(tick, shared),
+            }
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn end_agent(&mut self, sockets_close: bool, restart_at: Time, shared: &mut Shared) {
+        if let Some(id) = self.agent.take().and_then(|agent| agent.connection) {
+            shared.network.close_worker_end(id, sockets_close, shared.now, &mut shared.dice);
+        }
+        self.link.to_keeper.push(shared.now, None);
+        self.agent_starts_at = restart_at;
+    }
+
+    pub(super) fn agent_due(&self, shared: &Shared) -> Option<Time> {
+        let Some(agent) = &self.agent else { return Some(self.agent_starts_at) };
+        let from_master = agent.connection.and_then(|id| shared.network.connections.get(&id)?.down.due());
+        let wake = agent.core.next_wake().map(|tick| self.clock.when(tick));
+        let times =
+            [from_master, wake, self.link.to_agent.due(), agent.dial_at, agent.attach_at, agent.poked_at];
+        times.into_iter().flatten().min().map(|at| at.max(agent.frozen_until))
+    }
+
+    pub(super) fn step_agent(&mut self, shared: &mut Shared) {
+        let (now, tick) = (shared.now, self.clock.read(shared.now));
+        let mut agent = self.agent.take().unwrap_or_else(|| AgentProcess {
+            core: Agent::new(self.profile.clone()),
+            frozen_until: Time::ZERO,
+            connection: None,
+            dial_at: Some(now),
+            attach_at: Some(now),
+            chunks_in_flight: BTreeSet::new(),
+            poked_at: None,
+        });
+        agent.poked_at = None;
+        if agent.attach_at.take_if(|at| *at <= now).is_some() {
+            self.link = Link { is_new: true, ..Link::default() };
+            if self.keeper.is_none() {
+                self.start_keeper(shared);
+            }
+        }
+        while let Some(message) = self.link.to_agent.pop(now) {
+            match message {
+                Some(message) => agent.core.on_keeper(message, tick),
+                None => {
+                    agent.core.keeper_detached();
+                    agent.attach_at = Some(now + shared.dice.span(1.0, 100.0));
+                }
+            }
+        }
+        let mut exits = self.act(&mut agent, tick, shared);
+        if !exits {
+            agent.read_master(tick, shared);
+            self.dial(&mut agent, tick, shared);
+            exits = self.act(&mut agent, tick, shared);
+        }
+        self.agent = Some(agent);
+        if exits {
+            if !self.processes.0.is_empty()
+                && self.keeper.as_ref().is_none_or(|keeper| keeper.frozen_until > now)
+            {
+                shared.ledger.left_unsupervised(self.number);
+            }
+            self.end_agent(true, now + shared.dice.span(10.0, 20_000.0), shared);
+        }
+    }
+
+    fn dial(&self, agent: &mut AgentProcess, tick: Tick, shared: &mut Shared) {
+        if agent.dial_at.is_none_or(|at| shared.now < at) {
+            return;
+        }
+        if agent.connection.is_some() || !shared.master_is_up {
+            return agent.hang_up(tick, shared);
+        }
+        let id = shared.network.open(self.number);
+        shared.network.send_up(id, Up::Hello, shared.now, &mut shared.dice);
+        (agent.connection, agent.dial_at) = (Some(id), Some(shared.now + DIAL_DEADLINE));
+    }
+
+    /// True if the agent exits.
+    fn act(&mut self, agent: &mut AgentProcess, tick: Tick, shared: &mut Shared) -> bool {
+        agent.core.tick(tick);
+        while let Some(action) = agent.core.next_action() {
+            let now = shared.now;
+            match (action, agent.connection) {
+                (AgentAction::ToMaster(message), Some(id)) => {
+                    shared.network.send_up(id, Up::Message(message), now, &mut shared.dice)
+                }
+                (AgentAction::ToMaster(_), None) => {}
+                (AgentAction::Upload(chunk), Some(id)) => {
+                    agent.chunks_in_flight.insert(chunk.id);
+                    shared.network.send_up(id, Up::Chunk(chunk), now, &mut shared.dice);
+                }
+                (AgentAction::Upload(chunk), None) => agent.core.uploaded(chunk.id, None, tick),
+                (AgentAction::ToKeeper(message), _) => {
+                    self.link.to_keeper.push(now + shared.dice.span(0.01, 1.0), Some(message))
+                }
+                (AgentAction::Disconnect, _) => agent.hang_up(tick, shared),
+                (AgentAction::Kill(_, id), _) => {
+                    shared.ledger.count("kills by the agent");
+                    self.processes.signal(id, Signal::Kill, now, &mut shared.dice);
+                }
+                (AgentAction::Exit, _) => return true,
+            }
+        }
+        false
+    }
+}

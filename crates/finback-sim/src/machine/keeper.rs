@@ -1,0 +1,121 @@
+use super::Machine;
+use crate::dice::{Dice, Time};
+use crate::world::Shared;
+use finback_protocol::wire::{NotStarted, Outcome};
+use finback_protocol::{AttemptId, Incarnation};
+use finback_worker::core::{Ended, Keeper, KeeperAction, Remains, ToAgent};
+use std::collections::BTreeMap;
+
+pub struct KeeperProcess {
+    pub core: Keeper,
+    pub frozen_until: Time,
+    has_agent: bool,
+}
+
+/// The spool: entries in the order written, where `None` discards.
+#[derive(Default)]
+pub struct Journal {
+    entries: Vec<(AttemptId, Option<Ended>)>,
+    /// Set by a keeper that exited cleanly in this boot.
+    closed_by: Option<Incarnation>,
+    incarnation: Option<Incarnation>,
+}
+
+impl Journal {
+    pub fn lose_unsynced(&mut self, dice: &mut Dice) {
+        self.entries.truncate(dice.below(self.entries.len() + 1));
+        self.closed_by = None;
+    }
+}
+
+impl Machine {
+    pub(super) fn start_keeper(&mut self, shared: &mut Shared) {
+        self.processes.kill_all(&mut shared.ledger);
+        let incarnation =
+            self.journal.closed_by.take().unwrap_or_else(|| Incarnation::from_bits(shared.dice.bits()));
+        let latest: BTreeMap<_, _> = std::mem::take(&mut self.journal.entries).into_iter().collect();
+        self.journal.entries = latest.into_iter().filter(|(_, ended)| ended.is_some()).collect();
+        self.journal.incarnation = Some(incarnation);
+        let ended = self.journal.entries.iter().filter_map(|(_, ended)| ended.clone()).collect();
+        self.keeper = Some(KeeperProcess {
+            core: Keeper::new(incarnation, ended),
+            frozen_until: Time::ZERO,
+            has_agent: true,
+        });
+    }
+
+    pub(super) fn keeper_due(&self, shared: &Shared) -> Option<Time> {
+        let keeper = self.keeper.as_ref()?;
+        let at_once = (self.link.is_new || self.processes.have_news()).then_some(shared.now);
+        let wake = keeper.core.next_wake().map(|tick| self.clock.when(tick));
+        [at_once, wake, self.link.to_keeper.due()]
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|at| at.max(keeper.frozen_until))
+    }
+
+    pub(super) fn step_keeper(&mut self, shared: &mut Shared) {
+        let Some(KeeperProcess { core, has_agent, .. }) = &mut self.keeper else { return };
+        let (now, tick) = (shared.now, self.clock.read(shared.now));
+        if std::mem::take(&mut self.link.is_new) {
+            *has_agent = true;
+            core.attach(self.profile.slots);
+        }
+        while let Some(message) = self.link.to_keeper.pop(now) {
+            match message {
+                Some(message) => core.receive(message, tick),
+                None => *has_agent = false,
+            }
+        }
+        for (&id, process) in &mut self.processes.0 {
+            process.exit.take().into_iter().for_each(|exit| core.exited(id, exit, tick));
+        }
+        for (id, process) in self.processes.0.extract_if(.., |_, process| !process.is_alive) {
+            core.gone(id, Remains { log_bytes: process.log_bytes, ..Remains::default() }, tick);
+        }
+
+        core.tick(tick);
+        while let Some(action) = core.next_action() {
+            let mut tell =
+                |message| self.link.to_agent.push(now + shared.dice.span(0.01, 1.0), Some(message));
+            match action {
+                KeeperAction::Tell(_) if !*has_agent => {}
+                KeeperAction::Tell(message @ ToAgent::Started { id, .. }) => {
+                    tell(message);
+                    self.processes
+                        .0
+                        .get(&id)
+                        .into_iter()
+                        .for_each(|process| tell(ToAgent::Spooled { id, bytes: process.log_bytes / 2 }));
+                }
+                KeeperAction::Tell(message) => tell(message),
+                KeeperAction::Spawn(assignment) if shared.network.is_faulty && shared.dice.one_in(60) => {
+                    let fault =
+                        shared.dice.pick(&[NotStarted::WorkerFault as fn(_) -> _, NotStarted::TaskFault]);
+                    core.spawn_failed(assignment.id, fault("simulated".into()), tick);
+                    core.tick(tick);
+                }
+                KeeperAction::Spawn(assignment) => {
+                    shared.ledger.started(self.number, &assignment, &shared.disk);
+                    self.processes.start(&assignment, now, &mut shared.dice);
+                    assert!(
+                        self.processes.0.len() <= self.profile.slots as usize,
+                        "more tasks run than there are slots"
+                    );
+                }
+                KeeperAction::Signal(id, signal) => self.processes.signal(id, signal, now, &mut shared.dice),
+                KeeperAction::Record(ended) => {
+                    if ended.report.outcome == Outcome::NotStarted(NotStarted::GivenBack) {
+                        shared.ledger.count("given back");
+                    }
+                    self.journal.entries.push((ended.report.id, Some(*ended)));
+                }
+                KeeperAction::Discard(id) => self.journal.entries.push((id, None)),
+            }
+        }
+        if !*has_agent && core.is_idle() {
+            (self.keeper, self.journal.closed_by) = (None, self.journal.incarnation);
+        }
+    }
+}

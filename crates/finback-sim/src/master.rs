@@ -1,0 +1,198 @@
+//! The master process: the real engine under a driver that follows its documented calling order.
+
+use crate::dice::Time;
+use crate::disk::{LogFile, StoredRun};
+use crate::network::{ConnectionId, Down, Up};
+use crate::world::Shared;
+use finback_engine::{Batch, Config, Engine, Immediate, Now, Plan, RunError, RunRecord, SessionId};
+use finback_protocol::time::Tick;
+use finback_protocol::{Digest, RunId};
+use jiff::{SignedDuration, Timestamp};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub struct Master {
+    pub engine: Engine,
+    started: Time,
+    pub wall_offset: SignedDuration,
+    pub frozen_until: Time,
+    /// A full disk or a locked database: no commit ends before this.
+    pub disk_stuck_until: Time,
+    committing: Option<(Time, Batch)>,
+    wake: Option<Time>,
+}
+
+pub fn key_of(machine: usize) -> Digest {
+    Digest([machine as u8 + 1; 32])
+}
+
+fn clock(now: Time, started: Time, wall_offset: SignedDuration) -> Now {
+    let wall = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(500_000) + wall_offset + now;
+    Now { tick: Tick(now - started), wall }
+}
+
+impl Master {
+    pub fn start(config: Config, shared: &mut Shared) -> Self {
+        let wall_offset = SignedDuration::ZERO;
+        let now = clock(shared.now, shared.now, wall_offset);
+        let mut engine =
+            Engine::new(config, shared.dice.bits(), shared.disk.workers.values().cloned().collect(), now);
+        shared
+            .disk
+            .runs
+            .values()
+            .filter(|run| run.record.is_open())
+            .for_each(|run| engine.adopt(run.load(now)));
+        let (frozen_until, disk_stuck_until) = Default::default();
+        Self {
+            engine,
+            started: shared.now,
+            wall_offset,
+            frozen_until,
+            disk_stuck_until,
+            committing: None,
+            wake: Some(shared.now),
+        }
+    }
+
+    pub fn now(&self, shared: &Shared) -> Now {
+        clock(shared.now, self.started, self.wall_offset)
+    }
+
+    pub fn crash(self, power_cut: bool, shared: &mut Shared) {
+        // A commit that was under way may or may not have reached the disk.
+        if let Some((_, batch)) = self.committing.filter(|_| shared.dice.one_in(2)) {
+            shared.ledger.committed(&batch.changes);
+            shared.disk.commit(&batch.changes);
+        }
+        for id in shared.network.connections.keys().copied().collect::<Vec<_>>() {
+            shared.network.close_master_end(id, !power_cut, shared.now, &mut shared.dice);
+        }
+        if power_cut {
+            shared.disk.logs.values_mut().for_each(|log| log.length = log.synced);
+        }
+    }
+
+    pub fn submit(&mut self, plan: Plan, shared: &mut Shared) {
+        let (id, now) = (RunId::from_bits(shared.dice.bits()), self.now(shared));
+        let run = StoredRun {
+            record: RunRecord::new(id, &plan.spec, now.wall),
+            plan: Arc::new(plan),
+            tasks: HashMap::new(),
+        };
+        self.engine.adopt(run.load(now));
+        shared.disk.runs.insert(id, run);
+        shared.ledger.acknowledged(id);
+    }
+
+    pub fn retry(&mut self, id: RunId, shared: &mut Shared) {
+        let now = self.now(shared);
+        // As the real handle does, it loads a run only once all about it is stored.
+        if self.engine.run(id).err() == Some(RunError::NotOpen) && self.committing.is_none() {
+            self.engine.adopt(shared.disk.runs[&id].load(now));
+        }
+        if self.engine.retry(id, false, now).is_ok() {
+            shared.ledger.retry_asked(id);
+            shared.ledger.count("retries by users");
+        }
+    }
+
+    pub fn due(&self, shared: &Shared) -> Option<Time> {
+        let listening = shared.network.connections.values().filter(|connection| connection.master_listens);
+        let commit = self.committing.as_ref().map(|&(at, _)| at.max(self.disk_stuck_until));
+        listening
+            .filter_map(|connection| connection.up.due())
+            .chain(commit)
+            .chain(self.wake)
+            .min()
+            .map(|at| at.max(self.frozen_until))
+    }
+
+    pub fn step(&mut self, shared: &mut Shared) {
+        let now = self.now(shared);
+        if let Some((_, batch)) =
+            self.committing.take_if(|(at, _)| self.disk_stuck_until.max(*at) <= shared.now)
+        {
+            shared.ledger.committed(&batch.changes);
+            shared.disk.commit(&batch.changes);
+            Self::send(batch, shared);
+        }
+        // A master that wakes may see its timers before its sockets.
+        if !shared.dice.one_in(10) {
+            for id in shared.network.connections.keys().copied().collect::<Vec<_>>() {
+                self.read(id, now, shared);
+            }
+        }
+        self.engine.tick(now);
+        for immediate in self.engine.take_immediate() {
+            match immediate {
+                Immediate::Send(session, message) => shared.network.send_down(
+                    ConnectionId(session.0),
+                    Down::Message(message),
+                    shared.now,
+                    &mut shared.dice,
+                ),
+                Immediate::Close(session) => shared.network.close_master_end(
+                    ConnectionId(session.0),
+                    true,
+                    shared.now,
+                    &mut shared.dice,
+                ),
+            }
+        }
+        if self.committing.is_none() {
+            match self.engine.take_batch(now) {
+                batch if batch.changes.is_empty() => Self::send(batch, shared),
+                batch => self.committing = Some((shared.now + shared.dice.span(0.1, 15.0), batch)),
+            }
+        }
+        self.wake = self.engine.next_wake(now).map(|wake| self.started + wake.0);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.committing.is_none()
+    }
+
+    fn read(&mut self, id: ConnectionId, now: Now, shared: &mut Shared) {
+        let session = SessionId(id.0);
+        while let Some(connection) =
+            shared.network.connections.get_mut(&id).filter(|connection| connection.master_listens)
+        {
+            let reply = match connection.up.pop(shared.now) {
+                None => return,
+                Some(Up::Hello) => {
+                    self.engine
+                        .connect(session, key_of(connection.machine), true, String::new())
+                        .expect("nobody is revoked");
+                    Down::Welcome
+                }
+                Some(Up::Message(message)) => {
+                    self.engine.receive(session, message, now);
+                    continue;
+                }
+                Some(Up::Chunk(chunk)) => {
+                    let LogFile { length, synced } = shared.disk.logs.entry(chunk.id).or_default();
+                    if chunk.offset <= *length {
+                        *length = (chunk.offset + chunk.length).max(*length);
+                        *synced = if chunk.last { *length } else { *synced };
+                    }
+                    Down::Stored(chunk.id, *length)
+                }
+                Some(Up::Close) => {
+                    self.engine.disconnect(session, now);
+                    return shared.network.close_master_end(id, true, shared.now, &mut shared.dice);
+                }
+            };
+            shared.network.send_down(id, reply, shared.now, &mut shared.dice);
+        }
+    }
+
+    fn send(batch: Batch, shared: &mut Shared) {
+        for (session, message) in batch.messages {
+            let id = ConnectionId(session.0);
+            if shared.network.connections.get(&id).is_some_and(|connection| connection.master_listens) {
+                shared.network.send_down(id, Down::Message(message), shared.now, &mut shared.dice);
+            }
+        }
+    }
+}

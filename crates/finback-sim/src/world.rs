@@ -1,0 +1,188 @@
+//! The cluster, its users and its faults, in the order of true time.
+
+use crate::dice::{Dice, Time};
+use crate::disk::Disk;
+use crate::ledger::{Ledger, Tally};
+use crate::machine::{Fault, Machine};
+use crate::master::Master;
+use crate::network::Network;
+use crate::workload::random_plan;
+use finback_engine::Config;
+use finback_protocol::RunId;
+use finback_protocol::api::WorkerAction;
+use finback_protocol::wire::Timing;
+use finback_worker::core::Mode;
+use jiff::SignedDuration;
+
+const FAULTS_LAST: Time = Time::from_secs(60);
+/// Far more than the longest possible run with all its retries.
+const SETTLING_LASTS: Time = Time::from_secs(3000);
+const MOST_STEPS: usize = 3_000_000;
+
+/// What every part of the simulation uses.
+pub struct Shared {
+    pub now: Time,
+    pub dice: Dice,
+    pub network: Network,
+    pub disk: Disk,
+    pub ledger: Ledger,
+    pub master_is_up: bool,
+}
+
+pub struct World {
+    shared: Shared,
+    config: Config,
+    master: Option<Master>,
+    master_starts_at: Time,
+    machines: Vec<Machine>,
+    /// The mean time between faults; none in a seed that checks that nothing is lost without them.
+    fault_gap: Option<Time>,
+    next_fault: Option<Time>,
+    next_user: Time,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let (network, disk, ledger) = Default::default();
+        let mut shared =
+            Shared { now: Time::ZERO, dice: Dice::new(seed), network, disk, ledger, master_is_up: false };
+        let timing = Timing { heartbeat: Time::from_secs(1), unreachable_after: Time::from_secs(2) };
+        let config = Config { timing, lease: Time::from_secs(shared.dice.pick(&[3, 6, 12])) };
+        let machines = (0..=shared.dice.below(3)).map(|number| Machine::new(number, &mut shared)).collect();
+        let fault_gap = (!shared.dice.one_in(20)).then(|| shared.dice.span(700.0, 10_000.0));
+        shared.network.is_faulty = fault_gap.is_some();
+        Self {
+            shared,
+            config,
+            master: None,
+            master_starts_at: Time::ZERO,
+            machines,
+            fault_gap,
+            next_fault: fault_gap,
+            next_user: Time::ZERO,
+        }
+    }
+
+    pub fn run(mut self) -> Tally {
+        for _ in 0..MOST_STEPS {
+            self.step();
+            if self.shared.now > FAULTS_LAST && self.is_settled() {
+                return self.audit();
+            }
+            assert!(
+                self.shared.now < FAULTS_LAST + SETTLING_LASTS,
+                "the faults have stopped, but a run or a slot is stuck"
+            );
+        }
+        panic!("time stands still at {:?}", self.shared.now);
+    }
+
+    fn step(&mut self) {
+        let shared = &mut self.shared;
+        let master_due =
+            self.master.as_ref().map_or(Some(self.master_starts_at), |master| master.due(shared));
+        let machines_due = self.machines.iter().filter_map(|machine| machine.due(shared));
+        let next = machines_due.chain(master_due).chain(self.next_fault).fold(self.next_user, Time::min);
+        shared.now = shared.now.max(next);
+        let now = shared.now;
+
+        if master_due.is_some_and(|at| at <= now) {
+            self.master.get_or_insert_with(|| Master::start(self.config, shared)).step(shared);
+            shared.master_is_up = true;
+        }
+        self.machines.iter_mut().for_each(|machine| machine.step(shared));
+        if self.next_user <= now {
+            self.next_user = now + self.shared.dice.up_to(Time::from_secs(5));
+            self.act_as_user();
+        }
+        if self.next_fault.is_some_and(|at| at <= now) {
+            let gap = self.fault_gap.filter(|_| now < FAULTS_LAST);
+            self.next_fault = gap.map(|gap| now + self.shared.dice.up_to(2 * gap));
+            self.shared.network.is_faulty = gap.is_some();
+            self.inject_fault();
+        }
+    }
+
+    fn act_as_user(&mut self) {
+        let shared = &mut self.shared;
+        let Some(master) = self.master.as_mut().filter(|master| master.frozen_until <= shared.now) else {
+            return;
+        };
+        let (now, runs): (_, Vec<RunId>) = (master.now(shared), shared.disk.runs.keys().copied().collect());
+        let number = shared.dice.below(self.machines.len());
+        let machine = &self.machines[number];
+        let mut command = |action| master.engine.command_worker(machine.name(), action, now).is_ok();
+        match shared.dice.below(12) {
+            _ if shared.now > FAULTS_LAST => _ = command(WorkerAction::Undrain),
+            0 => _ = command(shared.dice.pick(&[WorkerAction::Drain, WorkerAction::Undrain])),
+            // An operator forgets only a machine that is really off.
+            1 if machine.is_off(shared.now) => _ = command(WorkerAction::Forget),
+            2 if !runs.is_empty() => _ = master.engine.cancel(shared.dice.pick(&runs), now),
+            3..=5 if !runs.is_empty() => master.retry(shared.dice.pick(&runs), shared),
+            _ => {
+                master.submit(random_plan(self.machines.len(), &mut shared.dice), shared);
+                // Bursts of tiny tasks are over in moments, and random times would seldom hit one.
+                if shared.dice.one_in(3) {
+                    self.next_fault = self.next_fault.map(|_| shared.now + shared.dice.span(1.0, 100.0));
+                }
+            }
+        }
+        master.step(shared);
+    }
+
+    fn inject_fault(&mut self) {
+        let shared = &mut self.shared;
+        let (number, until) =
+            (shared.dice.below(self.machines.len()), shared.now + shared.dice.span(100.0, 30_000.0));
+        match (shared.dice.below(12), &mut self.master) {
+            (0 | 1, master) => {
+                master.take().into_iter().for_each(|master| master.crash(shared.dice.one_in(2), shared));
+                (self.master_starts_at, shared.master_is_up) = (until, false);
+            }
+            (2, Some(master)) => master.frozen_until = until,
+            (3, Some(master)) => master.disk_stuck_until = until,
+            (4, Some(master)) => {
+                master.wall_offset = SignedDuration::from_mins(shared.dice.pick(&[-600, -1, 1, 600]))
+            }
+            (5 | 6, _) => shared.network.partition(number, until, &mut shared.dice),
+            (7, _) => shared.network.reset(number, shared.now, &mut shared.dice),
+            _ => {
+                use Fault::*;
+                let shutdown = Shutdown(shared.dice.pick(&[Mode::Draining, Mode::Stopping, Mode::Killing]));
+                let faults = [
+                    AgentCrash,
+                    AgentFreeze,
+                    KeeperCrash,
+                    KeeperFreeze,
+                    BothCrash,
+                    MachineFreeze,
+                    PowerCut,
+                    PowerCut,
+                    shutdown,
+                ];
+                self.machines[number].suffer(shared.dice.pick(&faults), until, shared);
+            }
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        let no_slot_is_taken = |master: &Master| {
+            master.engine.workers(master.now(&self.shared)).iter().all(|worker| worker.running == 0)
+        };
+        self.next_fault.is_none()
+            && self.shared.disk.runs.values().all(|run| !run.record.is_open())
+            && self.machines.iter().all(Machine::holds_nothing)
+            && self.master.as_ref().is_some_and(|master| master.is_idle() && no_slot_is_taken(master))
+    }
+
+    fn audit(self) -> Tally {
+        let now = self.master.as_ref().expect("a settled world has its master").now(&self.shared);
+        let Shared { mut ledger, disk, .. } = self.shared;
+        ledger.audit(&disk, now);
+        assert!(
+            self.fault_gap.is_some() || !ledger.tally.contains_key("lost"),
+            "an attempt was lost with no fault at all"
+        );
+        ledger.tally
+    }
+}

@@ -1,0 +1,47 @@
+//! `FINBACK_SEEDS=1234` replays one seed, and `FINBACK_SEEDS=0..100000` runs a range.
+
+use finback_sim::{Tally, simulate};
+use std::ops::Range;
+
+const QUICK: Range<u64> = 0..400;
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("FINBACK_SEEDS").ok()?;
+    let number = |text: &str| text.parse::<u64>().expect("FINBACK_SEEDS is N or FROM..TO");
+    Some(
+        text.split_once("..")
+            .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to)),
+    )
+}
+
+#[test]
+fn the_promises_hold_under_seeded_faults() {
+    let seeds = chosen_seeds().unwrap_or(QUICK);
+    let mut total = Tally::new();
+    for seed in seeds.clone() {
+        let tally = std::panic::catch_unwind(|| simulate(seed))
+            .unwrap_or_else(|_| panic!("replay with FINBACK_SEEDS={seed}"));
+        tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+    }
+    println!("seeds {seeds:?}: {total:?}");
+    if seeds == QUICK {
+        for what in [
+            "succeeded",
+            "failed",
+            "timed_out",
+            "cancelled",
+            "lost",
+            "late results",
+            "given back",
+            "kills by the agent",
+            "retries by users",
+        ] {
+            assert!(total.get(what) > Some(&10), "the seeds hardly reach: {what}");
+        }
+    }
+}
+
+#[test]
+fn a_seed_always_plays_out_the_same() {
+    (0..20).for_each(|seed| assert_eq!(simulate(seed), simulate(seed)));
+}

@@ -105,11 +105,6 @@ impl Master {
         self.tasks.spawn(retention::enforce(retention, self.handle()));
     }
 
-    /// Resolves if a part of the master has stopped, which only a bug can cause.
-    pub async fn failed(&mut self) -> anyhow::Error {
-        anyhow::anyhow!("a part of the master stopped: {:?}", self.tasks.join_next().await)
-    }
-
     /// Stores what was decided, if it can, and stops.
     pub async fn stop(mut self) {
         let _ = tokio::time::timeout(Duration::from_secs(2), self.handle.decide(|_, _| ())).await;

@@ -30,6 +30,7 @@ enum Exit {
 }
 
 fn main() -> ExitCode {
+    abort_on_panic();
     let cli = Cli::parse();
     if let Command::Keeper { folder } = &cli.command {
         // Before any thread exists. The agent reads the keeper's complaint from its standard output.
@@ -38,6 +39,15 @@ fn main() -> ExitCode {
         return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     ExitCode::from(run(cli).unwrap_or_else(report) as u8)
+}
+
+/// A master or keeper that breaks an invariant must stop whole, not limp on without one thread or task.
+fn abort_on_panic() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        std::process::abort();
+    }));
 }
 
 fn run(cli: Cli) -> anyhow::Result<Exit> {

@@ -65,16 +65,13 @@ struct Serving {
 
 impl Up {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Serving { mut master, folder, _api } = self.master.start().await?;
+        let Serving { master, folder, _api } = self.master.start().await?;
         let handle = master.handle();
         let config = self.offer.config(
             folder.path().join("local-worker"),
             MasterAddress::Local(Box::new(move || handle.connect_worker())),
         )?;
-        tokio::select! {
-            outcome = obey_signals(config) => outcome?,
-            error = master.failed() => return Err(error),
-        }
+        obey_signals(config).await?;
         master.stop().await;
         Ok(())
     }
@@ -86,11 +83,9 @@ impl Options {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         let mut stop = Signals::to_stop()?;
-        let Serving { mut master, _api, .. } = self.start().await?;
-        tokio::select! {
-            () = stop.next() => tracing::info!("stopping; running tasks carry on, and report when the master is back"),
-            error = master.failed() => return Err(error),
-        }
+        let Serving { master, _api, .. } = self.start().await?;
+        stop.next().await;
+        tracing::info!("stopping; running tasks carry on, and report when the master is back");
         master.stop().await;
         Ok(())
     }

@@ -81,7 +81,7 @@ fn the_worker_port_refuses_strangers_and_real_workers_are_undisturbed() {
     let worker = cluster.worker("w", &["--slots", "1"]);
     let run = cluster.submit("tasks: {t: {run: 'begin; gate go'}, queued: {needs: t, run: begin}}");
     let token = cluster.join_token();
-    let registration = ScriptedWorker::registration("stranger");
+    let registration = ScriptedWorker::registration("stranger", 1);
 
     let mut plain = TcpStream::connect(cluster.rpc_address()).unwrap();
     plain.write_all(&[&[0xBE, 1, 1][..], &[0; 16]].concat()).unwrap();

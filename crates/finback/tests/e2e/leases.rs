@@ -1,7 +1,6 @@
 //! Silence is not death, and nothing runs twice by surprise.
 
 use crate::harness::*;
-use finback_protocol::wire::Versions;
 
 /// `once` may not run twice. `again` may; its first attempt ignores SIGTERM and never ends by itself.
 pub const PAIR: &str = "tasks:
@@ -159,10 +158,7 @@ fn a_worker_that_dies_at_hand_over_leaves_nothing_assigned() {
     let runs = ["tasks: {once: {run: begin}}", "tasks: {again: {retries: 1, run: begin}}"].map(|workflow| {
         let run = cluster.submit(workflow);
         block_on(async {
-            let mut worker = ScriptedWorker::connect(&cluster.join_token()).await;
-            worker.hello(Versions::ours(), cluster.join_token().secret).await.unwrap();
-            worker.send(&ScriptedWorker::registration("doomed"));
-            worker.next_dispatch().await;
+            ScriptedWorker::join(&cluster.join_token(), "doomed", 1).await.next_dispatch().await;
         });
         run
     });

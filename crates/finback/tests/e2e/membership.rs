@@ -139,7 +139,7 @@ fn workers_of_other_releases_are_used_if_they_share_a_protocol() {
         for versions in [versions("0.0.1", 0, 1), versions("2.0.0", 1, 2)] {
             let mut worker = ScriptedWorker::connect(&cluster.join_token()).await;
             assert_eq!(worker.hello(versions, cluster.join_token().secret).await, Ok(1));
-            worker.send(&ScriptedWorker::registration("other"));
+            worker.send(&ScriptedWorker::registration("other", 1));
             let run = cluster.submit("tasks: {t: {run: 'true'}}");
             let id = worker.next_dispatch().await.id;
             // A newer worker may send types and fields that this master does not know.

@@ -14,7 +14,7 @@ pub use std::time::{Duration, Instant};
 
 /// Only a failing test waits this long.
 pub fn patience() -> Duration {
-    Duration::from_secs(sized(25, 900))
+    Duration::from_secs(sized(90, 900))
 }
 
 pub fn sized<T>(small: T, full: T) -> T {

@@ -34,15 +34,23 @@ impl ScriptedWorker {
             .unwrap()
     }
 
-    pub fn registration(name: &str) -> ToMaster {
+    pub fn registration(name: &str, slots: u32) -> ToMaster {
         let profile =
-            Profile { name: name.into(), cpus: 1, memory_bytes: 1, slots: 1, labels: Default::default() };
+            Profile { name: name.into(), cpus: 1, memory_bytes: 1, slots, labels: Default::default() };
         ToMaster::Register(Box::new(Register {
             profile,
             incarnation: Incarnation::from_bits(1),
             held: Vec::new(),
             heartbeat: Heartbeat::default(),
         }))
+    }
+
+    /// Connects, is let in, and registers.
+    pub async fn join(token: &JoinToken, name: &str, slots: u32) -> Self {
+        let worker = Self::connect(token).await;
+        worker.hello(Versions::ours(), token.secret.clone()).await.unwrap();
+        worker.send(&Self::registration(name, slots));
+        worker
     }
 
     pub fn send(&self, message: &ToMaster) {

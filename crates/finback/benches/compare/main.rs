@@ -1,0 +1,40 @@
+//! Times the release binary beside its baselines. docs/performance.md explains each row.
+//!
+//!     cargo bench -p finback --bench compare [-- ROW…]
+
+#![allow(clippy::unwrap_used)]
+
+mod figures;
+mod fleet;
+mod footprint;
+mod graphs;
+#[path = "../../tests/e2e/harness/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod harness;
+mod rpc;
+mod throughput;
+
+const ROWS: [(&str, fn()); 10] = [
+    ("fan-out", throughput::fan_out),
+    ("chain", throughput::chain),
+    ("graphs", graphs::makespans),
+    ("master", fleet::master_alone),
+    ("million", fleet::million_tasks),
+    ("workers", fleet::ten_thousand_workers),
+    ("rpc", rpc::echo),
+    ("log", throughput::large_log),
+    ("idle", footprint::idle),
+    ("cold", footprint::cold_run),
+];
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = ROWS.map(|(name, _)| name);
+    assert!(wanted.iter().all(|word| names.contains(&word.as_str())), "the rows are {names:?}");
+    for (name, row) in
+        ROWS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n{name}");
+        row();
+    }
+}

@@ -4,9 +4,13 @@ use crate::DataFolder;
 use bytes::Bytes;
 use finback_protocol::AttemptId;
 use finback_protocol::wire::LogChunk;
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
+
+const EARLY_WRITE_BYTES: usize = 256 << 10;
+const WRITE_BEHIND_BYTES: u64 = 64 << 20;
 
 /// Returns the file's length. A chunk that was sent before overwrites itself, and one that would leave a hole
 /// is not written, so the length tells the worker where to go on.
@@ -18,6 +22,12 @@ pub fn write(folder: &DataFolder, chunk: &LogChunk) -> io::Result<u64> {
         return Ok(length);
     }
     file.write_all_at(&chunk.bytes, chunk.offset)?;
+    if chunk.bytes.len() >= EARLY_WRITE_BYTES {
+        // This starts the write to disk, so that the sync at the end has little left to do, and frees the pages
+        // that are written, so that a flood of output does not push all else out of the page cache.
+        let start = chunk.offset.saturating_sub(WRITE_BEHIND_BYTES);
+        let _ = posix_fadvise(&file, start as i64, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    }
     if chunk.last {
         file.sync_all()?;
         [folder.run_logs(chunk.id.run), folder.logs()]

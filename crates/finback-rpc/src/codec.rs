@@ -1,5 +1,5 @@
 use crate::{Context, Frame, Message, TypeCode, Version};
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BytesMut};
 use tokio_util::codec::{Decoder, Encoder};
 
 const MAGIC: u8 = 0xBE;
@@ -119,11 +119,11 @@ impl Encoder<&Frame> for FrameCodec {
         let length = FIXED_BYTES + context.0.len() + body.len();
         self.check_size(length)?;
         output.reserve(length);
-        output.put_slice(&[MAGIC, frame.version as u8, type_code.0]);
-        output.put_i64(frame.opaque);
+        output.extend_from_slice(&[MAGIC, frame.version as u8, type_code.0]);
+        output.extend_from_slice(&frame.opaque.to_be_bytes());
         for part in [&context.0, body] {
-            output.put_i32(part.len() as i32);
-            output.put_slice(part);
+            output.extend_from_slice(&(part.len() as i32).to_be_bytes());
+            output.extend_from_slice(part);
         }
         Ok(())
     }

@@ -8,8 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Decoder;
 
 const SMALLEST_READ: usize = 2048;
-/// A write buffer that grew past this is not kept for reuse, so idle connections stay small.
-const LARGEST_KEPT_BUFFER: usize = 64 << 10;
+const LARGEST_READ_AHEAD: usize = 64 << 10;
 /// How long queued frames get to leave after [`Peer::close`].
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
 
@@ -91,6 +90,7 @@ impl<T: AsyncRead + AsyncWrite> Connection<T> {
             biased;
             closed = reading => closed.unwrap_or_else(Closed::Broken),
             written = &mut writing => written.map_or_else(|error| Closed::Broken(error.into()), |()| Closed::Here),
+            never = peer.enforce_deadlines() => match never {},
             () = peer.closed() => {
                 let _ = timeout(CLOSE_GRACE, writing).await;
                 Closed::Here
@@ -106,7 +106,7 @@ async fn read_frames<S: Clone>(
 ) -> Result<Closed, FrameError> {
     let close_after = peer.options().close_after;
     let mut idle = pin!(sleep(close_after));
-    let mut input = BytesMut::new();
+    let (mut input, mut last_read) = (BytesMut::new(), 0);
     loop {
         while let Some(frame) = peer.incoming_codec().decode(&mut input)? {
             match frame.opaque {
@@ -116,12 +116,13 @@ async fn read_frames<S: Clone>(
                 call => router.route(Some(call), frame.message).await,
             }
         }
-        if input.capacity() - input.len() < SMALLEST_READ {
-            input.reserve(input.len().max(2 * SMALLEST_READ));
+        // Room grows only with the bytes that have really come.
+        if input.capacity() - input.len() < (2 * last_read).clamp(SMALLEST_READ, LARGEST_READ_AHEAD) {
+            input.reserve(input.len().max((4 * last_read).clamp(2 * SMALLEST_READ, LARGEST_READ_AHEAD)));
         }
         // The timer is moved only when it fires, which spares a timer operation per read.
         let waiting_since = Instant::now();
-        let read = loop {
+        last_read = loop {
             tokio::select! {
                 biased;
                 read = reader.read_buf(&mut input) => break match read {
@@ -135,7 +136,7 @@ async fn read_frames<S: Clone>(
                 },
             }
         };
-        if read == 0 {
+        if last_read == 0 {
             return peer.incoming_codec().decode_eof(&mut input).map(|_| Closed::There);
         }
     }
@@ -156,8 +157,10 @@ async fn write_frames(mut writer: impl AsyncWrite + Unpin, peer: &Peer) -> std::
                 writer.write_all(&batch).await?;
                 writer.flush().await?;
                 last_write = Instant::now();
+                let written = batch.len();
                 batch.clear();
-                if batch.capacity() > LARGEST_KEPT_BUFFER {
+                // A buffer serves again while the traffic needs its size, so idle connections stay small.
+                if batch.capacity() > 8 * written.max(SMALLEST_READ) {
                     batch = BytesMut::new();
                 }
             }

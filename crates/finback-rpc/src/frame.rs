@@ -13,7 +13,7 @@ pub enum Version {
 }
 
 /// The type of a message, which picks its processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TypeCode(pub u8);
 
 impl TypeCode {

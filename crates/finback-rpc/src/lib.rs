@@ -37,6 +37,7 @@
 #![warn(missing_docs)]
 
 mod backoff;
+mod calls;
 mod codec;
 mod connection;
 mod frame;

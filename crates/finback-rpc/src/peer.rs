@@ -1,11 +1,17 @@
-use crate::{Frame, FrameCodec, FrameError, Message, Options, TypeCode, Version};
+use crate::calls::Calls;
+use crate::{Frame, FrameCodec, FrameError, Message, Options, Version};
 use bytes::{Bytes, BytesMut};
-use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::poll_fn;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::codec::Encoder;
+
+/// Keeps a deadline within what the clock can hold.
+const LONGEST_DEADLINE: Duration = Duration::from_secs(1 << 30);
 
 /// Why a message was not queued.
 #[derive(Debug, thiserror::Error)]
@@ -50,23 +56,26 @@ struct Shared {
     queued: Notify,
     drained: Notify,
     closing: Notify,
+    deadline_moved: Notify,
 }
 
 #[derive(Default)]
 struct State {
     /// Encoded frames, so that all that queue up during one write leave in the next.
     outgoing: BytesMut,
-    calls: HashMap<i64, oneshot::Sender<Message>>,
-    last_opaque: i64,
+    calls: Calls,
     closed: bool,
 }
 
-/// Withdraws a call whose future timed out or was dropped.
-struct PendingCall<'a>(&'a Peer, i64);
+/// Withdraws a call that ends without its reply.
+struct PendingCall<'a> {
+    peer: &'a Peer,
+    opaque: Option<i64>,
+}
 
 impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
-        self.0.state().calls.remove(&self.1);
+        self.opaque.into_iter().for_each(|opaque| self.peer.state().calls.remove(opaque));
     }
 }
 
@@ -80,6 +89,7 @@ impl Peer {
             queued: Notify::new(),
             drained: Notify::new(),
             closing: Notify::new(),
+            deadline_moved: Notify::new(),
         }))
     }
 
@@ -95,25 +105,23 @@ impl Peer {
 
     /// Sends a message and waits for the body of its reply. The deadline includes time in the queue.
     pub async fn call(&self, message: Message, deadline: Duration) -> Result<Bytes, CallError> {
-        let (sender, receiver) = oneshot::channel();
-        let opaque = {
-            let mut state = self.state();
-            state.last_opaque += 1;
-            let opaque = state.last_opaque;
-            state.calls.insert(opaque, sender);
-            opaque
-        };
-        let _pending = PendingCall(self, opaque);
-        let exchange = async {
-            self.send(&Frame { version: Version::Finback, opaque, message }).await?;
-            receiver.await.map_err(|_| CallError::Closed)
-        };
-        let reply =
-            tokio::time::timeout(deadline, exchange).await.map_err(|_| CallError::Deadline(deadline))??;
-        match reply.type_code {
-            TypeCode::ERROR => Err(CallError::Refused(String::from_utf8_lossy(&reply.body).into_owned())),
-            _ => Ok(reply.body),
+        let due = Instant::now() + deadline.min(LONGEST_DEADLINE);
+        let (opaque, is_earliest) = self.state().calls.add(due, deadline).ok_or(SendError::Full)?;
+        let mut pending = PendingCall { peer: self, opaque: Some(opaque) };
+        if is_earliest {
+            self.0.deadline_moved.notify_one();
         }
+        let frame = Frame { version: Version::Finback, opaque, message };
+        match self.enqueue(&frame, self.0.queue_limit.load(Ordering::Relaxed)) {
+            Err(SendError::Full) => Box::pin(timeout_at(due, self.send(&frame)))
+                .await
+                .map_err(|_| CallError::Deadline(deadline))?,
+            queued => queued,
+        }?;
+        drop(frame);
+        let outcome = poll_fn(|context| self.state().calls.poll(opaque, context.waker())).await;
+        pending.opaque = None;
+        outcome
     }
 
     /// Sets the largest frame accepted and the size of the send queue, so that a server can keep both low until
@@ -127,7 +135,7 @@ impl Peer {
     pub fn close(&self) {
         let mut state = self.state();
         state.closed = true;
-        state.calls.clear();
+        state.calls.close();
         drop(state);
         self.0.queued.notify_one();
         self.0.drained.notify_waiters();
@@ -202,10 +210,18 @@ impl Peer {
         }
     }
 
-    /// A reply that comes after its deadline finds no call, and is dropped.
     pub(crate) fn complete_call(&self, opaque: i64, reply: Message) {
-        if let Some(caller) = self.state().calls.remove(&opaque) {
-            let _ = caller.send(reply);
+        self.state().calls.complete(opaque, reply.type_code, reply.body);
+    }
+
+    pub(crate) async fn enforce_deadlines(&self) -> Infallible {
+        loop {
+            let next_deadline = self.state().calls.next_deadline;
+            match next_deadline {
+                Some(deadline) => _ = timeout_at(deadline, self.0.deadline_moved.notified()).await,
+                None => self.0.deadline_moved.notified().await,
+            }
+            self.state().calls.expire(Instant::now());
         }
     }
 

@@ -1,6 +1,6 @@
 use crate::{Message, Peer, TypeCode};
 use bytes::Bytes;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
@@ -46,7 +46,9 @@ impl Responder {
 
 impl Drop for Responder {
     fn drop(&mut self) {
-        self.send(Message::new(TypeCode::ERROR, "the call was dropped without a reply"));
+        if self.call.is_some() {
+            self.send(Message::new(TypeCode::ERROR, "the call was dropped without a reply"));
+        }
     }
 }
 
@@ -65,7 +67,7 @@ struct Processor<S> {
 /// A call of any other type is refused, and a notification of any other type is ignored, so that either end
 /// can learn new types first.
 #[derive(Clone)]
-pub struct Processors<S>(Arc<HashMap<TypeCode, Processor<S>>>);
+pub struct Processors<S>(Arc<BTreeMap<TypeCode, Processor<S>>>);
 
 impl<S: Clone> Default for Processors<S> {
     fn default() -> Self {
@@ -118,13 +120,13 @@ pub(crate) struct Router<S> {
     processors: Processors<S>,
     state: S,
     peer: Peer,
-    permits: HashMap<TypeCode, Arc<Semaphore>>,
+    permits: BTreeMap<TypeCode, Arc<Semaphore>>,
     running: JoinSet<()>,
 }
 
 impl<S: Clone> Router<S> {
     pub fn new(processors: Processors<S>, state: S, peer: Peer) -> Self {
-        Self { processors, state, peer, permits: HashMap::new(), running: JoinSet::new() }
+        Self { processors, state, peer, permits: BTreeMap::new(), running: JoinSet::new() }
     }
 
     pub async fn route(&mut self, call: Option<i64>, message: Message) {

@@ -15,7 +15,7 @@ pub use clock::Now;
 pub use engine::{Batch, Config, Engine, Immediate, RunError, SessionId, WorkerError};
 pub use plan::Plan;
 pub use records::{
-    AttemptRecord, Changes, LateResult, Pause, Presence, RunChange, RunRecord, RunSpec, TaskRecord, Verdict,
-    WorkerRecord,
+    AttemptRecord, Changes, LateResult, Pause, Presence, RunChange, RunRecord, RunSpec, StoredTasks,
+    TaskRecord, Verdict, WorkerRecord,
 };
 pub use run::Run;

@@ -3,7 +3,7 @@
 
 use crate::Plan;
 use bytes::Bytes;
-use finback_protocol::api::{AttemptState, Counts, RunState, RunSummary, TaskState};
+use finback_protocol::api::{AttemptState, Counts, Folder, RunState, RunSummary, TaskState};
 use finback_protocol::time::{optional_seconds, seconds};
 use finback_protocol::wire::{Exit, Profile};
 use finback_protocol::{Digest, Incarnation, RunId, Ticket, WorkerId};
@@ -112,7 +112,19 @@ pub struct TaskRecord {
     pub attempts: Vec<AttemptRecord>,
 }
 
+/// A run's tasks as the engine needs them. Most end as plain successes, of which it need know no more.
+#[derive(Clone, Debug, Default)]
+pub struct StoredTasks {
+    pub plain_successes: Vec<TaskIndex>,
+    pub others: Vec<(TaskIndex, TaskRecord)>,
+}
+
 impl TaskRecord {
+    /// Whether it succeeded with nothing to tell but that.
+    pub fn is_plain_success(&self) -> bool {
+        self.verdict == Some(Verdict::Succeeded) && self.failures == 0
+    }
+
     /// The task's state, where the record alone decides it.
     pub(crate) fn own_state(&self) -> Option<TaskState> {
         match (self.verdict, self.attempts.last().map(|attempt| attempt.state)) {
@@ -149,8 +161,6 @@ pub struct AttemptRecord {
     pub reason: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub log_bytes: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub folder: Option<String>,
     /// It is lost, but may be running.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsettled: bool,
@@ -206,6 +216,8 @@ pub struct RunChange {
     pub tasks: Vec<(TaskIndex, TaskRecord)>,
     /// Small logs, which came with their results.
     pub logs: Vec<(Ticket, Bytes)>,
+    /// Where tasks have newly left files.
+    pub folders: Vec<Folder>,
 }
 
 /// What one transaction stores.

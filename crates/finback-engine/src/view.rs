@@ -6,23 +6,33 @@ use finback_protocol::api::{
 };
 use finback_protocol::wire::Exit;
 use finback_workflow::{Labels, TaskIndex};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-pub fn run_status(run: &Run, workers: &[WorkerStatus], query: &StatusQuery) -> RunStatus {
-    let workflow = &run.plan.spec.workflow;
+/// The tasks that a query asks for.
+pub struct Choice {
+    pub tasks: Vec<TaskIndex>,
+    omitted: u32,
+}
+
+pub fn choose(run: &Run, query: &StatusQuery) -> Choice {
     let state_of = |task| shown_state(run.state_of(task), &run.record);
-    let mut chosen: Vec<_> = workflow
-        .indices()
-        .filter(|&task| query.state.is_none_or(|wanted| wanted == state_of(task)))
-        .collect();
-    let omitted = chosen.len().saturating_sub(query.limit.map_or(usize::MAX, |limit| limit as usize));
+    let indices = run.plan.spec.workflow.indices();
+    let mut tasks: Vec<_> =
+        indices.filter(|&task| query.state.is_none_or(|wanted| wanted == state_of(task))).collect();
+    let omitted = tasks.len().saturating_sub(query.limit.map_or(usize::MAX, |limit| limit as usize));
     if omitted > 0 {
-        let kept = chosen.len() - omitted;
-        chosen.select_nth_unstable_by_key(kept, |&task| (interest(state_of(task)), task));
-        chosen.truncate(kept);
-        chosen.sort_unstable();
+        let kept = tasks.len() - omitted;
+        tasks.select_nth_unstable_by_key(kept, |&task| (interest(state_of(task)), task));
+        tasks.truncate(kept);
+        tasks.sort_unstable();
     }
+    Choice { tasks, omitted: omitted as u32 }
+}
 
+/// The chosen tasks must have been [recalled](Run::recall).
+pub fn run_status(run: &Run, choice: Choice, workers: &[WorkerStatus], folders: Vec<Folder>) -> RunStatus {
+    let (Choice { tasks: chosen, omitted }, workflow) = (choice, &run.plan.spec.workflow);
+    let state_of = |task| shown_state(run.state_of(task), &run.record);
     let mut queue_reasons: HashMap<&Labels, String> = HashMap::new();
     let tasks = chosen.into_iter().map(|task| {
         let mut status = task_status(&run.plan, task, state_of(task), run.task_record(task));
@@ -35,10 +45,6 @@ pub fn run_status(run: &Run, workers: &[WorkerStatus], query: &StatusQuery) -> R
         });
         status
     });
-    let attempts =
-        workflow.indices().filter_map(|task| run.task_record(task)).flat_map(|record| &record.attempts);
-    let folders: BTreeSet<_> =
-        attempts.filter_map(|attempt| Some((&attempt.worker_name, attempt.folder.as_ref()?))).collect();
     RunStatus {
         summary: run.record.summary(),
         params: workflow
@@ -47,11 +53,8 @@ pub fn run_status(run: &Run, workers: &[WorkerStatus], query: &StatusQuery) -> R
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
             .collect(),
         scheduled_at: run.plan.spec.scheduled_at.clone(),
-        folders: folders
-            .into_iter()
-            .map(|(worker, path)| Folder { worker: worker.clone(), path: path.clone() })
-            .collect(),
-        omitted: omitted as u32,
+        folders,
+        omitted,
         tasks: tasks.collect(),
     }
 }

@@ -30,7 +30,7 @@ impl Handle {
                     // It was submitted a moment ago, and is on its way to the engine.
                     return Err(RunError::Unfinished(record.state).into());
                 }
-                let run = self.load(id).await?;
+                let run = self.with_stored_run(id, |run, _| Ok(run)).await?;
                 let adopt_and_retry = move |engine: &mut Engine, now| {
                     engine.adopt(run);
                     engine.retry(id, force, now)

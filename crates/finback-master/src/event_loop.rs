@@ -16,6 +16,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
+const HUGE_RUN_TASKS: u32 = 10_000;
 const EVENT_QUEUE: usize = 1024;
 const RETRY_COMMIT_AFTER: Duration = Duration::from_millis(250);
 
@@ -170,6 +171,14 @@ impl EventLoop {
         messages.iter().for_each(|(session, message)| self.send(*session, message));
         waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(()))));
         changes.runs.iter().for_each(|change| self.handle.shared.watchers.run_changed(change));
+        // Freeing a huge run's plan takes long enough to delay others.
+        if changes
+            .runs
+            .iter()
+            .any(|change| !change.record.is_open() && change.record.counts.total() > HUGE_RUN_TASKS)
+        {
+            tokio::task::spawn_blocking(move || drop(changes));
+        }
     }
 
     /// A message to a connection that is gone or stuck is not lost: the worker's next registration makes up for it.

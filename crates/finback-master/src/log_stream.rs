@@ -12,7 +12,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 const PIECE_BYTES: u64 = 256 << 10;
-/// A follower looks no more often than this, however busy the run is.
+/// A follower looks at once at first, so that a short task shows quickly, and then no more often than `LOOK_EVERY`.
+const EAGER_LOOKS: u64 = 4;
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// How long to wait for more of a log whose result has come ahead of it.
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(5);
@@ -36,6 +37,7 @@ struct Cursor {
     watcher: Watcher,
     stored: Stored,
     position: u64,
+    looks: u64,
     done: bool,
 }
 
@@ -55,7 +57,8 @@ impl Handle {
         let tail_start =
             query.tail_bytes.map(|tail| (stored.in_file + stored.end.len() as u64).saturating_sub(tail));
         let position = tail_start.max(query.offset).unwrap_or(0);
-        let cursor = Cursor { handle: self.clone(), run, query, watcher, stored, position, done: false };
+        let cursor =
+            Cursor { handle: self.clone(), run, query, watcher, stored, position, looks: 0, done: false };
         Ok(futures_util::stream::try_unfold(cursor, |mut cursor| async {
             Ok(cursor.next().await?.map(|bytes| (bytes, cursor)))
         }))
@@ -146,7 +149,10 @@ impl Cursor {
             } else {
                 let _ = timeout_at(backlog_deadline, self.watcher.changed()).await;
             }
-            sleep(LOOK_EVERY).await;
+            if self.looks >= EAGER_LOOKS {
+                sleep(LOOK_EVERY).await;
+            }
+            self.looks += 1;
             self.stored = self.handle.stored_log(self.run, &self.query).await?;
         }
         Ok(None)

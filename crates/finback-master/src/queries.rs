@@ -2,7 +2,6 @@
 //! work that grows with a run.
 
 use crate::event_loop::now;
-use crate::storage::off_loop;
 use crate::watchers::Watcher;
 use crate::{Error, Handle};
 use finback_engine::{Plan, Run, RunRecord, view};
@@ -10,6 +9,7 @@ use finback_protocol::RunId;
 use finback_protocol::api::{
     Progress, ProgressQuery, RunStatus, RunSummary, RunsQuery, StatusQuery, WorkerStatus,
 };
+use finback_store::Reader;
 use futures_util::{Stream, StreamExt, stream};
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,9 +39,14 @@ impl Handle {
     }
 
     pub async fn status(&self, id: RunId, query: StatusQuery) -> Result<RunStatus, Error> {
-        let run = self.load(id).await?;
-        let workers = if run.record().counts.queued > 0 { self.workers().await? } else { Vec::new() };
-        off_loop(move || Ok(view::run_status(&run, &workers, &query))).await
+        let workers =
+            if self.record(id).await?.state.is_final() { Vec::new() } else { self.workers().await? };
+        let show = move |mut run: Run, reader: &Reader| {
+            let choice = view::choose(&run, &query);
+            run.recall(choice.tasks.iter().copied(), |name| reader.task(id, name))?;
+            Ok(view::run_status(&run, choice, &workers, reader.folders(id)?))
+        };
+        self.with_stored_run(id, show).await
     }
 
     /// The run as it stands, and then its changes until it ends. The stream also ends if its reader falls far
@@ -52,10 +57,15 @@ impl Handle {
         query: ProgressQuery,
     ) -> Result<impl Stream<Item = Progress> + use<>, Error> {
         let watcher = self.shared.watchers.watch(id, true);
-        let run = self.load(id).await?;
-        let summary = run.record().summary();
-        let in_detail = query.detail_up_to.is_none_or(|most| summary.counts.total() <= most);
-        let tasks = off_loop(move || Ok(view::touched_tasks(&run, in_detail).collect())).await?;
+        let show = move |mut run: Run, reader: &Reader| {
+            let summary = run.record().summary();
+            let in_detail = query.detail_up_to.is_none_or(|most| summary.counts.total() <= most);
+            if in_detail {
+                run.recall(run.plan().spec.workflow.indices(), |name| reader.task(id, name))?;
+            }
+            Ok((summary, in_detail, view::touched_tasks(&run, in_detail).collect()))
+        };
+        let (summary, in_detail, tasks) = self.with_stored_run(id, show).await?;
 
         let state = (self.is_running() && !summary.state.is_final()).then(|| (watcher, summary.clone()));
         let changes = stream::unfold(state, move |state| async move {
@@ -83,12 +93,18 @@ impl Handle {
             .await
     }
 
-    /// The run as it is stored.
-    pub(crate) async fn load(&self, id: RunId) -> Result<Run, Error> {
+    /// Gives `work` the run as it is stored, off the event loop and as of one commit.
+    pub(crate) async fn with_stored_run<T: Send + 'static>(
+        &self,
+        id: RunId,
+        work: impl FnOnce(Run, &Reader) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let plan = self.plan(id).await?;
-        let stored =
-            self.shared.storage.read(move |reader| reader.run(id)?.ok_or_else(|| Error::no_run(id))).await?;
-        off_loop(move || Ok(Run::restore(plan, stored.record, stored.tasks, now()))).await
+        let load = move |reader: &Reader| {
+            let stored = reader.run(id)?.ok_or_else(|| Error::no_run(id))?;
+            work(Run::restore(plan, stored.record, stored.tasks, now()), reader)
+        };
+        self.shared.storage.read(|reader| reader.snapshot(|| load(reader))).await
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpListener;
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 const MOST_STRANGERS: usize = 1024;
@@ -36,6 +37,8 @@ struct Session {
     address: String,
     /// `None` for a worker in this process, which needs no join secret.
     seat: Option<Seat>,
+    /// Keeps log chunks in the order of their arrival.
+    log_turn: Mutex<()>,
     /// Set once the worker is let in: its name when it has registered, for the master's log.
     admitted: OnceLock<OnceLock<Arc<str>>>,
 }
@@ -43,7 +46,14 @@ struct Session {
 impl Session {
     fn new(handle: &Handle, address: String, seat: Option<Seat>) -> Arc<Self> {
         let id = SessionId(handle.shared.sessions_opened.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { id, handle: handle.clone(), address, seat, admitted: OnceLock::new() })
+        Arc::new(Self {
+            id,
+            handle: handle.clone(),
+            address,
+            seat,
+            log_turn: Mutex::new(()),
+            admitted: OnceLock::new(),
+        })
     }
 
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite) {
@@ -166,6 +176,7 @@ async fn log_chunk(session: Arc<Session>, Request { message, responder }: Reques
         Ok(chunk) => chunk,
         Err(error) => return responder.refuse(error),
     };
+    let _turn = session.log_turn.lock().await;
     let (run, folder) = (chunk.id.run, session.handle.shared.folder.clone());
     match off_loop(move || {
         log_files::write(&folder, &chunk).map_err(|error| Error::Unavailable(error.to_string()))

@@ -3,14 +3,13 @@
 use crate::event_loop::now;
 use crate::storage::off_loop;
 use crate::{Error, Handle, Opened};
-use finback_engine::{Plan, Run, RunRecord, RunSpec};
+use finback_engine::{Plan, Run, RunRecord, RunSpec, StoredTasks};
 use finback_protocol::api::{RunSummary, Submission};
 use finback_protocol::{RunId, random_u64};
-use finback_store::Reader;
+use finback_store::{PackedSpec, Reader};
 use finback_workflow::limits;
 use jiff::fmt::temporal::Pieces;
 use jiff::{Timestamp, ZonedDateTime};
-use std::collections::HashMap;
 use std::sync::Arc;
 
 impl Handle {
@@ -30,16 +29,19 @@ impl Handle {
 
     async fn store_and_adopt(&self, id: RunId, submission: Submission) -> Result<RunSummary, Error> {
         let permit = self.shared.submissions.acquire().await;
-        let run = off_loop(move || {
+        let prepared = off_loop(move || {
             let spec = spec_of(submission)?;
             let record = RunRecord::new(id, &spec, now().wall);
-            Ok(Run::restore(Arc::new(Plan::new(spec)), record, HashMap::new(), now()))
+            Ok((
+                PackedSpec::new(&spec),
+                Run::restore(Arc::new(Plan::new(spec)), record, StoredTasks::default(), now()),
+            ))
         });
-        let run = run.await?;
+        let (spec, run) = prepared.await?;
         let run = self
             .shared
             .storage
-            .write(move |store| store.insert_run(run.record(), &run.plan().spec).map(|()| run))
+            .write(move |store| store.insert_run(run.record(), &spec).map(|()| run))
             .await?;
         drop(permit);
         let summary = run.record().summary();

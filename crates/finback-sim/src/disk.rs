@@ -1,6 +1,6 @@
 //! The master's disk.
 
-use finback_engine::{Changes, Now, Plan, Run, RunRecord, TaskRecord, WorkerRecord};
+use finback_engine::{Changes, Now, Plan, Run, RunRecord, StoredTasks, TaskRecord, WorkerRecord};
 use finback_protocol::{AttemptId, RunId, WorkerId};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -26,7 +26,14 @@ pub struct Disk {
 
 impl StoredRun {
     pub fn load(&self, now: Now) -> Run {
-        Run::restore(self.plan.clone(), self.record.clone(), self.tasks.clone(), now)
+        let mut tasks = StoredTasks::default();
+        for task in self.plan.spec.workflow.indices() {
+            match self.tasks.get(&*self.plan.task(task).name) {
+                Some(record) if record.is_plain_success() => tasks.plain_successes.push(task),
+                record => tasks.others.extend(record.map(|record| (task, record.clone()))),
+            }
+        }
+        Run::restore(self.plan.clone(), self.record.clone(), tasks, now)
     }
 }
 

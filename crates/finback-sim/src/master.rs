@@ -176,7 +176,7 @@ impl Master {
                         *length = (chunk.offset + chunk.length).max(*length);
                         *synced = if chunk.last { *length } else { *synced };
                     }
-                    Down::Stored(chunk.id, *length)
+                    Down::Stored(chunk, *length)
                 }
                 Some(Up::Close) => {
                     self.engine.disconnect(session, now);

@@ -1,7 +1,6 @@
 //! Connections as TCP has them: what arrives, arrives in order, but it may be late or never come.
 
 use crate::dice::{Dice, Time};
-use finback_protocol::AttemptId;
 use finback_protocol::wire::{ToMaster, ToWorker};
 use finback_worker::core::Upload;
 use std::collections::{BTreeMap, VecDeque};
@@ -45,7 +44,7 @@ pub enum Up {
 pub enum Down {
     Welcome,
     Message(ToWorker),
-    Stored(AttemptId, u64),
+    Stored(Upload, u64),
     Close,
 }
 

@@ -14,15 +14,25 @@ CREATE INDEX runs_by_closing ON runs (closed_at);
 
 CREATE TABLE specs (
     run  INTEGER PRIMARY KEY,
-    spec TEXT NOT NULL
+    spec BLOB NOT NULL -- its length in 4 bytes, little-endian, and then an LZ4 block
 ) STRICT;
 
 -- Only tasks to which something has happened.
 CREATE TABLE tasks (
-    run    INTEGER NOT NULL,
-    name   TEXT NOT NULL,
-    record TEXT NOT NULL,
+    run           INTEGER NOT NULL,
+    name          TEXT NOT NULL,
+    position      INTEGER, -- in the spec; NULL if a later spec has dropped the task
+    plain_success INTEGER NOT NULL,
+    record        TEXT NOT NULL,
     PRIMARY KEY (run, name)
+) STRICT, WITHOUT ROWID;
+
+-- Where tasks left files.
+CREATE TABLE folders (
+    run    INTEGER NOT NULL,
+    worker TEXT NOT NULL,
+    path   TEXT NOT NULL,
+    PRIMARY KEY (run, worker, path)
 ) STRICT, WITHOUT ROWID;
 
 -- Logs that came with their results. Others are files.

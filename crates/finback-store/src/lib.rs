@@ -3,11 +3,13 @@
 //! When a write returns, it is on disk.
 
 mod error;
+mod packed;
 mod reader;
 mod schema;
 mod writer;
 
 pub use error::StoreError;
+pub use packed::PackedSpec;
 pub use reader::{Reader, StoredRun};
 pub use writer::{Retention, Store};
 

@@ -1,20 +1,21 @@
-use crate::{StoreError, json_column, key, schema};
-use finback_engine::{RunRecord, RunSpec, TaskRecord, WorkerRecord};
-use finback_protocol::api::RunsQuery;
+use crate::{PackedSpec, StoreError, json_column, key, schema};
+use finback_engine::{RunRecord, RunSpec, StoredTasks, TaskRecord, WorkerRecord};
+use finback_protocol::api::{Folder, RunsQuery};
 use finback_protocol::{AttemptId, RunId};
+use finback_workflow::TaskIndex;
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
-use std::collections::HashMap;
 use std::path::Path;
 
 pub struct Reader {
     connection: Connection,
 }
 
-/// What changes of a run, as of one commit.
+/// What changes of a run.
 pub struct StoredRun {
     pub record: RunRecord,
-    pub tasks: HashMap<String, TaskRecord>,
+    pub tasks: StoredTasks,
 }
 
 impl Reader {
@@ -63,17 +64,40 @@ impl Reader {
     }
 
     pub fn spec(&self, id: RunId) -> Result<Option<RunSpec>, StoreError> {
-        Ok(self.all("SELECT spec FROM specs WHERE run = ?", [key(id)])?.pop())
+        let mut select = self.connection.prepare_cached("SELECT spec FROM specs WHERE run = ?")?;
+        Ok(select
+            .query_row([key(id)], |row| Ok(PackedSpec::unpack(row.get_ref(0)?.as_blob()?)?))
+            .optional()?)
     }
 
+    /// All that `work` reads is as of one commit.
+    pub fn snapshot<T, E: From<StoreError>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let _transaction = self.connection.unchecked_transaction().map_err(StoreError::from)?;
+        work()
+    }
+
+    /// Needs a [`snapshot`](Self::snapshot) while a master runs.
     pub fn run(&self, id: RunId) -> Result<Option<StoredRun>, StoreError> {
-        let _snapshot = self.connection.unchecked_transaction()?;
         let Some(record) = self.run_record(id)? else { return Ok(None) };
-        let mut select = self.connection.prepare_cached("SELECT name, record FROM tasks WHERE run = ?")?;
-        let tasks = select
-            .query_map([key(id)], |row| Ok((row.get(0)?, json_column(row, 1)?)))?
-            .collect::<Result<_, _>>()?;
+        let mut select = self.connection.prepare_cached(
+            "SELECT position, iif(plain_success, NULL, record) FROM tasks WHERE run = ? AND position IS NOT NULL",
+        )?;
+        let (mut rows, mut tasks) = (select.query([key(id)])?, StoredTasks::default());
+        while let Some(row) = rows.next()? {
+            let task = TaskIndex(row.get(0)?);
+            match row.get_ref(1)? {
+                ValueRef::Null => tasks.plain_successes.push(task),
+                _ => tasks.others.push((task, json_column(row, 1)?)),
+            }
+        }
         Ok(Some(StoredRun { record, tasks }))
+    }
+
+    pub fn folders(&self, id: RunId) -> Result<Vec<Folder>, StoreError> {
+        let mut select = self.connection.prepare_cached("SELECT worker, path FROM folders WHERE run = ?")?;
+        Ok(select
+            .query_map([key(id)], |row| Ok(Folder { worker: row.get(0)?, path: row.get(1)? }))?
+            .collect::<Result<_, _>>()?)
     }
 
     pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>, StoreError> {

@@ -1,4 +1,4 @@
-use crate::{StoreError, key, schema, to_json};
+use crate::{PackedSpec, StoreError, key, schema, to_json};
 use finback_engine::{Changes, RunChange, RunRecord, RunSpec};
 use finback_protocol::RunId;
 use jiff::Timestamp;
@@ -38,7 +38,7 @@ impl Store {
         Ok(Self { connection, expiry_cursor: (i64::MIN, 0) })
     }
 
-    pub fn insert_run(&mut self, record: &RunRecord, spec: &RunSpec) -> Result<(), StoreError> {
+    pub fn insert_run(&mut self, record: &RunRecord, spec: &PackedSpec) -> Result<(), StoreError> {
         self.write(|transaction| {
             transaction
                 .prepare_cached("INSERT INTO runs (id, workflow, state, record) VALUES (?, ?, ?, ?)")?
@@ -52,7 +52,13 @@ impl Store {
     pub fn replace_spec(&mut self, id: RunId, spec: &RunSpec) -> Result<(), StoreError> {
         self.write(|transaction| {
             transaction.execute("UPDATE runs SET closed_at = NULL WHERE id = ?", [key(id)])?;
-            write_spec(transaction, id, spec)
+            transaction.execute("UPDATE tasks SET position = NULL WHERE run = ?", [key(id)])?;
+            let mut place =
+                transaction.prepare("UPDATE tasks SET position = ? WHERE run = ? AND name = ?")?;
+            for (position, task) in (0u32..).zip(&spec.workflow.tasks) {
+                place.execute(params![position, key(id), &*task.name])?;
+            }
+            write_spec(transaction, id, &PackedSpec::new(spec))
         })
     }
 
@@ -113,8 +119,9 @@ impl Store {
                 if budget == 0 {
                     return Ok(done);
                 }
-                transaction.prepare_cached("DELETE FROM specs WHERE run = ?")?.execute([id])?;
-                transaction.prepare_cached("DELETE FROM expired WHERE run = ?")?.execute([id])?;
+                for table in ["specs", "folders", "expired"] {
+                    transaction.prepare_cached(&format!("DELETE FROM {table} WHERE run = ?"))?.execute([id])?;
+                }
             }
             Ok(runs.len())
         })
@@ -138,10 +145,8 @@ impl Store {
     }
 }
 
-fn write_spec(transaction: &Transaction, id: RunId, spec: &RunSpec) -> rusqlite::Result<()> {
-    transaction
-        .prepare_cached("REPLACE INTO specs VALUES (?, ?)")?
-        .execute(params![key(id), to_json(spec)])?;
+fn write_spec(transaction: &Transaction, id: RunId, spec: &PackedSpec) -> rusqlite::Result<()> {
+    transaction.prepare_cached("REPLACE INTO specs VALUES (?, ?)")?.execute(params![key(id), spec.0])?;
     Ok(())
 }
 
@@ -161,10 +166,23 @@ fn write_run(transaction: &Transaction, change: &RunChange) -> rusqlite::Result<
     }
 
     let mut write_task = transaction.prepare_cached(
-        "INSERT INTO tasks VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET record = excluded.record",
+        "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET plain_success = ?4, record = ?5",
     )?;
     for (task, record) in &change.tasks {
-        write_task.execute(params![id, &*change.plan.task(*task).name, to_json(record)])?;
+        write_task.execute(params![
+            id,
+            &*change.plan.task(*task).name,
+            task.0,
+            record.is_plain_success(),
+            to_json(record)
+        ])?;
+    }
+    for folder in &change.folders {
+        transaction.prepare_cached("REPLACE INTO folders VALUES (?, ?, ?)")?.execute(params![
+            id,
+            &*folder.worker,
+            folder.path
+        ])?;
     }
     for (ticket, bytes) in &change.logs {
         transaction.prepare_cached("REPLACE INTO small_logs VALUES (?, ?, ?)")?.execute(params![

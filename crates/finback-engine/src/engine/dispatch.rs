@@ -38,7 +38,6 @@ impl Engine {
             exit: None,
             reason: None,
             log_bytes: None,
-            folder: None,
             unsettled: false,
             late: None,
         };

@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::{AttemptRecord, LateResult, Now, Pause, Verdict};
-use finback_protocol::api::AttemptState;
+use finback_protocol::api::{AttemptState, Folder};
 use finback_protocol::wire::{Assignment, Exit, NotStarted, Outcome, Report, StopCause};
 use finback_workflow::{TaskIndex, format_duration};
 use std::time::Duration;
@@ -53,9 +53,13 @@ impl Run {
         if !report.log.is_empty() {
             self.small_logs.push((report.id.ticket, report.log));
         }
-        self.record.left_files |= report.folder.is_some();
+        if let Some(path) = report.folder {
+            let folder = Folder { worker: self.edit_attempt(task).worker_name.clone(), path };
+            self.record.left_files = true;
+            self.new_folders.extend(self.known_folders.insert(folder.clone()).then_some(folder));
+        }
         let attempt = self.edit_attempt(task);
-        (attempt.log_bytes, attempt.folder) = (Some(report.log_bytes), report.folder);
+        attempt.log_bytes = Some(report.log_bytes);
         if attempt.unsettled {
             let description = reason.unwrap_or_else(|| "succeeded".into());
             attempt.late = Some(LateResult { succeeded: state == AttemptState::Succeeded, description });

@@ -6,14 +6,14 @@ mod attempts;
 pub(crate) use attempts::Loss;
 
 use crate::pace::Pace;
-use crate::{AttemptRecord, Now, Pause, Plan, RunChange, RunRecord, TaskRecord, Verdict};
+use crate::{AttemptRecord, Now, Pause, Plan, RunChange, RunRecord, StoredTasks, TaskRecord, Verdict};
 use bytes::Bytes;
 use finback_protocol::Ticket;
-use finback_protocol::api::{Counts, RunState, TaskState};
+use finback_protocol::api::{Counts, Folder, RunState, TaskState};
 use finback_protocol::time::Tick;
 use finback_workflow::TaskIndex;
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -27,9 +27,11 @@ pub struct Run {
     pauses: BinaryHeap<Reverse<(Tick, TaskIndex)>>,
     changed_tasks: Vec<TaskIndex>,
     small_logs: Vec<(Ticket, Bytes)>,
+    known_folders: BTreeSet<Folder>,
+    new_folders: Vec<Folder>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Slot {
     state: TaskState,
     /// Needs that have not succeeded.
@@ -37,24 +39,29 @@ struct Slot {
     /// A need failed or was skipped.
     doomed: bool,
     changed: bool,
+    /// Its record is then left to the store, so that memory does not grow as the run goes on.
+    plain_success: bool,
     record: Option<Box<TaskRecord>>,
 }
 
 impl Run {
-    /// Builds a run from what is stored of it, which for a new one is no task at all. Records of tasks that the
-    /// plan does not have are left out.
-    pub fn restore(
-        plan: Arc<Plan>,
-        record: RunRecord,
-        mut tasks: HashMap<String, TaskRecord>,
-        now: Now,
-    ) -> Self {
-        let slots = plan.spec.workflow.tasks.iter().map(|task| {
-            let record = if tasks.is_empty() { None } else { tasks.remove(&*task.name).map(Box::new) };
-            Slot { state: TaskState::Waiting, unmet: 0, doomed: false, changed: false, record }
-        });
+    /// Builds a run from what is stored of it, which for a new one is no task at all.
+    pub fn restore(plan: Arc<Plan>, record: RunRecord, tasks: StoredTasks, now: Now) -> Self {
+        let slot = Slot {
+            state: TaskState::Waiting,
+            unmet: 0,
+            doomed: false,
+            changed: false,
+            plain_success: false,
+            record: None,
+        };
+        let mut slots = vec![slot; plan.spec.workflow.tasks.len()];
+        tasks.plain_successes.into_iter().for_each(|task| slots[task.get()].plain_success = true);
+        tasks.others.into_iter().for_each(|(task, record)| slots[task.get()].record = Some(Box::new(record)));
         let mut run = Self {
-            slots: slots.collect(),
+            slots,
+            known_folders: BTreeSet::new(),
+            new_folders: Vec::new(),
             plan,
             record,
             pace: Pace::default(),
@@ -87,6 +94,20 @@ impl Run {
 
     pub fn task_record(&self, task: TaskIndex) -> Option<&TaskRecord> {
         self.slots[task.get()].record.as_deref()
+    }
+
+    /// Brings back the records of these tasks that the run has left to the store, so that they can be shown.
+    pub fn recall<E>(
+        &mut self,
+        tasks: impl IntoIterator<Item = TaskIndex>,
+        mut read: impl FnMut(&str) -> Result<Option<TaskRecord>, E>,
+    ) -> Result<(), E> {
+        for task in tasks {
+            if self.slots[task.get()].plain_success {
+                self.slots[task.get()].record = read(&self.plan.task(task).name)?.map(Box::new);
+            }
+        }
+        Ok(())
     }
 
     /// The attempts that workers may hold. Each is its task's latest.
@@ -149,7 +170,8 @@ impl Run {
         let tasks = self.changed_tasks.drain(..).filter_map(|task| {
             let slot = &mut self.slots[task.get()];
             slot.changed = false;
-            Some((task, slot.record.as_deref()?.clone()))
+            slot.plain_success = slot.record.as_ref()?.is_plain_success();
+            Some((task, *if slot.plain_success { slot.record.take() } else { slot.record.clone() }?))
         });
         let tasks = tasks.collect();
         RunChange {
@@ -157,6 +179,7 @@ impl Run {
             record: self.record.clone(),
             tasks,
             logs: std::mem::take(&mut self.small_logs),
+            folders: std::mem::take(&mut self.new_folders),
         }
     }
 
@@ -192,6 +215,7 @@ impl Run {
         let slot = &self.slots[task.get()];
         let state = match slot.record.as_ref().and_then(|record| record.own_state()) {
             Some(state) => state,
+            None if slot.plain_success => TaskState::Succeeded,
             None if slot.doomed => TaskState::Skipped,
             None if self.record.cancel_requested => TaskState::Cancelled,
             None if slot.unmet > 0 || self.record.held => TaskState::Waiting,

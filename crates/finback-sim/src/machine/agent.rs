@@ -2,10 +2,8 @@ use super::{Link, Machine};
 use crate::dice::Time;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
-use finback_protocol::AttemptId;
 use finback_protocol::time::Tick;
-use finback_worker::core::{Agent, AgentAction, Mode, Signal};
-use std::collections::BTreeSet;
+use finback_worker::core::{Agent, AgentAction, Mode, Signal, Upload};
 
 const DIAL_DEADLINE: Time = Time::from_secs(5);
 
@@ -16,7 +14,7 @@ pub struct AgentProcess {
     /// When to dial, or to give up on a dial.
     dial_at: Option<Time>,
     attach_at: Option<Time>,
-    chunks_in_flight: BTreeSet<AttemptId>,
+    chunks_in_flight: Vec<Upload>,
     poked_at: Option<Time>,
 }
 
@@ -33,7 +31,7 @@ impl AgentProcess {
         self.core.disconnected();
         std::mem::take(&mut self.chunks_in_flight)
             .into_iter()
-            .for_each(|id| self.core.uploaded(id, None, tick));
+            .for_each(|chunk| self.core.uploaded(chunk, None, tick));
         self.dial_at = Some(shared.now + shared.dice.span(50.0, 1000.0));
     }
 
@@ -47,9 +45,10 @@ impl AgentProcess {
                     self.core.connected(tick);
                 }
                 Down::Message(message) => self.core.on_master(message, tick),
-                Down::Stored(id, length) => {
-                    self.chunks_in_flight.remove(&id);
-                    self.core.uploaded(id, Some(length), tick);
+                Down::Stored(chunk, length) => {
+                    // Replies come in the order of the chunks.
+                    self.chunks_in_flight.remove(0);
+                    self.core.uploaded(chunk, Some(length), tick);
                 }
                 Down::Close => self.hang_up(tick, shared),
             }
@@ -83,7 +82,7 @@ impl Machine {
             connection: None,
             dial_at: Some(now),
             attach_at: Some(now),
-            chunks_in_flight: BTreeSet::new(),
+            chunks_in_flight: Vec::new(),
             poked_at: None,
         });
         agent.poked_at = None;
@@ -142,10 +141,10 @@ impl Machine {
                 }
                 (AgentAction::ToMaster(_), None) => {}
                 (AgentAction::Upload(chunk), Some(id)) => {
-                    agent.chunks_in_flight.insert(chunk.id);
+                    agent.chunks_in_flight.push(chunk);
                     shared.network.send_up(id, Up::Chunk(chunk), now, &mut shared.dice);
                 }
-                (AgentAction::Upload(chunk), None) => agent.core.uploaded(chunk.id, None, tick),
+                (AgentAction::Upload(chunk), None) => agent.core.uploaded(chunk, None, tick),
                 (AgentAction::ToKeeper(message), _) => {
                     self.link.to_keeper.push(now + shared.dice.span(0.01, 1.0), Some(message))
                 }

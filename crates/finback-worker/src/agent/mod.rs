@@ -14,9 +14,9 @@ use crate::folder::Folder;
 use crate::keeper::{MESSAGE, Setup};
 use crate::processes::{Tag, kill_tagged};
 use anyhow::Context;
+use finback_protocol::Secret;
 use finback_protocol::time::Tick;
 use finback_protocol::wire::{LogChunk, Profile, Refusal, ToWorker, from_json, to_json};
-use finback_protocol::{AttemptId, Secret};
 use finback_rpc::{CallError, Message, Peer};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -65,7 +65,7 @@ struct Driver {
     measured_at: Option<Tick>,
     keeper: Option<Peer>,
     master: Option<Peer>,
-    uploads: JoinSet<(AttemptId, Uploaded)>,
+    uploads: JoinSet<(Upload, Uploaded)>,
     last_upload_fault: String,
 }
 
@@ -114,7 +114,7 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
         tokio::select! {
             biased;
             _ = events.recv_many(&mut batch, EVENT_QUEUE) => {}
-            Some(Ok((id, uploaded))) = driver.uploads.join_next() => driver.uploaded(id, uploaded),
+            Some(Ok((upload, outcome))) = driver.uploads.join_next() => driver.uploaded(upload, outcome),
             Some(mode) = orders.recv() => driver.shut_down(mode),
             () = &mut alarm => alarm.set(sleep(Duration::MAX)),
         }
@@ -208,7 +208,7 @@ impl Driver {
         true
     }
 
-    fn upload(&mut self, Upload { id, offset, length, last }: Upload) {
+    fn upload(&mut self, upload @ Upload { id, offset, length, last }: Upload) {
         let read = || {
             let (mut file, mut bytes) =
                 (File::open(self.folder.log(id))?, Vec::with_capacity(length as usize));
@@ -219,7 +219,7 @@ impl Driver {
         let (bytes, master) = (read(), self.master.clone());
         self.uploads.spawn(async move {
             let reply = match (bytes, master) {
-                (Err(error), _) => return (id, Uploaded::Unreadable(error)),
+                (Err(error), _) => return (upload, Uploaded::Unreadable(error)),
                 (_, None) => Err(CallError::Closed),
                 (Ok(bytes), Some(master)) => {
                     master
@@ -229,14 +229,14 @@ impl Driver {
             };
             let stored = reply
                 .and_then(|reply| from_json(&reply).map_err(|error| CallError::Refused(error.to_string())));
-            (id, stored.map_or_else(Uploaded::Failed, Uploaded::Stored))
+            (upload, stored.map_or_else(Uploaded::Failed, Uploaded::Stored))
         });
     }
 
-    fn uploaded(&mut self, id: AttemptId, uploaded: Uploaded) {
+    fn uploaded(&mut self, upload: Upload, uploaded: Uploaded) {
         let now = clock::now();
         match uploaded {
-            Uploaded::Stored(bytes) => self.core.uploaded(id, Some(bytes), now),
+            Uploaded::Stored(bytes) => self.core.uploaded(upload, Some(bytes), now),
             Uploaded::Failed(error) => {
                 if let CallError::Refused(fault) = error
                     && fault != self.last_upload_fault
@@ -244,11 +244,11 @@ impl Driver {
                     tracing::warn!("logs wait on this worker, since the master takes none: {fault}");
                     self.last_upload_fault = fault;
                 }
-                self.core.uploaded(id, None, now);
+                self.core.uploaded(upload, None, now);
             }
             Uploaded::Unreadable(error) => {
-                tracing::warn!("cannot read {}: {error}", self.folder.log(id).display());
-                self.core.abandon_log(id, now);
+                tracing::warn!("cannot read {}: {error}", self.folder.log(upload.id).display());
+                self.core.abandon_log(upload, now);
             }
         }
     }

@@ -201,15 +201,18 @@ impl Agent {
     }
 
     /// `stored` is how much of the log the master now has, or `None` if the chunk failed.
-    pub fn uploaded(&mut self, id: AttemptId, stored: Option<u64>, now: Tick) {
-        self.uploads.finished(id, stored, now);
-        self.after_upload(id, now);
+    pub fn uploaded(&mut self, upload: Upload, stored: Option<u64>, now: Tick) {
+        self.uploads.finished(upload, stored, now);
+        if !self.uploads.is_pending(upload.id) && self.awaiting_log.remove(&upload.id).is_some() {
+            self.send_report(upload.id, now);
+        }
+        self.forget_if_done(upload.id);
     }
 
     /// The log file cannot be read, so the attempt must end without the rest of it.
-    pub fn abandon_log(&mut self, id: AttemptId, now: Tick) {
-        self.uploads.retain(|other| other != id);
-        self.uploaded(id, None, now);
+    pub fn abandon_log(&mut self, upload: Upload, now: Tick) {
+        self.uploads.retain(|other| other != upload.id);
+        self.uploaded(upload, None, now);
     }
 
     /// Follows every batch of events.
@@ -335,13 +338,6 @@ impl Agent {
             let report = Report { ended_ago: now.since(ended.at), ..ended.report.clone() };
             self.actions.push_back(AgentAction::ToMaster(ToMaster::Report(Box::new(report))));
         }
-    }
-
-    fn after_upload(&mut self, id: AttemptId, now: Tick) {
-        if !self.uploads.is_pending(id) && self.awaiting_log.remove(&id).is_some() {
-            self.send_report(id, now);
-        }
-        self.forget_if_done(id);
     }
 
     fn forget_if_done(&mut self, id: AttemptId) {

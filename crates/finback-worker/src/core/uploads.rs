@@ -7,12 +7,12 @@ use std::time::Duration;
 
 /// The bounds of the bytes that may be unacknowledged. The window follows the link's speed, so that a
 /// heartbeat or a result never waits long behind logs.
-const SMALLEST_WINDOW: u64 = 8 << 10;
-const LARGEST_WINDOW: u64 = 1 << 20;
+const SMALLEST_WINDOW: u64 = 16 << 10;
+const LARGEST_WINDOW: u64 = 2 << 20;
 const QUICK_ROUND_TRIP: Duration = Duration::from_millis(150);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(400);
 /// Fewer than the master works on at once.
-const MOST_IN_FLIGHT: usize = 4;
+const MOST_IN_FLIGHT: u64 = 4;
 /// The rest after a chunk failed, as when the master's disk is full.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
@@ -30,15 +30,16 @@ struct Log {
     spooled: u64,
     /// The file will not grow.
     whole: bool,
-    stored: u64,
-    /// It is in `due` or in flight.
-    scheduled: bool,
+    /// Where the next chunk starts.
+    sent: u64,
+    is_due: bool,
 }
 
 pub struct Uploads {
     logs: BTreeMap<AttemptId, Log>,
+    /// Logs take turns.
     due: VecDeque<AttemptId>,
-    in_flight: BTreeMap<AttemptId, (Upload, Tick)>,
+    in_flight: Vec<(Upload, Tick)>,
     window: u64,
     resting_until: Option<Tick>,
 }
@@ -48,7 +49,7 @@ impl Default for Uploads {
         Self {
             logs: BTreeMap::new(),
             due: VecDeque::new(),
-            in_flight: BTreeMap::new(),
+            in_flight: Vec::new(),
             window: SMALLEST_WINDOW,
             resting_until: None,
         }
@@ -83,40 +84,51 @@ impl Uploads {
 
     pub fn next(&mut self, now: Tick) -> Option<Upload> {
         self.resting_until.take_if(|until| *until <= now);
-        let room = self.window.saturating_sub(self.in_flight.values().map(|(upload, _)| upload.length).sum());
-        if self.resting_until.is_some() || self.in_flight.len() >= MOST_IN_FLIGHT || room < self.window / 2 {
+        let in_flight: u64 = self.in_flight.iter().map(|(upload, _)| upload.length).sum();
+        let most = self.window / MOST_IN_FLIGHT;
+        if self.resting_until.is_some()
+            || self.in_flight.len() as u64 >= MOST_IN_FLIGHT
+            || in_flight + most > self.window
+        {
             return None;
         }
-        let (id, log) =
-            std::iter::from_fn(|| self.due.pop_front()).find_map(|id| Some((id, self.logs.get(&id)?)))?;
-        let offset = log.stored.min(log.spooled);
-        let length = room.min(log.spooled - offset);
-        let upload = Upload { id, offset, length, last: log.whole && offset + length == log.spooled };
-        self.in_flight.insert(id, (upload, now));
+        let id = std::iter::from_fn(|| self.due.pop_front()).find(|id| self.logs.contains_key(id))?;
+        let log = self.logs.get_mut(&id)?;
+        let offset = log.sent.min(log.spooled);
+        log.sent = log.spooled.min(offset + most);
+        log.is_due = log.sent < log.spooled;
+        self.due.extend(log.is_due.then_some(id));
+        let upload = Upload { id, offset, length: log.sent - offset, last: log.whole && !log.is_due };
+        self.in_flight.push((upload, now));
         Some(upload)
     }
 
     /// `stored` is the length that the master now has, or `None` if the chunk failed.
-    pub fn finished(&mut self, id: AttemptId, stored: Option<u64>, now: Tick) {
-        let Some((upload, sent_at)) = self.in_flight.remove(&id) else { return };
-        let took = now.since(sent_at);
+    pub fn finished(&mut self, upload: Upload, stored: Option<u64>, now: Tick) {
+        let Some(place) = self.in_flight.iter().position(|(sent, _)| *sent == upload) else { return };
+        let took = now.since(self.in_flight.remove(place).1);
         // The last chunk waits for a sync, which says nothing of the link.
         if took > SLOW_ROUND_TRIP && !upload.last {
-            self.window = (self.window / 2).max(SMALLEST_WINDOW);
-        } else if took < QUICK_ROUND_TRIP && stored.is_some() && upload.length >= self.window / 2 {
-            self.window = (self.window * 2).min(LARGEST_WINDOW);
+            self.window = (self.window * 3 / 4).max(SMALLEST_WINDOW);
+        } else if took < QUICK_ROUND_TRIP && stored.is_some() && upload.length >= self.window / 8 {
+            self.window = (self.window + upload.length).min(LARGEST_WINDOW);
         }
 
-        let Some(log) = self.logs.get_mut(&id) else { return };
-        (log.scheduled, log.stored) = (false, stored.unwrap_or(log.stored));
-        if stored.is_none() {
-            self.resting_until = Some(now + RETRY_AFTER);
-            self.schedule(id);
-        } else if upload.last && log.stored >= log.spooled {
-            self.logs.remove(&id);
-        } else if log.whole || log.stored < log.spooled {
-            self.schedule(id);
+        let Some(log) = self.logs.get_mut(&upload.id) else { return };
+        match stored {
+            Some(stored) if stored < upload.offset + upload.length => log.sent = log.sent.min(stored),
+            Some(_) if upload.last => {
+                self.logs.remove(&upload.id);
+                return;
+            }
+            Some(stored) => {
+                // The master may have more, from an agent before this one.
+                log.sent = log.sent.max(stored);
+                return;
+            }
+            None => (log.sent, self.resting_until) = (log.sent.min(upload.offset), Some(now + RETRY_AFTER)),
         }
+        self.schedule(upload.id);
     }
 
     pub fn next_wake(&self) -> Option<Tick> {
@@ -124,7 +136,7 @@ impl Uploads {
     }
 
     fn schedule(&mut self, id: AttemptId) {
-        if self.logs.get_mut(&id).is_some_and(|log| !std::mem::replace(&mut log.scheduled, true)) {
+        if self.logs.get_mut(&id).is_some_and(|log| !std::mem::replace(&mut log.is_due, true)) {
             self.due.push_back(id);
         }
     }

@@ -1,7 +1,7 @@
 name: seed
 params: {region: eu, day: }
 x-slow: &slow {timeout: 1h30m, kill_grace: 2.5s, lease: 2d, on_lost: fail, delay: 0}
-defaults: {shell: sh -e, env: {MODE: "{{ params.region | upper ~ 'x' * 3 }}"}, on: {zone: db}, retries: 2}
+defaults: {shell: sh -e, env: {MODE: "{{ params.region }}{{ '{{' }}"}, on: {zone: db}, retries: 2}
 tasks:
   a:
     <<: [*slow]

@@ -97,6 +97,8 @@ pub struct Placement {
     by_run: HashMap<RunId, BTreeSet<ClassId>>,
     members: HashMap<WorkerId, Member>,
     servable: BTreeSet<Servable>,
+    /// The classes that leave out some workers.
+    detours: BTreeSet<ClassId>,
     turn: Turn,
 }
 
@@ -140,19 +142,34 @@ impl Placement {
         }
     }
 
-    /// Whether some worker that takes work meets the demand, and the run may have a class for it.
+    /// Whether some worker in service meets the demand, and the run may have a class for it.
     pub fn can_serve(&self, run: RunId, demand: &Demand) -> bool {
         /// Keeps a run whose tasks start nowhere from making a class for every pair of workers.
         const MOST_DETOURS: usize = 64;
         if let Some(id) = self.by_demand.get(demand) {
             return !self.classes[id].members.is_empty();
         }
-        let classes = self.by_run.get(&run).into_iter().flatten();
-        classes.filter(|id| !self.classes[id].demand.except.is_empty()).count() < MOST_DETOURS
+        self.by_run.get(&run).map_or(0, |classes| classes.intersection(&self.detours).count()) < MOST_DETOURS
             && self.members.iter().any(|(&worker, member)| demand.accepts(worker, &member.labels))
     }
 
-    /// Says that a worker takes work, and how full it is if it can take more now.
+    /// Removes the tasks that were waiting for another worker, where none is left.
+    pub fn take_stranded(&mut self) -> Vec<(RunId, TaskIndex)> {
+        let mut stranded = Vec::new();
+        for id in &self.detours {
+            let Some(class) = self.classes.get_mut(id).filter(|class| class.members.is_empty()) else {
+                continue;
+            };
+            for (run, lane) in
+                std::mem::take(&mut class.rota).into_values().filter_map(|run| class.lanes.remove_entry(&run))
+            {
+                stranded.extend(lane.tasks.into_iter().map(|(_, Reverse(task))| (run, task)));
+            }
+        }
+        stranded
+    }
+
+    /// Says that a worker is in service, and how full it is if it can take more now.
     pub fn offer(&mut self, worker: WorkerId, labels: &Labels, offer: Option<Fill>) {
         let member = self.members.entry(worker).or_insert_with(|| {
             let accepting = self.classes.iter_mut().filter(|(_, class)| class.demand.accepts(worker, labels));
@@ -223,6 +240,7 @@ impl Placement {
             class.members.insert(worker);
             class.offers.extend(member.offer.map(|fill| (fill, worker)));
         }
+        self.detours.extend((!demand.except.is_empty()).then_some(id));
         self.classes.insert(id, class);
         self.by_demand.insert(demand, id);
         id
@@ -231,6 +249,7 @@ impl Placement {
     fn remove_class(&mut self, id: ClassId) {
         let Some(class) = self.classes.remove(&id) else { return };
         self.by_demand.remove(&class.demand);
+        self.detours.remove(&id);
         for worker in class.members {
             self.members.get_mut(&worker).map(|member| member.classes.remove(&id));
         }

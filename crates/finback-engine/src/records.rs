@@ -6,7 +6,7 @@ use bytes::Bytes;
 use finback_protocol::api::{AttemptState, Counts, Folder, RunState, RunSummary, TaskState};
 use finback_protocol::time::{optional_seconds, seconds};
 use finback_protocol::wire::{Exit, Profile};
-use finback_protocol::{Digest, Incarnation, RunId, Ticket, WorkerId};
+use finback_protocol::{AttemptId, Digest, Incarnation, RunId, Ticket, WorkerId};
 use finback_workflow::{TaskIndex, Workflow};
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -130,6 +130,11 @@ impl TaskRecord {
         match (self.verdict, self.attempts.last().map(|attempt| attempt.state)) {
             (Some(Verdict::Succeeded), _) => Some(TaskState::Succeeded),
             (Some(Verdict::Failed), _) => Some(TaskState::Failed),
+            (Some(Verdict::Cancelled), _)
+                if self.attempts.last().is_some_and(|attempt| attempt.unsettled) =>
+            {
+                Some(TaskState::Cancelling)
+            }
             (Some(Verdict::Cancelled), _) => Some(TaskState::Cancelled),
             (None, Some(AttemptState::Assigned)) => Some(TaskState::Assigned),
             (None, Some(AttemptState::Running)) => Some(TaskState::Running),
@@ -144,7 +149,10 @@ pub struct AttemptRecord {
     pub worker: WorkerId,
     pub worker_name: Arc<str>,
     /// The keeper that it was sent to. Only that one can prove that it never arrived.
-    pub incarnation: Option<Incarnation>,
+    pub incarnation: Incarnation,
+    /// It comes from a backup, so its worker may have run and forgotten it since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restored: bool,
     #[serde(with = "seconds")]
     pub lease: Duration,
     /// Its worker kills it by the end of the lease.
@@ -226,10 +234,12 @@ pub struct Changes {
     pub runs: Vec<Arc<RunChange>>,
     /// `None` removes the worker.
     pub workers: Vec<(WorkerId, Option<WorkerRecord>)>,
+    /// Small logs of attempts that the engine had given up. Their runs may be gone.
+    pub late_logs: Vec<(AttemptId, Bytes)>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty() && self.workers.is_empty()
+        self.runs.is_empty() && self.workers.is_empty() && self.late_logs.is_empty()
     }
 }

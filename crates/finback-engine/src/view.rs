@@ -148,6 +148,10 @@ fn own_reason(state: TaskState, record: &TaskRecord) -> Option<String> {
             record.start_fault.as_ref().map(|fault| format!("waiting for another worker; {fault}"))
         }
         (TaskState::Assigned, _) => Some(format!("sent to {}", latest?.worker_name)),
+        (TaskState::Cancelling, _) if latest?.unsettled => Some(format!(
+            "worker {} is lost and may still run it; if it is gone for good, use `finback forget`",
+            latest?.worker_name
+        )),
         (TaskState::Cancelling, _) => {
             Some(format!("waiting for {} to confirm that it has stopped", latest?.worker_name))
         }

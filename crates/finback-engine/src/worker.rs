@@ -37,6 +37,7 @@ pub struct Worker {
 pub struct Link {
     pub session: SessionId,
     pub incarnation: Incarnation,
+    pub buried: Vec<Incarnation>,
     pub address: String,
 }
 
@@ -47,9 +48,12 @@ pub struct Suspension {
 }
 
 #[derive(Clone, Copy)]
-struct Hold {
+pub struct Hold {
     /// `None` for an attempt that the master has given up or never knew. It takes a slot until it is dead.
-    task: Option<TaskIndex>,
+    pub task: Option<TaskIndex>,
+    /// Set while the worker's key is shown by a keeper that cannot answer for the attempt, as a clone's cannot.
+    /// Its lease then counts from when its own keeper was last heard.
+    pub orphaned_at: Option<Tick>,
     announced: bool,
 }
 
@@ -75,7 +79,7 @@ impl Worker {
     }
 
     pub fn hold(&mut self, id: AttemptId, task: Option<TaskIndex>) {
-        self.held.entry(id).or_insert(Hold { task, announced: false });
+        self.held.entry(id).or_insert(Hold { task, orphaned_at: None, announced: false }).orphaned_at = None;
     }
 
     /// Notes that an attempt is running. Returns its task the first time.
@@ -94,8 +98,16 @@ impl Worker {
         hold.task
     }
 
-    pub fn held(&self) -> Vec<(AttemptId, Option<TaskIndex>)> {
-        self.held.iter().map(|(&id, hold)| (id, hold.task)).collect()
+    pub fn orphan(&mut self, id: AttemptId) {
+        self.held.get_mut(&id).map(|hold| hold.orphaned_at.get_or_insert(self.last_heard));
+    }
+
+    pub fn is_orphan(&self, id: AttemptId) -> bool {
+        self.held.get(&id).is_some_and(|hold| hold.orphaned_at.is_some())
+    }
+
+    pub fn held(&self) -> Vec<(AttemptId, Hold)> {
+        self.held.iter().map(|(&id, &hold)| (id, hold)).collect()
     }
 
     pub fn holds_nothing(&self) -> bool {
@@ -114,15 +126,18 @@ impl Worker {
         }
     }
 
-    pub fn takes_work(&self) -> bool {
-        self.state() == WorkerState::Live && self.heartbeat.unfit.is_none() && self.suspension.is_none()
+    /// Whether it is worth waiting for, even if it can take nothing now.
+    pub fn is_in_service(&self) -> bool {
+        let WorkerRecord { presence, drained, revoked, .. } = self.record;
+        presence == Presence::Expected && !drained && !revoked && !self.heartbeat.draining
     }
 
     /// How full it is, if it can take one more. Behind short tasks it can take more than it has slots.
     pub fn offer(&self) -> Option<Fill> {
         let slots = self.record.profile.slots;
         let capacity = slots + slots.saturating_sub(self.long_running) * self.pace.queue_depth();
-        (self.held.len() < capacity as usize).then(|| Fill::new(self.held.len(), slots))
+        let is_fit = self.link.is_some() && self.heartbeat.unfit.is_none() && self.suspension.is_none();
+        (is_fit && self.held.len() < capacity as usize).then(|| Fill::new(self.held.len(), slots))
     }
 
     pub fn is_listed(&self, now: Now) -> bool {

@@ -97,12 +97,7 @@ impl Handle {
                 };
                 let id = AttemptId { run, ticket: attempt.ticket };
                 let end = Bytes::from(
-                    attempt
-                        .log_bytes
-                        .map(|_| reader.small_log(id))
-                        .transpose()?
-                        .flatten()
-                        .unwrap_or_default(),
+                    if attempt.state.is_final() { reader.small_log(id)? } else { None }.unwrap_or_default(),
                 );
                 let file_length = log_files::length(&folder, id).map_err(unreadable)?;
                 // A worker that lost its spool reports less than the master has; that is kept unless an end follows it.

@@ -12,6 +12,9 @@ use jiff::fmt::temporal::Pieces;
 use jiff::{Timestamp, ZonedDateTime};
 use std::sync::Arc;
 
+/// Times may carry annotations of any length, and this one travels with every dispatch.
+const LONGEST_TIME: usize = 64;
+
 impl Handle {
     /// Returns when the run is on disk. After an error there is no run.
     pub async fn submit(&self, submission: Submission) -> Result<RunSummary, Error> {
@@ -97,7 +100,7 @@ fn spec_of(submission: Submission) -> Result<RunSpec, Error> {
     }
     let scheduled_at = submission.at.unwrap_or_else(|| ZonedDateTime::now().strftime("%FT%T%:z").to_string());
     let date = scheduled_at.parse::<Timestamp>().and_then(|_| Ok(Pieces::parse(&scheduled_at)?.date()));
-    let date = date.map_err(|_| {
+    let date = date.ok().filter(|_| scheduled_at.len() <= LONGEST_TIME).ok_or_else(|| {
         Error::Invalid("`at` must be an RFC 3339 time, such as 2026-03-01T02:00:00+01:00".into())
     })?;
     Ok(RunSpec { workflow, dir: submission.dir, scheduled_at, date })

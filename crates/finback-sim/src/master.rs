@@ -85,13 +85,13 @@ impl Master {
         shared.ledger.acknowledged(id);
     }
 
-    pub fn retry(&mut self, id: RunId, shared: &mut Shared) {
+    pub fn retry(&mut self, id: RunId, force: bool, shared: &mut Shared) {
         let now = self.now(shared);
         // As the real handle does, it loads a run only once all about it is stored.
         if self.engine.run(id).err() == Some(RunError::NotOpen) && self.committing.is_none() {
             self.engine.adopt(shared.disk.runs[&id].load(now));
         }
-        if self.engine.retry(id, false, now).is_ok() {
+        if self.engine.retry(id, force, now).is_ok() {
             shared.ledger.retry_asked(id);
             shared.ledger.count("retries by users");
         }

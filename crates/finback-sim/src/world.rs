@@ -113,12 +113,18 @@ impl World {
         let machine = &self.machines[number];
         let mut command = |action| master.engine.command_worker(machine.name(), action, now).is_ok();
         match shared.dice.below(12) {
+            // Only an operator can settle what a worker without its journal may have run.
+            0 if shared.now > 3 * FAULTS_LAST && shared.ledger.tally.contains_key("journals lost whole") => {
+                if let Some(&run) = runs.iter().find(|run| shared.disk.runs[run].record.unsettled > 0) {
+                    master.retry(run, true, shared);
+                }
+            }
             _ if shared.now > FAULTS_LAST => _ = command(WorkerAction::Undrain),
             0 => _ = command(shared.dice.pick(&[WorkerAction::Drain, WorkerAction::Undrain])),
             // An operator forgets only a machine that is really off.
             1 if machine.is_off(shared.now) => _ = command(WorkerAction::Forget),
             2 if !runs.is_empty() => _ = master.engine.cancel(shared.dice.pick(&runs), now),
-            3..=5 if !runs.is_empty() => master.retry(shared.dice.pick(&runs), shared),
+            3..=5 if !runs.is_empty() => master.retry(shared.dice.pick(&runs), false, shared),
             _ => {
                 master.submit(random_plan(self.machines.len(), &mut shared.dice), shared);
                 // Bursts of tiny tasks are over in moments, and random times would seldom hit one.

@@ -74,6 +74,11 @@ impl Store {
                     None => transaction.prepare_cached("DELETE FROM workers WHERE id = ?")?.execute([id]),
                 }?;
             }
+            for (id, bytes) in &changes.late_logs {
+                transaction
+                    .prepare_cached("REPLACE INTO small_logs SELECT id, ?, ? FROM runs WHERE id = ?")?
+                    .execute(params![id.ticket.bits() as i64, &bytes[..], key(id.run)])?;
+            }
             changes.runs.iter().try_for_each(|change| write_run(transaction, change))
         })
     }

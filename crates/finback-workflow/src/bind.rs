@@ -1,4 +1,4 @@
-use crate::expression::{Scope, is_template};
+use crate::expression::{self, Piece, is_template};
 use crate::problem::{nearest, quoted};
 use crate::{Variables, Workflow, limits};
 
@@ -32,6 +32,21 @@ fn size_of_variables(variables: &Variables) -> usize {
     variables.iter().map(|(name, value)| name.len() + value.len() + 2).sum()
 }
 
+/// Stops once it is too long, since a few expressions could make it far longer.
+fn fill_in(template: &str, params: &Variables) -> Result<String, String> {
+    let mut text = String::new();
+    for piece in expression::parse(template, params)? {
+        text += match piece {
+            Piece::Text(piece) => piece,
+            Piece::Param(name) => &params[name],
+        };
+        if text.len() > limits::VALUE_BYTES {
+            break;
+        }
+    }
+    check_value(&text).map(|()| text)
+}
+
 impl Workflow {
     /// Gives every parameter its value and evaluates the expressions.
     pub fn bind(mut self, given: &Variables) -> Result<Self, BindError> {
@@ -53,14 +68,10 @@ impl Workflow {
         }
 
         let params_size = size_of_variables(&values);
-        let scope = Scope::new(values);
         let mut rendered_bytes = 0;
         let mut render = |name: &str, text: &mut String| {
             if is_template(text) {
-                let fault = |fault| BindError::Value(name.to_owned(), fault);
-                *text =
-                    scope.render(text).map_err(|error| fault(format!("cannot be worked out: {error}")))?;
-                check_value(text).map_err(fault)?;
+                *text = fill_in(text, &values).map_err(|fault| BindError::Value(name.to_owned(), fault))?;
                 rendered_bytes += text.len();
             }
             if rendered_bytes > limits::ALIASED_BYTES { Err(BindError::TooMuchText) } else { Ok(()) }

@@ -1,61 +1,44 @@
-//! `{{ … }}` in `env` values and in `dir`. Commands are never templated, and a value is never read as a
-//! template in its turn.
+//! `{{ params.NAME }}` in `env` values and in `dir`. Commands are never templated, and a value is never read as
+//! a template in its turn. The syntax is a subset of Jinja's, and the rest of that is refused, so it can grow.
 
-use crate::Variables;
 use crate::problem::{nearest, quoted};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, UndefinedBehavior, Value};
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(10_000));
-    environment
-        .set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().expect("default delimiters"));
-    environment
-});
+pub enum Piece<'a> {
+    Text(&'a str),
+    Param(&'a str),
+}
 
 pub fn is_template(text: &str) -> bool {
     text.contains("{{")
 }
 
-/// Checks the syntax, and that only declared parameters are named.
-pub fn check(template: &str, params: &BTreeMap<String, Option<String>>) -> Result<(), String> {
-    let compiled = ENVIRONMENT.template_from_str(template).map_err(|error| describe(&error))?;
-    let mut used: Vec<String> = compiled.undeclared_variables(true).into_iter().collect();
-    used.sort();
-    for path in used {
-        let (name, is_known) = match path.split('.').collect::<Vec<_>>()[..] {
-            ["params"] => continue,
-            ["params", name, ..] => (name, params.contains_key(name)),
-            _ => (path.as_str(), false),
+/// Splits a template, in which only declared parameters may be named.
+pub fn parse<'a, V>(mut template: &'a str, params: &BTreeMap<String, V>) -> Result<Vec<Piece<'a>>, String> {
+    if template.contains("{%") || template.contains("{#") {
+        return Err("a value with `{{` cannot also hold `{%` or `{#`".into());
+    }
+    let mut pieces = Vec::new();
+    while let Some((text, rest)) = template.split_once("{{") {
+        let (expression, rest) = rest.split_once("}}").ok_or("`{{` has no `}}` after it")?;
+        let expression = expression.trim();
+        let name = expression.strip_prefix("params.");
+        let piece = match name {
+            _ if matches!(expression, "'{{'" | "\"{{\"") => Piece::Text("{{"),
+            Some(name) if params.contains_key(name) => Piece::Param(name),
+            _ => {
+                return Err(match nearest(name.unwrap_or(expression), params.keys().map(String::as_str)) {
+                    Some(near) => format!("{} is unknown; did you mean `params.{near}`?", quoted(expression)),
+                    None => format!(
+                        "{} is unknown; it must be a declared parameter, as `params.NAME`",
+                        quoted(expression)
+                    ),
+                });
+            }
         };
-        if !is_known {
-            return Err(match nearest(name, params.keys().map(String::as_str)) {
-                Some(near) => format!("{} is unknown; did you mean `params.{near}`?", quoted(&path)),
-                None => {
-                    format!("{} is unknown; only declared parameters are, as `params.NAME`", quoted(&path))
-                }
-            });
-        }
+        pieces.extend([Piece::Text(text), piece]);
+        template = rest;
     }
-    Ok(())
-}
-
-pub struct Scope(Value);
-
-impl Scope {
-    pub fn new(params: Variables) -> Self {
-        Self(Value::from(BTreeMap::from([("params", Value::from(params))])))
-    }
-
-    pub fn render(&self, template: &str) -> Result<String, String> {
-        ENVIRONMENT.render_str(template, self.0.clone()).map_err(|error| describe(&error))
-    }
-}
-
-fn describe(error: &minijinja::Error) -> String {
-    error.detail().map_or_else(|| error.kind().to_string(), str::to_owned)
+    pieces.push(Piece::Text(template));
+    Ok(pieces)
 }

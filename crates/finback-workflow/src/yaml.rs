@@ -197,6 +197,10 @@ fn syntax_problem(error: &ScanError, source: &str) -> Problem {
     let indentation = &line[..line.len() - line.trim_start().len()];
     if indentation.chars().any(|c| c != ' ') {
         problem.help("indent with plain spaces, not tabs or no-break spaces")
+    } else if line.starts_with("```") {
+        problem.help("remove the Markdown fence around the workflow")
+    } else if source.contains(":\u{a0}") {
+        problem.help("a colon in the file is followed by a no-break space; make it a plain one")
     } else if line.contains("run:") {
         problem.help("a command with `: `, quotes or brackets is safest on its own lines, under `run: |`")
     } else {

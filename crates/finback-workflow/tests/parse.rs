@@ -35,7 +35,7 @@ tasks:
   load:
     needs: extract
     on: {}
-    env: {TARGET: "{{ params.region | upper }}"}
+    env: {TARGET: "{{ '{{' }}{{params.region}}}"}
     run: [load.py, --day, 007]
 "#;
 
@@ -145,6 +145,16 @@ fn limits_are_named() {
     assert!(problems(&format!("x-a: {}{}", "[".repeat(50), "]".repeat(50)))[0].contains("limit of 32"));
     assert!(problems(&format!("tasks: {{{}: {{run: x}}}}", "n".repeat(256)))[0].contains("limit of 255"));
     assert!(problems(&format!("tasks:\n t:\n  run: {}", "x".repeat(2 << 20)))[0].contains("limit of 1 MiB"));
+    let sum = "1+".repeat(60_000);
+    assert!(
+        problems(&format!("tasks: {{t: {{run: x, dir: '{{{{ {sum}1 }}}}'}}}}"))[0].contains("is unknown")
+    );
+    let repeated = format!(
+        "params: {{p: {}}}\ntasks: {{t: {{run: x, env: {{A: '{}'}}}}}}",
+        "x".repeat(100_000),
+        "{{params.p}}".repeat(9000)
+    );
+    assert!(good(&repeated).bind(&Variables::new()).unwrap_err().to_string().contains("limit of 127 KiB"));
     let many: String = (0..500).map(|n| format!(" t{n}: {{rn: x}}\n")).collect();
     assert_eq!(problems(&format!("tasks:\n{many}")).len(), limits::PROBLEMS);
 }
@@ -164,7 +174,7 @@ fn parameters_are_values_and_never_templates() {
     let seen: Variables =
         workflow.variables(&workflow.settings[1]).map(|(k, v)| (k.clone(), v.clone())).collect();
     let expected =
-        [("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n"), ("MODE", "batch"), ("TARGET", "{{ X }}\n")];
+        [("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n"), ("MODE", "batch"), ("TARGET", "{{{{ x }}\n}")];
     assert_eq!(seen, variables(&expected));
     assert_eq!(bind(&[]), Err(BindError::Missing("day".into())));
     assert!(bind(&[("regoin", "")]).unwrap_err().to_string().contains("did you mean `region`?"));

@@ -27,6 +27,8 @@ enum Exit {
     NoAccess = 3,
     /// Ctrl-C, with the run going on.
     Detached = 130,
+    /// As if killed by SIGPIPE. It must not be success, since the run may yet fail.
+    OutputClosed = 141,
 }
 
 fn main() -> ExitCode {
@@ -60,7 +62,7 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
 
 fn report(error: anyhow::Error) -> Exit {
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-        return Exit::Success;
+        return Exit::OutputClosed;
     }
     match error.downcast_ref::<workflow_file::Invalid>() {
         Some(invalid) => ui::note(invalid),

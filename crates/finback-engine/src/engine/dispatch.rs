@@ -9,6 +9,9 @@ use finback_workflow::TaskIndex;
 
 impl Engine {
     pub(super) fn dispatch(&mut self, now: Now) {
+        for (run, task) in self.placement.take_stranded() {
+            self.change_run(run, |run| run.end_detour(task, now));
+        }
         while let Some(found) = self.placement.peek() {
             // A long task is not queued on a worker. Nor may short ones pass it, or it would never see a free slot.
             if found.must_queue && self.open_run(found.run).run.pace.queue_depth() == 0 {
@@ -29,7 +32,8 @@ impl Engine {
             ticket,
             worker: worker_id,
             worker_name: worker.record.profile.name.clone(),
-            incarnation: worker.link.as_ref().map(|link| link.incarnation),
+            incarnation: worker.link.as_ref().expect("only a connected worker offers").incarnation,
+            restored: false,
             lease: settings.lease.unwrap_or(self.config.lease).max(shortest_lease),
             fenced: settings.retries_when_lost(),
             state: AttemptState::Assigned,
@@ -49,7 +53,7 @@ impl Engine {
 
     /// Tells placement what the worker can take. Follows every change to a worker.
     pub(super) fn update_offer(&mut self, id: WorkerId) {
-        match self.workers.get(&id).filter(|worker| worker.takes_work()) {
+        match self.workers.get(&id).filter(|worker| worker.is_in_service()) {
             Some(worker) => self.placement.offer(id, &worker.record.profile.labels, worker.offer()),
             None => self.placement.remove_worker(id),
         }

@@ -46,21 +46,23 @@ impl Engine {
     fn review(&mut self, id: WorkerId, now: Now) {
         let silent_since = self.workers[&id].last_heard.max(self.listening_since);
         let unreachable_at = silent_since + self.config.timing.unreachable_after;
+        if let Some(link) = self.workers[&id].link.as_ref().filter(|_| unreachable_at <= now.tick) {
+            self.close(link.session, now);
+        }
+        let lease_end = self.end_leases(id, silent_since, now);
         let worker = self.worker(id);
         worker.suspension.take_if(|suspension| suspension.until <= now.tick);
         let suspension_end = worker.suspension.as_ref().map(|suspension| suspension.until);
-
-        let next = match worker.link.as_ref().map(|link| link.session) {
-            Some(_) if now.tick < unreachable_at => {
-                Some(suspension_end.map_or(unreachable_at, |end| end.min(unreachable_at)))
-            }
-            Some(session) => {
-                self.close(session, now);
-                self.review_absent(id, silent_since, now)
-            }
-            None => self.review_absent(id, silent_since, now),
+        let next = if worker.link.is_some() {
+            Some(unreachable_at)
+        } else {
+            self.review_absent(id, silent_since, now)
         };
-        self.review_at(id, next);
+
+        self.review_at(
+            id,
+            next.map(|next| [lease_end, suspension_end].into_iter().flatten().fold(next, Tick::min)),
+        );
         if next.is_none() {
             self.workers.remove(&id);
             self.changed_workers.insert(id);
@@ -68,40 +70,40 @@ impl Engine {
         self.update_offer(id);
     }
 
-    /// Returns when to look again, or `None` if the worker is to be forgotten.
-    fn review_absent(&mut self, id: WorkerId, silent_since: Tick, now: Now) -> Option<Tick> {
-        let mut due = Vec::new();
-        for (attempt_id, task) in self.worker(id).held() {
-            let Some(task) = task else {
-                self.worker(id).release(attempt_id);
+    /// Gives up the attempts whose lease has ended, and returns when the next one does.
+    fn end_leases(&mut self, worker: WorkerId, silent_since: Tick, now: Now) -> Option<Tick> {
+        let is_absent = self.worker(worker).link.is_none();
+        let mut ends = Vec::new();
+        for (id, hold) in self.worker(worker).held() {
+            let since =
+                hold.orphaned_at.map(|at| at.max(self.listening_since)).or(is_absent.then_some(silent_since));
+            let Some(since) = since else { continue };
+            let Some(task) = hold.task else {
+                self.worker(worker).release(id);
                 continue;
             };
-            let attempt =
-                self.runs[&attempt_id.run].run.latest_attempt(task).filter(|attempt| !attempt.unsettled);
-            match attempt.map(|attempt| silent_since + attempt.lease) {
-                Some(lease_end) if lease_end <= now.tick => {
-                    self.lose(id, attempt_id, task, Loss::LeaseEnded, now)
-                }
-                lease_end => due.extend(lease_end),
+            let attempt = self.runs[&id.run].run.latest_attempt(task).filter(|attempt| !attempt.unsettled);
+            match attempt.map(|attempt| since + attempt.lease) {
+                Some(end) if end <= now.tick => self.lose(worker, id, task, Loss::LeaseEnded, now),
+                end => ends.extend(end),
             }
         }
+        ends.into_iter().min()
+    }
 
+    /// Returns when to look again, or `None` if the worker is to be forgotten.
+    fn review_absent(&mut self, id: WorkerId, silent_since: Tick, now: Now) -> Option<Tick> {
         let lost_at = silent_since + self.config.lease;
         if self.worker(id).record.presence == Presence::Expected {
-            if lost_at <= now.tick {
-                self.worker(id).record.presence = Presence::Lost;
-                self.changed_workers.insert(id);
-            } else {
-                due.push(lost_at);
+            if now.tick < lost_at {
+                return Some(lost_at);
             }
+            self.worker(id).record.presence = Presence::Lost;
+            self.changed_workers.insert(id);
         }
-
         let worker = self.worker(id);
-        let record = &worker.record;
-        let must_keep = record.revoked || record.drained || !worker.holds_nothing();
-        if must_keep || now.since(record.last_heartbeat) < REMEMBERED_FOR {
-            due.push(now.tick + REMEMBERED_FOR / 30);
-        }
-        due.into_iter().min()
+        let must_keep = worker.record.revoked || worker.record.drained || !worker.holds_nothing();
+        (must_keep || now.since(worker.record.last_heartbeat) < REMEMBERED_FOR)
+            .then(|| now.tick + REMEMBERED_FOR / 30)
     }
 }

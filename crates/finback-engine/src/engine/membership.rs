@@ -69,8 +69,8 @@ impl Engine {
             (WorkerAction::Forget, Some(_)) => return Err(WorkerError::Connected(name_or_id.to_owned())),
             (WorkerAction::Forget, None) => {
                 (worker.record.presence, worker.record.drained) = (Presence::Left, false);
-                for (attempt, task) in worker.held() {
-                    match task {
+                for (attempt, hold) in worker.held() {
+                    match hold.task {
                         Some(task) => self.lose(id, attempt, task, Loss::Dismissed, now),
                         None => drop(self.worker(id).release(attempt)),
                     }
@@ -87,7 +87,7 @@ impl Engine {
     }
 
     pub(super) fn register(&mut self, session: SessionId, register: Register, now: Now) {
-        let Register { mut profile, incarnation, held, heartbeat } = register;
+        let Register { mut profile, incarnation, buried, held, heartbeat } = register;
         if let Err(fault) = profile.check() {
             return self.refuse(session, Refusal::Profile(fault), now);
         }
@@ -122,12 +122,16 @@ impl Engine {
         }
 
         let worker = self.worker(id);
-        worker.hear(heartbeat, now);
-        (worker.link, worker.newest_session) = (Some(Link { session, incarnation, address }), Some(session));
+        (worker.link, worker.newest_session) =
+            (Some(Link { session, incarnation, buried, address }), Some(session));
         (worker.record.profile, worker.record.presence) = (profile, Presence::Expected);
         self.changed_workers.insert(id);
         self.immediate.push(Immediate::Send(session, ToWorker::Registered(self.config.timing)));
-        self.reconcile(id, incarnation, &held, now);
+        self.reconcile(id, &held, now);
+        // Only now, since the lease of an orphaned attempt counts from the worker's last word before this.
+        self.worker(id).hear(heartbeat, now);
+        // Its labels may have changed.
+        self.placement.remove_worker(id);
         self.update_offer(id);
         self.review_at(id, Some(now.tick));
     }
@@ -139,8 +143,8 @@ impl Engine {
     }
 
     pub(super) fn leave(&mut self, id: WorkerId, now: Now) {
-        let Some(&Link { session, incarnation, .. }) = self.worker(id).link.as_ref() else { return };
-        self.reconcile(id, incarnation, &[], now);
+        let Some(&Link { session, .. }) = self.worker(id).link.as_ref() else { return };
+        self.reconcile(id, &[], now);
         self.worker(id).record.presence = Presence::Left;
         self.changed_workers.insert(id);
         self.close(session, now);

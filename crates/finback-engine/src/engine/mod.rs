@@ -10,9 +10,10 @@ pub use runs::RunError;
 use crate::placement::{ClassId, Placement};
 use crate::worker::Worker;
 use crate::{Changes, Now, Run, WorkerRecord};
+use bytes::Bytes;
 use finback_protocol::time::Tick;
 use finback_protocol::wire::{Timing, ToMaster, ToWorker};
-use finback_protocol::{Digest, RunId, WorkerId};
+use finback_protocol::{AttemptId, Digest, RunId, WorkerId};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,6 +64,7 @@ pub struct Engine {
     next_ticket: u64,
     changed_runs: Vec<RunId>,
     changed_workers: BTreeSet<WorkerId>,
+    late_logs: Vec<(AttemptId, Bytes)>,
     after_commit: Vec<(SessionId, ToWorker)>,
     immediate: Vec<Immediate>,
 }
@@ -102,6 +104,7 @@ impl Engine {
             next_ticket: seed,
             changed_runs: Vec::new(),
             changed_workers: BTreeSet::new(),
+            late_logs: Vec::new(),
             after_commit: Vec::new(),
             immediate: Vec::new(),
         };
@@ -133,7 +136,7 @@ impl Engine {
     /// Places what can be placed, and hands over all that was decided since the last batch.
     pub fn take_batch(&mut self, now: Now) -> Batch {
         self.dispatch(now);
-        let mut changes = Changes::default();
+        let mut changes = Changes { late_logs: std::mem::take(&mut self.late_logs), ..Changes::default() };
         for id in std::mem::take(&mut self.changed_runs) {
             let open = self.open_run(id);
             open.changed = false;

@@ -5,7 +5,7 @@ use crate::Now;
 use crate::pace::Pace;
 use crate::placement::Demand;
 use finback_protocol::wire::{NotStarted, Outcome, Report, Running, ToWorker};
-use finback_protocol::{AttemptId, Incarnation, RunId, WorkerId};
+use finback_protocol::{AttemptId, RunId, WorkerId};
 use finback_workflow::TaskIndex;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -30,30 +30,30 @@ impl Engine {
         self.update_offer(worker);
     }
 
-    /// Squares what the master thinks that a worker holds with what the worker says.
-    pub(super) fn reconcile(
-        &mut self,
-        worker: WorkerId,
-        incarnation: Incarnation,
-        held: &[AttemptId],
-        now: Now,
-    ) {
+    /// Squares what the master thinks that a connected worker holds with what the worker says.
+    pub(super) fn reconcile(&mut self, worker: WorkerId, held: &[AttemptId], now: Now) {
         let listed: BTreeSet<AttemptId> = held.iter().copied().collect();
-        for (id, task) in self.worker(worker).held().into_iter().filter(|(id, _)| !listed.contains(id)) {
-            // A keeper forgets an attempt only after the master has stored its end. So if the keeper that it was
-            // sent to does not have it, the dispatch never arrived; if another answers, anything may have happened.
-            let attempt = task.and_then(|task| self.runs[&id.run].run.latest_attempt(task));
-            let never_arrived =
-                attempt.is_some_and(|it| it.incarnation == Some(incarnation) && it.started_at.is_none());
-            let outcome =
-                if never_arrived { Outcome::NotStarted(NotStarted::GivenBack) } else { Outcome::Vanished };
+        for (id, hold) in self.worker(worker).held().into_iter().filter(|(id, _)| !listed.contains(id)) {
+            let link = self.workers[&worker].link.as_ref().expect("a connected worker");
+            let outcome = match hold.task.and_then(|task| self.runs[&id.run].run.latest_attempt(task)) {
+                // A keeper forgets an attempt only after the master has stored its end. So if the keeper that it
+                // was sent to does not have it, the dispatch never arrived.
+                Some(it) if it.incarnation == link.incarnation && it.started_at.is_none() && !it.restored => {
+                    Outcome::NotStarted(NotStarted::GivenBack)
+                }
+                Some(it) if it.incarnation != link.incarnation && !link.buried.contains(&it.incarnation) => {
+                    self.worker(worker).orphan(id);
+                    continue;
+                }
+                _ => Outcome::Vanished,
+            };
             self.conclude(worker, Report::new(id, outcome, Duration::ZERO), now);
         }
         for id in listed {
             self.worker(worker).hold(id, None);
         }
-        for (id, task) in self.worker(worker).held() {
-            if task.is_none() || self.runs[&id.run].run.record.cancel_requested {
+        for (id, hold) in self.worker(worker).held() {
+            if hold.task.is_none() || self.runs[&id.run].run.record.cancel_requested {
                 self.send_after_commit(worker, ToWorker::Kill(id));
             }
         }
@@ -61,7 +61,9 @@ impl Engine {
 
     fn conclude(&mut self, worker: WorkerId, report: Report, now: Now) {
         let run = report.id.run;
-        let Some(task) = self.worker(worker).release(report.id) else { return };
+        let Some(task) = self.worker(worker).release(report.id) else {
+            return self.late_logs.extend((!report.log.is_empty()).then_some((report.id, report.log)));
+        };
         let mut try_elsewhere = false;
         match &report.outcome {
             Outcome::Finished(_) | Outcome::Stopped(..) => {

@@ -68,11 +68,8 @@ impl Engine {
     /// first, in the same turn.
     pub fn retry(&mut self, id: RunId, force: bool, now: Now) -> Result<RunRecord, RunError> {
         let run = self.run(id)?;
-        let RunRecord { state, counts, .. } = run.record;
-        if state == RunState::Cancelling || (!state.is_final() && counts.failed == 0) {
-            return Err(RunError::Unfinished(state));
-        }
-        if let Some((task, attempt)) = run.outstanding().find(|(_, attempt)| attempt.unsettled && !force) {
+        let unsettled = run.outstanding().find(|(_, attempt)| attempt.unsettled);
+        if let Some((task, attempt)) = unsettled.filter(|_| !force) {
             return Err(RunError::MayBeRunning {
                 task: run.plan.task(task).name.clone(),
                 worker: attempt.worker_name.clone(),
@@ -83,7 +80,11 @@ impl Engine {
                 self.lose(worker, attempt, task, Loss::Dismissed, now);
             }
         }
-        if self.run(id)?.record.state != RunState::Succeeded {
+        let RunRecord { state, counts, .. } = self.run(id)?.record;
+        if state == RunState::Cancelling || (!state.is_final() && counts.failed == 0) {
+            return Err(RunError::Unfinished(state));
+        }
+        if state != RunState::Succeeded {
             self.replan(id, |run| run.retry(now));
         }
         Ok(self.run(id)?.record.clone())
@@ -97,12 +98,14 @@ impl Engine {
         self.change_run(id.run, |run| run.lose(task, loss, now));
         if !self.runs[&id.run].run.latest_attempt(task).is_some_and(|attempt| attempt.unsettled) {
             let holder = self.worker(worker);
+            let is_reachable = holder.link.is_some() && !holder.is_orphan(id);
             holder.release(id);
             // A worker that is back in time for `retry --force` must not run the attempt beside its successor.
-            if holder.link.is_some() {
+            if is_reachable {
                 holder.hold(id, None);
                 self.send_after_commit(worker, ToWorker::Kill(id));
             }
+            self.update_offer(worker);
         }
     }
 

@@ -63,7 +63,7 @@ impl Run {
         if attempt.unsettled {
             let description = reason.unwrap_or_else(|| "succeeded".into());
             attempt.late = Some(LateResult { succeeded: state == AttemptState::Succeeded, description });
-            return self.settle(task);
+            return self.settle(task, now);
         }
 
         match report.outcome {
@@ -95,7 +95,7 @@ impl Run {
         let attempt = self.edit_attempt(task);
         if attempt.unsettled {
             if matches!(loss, Loss::Dismissed) {
-                self.settle(task);
+                self.settle(task, now);
             }
             return;
         }
@@ -187,9 +187,11 @@ impl Run {
         self.edit(task).attempts.pop().expect("an outstanding attempt")
     }
 
-    fn settle(&mut self, task: TaskIndex) {
+    fn settle(&mut self, task: TaskIndex, now: Now) {
         self.edit_attempt(task).unsettled = false;
         self.record.unsettled -= 1;
+        self.place(task, now);
+        self.update_state(now);
     }
 
     fn edit_attempt(&mut self, task: TaskIndex) -> &mut AttemptRecord {

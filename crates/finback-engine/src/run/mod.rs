@@ -71,9 +71,8 @@ impl Run {
             small_logs: Vec::new(),
         };
         if run.record.held {
-            // Since the backup, a worker may have run and forgotten these, so their absence proves nothing.
             for task in run.outstanding().map(|(task, _)| task).collect::<Vec<_>>() {
-                run.edit(task).attempts.iter_mut().for_each(|attempt| attempt.incarnation = None);
+                run.edit(task).attempts.last_mut().into_iter().for_each(|attempt| attempt.restored = true);
             }
         }
         run.place_all(now);
@@ -151,6 +150,13 @@ impl Run {
         self.record.held &= !self.record.state.is_final();
         self.record.finished_at = None;
         self.place_all(now);
+    }
+
+    /// Lets a queued task go to the workers on which it could not start, since no other is left.
+    pub(crate) fn end_detour(&mut self, task: TaskIndex, now: Now) {
+        let record = self.edit(task);
+        (record.passed_over, record.start_fault) = (Vec::new(), None);
+        self.place(task, now);
     }
 
     pub(crate) fn next_pause_end(&self) -> Option<Tick> {

@@ -98,6 +98,8 @@ impl Profile {
 pub struct Register {
     pub profile: Profile,
     pub incarnation: Incarnation,
+    /// Earlier incarnations of which this worker knows that no process is left.
+    pub buried: Vec<Incarnation>,
     /// Every attempt that the worker was given and whose report is not yet acknowledged.
     pub held: Vec<AttemptId>,
     pub heartbeat: Heartbeat,

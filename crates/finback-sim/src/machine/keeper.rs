@@ -1,5 +1,5 @@
 use super::Machine;
-use crate::dice::{Dice, Time};
+use crate::dice::Time;
 use crate::world::Shared;
 use finback_protocol::wire::{NotStarted, Outcome};
 use finback_protocol::{AttemptId, Incarnation};
@@ -18,13 +18,18 @@ pub struct Journal {
     entries: Vec<(AttemptId, Option<Ended>)>,
     /// Set by a keeper that exited cleanly in this boot.
     closed_by: Option<Incarnation>,
-    incarnation: Option<Incarnation>,
+    /// Every incarnation so far, the present one last.
+    incarnations: Vec<Incarnation>,
 }
 
 impl Journal {
-    pub fn lose_unsynced(&mut self, dice: &mut Dice) {
-        self.entries.truncate(dice.below(self.entries.len() + 1));
+    pub fn lose_unsynced(&mut self, shared: &mut Shared) {
+        self.entries.truncate(shared.dice.below(self.entries.len() + 1));
         self.closed_by = None;
+        if shared.dice.one_in(4) {
+            *self = Self::default();
+            shared.ledger.count("journals lost whole");
+        }
     }
 }
 
@@ -35,10 +40,12 @@ impl Machine {
             self.journal.closed_by.take().unwrap_or_else(|| Incarnation::from_bits(shared.dice.bits()));
         let latest: BTreeMap<_, _> = std::mem::take(&mut self.journal.entries).into_iter().collect();
         self.journal.entries = latest.into_iter().filter(|(_, ended)| ended.is_some()).collect();
-        self.journal.incarnation = Some(incarnation);
+        self.journal.incarnations.retain(|&earlier| earlier != incarnation);
+        let buried = self.journal.incarnations.clone();
+        self.journal.incarnations.push(incarnation);
         let ended = self.journal.entries.iter().filter_map(|(_, ended)| ended.clone()).collect();
         self.keeper = Some(KeeperProcess {
-            core: Keeper::new(incarnation, ended),
+            core: Keeper::new(incarnation, buried, ended),
             frozen_until: Time::ZERO,
             has_agent: true,
         });
@@ -115,7 +122,7 @@ impl Machine {
             }
         }
         if !*has_agent && core.is_idle() {
-            (self.keeper, self.journal.closed_by) = (None, self.journal.incarnation);
+            (self.keeper, self.journal.closed_by) = (None, self.journal.incarnations.last().copied());
         }
     }
 }

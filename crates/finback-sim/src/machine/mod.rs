@@ -137,7 +137,7 @@ impl Machine {
             (Fault::MachineFreeze, _) => self.processes_frozen_until = until,
             (Fault::PowerCut, _) => {
                 self.processes.kill_all(&mut shared.ledger);
-                self.journal.lose_unsynced(&mut shared.dice);
+                self.journal.lose_unsynced(shared);
                 (self.clock.booted, self.off_until) = (until, until);
             }
             (Fault::Shutdown(mode), Some(agent)) => {

@@ -79,6 +79,7 @@ pub struct Agent {
     timing: Timing,
     /// The latest keeper, even while it is not attached.
     incarnation: Option<Incarnation>,
+    buried: Vec<Incarnation>,
     keeper_attached: bool,
     keeper_silent_since: Option<Tick>,
     renewed_at: Tick,
@@ -102,6 +103,7 @@ impl Agent {
             link: Link::Down,
             timing: Timing::default(),
             incarnation: None,
+            buried: Vec::new(),
             keeper_attached: false,
             keeper_silent_since: None,
             renewed_at: Tick::default(),
@@ -257,9 +259,9 @@ impl Agent {
         (unfinished, self.held.len() - unfinished)
     }
 
-    fn attach(&mut self, Attached { incarnation, renewed_at, held }: Attached, now: Tick) {
+    fn attach(&mut self, Attached { incarnation, buried, renewed_at, held }: Attached, now: Tick) {
         (self.incarnation, self.keeper_attached, self.keeper_silent_since) = (Some(incarnation), true, None);
-        self.renewed_at = renewed_at;
+        (self.buried, self.renewed_at) = (buried, renewed_at);
         self.leases = held.iter().filter_map(|&(id, lease)| Some((id, lease?))).collect();
         self.held = held.into_iter().map(|(id, _)| (id, Held::default())).collect();
         self.uploads.retain(|id| self.held.contains_key(&id));
@@ -273,8 +275,13 @@ impl Agent {
             return;
         };
         let held = self.held.iter().filter(|(_, held)| !held.acknowledged).map(|(&id, _)| id).collect();
-        let register =
-            Register { profile: self.profile.clone(), incarnation, held, heartbeat: self.heartbeat(now) };
+        let register = Register {
+            profile: self.profile.clone(),
+            incarnation,
+            buried: self.buried.clone(),
+            held,
+            heartbeat: self.heartbeat(now),
+        };
         self.link = Link::Registering { sent_at: now };
         self.actions.push_back(AgentAction::ToMaster(ToMaster::Register(Box::new(register))));
     }

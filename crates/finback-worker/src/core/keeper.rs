@@ -50,6 +50,7 @@ pub struct Remains {
 /// The attempts on one worker, from their arrival until the master has stored their end.
 pub struct Keeper {
     incarnation: Incarnation,
+    buried: Vec<Incarnation>,
     slots: usize,
     draining: bool,
     renewed_at: Tick,
@@ -84,9 +85,10 @@ struct Active {
 
 impl Keeper {
     /// `ended` is what an earlier keeper left.
-    pub fn new(incarnation: Incarnation, ended: Vec<Ended>) -> Self {
+    pub fn new(incarnation: Incarnation, buried: Vec<Incarnation>, ended: Vec<Ended>) -> Self {
         Self {
             incarnation,
+            buried,
             slots: 0,
             draining: false,
             renewed_at: Tick::default(),
@@ -107,8 +109,12 @@ impl Keeper {
         let queued = self.queue.iter().map(|queued| (queued.assignment.id, queued.assignment.lease));
         let active = self.active.iter().map(|(&id, active)| (id, active.lease));
         let held = queued.chain(active).chain(self.ended.keys().map(|&id| (id, None))).collect();
-        let attached =
-            ToAgent::Attached(Attached { incarnation: self.incarnation, renewed_at: self.renewed_at, held });
+        let attached = ToAgent::Attached(Attached {
+            incarnation: self.incarnation,
+            buried: self.buried.clone(),
+            renewed_at: self.renewed_at,
+            held,
+        });
         let announced = self.active.iter().filter(|(_, active)| active.announced);
         let started = announced.map(|(&id, active)| ToAgent::Started { id, at: active.started_at });
         let ended = self.ended.values().map(|ended| ToAgent::Ended(Box::new(ended.clone())));

@@ -53,6 +53,8 @@ pub enum ToAgent {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attached {
     pub incarnation: Incarnation,
+    /// Earlier incarnations of which no process is left.
+    pub buried: Vec<Incarnation>,
     pub renewed_at: Tick,
     /// Every attempt that the keeper has, with its lease if it must be killed by then.
     pub held: Vec<(AttemptId, Option<Duration>)>,

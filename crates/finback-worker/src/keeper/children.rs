@@ -1,14 +1,14 @@
 //! The processes of running attempts: their output, their end, and the strays that they leave.
 
 use super::run_folders::RunFolders;
-use super::spawner::{Environment, Job, Spawner, Started, uses_run_folder};
+use super::spawner::{Environment, Job, Progress, Spawner, Stage, Started, uses_run_folder};
 use super::spool::Spool;
 use super::{Setup, Source};
 use crate::core::{Keeper, Remains, Signal};
 use crate::folder::Folder;
 use crate::processes::{Entry, Table, Tag};
 use finback_protocol::time::Tick;
-use finback_protocol::wire::{Assignment, Exit};
+use finback_protocol::wire::{Assignment, Exit, NotStarted};
 use finback_protocol::{AttemptId, Incarnation};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::epoll::Epoll;
@@ -18,10 +18,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{ErrorKind, PipeReader, Read};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 const READ_BYTES: usize = 256 << 10;
 /// A task that fills its pipe gets one of `READ_BYTES`, which spares both sides wake-ups.
 const DEFAULT_PIPE_BYTES: usize = 64 << 10;
+
+/// A start that takes longer is stuck, most likely on a file system that does not answer.
+const START_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Children {
     folder: Folder,
@@ -48,6 +52,8 @@ struct Child {
     has_script: bool,
     uses_run_folder: bool,
     pending_signal: Option<Signal>,
+    /// While the start can be withdrawn, with when to do so.
+    start: Option<(Progress, Tick)>,
 }
 
 impl Children {
@@ -79,13 +85,14 @@ impl Children {
         }
     }
 
-    pub fn spawn(&mut self, assignment: Box<Assignment>) {
+    pub fn spawn(&mut self, assignment: Box<Assignment>, now: Tick) {
         let (id, uses_run_folder) = (assignment.id, uses_run_folder(&assignment));
         if uses_run_folder {
             self.run_folders.enter(id.run);
         }
         self.spawned += 1;
         let spool = Spool::new(self.folder.log(id), self.max_log_bytes);
+        let progress = Progress::default();
         let child = Child {
             id,
             pid: None,
@@ -95,10 +102,11 @@ impl Children {
             has_script: false,
             uses_run_folder,
             pending_signal: None,
+            start: Some((progress.clone(), now + START_PATIENCE)),
         };
         self.children.insert(self.spawned, child);
         let (tag, environment) = (Tag::new(self.incarnation, id), self.environment.clone());
-        self.spawner.submit(Job { child: self.spawned, tag, assignment, environment });
+        self.spawner.submit(Job { child: self.spawned, progress, tag, assignment, environment });
     }
 
     pub fn collect_spawned(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
@@ -109,13 +117,11 @@ impl Children {
                         .watch(epoll, &handle)
                         .and(Source::Output(number).watch(epoll, &output));
                     watched.expect("the keeper must be able to watch the tasks that it has started");
+                    child.start = None;
                     (child.pid, child.handle, child.output, child.has_script) =
                         (Some(pid), Some(handle), Some(output), has_script);
                 }
-                (Err(why), _) => self
-                    .remove(number, epoll, now)
-                    .into_iter()
-                    .for_each(|(id, _)| core.spawn_failed(id, why.clone(), now)),
+                (Err(why), _) => self.not_started(number, why, core, epoll, now),
                 (Ok(_), None) => {}
             }
         }
@@ -152,6 +158,7 @@ impl Children {
     /// only here, so none slips past the search.
     pub fn settle(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
         self.run_folders.tidy(now);
+        self.withdraw_overdue(core, epoll, now);
         if !std::mem::take(&mut self.unsettled) {
             return;
         }
@@ -174,9 +181,10 @@ impl Children {
         }
     }
 
-    pub fn signal(&mut self, id: AttemptId, signal: Signal) {
+    pub fn signal(&mut self, id: AttemptId, signal: Signal, now: Tick) {
         if let Some(child) = self.children.values_mut().find(|child| child.id == id) {
             child.pending_signal = Some(signal);
+            child.start.iter_mut().for_each(|(_, withdraw_at)| *withdraw_at = now);
         }
     }
 
@@ -206,11 +214,40 @@ impl Children {
     }
 
     pub fn next_wake(&self) -> Option<Tick> {
-        self.children.values().filter_map(|child| child.spool.due()).chain(self.run_folders.next_wake()).min()
+        let due = self
+            .children
+            .values()
+            .flat_map(|child| [child.spool.due(), child.start.as_ref().map(|&(_, at)| at)]);
+        due.flatten().chain(self.run_folders.next_wake()).min()
     }
 
     pub fn clean_up(&mut self) {
         self.run_folders.tidy_all();
+    }
+
+    /// An attempt that is stopped or stuck before its process exists must never get one.
+    fn withdraw_overdue(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
+        let overdue = self.children.iter_mut().filter_map(|(&number, child)| {
+            let (progress, _) = child.start.take_if(|(_, at)| *at <= now)?;
+            let why = match progress.advance(Stage::Withdrawn) {
+                Stage::Committed => return None,
+                _ if child.pending_signal.is_some() => NotStarted::GivenBack,
+                Stage::Preparing => {
+                    NotStarted::TaskFault("the file system of its folder does not answer".into())
+                }
+                _ => NotStarted::WorkerFault("the start of an earlier task hangs".into()),
+            };
+            Some((number, why))
+        });
+        for (number, why) in overdue.collect::<Vec<_>>() {
+            self.not_started(number, why, core, epoll, now);
+        }
+    }
+
+    fn not_started(&mut self, number: u64, why: NotStarted, core: &mut Keeper, epoll: &Epoll, now: Tick) {
+        if let Some((id, _)) = self.remove(number, epoll, now) {
+            core.spawn_failed(id, why, now);
+        }
     }
 
     /// The keeper's child processes by attempt, and those of none.

@@ -21,6 +21,7 @@ use std::time::Duration;
 const FORMAT: u32 = 1;
 /// The file is rewritten when it has grown by this much, and by its own size.
 const REWRITE_AFTER_BYTES: usize = 1 << 20;
+const MOST_BURIED: usize = 16;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
@@ -38,9 +39,12 @@ enum Entry {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Header {
     incarnation: Incarnation,
-    /// With `spool_inode`, tells the same folder from a copy, a snapshot or itself after a reboot.
+    /// The latest earlier incarnations of which no process is left.
+    buried: Vec<Incarnation>,
     boot: String,
-    spool_inode: (u64, u64),
+    /// Tells the folder from a copy, whose original may still be running tasks.
+    spool_inode: u64,
+    spool_device: u64,
 }
 
 pub struct Journal {
@@ -70,26 +74,47 @@ impl Journal {
         let mut header = Header {
             incarnation: Incarnation::from_bits(random_u64()),
             boot: procfs::sys::kernel::random::boot_id()?,
-            spool_inode: (spool.dev(), spool.ino()),
+            buried: Vec::new(),
+            spool_inode: spool.ino(),
+            spool_device: spool.dev(),
         };
-        match earlier
-            .filter(|earlier| (&earlier.boot, earlier.spool_inode) == (&header.boot, header.spool_inode))
-        {
-            Some(earlier) if closed => header = earlier,
+        let (has_predecessor, mut is_copy) = (earlier.is_some(), false);
+        // Device numbers may change with a reboot.
+        let is_original = |earlier: &Header| {
+            earlier.spool_inode == header.spool_inode
+                && (earlier.boot != header.boot || earlier.spool_device == header.spool_device)
+        };
+        match earlier.filter(is_original) {
+            Some(earlier) if closed && earlier.boot == header.boot => header = earlier,
             Some(earlier) => {
-                while kill_tagged(|tag| tag.is_of(earlier.incarnation))? > 0 {
+                if earlier.boot != header.boot {
+                    ended.values_mut().for_each(|ended| ended.at = clock::now());
+                }
+                while earlier.boot == header.boot && kill_tagged(|tag| tag.is_of(earlier.incarnation))? > 0 {
                     std::thread::sleep(Duration::from_millis(5));
                 }
+                header.buried =
+                    [earlier.incarnation].into_iter().chain(earlier.buried).take(MOST_BURIED).collect();
             }
-            None => ended.values_mut().for_each(|ended| ended.at = clock::now()),
+            // A log without a result may belong to a task that still runs on the original.
+            None => is_copy = has_predecessor,
         }
         square_with_files(folder, &mut ended)?;
+        if is_copy {
+            ended
+                .extract_if(.., |_, ended| ended.report.outcome == Outcome::Vanished)
+                .try_for_each(|(id, _)| fs::remove_file(folder.log(id)))?;
+        }
 
         let (file, length) = rewrite(folder, &header, ended.values())?;
-        if closed {
-            // The old `Closed` must not come back, or a third keeper would trust a journal with a gap.
-            file.sync_all()?;
-            File::open(folder.spool())?.sync_all()?;
+        let synced = [file.try_clone()?, File::open(folder.spool())?];
+        let sync = move || synced.iter().try_for_each(File::sync_all);
+        if has_predecessor {
+            // An old `Closed` must not come back, or a third keeper would trust a journal with a gap.
+            sync()?;
+        } else {
+            // Without its header after a power cut, attempts only take their lease to settle, so nothing waits.
+            std::thread::Builder::new().spawn(sync)?;
         }
         let spooled = ended
             .values()
@@ -111,6 +136,10 @@ impl Journal {
 
     pub fn incarnation(&self) -> Incarnation {
         self.header.incarnation
+    }
+
+    pub fn buried(&self) -> Vec<Incarnation> {
+        self.header.buried.clone()
     }
 
     pub fn record(&mut self, ended: Ended) {

@@ -106,7 +106,7 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     let signals = SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     Source::Signals.watch(&epoll, &signals)?;
     let driver = Driver {
-        core: Keeper::new(journal.incarnation(), ended),
+        core: Keeper::new(journal.incarnation(), journal.buried(), ended),
         children: Children::new(&folder, journal.incarnation(), &epoll)?,
         agent: AgentSocket::listen(&folder, &epoll).context("cannot listen for the agent")?,
         first_agent_due: Some(clock::now() + FIRST_AGENT_PATIENCE),
@@ -204,8 +204,8 @@ impl Driver {
     fn act(&mut self, now: Tick) {
         while let Some(action) = self.core.next_action() {
             match action {
-                KeeperAction::Spawn(assignment) => self.children.spawn(assignment),
-                KeeperAction::Signal(id, signal) => self.children.signal(id, signal),
+                KeeperAction::Spawn(assignment) => self.children.spawn(assignment, now),
+                KeeperAction::Signal(id, signal) => self.children.signal(id, signal, now),
                 KeeperAction::Record(ended) => self.journal.record(*ended),
                 KeeperAction::Discard(id) => self.journal.discard(id),
                 KeeperAction::Tell(message) => self.agent.send(&message),

@@ -20,7 +20,7 @@ use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 /// What tasks inherit: each name with its value, and both as `NAME=value`.
 #[derive(Default)]
@@ -40,8 +40,38 @@ impl Environment {
     }
 }
 
+/// How far a start has come. Until the process is about to be made, the keeper can withdraw it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Stage {
+    #[default]
+    Waiting,
+    Preparing,
+    Committed,
+    Withdrawn,
+}
+
+#[derive(Clone, Default)]
+pub struct Progress(Arc<Mutex<Stage>>);
+
+impl Progress {
+    /// Returns the stage before. `Committed` and `Withdrawn` are never left.
+    pub fn advance(&self, to: Stage) -> Stage {
+        let mut stage = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Stage::Committed | Stage::Withdrawn = *stage {
+            *stage
+        } else {
+            std::mem::replace(&mut stage, to)
+        }
+    }
+
+    fn go_on(&self, to: Stage) -> Result<(), NotStarted> {
+        if self.advance(to) == Stage::Withdrawn { Err(NotStarted::GivenBack) } else { Ok(()) }
+    }
+}
+
 pub struct Job {
     pub child: u64,
+    pub progress: Progress,
     pub tag: Tag,
     pub assignment: Box<Assignment>,
     pub environment: Arc<Environment>,
@@ -71,7 +101,6 @@ impl Spawner {
             "the hard limit on file locks must be unlimited, since Finback marks the processes of a task through it; \
              see `ulimit -Hx`, or `LimitLOCKS=` under systemd"
         );
-        // Each job holds a slot, so neither channel fills up.
         let (jobs, inbox) = mpsc::sync_channel::<Job>(Profile::MOST_SLOTS as usize);
         let (outbox, results) = mpsc::channel();
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
@@ -91,8 +120,9 @@ impl Spawner {
         Ok(Self { jobs, results, bell })
     }
 
+    /// With the thread stuck and its queue full, the job is dropped, and is withdrawn in time like the rest.
     pub fn submit(&self, job: Job) {
-        self.jobs.send(job).expect("the spawner outlives the keeper's loop");
+        let _ = self.jobs.try_send(job);
     }
 
     pub fn results(&self) -> Vec<(u64, Result<Started, NotStarted>)> {
@@ -106,10 +136,11 @@ fn worker_fault<E: Into<io::Error>>(doing: &str) -> impl Fn(E) -> NotStarted {
 }
 
 fn start(
-    Job { tag, assignment, environment, .. }: &Job,
+    Job { tag, assignment, environment, progress, .. }: &Job,
     folder: &Folder,
     own_tag: u64,
 ) -> Result<Started, NotStarted> {
+    progress.go_on(Stage::Preparing)?;
     let dir = enter_dir(assignment, environment, folder)?;
     let script_file = folder.script(assignment.id);
     let invocation = invocation(assignment, &script_file);
@@ -143,6 +174,7 @@ fn start(
     let (output, task_end) = io::pipe().map_err(worker_fault("make a pipe"))?;
     fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(worker_fault("make a pipe"))?;
     let program = program.map_err(failed)?;
+    progress.go_on(Stage::Committed)?;
     setrlimit(Resource::RLIMIT_LOCKS, tag.0, RLIM_INFINITY)
         .map_err(worker_fault("mark a task's processes"))?;
     // The keeper's own input is `/dev/null`.

@@ -101,10 +101,10 @@ impl Reader {
     pub(super) fn template<'n>(&mut self, node: &'n Node, what: &str) -> Option<&'n str> {
         let text = self.value(node, what)?;
         if expression::is_template(text)
-            && let Err(fault) = expression::check(text, &self.params)
+            && let Err(fault) = expression::parse(text, &self.params)
         {
             let problem = Problem::new(node.at, format!("in the expression: {fault}"));
-            self.report(problem.help("for literal braces, put the text between {% raw %} and {% endraw %}"));
+            self.report(problem.help("write a literal `{{` as `{{ '{{' }}`"));
         }
         Some(text)
     }

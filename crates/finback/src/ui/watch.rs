@@ -104,7 +104,7 @@ impl Watch {
             let is_old = is_history && task.attempts.last().is_none_or(|attempt| attempt.started_at < since);
             self.update_task(task, is_old, in_detail);
         }
-        if run.counts.running > 0 {
+        if run.counts.running > 0 && run.state != RunState::Cancelling {
             (self.explain_at, self.explanation) = (None, None);
         } else {
             self.explain_at.get_or_insert(Instant::now() + EXPLAIN_AFTER);
@@ -170,6 +170,7 @@ impl Watch {
     async fn explain(&mut self, client: &Client, run: &RunSummary) {
         let state = match run.state {
             RunState::Held => TaskState::Waiting,
+            RunState::Cancelling => TaskState::Cancelling,
             _ if run.counts.queued > 0 => TaskState::Queued,
             _ => return,
         };

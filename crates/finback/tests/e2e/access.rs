@@ -58,12 +58,14 @@ fn the_api_refuses_all_but_its_token() {
 fn bad_requests_get_errors_that_name_the_cause() {
     let cluster = Cluster::start();
     let token = cluster.authorization();
+    let endless_time = json!({"source": "tasks: {a: {run: x}}", "at": "2026-01-01T00:00Z".to_owned() + &"[a=b]".repeat(100)}).to_string();
     let huge = format!("{token}Content-Length: 9999999999\r\n");
     for (method, route, headers, body, status, cause) in [
         ("POST", "runs", &huge, "", 413, "over the limit of 384 MiB"),
         ("POST", "runs", &token, "{", 400, "not the JSON expected"),
         ("POST", "runs", &token, r#"{"source": "tasks: {a: {rn: x}}"}"#, 400, r#""line":1,"column":13"#),
         ("POST", "runs", &token, r#"{"source": "tasks: {a: {run: x}}", "at": "soon"}"#, 400, "RFC 3339"),
+        ("POST", "runs", &token, &endless_time, 400, "RFC 3339"),
         ("GET", "runs/../../etc", &token, "", 404, "no such route"),
         ("GET", "runs/xyz", &token, "", 400, "not an id"),
         ("GET", "runs/000000000000", &token, "", 404, "there is no run"),

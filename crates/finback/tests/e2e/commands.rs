@@ -80,6 +80,13 @@ fn exec_streams_and_ctrl_c_only_detaches() {
     assert_has(failed.stderr, "failed: exit code 9");
     assert_has(cluster.run(&["exec", "--", "echo a | wc"]).exits(2).stderr, "sh -c");
 
+    let script =
+        r#""$0" exec -- sh -c 'echo 1; gate closed; echo 2; exit 7' | { head -1; exec <&-; mark closed; }"#;
+    cluster
+        .launch(cluster.program("bash").args(["-o", "pipefail", "-c", script, env!("CARGO_BIN_EXE_finback")]))
+        .finish()
+        .exits(141);
+
     let mut exec = cluster.spawn(&["exec", "--", "sh", "-c", "echo $FINBACK_RUN; gate go"]);
     let run = eventually("its output shows", || exec.stdout().strip_suffix('\n').map(str::to_owned));
     exec.signal(Signal::SIGINT);

@@ -128,11 +128,14 @@ fn a_cancel_that_cannot_be_delivered_shows_as_cancelling_and_arrives_later() {
     cluster.await_task(&run, "t", "running: running");
     proxy.set(Flow::Cut);
     assert_eq!(cluster.json(&["cancel", &run])["state"], "cancelling");
-    assert_eq!(task(&cluster.wait(&run, "cancelled"), "t")["attempts"][0]["may_be_running"], true);
+    let status = cluster.await_task(&run, "t", "cancelling: lost");
+    assert_eq!(
+        (&status["state"], &task(&status, "t")["attempts"][0]["may_be_running"]),
+        (&json!("cancelling"), &json!(true))
+    );
     proxy.set(Flow::Open);
-    until("the worker confirms", || {
-        task(&cluster.status(&run), "t")["attempts"][0]["may_be_running"] == false
-    });
+    cluster.wait(&run, "cancelled");
+    assert!(!is_alive(cluster.pids("t.pids")[0]));
     cluster.ok(&["retry", &run, "--wait"]);
 }
 
@@ -211,6 +214,23 @@ fn a_dispatch_result_or_acknowledgement_that_is_lost_changes_nothing() {
 }
 
 #[test]
+fn the_log_of_an_attempt_that_was_given_up_still_arrives() {
+    let cluster = Cluster::with_short_lease();
+    let proxy = Proxy::to(&cluster);
+    let _worker = cluster.worker("w", &["--master", &proxy.address]);
+    let run =
+        cluster.submit("tasks: {t: {retries: 1, retry_delay: 0, run: 'gate go; echo on $FINBACK_WORKER'}}");
+    cluster.await_task(&run, "t", "running: running");
+    proxy.set(Flow::Cut);
+    cluster.await_worker("w", "unreachable");
+    cluster.write("go", "");
+    let _spare = cluster.worker("spare", &[]);
+    cluster.wait(&run, "succeeded");
+    proxy.set(Flow::Open);
+    until("the log has arrived", || cluster.ok(&["logs", &run, "t", "--attempt", "1"]).stdout == "on w\n");
+}
+
+#[test]
 fn a_silent_task_outlasts_ten_leases() {
     let cluster = Cluster::with(&["--lease", "2s", "--heartbeat", "200ms", "--unreachable-after", "1500ms"]);
     let _worker = cluster.worker("w", &["--slots", "2"]);
@@ -234,7 +254,10 @@ fn heartbeats_and_cancels_pass_a_flood_of_logs_on_a_slow_link() {
     cluster.ok(&["cancel", &run]);
     assert_eq!(history(&cluster.wait(&run, "cancelled"), "t0"), "cancelled: cancelled");
     assert_eq!(worker.stderr().matches("registered with").count(), 1);
-    assert_has(cluster.ok(&["logs", &run, "t0", "--tail", "2"]).stdout, "have not arrived from the worker");
+    assert_has(
+        cluster.ok(&["logs", &run, "t0", "--tail", "20000"]).stdout,
+        "have not arrived from the worker",
+    );
     proxy.set(Flow::Open);
     assert_eq!(task(&cluster.status(&run), "t0")["attempts"][0]["log_bytes"], cluster.log(&run, "t0").len());
 }

@@ -109,16 +109,40 @@ fn workers_on_which_tasks_cannot_start_do_not_swallow_the_queue() {
 }
 
 #[test]
-fn a_copy_of_a_workers_folder_cannot_take_its_place() {
-    let cluster = Cluster::start();
-    let _worker = cluster.worker("w", &[]);
-    let run = cluster.submit("tasks: {t: {retries: 1, run: 'begin; gate go'}}");
-    cluster.await_lines("t.starts", 1);
+fn a_copy_of_a_workers_folder_cannot_answer_for_its_tasks() {
+    let cluster = Cluster::with_short_lease();
+    let mut worker = cluster.worker("w", &["--slots", "2"]);
+    let run = cluster.submit(
+        "tasks:
+          once: {run: 'echo output; begin; gate never'}
+          again: {retries: 1, retry_delay: 0, run: 'begin; [ $FINBACK_ATTEMPT = 2 ] || gate never'}",
+    );
+    until("both run", || cluster.path("again.starts").exists() && cluster.log(&run, "once") == "output\n");
     assert!(cluster.program("cp").args(["-a", "w", "copy"]).status().unwrap().success());
     let copy = cluster.launch(&mut cluster.worker_command("copy", &[]));
     until("the copy is refused", || copy.stderr().contains("another worker with this id is connected"));
+
+    worker.kill();
+    let status = cluster.wait(&run, "failed");
+    assert_eq!(cluster.lines("again.starts"), ["1 w", "2 copy"]);
+    assert_eq!(task(&status, "once")["attempts"][0]["may_be_running"], true);
+}
+
+#[test]
+fn a_task_that_waited_for_another_worker_fails_when_that_has_left() {
+    let cluster = Cluster::start();
+    let mut busy = cluster.worker("busy", &["--slots", "1"]);
+    let blocker = cluster.submit("tasks: {t: {run: gate go}}");
+    cluster.await_task(&blocker, "t", "running: running");
+    let _idle = cluster.worker("idle", &[]);
+    let run = cluster.submit("tasks: {t: {run: [no-such-program]}}");
+    until("it waits", || {
+        task(&cluster.status(&run), "t")["reason"].to_string().contains("could not start on idle")
+    });
+    busy.signal(Signal::SIGTERM);
+    assert_has(&task(&cluster.wait(&run, "failed"), "t")["reason"], "not on the PATH");
     cluster.write("go", "");
-    assert_eq!(history(&cluster.wait(&run, "succeeded"), "t"), "succeeded: succeeded");
+    busy.finish().exits(0);
 }
 
 #[test]

@@ -85,3 +85,34 @@ fn tasks_inherit_no_ignored_signal_and_no_descriptor() {
     assert_eq!(masks, [0, 0]);
     assert_eq!(cluster.ok(&["exec", "--", "ls", "/proc/self/fd"]).stdout, "0\n1\n2\n3\n");
 }
+
+/// A file system on which every write hangs until it is dropped.
+struct FrozenDisk<'a>(&'a Sandbox);
+
+impl<'a> FrozenDisk<'a> {
+    fn mount(sandbox: &'a Sandbox) -> Self {
+        let script = "truncate -s 8M image; mkfs.ext4 -q image; mkdir -p w/runs; mount -o loop image w/runs; fsfreeze -f w/runs";
+        sandbox.launch(sandbox.program("sh").args(["-ec", script])).finish().exits(0);
+        Self(sandbox)
+    }
+}
+
+impl Drop for FrozenDisk<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.program("sh").args(["-c", "fsfreeze -u w/runs; umount --lazy w/runs"]).status();
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_task_that_is_cancelled_while_its_start_hangs_never_starts() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &["--slots", "2"]);
+    let disk = FrozenDisk::mount(&cluster);
+    let run = cluster.submit(&many(2, "{run: mark ran}"));
+    cluster.await_task(&run, "t1", "running: running");
+    cluster.ok(&["cancel", &run, "--wait"]);
+    drop(disk);
+    cluster.ok(&["exec", "--", "true"]);
+    assert!(!cluster.path("ran").exists());
+}

@@ -100,7 +100,10 @@ fn a_full_disk_on_the_master_acknowledges_nothing_and_heals() {
     volume.fill_inodes();
     let run = cluster.submit("tasks: {t: {run: seq 30000}}");
     cluster.wait(&run, "succeeded");
-    assert_has(cluster.ok(&["logs", &run, "t", "--tail", "1"]).stdout, "have not arrived from the worker");
+    assert_has(
+        cluster.ok(&["logs", &run, "t", "--tail", "20000"]).stdout,
+        "have not arrived from the worker",
+    );
     volume.free();
     assert_eq!(cluster.log(&run, "t").lines().count(), 30_000);
 }

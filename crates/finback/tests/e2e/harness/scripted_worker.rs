@@ -40,6 +40,7 @@ impl ScriptedWorker {
         ToMaster::Register(Box::new(Register {
             profile,
             incarnation: Incarnation::from_bits(1),
+            buried: Vec::new(),
             held: Vec::new(),
             heartbeat: Heartbeat::default(),
         }))

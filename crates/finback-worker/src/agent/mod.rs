@@ -39,6 +39,8 @@ pub struct Config {
     pub profile: Profile,
     pub master: MasterAddress,
     pub max_log_bytes: u64,
+    /// The soft limit that tasks get.
+    pub open_files_limit: u64,
     pub reserves: Reserves,
 }
 
@@ -73,7 +75,7 @@ struct Driver {
 ///
 /// The keeper is this same program, started with the arguments `keeper FOLDER`.
 pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Result<()> {
-    let Config { folder: path, profile, master, max_log_bytes, reserves } = config;
+    let Config { folder: path, profile, master, max_log_bytes, open_files_limit, reserves } = config;
     profile.check().map_err(anyhow::Error::msg)?;
     let folder =
         Folder::open(&path).with_context(|| format!("cannot use the data folder {}", path.display()))?;
@@ -92,7 +94,8 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
 
     let environment =
         std::env::vars_os().filter(|(name, _)| name != "FINBACK_JOIN_TOKEN" && name != "FINBACK_JOIN_FILE");
-    let setup = Setup { slots: profile.slots, max_log_bytes, environment: environment.collect() };
+    let setup =
+        Setup { slots: profile.slots, max_log_bytes, open_files_limit, environment: environment.collect() };
     let (sender, mut events) = mpsc::channel(EVENT_QUEUE);
     let mut links = JoinSet::new();
     links.spawn(keeper_link::maintain(folder.clone(), setup, sender.clone()));

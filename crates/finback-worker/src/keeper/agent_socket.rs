@@ -25,6 +25,7 @@ pub const MESSAGE: TypeCode = TypeCode(3);
 pub struct Setup {
     pub slots: u32,
     pub max_log_bytes: u64,
+    pub open_files_limit: u64,
     pub environment: Vec<(OsString, OsString)>,
 }
 

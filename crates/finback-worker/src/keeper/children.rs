@@ -79,9 +79,12 @@ impl Children {
             (Arc::new(Environment::new(setup.environment)), setup.max_log_bytes);
         self.children.values_mut().for_each(|child| child.spool.tell_again(now));
         // Tasks inherit this limit, and some programs misbehave under a high one, so it rises only as needed.
-        if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ =
-                setrlimit(Resource::RLIMIT_NOFILE, soft.max(3 * u64::from(setup.slots) + 64).min(hard), hard);
+        if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(
+                Resource::RLIMIT_NOFILE,
+                setup.open_files_limit.max(3 * u64::from(setup.slots) + 64).min(hard),
+                hard,
+            );
         }
     }
 

@@ -71,6 +71,8 @@ impl Up {
             folder.path().join("local-worker"),
             MasterAddress::Local(Box::new(move || handle.connect_worker())),
         )?;
+        // Only now, so that tasks keep the limit that this process was given.
+        allow_many_connections()?;
         obey_signals(config).await?;
         master.stop().await;
         Ok(())
@@ -79,9 +81,7 @@ impl Up {
 
 impl Options {
     pub async fn run(self) -> anyhow::Result<()> {
-        // One descriptor for each worker. `up` leaves the limit alone, since its tasks would inherit it.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        allow_many_connections()?;
         let mut stop = Signals::to_stop()?;
         let Serving { master, _api, .. } = self.start().await?;
         stop.next().await;
@@ -161,6 +161,13 @@ impl Options {
         }
         Ok(Serving { master, folder, _api: api })
     }
+}
+
+fn allow_many_connections() -> nix::Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    // A hard limit above what the kernel now allows cannot be reached, and the soft one then stays.
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    Ok(())
 }
 
 fn api_url(address: SocketAddr, advertised_host: Option<&str>) -> String {

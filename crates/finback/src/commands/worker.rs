@@ -3,6 +3,7 @@ use crate::signals::Signals;
 use anyhow::ensure;
 use finback_protocol::wire::Profile;
 use finback_worker::agent::{self, MasterAddress, Mode, Reserves, TokenSource};
+use nix::sys::resource::{Resource, getrlimit};
 use std::path::PathBuf;
 use std::pin::pin;
 use tokio::signal::unix::SignalKind;
@@ -84,6 +85,7 @@ impl Offer {
             profile,
             master,
             max_log_bytes: self.max_log.unwrap_or(DEFAULT_MAX_LOG),
+            open_files_limit: getrlimit(Resource::RLIMIT_NOFILE)?.0,
             reserves,
         })
     }

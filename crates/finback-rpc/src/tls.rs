@@ -79,8 +79,10 @@ pub struct Identity {
 impl Identity {
     /// Makes a new self-signed certificate and its key, as PEM to be stored and kept secret.
     pub fn generate_pem() -> Result<String, IdentityError> {
-        let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()])?;
-        Ok(made.cert.pem() + &made.signing_key.serialize_pem())
+        // With rcgen's default, P-384, a handshake takes so long that a large fleet cannot reconnect at once.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let certificate = rcgen::CertificateParams::new([SERVER_NAME.to_owned()])?.self_signed(&key)?;
+        Ok(certificate.pem() + &key.serialize_pem())
     }
 
     /// Reads what [`generate_pem`](Self::generate_pem) made.

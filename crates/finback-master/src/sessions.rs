@@ -82,7 +82,7 @@ pub async fn accept(listener: TcpListener, acceptor: tls::Acceptor, handle: Hand
             Some(_) = sessions.join_next() => continue,
         };
         let (session, handshake) = (
-            Session::new(&handle, address.to_string(), Some(lobby.enter())),
+            Session::new(&handle, address.to_string(), Some(lobby.enter().await)),
             Box::pin(acceptor.accept(stream)),
         );
         sessions.spawn(async move {

@@ -8,6 +8,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+const SAFE_FOR: Duration = Duration::from_secs(1);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(2);
+
 /// Accepts the next connection, with `TCP_NODELAY` set. It waits out errors, such as a lack of descriptors.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     let accept = || async {
@@ -21,7 +24,8 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 
 /// Bounds the number and the age of connections that have not authenticated.
 ///
-/// When it is full the oldest is evicted, so that silent connections cannot lock honest ones out.
+/// When it is full the oldest is evicted, so that silent connections cannot lock honest ones out. Each has a
+/// second first, so that a crowd of honest ones waits its turn and does not evict itself.
 #[derive(Clone)]
 pub struct Lobby {
     capacity: usize,
@@ -32,7 +36,7 @@ pub struct Lobby {
 #[derive(Default)]
 struct Seats {
     issued: u64,
-    taken: BTreeMap<u64, Arc<Notify>>,
+    taken: BTreeMap<u64, (Instant, Arc<Notify>)>,
 }
 
 /// One connection's place in a [`Lobby`], given up when it is admitted or dropped.
@@ -50,19 +54,27 @@ impl Lobby {
         Self { capacity, patience, seats: Arc::default() }
     }
 
-    /// Seats a new connection.
-    pub fn enter(&self) -> Seat {
-        let mut seats = self.seats();
-        if seats.taken.len() >= self.capacity
-            && let Some((_, oldest)) = seats.taken.pop_first()
-        {
-            oldest.notify_one();
+    /// Seats a new connection, waiting for room if need be.
+    pub async fn enter(&self) -> Seat {
+        loop {
+            if let Some(seat) = self.try_enter() {
+                return seat;
+            }
+            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+        }
+    }
+
+    fn try_enter(&self) -> Option<Seat> {
+        let (mut seats, now) = (self.seats(), Instant::now());
+        if seats.taken.len() >= self.capacity {
+            let oldest = seats.taken.first_entry().filter(|oldest| oldest.get().0 + SAFE_FOR <= now)?;
+            oldest.remove().1.notify_one();
         }
         seats.issued += 1;
         let (number, eviction) = (seats.issued, Arc::new(Notify::new()));
-        seats.taken.insert(number, eviction.clone());
-        let deadline = Instant::now() + self.patience;
-        Seat { lobby: self.clone(), number, deadline, eviction, admitted: false.into() }
+        seats.taken.insert(number, (now, eviction.clone()));
+        let deadline = now + self.patience;
+        Some(Seat { lobby: self.clone(), number, deadline, eviction, admitted: false.into() })
     }
 
     fn seats(&self) -> MutexGuard<'_, Seats> {

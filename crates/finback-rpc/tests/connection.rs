@@ -160,12 +160,12 @@ async fn tls_trusts_only_the_pinned_server() {
 #[tokio::test(start_paused = true)]
 async fn the_lobby_evicts_the_oldest_and_the_slow_but_never_the_admitted() {
     let lobby = Lobby::new(2, Duration::from_secs(10));
-    let admitted = lobby.enter();
+    let admitted = lobby.enter().await;
     admitted.admit();
-    let (oldest, second, _third) = (lobby.enter(), lobby.enter(), lobby.enter());
     let began = Instant::now();
+    let (oldest, second, _third) = (lobby.enter().await, lobby.enter().await, lobby.enter().await);
     oldest.evicted().await;
-    assert_eq!(began.elapsed().as_secs(), 0);
+    assert_eq!(began.elapsed().as_secs(), 1);
     second.evicted().await;
     assert_eq!(began.elapsed().as_secs(), 10);
     assert!(timeout(LONG, admitted.evicted()).await.is_err());

@@ -32,7 +32,7 @@ pub async fn serve(listener: TcpListener, tls: Option<tls::Acceptor>, token: Dig
             accepted = finback_rpc::accept(&listener) => accepted,
             Some(_) = connections.join_next() => continue,
         };
-        let (seat, tls, router) = (lobby.enter(), tls.clone(), router.clone());
+        let (seat, tls, router) = (lobby.enter().await, tls.clone(), router.clone());
         connections.spawn(async move {
             let guard = Some((token, &seat));
             let serve = async {

@@ -40,10 +40,14 @@ impl Pretenders {
 }
 
 async fn pretend(token: JoinToken, number: usize, count: usize, slots: u32, counters: Arc<Counters>) {
+    static JOINING: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(200);
     // Real workers start at different moments, so their beats are spread evenly.
     let joining_takes = Timing::default().heartbeat * (count / 2500) as u32;
     tokio::time::sleep(joining_takes.mul_f64(number as f64 / count as f64)).await;
+    // One thread does the handshakes of all, so it must not begin more than it can finish in time.
+    let turn = JOINING.acquire().await;
     let mut worker = ScriptedWorker::join(&token, &format!("w{number}"), slots).await;
+    drop(turn);
     let mut beats = tokio::time::interval(Timing::default().heartbeat);
     loop {
         let message = tokio::select! {

@@ -27,6 +27,7 @@ use tokio::sync::mpsc;
 
 /// Master and worker live and die together, so silence means Ctrl-Z or a closed laptop, and nothing is lost by it.
 const NEVER: Duration = limits::DURATION;
+const LAST_NEWS_PATIENCE: Duration = Duration::from_secs(5);
 const RESUMING_HEARTBEAT: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -117,7 +118,9 @@ impl Run {
                 summary = &mut following => break summary?,
                 outcome = &mut worker => {
                     outcome??;
-                    bail!("the tasks were killed, but have not all ended; go on with --resume");
+                    // It leaves after a second Ctrl-C, and may be done just before the run's end shows.
+                    let ending = tokio::time::timeout(LAST_NEWS_PATIENCE, &mut following).await;
+                    break ending.context("the tasks were killed, but have not all ended; go on with --resume")??;
                 }
                 () = stop.next() => {
                     if std::mem::replace(&mut interrupted, true) {
@@ -130,8 +133,10 @@ impl Run {
             }
         };
 
-        let _ = orders.try_send(Mode::Draining);
-        worker.await??;
+        if !worker.is_finished() {
+            let _ = orders.try_send(Mode::Draining);
+            worker.await??;
+        }
         let again = format!("finback run {} --resume", shell_word(&self.file.to_string_lossy()));
         let exit = conclude(&client, &summary, &again, channel, self.json).await;
         api.abort();

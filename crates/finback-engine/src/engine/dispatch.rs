@@ -26,15 +26,13 @@ impl Engine {
         self.next_ticket = self.next_ticket.wrapping_add(1);
         let ticket = Ticket::from_bits(self.next_ticket);
         let (worker, settings) = (&self.workers[&worker_id], self.runs[&run].run.plan.settings(task));
-        // A shorter lease would end between two heartbeats of a healthy worker.
-        let shortest_lease = self.config.timing.unreachable_after.max(3 * self.config.timing.heartbeat);
         let attempt = AttemptRecord {
             ticket,
             worker: worker_id,
             worker_name: worker.record.profile.name.clone(),
             incarnation: worker.link.as_ref().expect("only a connected worker offers").incarnation,
             restored: false,
-            lease: settings.lease.unwrap_or(self.config.lease).max(shortest_lease),
+            lease: settings.lease.unwrap_or(self.config.lease).max(self.config.timing.shortest_lease()),
             fenced: settings.retries_when_lost(),
             state: AttemptState::Assigned,
             started_at: None,

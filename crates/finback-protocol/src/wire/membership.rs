@@ -114,6 +114,13 @@ pub struct Timing {
     pub unreachable_after: Duration,
 }
 
+impl Timing {
+    /// A shorter lease could end between two heartbeats of a healthy worker.
+    pub fn shortest_lease(self) -> Duration {
+        self.unreachable_after.max(3 * self.heartbeat)
+    }
+}
+
 impl Default for Timing {
     fn default() -> Self {
         Self { heartbeat: Duration::from_secs(3), unreachable_after: Duration::from_secs(6) }

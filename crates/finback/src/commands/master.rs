@@ -103,13 +103,14 @@ impl Options {
             "--unreachable-after must be longer than the heartbeat of {}",
             shown(heartbeat)
         );
-        let shortest_lease = unreachable_after.max(3 * heartbeat);
+        let timing = Timing { heartbeat, unreachable_after };
+        let shortest_lease = timing.shortest_lease();
         ensure!(
             self.lease >= shortest_lease,
             "with these heartbeats, --lease must be {} or more",
             shown(shortest_lease)
         );
-        Ok(Config { timing: Timing { heartbeat, unreachable_after }, lease: self.lease })
+        Ok(Config { timing, lease: self.lease })
     }
 
     async fn start(self) -> anyhow::Result<Serving> {

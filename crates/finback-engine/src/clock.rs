@@ -10,6 +10,10 @@ pub struct Now {
 }
 
 impl Now {
+    pub fn whole_second(self) -> Timestamp {
+        Timestamp::from_second(self.wall.as_second()).unwrap_or(self.wall)
+    }
+
     pub(crate) fn wall_ago(self, duration: Duration) -> Timestamp {
         self.wall.checked_sub(duration).unwrap_or(Timestamp::MIN)
     }

@@ -1,8 +1,10 @@
 //! Every scheduling decision of a master, as a state machine that is told the time. It opens no socket, reads
 //! no clock and touches no disk. [`Engine`] gives the calling order.
 
+pub mod backfill;
 mod clock;
 mod engine;
+mod firings;
 mod pace;
 mod placement;
 mod plan;
@@ -12,10 +14,8 @@ pub mod view;
 mod worker;
 
 pub use clock::Now;
-pub use engine::{Batch, Config, Engine, Immediate, RunError, SessionId, WorkerError};
+pub use engine::{Batch, Config, Engine, Immediate, Lookup, RunError, SessionId, WorkerError, WorkflowError};
+pub use placement::Filter;
 pub use plan::Plan;
-pub use records::{
-    AttemptRecord, Changes, LateResult, Pause, Presence, RunChange, RunRecord, RunSpec, StoredTasks,
-    TaskRecord, Verdict, WorkerRecord,
-};
+pub use records::*;
 pub use run::Run;

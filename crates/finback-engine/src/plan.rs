@@ -1,8 +1,7 @@
-use crate::{AttemptRecord, RunSpec};
-use finback_protocol::wire::Assignment;
-use finback_protocol::{AttemptId, RunId};
-use finback_workflow::{Graph, Settings, Task, TaskIndex, Variables};
-use std::path::Path;
+use crate::RunSpec;
+use crate::placement::Filter;
+use finback_workflow::{Graph, Settings, Task, TaskIndex};
+use std::collections::BTreeSet;
 
 /// A run's definition with what follows from it. It never changes, so the engine and readers share it.
 #[derive(Debug)]
@@ -11,17 +10,49 @@ pub struct Plan {
     pub(crate) graph: Graph,
     /// The number of tasks on the longest path below each task.
     ranks: Vec<u32>,
+    /// For each task, how far from the top it is, if it or a task above it has artifacts.
+    artifact_depths: Vec<Option<u32>>,
+    /// Under `same_worker`, the workers that can take every task.
+    pub(crate) common_filter: Option<Filter>,
 }
 
 impl Plan {
     pub fn new(spec: RunSpec) -> Self {
-        let graph = Graph::new(&spec.workflow.tasks);
-        let mut ranks = vec![0; spec.workflow.tasks.len()];
+        let workflow = &spec.workflow;
+        let graph = Graph::new(&workflow.tasks);
+        let mut ranks = vec![0; workflow.tasks.len()];
         for &task in graph.order().iter().rev() {
             ranks[task.get()] =
                 graph.dependants(task).iter().map(|next| ranks[next.get()] + 1).max().unwrap_or(0);
         }
-        Self { spec, graph, ranks }
+
+        let mut artifact_depths = Vec::new();
+        if spec.dir.is_none() && workflow.tasks.iter().any(|task| !task.flow().artifacts.is_empty()) {
+            artifact_depths.resize(workflow.tasks.len(), None);
+            for &index in graph.order() {
+                let task = workflow.task(index);
+                let below_needs = task
+                    .needs
+                    .iter()
+                    .filter_map(|need| artifact_depths[need.get()])
+                    .max()
+                    .map(|depth| depth + 1);
+                artifact_depths[index.get()] =
+                    below_needs.or((!task.flow().artifacts.is_empty()).then_some(0));
+            }
+        }
+
+        let on_workers = || {
+            let used: BTreeSet<_> = workflow
+                .tasks
+                .iter()
+                .filter(|task| task.action.needs_worker())
+                .map(|task| task.settings)
+                .collect();
+            used.into_iter().map(|settings| Filter::of(&workflow.settings[settings as usize]))
+        };
+        let common_filter = workflow.same_worker.then(|| on_workers().fold(Filter::default(), Filter::and));
+        Self { spec, graph, ranks, artifact_depths, common_filter }
     }
 
     pub fn task(&self, task: TaskIndex) -> &Task {
@@ -37,39 +68,20 @@ impl Plan {
         self.ranks[task.get()]
     }
 
-    pub(crate) fn assignment(
-        &self,
-        run: RunId,
-        index: TaskIndex,
-        number: usize,
-        attempt: &AttemptRecord,
-    ) -> Assignment {
-        let (task, settings) = (self.task(index), self.settings(index));
-        let mut env = Variables::new();
-        env.extend(self.spec.workflow.variables(settings).map(|(name, value)| (name.clone(), value.clone())));
-        env.extend([
-            ("FINBACK_RUN".into(), run.to_string()),
-            ("FINBACK_TASK".into(), task.name.to_string()),
-            ("FINBACK_ATTEMPT".into(), number.to_string()),
-            ("FINBACK_WORKER".into(), attempt.worker_name.to_string()),
-            ("FINBACK_SCHEDULED_AT".into(), self.spec.scheduled_at.clone()),
-            ("FINBACK_DATE".into(), self.spec.date.to_string()),
-        ]);
-        let dir = match (&self.spec.dir, &settings.dir) {
-            (Some(base), Some(own)) if !Path::new(own).starts_with("~") => {
-                Some(Path::new(base).join(own).display().to_string())
-            }
-            (base, own) => own.as_ref().or(base.as_ref()).cloned(),
-        };
-        Assignment {
-            id: AttemptId { run, ticket: attempt.ticket },
-            run: task.run.clone(),
-            shell: settings.shell.clone(),
-            env,
-            dir,
-            timeout: settings.timeout,
-            kill_grace: settings.kill_grace,
-            lease: attempt.fenced.then_some(attempt.lease),
+    /// The tasks whose artifacts this one gets, each after those above it.
+    pub(crate) fn artifact_sources(&self, task: TaskIndex) -> Vec<TaskIndex> {
+        if self.artifact_depths.is_empty() {
+            return Vec::new();
         }
+        let chosen = self.task(task).flow().artifacts_from.as_deref();
+        let (mut open, mut found) = (chosen.unwrap_or(&self.task(task).needs).to_vec(), BTreeSet::new());
+        while let Some(next) = open.pop() {
+            if self.artifact_depths[next.get()].is_some_and(|depth| found.insert((depth, next)))
+                && chosen.is_none()
+            {
+                open.extend(&self.task(next).needs);
+            }
+        }
+        found.into_iter().map(|(_, source)| source).collect()
     }
 }

@@ -1,14 +1,14 @@
 //! What the master knows of one worker.
 
 use crate::pace::Pace;
-use crate::placement::Fill;
-use crate::{Now, Presence, SessionId, WorkerRecord};
+use crate::placement::{Fill, Offer, Room};
+use crate::{Now, Presence, SessionId, TaskId, WorkerRecord};
 use finback_protocol::api::{WorkerState, WorkerStatus};
 use finback_protocol::time::Tick;
 use finback_protocol::wire::Heartbeat;
 use finback_protocol::{AttemptId, Incarnation};
-use finback_workflow::TaskIndex;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 const FIRST_SUSPENSION: Duration = Duration::from_secs(1);
@@ -31,6 +31,14 @@ pub struct Worker {
     held: BTreeMap<AttemptId, Hold>,
     /// How many of `held` have run long enough to be announced.
     long_running: u32,
+    /// What they take beyond a slot each.
+    extra: Room,
+}
+
+/// What an attempt takes beyond a slot.
+pub struct Claim {
+    pub extra: Room,
+    pub pool: Option<String>,
 }
 
 /// A registered connection.
@@ -47,13 +55,14 @@ pub struct Suspension {
     fault: String,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Hold {
     /// `None` for an attempt that the master has given up or never knew. It takes a slot until it is dead.
-    pub task: Option<TaskIndex>,
+    pub task: Option<TaskId>,
     /// Set while the worker's key is shown by a keeper that cannot answer for the attempt, as a clone's cannot.
     /// Its lease then counts from when its own keeper was last heard.
     pub orphaned_at: Option<Tick>,
+    pub claim: Option<Arc<Claim>>,
     announced: bool,
 }
 
@@ -71,6 +80,7 @@ impl Worker {
             next_suspension: FIRST_SUSPENSION,
             held: BTreeMap::new(),
             long_running: 0,
+            extra: Room::default(),
         }
     }
 
@@ -78,12 +88,16 @@ impl Worker {
         (self.heartbeat, self.last_heard, self.record.last_heartbeat) = (heartbeat, now.tick, now.wall);
     }
 
-    pub fn hold(&mut self, id: AttemptId, task: Option<TaskIndex>) {
-        self.held.entry(id).or_insert(Hold { task, orphaned_at: None, announced: false }).orphaned_at = None;
+    pub fn hold(&mut self, id: AttemptId, task: Option<TaskId>, claim: Option<Arc<Claim>>) {
+        let hold = self.held.entry(id).or_insert_with(|| {
+            claim.iter().for_each(|claim| self.extra = self.extra.plus(claim.extra));
+            Hold { task, orphaned_at: None, claim, announced: false }
+        });
+        hold.orphaned_at = None;
     }
 
     /// Notes that an attempt is running. Returns its task the first time.
-    pub fn announce(&mut self, id: AttemptId) -> Option<TaskIndex> {
+    pub fn announce(&mut self, id: AttemptId) -> Option<TaskId> {
         let hold = self.held.get_mut(&id).filter(|hold| !hold.announced)?;
         hold.announced = true;
         self.long_running += 1;
@@ -91,11 +105,11 @@ impl Worker {
         hold.task
     }
 
-    /// Frees the attempt's slot. Returns its task, if the master was waiting for it.
-    pub fn release(&mut self, id: AttemptId) -> Option<TaskIndex> {
+    pub fn release(&mut self, id: AttemptId) -> Option<Hold> {
         let hold = self.held.remove(&id)?;
         self.long_running -= u32::from(hold.announced);
-        hold.task
+        hold.claim.iter().for_each(|claim| self.extra = self.extra.less(claim.extra));
+        Some(hold)
     }
 
     pub fn orphan(&mut self, id: AttemptId) {
@@ -107,7 +121,7 @@ impl Worker {
     }
 
     pub fn held(&self) -> Vec<(AttemptId, Hold)> {
-        self.held.iter().map(|(&id, &hold)| (id, hold)).collect()
+        self.held.iter().map(|(&id, hold)| (id, hold.clone())).collect()
     }
 
     pub fn holds_nothing(&self) -> bool {
@@ -132,12 +146,17 @@ impl Worker {
         presence == Presence::Expected && !drained && !revoked && !self.heartbeat.draining
     }
 
-    /// How full it is, if it can take one more. Behind short tasks it can take more than it has slots.
-    pub fn offer(&self) -> Option<Fill> {
-        let slots = self.record.profile.slots;
-        let capacity = slots + slots.saturating_sub(self.long_running) * self.pace.queue_depth();
+    /// Behind short tasks it can take more than it has slots, but not beside one that takes several, since its
+    /// keeper would count that as one.
+    pub fn offer(&self) -> Option<Offer> {
+        let (slots, taken) = (self.record.profile.slots, self.held.len() as u32 + self.extra.slots);
+        let queue_depth = if self.extra.slots == 0 { self.pace.queue_depth() } else { 0 };
+        let capacity = slots + slots.saturating_sub(self.long_running) * queue_depth;
         let is_fit = self.link.is_some() && self.heartbeat.unfit.is_none() && self.suspension.is_none();
-        (is_fit && self.held.len() < capacity as usize).then(|| Fill::new(self.held.len(), slots))
+        is_fit.then(|| Offer {
+            fill: (taken < capacity).then(|| Fill::new(taken, slots)),
+            free: Room::all_of(&self.record.profile).less(Room { slots: taken, ..self.extra }),
+        })
     }
 
     pub fn is_listed(&self, now: Now) -> bool {
@@ -146,7 +165,7 @@ impl Worker {
                 _ if self.record.revoked => false,
                 Presence::Expected => true,
                 Presence::Lost => now.since(self.record.last_heartbeat) < LISTED_FOR,
-                Presence::Left => false,
+                Presence::Left | Presence::Forgotten => false,
             }
     }
 
@@ -155,7 +174,7 @@ impl Worker {
             (Some(_), _) if self.record.drained || self.heartbeat.draining => WorkerState::Draining,
             (Some(_), _) => WorkerState::Live,
             (None, Presence::Expected) => WorkerState::Unreachable,
-            (None, Presence::Lost | Presence::Left) => WorkerState::Lost,
+            (None, _) => WorkerState::Lost,
         }
     }
 

@@ -34,6 +34,7 @@ pub fn back_up(source: &DataFolder, destination: &Path) -> anyhow::Result<usize>
     let held = Store::open(&copy.database())?.hold_unfinished_runs()?;
     // Logs only grow, so copying them after the database gives all that it refers to.
     copy_tree(&source.logs(), &copy.logs()).context("cannot copy the logs")?;
+    copy_tree(&source.blobs(), &copy.blobs()).context("cannot copy the files and artifacts")?;
     copy_tree(&source.identity(), &copy.identity()).context("cannot copy the master's identity")?;
     [&copy.database(), copy.path()].iter().try_for_each(|path| File::open(path)?.sync_all())?;
 

@@ -3,16 +3,17 @@
 use crate::storage::off_loop;
 use crate::{Error, Handle};
 use finback_engine::{Engine, Now, RunError, RunRecord};
-use finback_protocol::api::{RunSummary, WorkerCommand, WorkerStatus};
+use finback_protocol::api::{CancelQuery, PoolStatus, RunSummary, WorkerCommand, WorkerStatus};
 use finback_protocol::{JoinToken, RunId};
+use finback_workflow::limits;
 use std::time::Duration;
 
 const ADOPTION_CHECKS: usize = 500;
 
 impl Handle {
     /// Does nothing to a run that has finished.
-    pub async fn cancel(&self, id: RunId) -> Result<RunSummary, Error> {
-        self.steer(id, Engine::cancel).await
+    pub async fn cancel(&self, id: RunId, CancelQuery { force }: CancelQuery) -> Result<RunSummary, Error> {
+        self.steer(id, move |engine, id, now| engine.cancel(id, force, now)).await
     }
 
     /// Does nothing to a run that is not held.
@@ -20,26 +21,32 @@ impl Handle {
         self.steer(id, Engine::release).await
     }
 
-    pub async fn retry(&self, id: RunId, force: bool) -> Result<RunSummary, Error> {
-        let _exclusive = self.shared.finished_runs.lock().await;
-        // `NotOpen` comes only once all about the run is stored, so what is loaded then is current.
-        let record = match self.decide(move |engine, now| engine.retry(id, force, now)).await? {
-            Err(RunError::NotOpen) => {
-                let record = self.record(id).await?;
-                if record.is_open() {
-                    // It was submitted a moment ago, and is on its way to the engine.
-                    return Err(RunError::Unfinished(record.state).into());
-                }
-                let run = self.with_stored_run(id, |run, _| Ok(run)).await?;
-                let adopt_and_retry = move |engine: &mut Engine, now| {
-                    engine.adopt(run);
-                    engine.retry(id, force, now)
-                };
-                self.decide(adopt_and_retry).await?
-            }
-            outcome => outcome,
-        };
-        Ok(record?.summary())
+    pub async fn pools(&self) -> Result<Vec<PoolStatus>, Error> {
+        if self.is_running() { self.with_engine(|engine, _| engine.pools()).await } else { Ok(Vec::new()) }
+    }
+
+    pub async fn set_pool(&self, name: String, size: u32) -> Result<PoolStatus, Error> {
+        if !(1..=limits::NAME_CHARS).contains(&name.chars().count()) || name == "none" {
+            return Err(Error::Invalid(format!(
+                "a pool's name has 1 to {} characters, and is not `none`",
+                limits::NAME_CHARS
+            )));
+        }
+        self.decide(move |engine, _| {
+            engine.set_pool(name.clone(), Some(size));
+            engine.pools().into_iter().find(|pool| pool.name == name).expect("the pool that was set")
+        })
+        .await
+    }
+
+    /// Tasks that name it wait until it is made again.
+    pub async fn delete_pool(&self, name: String) -> Result<(), Error> {
+        if self.pools().await?.iter().all(|pool| pool.name != name) {
+            return Err(Error::NotFound(format!(
+                "there is no pool `{name}`; `finback pool list` names them"
+            )));
+        }
+        self.decide(move |engine, _| engine.set_pool(name, None)).await
     }
 
     pub async fn command_worker(
@@ -65,7 +72,7 @@ impl Handle {
     async fn steer(
         &self,
         id: RunId,
-        change: fn(&mut Engine, RunId, Now) -> Result<RunRecord, RunError>,
+        change: impl Fn(&mut Engine, RunId, Now) -> Result<RunRecord, RunError> + Copy + Send + 'static,
     ) -> Result<RunSummary, Error> {
         for _ in 0..ADOPTION_CHECKS {
             match self.decide(move |engine, now| change(engine, id, now)).await? {

@@ -1,4 +1,4 @@
-use finback_engine::{RunError, WorkerError};
+use finback_engine::{RunError, WorkerError, WorkflowError};
 use finback_protocol::RunId;
 use finback_store::StoreError;
 use finback_workflow::Problem;
@@ -6,7 +6,7 @@ use finback_workflow::Problem;
 /// Why a request was not carried out.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the workflow has errors")]
+    #[error("the file has errors")]
     Workflow(Vec<Problem>),
     #[error("{0}")]
     Invalid(String),
@@ -38,7 +38,19 @@ impl From<StoreError> for Error {
 
 impl From<RunError> for Error {
     fn from(error: RunError) -> Self {
-        Self::Conflict(error.to_string())
+        match error {
+            RunError::NoTask(message) => Self::NotFound(message),
+            _ => Self::Conflict(error.to_string()),
+        }
+    }
+}
+
+impl From<WorkflowError> for Error {
+    fn from(error: WorkflowError) -> Self {
+        match error {
+            WorkflowError::Unknown(message) => Self::NotFound(message),
+            WorkflowError::Invalid(message) => Self::Invalid(message),
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 //! heartbeats are answered all along.
 
 use crate::{Error, Handle};
-use finback_engine::{Batch, Changes, Engine, Immediate, Now, SessionId};
+use finback_engine::{Batch, Changes, Edit, Engine, Immediate, Lookup, Now, SessionId};
 use finback_protocol::time::Tick;
 use finback_protocol::wire::{ToMaster, ToWorker};
 use finback_rpc::Peer;
@@ -45,6 +45,7 @@ pub enum Event {
 struct Pending {
     changes: Arc<Changes>,
     messages: Vec<(SessionId, ToWorker)>,
+    lookups: Vec<Lookup>,
     waiters: Vec<Waiter>,
 }
 
@@ -124,9 +125,13 @@ impl EventLoop {
     }
 
     fn begin_batch(&mut self, now: Now) {
-        let Batch { changes, messages } = self.engine.take_batch(now);
-        let pending =
-            Pending { changes: Arc::new(changes), messages, waiters: std::mem::take(&mut self.waiters) };
+        let Batch { changes, messages, lookups } = self.engine.take_batch(now);
+        let pending = Pending {
+            changes: Arc::new(changes),
+            messages,
+            lookups,
+            waiters: std::mem::take(&mut self.waiters),
+        };
         if pending.changes.is_empty() {
             return self.deliver(pending);
         }
@@ -167,10 +172,14 @@ impl EventLoop {
         }
     }
 
-    fn deliver(&mut self, Pending { changes, messages, waiters }: Pending) {
+    fn deliver(&mut self, Pending { changes, messages, lookups, waiters }: Pending) {
         messages.iter().for_each(|(session, message)| self.send(*session, message));
         waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(()))));
         changes.runs.iter().for_each(|change| self.handle.shared.watchers.run_changed(change));
+        lookups.into_iter().for_each(|lookup| drop(tokio::spawn(self.handle.clone().answer(lookup))));
+        if changes.edits.iter().any(|edit| matches!(edit, Edit::Alert(_))) {
+            self.handle.shared.alert_raised.notify_one();
+        }
         // Freeing a huge run's plan takes long enough to delay others.
         if changes
             .runs

@@ -1,6 +1,7 @@
 //! The layout of a master's data folder.
 
 use anyhow::Context;
+use finback_files::Shelf;
 use finback_protocol::{AttemptId, RunId, Secret, read_or_create_private};
 use finback_rpc::tls::Identity;
 use std::fs::{DirBuilder, File, TryLockError};
@@ -31,6 +32,13 @@ impl DataFolder {
 
     pub fn database(&self) -> PathBuf {
         self.0.join("finback.db")
+    }
+
+    /// For when no master is at hand to ask.
+    pub fn has_run(&self, id: RunId) -> bool {
+        finback_store::Reader::open(&self.database())
+            .and_then(|reader| reader.run_record(id))
+            .is_ok_and(|record| record.is_some())
     }
 
     pub fn join_token(&self) -> PathBuf {
@@ -66,6 +74,14 @@ impl DataFolder {
     /// What makes this master the one that its workers and clients trust.
     pub(crate) fn identity(&self) -> PathBuf {
         self.0.join("identity")
+    }
+
+    pub(crate) fn blobs(&self) -> PathBuf {
+        self.0.join("files")
+    }
+
+    pub(crate) fn shelf(&self) -> Shelf {
+        Shelf::new(self.blobs())
     }
 
     pub(crate) fn logs(&self) -> PathBuf {

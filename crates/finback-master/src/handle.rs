@@ -4,11 +4,11 @@ use crate::storage::Storage;
 use crate::watchers::Watchers;
 use crate::{DataFolder, Error};
 use finback_engine::{Engine, Now};
-use finback_store::Store;
+use finback_store::{Retention, Store};
 use std::fs::File;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
-use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot};
 
 /// Checking a workflow takes several times its size in memory.
 const MOST_SUBMISSIONS_AT_ONCE: usize = 4;
@@ -29,6 +29,10 @@ pub(crate) struct Shared {
     pub submissions: Semaphore,
     /// Held while a finished run goes from the store back to the engine, or is taken off the list.
     pub finished_runs: Mutex<()>,
+    /// Held by a change that depends on what it has read from the store.
+    pub exclusive: Mutex<()>,
+    pub retention: OnceLock<Retention>,
+    pub alert_raised: Notify,
 }
 
 impl Handle {
@@ -51,12 +55,42 @@ impl Handle {
             sessions_opened: AtomicU64::new(0),
             submissions: Semaphore::new(MOST_SUBMISSIONS_AT_ONCE),
             finished_runs: Mutex::new(()),
+            exclusive: Mutex::new(()),
+            retention: OnceLock::new(),
+            alert_raised: Notify::new(),
         };
         Self { shared: Arc::new(shared) }
     }
 
     pub(crate) fn is_running(&self) -> bool {
         !self.shared.events.is_closed()
+    }
+
+    /// Runs `work` as a task of its own, so that a client that hangs up cannot leave it half done.
+    pub(crate) async fn to_the_end<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Handle) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        tokio::spawn(work(self.clone())).await.map_err(|_| Error::stopped())?
+    }
+
+    /// Runs `work` to its end, after all that was decided is on disk, and beside no other such work.
+    pub(crate) async fn exclusively<T: Send + 'static, F>(
+        &self,
+        work: impl FnOnce(Handle) -> F + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.to_the_end(async move |handle| {
+            let _exclusive = handle.shared.exclusive.lock().await;
+            handle.decide(|_, _| ()).await?;
+            work(handle.clone()).await
+        })
+        .await
     }
 
     /// Runs `work` on the event loop and returns at once, so it may see what is not yet stored.

@@ -1,16 +1,21 @@
 //! Drives the engine: workers' sessions, timers, commits and logs. [`Handle`] is all that others see of it.
 
+mod alerts;
 mod backup;
+mod blobs;
 mod commands;
 mod error;
 mod event_loop;
 mod folder;
 mod gate;
 mod handle;
+mod library;
 mod log_files;
 mod log_stream;
 mod queries;
+mod reopening;
 mod retention;
+mod secrets;
 mod sessions;
 mod storage;
 mod submission;
@@ -18,14 +23,14 @@ mod watchers;
 
 pub use backup::back_up;
 pub use error::Error;
-pub use finback_engine::Config;
+pub use finback_engine::{Config, Filter};
 pub use finback_store::Retention;
 pub use folder::{DataFolder, InUse};
 pub use handle::Handle;
 
 use anyhow::Context;
 use event_loop::{EventLoop, now};
-use finback_engine::{Engine, Plan, Run};
+use finback_engine::{Engine, Plan, Recovered, Run};
 use finback_protocol::random_u64;
 use finback_store::{Reader, Store};
 use gate::Gate;
@@ -71,7 +76,8 @@ impl Opened {
 
 fn load(folder: &DataFolder, config: Config) -> anyhow::Result<Engine> {
     let reader = Reader::open(&folder.database())?;
-    let mut engine = Engine::new(config, random_u64(), reader.workers()?, now());
+    let recovered = Recovered { secrets: secrets::unseal_all(folder, &reader)?, ..reader.recover()? };
+    let mut engine = Engine::new(config, random_u64(), recovered, now());
     for id in reader.open_runs()? {
         let (stored, spec) =
             reader.run(id)?.zip(reader.spec(id)?).with_context(|| format!("run {id} is incomplete"))?;
@@ -102,7 +108,12 @@ impl Master {
     }
 
     pub fn enforce(&mut self, retention: Retention) {
+        self.handle.shared.retention.get_or_init(|| retention);
         self.tasks.spawn(retention::enforce(retention, self.handle()));
+    }
+
+    pub fn deliver_alerts(&mut self) {
+        self.tasks.spawn(alerts::deliver(self.handle()));
     }
 
     /// Stores what was decided, if it can, and stops.

@@ -6,7 +6,7 @@ use finback_protocol::AttemptId;
 use finback_protocol::wire::LogChunk;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 
 const EARLY_WRITE_BYTES: usize = 256 << 10;
@@ -45,8 +45,5 @@ pub fn length(folder: &DataFolder, id: AttemptId) -> io::Result<u64> {
 }
 
 pub fn read(folder: &DataFolder, id: AttemptId, offset: u64, length: u64) -> io::Result<Bytes> {
-    let (mut file, mut bytes) = (File::open(folder.log(id))?, Vec::with_capacity(length as usize));
-    file.seek(SeekFrom::Start(offset))?;
-    file.take(length).read_to_end(&mut bytes)?;
-    Ok(bytes.into())
+    finback_files::read_range(&folder.log(id), offset, length).map(Bytes::from)
 }

@@ -6,7 +6,6 @@ use crate::{Error, Handle, log_files};
 use bytes::Bytes;
 use finback_protocol::api::LogQuery;
 use finback_protocol::{AttemptId, RunId};
-use finback_workflow::nearest;
 use futures_util::Stream;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -65,22 +64,19 @@ impl Handle {
     }
 
     async fn check_names(&self, run: RunId, query: &LogQuery) -> Result<(), Error> {
-        let (plan, task, attempt) =
-            (self.plan(run).await?, query.task.clone(), query.attempt.filter(|_| !query.follow));
-        off_loop(move || {
-            let names = || plan.spec.workflow.tasks.iter().map(|task| &*task.name);
-            match (names().any(|name| name == task), attempt) {
-                (true, None) => Ok(()),
-                (true, Some(number)) => {
-                    Err(Error::NotFound(format!("task `{task}` has no attempt {number}")))
-                }
-                (false, _) => Err(Error::NotFound(match nearest(&task, names()) {
-                    Some(near) => format!("run {run} has no task `{task}`; did you mean `{near}`?"),
-                    None => format!("run {run} has no task `{task}`; `finback status {run}` lists them"),
-                })),
-            }
-        })
-        .await
+        let (task, attempt) = (query.task.clone(), query.attempt.filter(|_| !query.follow));
+        let check = move |run: finback_engine::Run, _: &_| match (
+            run.named(&task).map(|id| run.items_of(id.task).next().filter(|_| id.item.is_none()))?,
+            attempt,
+        ) {
+            (Some(item), _) => Err(Error::Invalid(format!(
+                "each item of `{task}` has its own log, such as `{}`",
+                run.name_of(item)
+            ))),
+            (None, Some(number)) => Err(Error::NotFound(format!("task `{task}` has no attempt {number}"))),
+            (None, None) => Ok(()),
+        };
+        self.with_stored_run(run, check).await
     }
 
     async fn stored_log(&self, run: RunId, query: &LogQuery) -> Result<Stored, Error> {

@@ -39,12 +39,14 @@ impl Handle {
     }
 
     pub async fn status(&self, id: RunId, query: StatusQuery) -> Result<RunStatus, Error> {
-        let workers =
-            if self.record(id).await?.state.is_final() { Vec::new() } else { self.workers().await? };
+        let cluster = match self.record(id).await?.state.is_final() {
+            true => view::Cluster::default(),
+            false => view::Cluster { workers: self.workers().await?, pools: self.pools().await? },
+        };
         let show = move |mut run: Run, reader: &Reader| {
             let choice = view::choose(&run, &query);
-            run.recall(choice.tasks.iter().copied(), |name| reader.task(id, name))?;
-            Ok(view::run_status(&run, choice, &workers, reader.folders(id)?))
+            run.recall(&choice.tasks, |name| reader.task(id, name))?;
+            Ok(view::run_status(&run, choice, &cluster, reader.folders(id)?))
         };
         self.with_stored_run(id, show).await
     }
@@ -61,7 +63,7 @@ impl Handle {
             let summary = run.record().summary();
             let in_detail = query.detail_up_to.is_none_or(|most| summary.counts.total() <= most);
             if in_detail {
-                run.recall(run.plan().spec.workflow.indices(), |name| reader.task(id, name))?;
+                run.recall(&run.tasks().collect::<Vec<_>>(), |name| reader.task(id, name))?;
             }
             Ok((summary, in_detail, view::touched_tasks(&run, in_detail).collect()))
         };
@@ -102,6 +104,11 @@ impl Handle {
         let plan = self.plan(id).await?;
         let load = move |reader: &Reader| {
             let stored = reader.run(id)?.ok_or_else(|| Error::no_run(id))?;
+            // A retry may have brought another version since the plan was fetched.
+            let plan = match plan.spec.revision == stored.record.revision {
+                true => plan,
+                false => Arc::new(Plan::new(reader.spec(id)?.ok_or_else(|| Error::no_run(id))?)),
+            };
             work(Run::restore(plan, stored.record, stored.tasks, now()), reader)
         };
         self.shared.storage.read(|reader| reader.snapshot(|| load(reader))).await

@@ -7,6 +7,10 @@ use jiff::Timestamp;
 use std::io::ErrorKind;
 use std::time::Duration;
 
+/// A blob is uploaded before anything refers to it, so one that nothing uses is kept for a while.
+const UPLOAD_GRACE: Duration = Duration::from_secs(24 * 3600);
+const LEAST_UPLOAD_GRACE: Duration = Duration::from_secs(10);
+
 pub async fn enforce(retention: Retention, handle: Handle) {
     let pause = (retention.keep_for / 10).clamp(Duration::from_secs(1), Duration::from_secs(600));
     loop {
@@ -27,9 +31,19 @@ async fn sweep(retention: Retention, handle: &Handle) -> Result<(), Error> {
         drop(exclusive);
         purge(handle).await?;
         if !more {
-            return Ok(());
+            break;
         }
     }
+    let cutoff = Timestamp::now().checked_sub(retention.keep_for).unwrap_or(Timestamp::MIN);
+    handle.shared.storage.write(move |store| store.purge_alerts(cutoff)).await?;
+    let (shelf, age) =
+        (handle.shared.folder.shelf(), retention.keep_for.clamp(LEAST_UPLOAD_GRACE, UPLOAD_GRACE));
+    let sweep = move |reader: &finback_store::Reader| {
+        shelf
+            .sweep(age, |blob| reader.is_blob_used(blob).unwrap_or(true))
+            .map_err(|error| Error::Unavailable(error.to_string()))
+    };
+    handle.shared.storage.read(sweep).await
 }
 
 /// Also finishes what a master that crashed had begun.

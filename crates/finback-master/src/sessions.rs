@@ -1,10 +1,13 @@
 //! Workers' connections, from the handshake to the close.
 
+use crate::blobs::Drafts;
 use crate::event_loop::Event;
 use crate::storage::off_loop;
 use crate::{Error, Handle, log_files};
 use finback_engine::SessionId;
-use finback_protocol::wire::{Hello, LogChunk, Refusal, ToMaster, Versions, codes, from_json, to_json};
+use finback_protocol::wire::{
+    BlobChunk, Hello, LogChunk, Refusal, ToMaster, Versions, codes, from_json, to_json,
+};
 use finback_rpc::{Connection, Lobby, Options, Processors, Request, Seat, tls};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -19,15 +22,18 @@ const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 const STRANGER_FRAME_BYTES: usize = 4096;
 /// What a worker can be sent is bounded by its slots; this only has to be above that.
 const SEND_QUEUE_BYTES: usize = 1 << 30;
-const MOST_LOG_CHUNKS_AT_ONCE: usize = 8;
+const MOST_CHUNKS_AT_ONCE: usize = 8;
 const LOCAL_PIPE_BYTES: usize = 256 << 10;
 
 static PROCESSORS: LazyLock<Processors<Arc<Session>>> = LazyLock::new(|| {
     let processors = Processors::new().ordered(codes::HELLO, hello).concurrent(
         codes::LOG_CHUNK,
-        MOST_LOG_CHUNKS_AT_ONCE,
+        MOST_CHUNKS_AT_ONCE,
         log_chunk,
     );
+    let processors = [codes::BLOB_GET, codes::BLOB_PUT, codes::RUN_FATES]
+        .into_iter()
+        .fold(processors, |all, code| all.concurrent(code, MOST_CHUNKS_AT_ONCE, file_call));
     codes::TO_MASTER.into_iter().fold(processors, |all, code| all.ordered(code, forward))
 });
 
@@ -39,6 +45,7 @@ struct Session {
     seat: Option<Seat>,
     /// Keeps log chunks in the order of their arrival.
     log_turn: Mutex<()>,
+    drafts: Mutex<Drafts>,
     /// Set once the worker is let in: its name when it has registered, for the master's log.
     admitted: OnceLock<OnceLock<Arc<str>>>,
 }
@@ -52,6 +59,7 @@ impl Session {
             address,
             seat,
             log_turn: Mutex::new(()),
+            drafts: Mutex::default(),
             admitted: OnceLock::new(),
         })
     }
@@ -165,6 +173,29 @@ async fn forward(session: Arc<Session>, Request { message, responder }: Request)
             tracing::warn!("cannot understand the worker at {}: {error}", session.address);
             responder.peer().close();
         }
+    }
+}
+
+async fn file_call(session: Arc<Session>, Request { message, responder }: Request) {
+    if session.admitted.get().is_none() {
+        return responder.peer().close();
+    }
+    let handle = &session.handle;
+    let answer = async {
+        anyhow::Ok(match message.type_code {
+            codes::BLOB_GET => match handle.blob_piece(from_json(&message.body)?).await {
+                Err(Error::NotFound(_)) => Default::default(),
+                piece => piece?,
+            },
+            codes::BLOB_PUT => to_json(
+                &handle.take_chunk(&mut *session.drafts.lock().await, BlobChunk::decode(message)?).await?,
+            ),
+            _ => to_json(&handle.fates(from_json(&message.body)?).await?),
+        })
+    };
+    match answer.await {
+        Ok(reply) => responder.reply(reply),
+        Err(error) => responder.refuse(error),
     }
 }
 

@@ -3,17 +3,13 @@
 use crate::event_loop::now;
 use crate::storage::off_loop;
 use crate::{Error, Handle, Opened};
-use finback_engine::{Plan, Run, RunRecord, RunSpec, StoredTasks};
-use finback_protocol::api::{RunSummary, Submission};
+use finback_engine::{Due, Plan, Run, RunRecord, RunSpec, StoredTasks};
+use finback_protocol::api::{RunSummary, Submission, Trigger};
 use finback_protocol::{RunId, random_u64};
-use finback_store::{PackedSpec, Reader};
-use finback_workflow::limits;
-use jiff::fmt::temporal::Pieces;
-use jiff::{Timestamp, ZonedDateTime};
+use finback_store::{Packed, Reader};
+use finback_workflow::{Workflow, limits};
+use jiff::tz::TimeZone;
 use std::sync::Arc;
-
-/// Times may carry annotations of any length, and this one travels with every dispatch.
-const LONGEST_TIME: usize = 64;
 
 impl Handle {
     /// Returns when the run is on disk. After an error there is no run.
@@ -23,34 +19,55 @@ impl Handle {
 
     /// For a caller that needs the id beforehand. It must be random.
     pub async fn submit_as(&self, id: RunId, submission: Submission) -> Result<RunSummary, Error> {
-        let handle = self.clone();
-        // A task of its own, so that a client that hangs up cannot leave a run stored but not started.
-        tokio::spawn(async move { handle.store_and_adopt(id, submission).await })
-            .await
-            .map_err(|_| Error::stopped())?
+        let _permit = self.shared.submissions.acquire().await;
+        let (handle, key) = (self.clone(), submission.key.clone());
+        let (spec, has_needs) = off_loop(move || {
+            let mut spec =
+                spec_of(parse(&submission.source, submission.default_name.as_deref())?, &submission)?;
+            if spec.dir.is_none() {
+                spec.files = handle.check_files(&spec.workflow, submission.files)?;
+            }
+            let workflow = &spec.workflow;
+            let has_needs =
+                !(workflow.secrets.is_empty() && workflow.pools().is_empty() && workflow.called().is_empty());
+            Ok((spec, has_needs))
+        })
+        .await?;
+        if has_needs {
+            self.check_needs(spec.workflow.clone()).await?;
+        }
+        let record = RunRecord { key, ..RunRecord::new(id, &spec, Trigger::Submit, now().wall) };
+        self.store_and_adopt(spec, record).await
     }
 
-    async fn store_and_adopt(&self, id: RunId, submission: Submission) -> Result<RunSummary, Error> {
-        let permit = self.shared.submissions.acquire().await;
-        let prepared = off_loop(move || {
-            let spec = spec_of(submission)?;
-            let record = RunRecord::new(id, &spec, now().wall);
-            Ok((
-                PackedSpec::new(&spec),
-                Run::restore(Arc::new(Plan::new(spec)), record, StoredTasks::default(), now()),
-            ))
-        });
-        let (spec, run) = prepared.await?;
-        let run = self
-            .shared
-            .storage
-            .write(move |store| store.insert_run(run.record(), &spec).map(|()| run))
-            .await?;
-        drop(permit);
-        let summary = run.record().summary();
-        // If the master is stopping, the next one finds the run in the store.
-        let _ = self.with_engine(move |engine, _| engine.adopt(run)).await;
-        Ok(summary)
+    pub(crate) async fn check_needs(&self, workflow: Arc<Workflow>) -> Result<(), Error> {
+        self.with_engine(move |engine, _| engine.check_needs(&workflow)).await?.map_err(Error::Invalid)
+    }
+
+    pub(crate) async fn store_and_adopt(
+        &self,
+        spec: RunSpec,
+        record: RunRecord,
+    ) -> Result<RunSummary, Error> {
+        self.once_per_key(record.workflow.clone(), record.key.clone(), async move |handle| {
+            let prepare = move || {
+                Ok((
+                    Packed::new(&spec),
+                    Run::restore(Arc::new(Plan::new(spec)), record, StoredTasks::default(), now()),
+                ))
+            };
+            let (packed, run) = off_loop(prepare).await?;
+            let run = handle
+                .shared
+                .storage
+                .write(move |store| store.insert_run(run.record(), &run.plan().spec, &packed).map(|()| run))
+                .await?;
+            let summary = run.record().summary();
+            // If the master is stopping, the next one finds the run in the store.
+            let _ = handle.with_engine(move |engine, _| engine.adopt(run)).await;
+            Ok(summary)
+        })
+        .await
     }
 }
 
@@ -59,49 +76,57 @@ impl Opened {
     /// the run keeps its scheduled time and parameters. Returns whether the workflow differs.
     pub fn redefine(&mut self, id: RunId, mut submission: Submission) -> Result<bool, Error> {
         let before = Reader::open(&self.folder.database())?.spec(id)?.ok_or_else(|| Error::no_run(id))?;
-        let declared = parse(&submission)?.params;
-        for (name, value) in before.workflow.params.iter().filter(|(name, _)| declared.contains_key(*name)) {
-            let value = value.clone().unwrap_or_default();
-            if submission.params.insert(name.clone(), value.clone()).is_some_and(|given| given != value) {
+        let workflow = parse(&submission.source, submission.default_name.as_deref())?;
+        for (name, value) in before.params.iter().filter(|(name, _)| workflow.params.contains_key(*name)) {
+            if submission.params.insert(name.clone(), value.clone()).is_some_and(|given| given != *value) {
                 return Err(Error::Conflict(format!(
                     "run {id} began with {name}={value}; for another value, start a new run"
                 )));
             }
         }
-        if submission
-            .at
-            .replace(before.scheduled_at.clone())
-            .is_some_and(|given| given != before.scheduled_at)
-        {
+        let spec = spec_of(workflow, &submission)?;
+        if submission.at.is_some() && spec.due.at != before.due.at {
             return Err(Error::Conflict(format!(
                 "run {id} is for {}; for another time, start a new run",
-                before.scheduled_at
+                before.due.at
             )));
         }
-        let spec = spec_of(submission)?;
+        let spec = RunSpec { due: before.due, revision: before.revision + 1, ..spec };
         self.store.replace_spec(id, &spec)?;
         Ok(spec.workflow != before.workflow)
     }
 }
 
-fn parse(submission: &Submission) -> Result<finback_workflow::Workflow, Error> {
-    finback_workflow::parse(&submission.source, submission.default_name.as_deref().unwrap_or("workflow"))
+pub(crate) fn parse(source: &str, default_name: Option<&str>) -> Result<Workflow, Error> {
+    finback_workflow::parse(source, default_name.unwrap_or("workflow"), finback_kinds::kinds())
         .map_err(Error::Workflow)
 }
 
-fn spec_of(submission: Submission) -> Result<RunSpec, Error> {
-    let mut workflow =
-        parse(&submission)?.bind(&submission.params).map_err(|error| Error::Invalid(error.to_string()))?;
+pub(crate) fn check_key(key: &str) -> Result<(), Error> {
+    match key.chars().count() {
+        1..=limits::NAME_CHARS => Ok(()),
+        _ => Err(Error::Invalid(format!("a key has 1 to {} characters", limits::NAME_CHARS))),
+    }
+}
+
+fn spec_of(mut workflow: Workflow, submission: &Submission) -> Result<RunSpec, Error> {
+    let params = workflow.bind(&submission.params).map_err(|error| Error::Invalid(error.to_string()))?;
     if submission.ignore_labels {
-        workflow.settings.iter_mut().for_each(|settings| settings.on.clear());
+        workflow.accept_any_worker();
     }
     if submission.dir.as_ref().is_some_and(|dir| dir.len() > limits::PATH_BYTES || dir.contains('\0')) {
         return Err(Error::Invalid(format!("`dir` must be a path of at most {} bytes", limits::PATH_BYTES)));
     }
-    let scheduled_at = submission.at.unwrap_or_else(|| ZonedDateTime::now().strftime("%FT%T%:z").to_string());
-    let date = scheduled_at.parse::<Timestamp>().and_then(|_| Ok(Pieces::parse(&scheduled_at)?.date()));
-    let date = date.ok().filter(|_| scheduled_at.len() <= LONGEST_TIME).ok_or_else(|| {
-        Error::Invalid("`at` must be an RFC 3339 time, such as 2026-03-01T02:00:00+01:00".into())
-    })?;
-    Ok(RunSpec { workflow, dir: submission.dir, scheduled_at, date })
+    let named =
+        workflow.schedule.as_ref().and_then(|schedule| TimeZone::get(schedule.timezone.as_ref()?).ok());
+    let zone = named.unwrap_or_else(TimeZone::system);
+    let due = match &submission.at {
+        Some(at) => Due::parse(at, &zone).map_err(Error::Invalid)?,
+        None => Due::new(now().whole_second(), &zone),
+    };
+    Ok(RunSpec {
+        dir: submission.dir.clone(),
+        quiet: submission.quiet,
+        ..RunSpec::new(Arc::new(workflow), params, due)
+    })
 }

@@ -17,6 +17,16 @@ pub struct Secret(#[serde(with = "hex")] [u8; 32]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
+/// The value of one of the users' secrets. It cannot be logged by accident.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hidden(pub String);
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Hidden(…)")
+    }
+}
+
 impl Secret {
     pub fn random() -> Self {
         Self(random_bytes())
@@ -30,6 +40,10 @@ impl Secret {
 
     pub fn reveal(&self) -> String {
         hex::encode(self.0)
+    }
+
+    pub fn as_key(&self) -> &[u8; 32] {
+        &self.0
     }
 
     pub fn load_or_create(path: &Path) -> io::Result<Self> {

@@ -93,6 +93,10 @@ id!(
     RunId
 );
 id!(
+    /// Names one message to one destination.
+    AlertId
+);
+id!(
     /// Derived from the key in the worker's folder, so it survives restarts and changes of address.
     WorkerId
 );

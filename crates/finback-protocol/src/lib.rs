@@ -2,10 +2,14 @@
 //! these types on the wire.
 
 pub mod api;
+mod blob;
 mod credentials;
 mod ids;
 pub mod time;
 pub mod wire;
 
-pub use credentials::{ClientConfig, Digest, JoinToken, Secret, read_or_create_private, write_private};
-pub use ids::{AttemptId, BadId, Incarnation, RunId, Ticket, WorkerId, random_u64};
+pub use blob::{Blob, BlobId};
+pub use credentials::{
+    ClientConfig, Digest, Hidden, JoinToken, Secret, read_or_create_private, write_private,
+};
+pub use ids::{AlertId, AttemptId, BadId, Incarnation, RunId, Ticket, WorkerId, random_u64};

@@ -1,14 +1,16 @@
 //! The master's disk.
 
-use finback_engine::{Changes, Now, Plan, Run, RunRecord, StoredTasks, TaskRecord, WorkerRecord};
+use finback_engine::{
+    Changes, Edit, Now, Plan, Recovered, Run, RunRecord, StoredTasks, TaskId, TaskRecord, WorkerRecord,
+};
 use finback_protocol::{AttemptId, RunId, WorkerId};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub struct StoredRun {
     pub plan: Arc<Plan>,
     pub record: RunRecord,
-    pub tasks: HashMap<String, TaskRecord>,
+    pub tasks: BTreeMap<TaskId, TaskRecord>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -21,16 +23,19 @@ pub struct LogFile {
 pub struct Disk {
     pub runs: BTreeMap<RunId, StoredRun>,
     pub workers: BTreeMap<WorkerId, WorkerRecord>,
+    /// Without the workers.
+    pub library: Recovered,
     pub logs: BTreeMap<AttemptId, LogFile>,
 }
 
 impl StoredRun {
     pub fn load(&self, now: Now) -> Run {
         let mut tasks = StoredTasks::default();
-        for task in self.plan.spec.workflow.indices() {
-            match self.tasks.get(&*self.plan.task(task).name) {
-                Some(record) if record.is_plain_success() => tasks.plain_successes.push(task),
-                record => tasks.others.extend(record.map(|record| (task, record.clone()))),
+        for (&task, record) in &self.tasks {
+            if record.is_plain_success() {
+                tasks.plain_successes.push(task)
+            } else {
+                tasks.others.push((task, record.clone()))
             }
         }
         Run::restore(self.plan.clone(), self.record.clone(), tasks, now)
@@ -38,6 +43,10 @@ impl StoredRun {
 }
 
 impl Disk {
+    pub fn recover(&self) -> Recovered {
+        Recovered { workers: self.workers.values().cloned().collect(), ..self.library.clone() }
+    }
+
     pub fn commit(&mut self, changes: &Changes) {
         for (id, record) in &changes.workers {
             match record {
@@ -45,15 +54,30 @@ impl Disk {
                 None => self.workers.remove(id),
             };
         }
+        for edit in &changes.edits {
+            if let Edit::Workflow(name, Some(record)) = edit {
+                self.library
+                    .workflows
+                    .iter_mut()
+                    .filter(|(it, _)| it.name == *name)
+                    .for_each(|(it, _)| *it = record.clone());
+            }
+        }
         for change in &changes.runs {
-            let run = self.runs.get_mut(&change.record.id).expect("a run is stored before it changes");
-            run.record = change.record.clone();
-            run.tasks.extend(
-                change
-                    .tasks
-                    .iter()
-                    .map(|(task, record)| (change.plan.task(*task).name.to_string(), record.clone())),
+            let (id, record) = (change.record.id, change.record.clone());
+            assert_eq!(
+                change.is_new,
+                !self.runs.contains_key(&id),
+                "a run is stored once, and before it changes"
             );
+            let run = self.runs.entry(id).or_insert(StoredRun {
+                plan: change.plan.clone(),
+                record: record.clone(),
+                tasks: BTreeMap::new(),
+            });
+            run.record = record;
+            run.tasks.retain(|task, _| task.item.is_none() || !change.replaced_items.contains(&task.task));
+            run.tasks.extend(change.tasks.iter().map(|task| (task.id, task.record.clone())));
         }
     }
 }

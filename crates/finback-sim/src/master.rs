@@ -4,12 +4,14 @@ use crate::dice::Time;
 use crate::disk::{LogFile, StoredRun};
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
-use finback_engine::{Batch, Config, Engine, Immediate, Now, Plan, RunError, RunRecord, SessionId};
+use finback_engine::{Batch, Config, Engine, Immediate, Lookup, Now, Plan, RunError, RunRecord, SessionId};
+use finback_protocol::api::Trigger;
 use finback_protocol::time::Tick;
 use finback_protocol::{Digest, RunId};
 use jiff::{SignedDuration, Timestamp};
-use std::collections::HashMap;
 use std::sync::Arc;
+
+pub const BEGINNING: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 pub struct Master {
     pub engine: Engine,
@@ -19,6 +21,7 @@ pub struct Master {
     /// A full disk or a locked database: no commit ends before this.
     pub disk_stuck_until: Time,
     committing: Option<(Time, Batch)>,
+    lookups: Vec<Lookup>,
     wake: Option<Time>,
 }
 
@@ -27,7 +30,7 @@ pub fn key_of(machine: usize) -> Digest {
 }
 
 fn clock(now: Time, started: Time, wall_offset: SignedDuration) -> Now {
-    let wall = Timestamp::UNIX_EPOCH + SignedDuration::from_hours(500_000) + wall_offset + now;
+    let wall = BEGINNING + wall_offset + now;
     Now { tick: Tick(now - started), wall }
 }
 
@@ -35,8 +38,7 @@ impl Master {
     pub fn start(config: Config, shared: &mut Shared) -> Self {
         let wall_offset = SignedDuration::ZERO;
         let now = clock(shared.now, shared.now, wall_offset);
-        let mut engine =
-            Engine::new(config, shared.dice.bits(), shared.disk.workers.values().cloned().collect(), now);
+        let mut engine = Engine::new(config, shared.dice.bits(), shared.disk.recover(), now);
         shared
             .disk
             .runs
@@ -51,6 +53,7 @@ impl Master {
             frozen_until,
             disk_stuck_until,
             committing: None,
+            lookups: Vec::new(),
             wake: Some(shared.now),
         }
     }
@@ -62,8 +65,7 @@ impl Master {
     pub fn crash(self, power_cut: bool, shared: &mut Shared) {
         // A commit that was under way may or may not have reached the disk.
         if let Some((_, batch)) = self.committing.filter(|_| shared.dice.one_in(2)) {
-            shared.ledger.committed(&batch.changes);
-            shared.disk.commit(&batch.changes);
+            shared.ledger.commit(&batch.changes, &mut shared.disk);
         }
         for id in shared.network.connections.keys().copied().collect::<Vec<_>>() {
             shared.network.close_master_end(id, !power_cut, shared.now, &mut shared.dice);
@@ -76,9 +78,9 @@ impl Master {
     pub fn submit(&mut self, plan: Plan, shared: &mut Shared) {
         let (id, now) = (RunId::from_bits(shared.dice.bits()), self.now(shared));
         let run = StoredRun {
-            record: RunRecord::new(id, &plan.spec, now.wall),
+            record: RunRecord::new(id, &plan.spec, Trigger::Submit, now.wall),
             plan: Arc::new(plan),
-            tasks: HashMap::new(),
+            tasks: Default::default(),
         };
         self.engine.adopt(run.load(now));
         shared.disk.runs.insert(id, run);
@@ -91,7 +93,7 @@ impl Master {
         if self.engine.run(id).err() == Some(RunError::NotOpen) && self.committing.is_none() {
             self.engine.adopt(shared.disk.runs[&id].load(now));
         }
-        if self.engine.retry(id, force, now).is_ok() {
+        if self.engine.retry(id, force, false, &[], now).is_ok() {
             shared.ledger.retry_asked(id);
             shared.ledger.count("retries by users");
         }
@@ -113,9 +115,8 @@ impl Master {
         if let Some((_, batch)) =
             self.committing.take_if(|(at, _)| self.disk_stuck_until.max(*at) <= shared.now)
         {
-            shared.ledger.committed(&batch.changes);
-            shared.disk.commit(&batch.changes);
-            Self::send(batch, shared);
+            shared.ledger.commit(&batch.changes, &mut shared.disk);
+            self.send(batch, shared);
         }
         // A master that wakes may see its timers before its sockets.
         if !shared.dice.one_in(10) {
@@ -141,8 +142,9 @@ impl Master {
             }
         }
         if self.committing.is_none() {
+            self.answer_lookups(now, shared);
             match self.engine.take_batch(now) {
-                batch if batch.changes.is_empty() => Self::send(batch, shared),
+                batch if batch.changes.is_empty() => self.send(batch, shared),
                 batch => self.committing = Some((shared.now + shared.dice.span(0.1, 15.0), batch)),
             }
         }
@@ -150,7 +152,7 @@ impl Master {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.committing.is_none()
+        self.committing.is_none() && self.lookups.is_empty()
     }
 
     fn read(&mut self, id: ConnectionId, now: Now, shared: &mut Shared) {
@@ -187,7 +189,21 @@ impl Master {
         }
     }
 
-    fn send(batch: Batch, shared: &mut Shared) {
+    /// Needs all that was decided of finished runs to be stored.
+    fn answer_lookups(&mut self, now: Now, shared: &mut Shared) {
+        for lookup in std::mem::take(&mut self.lookups) {
+            if let Lookup::Run { id, .. } = lookup {
+                if self.engine.run(id).is_err() {
+                    self.engine.adopt(shared.disk.runs[&id].load(now));
+                }
+                self.engine.resume_called(id, now).expect("a run in memory");
+                shared.ledger.count("calls resumed");
+            }
+        }
+    }
+
+    fn send(&mut self, batch: Batch, shared: &mut Shared) {
+        self.lookups.extend(batch.lookups);
         for (session, message) in batch.messages {
             let id = ConnectionId(session.0);
             if shared.network.connections.get(&id).is_some_and(|connection| connection.master_listens) {

@@ -3,7 +3,7 @@
 use crate::dice::{Dice, Time};
 use crate::ledger::Ledger;
 use finback_protocol::AttemptId;
-use finback_protocol::wire::{Assignment, Exit};
+use finback_protocol::wire::{Assignment, Exit, Work};
 use finback_worker::core::Signal;
 use std::collections::BTreeMap;
 
@@ -25,7 +25,8 @@ pub struct Processes(pub BTreeMap<AttemptId, Process>);
 
 impl Processes {
     pub fn start(&mut self, assignment: &Assignment, now: Time, dice: &mut Dice) {
-        let longest: f64 = assignment.run.headline().parse().expect("a duration");
+        let Work::Script(script) = &assignment.run else { unreachable!("simulated tasks are scripts") };
+        let longest: f64 = script.parse().expect("a duration");
         let end = now + dice.span(longest / 3.0, longest);
         let process = Process {
             ending: Some((end, Exit::Code(i32::from(dice.one_in(12))))),

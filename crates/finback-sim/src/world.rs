@@ -4,9 +4,9 @@ use crate::dice::{Dice, Time};
 use crate::disk::Disk;
 use crate::ledger::{Ledger, Tally};
 use crate::machine::{Fault, Machine};
-use crate::master::Master;
+use crate::master::{BEGINNING, Master};
 use crate::network::Network;
-use crate::workload::random_plan;
+use crate::workload::{SCHEDULED, library, random_plan};
 use finback_engine::Config;
 use finback_protocol::RunId;
 use finback_protocol::api::WorkerAction;
@@ -48,7 +48,9 @@ impl World {
             Shared { now: Time::ZERO, dice: Dice::new(seed), network, disk, ledger, master_is_up: false };
         let timing = Timing { heartbeat: Time::from_secs(1), unreachable_after: Time::from_secs(2) };
         let config = Config { timing, lease: Time::from_secs(shared.dice.pick(&[3, 6, 12])) };
-        let machines = (0..=shared.dice.below(3)).map(|number| Machine::new(number, &mut shared)).collect();
+        let machines: Vec<_> =
+            (0..=shared.dice.below(3)).map(|number| Machine::new(number, &mut shared)).collect();
+        shared.disk.library = library(machines.len(), BEGINNING, &mut shared.dice);
         let fault_gap = (!shared.dice.one_in(20)).then(|| shared.dice.span(700.0, 10_000.0));
         shared.network.is_faulty = fault_gap.is_some();
         Self {
@@ -111,6 +113,9 @@ impl World {
         let (now, runs): (_, Vec<RunId>) = (master.now(shared), shared.disk.runs.keys().copied().collect());
         let number = shared.dice.below(self.machines.len());
         let machine = &self.machines[number];
+        if shared.now > FAULTS_LAST {
+            master.engine.set_paused(SCHEDULED, true, now).expect("a stored workflow");
+        }
         let mut command = |action| master.engine.command_worker(machine.name(), action, now).is_ok();
         match shared.dice.below(12) {
             // Only an operator can settle what a worker without its journal may have run.
@@ -123,10 +128,12 @@ impl World {
             0 => _ = command(shared.dice.pick(&[WorkerAction::Drain, WorkerAction::Undrain])),
             // An operator forgets only a machine that is really off.
             1 if machine.is_off(shared.now) => _ = command(WorkerAction::Forget),
-            2 if !runs.is_empty() => _ = master.engine.cancel(shared.dice.pick(&runs), now),
+            2 if !runs.is_empty() => {
+                _ = master.engine.cancel(shared.dice.pick(&runs), shared.dice.one_in(3), now)
+            }
             3..=5 if !runs.is_empty() => master.retry(shared.dice.pick(&runs), false, shared),
             _ => {
-                master.submit(random_plan(self.machines.len(), &mut shared.dice), shared);
+                master.submit(random_plan(self.machines.len(), now.wall, &mut shared.dice), shared);
                 // Bursts of tiny tasks are over in moments, and random times would seldom hit one.
                 if shared.dice.one_in(3) {
                     self.next_fault = self.next_fault.map(|_| shared.now + shared.dice.span(1.0, 100.0));
@@ -174,8 +181,10 @@ impl World {
     fn is_settled(&self) -> bool {
         let no_slot_is_taken = |master: &Master| {
             master.engine.workers(master.now(&self.shared)).iter().all(|worker| worker.running == 0)
+                && master.engine.pools().iter().all(|pool| pool.used == 0)
         };
         self.next_fault.is_none()
+            && self.shared.disk.library.workflows.iter().any(|(record, _)| record.paused)
             && self.shared.disk.runs.values().all(|run| !run.record.is_open())
             && self.machines.iter().all(Machine::holds_nothing)
             && self.master.as_ref().is_some_and(|master| master.is_idle() && no_slot_is_taken(master))
@@ -184,7 +193,7 @@ impl World {
     fn audit(self) -> Tally {
         let now = self.master.as_ref().expect("a settled world has its master").now(&self.shared);
         let Shared { mut ledger, disk, .. } = self.shared;
-        ledger.audit(&disk, now);
+        ledger.audit(&disk, BEGINNING, now);
         assert!(
             self.fault_gap.is_some() || !ledger.tally.contains_key("lost"),
             "an attempt was lost with no fault at all"

@@ -35,6 +35,13 @@ fn the_promises_hold_under_seeded_faults() {
             "given back",
             "kills by the agent",
             "retries by users",
+            "schedule",
+            "skipped firings",
+            "workflow",
+            "calls resumed",
+            "items",
+            "starts in a pool",
+            "transfers",
         ] {
             assert!(total.get(what) > Some(&10), "the seeds hardly reach: {what}");
         }

@@ -2,14 +2,18 @@
 //!
 //! When a write returns, it is on disk.
 
+mod alerts;
+mod edits;
 mod error;
 mod packed;
 mod reader;
+mod runs;
 mod schema;
 mod writer;
 
+pub use alerts::StoredAlert;
 pub use error::StoreError;
-pub use packed::PackedSpec;
+pub use packed::Packed;
 pub use reader::{Reader, StoredRun};
 pub use writer::{Retention, Store};
 

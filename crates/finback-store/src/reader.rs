@@ -1,15 +1,16 @@
-use crate::{PackedSpec, StoreError, json_column, key, schema};
-use finback_engine::{RunRecord, RunSpec, StoredTasks, TaskRecord, WorkerRecord};
+use crate::{Packed, StoreError, json_column, key, schema};
+use finback_engine::{RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord};
 use finback_protocol::api::{Folder, RunsQuery};
-use finback_protocol::{AttemptId, RunId};
+use finback_protocol::{AttemptId, BlobId, RunId};
 use finback_workflow::TaskIndex;
+use jiff::civil::Date;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, params};
 use serde::de::DeserializeOwned;
 use std::path::Path;
 
 pub struct Reader {
-    connection: Connection,
+    pub(crate) connection: Connection,
 }
 
 /// What changes of a run.
@@ -26,10 +27,6 @@ impl Reader {
         )?;
         schema::check(&connection)?;
         Ok(Self { connection })
-    }
-
-    pub fn workers(&self) -> Result<Vec<WorkerRecord>, StoreError> {
-        self.all("SELECT record FROM workers", [])
     }
 
     /// The runs that an engine needs, oldest first.
@@ -63,11 +60,24 @@ impl Reader {
         Ok(self.all("SELECT record FROM runs WHERE id = ?", [key(id)])?.pop())
     }
 
+    pub fn run_with_key(&self, workflow: &str, key: &str) -> Result<Option<RunRecord>, StoreError> {
+        Ok(self.all("SELECT record FROM runs WHERE workflow = ? AND key = ?", [workflow, key])?.pop())
+    }
+
+    /// The latest run of the workflow that succeeded for this day.
+    pub fn succeeded_on(&self, workflow: &str, date: Date) -> Result<Option<RunId>, StoreError> {
+        let sql = "SELECT record FROM runs INDEXED BY runs_by_date WHERE workflow = ? AND date = ? AND state = 'succeeded' ORDER BY sequence DESC LIMIT 1";
+        Ok(self.all::<RunRecord>(sql, [workflow, &date.to_string()])?.pop().map(|record| record.id))
+    }
+
+    pub fn is_blob_used(&self, blob: BlobId) -> Result<bool, StoreError> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM blob_uses WHERE blob = ?1) OR EXISTS (SELECT 1 FROM versions WHERE files = ?1)";
+        Ok(self.connection.prepare_cached(sql)?.query_row([blob.0], |row| row.get(0))?)
+    }
+
     pub fn spec(&self, id: RunId) -> Result<Option<RunSpec>, StoreError> {
         let mut select = self.connection.prepare_cached("SELECT spec FROM specs WHERE run = ?")?;
-        Ok(select
-            .query_row([key(id)], |row| Ok(PackedSpec::unpack(row.get_ref(0)?.as_blob()?)?))
-            .optional()?)
+        Ok(select.query_row([key(id)], |row| Ok(Packed::unpack(row.get_ref(0)?.as_blob()?)?)).optional()?)
     }
 
     /// All that `work` reads is as of one commit.
@@ -80,11 +90,11 @@ impl Reader {
     pub fn run(&self, id: RunId) -> Result<Option<StoredRun>, StoreError> {
         let Some(record) = self.run_record(id)? else { return Ok(None) };
         let mut select = self.connection.prepare_cached(
-            "SELECT position, iif(plain_success, NULL, record) FROM tasks WHERE run = ? AND position IS NOT NULL",
+            "SELECT position, iif(plain_success, NULL, record), item FROM tasks WHERE run = ? AND position IS NOT NULL",
         )?;
         let (mut rows, mut tasks) = (select.query([key(id)])?, StoredTasks::default());
         while let Some(row) = rows.next()? {
-            let task = TaskIndex(row.get(0)?);
+            let task = TaskId { task: TaskIndex(row.get(0)?), item: row.get(2)? };
             match row.get_ref(1)? {
                 ValueRef::Null => tasks.plain_successes.push(task),
                 _ => tasks.others.push((task, json_column(row, 1)?)),
@@ -94,10 +104,9 @@ impl Reader {
     }
 
     pub fn folders(&self, id: RunId) -> Result<Vec<Folder>, StoreError> {
-        let mut select = self.connection.prepare_cached("SELECT worker, path FROM folders WHERE run = ?")?;
-        Ok(select
-            .query_map([key(id)], |row| Ok(Folder { worker: row.get(0)?, path: row.get(1)? }))?
-            .collect::<Result<_, _>>()?)
+        self.rows("SELECT worker, path FROM folders WHERE run = ?", [key(id)], |row| {
+            Ok(Folder { worker: row.get(0)?, path: row.get(1)? })
+        })
     }
 
     pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>, StoreError> {
@@ -116,15 +125,24 @@ impl Reader {
         Ok(())
     }
 
-    fn all<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>, StoreError> {
-        let mut select = self.connection.prepare_cached(sql)?;
-        Ok(select.query_map(params, |row| json_column(row, 0))?.collect::<Result<_, _>>()?)
+    pub(crate) fn all<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        params: impl Params,
+    ) -> Result<Vec<T>, StoreError> {
+        self.rows(sql, params, |row| json_column(row, 0))
+    }
+
+    pub(crate) fn rows<T, All: FromIterator<T>>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<All, StoreError> {
+        Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
     }
 
     fn ids(&self, sql: &str) -> Result<Vec<RunId>, StoreError> {
-        let mut select = self.connection.prepare_cached(sql)?;
-        Ok(select
-            .query_map([], |row| row.get(0).map(|id: i64| RunId::from_bits(id as u64)))?
-            .collect::<Result<_, _>>()?)
+        self.rows(sql, [], |row| row.get(0).map(|id: i64| RunId::from_bits(id as u64)))
     }
 }

@@ -1,8 +1,8 @@
-use crate::{PackedSpec, StoreError, key, schema, to_json};
-use finback_engine::{Changes, RunChange, RunRecord, RunSpec};
+use crate::{Packed, StoreError, edits, key, runs, schema, to_json};
+use finback_engine::{Changes, RunRecord, RunSpec};
 use finback_protocol::RunId;
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 use std::path::Path;
 use std::time::Duration;
 
@@ -38,27 +38,27 @@ impl Store {
         Ok(Self { connection, expiry_cursor: (i64::MIN, 0) })
     }
 
-    pub fn insert_run(&mut self, record: &RunRecord, spec: &PackedSpec) -> Result<(), StoreError> {
-        self.write(|transaction| {
-            transaction
-                .prepare_cached("INSERT INTO runs (id, workflow, state, record) VALUES (?, ?, ?, ?)")?
-                .execute(params![key(record.id), record.workflow, record.state.as_str(), to_json(record)])?;
-            write_spec(transaction, record.id, spec)
-        })
+    pub fn insert_run(
+        &mut self,
+        record: &RunRecord,
+        spec: &RunSpec,
+        packed: &Packed,
+    ) -> Result<(), StoreError> {
+        self.write(|transaction| runs::insert(transaction, record, spec, packed))
     }
 
-    /// Gives a run another definition, before an engine is loaded. Tasks keep their records by name. The run is
-    /// opened, so that the engine works out its state afresh.
+    /// Gives a run that is in no engine another definition. Tasks keep their records by name. The run is opened,
+    /// so that an engine works out its state afresh.
     pub fn replace_spec(&mut self, id: RunId, spec: &RunSpec) -> Result<(), StoreError> {
+        self.write(|transaction| runs::replace_spec(transaction, id, spec))
+    }
+
+    /// The worker has removed these runs' folders.
+    pub fn forget_folders(&mut self, runs: &[RunId], worker: &str) -> Result<(), StoreError> {
         self.write(|transaction| {
-            transaction.execute("UPDATE runs SET closed_at = NULL WHERE id = ?", [key(id)])?;
-            transaction.execute("UPDATE tasks SET position = NULL WHERE run = ?", [key(id)])?;
-            let mut place =
-                transaction.prepare("UPDATE tasks SET position = ? WHERE run = ? AND name = ?")?;
-            for (position, task) in (0u32..).zip(&spec.workflow.tasks) {
-                place.execute(params![position, key(id), &*task.name])?;
-            }
-            write_spec(transaction, id, &PackedSpec::new(spec))
+            let mut delete =
+                transaction.prepare_cached("DELETE FROM folders WHERE run = ? AND worker = ?")?;
+            runs.iter().try_for_each(|&run| delete.execute(params![key(run), worker]).map(drop))
         })
     }
 
@@ -79,7 +79,8 @@ impl Store {
                     .prepare_cached("REPLACE INTO small_logs SELECT id, ?, ? FROM runs WHERE id = ?")?
                     .execute(params![id.ticket.bits() as i64, &bytes[..], key(id.run)])?;
             }
-            changes.runs.iter().try_for_each(|change| write_run(transaction, change))
+            changes.edits.iter().try_for_each(|edit| edits::write(transaction, edit))?;
+            changes.runs.iter().try_for_each(|change| runs::write(transaction, change))
         })
     }
 
@@ -118,6 +119,7 @@ impl Store {
                 for delete in [
                     "DELETE FROM tasks WHERE run = ?1 AND name IN (SELECT name FROM tasks WHERE run = ?1 LIMIT ?2)",
                     "DELETE FROM small_logs WHERE run = ?1 AND ticket IN (SELECT ticket FROM small_logs WHERE run = ?1 LIMIT ?2)",
+                    "DELETE FROM blob_uses WHERE run = ?1 AND blob IN (SELECT blob FROM blob_uses WHERE run = ?1 LIMIT ?2)",
                 ] {
                     budget -= transaction.prepare_cached(delete)?.execute([id, budget as i64])?;
                 }
@@ -132,9 +134,12 @@ impl Store {
         })
     }
 
-    /// Marks every unfinished run as held. Done to a backup's copy, since those runs go on in the original.
+    /// Marks every unfinished run as held, and every schedule as restored. Done to a backup's copy, since they all
+    /// go on in the original.
     pub fn hold_unfinished_runs(&mut self) -> Result<usize, StoreError> {
         self.write(|transaction| {
+            transaction
+                .execute("UPDATE workflows SET record = json_set(record, '$.restored', json('true'))", [])?;
             transaction.execute(
                 "UPDATE runs SET record = json_set(record, '$.held', json('true')) WHERE closed_at IS NULL",
                 [],
@@ -142,59 +147,13 @@ impl Store {
         })
     }
 
-    fn write<T>(&mut self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+    pub(crate) fn write<T>(
+        &mut self,
+        work: impl FnOnce(&Transaction) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let outcome = work(&transaction)?;
         transaction.commit()?;
         Ok(outcome)
     }
-}
-
-fn write_spec(transaction: &Transaction, id: RunId, spec: &PackedSpec) -> rusqlite::Result<()> {
-    transaction.prepare_cached("REPLACE INTO specs VALUES (?, ?)")?.execute(params![key(id), spec.0])?;
-    Ok(())
-}
-
-fn write_run(transaction: &Transaction, change: &RunChange) -> rusqlite::Result<()> {
-    let record = &change.record;
-    let (id, state) = (key(record.id), record.state.as_str());
-    let closed_at = record.finished_at.filter(|_| !record.is_open()).map(|time| time.as_second());
-    let before: Option<(String, Option<i64>)> = transaction
-        .prepare_cached("UPDATE runs SET record = ? WHERE id = ? RETURNING state, closed_at")?
-        .query_row(params![to_json(record), id], |row| row.try_into())
-        .optional()?;
-    // Setting an indexed column rewrites a page of its index even when the value is the same.
-    if before.is_some_and(|before| (before.0.as_str(), before.1) != (state, closed_at)) {
-        transaction
-            .prepare_cached("UPDATE runs SET state = ?, closed_at = ? WHERE id = ?")?
-            .execute(params![state, closed_at, id])?;
-    }
-
-    let mut write_task = transaction.prepare_cached(
-        "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET plain_success = ?4, record = ?5",
-    )?;
-    for (task, record) in &change.tasks {
-        write_task.execute(params![
-            id,
-            &*change.plan.task(*task).name,
-            task.0,
-            record.is_plain_success(),
-            to_json(record)
-        ])?;
-    }
-    for folder in &change.folders {
-        transaction.prepare_cached("REPLACE INTO folders VALUES (?, ?, ?)")?.execute(params![
-            id,
-            &*folder.worker,
-            folder.path
-        ])?;
-    }
-    for (ticket, bytes) in &change.logs {
-        transaction.prepare_cached("REPLACE INTO small_logs VALUES (?, ?, ?)")?.execute(params![
-            id,
-            ticket.bits() as i64,
-            &bytes[..]
-        ])?;
-    }
-    Ok(())
 }

@@ -107,7 +107,10 @@ fn refusal(request: &Request<Incoming>, guard: Option<(Digest, &Seat)>) -> Optio
         }
         seat.admit();
     }
-    (request.body().size_hint().lower() > REQUEST_BYTES as u64).then(|| Failure::too_large().into_response())
+    // Only blobs stream to disk.
+    let is_blob = request.uri().path().starts_with("/api/v1/blobs/");
+    (!is_blob && request.body().size_hint().lower() > REQUEST_BYTES as u64)
+        .then(|| Failure::too_large().into_response())
 }
 
 fn bearer(value: &HeaderValue) -> Option<Secret> {

@@ -1,10 +1,11 @@
 //! The layout of a worker's data folder.
 
+use finback_files::Shelf;
 use finback_protocol::{AttemptId, RunId};
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,6 +13,13 @@ use std::sync::Arc;
 pub struct Folder {
     root: PathBuf,
     spool: Arc<File>,
+}
+
+pub fn let_users_pass(folder: &Path) -> io::Result<()> {
+    std::fs::set_permissions(
+        folder,
+        std::fs::Permissions::from_mode(folder.metadata()?.permissions().mode() | 0o011),
+    )
 }
 
 impl Folder {
@@ -63,6 +71,29 @@ impl Folder {
 
     pub fn script(&self, id: AttemptId) -> PathBuf {
         self.spool().join(format!("{id}.script"))
+    }
+
+    pub fn outputs(&self, id: AttemptId) -> PathBuf {
+        self.spool().join(format!("{id}.outputs"))
+    }
+
+    pub fn cache(&self) -> Shelf {
+        Shelf::new(self.root.join("cache"))
+    }
+
+    pub fn ledgers(&self) -> PathBuf {
+        self.root.join("ledgers")
+    }
+
+    pub fn create_run(&self, run: RunId) -> io::Result<PathBuf> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.run(run)).map(|()| self.run(run))
+    }
+
+    /// Lets other users reach the runs' folders that are theirs, and list or read nothing else.
+    pub fn let_users_pass(&self) -> io::Result<()> {
+        let runs = self.root.join("runs");
+        DirBuilder::new().recursive(true).mode(0o700).create(&runs)?;
+        [&self.root, &runs].into_iter().try_for_each(|folder| let_users_pass(folder))
     }
 
     pub fn run(&self, run: RunId) -> PathBuf {

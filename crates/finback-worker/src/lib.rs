@@ -3,9 +3,12 @@
 //! the state machines in [`core`].
 
 pub mod agent;
+pub mod cgroups;
 mod clock;
 pub mod core;
 mod folder;
 pub mod keeper;
+pub mod launcher;
+mod outputs;
 mod processes;
 mod spawn;

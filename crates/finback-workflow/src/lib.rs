@@ -1,27 +1,48 @@
-//! The workflow file: [`parse`] reads and checks it, and [`Workflow::bind`] fills in its parameters.
+//! The workflow file: [`parse`] reads and checks it. Its [expressions](expression) and [schedules](schedule) are
+//! evaluated here too, for whoever supplies the values and the time.
 //!
 //! This crate knows nothing of runs or workers.
 
-mod bind;
+pub mod alerts;
+pub mod crontab;
 mod duration;
-mod expression;
+pub mod expression;
 mod graph;
+mod keys;
+pub mod kind;
 pub mod limits;
 mod model;
+mod params;
 mod problem;
 mod reader;
+pub mod schedule;
+mod schema;
 mod yaml;
 
-pub use bind::BindError;
 pub use duration::{format_duration, parse_duration};
 pub use graph::Graph;
-pub use model::{Command, Labels, OnLost, Settings, Task, TaskIndex, Variables, Workflow};
-pub use problem::{Position, Problem, nearest};
+pub use model::{
+    Action, Call, Fan, Flow, Labels, OnLost, Resources, Settings, Task, TaskIndex, Variables, When, Workflow,
+};
+pub use params::{BindError, check_value, is_variable_name};
+pub use problem::{Position, Problem, nearest, quoted};
+pub use schema::json_schema;
+pub use yaml::scalar;
 
 /// Reads a workflow, or returns every problem found in it, in file order.
 ///
-/// `default_name` serves when the file has no `name`.
-pub fn parse(source: &str, default_name: &str) -> Result<Workflow, Vec<Problem>> {
+/// `default_name` serves when the file has no `name`. `kinds` are the kinds of task beside `run`.
+pub fn parse(source: &str, default_name: &str, kinds: &[kind::Kind]) -> Result<Workflow, Vec<Problem>> {
     let root = yaml::parse(source).map_err(|problem| vec![problem])?;
-    reader::read(&root, default_name)
+    reader::read(kinds, |reader| reader.workflow(&root, default_name))
+}
+
+/// Reads the file that sets a whole cluster's alerts.
+pub fn parse_alerts(source: &str) -> Result<alerts::ClusterAlerts, Vec<Problem>> {
+    let root = yaml::parse(source).map_err(|problem| vec![problem])?;
+    reader::read(&[], |reader| reader.cluster_alerts(&root))
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

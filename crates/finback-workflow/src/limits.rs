@@ -20,3 +20,19 @@ pub const RETRIES: u32 = 1000;
 pub const DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// Problems reported for one file.
 pub const PROBLEMS: usize = 100;
+pub const EXPRESSION_TOKENS: usize = 200;
+/// All the values that one expression reads and makes.
+pub const EXPRESSION_BYTES: usize = 32 << 20;
+/// Of one `foreach`.
+pub const ITEMS: usize = 100_000;
+/// One task's outputs together.
+pub const OUTPUT_BYTES: usize = 1 << 20;
+/// The outputs of all of a run's tasks, which the master holds in memory.
+pub const RUN_OUTPUT_BYTES: usize = 256 << 20;
+/// Entries of `files` or `artifacts`.
+pub const PATTERNS: usize = 256;
+pub const ALERT_ROUTES: usize = 32;
+/// A shorter secret would turn up in output by chance, and its mask would give it away.
+pub const SECRET_BYTES: std::ops::RangeInclusive<usize> = 4..=64 << 10;
+/// A `foreach` list, or all the keys of an `http` or `sql` task, as JSON.
+pub const DATA_BYTES: usize = 2 << 20;

@@ -1,19 +1,41 @@
+//! A checked workflow. It is stored as JSON with each run, so a new field needs a default.
+
+use crate::alerts::Route;
+use crate::expression::{Data, Expression, Template};
+use crate::is_default;
+use crate::kind::Job;
+use crate::schedule::Schedule;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub type Labels = BTreeMap<String, String>;
 pub type Variables = BTreeMap<String, String>;
 
-/// A checked workflow: names are unique, and `needs` are in range and form no cycle.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Names are unique, and `needs` are in range and form no cycle.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Workflow {
     pub name: String,
-    /// The declared parameters with their defaults, or after [`bind`](Self::bind) their values.
+    pub description: Option<String>,
+    pub schedule: Option<Schedule>,
+    /// The declared parameters with their defaults.
     pub params: BTreeMap<String, Option<String>>,
     /// The variables of `defaults`, beneath each task's own.
-    pub env: Variables,
+    pub env: BTreeMap<String, Template>,
+    /// Patterns, relative to the workflow file.
+    pub files: Vec<String>,
+    pub keep_files: Option<Duration>,
+    pub same_worker: bool,
+    pub deadline: Option<Duration>,
+    pub alerts: Vec<Route>,
+    /// What a workflow that calls this one gets.
+    pub outputs: BTreeMap<String, Template>,
+    /// The secrets that tasks name.
+    pub secrets: BTreeSet<String>,
+    /// The tasks that expressions name.
+    pub mentioned: BTreeMap<String, TaskIndex>,
     /// Shared by the tasks that agree on them, which in large workflows is nearly all.
     pub settings: Vec<Settings>,
     pub tasks: Vec<Task>,
@@ -32,20 +54,72 @@ impl TaskIndex {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub name: Arc<str>,
-    pub run: Command,
+    pub action: Action,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub needs: Box<[TaskIndex]>,
     /// An index into [`Workflow::settings`].
     pub settings: u32,
+    /// `None` stands for the default, which most tasks have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flow: Option<Box<Flow>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Command {
+pub enum Action {
     /// Text for a shell or another interpreter.
     Script(Box<str>),
     /// A program and its arguments.
     Argv(Box<[Box<str>]>),
+    Kind(Box<Job>),
+    /// Runs a stored workflow.
+    Call(Box<Call>),
+    /// Waits for a successful run of a workflow for a day, by default the run's own.
+    WaitForRun(Box<(String, Option<Template>)>),
+    /// Waits for a person, with this question.
+    Approval(Box<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub workflow: String,
+    pub params: BTreeMap<String, Template>,
+    /// The scheduled time of the called run; by default the caller's.
+    pub at: Option<Template>,
+}
+
+/// How a task takes part in the graph.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flow {
+    pub when: When,
+    pub condition: Option<Expression>,
+    pub fan: Option<Fan>,
+    /// How many of its items run at once.
+    pub parallel: Option<u32>,
+    pub artifacts: Vec<Template>,
+    /// In place of all the tasks above it.
+    pub artifacts_from: Option<Vec<TaskIndex>>,
+}
+
+/// What must have become of a task's needs, once all are over, for it to run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum When {
+    #[default]
+    Success,
+    NoFailure,
+    Failure,
+    Always,
+}
+
+/// What a task is repeated for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fan {
+    List(Data),
+    Expression(Expression),
+    EveryWorker,
 }
 
 /// What happens to an attempt whose worker stays silent for its whole lease.
@@ -58,17 +132,32 @@ pub enum OnLost {
     Retry,
 }
 
+/// What a task asks for, or a worker has. Zero asks for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Resources {
+    pub millicpus: u64,
+    pub memory_bytes: u64,
+    pub gpus: u32,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Settings {
     /// The interpreter of a script; without one, its `#!` line or Bash.
     pub shell: Option<Vec<String>>,
-    pub env: Variables,
-    pub dir: Option<String>,
+    pub env: BTreeMap<String, Template>,
+    pub dir: Option<Template>,
     pub on: Labels,
+    pub user: Option<String>,
+    pub resources: Resources,
+    pub pool: Option<String>,
+    pub priority: i32,
+    pub allow_failure: bool,
     pub retries: u32,
     pub retry_delay: Duration,
     pub max_retry_delay: Option<Duration>,
     pub timeout: Option<Duration>,
+    pub queue_timeout: Option<Duration>,
     pub kill_grace: Duration,
     pub delay: Duration,
     pub lease: Option<Duration>,
@@ -79,13 +168,19 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             shell: None,
-            env: Variables::new(),
+            env: BTreeMap::new(),
             dir: None,
             on: Labels::new(),
+            user: None,
+            resources: Resources::default(),
+            pool: None,
+            priority: 0,
+            allow_failure: false,
             retries: 0,
             retry_delay: Duration::from_secs(1),
             max_retry_delay: None,
             timeout: None,
+            queue_timeout: None,
             kill_grace: Duration::from_secs(5),
             delay: Duration::ZERO,
             lease: None,
@@ -107,6 +202,39 @@ impl Settings {
     }
 }
 
+impl When {
+    pub fn cleans_up(self) -> bool {
+        matches!(self, Self::Failure | Self::Always)
+    }
+}
+
+impl Resources {
+    pub fn covers(self, wanted: Self) -> bool {
+        self.max(wanted) == self
+    }
+
+    /// The larger of each.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            millicpus: self.millicpus.max(other.millicpus),
+            memory_bytes: self.memory_bytes.max(other.memory_bytes),
+            gpus: self.gpus.max(other.gpus),
+        }
+    }
+}
+
+impl std::fmt::Display for Resources {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let counted = |number: f64, noun| format!("{number} {noun}{}", if number == 1.0 { "" } else { "s" });
+        let parts = [
+            (self.millicpus > 0).then(|| counted(self.millicpus as f64 / 1000.0, "CPU")),
+            (self.memory_bytes > 0).then(|| format!("{} of memory", bytesize::ByteSize(self.memory_bytes))),
+            (self.gpus > 0).then(|| counted(self.gpus.into(), "GPU")),
+        ];
+        f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join(" and "))
+    }
+}
+
 impl Workflow {
     pub fn task(&self, index: TaskIndex) -> &Task {
         &self.tasks[index.get()]
@@ -120,20 +248,62 @@ impl Workflow {
         (0..self.tasks.len() as u32).map(TaskIndex)
     }
 
-    /// The variables of a task with these settings. Of two with one name, the later wins.
-    pub fn variables<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = (&'a String, &'a String)> {
-        let params = self.params.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        params.chain(&self.env).chain(&settings.env)
+    /// Drops all that ties tasks to certain workers.
+    pub fn accept_any_worker(&mut self) {
+        for settings in &mut self.settings {
+            (settings.on, settings.user, settings.resources) = Default::default();
+        }
+    }
+
+    pub fn pools(&self) -> BTreeSet<&str> {
+        self.settings.iter().filter_map(|settings| settings.pool.as_deref()).collect()
+    }
+
+    /// The workflows that its tasks run.
+    pub fn called(&self) -> BTreeSet<&str> {
+        let calls = self.tasks.iter().filter_map(|task| match &task.action {
+            Action::Call(call) => Some(call.workflow.as_str()),
+            _ => None,
+        });
+        calls.collect()
     }
 }
 
-impl Command {
+impl Task {
+    pub fn flow(&self) -> &Flow {
+        static PLAIN: Flow = Flow {
+            when: When::Success,
+            condition: None,
+            fan: None,
+            parallel: None,
+            artifacts: Vec::new(),
+            artifacts_from: None,
+        };
+        self.flow.as_deref().unwrap_or(&PLAIN)
+    }
+}
+
+impl Action {
+    /// The master does the others itself.
+    pub fn needs_worker(&self) -> bool {
+        matches!(self, Self::Script(_) | Self::Argv(_) | Self::Kind(_))
+    }
+
+    /// Whether it only looks for something, again and again until that is there.
+    pub fn polls(&self) -> bool {
+        matches!(self, Self::Kind(job) if job.polls)
+    }
+
     /// The first line, for showing beside a task's name.
     pub fn headline(&self) -> String {
         const CHARS: usize = 200;
         let text = match self {
             Self::Script(script) => script.trim().to_owned(),
             Self::Argv(words) => shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default(),
+            Self::Kind(job) => format!("{}: {}", job.kind, job.subject.trim()),
+            Self::Call(call) => format!("workflow: {}", call.workflow),
+            Self::WaitForRun(wait) => format!("wait_for_run: {}", wait.0),
+            Self::Approval(question) => format!("approval: {}", question.trim()),
         };
         let headline: String = text.chars().take_while(|&c| c != '\n').take(CHARS).collect();
         if headline.len() < text.len() { headline + " …" } else { headline }

@@ -56,7 +56,7 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 /// The user's text for a message: quoted, on one line, and short.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const CHARS: usize = 100;
     let mut shown = String::from("`");
     for c in text.chars().take(CHARS) {

@@ -207,3 +207,21 @@ fn syntax_problem(error: &ScanError, source: &str) -> Problem {
         problem.help("check the indentation, quotes and brackets here and on the line before")
     }
 }
+
+/// What YAML takes only in an escaped form.
+pub fn is_special(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Text as YAML, in quotes if it needs them.
+pub fn scalar(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_alphanumeric() || c == '/')
+        && text.chars().all(|c| c.is_alphanumeric() || "/._-@:".contains(c))
+        && !text.ends_with(':')
+        && !text.eq_ignore_ascii_case("null");
+    if is_plain {
+        return text.to_owned();
+    }
+    let escape = |c: char| if is_special(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+    serde_json::Value::from(text).to_string().chars().map(escape).collect()
+}

@@ -6,11 +6,11 @@ use proptest::test_runner::RngSeed;
 use std::time::Duration;
 
 fn good(source: &str) -> Workflow {
-    parse(source, "file").unwrap()
+    parse(source, "file", &[]).unwrap()
 }
 
 fn problems(source: &str) -> Vec<String> {
-    parse(source, "file").unwrap_err().iter().map(ToString::to_string).collect()
+    parse(source, "file", &[]).unwrap_err().iter().map(ToString::to_string).collect()
 }
 
 fn variables(pairs: &[(&str, &str)]) -> Variables {
@@ -48,7 +48,7 @@ fn defaults_merges_and_overrides_apply() {
     assert_eq!(extract.on, variables(&[("zone", "db")]));
     assert_eq!((load.retries, load.timeout, load.on.len()), (2, None, 0));
     assert_eq!(*workflow.tasks[1].needs, [TaskIndex(0)]);
-    assert_eq!(workflow.tasks[1].run.headline(), "load.py --day 007");
+    assert_eq!(workflow.tasks[1].action.headline(), "load.py --day 007");
     assert_eq!(
         serde_json::from_str::<Workflow>(&serde_json::to_string(&workflow).unwrap()).unwrap(),
         workflow
@@ -73,7 +73,7 @@ fn scalars_stay_as_typed() {
         "tasks:\n  010:\n    run: true\n    env: {A: no, B: 007, C: 1.10, D: , E: ~, F: 1e3}\n  汇总: {run: x, needs: [010]}",
     );
     let typed = variables(&[("A", "no"), ("B", "007"), ("C", "1.10"), ("D", ""), ("E", "~"), ("F", "1e3")]);
-    assert_eq!(workflow.settings[0].env, typed);
+    assert!(workflow.settings[0].env.values().map(|value| value.source()).eq(typed.values()));
     assert_eq!(
         (&*workflow.name, &*workflow.tasks[0].name, &*workflow.tasks[1].name),
         ("file", "010", "汇总")
@@ -147,14 +147,8 @@ fn limits_are_named() {
     assert!(problems(&format!("tasks:\n t:\n  run: {}", "x".repeat(2 << 20)))[0].contains("limit of 1 MiB"));
     let sum = "1+".repeat(60_000);
     assert!(
-        problems(&format!("tasks: {{t: {{run: x, dir: '{{{{ {sum}1 }}}}'}}}}"))[0].contains("is unknown")
+        problems(&format!("tasks: {{t: {{run: x, dir: '{{{{ {sum}1 }}}}'}}}}"))[0].contains("limit of 200")
     );
-    let repeated = format!(
-        "params: {{p: {}}}\ntasks: {{t: {{run: x, env: {{A: '{}'}}}}}}",
-        "x".repeat(100_000),
-        "{{params.p}}".repeat(9000)
-    );
-    assert!(good(&repeated).bind(&Variables::new()).unwrap_err().to_string().contains("limit of 127 KiB"));
     let many: String = (0..500).map(|n| format!(" t{n}: {{rn: x}}\n")).collect();
     assert_eq!(problems(&format!("tasks:\n{many}")).len(), limits::PROBLEMS);
 }
@@ -168,14 +162,9 @@ fn a_chain_of_100_000_needs_no_deep_stack() {
 }
 
 #[test]
-fn parameters_are_values_and_never_templates() {
+fn only_declared_parameters_are_taken() {
     let bind = |given: &[_]| good(FULL).bind(&variables(given));
-    let workflow = bind(&[("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n")]).unwrap();
-    let seen: Variables =
-        workflow.variables(&workflow.settings[1]).map(|(k, v)| (k.clone(), v.clone())).collect();
-    let expected =
-        [("day", "{{ 1 + 1 }}"), ("region", "{{ x }}\n"), ("MODE", "batch"), ("TARGET", "{{{{ x }}\n}")];
-    assert_eq!(seen, variables(&expected));
+    assert_eq!(bind(&[("day", "{{ 1 + 1 }}")]), Ok(variables(&[("day", "{{ 1 + 1 }}"), ("region", "eu")])));
     assert_eq!(bind(&[]), Err(BindError::Missing("day".into())));
     assert!(bind(&[("regoin", "")]).unwrap_err().to_string().contains("did you mean `region`?"));
     assert!(bind(&[("day", "\0")]).unwrap_err().to_string().contains("NUL"));
@@ -211,7 +200,7 @@ proptest! {
             let needs: String = edges.iter().filter(|edge| edge.0 == task).map(|edge| format!("t{},", edge.1)).collect();
             format!(" t{task}: {{run: x, needs: [{needs}]}}\n")
         });
-        match parse(&format!("tasks:\n{}", tasks.collect::<String>()), "file") {
+        match parse(&format!("tasks:\n{}", tasks.collect::<String>()), "file", &[]) {
             Err(problems) => prop_assert!(problems.iter().all(|p| reaches[p.at.line as usize - 2][p.at.line as usize - 2])),
             Ok(workflow) => {
                 let graph = Graph::new(&workflow.tasks);
@@ -231,7 +220,7 @@ proptest! {
             chars.splice(at..(at + removed).min(chars.len()), inserted.chars());
         }
         let source: String = chars.into_iter().collect();
-        match parse(&source, "file") {
+        match parse(&source, "file", &[]) {
             Ok(workflow) => prop_assert_eq!(Graph::new(&workflow.tasks).order().len(), workflow.tasks.len()),
             Err(problems) => {
                 prop_assert!(!problems.is_empty());

@@ -53,11 +53,22 @@ pub fn byte_size(text: &str) -> Result<u64, String> {
 
 /// A time as RFC 3339. One without an offset is in this machine's zone.
 pub fn scheduled_time(text: &str) -> Result<String, String> {
+    time_in(text, TimeZone::system())
+}
+
+pub fn zone_name() -> anyhow::Result<String> {
+    let name = TimeZone::system().iana_name().map(str::to_owned);
+    name.context(
+        "this machine's time zone has no name; name one in the schedule, or set TZ, as in TZ=Europe/Berlin",
+    )
+}
+
+pub fn time_in(text: &str, default_zone: TimeZone) -> Result<String, String> {
     let convert = || {
         let pieces = Pieces::parse(text)?;
         let zone = match (pieces.to_time_zone()?, pieces.to_numeric_offset()) {
             (_, Some(offset)) => TimeZone::fixed(offset),
-            (zone, None) => zone.unwrap_or_else(TimeZone::system),
+            (zone, None) => zone.unwrap_or(default_zone),
         };
         let time: Timestamp =
             zone.to_timestamp(pieces.date().to_datetime(pieces.time().unwrap_or_default()))?;

@@ -1,6 +1,9 @@
 //! The commands and their help. Each command's own options stand beside its code.
 
-use crate::commands::{admin, check, debug, graph, inspect, logs, master, run, start, steer, worker};
+use crate::commands::{
+    admin, alerts, apply, artifacts, check, debug, graph, import, inspect, logs, master, run, schedule,
+    shared, start, steer, stored_runs, worker, workflows,
+};
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -32,6 +35,14 @@ pub enum Command {
     Check(check::Check),
     /// Draw a workflow's graph
     Graph(graph::Graph),
+    /// Try a schedule
+    #[command(subcommand)]
+    Schedule(schedule::Schedule),
+    /// Write workflow files from another scheduler's
+    #[command(subcommand)]
+    Import(import::Import),
+    /// Print the JSON Schema of a workflow file, for editors
+    Schema,
 
     /// Start a master with one worker on this machine
     Up(master::Up),
@@ -41,7 +52,25 @@ pub enum Command {
     #[command(after_help = worker::SIGNALS)]
     Worker(worker::Worker),
 
-    /// Start a run of a workflow, and print its id
+    /// Store workflows on the master, which then keeps their schedules
+    Apply(apply::Apply),
+    /// List stored workflows
+    #[command(visible_alias = "list")]
+    Workflows(workflows::List),
+    /// Show a stored workflow: its schedule, skipped firings and versions
+    Show(workflows::Show),
+    /// Start a run of a stored workflow, and print its id
+    Start(stored_runs::Start),
+    /// Run a stored workflow for each of its past firings in a range, and print the backfill's id
+    Backfill(stored_runs::Backfill),
+    /// Stop workflows' schedules; runs can still be started
+    Pause(workflows::Names),
+    /// Let schedules fire again, from now on
+    Resume(workflows::Names),
+    /// Delete stored workflows with their versions; their runs stay
+    Delete(workflows::Names),
+
+    /// Start a run of a workflow file, and print its id
     Submit(start::Submit),
     /// Run one command on a worker, and stream its output
     Exec(start::Exec),
@@ -54,14 +83,31 @@ pub enum Command {
     /// Print what tasks wrote
     Logs(logs::Logs),
     /// Stop a run's tasks and start no more
-    Cancel(steer::Steer),
+    Cancel(steer::Cancel),
     /// Rerun the tasks of a run that did not succeed
     Retry(steer::Retry),
+    /// Let a task that waits for approval succeed
+    Approve(steer::Rule),
+    /// Let a task that waits for approval fail
+    Reject(steer::Rule),
+    /// Declare that a task has succeeded, so that the run goes on without it
+    Mark(steer::Rule),
+    /// List or download a run's artifacts
+    Artifacts(artifacts::Artifacts),
     /// List runs, newest first
     Runs(inspect::Runs),
     /// List workers
     Workers(inspect::Workers),
 
+    /// Set, list and delete secrets
+    #[command(subcommand, alias = "secrets")]
+    Secret(shared::Secret),
+    /// Set, list and delete pools
+    #[command(subcommand, alias = "pools")]
+    Pool(shared::Pool),
+    /// Set, list and test the cluster's alerts
+    #[command(subcommand, alias = "alert")]
+    Alerts(alerts::Alerts),
     /// Give a worker no more tasks
     Drain(admin::Drain),
     /// Let a drained worker take tasks again
@@ -86,6 +132,9 @@ pub enum Command {
     /// The worker's second process, which the worker starts by itself
     #[command(hide = true)]
     Keeper { folder: PathBuf },
+    /// How the keeper starts some tasks
+    #[command(hide = true)]
+    Task,
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+/// Marks a run whose database also holds the runs that it has called.
+const CALLS: &str = "calls";
 const KEPT_PER_FILE: usize = 20;
 /// For a file that has been deleted or is no longer run.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -44,7 +46,12 @@ impl LocalRuns {
     }
 
     pub fn find(&self, id: RunId) -> Option<LocalRun> {
-        let path = entries(&self.0).map(|folder| folder.join(id.to_string())).find(|path| path.is_dir())?;
+        let own = entries(&self.0).map(|folder| folder.join(id.to_string())).find(|path| path.is_dir());
+        let of_caller = || {
+            let mut runs = entries(&self.0).flat_map(|folder| entries(&folder));
+            runs.find(|path| path.join(CALLS).exists() && DataFolder::new(path).has_run(id))
+        };
+        let path = own.or_else(of_caller)?;
         Some(LocalRun { id, folder: DataFolder::new(path) })
     }
 
@@ -91,7 +98,8 @@ impl LocalRuns {
 
 impl LocalRun {
     /// Lists the run, as the latest of its file.
-    pub fn mark_started(&self) -> io::Result<()> {
+    pub fn mark_started(&self, calls_others: bool) -> io::Result<()> {
+        calls_others.then(|| File::create(self.folder.path().join(CALLS))).transpose()?;
         File::create(self.stamp())?.set_modified(SystemTime::now())
     }
 

@@ -4,6 +4,7 @@ mod arguments;
 mod cli;
 mod client;
 mod commands;
+mod local_needs;
 mod local_runs;
 mod signals;
 mod ui;
@@ -39,6 +40,9 @@ fn main() -> ExitCode {
         let outcome = finback_worker::keeper::run(folder)
             .inspect_err(|error| drop(writeln!(std::io::stdout(), "{error:#}")));
         return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
+    if let Command::Task = cli.command {
+        return finback_worker::launcher::run();
     }
     ExitCode::from(run(cli).unwrap_or_else(report) as u8)
 }

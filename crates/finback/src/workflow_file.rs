@@ -3,17 +3,22 @@
 use crate::ui::printable;
 use anyhow::{Context, bail, ensure};
 use console::{measure_text_width, style};
+use finback_files::{Draft, Links};
 use finback_workflow::{Problem, Workflow, limits};
+use std::collections::HashSet;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
 
 pub struct SourceFile {
     /// For messages.
     pub label: String,
     pub default_name: String,
     pub text: String,
+    /// What its `files` are relative to.
+    pub folder: PathBuf,
 }
 
 /// A file's problems, each with the line that it is on.
@@ -52,11 +57,34 @@ impl SourceFile {
         };
         let stem =
             path.file_stem().filter(|_| path.is_file()).map(|stem| stem.to_string_lossy().into_owned());
-        Ok(Self { label, default_name: stem.unwrap_or_else(|| "workflow".into()), text })
+        let home = path
+            .parent()
+            .filter(|parent| path.is_file() && !parent.as_os_str().is_empty() && !parent.starts_with("/dev"));
+        let folder = home.unwrap_or(Path::new(".")).to_owned();
+        Ok(Self { label, default_name: stem.unwrap_or_else(|| "workflow".into()), text, folder })
     }
 
     pub fn parse(&self) -> Result<Workflow, Invalid> {
-        finback_workflow::parse(&self.text, &self.default_name).map_err(|problems| self.invalid(problems))
+        finback_workflow::parse(&self.text, &self.default_name, finback_kinds::kinds())
+            .map_err(|problems| self.invalid(problems))
+    }
+
+    /// What the workflow's `files` name, relative to [`folder`](Self::folder).
+    pub fn files(&self, workflow: &Workflow) -> anyhow::Result<std::collections::BTreeSet<PathBuf>> {
+        finback_files::select(&self.folder, &workflow.files, Links::Follow)
+            .with_context(|| format!("in the `files` of {}", self.label))
+    }
+
+    /// `None` if it has none.
+    pub fn pack_files(&self, workflow: &Workflow) -> anyhow::Result<Option<Draft>> {
+        if workflow.files.is_empty() {
+            return Ok(None);
+        }
+        let paths = self.files(workflow)?;
+        let mut draft =
+            Draft::in_folder(&std::env::temp_dir()).context("cannot make a temporary file; see TMPDIR")?;
+        finback_files::pack(&self.folder, &paths, Links::Follow, &mut draft)?;
+        Ok(Some(draft))
     }
 
     /// The problems must be in file order.
@@ -69,6 +97,34 @@ impl SourceFile {
         });
         Invalid { label: self.label.clone(), problems: problems.collect() }
     }
+}
+
+pub fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml") && path.is_file()
+}
+
+/// The path itself, or for a folder the YAML files in and below it, but for hidden ones and those that a workflow
+/// among them ships as its `files`.
+pub fn in_path(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let visible = WalkDir::new(path)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files = visible.map(|entry| Ok(entry?.into_path())).collect::<anyhow::Result<Vec<_>>>()?;
+    files.retain(|file| is_yaml(file));
+    let (mut shipped, mut workflows) = (HashSet::new(), HashSet::new());
+    for (file, source) in files.iter().filter_map(|file| Some((file, SourceFile::read(file).ok()?))) {
+        if let Ok(workflow) = source.parse() {
+            workflows.insert(file.clone());
+            shipped
+                .extend(source.files(&workflow).into_iter().flatten().map(|path| source.folder.join(path)));
+        }
+    }
+    files.retain(|file| workflows.contains(file) || !shipped.contains(file));
+    Ok(files)
 }
 
 /// The part of the line around the column, with a mark under it.

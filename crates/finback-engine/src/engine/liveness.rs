@@ -1,10 +1,11 @@
-//! What the passing of time does: silence, leases and pauses.
+//! What the passing of time does: silence, leases, pauses and firings.
 
 use super::{Engine, Timer, move_timer};
 use crate::run::Loss;
 use crate::{Now, Presence};
 use finback_protocol::WorkerId;
 use finback_protocol::time::Tick;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// A worker that is gone for this long must show the join token again.
@@ -21,10 +22,13 @@ impl Engine {
         }
         while let Some(&(_, timer)) = self.timers.first().filter(|(due, _)| *due <= now.tick) {
             match timer {
-                Timer::Pause(run) => self.change_run(run, |run| run.end_pauses(now)),
+                Timer::Run(run) => self.change_run(run, |run| run.ring_alarms(now)),
                 Timer::Worker(worker) => self.review(worker, now),
             }
         }
+        // A run that has just ended must not count as an overlap.
+        self.do_chores(now);
+        self.fire_due(now);
     }
 
     /// When to call [`tick`](Self::tick) at the latest. If the call comes much later, the engine takes it that
@@ -33,7 +37,10 @@ impl Engine {
         let next_timer = self.timers.first().map(|&(due, _)| due.max(now.tick));
         // With leases at stake, a stall must not hide inside one long sleep.
         let watch = (!self.runs.is_empty()).then(|| now.tick + self.config.timing.heartbeat);
-        self.promised_wake = next_timer.into_iter().chain(watch).min();
+        // Nor must a step of the wall clock.
+        let firing =
+            self.library.next_due().map(|due| now.tick + now.until(due).min(self.config.timing.heartbeat));
+        self.promised_wake = next_timer.into_iter().chain(watch).chain(firing).min();
         self.promised_wake
     }
 
@@ -73,21 +80,25 @@ impl Engine {
     /// Gives up the attempts whose lease has ended, and returns when the next one does.
     fn end_leases(&mut self, worker: WorkerId, silent_since: Tick, now: Now) -> Option<Tick> {
         let is_absent = self.worker(worker).link.is_none();
-        let mut ends = Vec::new();
+        let (mut ends, mut runs_hit) = (Vec::new(), BTreeSet::new());
         for (id, hold) in self.worker(worker).held() {
             let since =
                 hold.orphaned_at.map(|at| at.max(self.listening_since)).or(is_absent.then_some(silent_since));
             let Some(since) = since else { continue };
             let Some(task) = hold.task else {
-                self.worker(worker).release(id);
+                self.unhold(worker, id);
                 continue;
             };
             let attempt = self.runs[&id.run].run.latest_attempt(task).filter(|attempt| !attempt.unsettled);
             match attempt.map(|attempt| since + attempt.lease) {
-                Some(end) if end <= now.tick => self.lose(worker, id, task, Loss::LeaseEnded, now),
+                Some(end) if end <= now.tick => {
+                    self.lose(worker, id, task, Loss::LeaseEnded, now);
+                    runs_hit.insert(id.run);
+                }
                 end => ends.extend(end),
             }
         }
+        runs_hit.into_iter().for_each(|run| self.alert_lost(worker, Some(run), now));
         ends.into_iter().min()
     }
 
@@ -100,6 +111,9 @@ impl Engine {
             }
             self.worker(id).record.presence = Presence::Lost;
             self.changed_workers.insert(id);
+            if !self.worker(id).record.revoked {
+                self.alert_lost(id, None, now);
+            }
         }
         let worker = self.worker(id);
         let must_keep = worker.record.revoked || worker.record.drained || !worker.holds_nothing();

@@ -68,11 +68,11 @@ impl Engine {
             (WorkerAction::Undrain, _) => worker.record.drained = false,
             (WorkerAction::Forget, Some(_)) => return Err(WorkerError::Connected(name_or_id.to_owned())),
             (WorkerAction::Forget, None) => {
-                (worker.record.presence, worker.record.drained) = (Presence::Left, false);
+                (worker.record.presence, worker.record.drained) = (Presence::Forgotten, false);
                 for (attempt, hold) in worker.held() {
                     match hold.task {
                         Some(task) => self.lose(id, attempt, task, Loss::Dismissed, now),
-                        None => drop(self.worker(id).release(attempt)),
+                        None => drop(self.unhold(id, attempt)),
                     }
                 }
             }

@@ -1,12 +1,10 @@
 //! What workers say of their attempts.
 
 use super::Engine;
-use crate::Now;
 use crate::pace::Pace;
-use crate::placement::Demand;
+use crate::{Now, TaskId};
 use finback_protocol::wire::{NotStarted, Outcome, Report, Running, ToWorker};
 use finback_protocol::{AttemptId, RunId, WorkerId};
-use finback_workflow::TaskIndex;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -50,10 +48,10 @@ impl Engine {
             self.conclude(worker, Report::new(id, outcome, Duration::ZERO), now);
         }
         for id in listed {
-            self.worker(worker).hold(id, None);
+            self.worker(worker).hold(id, None, None);
         }
         for (id, hold) in self.worker(worker).held() {
-            if hold.task.is_none() || self.runs[&id.run].run.record.cancel_requested {
+            if hold.task.is_none_or(|task| self.runs[&id.run].run.stops(task)) {
                 self.send_after_commit(worker, ToWorker::Kill(id));
             }
         }
@@ -61,7 +59,7 @@ impl Engine {
 
     fn conclude(&mut self, worker: WorkerId, report: Report, now: Now) {
         let run = report.id.run;
-        let Some(task) = self.worker(worker).release(report.id) else {
+        let Some(task) = self.unhold(worker, report.id) else {
             return self.late_logs.extend((!report.log.is_empty()).then_some((report.id, report.log)));
         };
         let mut try_elsewhere = false;
@@ -85,10 +83,11 @@ impl Engine {
     }
 
     /// Keeps one worker that lacks a program from failing the whole queue.
-    fn has_other_worker(&self, id: RunId, task: TaskIndex, tried: WorkerId) -> bool {
-        let mut demand = Demand::of(&self.runs[&id].run, task);
-        demand.except.push(tried);
-        demand.except.sort_unstable();
-        demand.except.len() < MOST_WORKERS_TRIED && self.placement.can_serve(id, &demand)
+    fn has_other_worker(&self, id: RunId, task: TaskId, tried: WorkerId) -> bool {
+        let mut demand = self.runs[&id].run.demand(task);
+        demand.gives_up = true;
+        demand.filter.except.push(tried);
+        demand.filter.except.sort_unstable();
+        demand.filter.except.len() < MOST_WORKERS_TRIED && self.placement.can_serve(id, &demand)
     }
 }

@@ -1,10 +1,12 @@
 //! What the start and the end of an attempt mean for its task.
 
 use super::Run;
-use crate::{AttemptRecord, LateResult, Now, Pause, Verdict};
+use crate::{AttemptRecord, LateResult, LogRef, Now, Pause, TaskId, Verdict};
+use finback_protocol::Hidden;
 use finback_protocol::api::{AttemptState, Folder};
-use finback_protocol::wire::{Assignment, Exit, NotStarted, Outcome, Report, StopCause};
-use finback_workflow::{TaskIndex, format_duration};
+use finback_protocol::wire::{Assignment, Exit, NotStarted, Outcome, Report, StopCause, Work};
+use finback_workflow::{Variables, format_duration, limits};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// Why an attempt is given up without a report.
@@ -15,7 +17,7 @@ pub enum Loss {
     Dismissed,
 }
 
-enum Sequel {
+pub(super) enum Sequel {
     Success,
     RetryIfAllowed,
     /// Through no fault of the task.
@@ -24,18 +26,52 @@ enum Sequel {
 }
 
 impl Run {
-    pub(crate) fn assign(&mut self, task: TaskIndex, attempt: AttemptRecord, now: Now) -> Assignment {
-        let number = self.task_record(task).map_or(0, |record| record.attempts.len()) + 1;
-        let assignment = self.plan.assignment(self.record.id, task, number, &attempt);
+    /// Fails the task if its expressions cannot be evaluated.
+    pub(crate) fn assign(
+        &mut self,
+        task: TaskId,
+        attempt: AttemptRecord,
+        secrets: &BTreeMap<String, Hidden>,
+        now: Now,
+    ) -> Option<Assignment> {
+        let assignment = self
+            .assignment(task, &attempt, secrets)
+            .map_err(|fault| self.decide(task, Verdict::Failed, fault, now))
+            .ok()?;
         let attempts = &mut self.edit(task).attempts;
         // Most tasks have one attempt, and a `Vec` would make room for four.
         attempts.reserve_exact(1);
         attempts.push(attempt);
-        self.place(task, now);
-        assignment
+        self.place_and_propagate(task, now);
+        Some(assignment)
     }
 
-    pub(crate) fn started(&mut self, task: TaskIndex, ago: Duration, now: Now) {
+    /// For a queued task that no worker in service suits any more.
+    pub(crate) fn strand(&mut self, task: TaskId, now: Now) {
+        if let Some(name) =
+            self.item(task).filter(|_| self.is_for_one_worker(task)).map(super::items::text_of)
+        {
+            let lack = if self.demand(task).filter.is_by_labels_alone() {
+                ""
+            } else {
+                ", or lacks its user or resources"
+            };
+            let reason = format!(
+                "worker {name} is absent or drained{lack}; if it is gone for good, use `finback forget`"
+            );
+            return self.decide(task, Verdict::Failed, reason, now);
+        }
+        // It may go to the workers on which it could not start, since no other is left.
+        let record = self.edit(task);
+        (record.passed_over, record.start_fault) = (Vec::new(), None);
+        self.place(task, now);
+    }
+
+    pub(crate) fn started(&mut self, task: TaskId, ago: Duration, now: Now) {
+        // A look for a file is no attempt unless it finds one.
+        if self.plan.task(task.task).action.polls() {
+            return;
+        }
         let started_at = now.wall_ago(ago).max(self.record.created_at);
         let attempt = self.edit_attempt(task);
         attempt.started_at.get_or_insert(started_at);
@@ -47,8 +83,29 @@ impl Run {
 
     /// Takes the worker's word on the task's outstanding attempt. `try_elsewhere` says whether a task that
     /// could not start should go to another worker.
-    pub(crate) fn conclude(&mut self, task: TaskIndex, report: Report, try_elsewhere: bool, now: Now) {
-        let (state, exit, reason, sequel) = self.judge(task, &report.outcome);
+    pub(crate) fn conclude(&mut self, task: TaskId, mut report: Report, try_elsewhere: bool, now: Now) {
+        let is_late = self.edit_attempt(task).unsettled;
+        if self.plan.task(task.task).action.polls()
+            && report.outcome == Outcome::Finished(Exit::Code(Work::NOT_YET))
+        {
+            self.take_back(task);
+            return self.look_again(task, now);
+        }
+        // What a person has since put in its place stays.
+        if self.task_record(task).is_some_and(|record| record.verdict != Some(Verdict::Succeeded)) {
+            report.fault = self.take_outputs(task, report.outputs).err().or(report.fault);
+            self.edit(task).artifacts = report.artifacts.map(Box::new);
+        }
+        let (state, exit, reason, sequel) = match (self.judge(task, &report.outcome), report.fault) {
+            ((AttemptState::Succeeded, exit, ..), Some(fault)) => {
+                (AttemptState::Failed, exit, Some(fault), Sequel::RetryIfAllowed)
+            }
+            (judgement, _) => judgement,
+        };
+        if report.log_bytes > 0 && self.record.printed.is_none() {
+            let attempt = self.edit(task).attempts.len() as u32;
+            self.record.printed = Some(LogRef { run: self.record.id, task: self.name_of(task), attempt });
+        }
         let started_at = now.wall_ago(report.ended_ago + report.ran_for).max(self.record.created_at);
         if !report.log.is_empty() {
             self.small_logs.push((report.id.ticket, report.log));
@@ -60,7 +117,7 @@ impl Run {
         }
         let attempt = self.edit_attempt(task);
         attempt.log_bytes = Some(report.log_bytes);
-        if attempt.unsettled {
+        if is_late {
             let description = reason.unwrap_or_else(|| "succeeded".into());
             attempt.late = Some(LateResult { succeeded: state == AttemptState::Succeeded, description });
             return self.settle(task, now);
@@ -91,7 +148,7 @@ impl Run {
     }
 
     /// Gives up on the task's outstanding attempt.
-    pub(crate) fn lose(&mut self, task: TaskIndex, loss: Loss, now: Now) {
+    pub(crate) fn lose(&mut self, task: TaskId, loss: Loss, now: Now) {
         let attempt = self.edit_attempt(task);
         if attempt.unsettled {
             if matches!(loss, Loss::Dismissed) {
@@ -116,13 +173,9 @@ impl Run {
         self.follow(task, if fenced { Sequel::RetryIfAllowed } else { Sequel::NoRetry }, now);
     }
 
-    fn judge(
-        &self,
-        task: TaskIndex,
-        outcome: &Outcome,
-    ) -> (AttemptState, Option<Exit>, Option<String>, Sequel) {
+    fn judge(&self, task: TaskId, outcome: &Outcome) -> (AttemptState, Option<Exit>, Option<String>, Sequel) {
         use AttemptState::{Cancelled, Failed, Lost, Succeeded, TimedOut};
-        let settings = self.plan.settings(task);
+        let settings = self.plan.settings(task.task);
         let (state, reason, sequel) = match outcome {
             Outcome::Finished(Exit::Code(0)) => {
                 return (Succeeded, Some(Exit::Code(0)), None, Sequel::Success);
@@ -164,10 +217,19 @@ impl Run {
         (state, exit, Some(reason), sequel)
     }
 
-    fn follow(&mut self, task: TaskIndex, sequel: Sequel, now: Now) {
-        let (retries, cancelled) = (self.plan.settings(task).retries, self.record.cancel_requested);
+    pub(super) fn follow(&mut self, task: TaskId, sequel: Sequel, now: Now) {
+        let (retries, cancelled) = (self.plan.settings(task.task).retries, self.stops(task));
+        let polls = self.plan.task(task.task).action.polls();
+        self.slot_mut(task).is_armed &= polls;
         let record = self.edit(task);
         (record.passed_over, record.start_fault) = (Vec::new(), None);
+        // Looking for a file does no harm, so whatever became of its worker, the wait goes on.
+        let was_interrupted = record
+            .attempts
+            .last()
+            .is_some_and(|it| matches!(it.state, AttemptState::Lost | AttemptState::Cancelled));
+        let sequel = if polls && was_interrupted { Sequel::FreeRetry } else { sequel };
+        record.since = record.since.filter(|_| polls);
         match sequel {
             Sequel::Success => record.verdict = Some(Verdict::Succeeded),
             // However it ended: its dependants are cancelled already, and must not turn into skipped.
@@ -183,18 +245,35 @@ impl Run {
     }
 
     /// Removes an attempt that never started, so that it takes no number.
-    fn take_back(&mut self, task: TaskIndex) -> AttemptRecord {
+    fn take_back(&mut self, task: TaskId) -> AttemptRecord {
         self.edit(task).attempts.pop().expect("an outstanding attempt")
     }
 
-    fn settle(&mut self, task: TaskIndex, now: Now) {
+    fn settle(&mut self, task: TaskId, now: Now) {
         self.edit_attempt(task).unsettled = false;
         self.record.unsettled -= 1;
-        self.place(task, now);
-        self.update_state(now);
+        self.place_and_propagate(task, now);
     }
 
-    fn edit_attempt(&mut self, task: TaskIndex) -> &mut AttemptRecord {
+    /// Replaces the task's outputs, unless the run would then hold too much.
+    pub(super) fn take_outputs(&mut self, task: TaskId, outputs: Variables) -> Result<(), String> {
+        let record = self.edit(task);
+        let before = record.output_bytes();
+        record.outputs = outputs;
+        let bytes = record.output_bytes();
+        self.output_bytes -= before;
+        if self.output_bytes + bytes > limits::RUN_OUTPUT_BYTES {
+            self.edit(task).outputs.clear();
+            return Err(format!(
+                "the run's outputs are over the limit of {} MiB; use artifacts",
+                limits::RUN_OUTPUT_BYTES >> 20
+            ));
+        }
+        self.output_bytes += bytes;
+        Ok(())
+    }
+
+    fn edit_attempt(&mut self, task: TaskId) -> &mut AttemptRecord {
         self.edit(task).attempts.last_mut().expect("an outstanding attempt")
     }
 }

@@ -1,75 +1,165 @@
 //! One run: which of its tasks wait, may start, or are over. Live events and a restart both go through
 //! [`Run::place`], so recovery is the ordinary code path.
 
+mod assignment;
 mod attempts;
+mod items;
+mod scope;
+mod steering;
+mod waits;
 
 pub(crate) use attempts::Loss;
 
 use crate::pace::Pace;
-use crate::{AttemptRecord, Now, Pause, Plan, RunChange, RunRecord, StoredTasks, TaskRecord, Verdict};
+use crate::{
+    AttemptRecord, Now, Plan, RunChange, RunRecord, StoredTasks, TaskChange, TaskId, TaskRecord, Verdict,
+};
 use bytes::Bytes;
 use finback_protocol::Ticket;
 use finback_protocol::api::{Counts, Folder, RunState, TaskState};
 use finback_protocol::time::Tick;
-use finback_workflow::TaskIndex;
+use finback_workflow::{TaskIndex, When};
+use items::Items;
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
+use waits::Alarm;
 
 #[derive(Debug)]
 pub struct Run {
     pub(crate) plan: Arc<Plan>,
     pub(crate) record: RunRecord,
     pub(crate) pace: Pace,
+    pub(crate) is_new: bool,
     /// Tasks that became ready, until the engine hands them to placement.
-    pub(crate) newly_queued: Vec<TaskIndex>,
+    pub(crate) newly_queued: Vec<TaskId>,
+    pub(crate) chores: Vec<Chore>,
     slots: Vec<Slot>,
-    pauses: BinaryHeap<Reverse<(Tick, TaskIndex)>>,
-    changed_tasks: Vec<TaskIndex>,
+    items: BTreeMap<TaskIndex, Items>,
+    /// Failed tasks without `allow_failure`.
+    grave_failures: u32,
+    output_bytes: usize,
+    alarms: BinaryHeap<Reverse<(Tick, Alarm)>>,
+    changed_tasks: Vec<TaskId>,
+    replaced_items: Vec<TaskIndex>,
     small_logs: Vec<(Ticket, Bytes)>,
     known_folders: BTreeSet<Folder>,
     new_folders: Vec<Folder>,
 }
 
+/// What a run needs of the engine. One may be out of date, or repeated, by the time that it is done.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Chore {
+    /// Evaluate the task's `if` and `foreach`.
+    Open(TaskId),
+    /// Start, resume, watch or cancel the run that the task calls.
+    Call(TaskId),
+    WaitForRun(TaskId),
+    AskApproval(TaskId),
+    Overdue,
+    Ended,
+}
+
+/// What a task that is over means to those that need it, from the best to the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    #[default]
+    Good,
+    /// Skipped, with no failure behind that.
+    Bypassed,
+    Cancelled,
+    Bad,
+}
+
 #[derive(Clone, Debug)]
 struct Slot {
     state: TaskState,
-    /// Needs that have not succeeded.
+    /// Needs that are not over. For an item, 1 until `parallel` admits it.
     unmet: u32,
-    /// A need failed or was skipped.
-    doomed: bool,
+    /// Of the needs that are over.
+    worst: Ending,
+    /// Some task above it has been started, so there may be something to clean up.
+    after_work: bool,
+    /// Its dependants count it as over.
+    passed_on: bool,
+    /// It waits for nothing but what it is there to do: its `if`, an approval, or another run.
+    is_due: bool,
+    /// An alarm is set for its time limit.
+    is_armed: bool,
     changed: bool,
     /// Its record is then left to the store, so that memory does not grow as the run goes on.
     plain_success: bool,
     record: Option<Box<TaskRecord>>,
 }
 
+impl Slot {
+    const NEW: Self = Self {
+        state: TaskState::Waiting,
+        unmet: 0,
+        worst: Ending::Good,
+        after_work: false,
+        passed_on: false,
+        is_due: false,
+        is_armed: false,
+        changed: false,
+        plain_success: false,
+        record: None,
+    };
+
+    /// Forgets all that was derived.
+    fn clear(&mut self, unmet: u32) {
+        *self = Self {
+            unmet,
+            changed: self.changed,
+            plain_success: self.plain_success,
+            record: self.record.take(),
+            ..Self::NEW
+        };
+    }
+
+    fn is_skipped(&self, when: When) -> bool {
+        match when {
+            When::Success => self.worst == Ending::Bad || (self.unmet == 0 && self.worst == Ending::Bypassed),
+            When::NoFailure => self.worst == Ending::Bad,
+            When::Failure => self.unmet == 0 && self.worst < Ending::Cancelled,
+            When::Always => false,
+        }
+    }
+}
+
 impl Run {
     /// Builds a run from what is stored of it, which for a new one is no task at all.
     pub fn restore(plan: Arc<Plan>, record: RunRecord, tasks: StoredTasks, now: Now) -> Self {
-        let slot = Slot {
-            state: TaskState::Waiting,
-            unmet: 0,
-            doomed: false,
-            changed: false,
-            plain_success: false,
-            record: None,
-        };
-        let mut slots = vec![slot; plan.spec.workflow.tasks.len()];
-        tasks.plain_successes.into_iter().for_each(|task| slots[task.get()].plain_success = true);
-        tasks.others.into_iter().for_each(|(task, record)| slots[task.get()].record = Some(Box::new(record)));
         let mut run = Self {
-            slots,
-            known_folders: BTreeSet::new(),
-            new_folders: Vec::new(),
+            slots: vec![Slot::NEW; plan.spec.workflow.tasks.len()],
             plan,
             record,
             pace: Pace::default(),
+            is_new: false,
             newly_queued: Vec::new(),
-            pauses: BinaryHeap::new(),
+            chores: Vec::new(),
+            items: BTreeMap::new(),
+            grave_failures: 0,
+            output_bytes: tasks.others.iter().map(|(_, record)| record.output_bytes()).sum(),
+            alarms: BinaryHeap::new(),
             changed_tasks: Vec::new(),
+            replaced_items: Vec::new(),
             small_logs: Vec::new(),
+            known_folders: BTreeSet::new(),
+            new_folders: Vec::new(),
         };
+        for (id, record) in &tasks.others {
+            record.items.iter().for_each(|values| run.make_items(id.task, values.clone()));
+        }
+        // Items are left over if a later version has dropped their `foreach`.
+        for id in tasks.plain_successes {
+            run.find_slot(id).into_iter().for_each(|slot| slot.plain_success = true);
+        }
+        for (id, record) in tasks.others {
+            if let Some(slot) = run.find_slot(id) {
+                slot.record = Some(Box::new(record));
+            }
+        }
         if run.record.held {
             for task in run.outstanding().map(|(task, _)| task).collect::<Vec<_>>() {
                 run.edit(task).attempts.last_mut().into_iter().for_each(|attempt| attempt.restored = true);
@@ -87,210 +177,251 @@ impl Run {
         &self.record
     }
 
-    pub fn state_of(&self, task: TaskIndex) -> TaskState {
-        self.slots[task.get()].state
+    /// Every task, each followed by its items.
+    pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
+        self.plan
+            .spec
+            .workflow
+            .indices()
+            .flat_map(|task| std::iter::once(task.into()).chain(self.items_of(task)))
     }
 
-    pub fn task_record(&self, task: TaskIndex) -> Option<&TaskRecord> {
-        self.slots[task.get()].record.as_deref()
+    pub fn find(&self, name: &str) -> Option<TaskId> {
+        let mut tasks =
+            self.plan.spec.workflow.indices().filter(|&task| name.starts_with(&*self.plan.task(task).name));
+        tasks.find_map(|task| {
+            std::iter::once(task.into()).chain(self.items_of(task)).find(|&id| *self.name_of(id) == *name)
+        })
+    }
+
+    pub fn state_of(&self, task: TaskId) -> TaskState {
+        self.slot(task).state
+    }
+
+    pub fn task_record(&self, task: TaskId) -> Option<&TaskRecord> {
+        self.slot(task).record.as_deref()
     }
 
     /// Brings back the records of these tasks that the run has left to the store, so that they can be shown.
     pub fn recall<E>(
         &mut self,
-        tasks: impl IntoIterator<Item = TaskIndex>,
+        tasks: &[TaskId],
         mut read: impl FnMut(&str) -> Result<Option<TaskRecord>, E>,
     ) -> Result<(), E> {
-        for task in tasks {
-            if self.slots[task.get()].plain_success {
-                self.slots[task.get()].record = read(&self.plan.task(task).name)?.map(Box::new);
+        for &task in tasks {
+            if self.slot(task).plain_success {
+                self.slot_mut(task).record = read(&self.name_of(task))?.map(Box::new);
             }
         }
         Ok(())
     }
 
     /// The attempts that workers may hold. Each is its task's latest.
-    pub(crate) fn outstanding(&self) -> impl Iterator<Item = (TaskIndex, &AttemptRecord)> {
-        let latest =
-            self.plan.spec.workflow.indices().filter_map(|task| Some((task, self.latest_attempt(task)?)));
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = (TaskId, &AttemptRecord)> {
+        let latest = self.tasks().filter_map(|task| Some((task, self.latest_attempt(task)?)));
         latest.filter(|(_, attempt)| attempt.is_outstanding())
     }
 
-    pub(crate) fn latest_attempt(&self, task: TaskIndex) -> Option<&AttemptRecord> {
+    pub(crate) fn latest_attempt(&self, task: TaskId) -> Option<&AttemptRecord> {
         self.task_record(task)?.attempts.last()
     }
 
-    pub(crate) fn cancel(&mut self, now: Now) {
-        self.record.cancel_requested = true;
-        self.place_all(now);
+    /// Whether a cancel holds for the task. Clean-up is spared, unless nothing ran that could need it.
+    pub(crate) fn stops(&self, TaskId { task, .. }: TaskId) -> bool {
+        let slot = &self.slots[task.get()];
+        let cleans_up =
+            || self.plan.task(task).flow().when == When::Always && (slot.unmet > 0 || slot.after_work);
+        self.record.cancel_requested && (self.record.skip_cleanup || !cleans_up())
     }
 
-    pub(crate) fn release(&mut self, now: Now) {
-        self.record.held = false;
-        self.place_all(now);
+    /// Whether the task and all above it have ended.
+    pub(crate) fn is_over(&self, task: TaskIndex) -> bool {
+        self.slots[task.get()].passed_on
     }
 
-    /// Gives every task that ended without success a fresh start. No attempt may be unsettled.
-    pub(crate) fn retry(&mut self, now: Now) {
-        for task in self.plan.spec.workflow.indices() {
-            if self.task_record(task).is_some()
-                && matches!(self.state_of(task), TaskState::Failed | TaskState::Cancelled)
-            {
-                let attempts = std::mem::take(&mut self.edit(task).attempts);
-                let late = attempts.last().and_then(|attempt| attempt.late.as_ref());
-                *self.edit(task) = TaskRecord {
-                    verdict: late.filter(|late| late.succeeded).map(|_| Verdict::Succeeded),
-                    pause: if attempts.is_empty() { Pause::NotBegun } else { Pause::Over },
-                    attempts,
-                    ..TaskRecord::default()
-                };
-            }
-        }
-        self.record.cancel_requested = false;
-        self.record.held &= !self.record.state.is_final();
-        self.record.finished_at = None;
-        self.place_all(now);
-    }
-
-    /// Lets a queued task go to the workers on which it could not start, since no other is left.
-    pub(crate) fn end_detour(&mut self, task: TaskIndex, now: Now) {
-        let record = self.edit(task);
-        (record.passed_over, record.start_fault) = (Vec::new(), None);
-        self.place(task, now);
-    }
-
-    pub(crate) fn next_pause_end(&self) -> Option<Tick> {
-        self.pauses.peek().map(|&Reverse((end, _))| end)
-    }
-
-    pub(crate) fn end_pauses(&mut self, now: Now) {
-        while let Some(&Reverse((_, task))) = self.pauses.peek().filter(|Reverse((end, _))| *end <= now.tick)
-        {
-            self.pauses.pop();
-            self.edit(task).pause = Pause::Over;
-            self.place(task, now);
-        }
+    pub(crate) fn is_due(&self, task: TaskId) -> bool {
+        self.has(task) && self.slot(task).is_due
     }
 
     pub(crate) fn take_change(&mut self) -> RunChange {
-        let tasks = self.changed_tasks.drain(..).filter_map(|task| {
-            let slot = &mut self.slots[task.get()];
+        let tasks = std::mem::take(&mut self.changed_tasks).into_iter().filter_map(|id| {
+            let slot = self.find_slot(id).filter(|slot| slot.changed)?;
             slot.changed = false;
             slot.plain_success = slot.record.as_ref()?.is_plain_success();
-            Some((task, *if slot.plain_success { slot.record.take() } else { slot.record.clone() }?))
+            let record = *if slot.plain_success { slot.record.take() } else { slot.record.clone() }?;
+            Some(TaskChange { id, name: self.name_of(id), state: self.shown_state(id), record })
         });
-        let tasks = tasks.collect();
         RunChange {
+            tasks: tasks.collect(),
             plan: self.plan.clone(),
             record: self.record.clone(),
-            tasks,
+            is_new: std::mem::take(&mut self.is_new),
+            replaced_items: std::mem::take(&mut self.replaced_items),
             logs: std::mem::take(&mut self.small_logs),
             folders: std::mem::take(&mut self.new_folders),
         }
     }
 
+    pub(crate) fn shown_state(&self, task: TaskId) -> TaskState {
+        match self.state_of(task) {
+            state if state.is_on_a_worker() && self.stops(task) => TaskState::Cancelling,
+            state => state,
+        }
+    }
+
+    /// Ends a task that is on no worker.
+    pub(crate) fn decide(&mut self, task: TaskId, verdict: Verdict, reason: String, now: Now) {
+        let record = self.edit(task);
+        (record.verdict, record.reason) = (Some(verdict), Some(reason));
+        self.place_and_propagate(task, now);
+    }
+
+    fn slot(&self, id: TaskId) -> &Slot {
+        id.place().map_or_else(|| &self.slots[id.task.get()], |place| &self.items[&id.task].slots[place])
+    }
+
+    fn find_slot(&mut self, id: TaskId) -> Option<&mut Slot> {
+        match id.place() {
+            None => self.slots.get_mut(id.task.get()),
+            Some(place) => self.items.get_mut(&id.task)?.slots.get_mut(place),
+        }
+    }
+
+    fn slot_mut(&mut self, id: TaskId) -> &mut Slot {
+        self.find_slot(id).expect("a task of this run")
+    }
+
     /// The task's record, which will be stored with the next batch.
-    fn edit(&mut self, task: TaskIndex) -> &mut TaskRecord {
-        let slot = &mut self.slots[task.get()];
-        if !std::mem::replace(&mut slot.changed, true) {
+    fn edit(&mut self, task: TaskId) -> &mut TaskRecord {
+        if !std::mem::replace(&mut self.slot_mut(task).changed, true) {
             self.changed_tasks.push(task);
         }
-        slot.record.get_or_insert_default()
+        self.slot_mut(task).record.get_or_insert_default()
     }
 
     /// Works out every task's state afresh.
     fn place_all(&mut self, now: Now) {
         let plan = self.plan.clone();
         self.newly_queued.clear();
-        self.pauses.clear();
-        self.record.counts = Counts { waiting: self.slots.len() as u32, ..Counts::default() };
+        self.alarms.clear();
+        (self.record.counts, self.grave_failures) =
+            (Counts { waiting: self.slots.len() as u32, ..Counts::default() }, 0);
+        for (slot, task) in self.slots.iter_mut().zip(&plan.spec.workflow.tasks) {
+            slot.clear(task.needs.len() as u32);
+        }
+        self.items.values_mut().for_each(|items| items.are_placed = false);
         for &task in plan.graph.order() {
-            let needs = || plan.task(task).needs.iter().map(|&need| self.state_of(need));
-            let unmet = needs().filter(|&state| state != TaskState::Succeeded).count() as u32;
-            let doomed = needs().any(|state| matches!(state, TaskState::Failed | TaskState::Skipped));
-            let slot = &mut self.slots[task.get()];
-            (slot.state, slot.unmet, slot.doomed) = (TaskState::Waiting, unmet, doomed);
-            self.place(task, now);
+            self.place(task.into(), now);
+            self.pass_on(task, |_| {});
         }
         self.record.unsettled = self.outstanding().filter(|(_, attempt)| attempt.unsettled).count() as u32;
+        self.delay_overdue_limits(now);
+        self.arm_deadline(now);
         self.update_state(now);
     }
 
     /// The one place where a task changes state.
-    fn place(&mut self, task: TaskIndex, now: Now) {
-        let slot = &self.slots[task.get()];
+    fn place(&mut self, id: TaskId, now: Now) {
+        self.slot_mut(id).is_due = false;
+        let slot = self.slot(id);
         let state = match slot.record.as_ref().and_then(|record| record.own_state()) {
+            Some(TaskState::Running) if slot.record.as_ref().is_some_and(|it| it.called.is_some()) => {
+                self.watch_call(id, now)
+            }
             Some(state) => state,
             None if slot.plain_success => TaskState::Succeeded,
-            None if slot.doomed => TaskState::Skipped,
-            None if self.record.cancel_requested => TaskState::Cancelled,
+            None if id.item.is_none() && self.has_items(id.task) => self.place_items(id.task, now),
+            None if id.item.is_none() && slot.is_skipped(self.plan.task(id.task).flow().when) => {
+                TaskState::Skipped
+            }
+            None if self.stops(id) => TaskState::Cancelled,
             None if slot.unmet > 0 || self.record.held => TaskState::Waiting,
-            None => self.pause_or_queue(task, now),
+            None if self.must_open(id) => self.await_engine(id, Chore::Open(id)),
+            None => self.pause_or_begin(id, now),
         };
-        let before = std::mem::replace(&mut self.slots[task.get()].state, state);
+        let before = std::mem::replace(&mut self.slot_mut(id).state, state);
         *self.record.counts.of(before) -= 1;
         *self.record.counts.of(state) += 1;
+        if (before == TaskState::Failed) != (state == TaskState::Failed)
+            && !self.plan.settings(id.task).allow_failure
+        {
+            self.grave_failures =
+                if state == TaskState::Failed { self.grave_failures + 1 } else { self.grave_failures - 1 };
+        }
+        if id.item.is_some() {
+            self.item_moved(id, before, state);
+        }
     }
 
-    fn pause_or_queue(&mut self, task: TaskIndex, now: Now) -> TaskState {
-        let settings = self.plan.settings(task);
-        let (pause, failures) =
-            self.task_record(task).map_or((Pause::NotBegun, 0), |record| (record.pause, record.failures));
-        let whole_pause = if failures == 0 { settings.delay } else { settings.pause_after(failures) };
-        let left = match pause {
-            Pause::NotBegun if !whole_pause.is_zero() => {
-                self.edit(task).pause = Pause::Until(now.wall_in(whole_pause));
-                whole_pause
-            }
-            // A clock that was set back must not stretch the pause.
-            Pause::Until(end) => now.until(end).min(whole_pause),
-            Pause::NotBegun | Pause::Over => {
-                self.newly_queued.push(task);
-                return TaskState::Queued;
-            }
-        };
-        self.pauses.push(Reverse((now.tick + left, task)));
+    fn await_engine(&mut self, task: TaskId, chore: Chore) -> TaskState {
+        self.slot_mut(task).is_due = true;
+        self.chores.push(chore);
         TaskState::Waiting
     }
 
-    /// Places a task whose attempt has ended, and then the tasks that this frees or dooms.
-    fn place_and_propagate(&mut self, task: TaskIndex, now: Now) {
-        let plan = self.plan.clone();
-        self.place(task, now);
-        let mut ended = vec![task];
-        while let Some(task) = ended.pop() {
-            let succeeded = match self.state_of(task) {
-                TaskState::Succeeded => true,
-                TaskState::Failed | TaskState::Skipped => false,
-                _ => continue,
-            };
-            for &dependant in plan.graph.dependants(task) {
-                let slot = &mut self.slots[dependant.get()];
-                if succeeded {
-                    slot.unmet -= 1
-                } else {
-                    slot.doomed = true
-                }
-                if slot.state == TaskState::Waiting && (slot.doomed || slot.unmet == 0) {
-                    self.place(dependant, now);
-                    ended.push(dependant);
-                }
+    /// Places a task to which something has happened, and then the tasks that this frees or dooms.
+    fn place_and_propagate(&mut self, id: TaskId, now: Now) {
+        self.place(id, now);
+        if id.item.is_some() {
+            self.place(id.task.into(), now);
+        }
+        let mut affected = Vec::new();
+        self.pass_on(id.task, |dependant| affected.push(dependant));
+        while let Some(task) = affected.pop() {
+            // Several of its needs may have listed it.
+            let slot = &self.slots[task.get()];
+            if !slot.passed_on && slot.state != TaskState::Queued && !slot.is_due {
+                self.place(task.into(), now);
+                self.pass_on(task, |dependant| affected.push(dependant));
             }
         }
         self.update_state(now);
     }
 
+    /// Tells a task's dependants that it is over, once it and all above it are. Clean-up must not start beside
+    /// a task that still runs, just because the tasks between them are skipped already.
+    fn pass_on(&mut self, task: TaskIndex, mut affected: impl FnMut(TaskIndex)) {
+        let slot = &self.slots[task.get()];
+        if slot.passed_on || slot.unmet > 0 || !slot.state.is_final() {
+            return;
+        }
+        let record = slot.record.as_deref();
+        let ending = match slot.state {
+            TaskState::Failed if !self.plan.settings(task).allow_failure => Ending::Bad,
+            TaskState::Cancelled => Ending::Cancelled,
+            TaskState::Skipped if record.is_some_and(|record| record.verdict.is_some()) => Ending::Bypassed,
+            TaskState::Skipped => slot.worst.max(Ending::Bypassed),
+            _ => Ending::Good,
+        };
+        let has_worked =
+            record.is_some_and(|it| !it.attempts.is_empty() || it.called.is_some() || it.items.is_some());
+        let after_work = slot.after_work || slot.plain_success || has_worked;
+        self.slots[task.get()].passed_on = true;
+        for &dependant in self.plan.graph.dependants(task) {
+            let slot = &mut self.slots[dependant.get()];
+            let is_doomed_now = ending == Ending::Bad && slot.worst != Ending::Bad;
+            (slot.unmet, slot.worst, slot.after_work) =
+                (slot.unmet - 1, slot.worst.max(ending), slot.after_work || after_work);
+            if slot.unmet == 0 || is_doomed_now {
+                affected(dependant);
+            }
+        }
+    }
+
     fn update_state(&mut self, now: Now) {
-        let RunRecord { counts, cancel_requested, held, created_at, .. } = self.record;
+        let RunRecord { counts, cancel_requested, held, created_at, state: before, .. } = self.record;
         self.record.state = match counts.finished() == counts.total() {
             false if cancel_requested => RunState::Cancelling,
             false if held => RunState::Held,
             false => RunState::Running,
             true if counts.cancelled > 0 => RunState::Cancelled,
-            true if counts.failed > 0 => RunState::Failed,
+            true if self.grave_failures > 0 => RunState::Failed,
             true => RunState::Succeeded,
         };
         let finished_at = self.record.finished_at.unwrap_or(now.wall.max(created_at));
         self.record.finished_at = self.record.state.is_final().then_some(finished_at);
+        if self.record.state.is_final() && self.record.state != before {
+            self.chores.push(Chore::Ended);
+        }
     }
 }

@@ -1,15 +1,42 @@
-use crate::AttemptId;
 use crate::time::{optional_seconds, seconds};
+use crate::{AttemptId, Blob, Hidden, Ticket};
 use bytes::Bytes;
-use finback_workflow::{Command, Variables};
+use finback_workflow::{Resources, Variables};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// All that a worker needs to run one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    /// Text for a shell or another interpreter.
+    Script(Box<str>),
+    /// A program and its arguments.
+    Argv(Box<[Box<str>]>),
+    /// A kind such as `http`, with its fields as a JSON object.
+    Kind { name: String, fields: Hidden },
+}
+
+impl Work {
+    /// The exit code with which a kind that polls says that it found nothing.
+    pub const NOT_YET: i32 = 75;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub blob: Blob,
+    /// The attempt whose artifacts these are; `None` for the workflow's files, which other runs will want too.
+    pub maker: Option<Ticket>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// All that a worker needs to run one attempt. It may hold secrets, so it is never stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub id: AttemptId,
-    pub run: Command,
+    pub run: Work,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shell: Option<Vec<String>>,
     /// Includes `FINBACK_TASK`, `FINBACK_ATTEMPT` and their kin.
@@ -24,6 +51,21 @@ pub struct Assignment {
     /// If set, the attempt must be dead this long after the last answered heartbeat was sent.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "optional_seconds")]
     pub lease: Option<Duration>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Resources,
+    /// What must not show in its log or its outputs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secrets: Vec<Hidden>,
+    /// What must be in the run's folder before it starts; of two with one path, the later wins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Vec<Input>,
+    /// Patterns for what to take from the run's folder after a success.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub artifacts: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default", with = "optional_seconds")]
+    pub keep_files: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +150,14 @@ pub struct Report {
     /// What else the user should know, such as that the log was cut.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outputs: Variables,
+    /// The master has them already.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub artifacts: Option<Blob>,
+    /// Why its outputs or artifacts cannot be used. That fails it, whatever its exit code.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fault: Option<String>,
 }
 
 impl Report {
@@ -122,6 +172,9 @@ impl Report {
             log: Bytes::new(),
             folder: None,
             note: None,
+            outputs: Variables::new(),
+            artifacts: None,
+            fault: None,
         }
     }
 

@@ -27,6 +27,9 @@ pub mod codes {
     pub const KILLED: TypeCode = TypeCode(16);
     pub const REPORT_ACK: TypeCode = TypeCode(17);
     pub const LOG_CHUNK: TypeCode = TypeCode(20);
+    pub const BLOB_GET: TypeCode = TypeCode(21);
+    pub const BLOB_PUT: TypeCode = TypeCode(22);
+    pub const RUN_FATES: TypeCode = TypeCode(23);
 
     /// The types that [`ToMaster`](super::ToMaster) decodes.
     pub const TO_MASTER: [TypeCode; 7] = [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED];
@@ -41,7 +44,7 @@ pub enum WireError {
     Type(u8),
     #[error("malformed message: {0}")]
     Json(#[from] serde_json::Error),
-    #[error("a log chunk needs `attempt` and `offset` in its context")]
+    #[error("a chunk's context must say whose it is, and its `offset`")]
     ChunkContext,
 }
 

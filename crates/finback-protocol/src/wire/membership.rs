@@ -1,6 +1,6 @@
 use crate::time::seconds;
 use crate::{AttemptId, Incarnation, Secret};
-use finback_workflow::{Labels, limits};
+use finback_workflow::{Labels, Resources, limits};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,6 +65,11 @@ pub struct Profile {
     pub memory_bytes: u64,
     pub slots: u32,
     pub labels: Labels,
+    #[serde(default)]
+    pub gpus: u32,
+    /// Those that tasks may run as, its own among them.
+    #[serde(default)]
+    pub users: Vec<String>,
 }
 
 impl Profile {
@@ -79,8 +84,8 @@ impl Profile {
                 "a worker's name and labels are 1 to {} printable characters each",
                 limits::NAME_CHARS
             ))
-        } else if self.labels.len() > limits::LABELS {
-            Err(format!("a worker has at most {} labels", limits::LABELS))
+        } else if self.labels.len().max(self.users.len()) > limits::LABELS {
+            Err(format!("a worker has at most {} labels, and as many users", limits::LABELS))
         } else if !(1..=Self::MOST_SLOTS).contains(&self.slots) {
             Err(format!("a worker has 1 to {} slots", Self::MOST_SLOTS))
         } else {
@@ -88,8 +93,8 @@ impl Profile {
         }
     }
 
-    pub fn has_labels(&self, wanted: &Labels) -> bool {
-        wanted.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    pub fn resources(&self) -> Resources {
+        Resources { millicpus: u64::from(self.cpus) * 1000, memory_bytes: self.memory_bytes, gpus: self.gpus }
     }
 }
 

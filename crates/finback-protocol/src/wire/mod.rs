@@ -2,8 +2,12 @@
 
 mod attempts;
 mod encoding;
+mod files;
 mod membership;
 
-pub use attempts::{Assignment, Exit, LogChunk, NotStarted, Outcome, Report, Running, StopCause};
+pub use attempts::{
+    Assignment, Exit, Input, LogChunk, NotStarted, Outcome, Report, Running, StopCause, Work,
+};
 pub use encoding::{ToMaster, ToWorker, WireError, codes, from_json, to_json};
+pub use files::{BlobChunk, BlobRequest, Fate, FateQuestion, LARGEST_BLOB_CHUNK};
 pub use membership::{Heartbeat, Hello, Load, Profile, Refusal, Register, Timing, Versions};

@@ -3,7 +3,9 @@ use crate::dice::Time;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
 use finback_protocol::time::Tick;
+use finback_protocol::{AttemptId, Blob, BlobId};
 use finback_worker::core::{Agent, AgentAction, Mode, Signal, Upload};
+use std::collections::BTreeMap;
 
 const DIAL_DEADLINE: Time = Time::from_secs(5);
 
@@ -15,6 +17,8 @@ pub struct AgentProcess {
     dial_at: Option<Time>,
     attach_at: Option<Time>,
     chunks_in_flight: Vec<Upload>,
+    /// When each ends, and whether it brings inputs.
+    transfers: BTreeMap<AttemptId, (Time, bool)>,
     poked_at: Option<Time>,
 }
 
@@ -71,7 +75,12 @@ impl Machine {
         let wake = agent.core.next_wake().map(|tick| self.clock.when(tick));
         let times =
             [from_master, wake, self.link.to_agent.due(), agent.dial_at, agent.attach_at, agent.poked_at];
-        times.into_iter().flatten().min().map(|at| at.max(agent.frozen_until))
+        times
+            .into_iter()
+            .flatten()
+            .chain(agent.transfers.values().map(|&(at, _)| at))
+            .min()
+            .map(|at| at.max(agent.frozen_until))
     }
 
     pub(super) fn step_agent(&mut self, shared: &mut Shared) {
@@ -83,6 +92,7 @@ impl Machine {
             dial_at: Some(now),
             attach_at: Some(now),
             chunks_in_flight: Vec::new(),
+            transfers: BTreeMap::new(),
             poked_at: None,
         });
         agent.poked_at = None;
@@ -99,6 +109,14 @@ impl Machine {
                     agent.core.keeper_detached();
                     agent.attach_at = Some(now + shared.dice.span(1.0, 100.0));
                 }
+            }
+        }
+        for (id, (_, is_staging)) in agent.transfers.extract_if(.., |_, (at, _)| *at <= now) {
+            shared.ledger.count("transfers");
+            if is_staging {
+                agent.core.staged(id, Ok(()))
+            } else {
+                agent.core.collected(id, Ok(Blob { id: BlobId([0; 32]), bytes: 1 }), tick)
             }
         }
         let mut exits = self.act(&mut agent, tick, shared);
@@ -148,6 +166,13 @@ impl Machine {
                 (AgentAction::ToKeeper(message), _) => {
                     self.link.to_keeper.push(now + shared.dice.span(0.01, 1.0), Some(message))
                 }
+                (AgentAction::Stage(staging), _) => {
+                    agent.transfers.insert(staging.id, (now + shared.dice.span(1.0, 2000.0), true));
+                }
+                (AgentAction::Collect(id, _), _) => {
+                    agent.transfers.insert(id, (now + shared.dice.span(1.0, 2000.0), false));
+                }
+                (AgentAction::Abandon(id), _) => _ = agent.transfers.remove(&id),
                 (AgentAction::Disconnect, _) => agent.hang_up(tick, shared),
                 (AgentAction::Kill(_, id), _) => {
                     shared.ledger.count("kills by the agent");

@@ -67,7 +67,7 @@ impl Machine {
         let (now, tick) = (shared.now, self.clock.read(shared.now));
         if std::mem::take(&mut self.link.is_new) {
             *has_agent = true;
-            core.attach(self.profile.slots);
+            core.attach(self.profile.slots, (0..self.profile.gpus).map(|gpu| gpu.to_string()).collect());
         }
         while let Some(message) = self.link.to_keeper.pop(now) {
             match message {

@@ -76,10 +76,12 @@ impl Machine {
             number,
             profile: Profile {
                 name: format!("m{number}").into(),
-                cpus: 1,
+                cpus: 2,
                 memory_bytes: 1,
                 slots,
                 labels: Default::default(),
+                gpus: 2,
+                users: Vec::new(),
             },
             clock: Clock { booted: Time::ZERO, rate: shared.dice.pick(&[0.999, 1.0, 1.001]) },
             agent: None,

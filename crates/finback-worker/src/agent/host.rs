@@ -3,6 +3,7 @@
 use crate::core::Health;
 use bytesize::ByteSize;
 use finback_protocol::wire::Load;
+use nix::unistd::{Uid, User};
 use procfs::{Current, LoadAverage, Meminfo};
 use std::path::Path;
 
@@ -20,6 +21,28 @@ pub struct Reserves {
 
 pub fn host_name() -> anyhow::Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
+}
+
+/// A user whom the machine has no name for, as in some containers, goes by number.
+pub fn user_name() -> anyhow::Result<String> {
+    let id = Uid::effective();
+    Ok(User::from_uid(id)?.map_or_else(|| id.to_string(), |user| user.name))
+}
+
+/// The worker's own user, and then the others that it is to allow.
+pub fn allowed_users(others: &[String]) -> anyhow::Result<Vec<String>> {
+    let mut users = vec![user_name()?];
+    for name in others {
+        if !users.contains(name) {
+            anyhow::ensure!(
+                Uid::effective().is_root(),
+                "only a worker that runs as root can start tasks as {name}"
+            );
+            anyhow::ensure!(User::from_name(name)?.is_some(), "this machine has no user {name}");
+            users.push(name.clone());
+        }
+    }
+    Ok(users)
 }
 
 /// The CPUs that this process may use, and the machine's memory in bytes.

@@ -1,11 +1,13 @@
 //! The agent: the worker's process that talks to the master. It can die at any moment without harm to tasks.
 
+mod files;
 mod host;
 mod keeper_link;
 mod master_link;
 
 pub use crate::core::Mode;
-pub use host::{Reserves, host_name, machine_size};
+pub use crate::folder::let_users_pass;
+pub use host::{Reserves, allowed_users, host_name, machine_size, user_name};
 pub use master_link::{JoinError, MasterAddress, TokenSource};
 
 use crate::clock;
@@ -14,17 +16,19 @@ use crate::folder::Folder;
 use crate::keeper::{MESSAGE, Setup};
 use crate::processes::{Tag, kill_tagged};
 use anyhow::Context;
-use finback_protocol::Secret;
+use files::Files;
 use finback_protocol::time::Tick;
-use finback_protocol::wire::{LogChunk, Profile, Refusal, ToWorker, from_json, to_json};
+use finback_protocol::wire::{LogChunk, NotStarted, Profile, Refusal, ToWorker, from_json, to_json};
+use finback_protocol::{AttemptId, Blob, Secret};
 use finback_rpc::{CallError, Message, Peer};
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::collections::HashMap;
+use std::io;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 
 const EVENT_QUEUE: usize = 256;
@@ -42,6 +46,12 @@ pub struct Config {
     /// The soft limit that tasks get.
     pub open_files_limit: u64,
     pub reserves: Reserves,
+    /// The ids of the GPUs that the profile counts.
+    pub gpus: Vec<String>,
+    /// A [prepared](crate::cgroups::prepare) cgroup, in which tasks are held to what they ask for.
+    pub cgroup: Option<PathBuf>,
+    /// Variables that tasks must not inherit, beside the join token.
+    pub withheld: Vec<String>,
 }
 
 enum Event {
@@ -60,13 +70,21 @@ enum Uploaded {
     Unreadable(io::Error),
 }
 
+enum Transferred {
+    Staged(Result<(), NotStarted>),
+    Collected(Result<Blob, String>),
+}
+
 struct Driver {
     core: Agent,
     folder: Folder,
     reserves: Reserves,
     measured_at: Option<Tick>,
     keeper: Option<Peer>,
-    master: Option<Peer>,
+    master: watch::Sender<Option<Peer>>,
+    files: Arc<Files>,
+    transfers: JoinSet<(AttemptId, Transferred)>,
+    transfers_by_attempt: HashMap<AttemptId, AbortHandle>,
     uploads: JoinSet<(Upload, Uploaded)>,
     last_upload_fault: String,
 }
@@ -75,13 +93,26 @@ struct Driver {
 ///
 /// The keeper is this same program, started with the arguments `keeper FOLDER`.
 pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Result<()> {
-    let Config { folder: path, profile, master, max_log_bytes, open_files_limit, reserves } = config;
+    let Config {
+        folder: path,
+        profile,
+        master,
+        max_log_bytes,
+        open_files_limit,
+        reserves,
+        gpus,
+        cgroup,
+        withheld,
+    } = config;
     profile.check().map_err(anyhow::Error::msg)?;
     let folder =
         Folder::open(&path).with_context(|| format!("cannot use the data folder {}", path.display()))?;
     let _lock = folder.try_lock("agent.lock")?.with_context(|| {
         format!("another worker is using {}; give each worker its own --data", path.display())
     })?;
+    if profile.users.len() > 1 {
+        folder.let_users_pass().with_context(|| format!("cannot open {} to other users", path.display()))?;
+    }
     let key = Secret::load_or_create(&folder.key())
         .with_context(|| format!("cannot use {}", folder.key().display()))?;
     tracing::info!(
@@ -92,21 +123,34 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
         path.display()
     );
 
-    let environment =
-        std::env::vars_os().filter(|(name, _)| name != "FINBACK_JOIN_TOKEN" && name != "FINBACK_JOIN_FILE");
-    let setup =
-        Setup { slots: profile.slots, max_log_bytes, open_files_limit, environment: environment.collect() };
+    let withheld = || withheld.iter().map(String::as_str).chain(["FINBACK_JOIN_TOKEN", "FINBACK_JOIN_FILE"]);
+    let environment = std::env::vars_os().filter(|(name, _)| withheld().all(|withheld| name != withheld));
+    let setup = Setup {
+        slots: profile.slots,
+        max_log_bytes,
+        open_files_limit,
+        environment: environment.collect(),
+        gpus,
+        users: profile.users.clone(),
+        cgroup,
+    };
     let (sender, mut events) = mpsc::channel(EVENT_QUEUE);
     let mut links = JoinSet::new();
     links.spawn(keeper_link::maintain(folder.clone(), setup, sender.clone()));
     links.spawn(master_link::maintain(master, key, sender));
+    let (master, master_for_files) = watch::channel(None);
+    let files = Files::new(folder.clone(), master_for_files);
+    links.spawn(files.clone().tidy(profile.name.clone()));
     let mut driver = Driver {
         core: Agent::new(profile),
         folder,
         reserves,
         measured_at: None,
         keeper: None,
-        master: None,
+        master,
+        files,
+        transfers: JoinSet::new(),
+        transfers_by_attempt: HashMap::new(),
         uploads: JoinSet::new(),
         last_upload_fault: String::new(),
     };
@@ -118,6 +162,7 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
             biased;
             _ = events.recv_many(&mut batch, EVENT_QUEUE) => {}
             Some(Ok((upload, outcome))) = driver.uploads.join_next() => driver.uploaded(upload, outcome),
+            Some(joined) = driver.transfers.join_next() => joined.into_iter().for_each(|(id, it)| driver.transferred(id, it)),
             Some(mode) = orders.recv() => driver.shut_down(mode),
             () = &mut alarm => alarm.set(sleep(Duration::MAX)),
         }
@@ -166,7 +211,7 @@ impl Driver {
             Event::MasterConnected(peer) => {
                 // What the core meant for the connection before must not reach this one.
                 self.act(now);
-                self.master = Some(peer);
+                self.master.send_replace(Some(peer));
                 self.core.connected(now);
             }
             Event::Master(ToWorker::Refused(Refusal::Duplicate)) => tracing::warn!("{}", Refusal::Duplicate),
@@ -181,7 +226,7 @@ impl Driver {
             }
             Event::MasterClosed => {
                 self.core.disconnected();
-                self.master = None;
+                self.master.send_replace(None);
             }
             Event::Fatal(error) => return Err(error),
         }
@@ -193,12 +238,21 @@ impl Driver {
         self.core.tick(now);
         while let Some(action) = self.core.next_action() {
             match action {
-                AgentAction::ToMaster(message) => send(&self.master, message.encode()),
+                AgentAction::ToMaster(message) => send(&self.master.borrow(), message.encode()),
                 AgentAction::ToKeeper(message) => {
                     send(&self.keeper, Message::new(MESSAGE, to_json(&message)))
                 }
                 AgentAction::Upload(upload) => self.upload(upload),
-                AgentAction::Disconnect => self.master.iter().for_each(Peer::close),
+                AgentAction::Stage(staging) => {
+                    self.transfer(staging.id, self.files.clone().stage(staging), Transferred::Staged)
+                }
+                AgentAction::Collect(id, patterns) => {
+                    self.transfer(id, self.files.clone().collect(id, patterns), Transferred::Collected)
+                }
+                AgentAction::Abandon(id) => {
+                    self.transfers_by_attempt.remove(&id).iter().for_each(AbortHandle::abort)
+                }
+                AgentAction::Disconnect => self.master.borrow().iter().for_each(Peer::close),
                 AgentAction::Kill(incarnation, id) => {
                     /// A process may fork between being listed and being killed.
                     const PASSES: usize = 10;
@@ -211,15 +265,29 @@ impl Driver {
         true
     }
 
+    fn transfer<T: 'static>(
+        &mut self,
+        id: AttemptId,
+        work: impl Future<Output = T> + Send + 'static,
+        wrap: fn(T) -> Transferred,
+    ) {
+        self.transfers_by_attempt.insert(id, self.transfers.spawn(async move { (id, wrap(work.await)) }));
+    }
+
+    fn transferred(&mut self, id: AttemptId, transferred: Transferred) {
+        self.transfers_by_attempt.remove(&id);
+        match transferred {
+            Transferred::Staged(outcome) => self.core.staged(id, outcome),
+            Transferred::Collected(outcome) => self.core.collected(id, outcome, clock::now()),
+        }
+    }
+
     fn upload(&mut self, upload @ Upload { id, offset, length, last }: Upload) {
         let read = || {
-            let (mut file, mut bytes) =
-                (File::open(self.folder.log(id))?, Vec::with_capacity(length as usize));
-            file.seek(SeekFrom::Start(offset))?;
-            let count = file.take(length).read_to_end(&mut bytes)?;
-            if count as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+            let bytes = finback_files::read_range(&self.folder.log(id), offset, length)?;
+            if bytes.len() as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
         };
-        let (bytes, master) = (read(), self.master.clone());
+        let (bytes, master) = (read(), self.master.borrow().clone());
         self.uploads.spawn(async move {
             let reply = match (bytes, master) {
                 (Err(error), _) => return (upload, Uploaded::Unreadable(error)),
@@ -258,7 +326,11 @@ impl Driver {
 
     /// Closes both links, and waits until what is queued on them has left.
     async fn part(self, mut events: mpsc::Receiver<Event>) {
-        let mut open = [self.master, self.keeper].iter().flatten().inspect(|peer| peer.close()).count();
+        let mut open = [self.master.send_replace(None), self.keeper]
+            .iter()
+            .flatten()
+            .inspect(|peer| peer.close())
+            .count();
         let closing = async {
             while open > 0
                 && let Some(event) = events.recv().await

@@ -3,9 +3,10 @@ use super::uploads::{Upload, Uploads};
 use super::{Attached, Ended, ToAgent, ToKeeper};
 use finback_protocol::time::Tick;
 use finback_protocol::wire::{
-    Assignment, Heartbeat, Load, Profile, Register, Report, Running, Timing, ToMaster, ToWorker,
+    Assignment, Heartbeat, Input, Load, NotStarted, Profile, Register, Report, Running, Timing, ToMaster,
+    ToWorker,
 };
-use finback_protocol::{AttemptId, Incarnation};
+use finback_protocol::{AttemptId, Blob, Incarnation};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -39,11 +40,33 @@ pub enum AgentAction {
     ToKeeper(ToKeeper),
     /// Answered by [`Agent::uploaded`].
     Upload(Upload),
+    /// Answered by [`Agent::staged`].
+    Stage(Staging),
+    /// Bring what these patterns name to the master. Answered by [`Agent::collected`].
+    Collect(AttemptId, Vec<String>),
+    /// Give up the attempt's `Stage` or `Collect`.
+    Abandon(AttemptId),
     /// Close the connection to the master, and dial again.
     Disconnect,
     /// Kill the attempt's processes, since its lease is ending and the keeper has not.
     Kill(Incarnation, AttemptId),
     Exit,
+}
+
+/// What must be done to a run's folder before an attempt starts.
+#[derive(Debug, PartialEq)]
+pub struct Staging {
+    pub id: AttemptId,
+    pub inputs: Vec<Input>,
+    pub keep_files: Option<Duration>,
+}
+
+#[derive(Default)]
+enum Collection {
+    #[default]
+    NotBegun,
+    UnderWay,
+    Done(Result<Blob, String>),
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +90,7 @@ struct Held {
     ended: Option<Box<Ended>>,
     /// The master has stored the report.
     acknowledged: bool,
+    artifacts: Collection,
 }
 
 /// The worker's side of the conversation with the master. All that it knows of attempts, it can learn again
@@ -86,6 +110,8 @@ pub struct Agent {
     beats_sent: u64,
     unanswered_beats: BTreeMap<u64, Tick>,
     held: BTreeMap<AttemptId, Held>,
+    /// Of `held`, those that the keeper has not been given yet.
+    staging: BTreeMap<AttemptId, Box<Assignment>>,
     leases: BTreeMap<AttemptId, Duration>,
     /// Reports that wait for their log, and until when.
     awaiting_log: BTreeMap<AttemptId, Tick>,
@@ -110,6 +136,7 @@ impl Agent {
             beats_sent: 0,
             unanswered_beats: BTreeMap::new(),
             held: BTreeMap::new(),
+            staging: BTreeMap::new(),
             leases: BTreeMap::new(),
             awaiting_log: BTreeMap::new(),
             uploads: Uploads::default(),
@@ -125,6 +152,9 @@ impl Agent {
     pub fn shut_down(&mut self, mode: Mode, now: Tick) {
         self.mode = self.mode.max(mode);
         self.tell_keeper_the_mode();
+        for id in self.staging.keys().copied().collect::<Vec<_>>() {
+            self.stop_transfer(id, now);
+        }
         if let Link::Up { next_beat, .. } = &mut self.link {
             *next_beat = now;
         }
@@ -140,6 +170,17 @@ impl Agent {
         self.link = Link::Down;
         self.unanswered_beats.clear();
         self.awaiting_log.clear();
+        // To the master these never arrived, so it may give them up, or to another worker.
+        for id in std::mem::take(&mut self.staging).into_keys() {
+            self.held.remove(&id);
+            self.actions.push_back(AgentAction::Abandon(id));
+        }
+        // By the next connection, the master may have deleted artifacts that no report had claimed.
+        for (&id, held) in &mut self.held {
+            if let Collection::UnderWay = std::mem::take(&mut held.artifacts) {
+                self.actions.push_back(AgentAction::Abandon(id));
+            }
+        }
     }
 
     /// The next keeper may hold other attempts, and only a new registration can say so.
@@ -188,6 +229,7 @@ impl Agent {
             }
             (Link::Up { .. }, ToWorker::Dispatch(assignment)) => self.accept(assignment),
             (Link::Up { .. }, ToWorker::Kill(id)) => {
+                self.stop_transfer(id, now);
                 self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Kill(id)))
             }
             (Link::Up { .. }, ToWorker::RunningAck(id)) => {
@@ -199,6 +241,23 @@ impl Agent {
             }
             // What is left of a connection that was given up. The next registration makes up for it.
             _ => {}
+        }
+    }
+
+    pub fn staged(&mut self, id: AttemptId, outcome: Result<(), NotStarted>) {
+        match (self.staging.remove(&id), outcome) {
+            (Some(assignment), Ok(())) => self.hand_to_keeper(assignment),
+            (Some(_), Err(why)) => self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Refuse(id, why))),
+            (None, _) => {}
+        }
+    }
+
+    pub fn collected(&mut self, id: AttemptId, outcome: Result<Blob, String>, now: Tick) {
+        if let Some(held) =
+            self.held.get_mut(&id).filter(|held| matches!(held.artifacts, Collection::UnderWay))
+        {
+            held.artifacts = Collection::Done(outcome);
+            self.send_news(id, now);
         }
     }
 
@@ -314,7 +373,30 @@ impl Agent {
         if self.held.contains_key(&assignment.id) {
             return;
         }
-        self.held.insert(assignment.id, Held::default());
+        let id = assignment.id;
+        self.held.insert(id, Held::default());
+        if self.mode != Mode::Working || (assignment.inputs.is_empty() && assignment.keep_files.is_none()) {
+            return self.hand_to_keeper(assignment);
+        }
+        self.actions.push_back(AgentAction::Stage(Staging {
+            id,
+            inputs: assignment.inputs.clone(),
+            keep_files: assignment.keep_files,
+        }));
+        self.staging.insert(id, assignment);
+    }
+
+    fn stop_transfer(&mut self, id: AttemptId, now: Tick) {
+        if self.staging.contains_key(&id)
+            || self.held.get(&id).is_some_and(|it| matches!(it.artifacts, Collection::UnderWay))
+        {
+            self.actions.push_back(AgentAction::Abandon(id));
+            self.staged(id, Err(NotStarted::GivenBack));
+            self.collected(id, Err("it was cancelled before its artifacts were stored".into()), now);
+        }
+    }
+
+    fn hand_to_keeper(&mut self, assignment: Box<Assignment>) {
         let mut start_by = self.renewed_at + self.timing.unreachable_after;
         if let Some(lease) = assignment.lease {
             self.leases.insert(assignment.id, lease);
@@ -325,9 +407,16 @@ impl Agent {
 
     /// Tells the master whatever it has not acknowledged of the attempt.
     fn send_news(&mut self, id: AttemptId, now: Tick) {
-        let (Link::Up { .. }, Some(held)) = (self.link, self.held.get(&id)) else { return };
+        let (Link::Up { .. }, Some(held)) = (self.link, self.held.get_mut(&id)) else { return };
         match (&held.ended, held.started_at) {
             _ if held.acknowledged => {}
+            (Some(ended), _)
+                if !ended.artifacts.is_empty() && !matches!(held.artifacts, Collection::Done(_)) =>
+            {
+                if let Collection::NotBegun = std::mem::replace(&mut held.artifacts, Collection::UnderWay) {
+                    self.actions.push_back(AgentAction::Collect(id, ended.artifacts.clone()));
+                }
+            }
             (Some(_), _) if self.uploads.is_pending(id) => {
                 self.awaiting_log.insert(id, now + LOG_PATIENCE);
             }
@@ -341,8 +430,11 @@ impl Agent {
     }
 
     fn send_report(&mut self, id: AttemptId, now: Tick) {
-        if let Some(ended) = self.held.get(&id).and_then(|held| held.ended.as_ref()) {
-            let report = Report { ended_ago: now.since(ended.at), ..ended.report.clone() };
+        if let Some(Held { ended: Some(ended), artifacts, .. }) = self.held.get(&id) {
+            let mut report = Report { ended_ago: now.since(ended.at), ..ended.report.clone() };
+            if let Collection::Done(outcome) = artifacts {
+                (report.artifacts, report.fault) = (outcome.clone().ok(), outcome.clone().err());
+            }
             self.actions.push_back(AgentAction::ToMaster(ToMaster::Report(Box::new(report))));
         }
     }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use finback_protocol::time::Tick;
 use finback_protocol::wire::{Assignment, Exit, NotStarted, Outcome, Report, StopCause};
 use finback_protocol::{AttemptId, Incarnation};
+use finback_workflow::Variables;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -45,6 +46,9 @@ pub struct Remains {
     pub log: Bytes,
     pub folder: Option<String>,
     pub note: Option<String>,
+    pub outputs: Variables,
+    /// Why its outputs cannot be used.
+    pub fault: Option<String>,
 }
 
 /// The attempts on one worker, from their arrival until the master has stored their end.
@@ -52,6 +56,8 @@ pub struct Keeper {
     incarnation: Incarnation,
     buried: Vec<Incarnation>,
     slots: usize,
+    /// The ids of all that the worker has, whether in use or not.
+    gpus: Vec<String>,
     draining: bool,
     renewed_at: Tick,
     queue: VecDeque<Queued>,
@@ -81,6 +87,8 @@ struct Active {
     /// Set once `Terminate` has been sent.
     kill_at: Option<Tick>,
     fenced_off: bool,
+    gpus: Vec<String>,
+    artifacts: Vec<String>,
 }
 
 impl Keeper {
@@ -90,6 +98,7 @@ impl Keeper {
             incarnation,
             buried,
             slots: 0,
+            gpus: Vec::new(),
             draining: false,
             renewed_at: Tick::default(),
             queue: VecDeque::new(),
@@ -102,8 +111,8 @@ impl Keeper {
     }
 
     /// A new agent has connected. Nothing more may be read from the one before.
-    pub fn attach(&mut self, slots: u32) {
-        (self.slots, self.draining) = (slots as usize, false);
+    pub fn attach(&mut self, slots: u32, gpus: Vec<String>) {
+        (self.slots, self.gpus, self.draining) = (slots as usize, gpus, false);
         (self.withheld, self.withheld_until) = (Vec::new(), None);
         self.actions.retain(|action| !matches!(action, KeeperAction::Tell(_)));
         let queued = self.queue.iter().map(|queued| (queued.assignment.id, queued.assignment.lease));
@@ -134,6 +143,11 @@ impl Keeper {
                 } else if let Some(place) = self.queue.iter().position(|queued| queued.assignment.id == id) {
                     self.queue.remove(place);
                     self.not_started(id, NotStarted::GivenBack, now);
+                }
+            }
+            ToKeeper::Refuse(id, why) => {
+                if !self.holds(id) {
+                    self.not_started(id, why, now);
                 }
             }
             ToKeeper::Renew(sent_at) => {
@@ -170,8 +184,14 @@ impl Keeper {
     }
 
     /// The attempt's last process has ended.
-    pub fn gone(&mut self, id: AttemptId, Remains { log_bytes, log, folder, note }: Remains, now: Tick) {
-        let Some(Active { exit: Some((exit, _)), cause, started_at, kill_at, .. }) = self.active.remove(&id)
+    pub fn gone(
+        &mut self,
+        id: AttemptId,
+        Remains { log_bytes, log, folder, note, outputs, fault }: Remains,
+        now: Tick,
+    ) {
+        let Some(Active { exit: Some((exit, _)), cause, started_at, kill_at, mut artifacts, .. }) =
+            self.active.remove(&id)
         else {
             return;
         };
@@ -180,17 +200,26 @@ impl Keeper {
             .then(|| "it left processes running, which were stopped".to_owned());
         let note =
             [leftovers, note].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-        self.end(
-            Report { log_bytes, log, folder, note, ..Report::new(id, outcome, now.since(started_at)) },
-            now,
-        );
+        artifacts.retain(|_| outcome == Outcome::Finished(Exit::Code(0)) && fault.is_none());
+        let report = Report {
+            log_bytes,
+            log,
+            folder,
+            note,
+            outputs,
+            fault,
+            ..Report::new(id, outcome, now.since(started_at))
+        };
+        self.end(Ended { report, at: now, artifacts });
     }
 
     /// Follows every batch of events.
     pub fn tick(&mut self, now: Tick) {
         self.supervise(now);
         while let Some(queued) = self.queue.pop_front() {
-            let has_slot = self.active.len() < self.slots;
+            let wanted_gpus = queued.assignment.resources.gpus as usize;
+            let has_slot =
+                self.active.len() < self.slots && self.free_gpus().take(wanted_gpus).count() == wanted_gpus;
             if self.draining || now >= queued.start_by || (!has_slot && now >= queued.wait_until) {
                 self.not_started(queued.assignment.id, NotStarted::GivenBack, now);
             } else if has_slot {
@@ -233,7 +262,17 @@ impl Keeper {
             || self.queue.iter().any(|queued| queued.assignment.id == id)
     }
 
-    fn start(&mut self, assignment: Box<Assignment>, now: Tick) {
+    fn free_gpus(&self) -> impl Iterator<Item = &String> {
+        self.gpus.iter().filter(|gpu| self.active.values().all(|active| !active.gpus.contains(gpu)))
+    }
+
+    fn start(&mut self, mut assignment: Box<Assignment>, now: Tick) {
+        const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
+        let gpus: Vec<_> = self.free_gpus().take(assignment.resources.gpus as usize).cloned().collect();
+        // A task that asks for none sees none, unless it says so itself.
+        if !gpus.is_empty() || !(self.gpus.is_empty() || assignment.env.contains_key(VISIBLE_GPUS)) {
+            assignment.env.insert(VISIBLE_GPUS.into(), gpus.join(","));
+        }
         let active = Active {
             started_at: now,
             announced: false,
@@ -244,17 +283,23 @@ impl Keeper {
             cause: None,
             kill_at: None,
             fenced_off: false,
+            gpus,
+            artifacts: assignment.artifacts.clone(),
         };
         self.active.insert(assignment.id, active);
         self.actions.push_back(KeeperAction::Spawn(assignment));
     }
 
     fn not_started(&mut self, id: AttemptId, why: NotStarted, now: Tick) {
-        self.end(Report::new(id, Outcome::NotStarted(why), Duration::ZERO), now);
+        self.end(Ended {
+            report: Report::new(id, Outcome::NotStarted(why), Duration::ZERO),
+            at: now,
+            artifacts: Vec::new(),
+        });
     }
 
-    fn end(&mut self, report: Report, now: Tick) {
-        let (id, ended) = (report.id, Ended { report, at: now });
+    fn end(&mut self, ended: Ended) {
+        let (id, now) = (ended.report.id, ended.at);
         self.actions.push_back(KeeperAction::Record(Box::new(ended.clone())));
         self.ended.insert(id, ended);
         self.withheld.push(id);

@@ -1,7 +1,7 @@
 //! What agent and keeper say to each other.
 
 use finback_protocol::time::Tick;
-use finback_protocol::wire::{Assignment, Report};
+use finback_protocol::wire::{Assignment, NotStarted, Report};
 use finback_protocol::{AttemptId, Incarnation};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -19,6 +19,8 @@ pub enum ToKeeper {
         start_by: Tick,
     },
     Kill(AttemptId),
+    /// The agent could not get the attempt ready. The keeper is to hold that as its result.
+    Refuse(AttemptId, NotStarted),
     /// The master answered a heartbeat that was sent at this time.
     Renew(Tick),
     /// The master has stored the attempt's report and log.
@@ -64,4 +66,7 @@ pub struct Attached {
 pub struct Ended {
     pub report: Report,
     pub at: Tick,
+    /// Patterns for what the agent must bring to the master ahead of the report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<String>,
 }

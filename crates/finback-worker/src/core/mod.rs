@@ -7,7 +7,7 @@ mod keeper;
 mod link;
 mod uploads;
 
-pub use agent::{Agent, AgentAction, Health, Mode};
+pub use agent::{Agent, AgentAction, Health, Mode, Staging};
 pub use keeper::{Keeper, KeeperAction, Remains, Signal};
 pub use link::{Attached, Ended, KEEPER_PROTOCOL, ToAgent, ToKeeper};
 pub use uploads::Upload;

@@ -27,6 +27,9 @@ pub struct Setup {
     pub max_log_bytes: u64,
     pub open_files_limit: u64,
     pub environment: Vec<(OsString, OsString)>,
+    pub gpus: Vec<String>,
+    pub users: Vec<String>,
+    pub cgroup: Option<std::path::PathBuf>,
 }
 
 pub enum Incoming {

@@ -1,12 +1,15 @@
 //! The processes of running attempts: their output, their end, and the strays that they leave.
 
+use super::mask::Masker;
 use super::run_folders::RunFolders;
-use super::spawner::{Environment, Job, Progress, Spawner, Stage, Started, uses_run_folder};
+use super::spawner::{Job, Progress, Spawner, Stage};
 use super::spool::Spool;
+use super::start::{Belongings, Conditions, Started, uses_run_folder};
 use super::{Setup, Source};
 use crate::core::{Keeper, Remains, Signal};
 use crate::folder::Folder;
 use crate::processes::{Entry, Table, Tag};
+use crate::{cgroups, outputs};
 use finback_protocol::time::Tick;
 use finback_protocol::wire::{Assignment, Exit, NotStarted};
 use finback_protocol::{AttemptId, Incarnation};
@@ -31,7 +34,7 @@ pub struct Children {
     folder: Folder,
     incarnation: Incarnation,
     spawner: Spawner,
-    environment: Arc<Environment>,
+    conditions: Arc<Conditions>,
     max_log_bytes: u64,
     run_folders: RunFolders,
     children: BTreeMap<u64, Child>,
@@ -49,7 +52,8 @@ struct Child {
     handle: Option<OwnedFd>,
     output: Option<PipeReader>,
     spool: Spool,
-    has_script: bool,
+    masker: Option<Masker>,
+    belongings: Option<Belongings>,
     uses_run_folder: bool,
     pending_signal: Option<Signal>,
     /// While the start can be withdrawn, with when to do so.
@@ -64,7 +68,7 @@ impl Children {
             folder: folder.clone(),
             incarnation,
             spawner,
-            environment: Arc::default(),
+            conditions: Arc::default(),
             max_log_bytes: 0,
             run_folders: RunFolders::new(folder.clone()),
             children: BTreeMap::new(),
@@ -75,8 +79,11 @@ impl Children {
     }
 
     pub fn set_up(&mut self, setup: Setup, now: Tick) {
-        (self.environment, self.max_log_bytes) =
-            (Arc::new(Environment::new(setup.environment)), setup.max_log_bytes);
+        setup
+            .cgroup
+            .iter()
+            .filter(|_| self.children.is_empty())
+            .for_each(|root| cgroups::remove_leftovers(root));
         self.children.values_mut().for_each(|child| child.spool.tell_again(now));
         // Tasks inherit this limit, and some programs misbehave under a high one, so it rises only as needed.
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
@@ -86,6 +93,7 @@ impl Children {
                 hard,
             );
         }
+        (self.max_log_bytes, self.conditions) = (setup.max_log_bytes, Arc::new(Conditions::new(setup)));
     }
 
     pub fn spawn(&mut self, assignment: Box<Assignment>, now: Tick) {
@@ -102,27 +110,35 @@ impl Children {
             handle: None,
             output: None,
             spool,
-            has_script: false,
+            masker: Masker::new(&assignment.secrets),
+            belongings: None,
             uses_run_folder,
             pending_signal: None,
             start: Some((progress.clone(), now + START_PATIENCE)),
         };
         self.children.insert(self.spawned, child);
-        let (tag, environment) = (Tag::new(self.incarnation, id), self.environment.clone());
-        self.spawner.submit(Job { child: self.spawned, progress, tag, assignment, environment });
+        let (tag, conditions) = (Tag::new(self.incarnation, id), self.conditions.clone());
+        self.spawner.submit(Job {
+            child: self.spawned,
+            progress,
+            tag,
+            assignment,
+            incarnation: self.incarnation,
+            conditions,
+        });
     }
 
     pub fn collect_spawned(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
         for (number, result) in self.spawner.results() {
             match (result, self.children.get_mut(&number)) {
-                (Ok(Started { pid, handle, output, has_script }), Some(child)) => {
+                (Ok(Started { pid, handle, output, belongings }), Some(child)) => {
                     let watched = Source::Exit(number)
                         .watch(epoll, &handle)
                         .and(Source::Output(number).watch(epoll, &output));
                     watched.expect("the keeper must be able to watch the tasks that it has started");
                     child.start = None;
-                    (child.pid, child.handle, child.output, child.has_script) =
-                        (Some(pid), Some(handle), Some(output), has_script);
+                    (child.pid, child.handle, child.output, child.belongings) =
+                        (Some(pid), Some(handle), Some(output), Some(belongings));
                 }
                 (Err(why), _) => self.not_started(number, why, core, epoll, now),
                 (Ok(_), None) => {}
@@ -286,16 +302,41 @@ impl Children {
             }
         }
         child.output.take().map(|output| epoll.delete(output));
-        if child.has_script {
-            let _ = std::fs::remove_file(self.folder.script(child.id));
-        }
         let folder = if child.uses_run_folder { self.run_folders.leave(child.id.run, now) } else { None };
-        let log = child.spool.finish();
-        Some((child.id, Remains { log_bytes: log.bytes, log: log.end, folder, note: log.note }))
+        Some((child.id, Remains { folder, ..child.finish(now) }))
     }
 }
 
 impl Child {
+    fn finish(mut self, now: Tick) -> Remains {
+        const REASON_CHARS: usize = 500;
+        self.masker.iter_mut().for_each(|masker| self.spool.push(&masker.finish(), now));
+        let mask =
+            |text: &str| self.masker.as_ref().map_or_else(|| text.to_owned(), |masker| masker.whole(text));
+        let taken = self
+            .belongings
+            .as_ref()
+            .map(|belongings| outputs::take(&belongings.outputs_file, mask))
+            .transpose();
+        let (mut outputs, fault) = taken.map_or_else(|fault| (None, Some(fault)), |outputs| (outputs, None));
+        let reason = outputs.as_mut().and_then(|outputs| outputs.remove(outputs::REASON));
+        let cgroup = self.belongings.as_ref().and_then(|belongings| belongings.cgroup.as_ref());
+        let starved = cgroup
+            .is_some_and(|it| it.ran_out_of_memory())
+            .then(|| "it needed more than its `memory`".to_owned());
+        let log = self.spool.finish();
+        let notes = [reason.map(|reason| reason.chars().take(REASON_CHARS).collect()), starved, log.note];
+        let note = notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
+        Remains {
+            log_bytes: log.bytes,
+            log: log.end,
+            folder: None,
+            note,
+            outputs: outputs.unwrap_or_default(),
+            fault,
+        }
+    }
+
     /// False if there was nothing to read.
     fn read(&mut self, scratch: &mut [u8], epoll: &Epoll, now: Tick) -> bool {
         let Some(output) = &mut self.output else { return false };
@@ -309,7 +350,10 @@ impl Child {
                 if count == DEFAULT_PIPE_BYTES {
                     let _ = fcntl(&*output, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
                 }
-                self.spool.push(&scratch[..count], now);
+                match &mut self.masker {
+                    Some(masker) => self.spool.push(&masker.push(&scratch[..count]), now),
+                    None => self.spool.push(&scratch[..count], now),
+                }
                 true
             }
         }

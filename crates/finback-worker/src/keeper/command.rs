@@ -1,7 +1,7 @@
 //! From a task's `run` to a program and its arguments.
 
-use finback_protocol::wire::Assignment;
-use finback_workflow::{Command, limits};
+use finback_protocol::wire::{Assignment, Work};
+use finback_workflow::limits;
 use std::ffi::OsStr;
 use std::path::Path;
 
@@ -16,13 +16,14 @@ pub struct Invocation<'a> {
 
 pub fn invocation<'a>(assignment: &'a Assignment, script_file: &'a Path) -> Invocation<'a> {
     let script = match &assignment.run {
-        Command::Argv(words) => {
+        Work::Argv(words) => {
             return Invocation {
                 words: words.iter().map(|word| OsStr::new(&**word)).collect(),
                 script: None,
             };
         }
-        Command::Script(script) => &**script,
+        Work::Script(script) => &**script,
+        Work::Kind { .. } => return Invocation { words: Vec::new(), script: None },
     };
     let mut words: Vec<&str> = match (&assignment.shell, script.strip_prefix("#!")) {
         (Some(shell), _) => shell.iter().map(String::as_str).collect(),

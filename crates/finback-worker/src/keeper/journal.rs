@@ -30,7 +30,7 @@ enum Entry {
     /// Always first, and the same in every format.
     Format(u32),
     Opened(Header),
-    Ended(Ended),
+    Ended(Box<Ended>),
     Discarded(AttemptId),
     /// The keeper exited with nothing running, and all that it knew is above.
     Closed,
@@ -88,11 +88,12 @@ impl Journal {
             Some(earlier) if closed && earlier.boot == header.boot => header = earlier,
             Some(earlier) => {
                 if earlier.boot != header.boot {
-                    ended.values_mut().for_each(|ended| ended.at = clock::now());
+                    ended.values_mut().for_each(carry_over_boot);
                 }
                 while earlier.boot == header.boot && kill_tagged(|tag| tag.is_of(earlier.incarnation))? > 0 {
                     std::thread::sleep(Duration::from_millis(5));
                 }
+                super::start::remove_scratch_of(earlier.incarnation);
                 header.buried =
                     [earlier.incarnation].into_iter().chain(earlier.buried).take(MOST_BURIED).collect();
             }
@@ -142,7 +143,7 @@ impl Journal {
         self.header.buried.clone()
     }
 
-    pub fn record(&mut self, ended: Ended) {
+    pub fn record(&mut self, ended: Box<Ended>) {
         if ended.report.spooled_bytes() > 0 {
             self.spooled.insert(ended.report.id);
         }
@@ -185,6 +186,14 @@ impl Journal {
     }
 }
 
+fn carry_over_boot(ended: &mut Ended) {
+    ended.at = clock::now();
+    // A power cut may have left its files short.
+    if !std::mem::take(&mut ended.artifacts).is_empty() {
+        ended.report.fault = Some("its worker's machine restarted before its artifacts were stored".into());
+    }
+}
+
 fn append(lines: &mut Vec<u8>, entry: &Entry) {
     serde_json::to_writer(&mut *lines, entry).expect("entries have only text keys");
     lines.push(b'\n');
@@ -206,7 +215,7 @@ fn read(folder: &Folder) -> anyhow::Result<Contents> {
                 )
             }
             Entry::Opened(header) => contents.header = Some(header),
-            Entry::Ended(ended) => drop(contents.ended.insert(ended.report.id, ended)),
+            Entry::Ended(ended) => drop(contents.ended.insert(ended.report.id, *ended)),
             Entry::Discarded(id) => drop(contents.ended.remove(&id)),
             Entry::Format(_) | Entry::Closed => {}
         }
@@ -230,7 +239,7 @@ fn square_with_files(folder: &Folder, ended: &mut BTreeMap<AttemptId, Ended>) ->
     }
     for (&id, &log_bytes) in &lengths {
         let report = Report { log_bytes, ..Report::new(id, Outcome::Vanished, Duration::ZERO) };
-        ended.entry(id).or_insert(Ended { report, at: clock::now() });
+        ended.entry(id).or_insert(Ended { report, at: clock::now(), artifacts: Vec::new() });
     }
     for Ended { report, .. } in ended.values_mut() {
         let missing = report.spooled_bytes().saturating_sub(lengths.get(&report.id).copied().unwrap_or(0));
@@ -249,7 +258,9 @@ fn rewrite<'a>(
 ) -> io::Result<(File, usize)> {
     let mut lines = Vec::new();
     let head = [Entry::Format(FORMAT), Entry::Opened(header.clone())];
-    head.into_iter().chain(ended.cloned().map(Entry::Ended)).for_each(|entry| append(&mut lines, &entry));
+    head.into_iter()
+        .chain(ended.cloned().map(Box::new).map(Entry::Ended))
+        .for_each(|entry| append(&mut lines, &entry));
     let draft = folder.journal().with_extension("new");
     let mut file = File::create(&draft)?;
     file.write_all(&lines)?;

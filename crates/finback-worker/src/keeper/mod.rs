@@ -6,9 +6,11 @@ mod agent_socket;
 mod children;
 mod command;
 mod journal;
+mod mask;
 mod run_folders;
 mod spawner;
 mod spool;
+mod start;
 
 pub(crate) use agent_socket::{MESSAGE, SETUP, Setup, VERSION};
 
@@ -191,7 +193,7 @@ impl Driver {
                     match incoming {
                         Incoming::Message(message) => self.core.receive(message, now),
                         Incoming::Setup(setup) => {
-                            self.core.attach(setup.slots);
+                            self.core.attach(setup.slots, setup.gpus.clone());
                             self.children.set_up(setup, now);
                         }
                     }
@@ -206,7 +208,7 @@ impl Driver {
             match action {
                 KeeperAction::Spawn(assignment) => self.children.spawn(assignment, now),
                 KeeperAction::Signal(id, signal) => self.children.signal(id, signal, now),
-                KeeperAction::Record(ended) => self.journal.record(*ended),
+                KeeperAction::Record(ended) => self.journal.record(ended),
                 KeeperAction::Discard(id) => self.journal.discard(id),
                 KeeperAction::Tell(message) => self.agent.send(&message),
             }

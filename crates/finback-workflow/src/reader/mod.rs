@@ -1,16 +1,21 @@
 //! From the YAML tree to a [`Workflow`], going on past each problem to find the rest.
 
+mod actions;
+mod alerts;
+mod expressions;
+mod flow;
+mod schedule;
 mod settings;
 mod shapes;
 mod tasks;
 
+use crate::kind::Kind;
 use crate::problem::{Position, Problem, nearest, quoted};
 use crate::yaml::Node;
-use crate::{Settings, Workflow, limits};
+use crate::{Settings, Workflow, is_variable_name, keys, limits};
+use expressions::{Mention, Secrets};
 use shapes::Entry;
-use std::collections::BTreeMap;
-
-const WORKFLOW_KEYS: &[&str] = &["name", "description", "params", "defaults", "tasks"];
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Keys that people bring from other tools, and ours for each.
 const SYNONYMS: &[(&[&str], &str)] = &[
@@ -22,41 +27,44 @@ const SYNONYMS: &[(&[&str], &str)] = &[
     (&["cwd", "workdir", "working_dir", "working-directory"], "dir"),
     (&["labels", "runs-on"], "on"),
     (&["retry", "max_retries"], "retries"),
+    (&["cron", "every", "timezone"], "schedule"),
+    (&["tz", "zone"], "timezone"),
+    (&["catchup"], "missed"),
+    (&["exclude", "holidays"], "except"),
+    (&["condition"], "if"),
+    (&["trigger_rule"], "when"),
+    (&["continue-on-error", "continue_on_error", "ignore_errors"], "allow_failure"),
+    (&["matrix", "with_items", "loop"], "foreach"),
+    (&["concurrency", "max_parallel", "max-parallel"], "parallel"),
+    (&["call", "uses", "sub_workflow"], "workflow"),
+    (&["notify", "notifications"], "alerts"),
 ];
 
 #[derive(Default)]
-struct Reader {
+pub struct Reader<'k> {
+    kinds: &'k [Kind],
     problems: Vec<Problem>,
     params: BTreeMap<String, Option<String>>,
+    secrets: BTreeSet<String>,
+    /// What expressions have named that only the part of the file around them can vouch for.
+    mentions: Vec<Mention>,
 }
 
-pub fn read(root: &Node, default_name: &str) -> Result<Workflow, Vec<Problem>> {
-    let mut reader = Reader::default();
-    let workflow = reader.workflow(root, default_name);
+pub fn read<T>(kinds: &[Kind], read: impl FnOnce(&mut Reader) -> T) -> Result<T, Vec<Problem>> {
+    let mut reader = Reader { kinds, ..Reader::default() };
+    let outcome = read(&mut reader);
     if reader.problems.is_empty() {
-        return Ok(workflow);
+        return Ok(outcome);
     }
     reader.problems.sort_by_key(|problem| problem.at);
     reader.problems.dedup();
     Err(reader.problems)
 }
 
-impl Reader {
-    fn workflow(&mut self, root: &Node, default_name: &str) -> Workflow {
+impl Reader<'_> {
+    pub fn workflow(&mut self, root: &Node, default_name: &str) -> Workflow {
         let entries = self.entries(root, "a workflow", "key");
         let find = |key| entries.iter().find(|entry| entry.key == key);
-        // Keys that start with `x-` are a place for anchors.
-        for entry in
-            entries.iter().filter(|entry| !WORKFLOW_KEYS.contains(&entry.key) && !entry.key.starts_with("x-"))
-        {
-            if settings::KEYS.contains(&entry.key) {
-                let problem = Problem::new(entry.at, format!("unknown key `{}`", entry.key));
-                self.report(problem.help("put it under `defaults`, or under a task"));
-            } else {
-                self.unknown_key(entry, WORKFLOW_KEYS);
-            }
-        }
-
         let named = find("name").and_then(|entry| Some((self.text(entry.value, "`name`")?, entry.value.at)));
         let (name, at) = named.unwrap_or((default_name, Position::START));
         self.check_name(name, at, "a workflow's name");
@@ -64,32 +72,113 @@ impl Reader {
             self.read_params(entry.value);
         }
 
-        let mut defaults = Settings::default();
-        for entry in
-            find("defaults").map(|entry| self.entries(entry.value, "`defaults`", "key")).unwrap_or_default()
-        {
-            if !self.setting(&entry, &mut defaults) {
-                self.unknown_key(&entry, settings::KEYS);
+        let (mut workflow, mut defaults) =
+            (Workflow { name: name.to_owned(), ..Workflow::default() }, Settings::default());
+        for entry in &entries {
+            match entry.key {
+                "description" => {
+                    workflow.description = self.value(entry.value, "`description`").map(str::to_owned)
+                }
+                "schedule" => workflow.schedule = self.schedule(entry),
+                "files" => workflow.files = self.files(entry.value),
+                "keep_files" => workflow.keep_files = self.duration(entry),
+                "same_worker" => workflow.same_worker = self.flag(entry),
+                "deadline" => workflow.deadline = self.optional_duration(entry),
+                "alerts" => workflow.alerts = self.routes(entry.value),
+                "defaults" => self.defaults(entry.value, &mut defaults),
+                "name" | "params" | "tasks" | "outputs" => {}
+                // A place for anchors.
+                key if key.starts_with("x-") => {}
+                key if keys::SETTINGS.iter().any(|setting| setting.name == key) => {
+                    self.refuse(
+                        entry.at,
+                        format!("unknown key `{key}`"),
+                        "put it under `defaults`, or under a task",
+                    );
+                }
+                _ => self.unknown_key(entry, &keys::names(keys::WORKFLOW)),
             }
         }
-        let env = std::mem::take(&mut defaults.env);
+        self.refuse_mentions();
+        workflow.env = std::mem::take(&mut defaults.env);
 
-        let (tasks, settings) =
-            find("tasks").map(|entry| self.tasks(entry.value, &defaults)).unwrap_or_default();
-        if tasks.is_empty() && self.problems.is_empty() {
-            let problem =
-                Problem::new(find("tasks").map_or(root.at, |entry| entry.at), "the workflow has no tasks");
-            self.report(problem.help("add `tasks:` and, indented under it, `hello: {run: echo hello}`"));
+        find("tasks").into_iter().for_each(|entry| self.tasks(entry.value, &defaults, &mut workflow));
+        if workflow.tasks.is_empty() && self.problems.is_empty() {
+            let at = find("tasks").map_or(root.at, |entry| entry.at);
+            self.refuse(
+                at,
+                "the workflow has no tasks",
+                "add `tasks:` and, indented under it, `hello: {run: echo hello}`",
+            );
         }
-        Workflow { name: name.to_owned(), params: std::mem::take(&mut self.params), env, settings, tasks }
+        find("outputs").into_iter().for_each(|entry| self.workflow_outputs(entry.value, &mut workflow));
+        find("same_worker")
+            .filter(|_| workflow.same_worker)
+            .into_iter()
+            .for_each(|entry| self.check_same_worker(entry.at, &workflow));
+        Workflow {
+            params: std::mem::take(&mut self.params),
+            secrets: std::mem::take(&mut self.secrets),
+            ..workflow
+        }
     }
 
     fn read_params(&mut self, node: &Node) {
         for entry in self.entries(node, "`params`", "parameter") {
-            self.check_variable_name(&entry);
+            self.check_variable_name(entry.key, entry.at);
             let default =
                 if entry.value.is_null() { None } else { self.value(entry.value, &quoted(entry.key)) };
+            if default.is_some_and(|text| {
+                crate::expression::Template::new(text).is_ok_and(|(_, named)| !named.is_empty())
+            }) {
+                self.refuse(
+                    entry.value.at,
+                    "a parameter's default takes no expressions",
+                    "compute the value in `env`",
+                );
+            }
             self.params.insert(entry.key.to_owned(), default.map(str::to_owned));
+        }
+    }
+
+    fn defaults(&mut self, node: &Node, defaults: &mut Settings) {
+        for entry in self.entries(node, "`defaults`", "key") {
+            if !self.setting(&entry, defaults) {
+                self.unknown_key(&entry, &keys::names(keys::SETTINGS));
+            }
+        }
+    }
+
+    fn files(&mut self, node: &Node) -> Vec<String> {
+        let patterns = self.patterns(node, "`files`");
+        if patterns.iter().any(|pattern| pattern.has_expressions()) {
+            self.refuse(node.at, "`files` takes no expressions", "they are collected before any run starts");
+        }
+        patterns.iter().map(|pattern| pattern.source().to_owned()).collect()
+    }
+
+    fn workflow_outputs(&mut self, node: &Node, workflow: &mut Workflow) {
+        workflow.outputs = self.templates(node, "`outputs`", Secrets::Refused);
+        let names = workflow.tasks.iter().map(|task| &*task.name).zip((0..).map(crate::TaskIndex)).collect();
+        for mention in std::mem::take(&mut self.mentions) {
+            workflow.mentioned.extend(self.mentioned_task(&mention, false, &names));
+        }
+    }
+
+    fn check_same_worker(&mut self, at: Position, workflow: &Workflow) {
+        let mut labels = BTreeMap::new();
+        let mut wanted = workflow.settings.iter().flat_map(|settings| &settings.on);
+        if let Some((label, _)) =
+            wanted.find(|&(label, value)| *labels.entry(label).or_insert(value) != value)
+        {
+            let message = format!(
+                "no one worker can have the values that the tasks want for the label {}",
+                quoted(label)
+            );
+            self.refuse(at, message, "remove `same_worker`, or make their `on` agree");
+        }
+        if workflow.tasks.iter().any(|task| task.flow().fan == Some(crate::Fan::EveryWorker)) {
+            self.refuse(at, "`same_worker` and `every_worker` contradict each other", "remove one");
         }
     }
 
@@ -97,6 +186,15 @@ impl Reader {
         if !self.has_enough_problems() {
             self.problems.push(problem);
         }
+    }
+
+    fn refuse(&mut self, at: Position, message: impl Into<String>, help: impl Into<String>) {
+        self.report(Problem::new(at, message).help(help));
+    }
+
+    /// Reports the error, if it is one.
+    fn accept<T>(&mut self, at: Position, outcome: Result<T, String>) -> Option<T> {
+        outcome.map_err(|fault| self.report(Problem::new(at, fault))).ok()
     }
 
     fn has_enough_problems(&self) -> bool {
@@ -114,7 +212,7 @@ impl Reader {
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("the keys here are {}", known.join(", ")),
         };
-        self.report(Problem::new(entry.at, format!("unknown key {}", quoted(entry.key))).help(help));
+        self.refuse(entry.at, format!("unknown key {}", quoted(entry.key)), help);
     }
 
     fn check_name(&mut self, name: &str, at: Position, what: &str) {
@@ -130,18 +228,14 @@ impl Reader {
         }
     }
 
-    fn check_variable_name(&mut self, &Entry { key, at, .. }: &Entry) {
-        let is_word = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !is_word || key.starts_with(|c: char| c.is_ascii_digit()) {
-            let problem =
-                Problem::new(at, format!("{} cannot be the name of an environment variable", quoted(key)));
-            self.report(problem.help("use A to Z in either case, `_` and digits, and start with no digit"));
-        } else if key.starts_with("FINBACK_") && key != "FINBACK_CONFIG" {
-            self.report(
-                Problem::new(at, "names that start with `FINBACK_` are Finback's own").help("choose another"),
-            );
+    fn check_variable_name(&mut self, name: &str, at: Position) {
+        if !name.is_empty() && !is_variable_name(name) {
+            let message = format!("{} cannot be the name of an environment variable", quoted(name));
+            self.refuse(at, message, "use A to Z in either case, `_` and digits, and start with no digit");
+        } else if name.starts_with("FINBACK_") && name != "FINBACK_CONFIG" {
+            self.refuse(at, "names that start with `FINBACK_` are Finback's own", "choose another");
         } else {
-            self.check_name(key, at, "a variable's name");
+            self.check_name(name, at, "a variable's name");
         }
     }
 }

@@ -1,27 +1,16 @@
 //! The keys that a task shares with `defaults`.
 
 use super::Reader;
+use super::expressions::Secrets;
 use super::shapes::Entry;
+use crate::expression::Template;
 use crate::problem::{Problem, quoted};
 use crate::yaml::{Node, Value};
 use crate::{OnLost, Settings, limits};
 
-pub const KEYS: &[&str] = &[
-    "shell",
-    "env",
-    "dir",
-    "on",
-    "retries",
-    "retry_delay",
-    "max_retry_delay",
-    "timeout",
-    "kill_grace",
-    "delay",
-    "lease",
-    "on_lost",
-];
+const ON_LOST: [(&str, OnLost); 2] = [("fail", OnLost::Fail), ("retry", OnLost::Retry)];
 
-impl Reader {
+impl Reader<'_> {
     /// Applies one entry. False if its key is not a setting.
     pub(super) fn setting(&mut self, entry: &Entry, settings: &mut Settings) -> bool {
         match entry.key {
@@ -29,14 +18,29 @@ impl Reader {
             "env" => self.env(entry.value, settings),
             "dir" => settings.dir = self.dir(entry.value),
             "on" => self.labels(entry.value, settings),
-            "retries" => settings.retries = self.retries(entry.value).unwrap_or(1),
+            "secrets" => self.secrets(entry.value, settings),
+            "user" => settings.user = self.optional_name(entry),
+            "pool" => settings.pool = self.optional_name(entry),
+            "cpus" => {
+                settings.resources.millicpus =
+                    self.parsed(entry.value, "`cpus`", millicpus).unwrap_or_default()
+            }
+            "memory" => {
+                settings.resources.memory_bytes =
+                    self.parsed(entry.value, "`memory`", memory).unwrap_or_default()
+            }
+            "gpus" => settings.resources.gpus = self.whole_number(entry, 0..=256).unwrap_or_default(),
+            "priority" => settings.priority = self.whole_number(entry, -1000..=1000).unwrap_or_default(),
+            "allow_failure" => settings.allow_failure = self.flag(entry),
+            "queue_timeout" => settings.queue_timeout = self.optional_duration(entry),
+            "retries" => settings.retries = self.whole_number(entry, 0..=limits::RETRIES).unwrap_or(1),
             "retry_delay" => settings.retry_delay = self.duration(entry).unwrap_or_default(),
             "max_retry_delay" => settings.max_retry_delay = self.duration(entry),
             "timeout" => settings.timeout = self.optional_duration(entry),
             "kill_grace" => settings.kill_grace = self.duration(entry).unwrap_or_default(),
             "delay" => settings.delay = self.duration(entry).unwrap_or_default(),
             "lease" => settings.lease = self.optional_duration(entry),
-            "on_lost" => settings.on_lost = self.on_lost(entry.value).unwrap_or(OnLost::Fail),
+            "on_lost" => settings.on_lost = self.choice(entry, &ON_LOST).unwrap_or(OnLost::Fail),
             _ => return false,
         }
         true
@@ -61,9 +65,10 @@ impl Reader {
     fn env(&mut self, node: &Node, settings: &mut Settings) {
         for entry in self.entries(node, "`env`", "variable") {
             let name = entry.key;
-            self.check_variable_name(&entry);
-            let Some(value) = self.template(entry.value, &quoted(name)) else { continue };
+            self.check_variable_name(name, entry.at);
+            let Some(value) = self.template(entry.value, &quoted(name), Secrets::Allowed) else { continue };
             if value
+                .source()
                 .split(':')
                 .any(|part| part.strip_prefix('$').is_some_and(|rest| rest.trim_matches(['{', '}']) == name))
             {
@@ -73,20 +78,36 @@ impl Reader {
                 );
                 self.report(problem.help(format!("extend it in the script, with `export {name}=…`")));
             }
-            settings.env.insert(name.to_owned(), value.to_owned());
+            settings.env.insert(name.to_owned(), value);
         }
     }
 
-    fn dir(&mut self, node: &Node) -> Option<String> {
-        let dir = self.template(node, "`dir`")?;
-        if dir.len() > limits::PATH_BYTES {
+    /// Short for variables that hold the secrets of their names.
+    fn secrets(&mut self, node: &Node, settings: &mut Settings) {
+        for item in Self::items(node) {
+            let Some(name) = self.text(item, "a secret's name") else { continue };
+            self.check_variable_name(name, item.at);
+            if let Ok((template, _)) = Template::new(&format!("{{{{ secrets.{name} }}}}")) {
+                self.secrets.insert(name.to_owned());
+                settings.env.insert(name.to_owned(), template);
+            }
+        }
+    }
+
+    fn optional_name(&mut self, entry: &Entry) -> Option<String> {
+        if entry.is_none() { None } else { self.name(entry) }
+    }
+
+    fn dir(&mut self, node: &Node) -> Option<Template> {
+        let dir = self.template(node, "`dir`", Secrets::Refused)?;
+        if dir.source().len() > limits::PATH_BYTES {
             self.report(Problem::new(
                 node.at,
                 format!("`dir` is over the limit of {} bytes", limits::PATH_BYTES),
             ));
             return None;
         }
-        Some(dir.to_owned()).filter(|dir| !dir.is_empty())
+        Some(dir).filter(|dir| !dir.source().is_empty())
     }
 
     fn labels(&mut self, node: &Node, settings: &mut Settings) {
@@ -107,7 +128,7 @@ impl Reader {
             let Some(value) = self.text(entry.value, "a label's value") else { continue };
             self.check_name(entry.key, entry.at, "a label");
             self.check_name(value, entry.at, "a label's value");
-            if crate::expression::is_template(value) {
+            if value.contains("{{") {
                 self.report(
                     Problem::new(entry.value.at, "labels take no expressions").help("write the value itself"),
                 );
@@ -115,33 +136,19 @@ impl Reader {
             settings.on.insert(entry.key.to_owned(), value.to_owned());
         }
     }
+}
 
-    fn retries(&mut self, node: &Node) -> Option<u32> {
-        let retries = match &node.value {
-            Value::Text(text, _) => text.trim().parse().ok().filter(|&retries| retries <= limits::RETRIES),
-            _ => None,
-        };
-        if retries.is_none() {
-            let problem = Problem::new(
-                node.at,
-                format!("`retries` must be a whole number from 0 to {}", limits::RETRIES),
-            );
-            self.report(problem.help("`retry_delay` and `max_retry_delay`, beside it, set the pauses"));
-        }
-        retries
-    }
+fn millicpus(text: &str) -> Result<u64, String> {
+    let cpus =
+        text.trim().parse().ok().filter(|cpus: &f64| *cpus == 0.0 || (0.01..=100_000.0).contains(cpus));
+    cpus.map(|cpus| (cpus * 1000.0).round() as u64)
+        .ok_or_else(|| format!("`cpus` is a number such as 4 or 0.5, not {}", quoted(text)))
+}
 
-    fn on_lost(&mut self, node: &Node) -> Option<OnLost> {
-        match self.text(node, "`on_lost`")? {
-            "fail" => Some(OnLost::Fail),
-            "retry" => Some(OnLost::Retry),
-            other => {
-                self.report(Problem::new(
-                    node.at,
-                    format!("`on_lost` is `fail` or `retry`, not {}", quoted(other)),
-                ));
-                None
-            }
-        }
+fn memory(text: &str) -> Result<u64, String> {
+    const LEAST: u64 = 1_000_000;
+    match text.trim().parse::<bytesize::ByteSize>().map(|size| size.as_u64()) {
+        Ok(bytes @ (0 | LEAST..)) if bytes == 0 || text.contains(char::is_alphabetic) => Ok(bytes),
+        _ => Err(format!("`memory` is a size of 1MB or more, such as 512MiB or 4GB, not {}", quoted(text))),
     }
 }

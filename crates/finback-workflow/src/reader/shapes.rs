@@ -1,17 +1,27 @@
 //! Reading a node as the shape that its key calls for.
 
 use super::Reader;
-use crate::bind::check_value;
 use crate::problem::{Position, Problem, quoted};
 use crate::yaml::{Node, Style, Value};
-use crate::{expression, parse_duration};
+use crate::{check_value, parse_duration};
 use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
+#[derive(Clone, Copy)]
 pub struct Entry<'n, 's> {
     pub key: &'n str,
     pub at: Position,
     pub value: &'n Node<'s>,
+}
+
+impl Entry<'_, '_> {
+    /// Whether it switches off what `defaults` set.
+    pub fn is_none(&self) -> bool {
+        self.value.is_null() || matches!(&self.value.value, Value::Text(text, _) if text == "none")
+    }
 }
 
 fn shape_of(node: &Node) -> &'static str {
@@ -22,7 +32,7 @@ fn shape_of(node: &Node) -> &'static str {
     }
 }
 
-impl Reader {
+impl Reader<'_> {
     /// The entries of a mapping in file order, with `<<` merged in and no key twice.
     pub(super) fn entries<'n, 's>(
         &mut self,
@@ -97,26 +107,67 @@ impl Reader {
         Some(text)
     }
 
-    /// A value that may hold expressions.
-    pub(super) fn template<'n>(&mut self, node: &'n Node, what: &str) -> Option<&'n str> {
-        let text = self.value(node, what)?;
-        if expression::is_template(text)
-            && let Err(fault) = expression::parse(text, &self.params)
-        {
-            let problem = Problem::new(node.at, format!("in the expression: {fault}"));
-            self.report(problem.help("write a literal `{{` as `{{ '{{' }}`"));
+    pub(super) fn parsed<T>(
+        &mut self,
+        node: &Node,
+        what: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let text = self.text(node, what)?;
+        self.accept(node.at, parse(text))
+    }
+
+    /// The name of something outside the file.
+    pub(super) fn name(&mut self, entry: &Entry) -> Option<String> {
+        let what = quoted(entry.key);
+        let name = self.text(entry.value, &what)?;
+        self.check_name(name, entry.value.at, &what);
+        if name.contains("{{") {
+            self.refuse(entry.value.at, format!("{what} takes no expressions"), "write the name itself");
         }
-        Some(text)
+        Some(name.to_owned())
+    }
+
+    pub(super) fn choice<T: Copy>(&mut self, entry: &Entry, choices: &[(&str, T)]) -> Option<T> {
+        self.parsed(entry.value, &quoted(entry.key), |text| {
+            choices.iter().find(|(word, _)| *word == text).map(|&(_, choice)| choice).ok_or_else(|| {
+                let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+                format!("`{}` is one of {}; not {}", entry.key, words.join(", "), quoted(text))
+            })
+        })
+    }
+
+    pub(super) fn flag(&mut self, entry: &Entry) -> bool {
+        let flag =
+            self.parsed(entry.value, &quoted(entry.key), |text| match text.to_ascii_lowercase().as_str() {
+                "true" | "yes" | "on" => Ok(true),
+                "false" | "no" | "off" => Ok(false),
+                _ => Err(format!("`{}` is `true` or `false`, not {}", entry.key, quoted(text))),
+            });
+        flag.unwrap_or_default()
+    }
+
+    pub(super) fn whole_number<T: FromStr + PartialOrd + Display>(
+        &mut self,
+        entry: &Entry,
+        range: RangeInclusive<T>,
+    ) -> Option<T> {
+        let number = match &entry.value.value {
+            Value::Text(text, _) => text.trim().parse().ok().filter(|number| range.contains(number)),
+            _ => None,
+        };
+        let fault =
+            || format!("`{}` must be a whole number from {} to {}", entry.key, range.start(), range.end());
+        self.accept(entry.value.at, number.ok_or_else(fault))
     }
 
     pub(super) fn duration(&mut self, entry: &Entry) -> Option<Duration> {
-        let text = self.text(entry.value, "a duration")?;
-        parse_duration(text).map_err(|fault| self.report(Problem::new(entry.value.at, fault))).ok()
+        self.parsed(entry.value, "a duration", parse_duration)
     }
 
     /// A duration that `none` switches off.
     pub(super) fn optional_duration(&mut self, entry: &Entry) -> Option<Duration> {
-        if entry.value.is_null() || matches!(&entry.value.value, Value::Text(text, _) if text == "none") {
+        if entry.is_none() {
             return None;
         }
         let duration = self.duration(entry)?;

@@ -1,27 +1,27 @@
-//! Tasks, their commands and the edges between them.
+//! Tasks, and the edges between them.
 
+use super::Reader;
+use super::expressions::Mention;
 use super::shapes::Entry;
-use super::{Reader, settings};
-use crate::problem::{Problem, nearest, quoted};
-use crate::yaml::{Node, Style, Value};
-use crate::{Command, Graph, OnLost, Settings, Task, TaskIndex, limits};
-use std::collections::HashMap;
+use crate::problem::{Position, Problem, nearest, quoted};
+use crate::yaml::{Node, Value};
+use crate::{Action, Flow, Graph, OnLost, Settings, Task, TaskIndex, Workflow, keys, limits};
+use std::collections::{HashMap, HashSet};
 
-const OWN_KEYS: &[&str] = &["run", "needs", "description"];
+/// How many edges are followed, in all, to see that tasks name only tasks above them.
+const MOST_EDGES_FOLLOWED: usize = 5_000_000;
 
-struct Names<'n, 's> {
+pub struct Names<'n, 's> {
     entries: &'n [Entry<'n, 's>],
     indices: HashMap<&'n str, TaskIndex>,
 }
 
-impl Reader {
-    pub(super) fn tasks(&mut self, node: &Node, defaults: &Settings) -> (Vec<Task>, Vec<Settings>) {
+impl Reader<'_> {
+    pub(super) fn tasks(&mut self, node: &Node, defaults: &Settings, workflow: &mut Workflow) {
         let entries = self.entries(node, "`tasks`", "task");
         if let Some(entry) = entries.get(limits::TASKS) {
-            let problem =
-                Problem::new(entry.at, format!("the workflow is over the limit of {} tasks", limits::TASKS));
-            self.report(problem.help("split it into several workflows"));
-            return Default::default();
+            let message = format!("the workflow is over the limit of {} tasks", limits::TASKS);
+            return self.refuse(entry.at, message, "split it into several workflows");
         }
         let names = Names {
             entries: &entries,
@@ -29,120 +29,158 @@ impl Reader {
         };
 
         let mut distinct: HashMap<Settings, u32> = HashMap::new();
-        let mut tasks = Vec::with_capacity(entries.len());
-        for entry in &entries {
-            let (run, needs, settings) = self.task(entry, defaults, &names);
+        let (mut tasks, mut distant) = (Vec::with_capacity(entries.len()), Vec::new());
+        for (index, entry) in (0..).map(TaskIndex).zip(&entries) {
+            let (mut task, settings) = self.task(entry, defaults, &names);
             let next = distinct.len() as u32;
-            tasks.push(Task {
-                name: entry.key.into(),
-                run,
-                needs,
-                settings: *distinct.entry(settings).or_insert(next),
-            });
+            task.settings = *distinct.entry(settings).or_insert(next);
+            for mention in std::mem::take(&mut self.mentions) {
+                let Some((name, named)) =
+                    self.mentioned_task(&mention, task.flow().fan.is_some(), &names.indices)
+                else {
+                    continue;
+                };
+                distant.extend(task.needs.binary_search(&named).err().map(|_| (index, named, mention.at)));
+                workflow.mentioned.insert(name, named);
+            }
+            tasks.push(task);
         }
         for cycle in Graph::new(&tasks).cycles(&tasks) {
             self.report_cycle(&cycle, &entries);
         }
+        self.check_are_above(distant, &tasks);
+        self.check_item_names(&names, &tasks);
 
         let mut settings: Vec<_> = distinct.into_iter().collect();
         settings.sort_by_key(|&(_, index)| index);
-        (tasks, settings.into_iter().map(|(settings, _)| settings).collect())
+        (workflow.tasks, workflow.settings) =
+            (tasks, settings.into_iter().map(|(settings, _)| settings).collect());
     }
 
-    fn task(
-        &mut self,
-        task: &Entry,
-        defaults: &Settings,
-        names: &Names,
-    ) -> (Command, Box<[TaskIndex]>, Settings) {
+    fn task(&mut self, task: &Entry, defaults: &Settings, names: &Names) -> (Task, Settings) {
         self.check_name(task.key, task.at, "a task's name");
         let problems_before = self.problems.len();
         let entries = match task.value.value {
             Value::Map(_) => self.entries(task.value, "a task", "key"),
             _ => Vec::new(),
         };
-        let (mut run, mut needs, mut settings) = (None, Box::default(), defaults.clone());
+        let (mut action, mut needs, mut flow, mut settings) =
+            (None, Box::default(), Flow::default(), defaults.clone());
         for entry in &entries {
             match entry.key {
-                "run" => run = self.command(entry),
                 "needs" => needs = self.needs(entry.value, names),
                 "description" => {}
-                _ if self.setting(entry, &mut settings) => {}
-                _ => self.unknown_key(entry, &[OWN_KEYS, settings::KEYS].concat()),
+                key if self.action_keys().any(|action| action == key) => match action {
+                    None => action = self.action(entry),
+                    Some(_) => self.refuse(
+                        entry.at,
+                        "a task does one thing",
+                        format!("move `{key}` to a task of its own"),
+                    ),
+                },
+                _ if self.setting(entry, &mut settings) || self.flow_key(entry, &mut flow, names) => {}
+                _ => {
+                    let known =
+                        [self.action_keys().collect(), keys::names(keys::FLOW), keys::names(keys::SETTINGS)];
+                    self.unknown_key(entry, &known.concat());
+                }
             }
         }
 
-        let own = |key| entries.iter().find(|entry| entry.key == key);
-        match (&run, own("shell")) {
-            (Some(Command::Argv(_)), Some(shell)) => {
-                let problem =
-                    Problem::new(shell.at, "`shell` has no effect, since a `run` list starts directly");
-                self.report(problem.help("remove `shell`, or write `run` as text"));
+        match &action {
+            Some(action) => {
+                self.check_flow(&entries, action, &flow, entries.iter().any(|entry| entry.key == "needs"));
+                self.fit_settings(&entries, action, &mut settings);
             }
-            (Some(Command::Script(script)), None) if script.starts_with("#!") => settings.shell = None,
             // A misspelt `run` has been reported already.
-            (None, _) if self.problems.len() == problems_before => {
-                let problem = Problem::new(task.at, format!("task {} has no `run`", quoted(task.key)));
-                self.report(problem.help("put `run: COMMAND` under its name, indented"));
+            None if self.problems.len() == problems_before => {
+                self.refuse(
+                    task.at,
+                    format!("task {} has no `run`", quoted(task.key)),
+                    "put `run: COMMAND` under its name, indented",
+                );
             }
-            _ => {}
+            None => {}
+        }
+        let (action, flow) =
+            (action.unwrap_or(Action::Script("".into())), (flow != Flow::default()).then(|| Box::new(flow)));
+        (Task { name: task.key.into(), action, needs, settings: 0, flow }, settings)
+    }
+
+    /// Takes back the defaults that are not meant for this task.
+    fn fit_settings(&mut self, entries: &[Entry], action: &Action, settings: &mut Settings) {
+        let own = |key| entries.iter().find(|entry| entry.key == key);
+        if matches!(action, Action::Script(script) if script.starts_with("#!")) && own("shell").is_none() {
+            settings.shell = None;
+        }
+        // A limit that suits a command would cut short a wait or a whole workflow.
+        if !action.needs_worker() || action.polls() {
+            settings.timeout = settings.timeout.filter(|_| own("timeout").is_some());
+            settings.retries = if own("retries").is_some() { settings.retries } else { 0 };
+            settings.pool = settings.pool.take().filter(|_| own("pool").is_some());
+            if ["cpus", "memory", "gpus"].into_iter().all(|key| own(key).is_none()) {
+                settings.resources = Default::default();
+            }
         }
         if let Some(on_lost) =
             own("on_lost").filter(|_| settings.on_lost == OnLost::Retry && settings.retries == 0)
         {
-            let problem =
-                Problem::new(on_lost.at, "a task without retries never starts twice, even when lost");
-            self.report(problem.help("add `retries: 1` or more"));
+            self.refuse(
+                on_lost.at,
+                "a task without retries never starts twice, even when lost",
+                "add `retries: 1` or more",
+            );
         }
-        (run.unwrap_or(Command::Script("".into())), needs, settings)
     }
 
-    fn command(&mut self, entry: &Entry) -> Option<Command> {
-        let node = entry.value;
-        let (command, size) = match &node.value {
-            Value::List(items) => {
-                let words: Vec<_> =
-                    items.iter().map(|item| self.value(item, "an argument").map(Box::from)).collect();
-                let words: Box<[Box<str>]> = words.into_iter().collect::<Option<_>>()?;
-                let size = words.iter().map(|word| word.len() + 1).sum();
-                (Command::Argv(words), size)
-            }
-            _ => {
-                let script = self.text(node, "`run`")?;
-                (Command::Script(script.into()), script.len())
-            }
-        };
-        let problem = match &command {
-            _ if size > limits::COMMAND_BYTES => Problem::new(
-                node.at,
-                format!("`run` is over the limit of {} MiB", limits::COMMAND_BYTES >> 20),
-            )
-            .help("move it into a file that the task runs"),
-            Command::Script(_) if matches!(node.value, Value::Text(_, Style::PlainJoined)) => {
-                Problem::new(node.at, "YAML would join these lines into one command")
-                    .help("start with `run: |` to keep the lines, or with `run: >` to join them")
-            }
-            Command::Script(script) if script.contains('\0') => {
-                Problem::new(node.at, "`run` holds a NUL character")
-            }
-            Command::Script(script) if script.trim().is_empty() => Problem::new(entry.at, "`run` is empty"),
-            Command::Argv(words) if words.first().is_none_or(|program| program.is_empty()) => {
-                Problem::new(node.at, "`run` names no program")
-            }
-            Command::Argv(words) if reads_as_shell_text(&words[0]) => Problem::new(
-                node.at,
-                format!("{} is not a program's name", quoted(&words[0])),
-            )
-            .help(
-                "a list is one program and its arguments; put shell commands under `run: |`, one to a line",
-            ),
-            _ => return Some(command),
-        };
-        self.report(problem);
-        None
+    pub(super) fn mention_tasks(&mut self, tasks: &[TaskIndex], at: Position, names: &Names) {
+        self.mentions.extend(
+            tasks.iter().map(|task| Mention { at, task: Some(names.entries[task.get()].key.to_owned()) }),
+        );
     }
 
-    fn needs(&mut self, node: &Node, names: &Names) -> Box<[TaskIndex]> {
+    /// A task that is not above the one that names it may not have run yet.
+    fn check_are_above(&mut self, pairs: Vec<(TaskIndex, TaskIndex, Position)>, tasks: &[Task]) {
+        let (mut edges_left, mut proven) = (MOST_EDGES_FOLLOWED, HashSet::new());
+        for (task, named, at) in pairs {
+            let (mut open, mut seen, mut found) = (vec![task], HashSet::new(), false);
+            while let Some(next) = open.pop().filter(|_| !found && edges_left > 0) {
+                let needs = &tasks[next.get()].needs;
+                found = needs.binary_search(&named).is_ok() || proven.contains(&(next, named));
+                if !found {
+                    edges_left = edges_left.saturating_sub(needs.len());
+                    open.extend(needs.iter().filter(|&&need| seen.insert(need)));
+                }
+            }
+            if found {
+                proven.insert((task, named));
+            } else {
+                let name = quoted(&tasks[named.get()].name);
+                self.refuse(
+                    at,
+                    format!("{name} may not have ended when this task starts"),
+                    format!("add {name} to its `needs`"),
+                );
+            }
+        }
+    }
+
+    /// The items of a task `x` are named `x[…]`.
+    fn check_item_names(&mut self, names: &Names, tasks: &[Task]) {
+        for entry in names.entries.iter().filter(|entry| entry.key.ends_with(']')) {
+            let mut stems =
+                entry.key.match_indices('[').filter_map(|(end, _)| names.indices.get(&entry.key[..end]));
+            if stems.any(|stem| tasks[stem.get()].flow().fan.is_some()) {
+                self.refuse(
+                    entry.at,
+                    format!("{} could be the name of another task's item", quoted(entry.key)),
+                    "rename it",
+                );
+            }
+        }
+    }
+
+    pub(super) fn needs(&mut self, node: &Node, names: &Names) -> Box<[TaskIndex]> {
         let mut needs = Vec::new();
         for item in Self::items(node) {
             let Some(name) = self.text(item, "a task's name") else { continue };
@@ -182,14 +220,5 @@ impl Reader {
         let problem =
             Problem::new(entries[cycle[0].get()].at, format!("dependency cycle: {}", names.join(" needs ")));
         self.report(problem.help("remove one of these `needs`"));
-    }
-}
-
-/// Catches `[ -f x ]`, which YAML reads as a list, and a list of command lines. A path with spaces passes.
-fn reads_as_shell_text(program: &str) -> bool {
-    let mut words = program.split_whitespace();
-    match (words.next(), words.next()) {
-        (Some(first), Some(second)) => !first.contains('/') || second.starts_with('-'),
-        _ => program.starts_with('-'),
     }
 }

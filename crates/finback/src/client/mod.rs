@@ -1,19 +1,20 @@
 //! The client of the HTTP API.
 
 mod follow;
+mod stored;
 mod transport;
 
 pub use transport::Target;
 
 use crate::arguments::default_data_folder;
 use crate::local_runs::LocalRuns;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
 use finback_master::DataFolder;
 use finback_protocol::RunId;
 use finback_protocol::api::{
-    Failure, LogQuery, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery, Submission, WorkerCommand,
-    WorkerStatus,
+    CancelQuery, Failure, LogQuery, RetryQuery, Ruling, RunStatus, RunSummary, RunsQuery, StatusQuery,
+    Submission, WorkerCommand, WorkerStatus,
 };
 use finback_protocol::wire::to_json;
 use http_body_util::BodyExt;
@@ -105,8 +106,12 @@ impl Client {
         self.get(&format!("runs/{run}/log"), query).await
     }
 
-    pub async fn cancel(&self, run: RunId) -> Result<RunSummary, ClientError> {
-        self.post(&format!("runs/{run}/cancel"), "").await
+    pub async fn cancel(&self, run: RunId, query: &CancelQuery) -> Result<RunSummary, ClientError> {
+        self.post(&with_query(&format!("runs/{run}/cancel"), query), "").await
+    }
+
+    pub async fn rule(&self, run: RunId, ruling: &Ruling) -> Result<RunSummary, ClientError> {
+        self.post(&format!("runs/{run}/tasks"), to_json(ruling)).await
     }
 
     pub async fn release(&self, run: RunId) -> Result<RunSummary, ClientError> {
@@ -138,7 +143,18 @@ impl Client {
     }
 
     async fn request(&self, method: Method, route: &str, body: Body) -> Result<Body, ClientError> {
-        let response = self.target.send(method, &format!("/api/v1/{route}"), body).await?;
+        let bytes = body.size_hint().lower();
+        self.request_of_size(method, route, body, bytes).await
+    }
+
+    async fn request_of_size(
+        &self,
+        method: Method,
+        route: &str,
+        body: Body,
+        bytes: u64,
+    ) -> Result<Body, ClientError> {
+        let response = self.target.send(method, &format!("/api/v1/{route}"), body, bytes).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response.into_body());

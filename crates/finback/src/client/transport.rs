@@ -3,7 +3,7 @@
 use super::ClientError;
 use crate::local_runs::LocalRun;
 use axum::Router;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::http::{Method, Request, Response, Uri, header};
 use finback_master::Handle;
 use finback_protocol::ClientConfig;
@@ -36,7 +36,13 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 impl Target {
-    pub async fn send(&self, method: Method, path: &str, body: Body) -> Result<Response<Body>, ClientError> {
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Body,
+        bytes: u64,
+    ) -> Result<Response<Body>, ClientError> {
         let request = Request::builder().method(method).header(header::CONTENT_TYPE, "application/json");
         let build =
             |request: axum::http::request::Builder| request.body(body).map_err(ClientError::no_answer);
@@ -48,7 +54,7 @@ impl Target {
                 match stream.and_then(|stream| {
                     stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream))
                 }) {
-                    Ok(stream) => exchange(Box::new(stream), request).await,
+                    Ok(stream) => exchange(Box::new(stream), request, bytes).await,
                     Err(_) if request.method() == Method::GET => {
                         call(finback_web::router(Handle::read_only(run.folder.clone())), request).await
                     }
@@ -73,6 +79,7 @@ impl Target {
                     build(
                         request.header(header::AUTHORIZATION, format!("Bearer {}", config.token.reveal())),
                     )?,
+                    bytes,
                 )
                 .await
             }
@@ -127,9 +134,12 @@ async fn connect(config: &ClientConfig, url: &Uri) -> io::Result<Box<dyn Stream>
     Ok(Box::new(stream))
 }
 
-async fn exchange(stream: Box<dyn Stream>, request: Request<Body>) -> Result<Response<Body>, ClientError> {
-    let deadline =
-        REPLY_DEADLINE + Duration::from_secs(request.body().size_hint().lower() / SLOWEST_BYTES_PER_SECOND);
+async fn exchange(
+    stream: Box<dyn Stream>,
+    request: Request<Body>,
+    bytes: u64,
+) -> Result<Response<Body>, ClientError> {
+    let deadline = REPLY_DEADLINE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(ClientError::no_answer)?;
     // It ends when the response has been read or dropped.

@@ -1,4 +1,4 @@
-use crate::workflow_file::SourceFile;
+use crate::workflow_file::{SourceFile, in_path};
 use crate::{Exit, ui};
 use finback_workflow::{Position, Problem};
 use serde::Serialize;
@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// Workflow files, or `-` for standard input
-    #[arg(required = true, value_name = "FILE")]
+    /// Workflow files, folders of them, or `-` for standard input
+    #[arg(required = true, value_name = "PATH")]
     files: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
@@ -21,12 +21,23 @@ struct Verdict {
     problems: Vec<Problem>,
 }
 
+fn read(
+    path: &std::path::Path,
+) -> anyhow::Result<Result<finback_workflow::Workflow, crate::workflow_file::Invalid>> {
+    let source = SourceFile::read(path)?;
+    let parsed = source.parse();
+    parsed.iter().try_for_each(|workflow| source.files(workflow).map(drop))?;
+    Ok(parsed)
+}
+
 impl Check {
     pub fn run(self) -> anyhow::Result<Exit> {
         let mut verdicts = Vec::new();
-        for path in &self.files {
+        let files = self.files.iter().map(|path| in_path(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
+        anyhow::ensure!(!files.is_empty(), "there is no *.yaml or *.yml file to check");
+        for path in &files {
             let file = path.display().to_string();
-            let (problems, message) = match SourceFile::read(path).map(|source| source.parse()) {
+            let (problems, message) = match read(path) {
                 Ok(Ok(workflow)) => (
                     Vec::new(),
                     format!("{}: ok, {}", ui::printable(&file), ui::count(workflow.tasks.len(), "task")),

@@ -13,6 +13,7 @@ use finback_workflow::format_duration;
 use std::path::PathBuf;
 
 const TASKS_SHOWN: u32 = 200;
+const OUTPUTS_SHOWN: usize = 30;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -67,7 +68,13 @@ impl Status {
             return Ok(ui::print_json(&status)?);
         }
         let mut lines = vec![summary::headline(&status.summary, Channel::Stdout)];
-        lines.push(format!("started {}", ui::local_time(status.summary.created_at)));
+        let RunSummary { created_at, trigger, scheduled_at, version, parent, .. } = &status.summary;
+        let version = version.map(|number| format!(", with version {number}")).unwrap_or_default();
+        let origin = parent.map_or(trigger.to_string(), |parent| format!("run {parent}"));
+        lines.push(format!(
+            "started {} by {origin}, for {scheduled_at}{version}",
+            ui::local_time(*created_at)
+        ));
         lines.extend(status.params.iter().map(|(name, value)| {
             format!("parameter {name}={}", console::truncate_str(&printable(value), 200, "…"))
         }));
@@ -84,6 +91,19 @@ impl Status {
                     status.tasks.iter().map(task_row)
                 )
             ));
+        }
+        let outputs =
+            status.tasks.iter().flat_map(|task| task.outputs.iter().map(move |output| (&task.name, output)));
+        lines.extend(outputs.take(OUTPUTS_SHOWN).map(|(task, (name, value))| {
+            format!(
+                "output of {}: {}={}",
+                printable(task),
+                printable(name),
+                console::truncate_str(&printable(value), 100, "…")
+            )
+        }));
+        if status.tasks.iter().any(|task| task.artifacts.is_some()) {
+            lines.push(format!("to download the artifacts: finback artifacts {} --out DIR", self.run));
         }
         if status.omitted > 0 {
             lines.push(format!("and {} more; see them with --limit, --state or --json", status.omitted));
@@ -129,23 +149,22 @@ impl Runs {
         } else {
             runs = client.all_runs(query).await?;
         }
-        match (self.json, runs.is_empty()) {
-            (true, _) => ui::print_json(&runs)?,
-            (false, true) => ui::note("no runs"),
-            (false, false) => ui::print(ui::table(
-                ["RUN", "WORKFLOW", "STATE", "STARTED", "TIME", "TASKS"],
-                runs.iter().map(run_row),
-            ))?,
-        }
-        Ok(())
+        Ok(ui::list(
+            &runs,
+            self.json,
+            "no runs",
+            ["RUN", "WORKFLOW", "STATE", "BY", "STARTED", "TIME", "TASKS"],
+            run_row,
+        )?)
     }
 }
 
-fn run_row(run: &RunSummary) -> [String; 6] {
+fn run_row(run: &RunSummary) -> [String; 7] {
     [
         run.id.to_string(),
         printable(&run.workflow).into(),
         Channel::Stdout.run_style(run.state).apply_to(run.state).to_string(),
+        run.trigger.to_string(),
         ui::local_time(run.created_at),
         ui::span(run.created_at, run.finished_at),
         ui::counts(&run.counts),
@@ -156,12 +175,13 @@ impl Workers {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let workers = client.workers().await?;
         let header = ["NAME", "ID", "STATE", "TASKS", "CPUS", "MEMORY", "LOAD", "HEARD", "LABELS"];
-        match (self.json, workers.is_empty()) {
-            (true, _) => ui::print_json(&workers)?,
-            (false, true) => ui::note("no workers; start one with `finback worker --join-file FILE`"),
-            (false, false) => ui::print(ui::table(header, workers.iter().map(worker_row)))?,
-        }
-        Ok(())
+        Ok(ui::list(
+            &workers,
+            self.json,
+            "no workers; start one with `finback worker --join-file FILE`",
+            header,
+            worker_row,
+        )?)
     }
 }
 
@@ -183,7 +203,11 @@ fn worker_row(worker: &WorkerStatus) -> [String; 9] {
         worker.id.to_string(),
         format!("{}{reason}", style.apply_to(state)),
         format!("{}/{}", worker.running.min(profile.slots), profile.slots),
-        profile.cpus.to_string(),
+        if profile.gpus == 0 {
+            profile.cpus.to_string()
+        } else {
+            format!("{}, {}", profile.cpus, ui::count(profile.gpus, "GPU"))
+        },
         ByteSize(profile.memory_bytes).to_string(),
         format!("{:.1}", worker.load.load_average),
         format!("{} ago", ui::span(worker.last_heartbeat, None)),

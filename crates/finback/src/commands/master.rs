@@ -67,7 +67,10 @@ impl Up {
     pub async fn run(self) -> anyhow::Result<()> {
         let Serving { master, folder, _api } = self.master.start().await?;
         let handle = master.handle();
-        let config = self.offer.config(
+        if !self.offer.allowed_users.is_empty() {
+            finback_worker::agent::let_users_pass(folder.path())?;
+        }
+        let config = self.offer.service_config(
             folder.path().join("local-worker"),
             MasterAddress::Local(Box::new(move || handle.connect_worker())),
         )?;
@@ -130,6 +133,7 @@ impl Options {
 
         let mut master = opened.start(config)?;
         master.enforce(Retention { keep_for: self.retention, keep_latest: self.keep_runs });
+        master.deliver_alerts();
         let identity = (!http_address.ip().is_loopback()).then(|| folder.tls_identity()).transpose()?;
         let url =
             api_url(http_address, self.advertise.and(advertised.rsplit_once(':')).map(|(host, _)| host));

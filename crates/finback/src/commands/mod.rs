@@ -1,20 +1,28 @@
 pub mod admin;
+pub mod alerts;
+pub mod apply;
+pub mod artifacts;
 pub mod check;
 pub mod debug;
 pub mod graph;
+pub mod import;
 pub mod inspect;
 pub mod logs;
 pub mod master;
 pub mod run;
+pub mod schedule;
+pub mod shared;
 pub mod start;
 pub mod steer;
+pub mod stored_runs;
 pub mod worker;
+pub mod workflows;
 
 use crate::Exit;
 use crate::cli::{Cli, Command};
 use crate::client::Client;
 use clap::CommandFactory;
-use finback_protocol::api::WorkerAction;
+use finback_protocol::api::{TaskAction, WorkerAction};
 use std::io::{IsTerminal, Write};
 use tracing::level_filters::LevelFilter;
 
@@ -30,9 +38,35 @@ pub async fn run(Cli { config, command }: Cli) -> anyhow::Result<Exit> {
         Command::Exec(command) => return command.run(&master()?).await,
         Command::Batch(command) => return command.run(&master()?).await,
         Command::Wait(command) => return command.run(&holder(command.run)?).await,
-        Command::Cancel(command) => return command.cancel(&holder(command.run)?).await,
+        Command::Cancel(command) => return command.run(&holder(command.steer.run)?).await,
         Command::Retry(command) => return command.run(&holder(command.steer.run)?).await,
+        Command::Approve(command) => {
+            return command.run(TaskAction::Approve, &holder(command.steer.run)?).await;
+        }
+        Command::Reject(command) => {
+            return command.run(TaskAction::Reject, &holder(command.steer.run)?).await;
+        }
+        Command::Mark(command) => {
+            return command.run(TaskAction::MarkSucceeded, &holder(command.steer.run)?).await;
+        }
+        Command::Apply(command) => return command.run(&master()?).await,
+        Command::Start(command) => return command.run(&master()?).await,
+        Command::Backfill(command) => return command.run(&master()?).await,
+        Command::Alerts(command) => return command.run(&master()?).await,
 
+        Command::Schedule(command) => command.run()?,
+        Command::Import(command) => command.run()?,
+        Command::Schema => {
+            crate::ui::print(format_args!("{:#}", finback_workflow::json_schema(finback_kinds::kinds())))?
+        }
+        Command::Workflows(command) => command.run(&master()?).await?,
+        Command::Show(command) => command.run(&master()?).await?,
+        Command::Pause(names) => names.set_paused(true, &master()?).await?,
+        Command::Resume(names) => names.set_paused(false, &master()?).await?,
+        Command::Delete(names) => names.delete(&master()?).await?,
+        Command::Artifacts(command) => command.run(&holder(command.run)?).await?,
+        Command::Secret(command) => command.run(&master()?).await?,
+        Command::Pool(command) => command.run(&master()?).await?,
         Command::Graph(command) => command.run()?,
         Command::Up(command) => command.run().await?,
         Command::Master(options) => options.run().await?,
@@ -54,7 +88,7 @@ pub async fn run(Cli { config, command }: Cli) -> anyhow::Result<Exit> {
             clap_complete::generate(shell, &mut Cli::command(), "finback", &mut script);
             std::io::stdout().write_all(&script)?;
         }
-        Command::Keeper { .. } => unreachable!("the keeper runs without a runtime"),
+        Command::Keeper { .. } | Command::Task => unreachable!("these run without a runtime"),
     }
     Ok(Exit::Success)
 }

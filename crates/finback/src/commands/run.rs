@@ -6,14 +6,15 @@ use super::worker::Offer;
 use crate::Exit;
 use crate::arguments::{absolute_dir, data_folder};
 use crate::client::{Client, Target};
+use crate::local_needs::{LocalNeeds, check_fits};
 use crate::local_runs::{LocalRun, LocalRuns};
 use crate::signals::{Signals, is_ignored};
 use crate::ui::watch::{Show, watch};
-use crate::ui::{self, Channel, printable, shell_word};
+use crate::ui::{self, Channel, shell_word};
 use crate::workflow_file::SourceFile;
-use anyhow::{Context, bail};
+use anyhow::Context;
 use finback_master::{Config, Handle, InUse, Master, Opened};
-use finback_protocol::api::{RunState, StatusQuery, Submission};
+use finback_protocol::api::{CancelQuery, RetryQuery, RunState, StatusQuery, Submission};
 use finback_protocol::wire::Timing;
 use finback_protocol::{RunId, random_u64};
 use finback_worker::agent::{self, MasterAddress, Mode};
@@ -42,9 +43,18 @@ pub struct Run {
     /// Go on with this file's latest run: tasks that succeeded are kept, and the rest run as the file now stands
     #[arg(long)]
     resume: bool,
-    /// Run tasks here even if their `on` asks for other workers
+    /// Run tasks here even if their `on`, `user`, `cpus`, `memory` or `gpus` ask for other workers
     #[arg(long)]
     ignore_labels: bool,
+    /// The ids of the GPUs to hand out through CUDA_VISIBLE_DEVICES, such as 0,1
+    #[arg(long, env = "FINBACK_GPUS", value_name = "IDS", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// A user that tasks may ask to run as, if you are root; repeat it for more
+    #[arg(long = "allow-user", value_name = "NAME", value_delimiter = ',')]
+    allowed_users: Vec<String>,
+    /// The size of a pool that tasks name; repeat it for more [default: 1]
+    #[arg(long = "pool", value_name = "NAME=N", value_parser = pool_size)]
+    pools: Vec<(String, u32)>,
     /// Print the run's status as JSON at its end
     #[arg(long)]
     json: bool,
@@ -54,25 +64,27 @@ impl Run {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let source = SourceFile::read(&self.file)?;
         let workflow = source.parse()?;
+        let mut needs = LocalNeeds::of(&workflow, &source.folder)?;
+        let home = absolute_dir(&source.folder)?;
         let mut submission =
-            Submission { ignore_labels: self.ignore_labels, ..self.inputs.submission(source)? };
-        let home = self.file.parent().filter(|parent| {
-            self.file.is_file() && !parent.as_os_str().is_empty() && !parent.starts_with("/dev")
-        });
-        let dir = submission.dir.get_or_insert(absolute_dir(home.unwrap_or(Path::new(".")))?);
+            Submission { ignore_labels: self.ignore_labels, quiet: true, ..self.inputs.submission(source)? };
+        let dir = submission.dir.get_or_insert(home);
         anyhow::ensure!(Path::new(dir).is_dir(), "there is no folder {dir} for the tasks to work in");
         let offer = Offer {
-            name: None,
             slots: self.slots,
-            labels: Vec::new(),
-            max_log: None,
+            gpus: self.gpus.clone(),
+            allowed_users: self.allowed_users.clone(),
             min_free_memory: Some(0),
             min_free_disk: Some(0),
+            ..Offer::default()
         };
         let profile = offer.profile()?;
-        if !self.ignore_labels {
-            check_labels(&workflow, &profile)?;
+        if self.ignore_labels {
+            needs.called.iter_mut().for_each(Workflow::accept_any_worker);
+        } else {
+            needs.called.iter().chain([&workflow]).try_for_each(|workflow| check_fits(workflow, &profile))?;
         }
+        let (calls_others, withheld) = (!needs.called.is_empty(), needs.secrets.keys().cloned().collect());
 
         let runs = LocalRuns::in_data_folder(&data_folder(None)?);
         let mut hang_up = vec![SignalKind::terminate(), SignalKind::interrupt()];
@@ -83,15 +95,18 @@ impl Run {
             let local = runs.latest_of(&self.file).with_context(|| {
                 format!("{} has no run to resume; leave out --resume", self.file.display())
             })?;
-            (local.clone(), reopen(&local, submission)?)
+            let master = reopen(&local, submission)?;
+            needs.lend(&master.handle(), &self.pools).await?;
+            (local, master)
         } else {
             workflow.bind(&submission.params)?;
             let local = runs.create(&self.file, RunId::from_bits(random_u64()))?;
             let master = Opened::new(local.folder.clone())?.start(config(Timing::default().heartbeat))?;
+            needs.lend(&master.handle(), &self.pools).await?;
             master.handle().submit_as(local.id, submission).await?;
             (local, master)
         };
-        local.mark_started()?;
+        local.mark_started(calls_others)?;
 
         let (handle, router) = (master.handle(), finback_web::router(master.handle()));
         let listener = local.with_socket(|path| {
@@ -102,13 +117,16 @@ impl Run {
         let client = Client { target: Target::InProcess(router) };
         let (orders, inbox) = mpsc::channel(2);
         let link = MasterAddress::Local(Box::new(move || handle.connect_worker()));
-        let mut worker = tokio::spawn(agent::run(offer.config(local.worker_folder(), link)?, inbox));
+        let mut worker = tokio::spawn(agent::run(
+            agent::Config { withheld, ..offer.config(local.worker_folder(), link)? },
+            inbox,
+        ));
 
         let channel = if self.json { Channel::Stderr } else { Channel::Stdout };
         let (handle, began) = (master.handle(), jiff::Timestamp::now());
         let mut following = pin!(async {
             if self.resume {
-                resume(&handle, local.id).await?;
+                resume(&handle, local.id, calls_others).await?;
             }
             watch(&client, local.id, Show::Everything(channel), true, self.resume.then_some(began)).await
         });
@@ -124,10 +142,11 @@ impl Run {
                 }
                 () = stop.next() => {
                     if std::mem::replace(&mut interrupted, true) {
+                        handle.cancel(local.id, CancelQuery { force: true }).await?;
                         let _ = orders.try_send(Mode::Killing);
                     } else {
                         ui::note("\rstopping the tasks; Ctrl-C again kills them");
-                        handle.cancel(local.id).await?;
+                        handle.cancel(local.id, CancelQuery::default()).await?;
                     }
                 }
             }
@@ -145,22 +164,15 @@ impl Run {
     }
 }
 
-fn config(heartbeat: Duration) -> Config {
-    Config { timing: Timing { heartbeat, unreachable_after: NEVER }, lease: NEVER }
+fn pool_size(text: &str) -> Result<(String, u32), String> {
+    let size = text
+        .rsplit_once('=')
+        .and_then(|(name, size)| Some((name.to_owned(), size.parse().ok().filter(|&size| size > 0)?)));
+    size.ok_or_else(|| "write it as NAME=N, with N of 1 or more".into())
 }
 
-/// A task meant for another machine must neither run here by surprise nor wait for ever.
-fn check_labels(workflow: &Workflow, here: &finback_protocol::wire::Profile) -> anyhow::Result<()> {
-    let Some(task) = workflow.indices().find(|&task| !here.has_labels(&workflow.settings_of(task).on)) else {
-        return Ok(());
-    };
-    let labels: Vec<_> =
-        workflow.settings_of(task).on.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    bail!(
-        "task `{}` is for a worker with {}; submit the workflow to a cluster, or run it here all the same with --ignore-labels",
-        printable(&workflow.task(task).name),
-        labels.join(", ")
-    )
+fn config(heartbeat: Duration) -> Config {
+    Config { timing: Timing { heartbeat, unreachable_after: NEVER }, lease: NEVER }
 }
 
 fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
@@ -175,7 +187,7 @@ fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
 }
 
 /// Reruns what did not succeed, once it is known what became of the tasks that a killed `finback run` left.
-async fn resume(master: &Handle, run: RunId) -> anyhow::Result<()> {
+async fn resume(master: &Handle, run: RunId, calls_others: bool) -> anyhow::Result<()> {
     let summary =
         async || anyhow::Ok(master.status(run, StatusQuery { state: None, limit: Some(0) }).await?.summary);
     let mut first_heard = None;
@@ -194,8 +206,15 @@ async fn resume(master: &Handle, run: RunId) -> anyhow::Result<()> {
         tokio::time::sleep(RESUMING_HEARTBEAT / 4).await;
     }
     let counts = summary().await?.counts;
-    if counts.failed + counts.cancelled > 0 {
-        master.retry(run, false).await?;
+    if counts.failed + counts.cancelled == 0 {
+        return Ok(());
+    }
+    match master.retry(run, RetryQuery { latest: calls_others, ..RetryQuery::default() }).await {
+        // Its only failures are allowed ones.
+        Err(finback_master::Error::Conflict(why)) if summary().await?.state == RunState::Running => {
+            ui::note(why)
+        }
+        outcome => drop(outcome?),
     }
     Ok(())
 }

@@ -10,8 +10,8 @@ use crate::ui::{self, Channel};
 use crate::workflow_file::SourceFile;
 use anyhow::ensure;
 use finback_protocol::api::{RunState, RunSummary, StatusQuery, Submission};
-use finback_workflow::{Position, Problem, limits};
-use serde_json::json;
+use finback_workflow::scalar;
+use finback_workflow::{Position, Problem, Variables, limits};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -19,16 +19,22 @@ use std::time::Duration;
 /// What a run is given beside its workflow.
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// Set a parameter that the workflow declares; repeat it for more
-    #[arg(short, long = "param", value_name = "K=V", value_parser = key_value)]
-    params: Vec<(String, String)>,
+    #[command(flatten)]
+    params: Params,
     #[command(flatten)]
     place: Place,
 }
 
 #[derive(clap::Args)]
+pub struct Params {
+    /// Set a parameter that the workflow declares; repeat it for more
+    #[arg(short, long = "param", value_name = "K=V", value_parser = key_value)]
+    params: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
 struct Place {
-    /// The folder that tasks work in
+    /// The folder that tasks work in; no files or artifacts are shipped to it
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
     /// The time that tasks see as FINBACK_SCHEDULED_AT and FINBACK_DATE [default: now]
@@ -37,7 +43,10 @@ struct Place {
 }
 
 #[derive(clap::Args)]
-struct Outcome {
+pub struct Outcome {
+    /// Start nothing if a run of this workflow has this key, and take that run in its place
+    #[arg(long, visible_alias = "idempotency-key")]
+    pub key: Option<String>,
     /// Follow the run to its end; Ctrl-C leaves it running
     #[arg(long)]
     wait: bool,
@@ -94,10 +103,16 @@ pub struct Batch {
     outcome: Outcome,
 }
 
+impl Params {
+    pub fn values(&self) -> anyhow::Result<Variables> {
+        unique(self.params.clone())
+    }
+}
+
 impl Inputs {
     pub fn submission(&self, source: SourceFile) -> anyhow::Result<Submission> {
         Ok(Submission {
-            params: unique(self.params.clone())?,
+            params: self.params.values()?,
             ..self.place.submission(source.text, source.default_name)?
         })
     }
@@ -119,30 +134,22 @@ impl Place {
 impl Settings {
     /// A workflow of these tasks, which must be YAML lines. Their first is the second line of the whole.
     fn submission(&self, default_name: &str, tasks: &str) -> anyhow::Result<Submission> {
-        let timeout = self.timeout.map(|timeout| format!("{}ms", timeout.as_millis().max(1)));
-        let defaults = json!({"on": unique(self.on.clone())?, "retries": self.retries, "timeout": timeout});
+        let timeout =
+            self.timeout.map_or("none".into(), |timeout| format!("{}ms", timeout.as_millis().max(1)));
+        let labels: Vec<_> = unique(self.on.clone())?
+            .iter()
+            .map(|(key, value)| format!("{}: {}", scalar(key), scalar(value)))
+            .collect();
+        let defaults =
+            format!("{{on: {{{}}}, retries: {}, timeout: {timeout}}}", labels.join(", "), self.retries);
         let name =
             self.name.clone().unwrap_or_else(|| default_name.chars().take(limits::NAME_CHARS).collect());
-        self.place.submission(format!("tasks:\n{tasks}defaults: {}\n", yaml(&defaults)), name)
+        self.place.submission(format!("tasks:\n{tasks}defaults: {defaults}\n"), name)
     }
-}
-
-/// JSON is YAML, but for the few characters that YAML wants escaped and JSON does not.
-fn yaml(value: &serde_json::Value) -> String {
-    let mut text = String::new();
-    for c in value.to_string().chars() {
-        match c {
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                text += &format!("\\u{:04x}", c as u32);
-            }
-            _ => text.push(c),
-        }
-    }
-    text
 }
 
 impl Outcome {
-    async fn follow(&self, client: &Client, run: RunSummary) -> anyhow::Result<Exit> {
+    pub async fn follow(&self, client: &Client, run: RunSummary) -> anyhow::Result<Exit> {
         match (self.json, self.wait) {
             (false, _) => ui::print(run.id)?,
             (true, false) => ui::print_json(&run)?,
@@ -166,8 +173,16 @@ fn problems_of(error: &ClientError) -> Option<&[Problem]> {
 impl Submit {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
         let source = SourceFile::read(&self.file)?;
-        let label = source.label.clone();
-        let submission = self.inputs.submission(source)?;
+        // Most workflows have no `files`, and a large one is then read only by the master.
+        let ships = self.inputs.place.dir.is_none() && source.text.contains("files");
+        let draft = if ships { source.pack_files(&source.parse()?)? } else { None };
+        if let Some(draft) = &draft {
+            client.upload(draft).await?;
+        }
+        let (label, folder, files) =
+            (source.label.clone(), source.folder.clone(), draft.map(|draft| draft.blob()));
+        let submission =
+            Submission { files, key: self.outcome.key.clone(), ..self.inputs.submission(source)? };
         match client.submit(&submission).await {
             Ok(run) => self.outcome.follow(client, run).await,
             // The master checks the file, which spares doing it twice. Errors in it come before any other.
@@ -176,6 +191,7 @@ impl Submit {
                     label,
                     default_name: submission.default_name.unwrap_or_default(),
                     text: submission.source,
+                    folder,
                 }
                 .parse()?;
                 Err(error.into())
@@ -190,16 +206,22 @@ impl Exec {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
         let program = &self.command[0];
         let name = Path::new(program).file_name().and_then(|name| name.to_str()).unwrap_or("exec");
-        let submission = self
-            .settings
-            .submission(name, &format!(" {}: {{run: {}}}\n", Self::TASK, yaml(&json!(self.command))))?;
-        let run = client.submit(&submission).await.map_err(|error| match problems_of(&error) {
-            Some([problem, ..]) if program.contains(' ') => {
-                anyhow::anyhow!("{}; for a shell command, use: finback exec -- sh -c '…'", problem.message)
-            }
-            Some([problem, ..]) => anyhow::anyhow!("{}", problem.message),
-            _ => error.into(),
-        })?;
+        let words =
+            format!("[{}]", self.command.iter().map(|word| scalar(word)).collect::<Vec<_>>().join(", "));
+        let submission = self.settings.submission(name, &format!(" {}: {{run: {words}}}\n", Self::TASK))?;
+        let run =
+            client.submit(&Submission { quiet: true, ..submission }).await.map_err(
+                |error| match problems_of(&error) {
+                    Some([problem, ..]) if program.contains(' ') => {
+                        anyhow::anyhow!(
+                            "{}; for a shell command, use: finback exec -- sh -c '…'",
+                            problem.message
+                        )
+                    }
+                    Some([problem, ..]) => anyhow::anyhow!("{}", problem.message),
+                    _ => error.into(),
+                },
+            )?;
         detach_on_interrupt(run.id, async {
             let (summary, ()) = tokio::try_join!(
                 watch(client, run.id, Show::Delays, true, None),
@@ -239,7 +261,7 @@ impl Batch {
                         .help("put each command on one line"),
                 );
             } else {
-                writeln!(tasks, " line-{line}: {{run: {}}}", yaml(&json!(command)))?;
+                writeln!(tasks, " line-{line}: {{run: {}}}", scalar(command))?;
             }
         }
         problems.truncate(limits::PROBLEMS);
@@ -249,19 +271,19 @@ impl Batch {
         ensure!(!tasks.trim().is_empty(), "{} has no commands", source.label);
 
         let name = if self.file.is_file() { &source.default_name } else { "batch" };
-        let run =
-            client.submit(&self.settings.submission(name, &tasks)?).await.map_err(
-                |error| match problems_of(&error) {
-                    Some(problems) => {
-                        let in_file = |problem: &Problem| Problem {
-                            at: Position { line: problem.at.line.max(2) - 1, column: 1 },
-                            ..problem.clone()
-                        };
-                        source.invalid(problems.iter().map(in_file).collect()).into()
-                    }
-                    None => anyhow::Error::from(error),
-                },
-            )?;
+        let run = client
+            .submit(&Submission { key: self.outcome.key.clone(), ..self.settings.submission(name, &tasks)? })
+            .await
+            .map_err(|error| match problems_of(&error) {
+                Some(problems) => {
+                    let in_file = |problem: &Problem| Problem {
+                        at: Position { line: problem.at.line.max(2) - 1, column: 1 },
+                        ..problem.clone()
+                    };
+                    source.invalid(problems.iter().map(in_file).collect()).into()
+                }
+                None => anyhow::Error::from(error),
+            })?;
         self.outcome.follow(client, run).await
     }
 }

@@ -1,13 +1,13 @@
-//! Waiting for, cancelling and retrying a run.
+//! Waiting for, cancelling and retrying a run, and ruling on its tasks.
 
 use crate::Exit;
-use crate::arguments::run_id;
+use crate::arguments::{key_value, run_id, unique};
 use crate::client::Client;
 use crate::signals::Signals;
 use crate::ui::watch::{Show, watch};
 use crate::ui::{self, Channel, summary};
 use finback_protocol::RunId;
-use finback_protocol::api::{RetryQuery, RunState, RunSummary, StatusQuery};
+use finback_protocol::api::{CancelQuery, RetryQuery, Ruling, RunState, RunSummary, StatusQuery, TaskAction};
 use jiff::Timestamp;
 use tokio::signal::unix::SignalKind;
 
@@ -39,6 +39,34 @@ pub struct Retry {
     /// Rerun even tasks whose worker has not confirmed that they stopped
     #[arg(long)]
     force: bool,
+    /// Go on with the stored workflow's latest version; tasks that succeeded are kept
+    #[arg(long)]
+    latest: bool,
+    /// Also rerun this task and all below it, even if they succeeded
+    #[arg(long, value_name = "TASK")]
+    from: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Cancel {
+    #[command(flatten)]
+    pub steer: Steer,
+    /// Stop the tasks with `when: always` too
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Rule {
+    #[command(flatten)]
+    pub steer: Steer,
+    task: String,
+    /// Why, for `status` to show
+    #[arg(long, short = 'm', value_name = "TEXT")]
+    note: Option<String>,
+    /// Give the task an output; repeat it for more
+    #[arg(long = "output", value_name = "K=V", value_parser = key_value)]
+    outputs: Vec<(String, String)>,
 }
 
 fn channel_beside(json: bool) -> Channel {
@@ -51,15 +79,31 @@ impl Wait {
     }
 }
 
-impl Steer {
-    pub async fn cancel(&self, client: &Client) -> anyhow::Result<Exit> {
+impl Cancel {
+    pub async fn run(&self, client: &Client) -> anyhow::Result<Exit> {
+        let run = client.cancel(self.steer.run, &CancelQuery { force: self.force }).await?;
         // Cancelling was the aim, so a cancelled run is no failure here.
-        Ok(match self.report(client, client.cancel(self.run).await?, Timestamp::now()).await? {
+        Ok(match self.steer.report(client, run, Timestamp::now()).await? {
             Exit::Unsuccessful => Exit::Success,
             exit => exit,
         })
     }
+}
 
+impl Rule {
+    pub async fn run(&self, action: TaskAction, client: &Client) -> anyhow::Result<Exit> {
+        let since = Timestamp::now();
+        let ruling = Ruling {
+            task: self.task.clone(),
+            action,
+            note: self.note.clone(),
+            outputs: unique(self.outputs.clone())?,
+        };
+        self.steer.report(client, client.rule(self.steer.run, &ruling).await?, since).await
+    }
+}
+
+impl Steer {
     async fn report(&self, client: &Client, run: RunSummary, since: Timestamp) -> anyhow::Result<Exit> {
         match (self.wait, self.json) {
             (true, json) => return wait(client, run.id, channel_beside(json), json, true, Some(since)).await,
@@ -74,7 +118,16 @@ impl Retry {
     pub async fn run(&self, client: &Client) -> anyhow::Result<Exit> {
         let since = Timestamp::now();
         self.steer
-            .report(client, client.retry(self.steer.run, &RetryQuery { force: self.force }).await?, since)
+            .report(
+                client,
+                client
+                    .retry(
+                        self.steer.run,
+                        &RetryQuery { force: self.force, latest: self.latest, from: self.from.clone() },
+                    )
+                    .await?,
+                since,
+            )
             .await
     }
 }

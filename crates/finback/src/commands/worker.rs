@@ -1,8 +1,9 @@
 use crate::arguments::{byte_size, data_folder, default_data_folder, key_value, unique};
 use crate::signals::Signals;
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use finback_protocol::wire::Profile;
 use finback_worker::agent::{self, MasterAddress, Mode, Reserves, TokenSource};
+use finback_worker::cgroups;
 use nix::sys::resource::{Resource, getrlimit};
 use std::path::PathBuf;
 use std::pin::pin;
@@ -28,7 +29,7 @@ pub struct Worker {
 }
 
 /// What a worker offers, under `worker` and under `up`.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Offer {
     /// The worker's name, which is also its label `worker` [default: the host name]
     #[arg(long, env = "FINBACK_NAME")]
@@ -39,6 +40,21 @@ pub struct Offer {
     /// A label that tasks can ask for with `on`; repeat it for more
     #[arg(long = "label", env = "FINBACK_LABELS", value_name = "K=V", value_delimiter = ',', value_parser = key_value)]
     pub labels: Vec<(String, String)>,
+    /// The CPUs that tasks' `cpus` may add up to [default: all]
+    #[arg(long, env = "FINBACK_CPUS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub cpus: Option<u32>,
+    /// The memory that tasks' `memory` may add up to [default: all]
+    #[arg(long, env = "FINBACK_MEMORY", value_name = "SIZE", value_parser = byte_size)]
+    pub memory: Option<u64>,
+    /// The ids of the GPUs to hand out through CUDA_VISIBLE_DEVICES, such as 0,1
+    #[arg(long, env = "FINBACK_GPUS", value_name = "IDS", value_delimiter = ',')]
+    pub gpus: Vec<String>,
+    /// A user that tasks may ask to run as, if the worker is root; repeat it for more
+    #[arg(long = "allow-user", env = "FINBACK_ALLOW_USERS", value_name = "NAME", value_delimiter = ',')]
+    pub allowed_users: Vec<String>,
+    /// A cgroup v2 folder in which tasks are held to their `cpus` and `memory` [default: the one that systemd delegates]
+    #[arg(long, env = "FINBACK_CGROUP", value_name = "DIR")]
+    pub cgroup: Option<PathBuf>,
     /// Past this, a log keeps its head and its last 1 MiB [default: 2GiB]
     #[arg(long, env = "FINBACK_MAX_LOG", value_name = "SIZE", value_parser = byte_size)]
     pub max_log: Option<u64>,
@@ -64,14 +80,26 @@ pub fn address(text: &str) -> Result<String, String> {
 impl Offer {
     pub fn profile(&self) -> anyhow::Result<Profile> {
         let (cpus, memory_bytes) = agent::machine_size()?;
+        let (cpus, memory_bytes) = (self.cpus.unwrap_or(cpus), self.memory.unwrap_or(memory_bytes));
+        let gpus: std::collections::BTreeSet<_> =
+            self.gpus.iter().filter(|id| !id.trim().is_empty()).collect();
+        ensure!(gpus.len() == self.gpus.len(), "--gpus names each GPU once, as in 0,1");
+        let (gpus, users) = (gpus.len() as u32, agent::allowed_users(&self.allowed_users)?);
         let (name, mut labels) =
             (self.name.clone().map_or_else(agent::host_name, Ok)?, unique(self.labels.clone())?);
         ensure!(
             labels.insert("worker".into(), name.clone()).is_none(),
             "the label `worker` is the worker's name; set it with --name"
         );
-        let profile =
-            Profile { name: name.into(), cpus, memory_bytes, slots: self.slots.unwrap_or(cpus), labels };
+        let profile = Profile {
+            name: name.into(),
+            cpus,
+            memory_bytes,
+            slots: self.slots.unwrap_or(cpus),
+            labels,
+            gpus,
+            users,
+        };
         profile.check().map_err(anyhow::Error::msg)?;
         Ok(profile)
     }
@@ -87,7 +115,32 @@ impl Offer {
             max_log_bytes: self.max_log.unwrap_or(DEFAULT_MAX_LOG),
             open_files_limit: getrlimit(Resource::RLIMIT_NOFILE)?.0,
             reserves,
+            gpus: self.gpus.clone(),
+            cgroup: None,
+            withheld: Vec::new(),
         })
+    }
+
+    /// For a worker that is a service, and so may have been given a cgroup.
+    pub fn service_config(&self, folder: PathBuf, master: MasterAddress) -> anyhow::Result<agent::Config> {
+        let mut config = self.config(folder, master)?;
+        if let Some(root) = self.cgroup.clone().or_else(cgroups::find_delegated) {
+            match cgroups::prepare(&root).with_context(|| format!("cannot use the cgroup {}", root.display()))
+            {
+                Ok(()) => config.cgroup = Some(root.canonicalize()?),
+                Err(error) if self.cgroup.is_none() => tracing::warn!("{error:#}"),
+                Err(error) => return Err(error),
+            }
+        }
+        match &config.cgroup {
+            Some(root) => {
+                tracing::info!("tasks are held to their `cpus` and `memory`, in {}", root.display())
+            }
+            None => tracing::info!(
+                "no cgroup is delegated, so `cpus` and `memory` place tasks but do not limit them"
+            ),
+        }
+        Ok(config)
     }
 }
 
@@ -106,8 +159,10 @@ impl Worker {
         let folder = data_folder(Some(
             self.data.map_or_else(|| anyhow::Ok(default_data_folder()?.join("worker")), Ok)?,
         ))?;
-        obey_signals(self.offer.config(folder, MasterAddress::Remote { token, addresses: self.master })?)
-            .await
+        obey_signals(
+            self.offer.service_config(folder, MasterAddress::Remote { token, addresses: self.master })?,
+        )
+        .await
     }
 }
 

@@ -110,6 +110,22 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.trim_fmt()
 }
 
+/// Prints JSON, or a table, or a note that there is nothing.
+pub fn list<T: serde::Serialize, const N: usize>(
+    items: &[T],
+    json: bool,
+    none: &str,
+    header: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> io::Result<()> {
+    match items {
+        _ if json => return print_json(&items),
+        [] => note(none),
+        _ => print(table(header, items.iter().map(row)))?,
+    }
+    Ok(())
+}
+
 pub fn count(number: impl Display, noun: &str) -> String {
     let number = number.to_string();
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })

@@ -3,7 +3,7 @@
 use super::{Channel, printable, shell_word};
 use crate::client::{Client, whole};
 use finback_protocol::RunId;
-use finback_protocol::api::{LogQuery, RunStatus, RunSummary, StatusQuery, TaskState, TaskStatus};
+use finback_protocol::api::{LogQuery, RunState, RunStatus, RunSummary, StatusQuery, TaskState, TaskStatus};
 
 const FAILURES_SHOWN: u32 = 10;
 const LINES_SHOWN: usize = 10;
@@ -31,7 +31,7 @@ pub fn folders(status: &RunStatus) -> impl Iterator<Item = String> {
 
 /// `again` is the command that goes on with a run that did not succeed.
 pub async fn print(client: &Client, run: &RunSummary, again: &str, channel: Channel) -> anyhow::Result<()> {
-    if run.counts.failed > 0 {
+    if run.counts.failed > 0 && run.state != RunState::Succeeded {
         let query = StatusQuery { state: Some(TaskState::Failed), limit: Some(FAILURES_SHOWN) };
         let status = client.status(run.id, &query).await?;
         for task in &status.tasks {
@@ -46,7 +46,7 @@ pub async fn print(client: &Client, run: &RunSummary, again: &str, channel: Chan
         channel.say("");
     }
     channel.say(headline(run, channel));
-    if run.counts.succeeded < run.counts.total() {
+    if run.state != RunState::Succeeded {
         channel.say(format_args!("to rerun what did not succeed: {again}"));
     } else {
         channel.say(
@@ -66,6 +66,21 @@ async fn failure(client: &Client, run: RunId, task: &TaskStatus, channel: Channe
         format!("{}: {reason}", red.apply_to(format!("{} failed", printable(&task.name)))),
         format!("  {}", dim.apply_to(format!("$ {}", printable(&task.command)))),
     ];
+    if let Some(called) = task.run {
+        let query = StatusQuery { state: Some(TaskState::Failed), limit: Some(2) };
+        let inner = client.status(called, &query).await.map(|status| status.tasks).unwrap_or_default();
+        if let Some(inner) = inner.iter().find(|task| !task.attempts.is_empty() || task.run.is_some()) {
+            lines.extend(
+                Box::pin(failure(client, called, inner, channel))
+                    .await?
+                    .lines()
+                    .map(|line| format!("  {line}")),
+            );
+        }
+    }
+    if task.attempts.is_empty() {
+        return Ok(lines.join("\n"));
+    }
     let query = LogQuery { task: task.name.to_string(), tail_bytes: Some(TAIL_BYTES), ..LogQuery::default() };
     let tail = whole(client.log(run, &query).await?).await?;
     let text = String::from_utf8_lossy(&tail);

@@ -36,6 +36,8 @@ struct Watch {
     bar: Option<ProgressBar>,
     /// For each task, the last attempt whose start was told, and the last whose end was.
     told: HashMap<Arc<str>, (u32, u32)>,
+    /// The last line told of each task that has no attempt.
+    reasons: HashMap<Arc<str>, String>,
     running: BTreeMap<Arc<str>, (Arc<str>, Instant)>,
     latest: Option<RunSummary>,
     counts_due: Instant,
@@ -89,6 +91,7 @@ impl Watch {
             channel,
             bar,
             told: HashMap::new(),
+            reasons: HashMap::new(),
             running: BTreeMap::new(),
             latest: None,
             counts_due,
@@ -113,7 +116,7 @@ impl Watch {
     }
 
     fn update_task(&mut self, task: &TaskStatus, is_old: bool, in_detail: bool) {
-        let Some(attempt) = task.attempts.last() else { return };
+        let Some(attempt) = task.attempts.last() else { return self.tell_reason(task, is_old) };
         let previous = task.attempts.iter().rev().find(|attempt| attempt.state.is_final());
         let (start_told, end_told) = self.told.get(&task.name).copied().unwrap_or_default();
         let name = printable(&task.name);
@@ -146,6 +149,22 @@ impl Watch {
         }
         let ended = previous.map_or(0, |ended| ended.number).max(end_told);
         self.told.insert(task.name.clone(), (if is_running { attempt.number } else { start_told }, ended));
+    }
+
+    /// For a task with no attempt to tell of: one that waits, calls a workflow, or was skipped.
+    fn tell_reason(&mut self, task: &TaskStatus, is_old: bool) {
+        let Some(reason) =
+            task.reason.as_deref().filter(|_| task.state != TaskState::Queued && self.show != Show::Delays)
+        else {
+            return;
+        };
+        let state = self.channel.task_style(task.state).apply_to(format!("{:<9}", task.state));
+        let line = format!("{state} {}: {}", printable(&task.name), printable(reason));
+        if self.reasons.insert(task.name.clone(), line.clone()).as_ref() != Some(&line)
+            && !(is_old && task.state.is_final())
+        {
+            self.say(line);
+        }
     }
 
     async fn tick(&mut self, client: &Client) {

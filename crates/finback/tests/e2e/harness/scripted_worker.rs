@@ -35,8 +35,15 @@ impl ScriptedWorker {
     }
 
     pub fn registration(name: &str, slots: u32) -> ToMaster {
-        let profile =
-            Profile { name: name.into(), cpus: 1, memory_bytes: 1, slots, labels: Default::default() };
+        let profile = Profile {
+            name: name.into(),
+            cpus: 1,
+            memory_bytes: 1,
+            slots,
+            labels: Default::default(),
+            gpus: 0,
+            users: Vec::new(),
+        };
         ToMaster::Register(Box::new(Register {
             profile,
             incarnation: Incarnation::from_bits(1),

@@ -2,11 +2,10 @@
 
 use crate::time::optional_seconds;
 use crate::wire::{Load, Profile};
-use crate::{RunId, WorkerId};
+use crate::{Blob, RunId, WorkerId};
 use finback_workflow::{Problem, Variables};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,8 +28,8 @@ macro_rules! states {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
                 f.pad(self.as_str())
             }
         }
@@ -48,6 +47,31 @@ macro_rules! states {
     };
 }
 
+mod cluster;
+mod workflows;
+
+pub use cluster::{
+    AlertStatus, AlertsFile, AlertsStatus, AlertsTest, Delivery, PoolSize, PoolStatus, SecretStatus,
+    SecretValue,
+};
+pub use workflows::{
+    Application, Applied, Backfill, Change, ScheduleStatus, Skipped, Start, Version, WorkflowFile,
+    WorkflowStatus,
+};
+
+states!(
+    /// What started a run.
+    Trigger {
+        Submit = "submit",
+        Start = "start",
+        Schedule = "schedule",
+        /// A backfill, or one of its runs.
+        Backfill = "backfill",
+        /// A task of another run.
+        Workflow = "workflow",
+    }
+);
+
 states!(RunState {
     Running = "running",
     /// Restored from a backup, and waiting for an operator.
@@ -59,7 +83,7 @@ states!(RunState {
 });
 
 states!(TaskState {
-    /// For a task that it needs, its `delay`, or the pause before a retry.
+    /// For a task that it needs, a pause, or what it is there to wait for.
     Waiting = "waiting",
     /// For a worker.
     Queued = "queued",
@@ -159,9 +183,16 @@ pub struct Submission {
     pub dir: Option<String>,
     /// The scheduled time, as RFC 3339 with the offset that decides its day. Default: now, on the master.
     pub at: Option<String>,
-    /// Lets tasks go to any worker, whatever their `on`.
+    /// Lets tasks go to any worker, whatever their `on`, `user`, `cpus`, `memory` and `gpus`.
     #[serde(default)]
     pub ignore_labels: bool,
+    /// The workflow's `files`, uploaded beforehand.
+    pub files: Option<Blob>,
+    /// A second submission under this workflow's name with the same key returns the first one's run.
+    pub key: Option<String>,
+    /// Send no alerts, since someone is watching.
+    #[serde(default)]
+    pub quiet: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,6 +200,13 @@ pub struct RunSummary {
     pub id: RunId,
     pub workflow: String,
     pub state: RunState,
+    pub trigger: Trigger,
+    /// Of a stored workflow.
+    pub version: Option<u32>,
+    /// The run that it is a part of.
+    pub parent: Option<RunId>,
+    /// RFC 3339, with the offset that decides its day.
+    pub scheduled_at: String,
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
     pub counts: Counts,
@@ -181,7 +219,6 @@ pub struct RunStatus {
     #[serde(flatten)]
     pub summary: RunSummary,
     pub params: Variables,
-    pub scheduled_at: String,
     /// Where tasks left files.
     pub folders: Vec<Folder>,
     /// How many tasks the query's `limit` left out.
@@ -203,6 +240,16 @@ pub struct TaskStatus {
     /// The first line of its `run`.
     pub command: String,
     pub attempts: Vec<AttemptStatus>,
+    /// Of a task that is one item of a `foreach`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<serde_json::Value>,
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    pub outputs: Variables,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifacts: Option<Blob>,
+    /// The run that it has started or has waited for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -297,6 +344,38 @@ pub struct RetryQuery {
     /// Take attempts with an unknown outcome for stopped.
     #[serde(default)]
     pub force: bool,
+    /// Go on with the stored workflow's latest version.
+    #[serde(default)]
+    pub latest: bool,
+    /// Rerun this task and all below it, even if they succeeded.
+    pub from: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CancelQuery {
+    /// Stop the tasks with `when: always` too.
+    #[serde(default)]
+    pub force: bool,
+}
+
+/// A person's word on a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ruling {
+    pub task: String,
+    pub action: TaskAction,
+    pub note: Option<String>,
+    #[serde(default)]
+    pub outputs: Variables,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskAction {
+    Approve,
+    Reject,
+    MarkSucceeded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

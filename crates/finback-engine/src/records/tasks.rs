@@ -1,75 +1,36 @@
-//! What the engine needs stored in order to carry on after a restart. The store keeps these as JSON, so a new
-//! field needs a default, and any other change needs a migration.
-
-use crate::Plan;
-use bytes::Bytes;
-use finback_protocol::api::{AttemptState, Counts, Folder, RunState, RunSummary, TaskState};
+use super::{LogRef, is_default};
+use finback_protocol::api::{AttemptState, TaskState};
 use finback_protocol::time::{optional_seconds, seconds};
-use finback_protocol::wire::{Exit, Profile};
-use finback_protocol::{AttemptId, Digest, Incarnation, RunId, Ticket, WorkerId};
-use finback_workflow::{TaskIndex, Workflow};
+use finback_protocol::wire::Exit;
+use finback_protocol::{Blob, Incarnation, RunId, Ticket, WorkerId};
+use finback_workflow::{TaskIndex, Variables};
 use jiff::Timestamp;
-use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
+/// A task of the workflow, or one of its items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId {
+    pub task: TaskIndex,
+    pub item: Option<NonZeroU32>,
 }
 
-/// What a run is to do. It is written once.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RunSpec {
-    /// With its parameters bound.
-    pub workflow: Workflow,
-    /// Where tasks work, in place of the run's folder.
-    pub dir: Option<String>,
-    /// RFC 3339, with the offset that decides `date`.
-    pub scheduled_at: String,
-    pub date: Date,
+impl From<TaskIndex> for TaskId {
+    fn from(task: TaskIndex) -> Self {
+        Self { task, item: None }
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RunRecord {
-    pub id: RunId,
-    pub workflow: String,
-    pub state: RunState,
-    pub created_at: Timestamp,
-    pub finished_at: Option<Timestamp>,
-    pub counts: Counts,
-    pub left_files: bool,
-    pub cancel_requested: bool,
-    /// Nothing starts until an operator releases the run.
-    pub held: bool,
-    /// How many attempts are lost but may be running.
-    pub unsettled: u32,
-}
-
-impl RunRecord {
-    pub fn new(id: RunId, spec: &RunSpec, created_at: Timestamp) -> Self {
-        Self {
-            id,
-            workflow: spec.workflow.name.clone(),
-            state: RunState::Running,
-            created_at,
-            finished_at: None,
-            counts: Counts { waiting: spec.workflow.tasks.len() as u32, ..Counts::default() },
-            left_files: false,
-            cancel_requested: false,
-            held: false,
-            unsettled: 0,
-        }
+impl TaskId {
+    pub(crate) fn of_item(task: TaskIndex, place: usize) -> Self {
+        Self { task, item: NonZeroU32::new(place as u32 + 1) }
     }
 
-    /// Whether the engine still needs the run in memory.
-    pub fn is_open(&self) -> bool {
-        !self.state.is_final() || self.unsettled > 0
-    }
-
-    pub fn summary(&self) -> RunSummary {
-        let Self { id, state, created_at, finished_at, counts, left_files, .. } = *self;
-        RunSummary { id, workflow: self.workflow.clone(), state, created_at, finished_at, counts, left_files }
+    /// Its place among its task's items.
+    pub(crate) fn place(self) -> Option<usize> {
+        self.item.map(|number| number.get() as usize - 1)
     }
 }
 
@@ -79,9 +40,11 @@ pub enum Verdict {
     Succeeded,
     Failed,
     Cancelled,
+    /// Its `if` was false.
+    Skipped,
 }
 
-/// Where a task stands with its `delay` or the pause before a retry.
+/// Where a task stands with its `delay`, or the pause before a retry or another look.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pause {
@@ -98,6 +61,18 @@ pub enum Pause {
 pub struct TaskRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
+    /// For a verdict that no attempt explains.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+    /// Its `when` and `if` have let it through, and its `foreach` is evaluated.
+    #[serde(skip_serializing_if = "is_default")]
+    pub opened: bool,
+    /// Kept when it is to be rerun, so that the same items keep their history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub items: Option<Arc<[serde_json::Value]>>,
+    /// When it began to wait, or to queue under a `queue_timeout`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since: Option<Timestamp>,
     /// Attempts that count against `retries`.
     #[serde(skip_serializing_if = "is_default")]
     pub failures: u32,
@@ -110,19 +85,52 @@ pub struct TaskRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub start_fault: Option<String>,
     pub attempts: Vec<AttemptRecord>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Variables,
+    #[serde(skip_serializing_if = "is_default")]
+    pub artifacts: Option<Box<Blob>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub called: Option<Box<CalledRun>>,
+}
+
+/// The run that a task has started, or has waited for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CalledRun {
+    pub run: RunId,
+    /// The run is unfinished. Its end is stored in the same commit as this task's.
+    pub is_live: bool,
+    /// The log that shows why it failed.
+    pub culprit: Option<LogRef>,
 }
 
 /// A run's tasks as the engine needs them. Most end as plain successes, of which it need know no more.
 #[derive(Clone, Debug, Default)]
 pub struct StoredTasks {
-    pub plain_successes: Vec<TaskIndex>,
-    pub others: Vec<(TaskIndex, TaskRecord)>,
+    pub plain_successes: Vec<TaskId>,
+    pub others: Vec<(TaskId, TaskRecord)>,
 }
 
 impl TaskRecord {
     /// Whether it succeeded with nothing to tell but that.
     pub fn is_plain_success(&self) -> bool {
-        self.verdict == Some(Verdict::Succeeded) && self.failures == 0
+        self.verdict == Some(Verdict::Succeeded)
+            && self.failures == 0
+            && !self.opened
+            && self.outputs.is_empty()
+            && self.artifacts.is_none()
+            && self.reason.is_none()
+            && self.called.is_none()
+    }
+
+    pub(crate) fn live_call(&self) -> Option<RunId> {
+        self.called.as_ref().filter(|called| called.is_live).map(|called| called.run)
+    }
+
+    pub(crate) fn output_bytes(&self) -> usize {
+        self.outputs
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + size_of::<(String, String)>())
+            .sum()
     }
 
     /// The task's state, where the record alone decides it.
@@ -130,6 +138,7 @@ impl TaskRecord {
         match (self.verdict, self.attempts.last().map(|attempt| attempt.state)) {
             (Some(Verdict::Succeeded), _) => Some(TaskState::Succeeded),
             (Some(Verdict::Failed), _) => Some(TaskState::Failed),
+            (Some(Verdict::Skipped), _) => Some(TaskState::Skipped),
             (Some(Verdict::Cancelled), _)
                 if self.attempts.last().is_some_and(|attempt| attempt.unsettled) =>
             {
@@ -138,7 +147,7 @@ impl TaskRecord {
             (Some(Verdict::Cancelled), _) => Some(TaskState::Cancelled),
             (None, Some(AttemptState::Assigned)) => Some(TaskState::Assigned),
             (None, Some(AttemptState::Running)) => Some(TaskState::Running),
-            (None, _) => None,
+            (None, _) => self.live_call().map(|_| TaskState::Running),
         }
     }
 }
@@ -188,58 +197,4 @@ impl AttemptRecord {
 pub struct LateResult {
     pub succeeded: bool,
     pub description: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Presence {
-    /// Connected, or silent for less than the lease.
-    Expected,
-    Lost,
-    /// It left cleanly, or an operator forgot it.
-    Left,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct WorkerRecord {
-    pub key: Digest,
-    pub profile: Profile,
-    pub presence: Presence,
-    pub drained: bool,
-    pub revoked: bool,
-    /// Stored only when something else changes.
-    pub last_heartbeat: Timestamp,
-}
-
-impl WorkerRecord {
-    pub fn id(&self) -> WorkerId {
-        self.key.worker_id()
-    }
-}
-
-#[derive(Debug)]
-pub struct RunChange {
-    pub plan: Arc<Plan>,
-    pub record: RunRecord,
-    pub tasks: Vec<(TaskIndex, TaskRecord)>,
-    /// Small logs, which came with their results.
-    pub logs: Vec<(Ticket, Bytes)>,
-    /// Where tasks have newly left files.
-    pub folders: Vec<Folder>,
-}
-
-/// What one transaction stores.
-#[derive(Debug, Default)]
-pub struct Changes {
-    pub runs: Vec<Arc<RunChange>>,
-    /// `None` removes the worker.
-    pub workers: Vec<(WorkerId, Option<WorkerRecord>)>,
-    /// Small logs of attempts that the engine had given up. Their runs may be gone.
-    pub late_logs: Vec<(AttemptId, Bytes)>,
-}
-
-impl Changes {
-    pub fn is_empty(&self) -> bool {
-        self.runs.is_empty() && self.workers.is_empty() && self.late_logs.is_empty()
-    }
 }

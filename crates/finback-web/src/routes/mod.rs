@@ -1,3 +1,6 @@
+mod cluster;
+mod workflows;
+
 use crate::failure::Failure;
 use axum::body::Body;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
@@ -9,7 +12,9 @@ use axum::{Json, Router};
 use bytes::Bytes;
 use finback_master::Handle;
 use finback_protocol::RunId;
-use finback_protocol::api::{LogQuery, ProgressQuery, REQUEST_BYTES, RetryQuery, RunsQuery, StatusQuery};
+use finback_protocol::api::{
+    CancelQuery, LogQuery, ProgressQuery, REQUEST_BYTES, RetryQuery, RunsQuery, StatusQuery,
+};
 use finback_protocol::wire::to_json;
 use futures_util::StreamExt;
 use serde::Serialize;
@@ -18,6 +23,7 @@ use std::convert::Infallible;
 
 type Reply = Result<Response, Failure>;
 type Id = Result<Path<RunId>, PathRejection>;
+type Name = Result<Path<String>, PathRejection>;
 type Options<T> = Result<Query<T>, QueryRejection>;
 type Content = Result<Bytes, BytesRejection>;
 
@@ -31,8 +37,11 @@ pub fn router(master: Handle) -> Router {
         .route("/runs/{id}/cancel", post(cancel))
         .route("/runs/{id}/retry", post(retry))
         .route("/runs/{id}/release", post(release))
+        .route("/runs/{id}/tasks", post(rule))
         .route("/workers", get(workers).post(command_worker))
-        .route("/join-token/rotate", post(rotate_join_token));
+        .route("/join-token/rotate", post(rotate_join_token))
+        .merge(workflows::routes())
+        .merge(cluster::routes());
     Router::new()
         .nest("/api/v1", routes)
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "no such route; they start with /api/v1/"))
@@ -88,12 +97,16 @@ async fn log(State(master): State<Handle>, id: Id, query: Options<LogQuery>) -> 
     Ok((headers, Body::from_stream(master.log(id?.0, query?.0).await?)).into_response())
 }
 
-async fn cancel(State(master): State<Handle>, id: Id) -> Reply {
-    Ok(Json(master.cancel(id?.0).await?).into_response())
+async fn cancel(State(master): State<Handle>, id: Id, query: Options<CancelQuery>) -> Reply {
+    Ok(Json(master.cancel(id?.0, query?.0).await?).into_response())
+}
+
+async fn rule(State(master): State<Handle>, id: Id, content: Content) -> Reply {
+    Ok(Json(master.rule(id?.0, parse(content).await?).await?).into_response())
 }
 
 async fn retry(State(master): State<Handle>, id: Id, query: Options<RetryQuery>) -> Reply {
-    Ok(Json(master.retry(id?.0, query?.force).await?).into_response())
+    Ok(Json(master.retry(id?.0, query?.0).await?).into_response())
 }
 
 async fn release(State(master): State<Handle>, id: Id) -> Reply {

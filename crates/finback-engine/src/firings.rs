@@ -1,0 +1,141 @@
+//! What becomes of a schedule's firings: each starts a run, waits its turn, or is skipped with a reason.
+
+use crate::WorkflowRecord;
+use finback_protocol::RunId;
+use finback_protocol::api::Skipped;
+use finback_workflow::schedule::{Calendar, Missed, Overlap, Schedule};
+use jiff::{SignedDuration, Timestamp};
+
+/// A firing that is noticed later than this was missed, as when the master's machine was asleep.
+const ON_TIME: SignedDuration = SignedDuration::from_secs(60);
+const MOST_OWED: usize = 1000;
+const SKIPS_KEPT: usize = 50;
+
+/// The circumstances in which firings are looked at.
+pub struct Occasion<'a> {
+    pub schedule: &'a Schedule,
+    pub calendar: &'a Calendar,
+    pub now: Timestamp,
+    pub master_started: Timestamp,
+    /// An unfinished run of the workflow.
+    pub busy_with: Option<RunId>,
+}
+
+impl WorkflowRecord {
+    pub fn new(name: String, now: Timestamp) -> Self {
+        let (owed, skipped) = Default::default();
+        Self { name, paused: false, handled_until: now, owed, skipped, is_skipping: false, restored: false }
+    }
+
+    /// Moves every firing up to now to `owed` or to `skipped`. Returns the skips that are news.
+    pub(crate) fn catch_up(&mut self, occasion: &Occasion) -> Vec<Skipped> {
+        let Occasion { schedule, calendar, now, master_started, busy_with } = *occasion;
+        let restored = std::mem::take(&mut self.restored);
+        let why_missed = match restored {
+            true => "the master was restored from a backup, and they may have run since",
+            false => "the master was away",
+        };
+        let mut skips = Vec::new();
+        if restored {
+            skips.extend(span(&Vec::from(std::mem::take(&mut self.owed)), why_missed));
+        }
+        let mut missed = self.take_due(calendar, now, why_missed, &mut skips);
+        let on_time = missed.pop_if(|time| *time > master_started && now.duration_since(*time) <= ON_TIME);
+
+        let wanted = match schedule.missed {
+            _ if restored => 0,
+            Missed::All => MOST_OWED.saturating_sub(self.owed.len()),
+            Missed::Latest => usize::from(on_time.is_none()),
+            Missed::Skip => 0,
+        };
+        let caught_up = missed.split_off(missed.len().saturating_sub(wanted));
+        if schedule.missed == Missed::Latest && schedule.overlap == Overlap::Skip && !caught_up.is_empty() {
+            missed.splice(0..0, self.owed.drain(..));
+        }
+        skips.extend(span(&missed, why_missed));
+        self.owed.extend(caught_up);
+
+        if let Some(time) = on_time {
+            // One that is to miss no firing must not lose this one to its own catching up.
+            let must_wait = schedule.overlap != Overlap::Skip
+                || (schedule.missed == Missed::All && !self.owed.is_empty());
+            match busy_with {
+                _ if self.owed.len() >= MOST_OWED => {
+                    skips.extend(span(&[time], &format!("{MOST_OWED} firings were waiting already")))
+                }
+                Some(run) if !must_wait => skips.extend(span(&[time], &format!("run {run} was unfinished"))),
+                _ => self.owed.push_back(time),
+            }
+        }
+        skips.retain(|skipped| self.skip(skipped.clone()));
+        skips
+    }
+
+    /// The next firing to start a run for, if one may start now.
+    pub(crate) fn next_owed(&mut self, overlap: Overlap, is_busy: bool) -> Option<Timestamp> {
+        let time = self.owed.pop_front_if(|_| overlap == Overlap::Allow || !is_busy)?;
+        self.is_skipping = false;
+        Some(time)
+    }
+
+    pub(crate) fn drop_owed(&mut self, reason: &str) {
+        span(&Vec::from(std::mem::take(&mut self.owed)), reason).map(|skipped| self.skip(skipped));
+    }
+
+    /// Returns whether it is news, and not just more of the same.
+    pub(crate) fn skip(&mut self, skipped: Skipped) -> bool {
+        let is_skipping = std::mem::replace(&mut self.is_skipping, true);
+        if let Some(last) =
+            self.skipped.back_mut().filter(|last| is_skipping && last.reason == skipped.reason)
+        {
+            (last.last, last.count) =
+                (skipped.last, last.count.zip(skipped.count).map(|(earlier, more)| earlier + more));
+            return false;
+        }
+        self.skipped.push_back(skipped);
+        self.skipped.drain(..self.skipped.len().saturating_sub(SKIPS_KEPT));
+        true
+    }
+
+    /// The firings since the last look. Of more than can be owed, it finds the latest without walking through all.
+    fn take_due(
+        &mut self,
+        calendar: &Calendar,
+        now: Timestamp,
+        why: &str,
+        skips: &mut Vec<Skipped>,
+    ) -> Vec<Timestamp> {
+        let due_after = |start| {
+            calendar
+                .firings_after(start)
+                .take_while(|&time| time <= now)
+                .take(MOST_OWED + 1)
+                .collect::<Vec<_>>()
+        };
+        let mut due = due_after(self.handled_until);
+        if let [first, ..] = due[..]
+            && due.len() > MOST_OWED
+        {
+            let (mut too_early, mut late_enough) = (self.handled_until, now);
+            while late_enough.as_second() - too_early.as_second() > 1 {
+                let middle =
+                    too_early.checked_add(late_enough.duration_since(too_early) / 2).unwrap_or(late_enough);
+                *if due_after(middle).len() > MOST_OWED { &mut too_early } else { &mut late_enough } = middle;
+            }
+            let last = calendar.next_after(too_early).unwrap_or(first);
+            skips.push(Skipped { first, last, count: None, reason: why.into() });
+            due = due_after(late_enough);
+        }
+        self.handled_until = due.last().copied().unwrap_or(self.handled_until);
+        due
+    }
+}
+
+pub fn span(times: &[Timestamp], reason: &str) -> Option<Skipped> {
+    Some(Skipped {
+        first: *times.first()?,
+        last: *times.last()?,
+        count: Some(times.len() as u64),
+        reason: reason.into(),
+    })
+}

@@ -1,0 +1,128 @@
+//! What a task asks of a worker, and what a worker has to give.
+
+use finback_protocol::WorkerId;
+use finback_protocol::wire::Profile;
+use finback_workflow::{Labels, Resources, Settings};
+use std::collections::BTreeSet;
+
+/// Which workers could take a task, if they were idle.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Filter {
+    pub labels: Labels,
+    pub users: BTreeSet<String>,
+    pub size: Resources,
+    pub only: Option<WorkerId>,
+    /// Sorted.
+    pub except: Vec<WorkerId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Demand {
+    pub filter: Filter,
+    pub resources: Resources,
+    pub pool: Option<String>,
+    pub priority: i32,
+    /// With no worker in service that suits it, the task is taken out of the queue.
+    pub gives_up: bool,
+}
+
+/// An amount of one worker. CPUs count as slots, so that a task that asks for none has its share too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    pub slots: u32,
+    pub memory_bytes: u64,
+    pub gpus: u32,
+}
+
+/// Slots taken per slot, as a fraction of `FULL`. At `FULL` or more, a further task would wait on the worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fill(u64);
+
+/// The state of a worker that is connected and fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Offer {
+    /// `None` if it takes no more now.
+    pub fill: Option<Fill>,
+    pub free: Room,
+}
+
+impl Filter {
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            labels: settings.on.clone(),
+            users: settings.user.iter().cloned().collect(),
+            size: settings.resources,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.labels.extend(other.labels);
+        self.users.extend(other.users);
+        Self { size: self.size.max(other.size), ..self }
+    }
+
+    pub fn has_labels(&self, profile: &Profile) -> bool {
+        self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
+    }
+
+    /// What a worker with the right labels lacks, to follow "no worker".
+    pub fn lack(&self, profile: &Profile) -> Option<String> {
+        match self.users.iter().find(|user| !profile.users.contains(user)) {
+            Some(user) => Some(format!("allows the user {user} (see --allow-user)")),
+            None => (!profile.resources().covers(self.size)).then(|| format!("has {}", self.size)),
+        }
+    }
+
+    pub(crate) fn is_by_labels_alone(&self) -> bool {
+        self.users.is_empty() && self.size == Resources::default()
+    }
+
+    pub(crate) fn names(&self, worker: WorkerId) -> bool {
+        self.only.is_none_or(|only| only == worker) && !self.except.contains(&worker)
+    }
+
+    pub(crate) fn accepts(&self, worker: WorkerId, profile: &Profile) -> bool {
+        self.names(worker) && self.has_labels(profile) && self.lack(profile).is_none()
+    }
+}
+
+impl Room {
+    pub fn all_of(profile: &Profile) -> Self {
+        Self { slots: profile.slots, memory_bytes: profile.memory_bytes, gpus: profile.gpus }
+    }
+
+    pub fn needed(Resources { millicpus, memory_bytes, gpus }: Resources, profile: &Profile) -> Self {
+        let share =
+            millicpus.saturating_mul(profile.slots.into()).div_ceil(profile.resources().millicpus.max(1));
+        Self { slots: share.clamp(1, profile.slots.max(1).into()) as u32, memory_bytes, gpus }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            slots: self.slots + other.slots,
+            memory_bytes: self.memory_bytes.saturating_add(other.memory_bytes),
+            gpus: self.gpus + other.gpus,
+        }
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        Self {
+            slots: self.slots.saturating_sub(other.slots),
+            memory_bytes: self.memory_bytes.saturating_sub(other.memory_bytes),
+            gpus: self.gpus.saturating_sub(other.gpus),
+        }
+    }
+
+    pub fn holds(self, wanted: Self) -> bool {
+        wanted.less(self) == Self::default()
+    }
+}
+
+impl Fill {
+    pub const FULL: Self = Self(1 << 20);
+
+    pub fn new(taken: u32, slots: u32) -> Self {
+        Self(u64::from(taken) * Self::FULL.0 / u64::from(slots))
+    }
+}

@@ -1,0 +1,318 @@
+//! Matches queued tasks with workers.
+//!
+//! Tasks with the same demand form a class, and each class keeps its workers sorted by load. So a decision costs
+//! the same however many tasks wait, and tasks that cannot start, for want of a worker or a pool, cost nothing.
+
+mod class;
+mod demand;
+
+pub use class::ClassId;
+pub use demand::{Demand, Fill, Filter, Offer, Room};
+
+use crate::TaskId;
+use class::{Class, Precedence, Standing, Turn};
+use finback_protocol::api::PoolStatus;
+use finback_protocol::time::Tick;
+use finback_protocol::wire::Profile;
+use finback_protocol::{RunId, WorkerId};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+/// A large task has one worker save up for it, and one more after each of these, since any one may be taken by
+/// a task that never ends.
+const FURTHER_RESERVATION_AFTER: Duration = Duration::from_secs(60);
+
+struct Member {
+    profile: Profile,
+    /// Each with how full the class sees this worker, if it could have it now.
+    classes: BTreeMap<ClassId, Option<Fill>>,
+    offer: Option<Offer>,
+    reserved_for: Option<ClassId>,
+}
+
+#[derive(Default)]
+struct Pool {
+    /// `None` if tasks name it, but nobody has made it.
+    size: Option<u32>,
+    used: u32,
+    classes: BTreeSet<ClassId>,
+}
+
+pub struct Match {
+    class: ClassId,
+    pub run: RunId,
+    pub worker: WorkerId,
+    /// The worker has no free slot, so the task would wait there.
+    pub must_queue: bool,
+}
+
+#[derive(Default)]
+pub struct Placement {
+    classes: BTreeMap<ClassId, Class>,
+    by_demand: HashMap<Demand, ClassId>,
+    by_run: HashMap<RunId, BTreeSet<ClassId>>,
+    members: BTreeMap<WorkerId, Member>,
+    pools: BTreeMap<String, Pool>,
+    listed: BTreeSet<(Standing, Precedence)>,
+    turn: Turn,
+    round: (u64, Tick),
+}
+
+impl Placement {
+    /// The class of these demands, which lives until every run that asked for it is withdrawn.
+    pub fn class(&mut self, run: RunId, demand: Demand) -> ClassId {
+        let id = self.by_demand.get(&demand).copied().unwrap_or_else(|| self.add_class(demand));
+        if self.by_run.entry(run).or_default().insert(id) {
+            self.class_mut(id).users += 1;
+        }
+        id
+    }
+
+    pub fn enqueue(&mut self, id: ClassId, run: RunId, task: TaskId, rank: u32) {
+        let turn = self.turn.next();
+        if self.class_mut(id).push(run, task, rank, turn) {
+            self.relist(id);
+        }
+    }
+
+    /// Forgets the run's queued tasks and its classes.
+    pub fn withdraw(&mut self, run: RunId) {
+        for id in self.by_run.remove(&run).unwrap_or_default() {
+            let class = self.class_mut(id);
+            drop(class.remove_run(run));
+            class.users -= 1;
+            // The class of tasks that go anywhere is kept, since building it visits every worker.
+            let unused = class.users == 0 && class.demand != Demand::default();
+            self.relist(id);
+            if unused {
+                self.remove_class(id);
+            }
+        }
+    }
+
+    /// Whether some worker in service meets the demand, and the run may have a class for it.
+    pub fn can_serve(&self, run: RunId, demand: &Demand) -> bool {
+        /// Keeps a run whose tasks start nowhere from making a class for every pair of workers.
+        const MOST_DETOURS: usize = 64;
+        if let Some(id) = self.by_demand.get(demand) {
+            return !self.classes[id].members.is_empty();
+        }
+        let classes = self.by_run.get(&run).into_iter().flatten();
+        classes.filter(|id| !self.classes[id].demand.filter.except.is_empty()).count() < MOST_DETOURS
+            && self.members.iter().any(|(&worker, member)| demand.filter.accepts(worker, &member.profile))
+    }
+
+    /// Begins a round of decisions. Removes and returns the tasks that give up for want of a worker.
+    pub fn begin_round(&mut self, now: Tick) -> Vec<(RunId, TaskId)> {
+        self.round = (self.round.0 + 1, now);
+        let mut stranded = Vec::new();
+        while let Some(&(Standing::Stranded, Precedence { class: id, .. })) = self.listed.last() {
+            while let Some(run) = self.classes[&id].next_run() {
+                stranded.extend(self.class_mut(id).remove_run(run).map(|task| (run, task)));
+            }
+            self.relist(id);
+        }
+        stranded
+    }
+
+    /// Says that a worker is in service, and what it offers if it is fit.
+    pub fn offer(&mut self, worker: WorkerId, profile: &Profile, offer: Option<Offer>) {
+        let mut is_new = false;
+        let member = self.members.entry(worker).or_insert_with(|| {
+            is_new = true;
+            let accepting =
+                self.classes.iter_mut().filter(|(_, class)| class.demand.filter.accepts(worker, profile));
+            let classes = accepting.map(|(&id, class)| {
+                class.members.insert(worker);
+                (id, None)
+            });
+            Member { profile: profile.clone(), classes: classes.collect(), offer: None, reserved_for: None }
+        });
+        if std::mem::replace(&mut member.offer, offer) != offer || is_new {
+            if let Some(id) = member.reserved_for.take_if(|_| offer.is_none()) {
+                self.class_mut(id).reservations.retain(|&other| other != worker);
+            }
+            self.refresh(worker);
+        }
+    }
+
+    pub fn remove_worker(&mut self, worker: WorkerId) {
+        let Some(member) = self.members.remove(&worker) else { return };
+        for (id, fill) in member.classes {
+            let class = self.class_mut(id);
+            class.members.remove(&worker);
+            class.reservations.retain(|&other| other != worker);
+            fill.map(|fill| class.offers.remove(&(fill, worker)));
+            self.relist(id);
+        }
+    }
+
+    /// The run whose turn it is, and the least loaded worker for it.
+    pub fn next_match(&mut self) -> Option<Match> {
+        loop {
+            let &(standing, precedence) =
+                self.listed.first().filter(|(standing, _)| *standing < Standing::Hungry)?;
+            let class = &self.classes[&precedence.class];
+            let (run, worker) = (class.next_run()?, class.offers.first()?.1);
+            if !self.reserve_ahead_of(precedence, worker) {
+                return Some(Match {
+                    class: precedence.class,
+                    run,
+                    worker,
+                    must_queue: standing == Standing::MustQueue,
+                });
+            }
+        }
+    }
+
+    pub fn take(&mut self, found: &Match) -> TaskId {
+        let turn = self.turn.next();
+        let task = self.class_mut(found.class).pop(found.run, turn);
+        self.relist(found.class);
+        self.end_reservations(found.class);
+        task
+    }
+
+    pub fn set_pool(&mut self, name: &str, size: Option<u32>) {
+        self.change_pool(name, |pool| pool.size = size);
+    }
+
+    pub fn enter_pool(&mut self, name: &str) {
+        self.change_pool(name, |pool| pool.used += 1);
+    }
+
+    pub fn leave_pool(&mut self, name: &str) {
+        self.change_pool(name, |pool| pool.used -= 1);
+    }
+
+    pub fn pools(&self) -> Vec<PoolStatus> {
+        let pools = self.pools.iter();
+        pools
+            .filter_map(|(name, pool)| {
+                Some(PoolStatus { name: name.clone(), size: pool.size?, used: pool.used })
+            })
+            .collect()
+    }
+
+    fn change_pool(&mut self, name: &str, change: impl FnOnce(&mut Pool)) {
+        let pool = self.pools.entry(name.to_owned()).or_default();
+        let had_room = pool.has_room();
+        change(pool);
+        if pool.size.is_none() && pool.used == 0 && pool.classes.is_empty() {
+            self.pools.remove(name);
+        } else if pool.has_room() != had_room {
+            pool.classes.clone().into_iter().for_each(|id| self.relist(id));
+        }
+    }
+
+    /// Has the worker save up for a hungry class that is about to be passed over. Small tasks would otherwise take
+    /// each bit of room as it comes free. One that was served in this very round waits, so that the two alternate
+    /// by whole workers.
+    fn reserve_ahead_of(&mut self, later: Precedence, worker: WorkerId) -> bool {
+        let mut ahead = self.listed.range((Standing::Hungry, Precedence::FIRST)..(Standing::Hungry, later));
+        let found = ahead.find(|(_, Precedence { class: id, .. })| {
+            let (class, member) = (&self.classes[id], &self.members[&worker]);
+            let (round, since) = class.hungry_since;
+            let allowed = 1 + self.round.1.since(since).as_secs() / FURTHER_RESERVATION_AFTER.as_secs();
+            round < self.round.0
+                && (class.reservations.len() as u64) < allowed
+                && member.reserved_for.is_none()
+                && member.classes.contains_key(id)
+        });
+        let Some(&(_, Precedence { class: id, .. })) = found else { return false };
+        self.class_mut(id).reservations.push(worker);
+        self.members.get_mut(&worker).into_iter().for_each(|member| member.reserved_for = Some(id));
+        self.refresh(worker);
+        true
+    }
+
+    fn end_reservations(&mut self, id: ClassId) {
+        for worker in std::mem::take(&mut self.class_mut(id).reservations) {
+            self.members.get_mut(&worker).into_iter().for_each(|member| member.reserved_for = None);
+            self.refresh(worker);
+        }
+    }
+
+    /// Tells each of the worker's classes whether it could have the worker now.
+    fn refresh(&mut self, worker: WorkerId) {
+        let Some(member) = self.members.get_mut(&worker) else { return };
+        let saving = member.reserved_for.map(|id| {
+            let demand = &self.classes[&id].demand;
+            (id, demand.priority, Room::needed(demand.resources, &member.profile))
+        });
+        let mut touched = Vec::with_capacity(member.classes.len());
+        for (&id, seen) in &mut member.classes {
+            let class = self.classes.get_mut(&id).expect("a member's class");
+            let Demand { resources, priority, .. } = class.demand;
+            let saved = saving
+                .filter(|&(other, its_priority, _)| other != id && its_priority >= priority)
+                .map(|(.., room)| room);
+            let may_queue = saved.is_none() && resources == Default::default();
+            let fits = |offer: &Offer| {
+                may_queue
+                    || offer
+                        .free
+                        .less(saved.unwrap_or_default())
+                        .holds(Room::needed(resources, &member.profile))
+            };
+            let fill = member.offer.filter(fits).and_then(|offer| offer.fill);
+            if fill != *seen {
+                seen.map(|before| class.offers.remove(&(before, worker)));
+                class.offers.extend(fill.map(|fill| (fill, worker)));
+                *seen = fill;
+            }
+            touched.push(id);
+        }
+        touched.into_iter().for_each(|id| self.relist(id));
+    }
+
+    fn add_class(&mut self, demand: Demand) -> ClassId {
+        let id = ClassId(self.turn.next());
+        let mut class = Class::new(demand.clone(), id.0);
+        for (&worker, member) in
+            self.members.iter_mut().filter(|(worker, it)| demand.filter.accepts(**worker, &it.profile))
+        {
+            member.classes.insert(id, None);
+            class.members.insert(worker);
+        }
+        let members = class.members.clone();
+        self.classes.insert(id, class);
+        demand.pool.iter().for_each(|name| self.change_pool(name, |pool| _ = pool.classes.insert(id)));
+        self.by_demand.insert(demand, id);
+        members.into_iter().for_each(|worker| self.refresh(worker));
+        id
+    }
+
+    fn remove_class(&mut self, id: ClassId) {
+        let Some(class) = self.classes.remove(&id) else { return };
+        self.by_demand.remove(&class.demand);
+        for worker in class.members {
+            self.members.get_mut(&worker).map(|member| member.classes.remove(&id));
+        }
+        class.demand.pool.iter().for_each(|name| self.change_pool(name, |pool| _ = pool.classes.remove(&id)));
+    }
+
+    fn relist(&mut self, id: ClassId) {
+        let class = self.classes.get_mut(&id).expect("a class in use");
+        let pool_has_room = class.demand.pool.as_ref().is_none_or(|name| self.pools[name].has_room());
+        let listed = class.standing(id, pool_has_room);
+        if listed != class.listed {
+            class.listed.map(|before| self.listed.remove(&before));
+            self.listed.extend(listed);
+            (class.listed, class.hungry_since) = (listed, self.round);
+            if listed.is_none() {
+                self.end_reservations(id);
+            }
+        }
+    }
+
+    fn class_mut(&mut self, id: ClassId) -> &mut Class {
+        self.classes.get_mut(&id).expect("a class in use")
+    }
+}
+
+impl Pool {
+    fn has_room(&self) -> bool {
+        self.used < self.size.unwrap_or(0)
+    }
+}

@@ -1,0 +1,198 @@
+use super::is_default;
+use finback_protocol::api::{Counts, RunState, RunSummary, Trigger};
+use finback_protocol::{Blob, RunId, WorkerId};
+use finback_workflow::{Variables, Workflow};
+use jiff::civil::Date;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// What a run is to do. It is written once, unless a retry brings another version.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub workflow: Arc<Workflow>,
+    /// Of a stored workflow.
+    pub version: Option<u32>,
+    /// How often the run's spec has been replaced.
+    pub revision: u32,
+    /// The value of every parameter.
+    pub params: Variables,
+    pub files: Option<Blob>,
+    /// Where tasks work, in place of the run's folder. Nothing is shipped there.
+    pub dir: Option<String>,
+    pub due: Due,
+    /// The workflows whose tasks have led to this run, outermost first.
+    pub callers: Vec<String>,
+    /// It sends no alerts.
+    pub quiet: bool,
+}
+
+/// The time that a run is for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Due {
+    /// RFC 3339, with the offset that decides `date`.
+    pub at: String,
+    pub date: Date,
+    /// For arithmetic across clock changes; without it, the offset stays.
+    pub timezone: Option<String>,
+}
+
+/// Names one attempt's log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogRef {
+    pub run: RunId,
+    pub task: Arc<str>,
+    pub attempt: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub id: RunId,
+    pub workflow: String,
+    pub version: Option<u32>,
+    /// That of its spec.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u32,
+    pub trigger: Trigger,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<RunId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+    pub scheduled_at: String,
+    pub state: RunState,
+    pub created_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub counts: Counts,
+    pub left_files: bool,
+    pub cancel_requested: bool,
+    /// The cancel holds for tasks with `when: always` too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip_cleanup: bool,
+    /// Nothing starts until an operator releases the run.
+    pub held: bool,
+    /// How many attempts are lost but may be running.
+    pub unsettled: u32,
+    /// Under `same_worker`, from the first dispatch on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pinned: Option<(WorkerId, Arc<str>)>,
+    /// The first log that was not empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub printed: Option<LogRef>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overdue: bool,
+    /// The runs that its tasks go on with get their workflows' latest versions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wants_latest: bool,
+}
+
+impl RunSpec {
+    pub fn new(workflow: Arc<Workflow>, params: Variables, due: Due) -> Self {
+        Self {
+            workflow,
+            version: None,
+            revision: 0,
+            params,
+            files: None,
+            dir: None,
+            due,
+            callers: Vec::new(),
+            quiet: false,
+        }
+    }
+}
+
+impl Due {
+    pub fn new(time: Timestamp, zone: &TimeZone) -> Self {
+        Self {
+            at: time.display_with_offset(zone.to_offset(time)).to_string(),
+            date: zone.to_datetime(time).date(),
+            timezone: zone.iana_name().map(str::to_owned),
+        }
+    }
+
+    /// A time with an offset, or a date or time in `zone`.
+    pub fn parse(text: &str, zone: &TimeZone) -> Result<Self, String> {
+        let parse = || {
+            let pieces = Pieces::parse(text.trim()).ok()?;
+            let (named, offset) = (pieces.to_time_zone().ok()?, pieces.to_numeric_offset());
+            let zone = named.as_ref().unwrap_or(zone);
+            let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+            let time =
+                offset.map_or_else(|| zone.to_timestamp(local), |offset| offset.to_timestamp(local)).ok()?;
+            let foreign = offset.filter(|&offset| offset != zone.to_offset(time)).map(TimeZone::fixed);
+            Some(Self::new(time, foreign.as_ref().unwrap_or(zone)))
+        };
+        parse().ok_or_else(|| {
+            format!(
+                "{} is neither a date such as 2026-03-01 nor a time such as 2026-03-01T02:00+01:00",
+                finback_workflow::quoted(text)
+            )
+        })
+    }
+
+    pub fn time(&self) -> Option<ZonedDateTime> {
+        let named = self.timezone.as_deref().and_then(|name| TimeZone::get(name).ok());
+        let zone =
+            named.or_else(|| Pieces::parse(&self.at).ok()?.to_numeric_offset().map(TimeZone::fixed))?;
+        Some(ZonedDateTime::new(self.at.parse().ok()?, zone))
+    }
+}
+
+impl RunRecord {
+    pub fn new(id: RunId, spec: &RunSpec, trigger: Trigger, created_at: Timestamp) -> Self {
+        Self {
+            id,
+            workflow: spec.workflow.name.clone(),
+            version: spec.version,
+            revision: spec.revision,
+            trigger,
+            parent: None,
+            key: None,
+            scheduled_at: spec.due.at.clone(),
+            state: RunState::Running,
+            created_at,
+            finished_at: None,
+            counts: Counts { waiting: spec.workflow.tasks.len() as u32, ..Counts::default() },
+            left_files: false,
+            cancel_requested: false,
+            skip_cleanup: false,
+            held: false,
+            unsettled: 0,
+            pinned: None,
+            printed: None,
+            overdue: false,
+            wants_latest: false,
+        }
+    }
+
+    /// Whether the engine still needs the run in memory.
+    pub fn is_open(&self) -> bool {
+        !self.state.is_final() || self.unsettled > 0
+    }
+
+    /// Whether its workflow's schedule must keep clear of it.
+    pub(crate) fn counts_as_overlap(&self) -> bool {
+        self.version.is_some() && self.trigger != Trigger::Backfill
+    }
+
+    pub fn summary(&self) -> RunSummary {
+        let Self { id, state, trigger, version, parent, created_at, finished_at, counts, left_files, .. } =
+            *self;
+        let (workflow, scheduled_at) = (self.workflow.clone(), self.scheduled_at.clone());
+        RunSummary {
+            id,
+            workflow,
+            state,
+            trigger,
+            version,
+            parent,
+            scheduled_at,
+            created_at,
+            finished_at,
+            counts,
+            left_files,
+        }
+    }
+}

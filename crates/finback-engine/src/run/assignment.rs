@@ -1,0 +1,154 @@
+//! What is sent to a worker for one attempt, and which workers may get it.
+
+use super::Run;
+use super::items::text_of;
+use crate::placement::{Demand, Filter};
+use crate::{AttemptRecord, TaskId};
+use finback_protocol::api::TaskState;
+use finback_protocol::wire::{Assignment, Input, Work};
+use finback_protocol::{AttemptId, Hidden};
+use finback_workflow::expression::Escape;
+use finback_workflow::{Action, Fan, check_value, limits, quoted};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// So many fit one frame beside the rest.
+const MOST_INPUTS: usize = 50_000;
+
+impl Run {
+    /// Whether its demand differs from that of other tasks with its settings.
+    pub(crate) fn has_own_demand(&self, id: TaskId) -> bool {
+        self.is_for_one_worker(id)
+            || self.task_record(id).is_some_and(|record| !record.passed_over.is_empty())
+    }
+
+    pub(crate) fn demand(&self, id: TaskId) -> Demand {
+        let settings = self.plan.settings(id.task);
+        let mut filter = self.plan.common_filter.clone().unwrap_or_else(|| Filter::of(settings));
+        filter.only = self.record.pinned.as_ref().map(|&(worker, _)| worker);
+        filter.except = self.task_record(id).map(|record| record.passed_over.clone()).unwrap_or_default();
+        filter.except.sort_unstable();
+        let is_for_one_worker = self.is_for_one_worker(id);
+        filter
+            .labels
+            .extend(self.item(id).filter(|_| is_for_one_worker).map(|name| ("worker".into(), text_of(name))));
+        Demand {
+            gives_up: is_for_one_worker || !filter.except.is_empty(),
+            filter,
+            resources: settings.resources,
+            pool: settings.pool.clone(),
+            priority: settings.priority,
+        }
+    }
+
+    pub(crate) fn is_for_one_worker(&self, id: TaskId) -> bool {
+        id.item.is_some() && self.plan.task(id.task).flow().fan == Some(Fan::EveryWorker)
+    }
+
+    /// Fails if an expression does.
+    pub(super) fn assignment(
+        &self,
+        id: TaskId,
+        attempt: &AttemptRecord,
+        secrets: &BTreeMap<String, Hidden>,
+    ) -> Result<Assignment, String> {
+        let (spec, task, settings) = (&self.plan.spec, self.plan.task(id.task), self.plan.settings(id.task));
+        let scope = self.scope(id).with_secrets(secrets);
+        let shared = spec.workflow.env.iter().filter(|(name, _)| !settings.env.contains_key(*name));
+        let mut env = scope.render_all(shared.chain(&settings.env))?;
+        env.iter().try_for_each(|(name, value)| {
+            check_value(value).map_err(|fault| format!("{} {fault}", quoted(name)))
+        })?;
+        for (name, value) in &spec.params {
+            env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        let number = self.task_record(id).map_or(0, |record| record.attempts.len()) + 1;
+        env.extend([
+            ("FINBACK_RUN".into(), self.record.id.to_string()),
+            ("FINBACK_TASK".into(), self.name_of(id).to_string()),
+            ("FINBACK_ATTEMPT".into(), number.to_string()),
+            ("FINBACK_WORKER".into(), attempt.worker_name.to_string()),
+            ("FINBACK_SCHEDULED_AT".into(), spec.due.at.clone()),
+            ("FINBACK_DATE".into(), spec.due.date.to_string()),
+        ]);
+        env.extend(self.item(id).map(|item| ("FINBACK_ITEM".into(), text_of(item))));
+        env.extend(spec.dir.clone().map(|dir| ("FINBACK_RUN_DIR".into(), dir)));
+
+        let own_dir = settings.dir.as_ref().map(|dir| scope.render("dir", dir, Escape::None)).transpose()?;
+        let dir = match (&spec.dir, own_dir) {
+            (_, Some(own)) if own.len() > limits::PATH_BYTES => {
+                return Err("`dir` is too long for a path".into());
+            }
+            (Some(base), Some(own)) if !Path::new(&own).starts_with("~") => {
+                Some(Path::new(base).join(own).display().to_string())
+            }
+            (base, own) => own.or(base.clone()),
+        };
+        let run = match &task.action {
+            Action::Script(script) => Work::Script(script.clone()),
+            Action::Argv(words) => Work::Argv(words.clone()),
+            Action::Kind(job) => {
+                let fields = job.render(&scope).map_err(|fault| format!("in `{}`: {fault}", job.kind))?;
+                Work::Kind { name: job.kind.clone(), fields: Hidden(fields) }
+            }
+            Action::Call(_) | Action::WaitForRun(_) | Action::Approval(_) => {
+                unreachable!("these are never queued")
+            }
+        };
+        let patterns = task.flow().artifacts.iter().filter(|_| spec.dir.is_none());
+        let artifacts = patterns.map(|pattern| {
+            let pattern = scope.render("artifacts", pattern, Escape::Pattern)?;
+            if pattern.len() > limits::PATH_BYTES {
+                Err("an artifact's path is too long".to_owned())
+            } else {
+                Ok(pattern)
+            }
+        });
+        let artifacts = artifacts.collect::<Result<_, _>>()?;
+        let secrets = scope.secrets_used.into_inner();
+        if secrets.iter().map(|secret| secret.0.len()).sum::<usize>() > limits::ENV_BYTES {
+            return Err(format!(
+                "its secrets are over the limit of {} MiB together",
+                limits::ENV_BYTES >> 20
+            ));
+        }
+        Ok(Assignment {
+            id: AttemptId { run: self.record.id, ticket: attempt.ticket },
+            run,
+            shell: settings.shell.clone(),
+            env,
+            dir,
+            timeout: settings.timeout,
+            kill_grace: settings.kill_grace,
+            lease: attempt.fenced.then_some(attempt.lease),
+            user: settings.user.clone(),
+            resources: settings.resources,
+            secrets,
+            inputs: self.inputs(id)?,
+            artifacts,
+            keep_files: spec.workflow.keep_files.filter(|_| spec.dir.is_none()),
+        })
+    }
+
+    fn inputs(&self, id: TaskId) -> Result<Vec<Input>, String> {
+        let files = self.plan.spec.files.filter(|_| self.plan.spec.dir.is_none());
+        let sources = self.plan.artifact_sources(id.task).into_iter();
+        let makers = sources.flat_map(|task| std::iter::once(task.into()).chain(self.items_of(task)));
+        let artifacts =
+            makers.filter(|&maker| self.state_of(maker) == TaskState::Succeeded).filter_map(|maker| {
+                let record = self.task_record(maker)?;
+                Some(Input {
+                    blob: **record.artifacts.as_ref()?,
+                    maker: Some(record.attempts.last()?.ticket),
+                })
+            });
+        let inputs: Vec<_> =
+            files.map(|blob| Input { blob, maker: None }).into_iter().chain(artifacts).collect();
+        if inputs.len() > MOST_INPUTS {
+            return Err(format!(
+                "it would get the artifacts of more than {MOST_INPUTS} tasks; choose some with `artifacts_from`"
+            ));
+        }
+        Ok(inputs)
+    }
+}

@@ -1,0 +1,235 @@
+//! Opening a task: its `if`, and the items of its `foreach` or `every_worker`.
+
+use super::{Run, Slot};
+use crate::{Now, TaskId, Verdict};
+use finback_protocol::api::{Counts, TaskState};
+use finback_workflow::expression::{Fault, Value};
+use finback_workflow::{Action, Fan, Labels, TaskIndex, When, check_value, limits, quoted};
+use serde_json::Value as Json;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+/// Items are named by their values if those are this short, and all differ; otherwise by their numbers.
+const NAME_CHARS: usize = 64;
+/// Each is a run in the master's memory.
+const DEFAULT_CALLS_AT_ONCE: u32 = 100;
+
+#[derive(Debug)]
+pub(super) struct Items {
+    values: Arc<[Json]>,
+    pub slots: Vec<Slot>,
+    are_named_by_value: bool,
+    /// Each is opened like a task: its `if` names the item, or it cleans up.
+    are_opened: bool,
+    /// They are among the run's counts.
+    pub are_placed: bool,
+    counts: Counts,
+    /// How many `parallel` has considered, and how many of those it admitted are unfinished.
+    considered: usize,
+    active: u32,
+}
+
+pub(super) fn text_of(item: &Json) -> String {
+    Value::Json(item.clone()).to_string()
+}
+
+impl Run {
+    pub fn name_of(&self, id: TaskId) -> Arc<str> {
+        let name = &self.plan.task(id.task).name;
+        match (id.item, self.item(id)) {
+            (_, Some(item)) if self.items[&id.task].are_named_by_value => {
+                format!("{name}[{}]", text_of(item)).into()
+            }
+            (Some(number), _) => format!("{name}[{number}]").into(),
+            (None, _) => name.clone(),
+        }
+    }
+
+    pub fn item(&self, id: TaskId) -> Option<&Json> {
+        id.place().map(|place| &self.items[&id.task].values[place])
+    }
+
+    pub(crate) fn item_counts(&self, id: TaskId) -> Option<Counts> {
+        (id.item.is_none() && self.has_items(id.task)).then(|| self.items[&id.task].counts)
+    }
+
+    pub fn items_of(&self, task: TaskIndex) -> impl Iterator<Item = TaskId> + use<> {
+        let count = if self.has_items(task) { self.items[&task].slots.len() } else { 0 };
+        (0..count).map(move |place| TaskId::of_item(task, place))
+    }
+
+    /// False for an item that a rerun has taken away.
+    pub(crate) fn has(&self, id: TaskId) -> bool {
+        id.place().is_none_or(|place| self.has_items(id.task) && place < self.items[&id.task].slots.len())
+    }
+
+    pub(crate) fn parallel(&self, task: TaskIndex) -> u32 {
+        let task = self.plan.task(task);
+        task.flow().parallel.unwrap_or(if matches!(task.action, Action::Call(_)) {
+            DEFAULT_CALLS_AT_ONCE
+        } else {
+            u32::MAX
+        })
+    }
+
+    pub(crate) fn awaits_admission(&self, id: TaskId) -> bool {
+        id.item.is_some() && self.slot(id).unmet != 0
+    }
+
+    /// The labels of the workers whose names [`open`](Self::open) needs for this task.
+    pub(crate) fn wants_worker_names(&self, id: TaskId) -> Option<&Labels> {
+        (id.item.is_none() && self.plan.task(id.task).flow().fan == Some(Fan::EveryWorker))
+            .then(|| &self.plan.settings(id.task).on)
+    }
+
+    pub(crate) fn open(&mut self, id: TaskId, workers: Vec<Json>, now: Now) {
+        if !self.is_due(id) || !self.must_open(id) {
+            return;
+        }
+        let plan = self.plan.clone();
+        let flow = plan.task(id.task).flow();
+        if let Some(condition) = flow.condition.as_ref().filter(|it| it.names_item() == id.item.is_some()) {
+            match condition.evaluate(&self.scope(id)).and_then(|value| Ok(value.truth()?)) {
+                Ok(true) => {}
+                Ok(false) => {
+                    return self.decide(
+                        id,
+                        Verdict::Skipped,
+                        format!("its `if` is false: {}", quoted(condition.source())),
+                        now,
+                    );
+                }
+                Err(fault) => return self.decide(id, Verdict::Failed, format!("in `if`: {fault}"), now),
+            }
+        }
+        if let Some(fan) = flow.fan.as_ref().filter(|_| id.item.is_none()) {
+            let values: Arc<[Json]> = match self.evaluate_items(id, fan, workers) {
+                Ok(values) => values.into(),
+                Err(fault) => return self.decide(id, Verdict::Failed, fault, now),
+            };
+            let earlier = self.edit(id).items.replace(values.clone());
+            if earlier.as_ref() != Some(&values) {
+                self.replaced_items.extend(earlier.map(|_| id.task));
+                self.make_items(id.task, values);
+            }
+        }
+        self.edit(id).opened = true;
+        self.place_and_propagate(id, now);
+    }
+
+    fn evaluate_items(&self, id: TaskId, fan: &Fan, workers: Vec<Json>) -> Result<Vec<Json>, String> {
+        let list = match fan {
+            Fan::EveryWorker if workers.is_empty() => return Err("no known worker has its labels".into()),
+            Fan::EveryWorker => return Ok(workers),
+            Fan::List(data) => data.render(&self.scope(id)).map(Value::from),
+            Fan::Expression(expression) => expression.evaluate(&self.scope(id)),
+        };
+        let items = list
+            .and_then(|list| list.into_items().map_err(Fault::from))
+            .map_err(|fault| format!("in `foreach`: {fault}"))?;
+        let mut bytes = 0;
+        for text in items.iter().map(text_of) {
+            check_value(&text).map_err(|fault| format!("an item {fault}"))?;
+            bytes += text.len();
+        }
+        if bytes > limits::EXPRESSION_BYTES {
+            Err("its items are too large together".into())
+        } else {
+            Ok(items)
+        }
+    }
+
+    pub(super) fn must_open(&self, id: TaskId) -> bool {
+        let Some(flow) = &self.plan.task(id.task).flow else { return false };
+        let is_open = self.task_record(id).is_some_and(|record| record.opened);
+        match id.item {
+            Some(_) => !is_open && self.items[&id.task].are_opened,
+            // A task that is opened keeps its record in memory, which a retry needs of clean-up tasks.
+            None if flow.fan.is_some() => !self.has_items(id.task),
+            None => !is_open && (flow.condition.is_some() || flow.when != When::Success),
+        }
+    }
+
+    pub(super) fn has_items(&self, task: TaskIndex) -> bool {
+        self.slots[task.get()].record.as_ref().is_some_and(|record| record.opened && record.verdict.is_none())
+            && self.items.contains_key(&task)
+    }
+
+    pub(super) fn make_items(&mut self, task: TaskIndex, values: Arc<[Json]>) {
+        let flow = self.plan.task(task).flow();
+        if flow.fan.is_none() {
+            return;
+        }
+        let mut names = HashSet::new();
+        let mut is_a_name = |text: String| {
+            text.chars().nth(NAME_CHARS).is_none()
+                && !text.is_empty()
+                && !text.contains(char::is_control)
+                && names.insert(text)
+        };
+        let items = Items {
+            slots: vec![Slot::NEW; values.len()],
+            are_named_by_value: values
+                .iter()
+                .all(|value| !value.is_object() && !value.is_array() && is_a_name(text_of(value))),
+            are_opened: flow.when != When::Success
+                || flow.condition.as_ref().is_some_and(|it| it.names_item()),
+            are_placed: false,
+            values,
+            counts: Counts::default(),
+            considered: 0,
+            active: 0,
+        };
+        self.items.insert(task, items);
+    }
+
+    /// Admits what `parallel` allows, and gives the state of the task as a whole.
+    pub(super) fn place_items(&mut self, task: TaskIndex, now: Now) -> TaskState {
+        if !self.items[&task].are_placed {
+            let items = self.items_mut(task);
+            let count = items.slots.len() as u32;
+            (items.are_placed, items.considered, items.active) = (true, 0, 0);
+            items.counts = Counts { waiting: count, ..Counts::default() };
+            for slot in &mut items.slots {
+                let is_under_way =
+                    slot.record.as_ref().and_then(|it| it.own_state()).is_some_and(|state| !state.is_final());
+                slot.clear(u32::from(!is_under_way));
+                items.active += u32::from(is_under_way);
+            }
+            self.record.counts.waiting += count;
+            self.items_of(task).for_each(|item| self.place(item, now));
+        }
+
+        let limit = if self.slots[task.get()].unmet == 0 { self.parallel(task) } else { 0 };
+        loop {
+            let items = self.items_mut(task);
+            let place = items.considered;
+            let Some(slot) = items.slots.get_mut(place).filter(|_| items.active < limit) else { break };
+            items.considered += 1;
+            if slot.unmet != 0 && !slot.state.is_final() {
+                (slot.unmet, items.active) = (0, items.active + 1);
+                self.place(TaskId::of_item(task, place), now);
+            }
+        }
+
+        match self.items[&task].counts {
+            Counts { running: 1.., .. } => TaskState::Running,
+            counts if counts.finished() < counts.total() => TaskState::Waiting,
+            Counts { cancelled: 1.., .. } => TaskState::Cancelled,
+            Counts { failed: 1.., .. } => TaskState::Failed,
+            _ => TaskState::Succeeded,
+        }
+    }
+
+    pub(super) fn item_moved(&mut self, id: TaskId, before: TaskState, state: TaskState) {
+        let frees_a_place = self.slot(id).unmet == 0 && !before.is_final() && state.is_final();
+        let items = self.items_mut(id.task);
+        *items.counts.of(before) -= 1;
+        *items.counts.of(state) += 1;
+        items.active -= u32::from(frees_a_place);
+    }
+
+    fn items_mut(&mut self, task: TaskIndex) -> &mut Items {
+        self.items.get_mut(&task).expect("a task with items")
+    }
+}

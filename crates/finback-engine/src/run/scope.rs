@@ -1,0 +1,128 @@
+//! What names mean in a run's expressions.
+
+use super::Run;
+use crate::TaskId;
+use finback_protocol::Hidden;
+use finback_protocol::api::TaskState;
+use finback_workflow::expression::{Escape, Fault, Reference, Scope, Template, Value};
+use finback_workflow::{TaskIndex, Variables, limits, nearest, quoted};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+pub(crate) struct TaskScope<'a> {
+    run: &'a Run,
+    task: Option<TaskId>,
+    secrets: Option<&'a BTreeMap<String, Hidden>>,
+    /// Those that expressions have named so far.
+    pub secrets_used: RefCell<Vec<Hidden>>,
+}
+
+impl Run {
+    pub(crate) fn scope(&self, task: TaskId) -> TaskScope<'_> {
+        TaskScope { run: self, task: Some(task), secrets: None, secrets_used: RefCell::default() }
+    }
+
+    /// What the workflow gives to its caller.
+    pub(crate) fn outputs(&self) -> Result<Variables, String> {
+        let scope = TaskScope { run: self, task: None, secrets: None, secrets_used: RefCell::default() };
+        scope
+            .render_all(&self.plan.spec.workflow.outputs)
+            .map_err(|fault| format!("its `outputs` fail {fault}"))
+    }
+}
+
+impl<'a> TaskScope<'a> {
+    pub fn with_secrets(self, secrets: &'a BTreeMap<String, Hidden>) -> Self {
+        Self { secrets: Some(secrets), ..self }
+    }
+
+    /// `what` names the value in an error.
+    pub fn render(&self, what: &str, template: &Template, escape: Escape) -> Result<String, String> {
+        template.render(self, escape).map_err(|fault| format!("in {}: {fault}", quoted(what)))
+    }
+
+    pub fn render_all<'t>(
+        &self,
+        templates: impl IntoIterator<Item = (&'t String, &'t Template)>,
+    ) -> Result<Variables, String> {
+        let (mut values, mut bytes) = (Variables::new(), 0);
+        for (name, template) in templates {
+            let value = self.render(name, template, Escape::None)?;
+            bytes += name.len() + value.len();
+            if bytes > limits::ENV_BYTES {
+                return Err(format!(
+                    "at {}, the values are over the limit of {} MiB together; pass them in files",
+                    quoted(name),
+                    limits::ENV_BYTES >> 20
+                ));
+            }
+            values.insert(name.clone(), value);
+        }
+        Ok(values)
+    }
+
+    fn output(&self, task: TaskIndex, name: &str) -> Result<Value, Fault> {
+        let outputs_of = |id| self.run.task_record(id).map(|record| &record.outputs);
+        if self.run.has_items(task) {
+            let succeeded =
+                self.run.items_of(task).filter(|&item| self.run.state_of(item) == TaskState::Succeeded);
+            let values: Vec<&str> =
+                succeeded.filter_map(|item| Some(outputs_of(item)?.get(name)?.as_str())).collect();
+            if values.iter().map(|value| value.len()).sum::<usize>() > limits::EXPRESSION_BYTES {
+                return Err(format!(
+                    "the items' outputs are over the limit of {} MiB",
+                    limits::EXPRESSION_BYTES >> 20
+                )
+                .into());
+            }
+            let is_misspelt = values.is_empty()
+                && self.run.items_of(task).any(|item| self.run.state_of(item) == TaskState::Succeeded);
+            if !is_misspelt {
+                return Ok(values.into());
+            }
+        }
+        let outputs = outputs_of(task.into());
+        outputs.and_then(|outputs| outputs.get(name)).map(|value| value.as_str().into()).ok_or_else(|| {
+            let hint = match nearest(
+                name,
+                outputs.into_iter().flat_map(|outputs| outputs.keys().map(String::as_str)),
+            ) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => "have it write that to $FINBACK_OUTPUT, or use `| default(…)`".into(),
+            };
+            Fault::Missing(format!(
+                "task {} has no output {}; {hint}",
+                quoted(&self.run.plan.task(task).name),
+                quoted(name)
+            ))
+        })
+    }
+}
+
+impl Scope for TaskScope<'_> {
+    fn get(&self, reference: &Reference) -> Result<Value, Fault> {
+        let spec = &self.run.plan.spec;
+        let task = |name| spec.workflow.mentioned.get(name).copied();
+        let value = match reference {
+            Reference::Param(name) => spec.params.get(name).map(|value| value.as_str().into()),
+            Reference::Output { task: named, name } => {
+                task(named).map(|task| self.output(task, name)).transpose()?
+            }
+            Reference::State(named) => task(named).map(|task| self.run.state_of(task.into()).as_str().into()),
+            Reference::Item => self.task.and_then(|task| self.run.item(task)).cloned().map(Value::Json),
+            Reference::ScheduledAt => spec.due.time().map(Value::Time),
+            Reference::Run => Some(self.run.record.id.to_string().into()),
+            Reference::Secret(name) => {
+                let secret = self.secrets.and_then(|secrets| secrets.get(name));
+                let secret = secret.ok_or_else(|| {
+                    format!("there is no secret `{name}`; set it with `finback secret set {name}`")
+                })?;
+                if !self.secrets_used.borrow().contains(secret) {
+                    self.secrets_used.borrow_mut().push(secret.clone());
+                }
+                Some(secret.0.as_str().into())
+            }
+        };
+        value.ok_or_else(|| Fault::Invalid(format!("{reference:?} has no value here")))
+    }
+}

@@ -1,0 +1,216 @@
+//! Pauses, time limits, and the tasks that only wait: for a file, a person or another run.
+
+use super::attempts::Sequel;
+use super::{Chore, Run};
+use crate::{CalledRun, LogRef, Now, Pause, TaskId, Verdict};
+use finback_protocol::RunId;
+use finback_protocol::api::TaskState;
+use finback_protocol::time::Tick;
+use finback_workflow::{Action, Variables, format_duration};
+use jiff::Timestamp;
+use std::cmp::Reverse;
+use std::time::Duration;
+
+/// The pause between two looks for a file is a tenth of the wait so far, within these.
+const SHORTEST_LOOK_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(15);
+/// After a restart, workers and files get this long to show up before a limit that has passed takes effect.
+const RESTART_GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Alarm {
+    Pause(TaskId, Timestamp),
+    /// For the wait that began at this time.
+    Limit(TaskId, Timestamp),
+    Deadline,
+}
+
+impl Run {
+    pub(crate) fn next_alarm(&self) -> Option<Tick> {
+        self.alarms.peek().map(|&Reverse((at, _))| at)
+    }
+
+    pub(crate) fn ring_alarms(&mut self, now: Now) {
+        while let Some(&Reverse((_, alarm))) = self.alarms.peek().filter(|Reverse((at, _))| *at <= now.tick) {
+            self.alarms.pop();
+            let unfinished = |task| self.task_record(task).filter(|_| !self.state_of(task).is_final());
+            match alarm {
+                Alarm::Pause(task, end)
+                    if unfinished(task).is_some_and(|it| it.pause == Pause::Until(end)) =>
+                {
+                    self.edit(task).pause = Pause::Over;
+                    self.place(task, now);
+                }
+                Alarm::Limit(task, since) if unfinished(task).is_some_and(|it| it.since == Some(since)) => {
+                    self.reach_limit(task, now)
+                }
+                Alarm::Deadline if !self.record.state.is_final() => {
+                    self.record.overdue = true;
+                    self.chores.push(Chore::Overdue);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(crate) fn call_began(&mut self, task: TaskId, run: RunId, now: Now) {
+        let record = self.edit(task);
+        (record.called, record.reason) =
+            (Some(Box::new(CalledRun { run, is_live: true, culprit: None })), None);
+        self.place_and_propagate(task, now);
+    }
+
+    /// The run that the task called before is gone, so it must start another.
+    pub(crate) fn forget_call(&mut self, task: TaskId, now: Now) {
+        self.edit(task).called = None;
+        self.place(task, now);
+    }
+
+    /// Takes the outputs of the run that the task called or waited for, or why it has none.
+    pub(crate) fn call_ended(
+        &mut self,
+        task: TaskId,
+        run: RunId,
+        outcome: Result<Variables, (String, Option<LogRef>)>,
+        now: Now,
+    ) {
+        let (outputs, failure) =
+            outcome.map_or_else(|failure| (Variables::new(), Some(failure)), |outputs| (outputs, None));
+        let (reason, culprit) = failure.unzip();
+        let reason = self.take_outputs(task, outputs).err().or(reason);
+        let record = self.edit(task);
+        record.called = Some(Box::new(CalledRun { run, is_live: false, culprit: culprit.flatten() }));
+        // A timeout has left its own.
+        record.reason = reason.map(|reason| record.reason.take().unwrap_or(reason));
+        let sequel = if record.reason.is_none() { Sequel::Success } else { Sequel::RetryIfAllowed };
+        self.follow(task, sequel, now);
+    }
+
+    /// The task has looked for its file in vain.
+    pub(super) fn look_again(&mut self, task: TaskId, now: Now) {
+        let waited = self
+            .task_record(task)
+            .and_then(|record| record.since)
+            .map_or(Duration::ZERO, |since| now.since(since));
+        self.edit(task).pause =
+            Pause::Until(now.wall_in((waited / 10).clamp(SHORTEST_LOOK_PAUSE, LONGEST_LOOK_PAUSE)));
+        self.place_and_propagate(task, now);
+    }
+
+    pub(super) fn pause_or_begin(&mut self, id: TaskId, now: Now) -> TaskState {
+        let settings = self.plan.settings(id.task);
+        let (pause, failures, has_begun) = self
+            .task_record(id)
+            .map_or((Pause::NotBegun, 0, false), |it| (it.pause, it.failures, it.since.is_some()));
+        let whole_pause = match failures {
+            _ if has_begun => LONGEST_LOOK_PAUSE,
+            0 => settings.delay,
+            _ => settings.pause_after(failures),
+        };
+        let end = match pause {
+            Pause::NotBegun if !whole_pause.is_zero() && !has_begun => {
+                self.edit(id).pause = Pause::Until(now.wall_in(whole_pause));
+                now.wall_in(whole_pause)
+            }
+            Pause::Until(end) => end,
+            Pause::NotBegun | Pause::Over => return self.begin(id, has_begun, now),
+        };
+        // A clock that was set back must not stretch the pause.
+        self.alarms.push(Reverse((now.tick + now.until(end).min(whole_pause), Alarm::Pause(id, end))));
+        if has_begun {
+            self.arm_limit(id, now);
+        }
+        TaskState::Waiting
+    }
+
+    pub(super) fn watch_call(&mut self, task: TaskId, now: Now) -> TaskState {
+        self.arm_limit(task, now);
+        self.chores.push(Chore::Call(task));
+        TaskState::Running
+    }
+
+    pub(super) fn arm_deadline(&mut self, now: Now) {
+        if let Some(deadline) =
+            self.plan.spec.workflow.deadline.filter(|_| !self.record.overdue && !self.record.state.is_final())
+        {
+            let left = deadline.saturating_sub(now.since(self.record.created_at));
+            self.alarms.push(Reverse((now.tick + left, Alarm::Deadline)));
+        }
+    }
+
+    pub(super) fn delay_overdue_limits(&mut self, now: Now) {
+        let alarms = std::mem::take(&mut self.alarms).into_iter().map(|Reverse((at, alarm))| match alarm {
+            Alarm::Limit(task, _) if at <= now.tick => {
+                Reverse((at + self.limit(task).unwrap_or_default().min(RESTART_GRACE), alarm))
+            }
+            _ => Reverse((at, alarm)),
+        });
+        self.alarms = alarms.collect();
+    }
+
+    fn begin(&mut self, id: TaskId, has_begun: bool, now: Now) -> TaskState {
+        self.arm_limit(id, now);
+        match self.plan.task(id.task).action {
+            Action::Call(_) => self.await_engine(id, Chore::Call(id)),
+            Action::WaitForRun(_) => self.await_engine(id, Chore::WaitForRun(id)),
+            Action::Approval(_) => {
+                self.chores.extend((!has_begun).then_some(Chore::AskApproval(id)));
+                self.slot_mut(id).is_due = true;
+                TaskState::Waiting
+            }
+            Action::Script(_) | Action::Argv(_) | Action::Kind(_) => {
+                self.newly_queued.push(id);
+                TaskState::Queued
+            }
+        }
+    }
+
+    fn only_waits(&self, id: TaskId) -> bool {
+        let action = &self.plan.task(id.task).action;
+        !action.needs_worker() || action.polls()
+    }
+
+    /// How long the master lets the task wait. The timeout of an attempt is its worker's business.
+    fn limit(&self, id: TaskId) -> Option<Duration> {
+        let settings = self.plan.settings(id.task);
+        if self.only_waits(id) { settings.timeout } else { settings.queue_timeout }
+    }
+
+    fn arm_limit(&mut self, id: TaskId, now: Now) {
+        let limit = self.limit(id);
+        if limit.is_none() && !self.only_waits(id) {
+            return;
+        }
+        let since = self
+            .task_record(id)
+            .and_then(|record| record.since)
+            .unwrap_or_else(|| *self.edit(id).since.insert(now.wall));
+        if let Some(limit) = limit.filter(|_| !std::mem::replace(&mut self.slot_mut(id).is_armed, true)) {
+            self.alarms
+                .push(Reverse((now.tick + limit.saturating_sub(now.since(since)), Alarm::Limit(id, since))));
+        }
+    }
+
+    fn reach_limit(&mut self, task: TaskId, now: Now) {
+        let limit = format_duration(self.limit(task).unwrap_or_default());
+        match self.state_of(task) {
+            TaskState::Running
+                if self.task_record(task).is_some_and(|record| record.live_call().is_some()) =>
+            {
+                self.edit(task).reason = Some(format!("timed out after {limit}"));
+                self.chores.push(Chore::Call(task));
+            }
+            // If it comes back, the alarm is set again.
+            state if state.is_on_a_worker() => self.slot_mut(task).is_armed = false,
+            _ if self.only_waits(task) => {
+                self.decide(task, Verdict::Failed, format!("timed out after waiting {limit}"), now)
+            }
+            _ => self.decide(
+                task,
+                Verdict::Failed,
+                format!("no worker took it within its queue_timeout of {limit}"),
+                now,
+            ),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Runs and tasks as users see them, each with the reason for its state.
+
+mod reasons;
+
+use crate::{AttemptRecord, LogRef, Plan, Run, RunChange, TaskChange, TaskId, TaskRecord, Verdict};
+use finback_protocol::api::{
+    AttemptStatus, Folder, PoolStatus, RunStatus, StatusQuery, TaskState, TaskStatus, WorkerStatus,
+};
+use finback_protocol::wire::Exit;
+use finback_workflow::Action;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// What explains why a task is queued.
+#[derive(Default)]
+pub struct Cluster {
+    pub workers: Vec<WorkerStatus>,
+    pub pools: Vec<PoolStatus>,
+}
+
+/// The tasks that a query asks for.
+pub struct Choice {
+    pub tasks: Vec<TaskId>,
+    omitted: u32,
+}
+
+pub fn choose(run: &Run, query: &StatusQuery) -> Choice {
+    let mut tasks: Vec<_> = run
+        .tasks()
+        .filter(|&task| query.state.is_none_or(|wanted| wanted == run.shown_state(task)))
+        .collect();
+    let omitted = tasks.len().saturating_sub(query.limit.map_or(usize::MAX, |limit| limit as usize));
+    if omitted > 0 {
+        let kept = tasks.len() - omitted;
+        tasks.select_nth_unstable_by_key(kept, |&task| (interest(run.state_of(task)), task));
+        tasks.truncate(kept);
+        tasks.sort_unstable();
+    }
+    Choice { tasks, omitted: omitted as u32 }
+}
+
+/// The chosen tasks must have been [recalled](Run::recall).
+pub fn run_status(
+    run: &Run,
+    Choice { tasks, omitted }: Choice,
+    cluster: &Cluster,
+    folders: Vec<Folder>,
+) -> RunStatus {
+    let mut queue_reasons = HashMap::new();
+    let tasks = tasks.into_iter().map(|task| {
+        let mut status = status_in(run, task);
+        if status.state == TaskState::Queued && status.reason.is_none() {
+            let key = (run.plan.task(task.task).settings, run.has_own_demand(task).then_some(task));
+            status.reason = Some(
+                queue_reasons
+                    .entry(key)
+                    .or_insert_with(|| reasons::in_queue(run, &run.demand(task), cluster))
+                    .clone(),
+            );
+        }
+        status
+    });
+    RunStatus {
+        summary: run.record.summary(),
+        params: run.plan.spec.params.clone(),
+        folders,
+        omitted,
+        tasks: tasks.collect(),
+    }
+}
+
+/// The tasks to which something has happened: `all`, or those that have had a failure.
+pub fn touched_tasks(run: &Run, all: bool) -> impl Iterator<Item = TaskStatus> {
+    let touched = run
+        .tasks()
+        .filter(move |&task| run.task_record(task).is_some_and(|record| all || has_failed(record)));
+    touched.map(|task| status_in(run, task))
+}
+
+/// The tasks in a commit: `all`, or those that have had a failure.
+pub fn changed_tasks(change: &RunChange, all: bool) -> impl Iterator<Item = TaskStatus> {
+    let changed = change.tasks.iter().filter(move |task| all || has_failed(&task.record));
+    changed.map(|TaskChange { id, name, state, record }| {
+        task_status(&change.plan, *id, name.clone(), *state, Some(record))
+    })
+}
+
+/// What has failed the run: each such task with its reason, and the log that tells more.
+pub(crate) fn failures(run: &Run) -> impl Iterator<Item = (String, Option<LogRef>)> {
+    let grave = run.tasks().filter(|&task| {
+        run.state_of(task) == TaskState::Failed && !run.plan.settings(task.task).allow_failure
+    });
+    grave.filter(|&task| run.item_counts(task).is_none()).map(|task| {
+        let TaskStatus { name, reason, attempts, .. } = status_in(run, task);
+        let called = run.task_record(task).and_then(|record| record.called.as_ref()?.culprit.clone());
+        let own = attempts.last().map(|attempt| LogRef {
+            run: run.record.id,
+            task: name.clone(),
+            attempt: attempt.number,
+        });
+        let place = attempts.last().map(|attempt| format!(" on {}", attempt.worker)).unwrap_or_default();
+        (format!("task `{name}`{place}: {}", reason.unwrap_or_default()), called.or(own))
+    })
+}
+
+fn has_failed(record: &TaskRecord) -> bool {
+    record.verdict == Some(Verdict::Failed) || record.failures > 0
+}
+
+/// Lower is shown first when not all fit.
+fn interest(state: TaskState) -> u8 {
+    match state {
+        TaskState::Failed => 0,
+        TaskState::Assigned | TaskState::Running | TaskState::Cancelling => 1,
+        TaskState::Queued => 2,
+        TaskState::Waiting | TaskState::Cancelled | TaskState::Skipped => 3,
+        TaskState::Succeeded => 4,
+    }
+}
+
+fn status_in(run: &Run, task: TaskId) -> TaskStatus {
+    let status =
+        task_status(&run.plan, task, run.name_of(task), run.shown_state(task), run.task_record(task));
+    // Only the whole run can say which day it waits for.
+    let own = status
+        .reason
+        .filter(|_| !run.is_due(task) || !matches!(run.plan.task(task.task).action, Action::WaitForRun(_)));
+    TaskStatus {
+        reason: own.or_else(|| reasons::in_graph(run, task)),
+        item: run.item(task).cloned(),
+        ..status
+    }
+}
+
+fn task_status(
+    plan: &Plan,
+    id: TaskId,
+    name: Arc<str>,
+    state: TaskState,
+    record: Option<&TaskRecord>,
+) -> TaskStatus {
+    let action = &plan.task(id.task).action;
+    let attempts = record.into_iter().flat_map(|record| (1..).zip(&record.attempts));
+    let is_tolerated = state == TaskState::Failed && plan.settings(id.task).allow_failure;
+    let reason = record.and_then(|record| reasons::own(action, state, record));
+    TaskStatus {
+        name,
+        state,
+        reason: reason.map(|reason| if is_tolerated { reason + " (allowed)" } else { reason }),
+        command: action.headline(),
+        attempts: attempts.map(|(number, attempt)| attempt_status(number, attempt)).collect(),
+        item: None,
+        outputs: record.map(|record| record.outputs.clone()).unwrap_or_default(),
+        artifacts: record.and_then(|record| record.artifacts.as_deref().copied()),
+        run: record.and_then(|record| Some(record.called.as_ref()?.run)),
+    }
+}
+
+fn attempt_status(number: u32, attempt: &AttemptRecord) -> AttemptStatus {
+    let (exit_code, signal) = match attempt.exit {
+        Some(Exit::Code(code)) => (Some(code), None),
+        Some(Exit::Signal(signal)) => (None, Some(signal)),
+        None => (None, None),
+    };
+    AttemptStatus {
+        number,
+        worker: attempt.worker_name.clone(),
+        state: attempt.state,
+        exit_code,
+        signal,
+        reason: attempt.reason.clone(),
+        started_at: attempt.started_at,
+        seconds: attempt.ran_for,
+        log_bytes: attempt.log_bytes,
+        may_be_running: attempt.unsettled,
+        late_result: attempt.late.as_ref().map(|late| late.description.clone()),
+    }
+}

@@ -1,0 +1,121 @@
+//! Choosing files, and packing them.
+
+use crate::folder::{self, BUFFER_BYTES};
+use anyhow::{Context, bail, ensure};
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt as _;
+use std::path::{Component, Path, PathBuf};
+use tar::{Builder, EntryType, Header, HeaderMode};
+use walkdir::WalkDir;
+
+/// A pipe must not keep `open` waiting.
+const NO_WAIT: i32 = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+const MOST_ENTRIES: usize = 1_000_000;
+/// What a folder of `files` holds that changes by itself, and would make a new version of each `apply`.
+const LITTER: [&str; 3] = [".git", "__pycache__", ".DS_Store"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Links {
+    /// For a user's own files, since what a link points at would be missing on the worker.
+    Follow,
+    /// For artifacts, which may reach nothing outside the run's folder.
+    Keep,
+}
+
+/// The paths that the patterns name, relative to `root`, with all that is in their folders. Each must match something.
+pub fn select(root: &Path, patterns: &[String], links: Links) -> anyhow::Result<BTreeSet<PathBuf>> {
+    let root = root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?;
+    let base = glob::Pattern::escape(root.to_str().context("the folder's name is not UTF-8")?);
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut paths = BTreeSet::new();
+    for pattern in patterns {
+        let is_inside = Path::new(pattern)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(is_inside && !pattern.is_empty(), "`{pattern}` is not a path inside {}", root.display());
+        // A last `**` alone would match only folders.
+        let tidy: PathBuf = Path::new(pattern.strip_suffix("**").unwrap_or(pattern))
+            .components()
+            .filter(|part| *part != Component::CurDir)
+            .collect();
+        let whole = format!("{base}/{}", tidy.display());
+        let found = glob::glob_with(whole.trim_end_matches('/'), options)
+            .with_context(|| format!("`{pattern}` is not a pattern"))?;
+        let found = found.collect::<Result<Vec<_>, _>>()?;
+        ensure!(!found.is_empty(), "nothing matches `{pattern}` in {}", root.display());
+        for start in found {
+            let parent = start.parent().filter(|_| start != root).unwrap_or(&root);
+            ensure!(
+                links == Links::Follow || parent.canonicalize()? == parent,
+                "`{pattern}` leads through a symbolic link"
+            );
+            let follows = links == Links::Follow;
+            let walk = WalkDir::new(&start).follow_links(follows).follow_root_links(follows).into_iter();
+            for entry in walk.filter_entry(|entry| {
+                !follows || entry.depth() == 0 || !LITTER.iter().any(|name| entry.file_name() == *name)
+            }) {
+                paths.insert(entry?.path().strip_prefix(&root)?.to_owned());
+                ensure!(
+                    paths.len() <= MOST_ENTRIES,
+                    "there are more than the limit of {MOST_ENTRIES} files; pack them into one"
+                );
+            }
+        }
+    }
+    paths.remove(Path::new(""));
+    Ok(paths)
+}
+
+/// The same files give the same bytes: of owner, times and mode, only whether a file is executable is kept.
+pub fn pack(root: &Path, paths: &BTreeSet<PathBuf>, links: Links, output: impl Write) -> anyhow::Result<()> {
+    let (mut archive, folder) =
+        (Builder::new(BufWriter::with_capacity(BUFFER_BYTES, output)), folder::open(root)?);
+    for path in paths {
+        let appended = match links {
+            Links::Follow => append(
+                &mut archive,
+                path,
+                File::options().read(true).custom_flags(NO_WAIT).open(root.join(path)),
+            ),
+            Links::Keep => append_within(&mut archive, path, &folder),
+        };
+        appended.with_context(|| format!("cannot pack {}", path.display()))?;
+    }
+    Ok(archive.into_inner()?.flush()?)
+}
+
+fn append_within(archive: &mut Builder<impl Write>, path: &Path, folder: &Dir) -> anyhow::Result<()> {
+    if !folder.symlink_metadata(path)?.is_symlink() {
+        let file = folder.open_with(path, OpenOptions::new().read(true).custom_flags(NO_WAIT));
+        return append(archive, path, file.map(cap_std::fs::File::into_std));
+    }
+    let mut header = Header::new_gnu();
+    header.set_entry_type(EntryType::Symlink);
+    header.set_size(0);
+    header.set_mode(0o777);
+    Ok(archive.append_link(&mut header, path, folder.read_link_contents(path)?)?)
+}
+
+fn append(archive: &mut Builder<impl Write>, path: &Path, file: io::Result<File>) -> anyhow::Result<()> {
+    let (file, mut header) = (file?, Header::new_gnu());
+    let before = file.metadata()?;
+    header.set_metadata_in_mode(&before, HeaderMode::Deterministic);
+    match header.entry_type() {
+        EntryType::Directory => archive.append_data(&mut header, path, io::empty())?,
+        EntryType::Regular => {
+            let mut content = (&file).take(before.len());
+            archive.append_data(&mut header, path, &mut content)?;
+            let after = file.metadata()?;
+            ensure!(
+                content.limit() == 0
+                    && (after.len(), after.modified()?) == (before.len(), before.modified()?),
+                "it changed meanwhile"
+            );
+        }
+        _ => bail!("it is neither a file, a folder nor a link"),
+    }
+    Ok(())
+}

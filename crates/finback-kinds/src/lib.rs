@@ -1,0 +1,48 @@
+//! The kinds of task beside `run`. Each runs on a worker, as a process of its own whose standard output is the
+//! task's log.
+//!
+//! To add one, write a module with a `BUILTIN` and list that in [`TABLE`]. Checking, the JSON Schema, expressions,
+//! secrets, retries and cancelling then work for it.
+
+mod http;
+mod sql;
+pub mod tls;
+mod wait_for_file;
+
+use finback_workflow::Variables;
+use finback_workflow::kind::Kind;
+use futures_util::future::LocalBoxFuture;
+use std::sync::LazyLock;
+
+const TABLE: &[Builtin] = &[http::BUILTIN, sql::BUILTIN, wait_for_file::BUILTIN];
+
+struct Builtin {
+    kind: Kind,
+    /// Gets the fields as a JSON object, and adds to the outputs.
+    run: for<'a> fn(&'a str, &'a mut Variables) -> LocalBoxFuture<'a, anyhow::Result<Ending>>,
+}
+
+#[derive(PartialEq)]
+pub enum Ending {
+    Done,
+    /// A kind that polls has not found what it looks for.
+    NotYet,
+}
+
+pub fn kinds() -> &'static [Kind] {
+    static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| TABLE.iter().map(|builtin| builtin.kind).collect());
+    &KINDS
+}
+
+/// Outputs may be set even after an error.
+pub async fn run(kind: &str, fields: &str, outputs: &mut Variables) -> anyhow::Result<Ending> {
+    match TABLE.iter().find(|builtin| builtin.kind.name == kind) {
+        Some(builtin) => (builtin.run)(fields, outputs).await,
+        None => anyhow::bail!("this worker's release has no `{kind}` tasks; upgrade it"),
+    }
+}
+
+/// A JSON value as an output: text as it is, and the rest as JSON.
+fn output(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}

@@ -1,0 +1,229 @@
+//! Stored workflows: applying, showing and starting them.
+
+use crate::event_loop::now;
+use crate::storage::off_loop;
+use crate::submission::{check_key, parse};
+use crate::{Error, Handle};
+use finback_engine::{Definition, RunRecord, backfill};
+use finback_protocol::api::{
+    Application, Applied, Backfill, Change, RunSummary, RunsQuery, Start, Trigger, Version, WorkflowFile,
+    WorkflowStatus,
+};
+use finback_protocol::{RunId, random_u64};
+use finback_store::Reader;
+use finback_workflow::Workflow;
+use finback_workflow::alerts::Destination;
+use finback_workflow::schedule::time_zone;
+use jiff::tz::TimeZone;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// One workflow of an application, beside the version that is stored.
+struct Candidate {
+    workflow: Arc<Workflow>,
+    version: Version,
+    change: Change,
+    previous: Option<Version>,
+}
+
+impl Handle {
+    pub async fn apply(
+        &self,
+        Application { workflows, timezone, dry_run }: Application,
+    ) -> Result<Vec<Applied>, Error> {
+        self.exclusively(async move |handle| {
+            let checker = handle.clone();
+            let compare = move |reader: &Reader| {
+                let candidates = workflows
+                    .into_iter()
+                    .map(|file| checker.candidate(file, timezone.as_deref(), dry_run, reader));
+                candidates.collect::<Result<Vec<_>, _>>()
+            };
+            let candidates = handle.shared.storage.read(compare).await?;
+            let mut names = BTreeSet::new();
+            if let Some(twice) = candidates.iter().find(|it| !names.insert(it.workflow.name.clone())) {
+                return Err(Error::Invalid(format!(
+                    "two workflows are named `{}`; give one another `name`",
+                    twice.workflow.name
+                )));
+            }
+            let store = move |engine: &mut finback_engine::Engine, now| {
+                let applied =
+                    candidates.into_iter().map(|Candidate { workflow, version, change, previous }| {
+                        let (name, definition) = (
+                            workflow.name.clone(),
+                            Definition { version: version.number, workflow: workflow.clone(), files: None },
+                        );
+                        let mut warnings = engine.unmet_needs(&workflow, |called| names.contains(called));
+                        if engine.cluster_alerts().smtp.is_none()
+                            && workflow.alerts.iter().any(|it| matches!(it.to, Destination::Email(_)))
+                        {
+                            warnings.push(
+                                "no mail server is set; name one with `finback alerts set FILE`".into(),
+                            );
+                        }
+                        let (paused, schedule) = (
+                            engine.workflow(&name, now).is_ok_and(|it| it.paused),
+                            definition.schedule_status(now.wall),
+                        );
+                        if !dry_run && change != Change::Unchanged {
+                            engine.define(version, workflow, now);
+                        }
+                        Applied {
+                            name,
+                            change,
+                            version: definition.version,
+                            previous,
+                            schedule,
+                            paused,
+                            warnings,
+                        }
+                    });
+                applied.collect()
+            };
+            handle.decide(store).await
+        })
+        .await
+    }
+
+    /// For `finback run`: a workflow that its tasks call. It is never scheduled.
+    pub async fn lend_workflow(&self, workflow: Workflow) -> Result<(), Error> {
+        let version =
+            Version { number: 1, applied_at: now().wall, source: String::new(), timezone: None, files: None };
+        let workflow = Arc::new(Workflow { schedule: None, ..workflow });
+        self.with_engine(|engine, now| engine.define(version, workflow, now)).await
+    }
+
+    pub async fn workflows(&self) -> Result<Vec<WorkflowStatus>, Error> {
+        let workflows = self.with_engine(|engine, now| engine.workflows(now)).await?;
+        self.shared
+            .storage
+            .read(|reader| workflows.into_iter().map(|it| with_last_run(it, reader)).collect())
+            .await
+    }
+
+    pub async fn workflow(&self, name: String) -> Result<WorkflowStatus, Error> {
+        let workflow = self.with_engine(move |engine, now| engine.workflow(&name, now)).await??;
+        self.shared.storage.read(|reader| with_last_run(workflow, reader)).await
+    }
+
+    /// Newest first, and without their sources.
+    pub async fn versions(&self, name: String) -> Result<Vec<Version>, Error> {
+        self.definition(&name).await?;
+        self.shared.storage.read(move |reader| Ok(reader.versions(&name)?)).await
+    }
+
+    pub async fn version(&self, name: String, number: u32) -> Result<Version, Error> {
+        self.definition(&name).await?;
+        let missing = Error::NotFound(format!("`{name}` has no version {number}; `finback show` lists them"));
+        self.shared.storage.read(move |reader| reader.version(&name, Some(number))?.ok_or(missing)).await
+    }
+
+    pub async fn set_paused(&self, name: String, paused: bool) -> Result<WorkflowStatus, Error> {
+        let workflow = self.decide(move |engine, now| engine.set_paused(&name, paused, now)).await??;
+        self.shared.storage.read(|reader| with_last_run(workflow, reader)).await
+    }
+
+    pub async fn delete_workflow(&self, name: String) -> Result<(), Error> {
+        self.exclusively(async move |handle| {
+            Ok(handle.decide(move |engine, _| engine.delete_workflow(&name)).await??)
+        })
+        .await
+    }
+
+    pub async fn start(&self, name: String, start: Start) -> Result<RunSummary, Error> {
+        let (workflow, key) = (name.clone(), start.key.clone());
+        let begin = async move |handle: Handle| {
+            let zone = TimeZone::system();
+            Ok(handle.decide(move |engine, now| engine.start(&name, start, &zone, now)).await??.summary())
+        };
+        self.once_per_key(workflow, key, begin).await
+    }
+
+    pub async fn backfill(&self, name: String, request: Backfill) -> Result<RunSummary, Error> {
+        let definition = self.definition(&name).await?;
+        self.check_needs(definition.workflow.clone()).await?;
+        let key = request.key.clone();
+        let spec = off_loop(move || {
+            backfill::spec(&definition, &request, &TimeZone::system(), now().wall).map_err(Error::Invalid)
+        })
+        .await?;
+        let record = RunRecord {
+            key,
+            ..RunRecord::new(RunId::from_bits(random_u64()), &spec, Trigger::Backfill, now().wall)
+        };
+        self.store_and_adopt(spec, record).await
+    }
+
+    pub(crate) async fn definition(&self, name: &str) -> Result<Definition, Error> {
+        let name = name.to_owned();
+        Ok(self.with_engine(move |engine, _| engine.definition(&name).cloned()).await??)
+    }
+
+    /// Returns the run that has the key, or else the one that `begin` makes.
+    pub(crate) async fn once_per_key<F>(
+        &self,
+        workflow: String,
+        key: Option<String>,
+        begin: impl FnOnce(Handle) -> F + Send + 'static,
+    ) -> Result<RunSummary, Error>
+    where
+        F: Future<Output = Result<RunSummary, Error>> + Send + 'static,
+    {
+        let Some(key) = key else { return self.to_the_end(begin).await };
+        check_key(&key)?;
+        self.exclusively(async move |handle| {
+            match handle.shared.storage.read(move |reader| Ok(reader.run_with_key(&workflow, &key)?)).await? {
+                Some(record) => Ok(record.summary()),
+                None => begin(handle).await,
+            }
+        })
+        .await
+    }
+
+    fn candidate(
+        &self,
+        file: WorkflowFile,
+        timezone: Option<&str>,
+        dry_run: bool,
+        reader: &Reader,
+    ) -> Result<Candidate, Error> {
+        let mut workflow = parse(&file.source, file.default_name.as_deref())?;
+        if let Some(schedule) = workflow.schedule.as_mut().filter(|schedule| schedule.timezone.is_none()) {
+            let zone = timezone.map_or_else(|| Ok(TimeZone::system()), time_zone).map_err(Error::Invalid)?;
+            let unnamed = || {
+                Error::Invalid(format!(
+                    "the master's time zone has no name; give `{}` a `timezone`",
+                    workflow.name
+                ))
+            };
+            schedule.timezone = Some(zone.iana_name().ok_or_else(unnamed)?.to_owned());
+        }
+        let files = if dry_run { file.files } else { self.check_files(&workflow, file.files)? };
+        let timezone = workflow.schedule.as_ref().and_then(|schedule| schedule.timezone.clone());
+        let previous = reader.version(&workflow.name, None)?;
+        // The same file, saved by another editor, is no new version.
+        let lines = |source: &'_ str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let (change, number) = match &previous {
+            None => (Change::Created, 1),
+            Some(it)
+                if (lines(&it.source), &it.timezone, it.files) == (lines(&file.source), &timezone, files) =>
+            {
+                (Change::Unchanged, it.number)
+            }
+            Some(it) => (Change::Updated, it.number + 1),
+        };
+        let version = Version { number, applied_at: now().wall, source: file.source, timezone, files };
+        Ok(Candidate {
+            workflow: Arc::new(workflow),
+            version,
+            change,
+            previous: previous.filter(|_| change == Change::Updated),
+        })
+    }
+}
+
+fn with_last_run(workflow: WorkflowStatus, reader: &Reader) -> Result<WorkflowStatus, Error> {
+    let query = RunsQuery { workflow: Some(workflow.name.clone()), limit: Some(1), ..RunsQuery::default() };
+    Ok(WorkflowStatus { last_run: reader.runs(&query)?.first().map(RunRecord::summary), ..workflow })
+}

@@ -1,0 +1,119 @@
+//! Stored workflows and their schedules.
+
+use super::RunSummary;
+use crate::Blob;
+use finback_workflow::Variables;
+use finback_workflow::schedule::{Missed, Overlap};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// All of its workflows are stored, or none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Application {
+    pub workflows: Vec<WorkflowFile>,
+    /// For schedules that name no zone. Default: the master's.
+    pub timezone: Option<String>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WorkflowFile {
+    pub source: String,
+    pub default_name: Option<String>,
+    /// Its `files`, uploaded beforehand.
+    pub files: Option<Blob>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub number: u32,
+    pub applied_at: Timestamp,
+    pub source: String,
+    /// The zone of its schedule.
+    pub timezone: Option<String>,
+    pub files: Option<Blob>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Applied {
+    pub name: String,
+    pub change: Change,
+    pub version: u32,
+    /// The version that an update replaces.
+    pub previous: Option<Version>,
+    pub schedule: Option<ScheduleStatus>,
+    pub paused: bool,
+    /// What it needs that the cluster does not have yet.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WorkflowStatus {
+    pub name: String,
+    pub description: Option<String>,
+    pub version: u32,
+    pub paused: bool,
+    pub params: BTreeMap<String, Option<String>>,
+    pub tasks: u32,
+    pub schedule: Option<ScheduleStatus>,
+    /// Firings that wait for an earlier run to end.
+    pub owed: u32,
+    /// The latest, oldest first.
+    pub skipped: Vec<Skipped>,
+    pub last_run: Option<RunSummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScheduleStatus {
+    pub rule: String,
+    pub timezone: String,
+    pub overlap: Overlap,
+    pub missed: Missed,
+    /// As RFC 3339, with the zone's offset.
+    pub next: Vec<String>,
+}
+
+/// Firings in a row that started no run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub first: Timestamp,
+    pub last: Timestamp,
+    /// `None` if they were too many to count.
+    pub count: Option<u64>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Start {
+    pub params: Variables,
+    /// The scheduled time, or a date or time in the schedule's zone. Default: now.
+    pub at: Option<String>,
+    /// A second start of this workflow with the same key returns the first one's run.
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backfill {
+    /// Dates or times, both included. Without an offset they are in the schedule's zone.
+    pub from: String,
+    pub to: String,
+    /// How many runs at once. Default: 1.
+    pub parallel: Option<u32>,
+    #[serde(default)]
+    pub params: Variables,
+    pub key: Option<String>,
+}

@@ -1,0 +1,259 @@
+//! What really happened, and the promises that are checked against it.
+
+mod runs;
+
+use crate::disk::{Disk, StoredRun};
+use crate::workload::POOL;
+use finback_engine::{Changes, Now, TaskId, Verdict};
+use finback_protocol::api::AttemptState;
+use finback_protocol::wire::{Assignment, Exit};
+use finback_protocol::{AttemptId, RunId};
+use finback_workflow::{TaskIndex, When};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// How often each thing of interest happened, which shows that the faults reach it.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+struct Execution {
+    machine: usize,
+    task: TaskId,
+    is_in_pool: bool,
+    gpus: Option<String>,
+    is_alive: bool,
+    /// Set if it ended by itself.
+    exit: Option<Exit>,
+    /// Its agent and keeper were both dead or frozen at some point, which is the stated limit of the promises.
+    unsupervised: bool,
+    /// Its result may be gone with its keeper or machine, or an operator gave it up.
+    may_vanish: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub tally: Tally,
+    acknowledged: BTreeSet<RunId>,
+    retries_asked: BTreeMap<RunId, usize>,
+    executions: BTreeMap<AttemptId, Execution>,
+    by_task: BTreeMap<(RunId, TaskId), Vec<AttemptId>>,
+    calls: BTreeMap<(RunId, TaskId), RunId>,
+    final_states: BTreeMap<AttemptId, AttemptState>,
+}
+
+impl Ledger {
+    pub fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    pub fn acknowledged(&mut self, run: RunId) {
+        self.acknowledged.insert(run);
+    }
+
+    pub fn retry_asked(&mut self, run: RunId) {
+        *self.retries_asked.entry(run).or_default() += 1;
+    }
+
+    pub fn started(&mut self, machine: usize, assignment: &Assignment, disk: &Disk) {
+        let (id, name) = (assignment.id, &assignment.env["FINBACK_TASK"]);
+        let run = &disk.runs[&id.run];
+        let stored = run
+            .tasks
+            .iter()
+            .find(|(_, record)| record.attempts.iter().any(|attempt| attempt.ticket == id.ticket));
+        let task = *stored.unwrap_or_else(|| panic!("{id} started, but is not on the master's disk")).0;
+        let (definition, settings) = (run.plan.task(task.task), run.plan.settings(task.task));
+
+        for &need in &definition.needs {
+            self.check_need(run, need, definition.flow().when, assignment);
+        }
+        let earlier = || self.executions_of(id.run, task);
+        assert!(
+            earlier().all(|earlier| !earlier.is_alive || earlier.unsupervised),
+            "{name} started beside an earlier attempt"
+        );
+        if settings.retries == 0 {
+            let callers = std::iter::successors(Some(id.run), |run| disk.runs[run].record.parent);
+            let asked: usize = callers.filter_map(|run| self.retries_asked.get(&run)).sum();
+            assert!(earlier().count() <= asked, "{name} has no retries, and started twice");
+        }
+
+        let alive =
+            || self.executions.iter().filter(|(_, execution)| execution.is_alive && !execution.unsupervised);
+        let is_in_pool = settings.pool.is_some();
+        assert!(
+            !is_in_pool
+                || alive().filter(|(_, it)| it.is_in_pool).count() < disk.library.pools[POOL] as usize,
+            "{name} overfills its pool"
+        );
+        let siblings = alive().filter(|(other, it)| {
+            other.run == id.run && it.task.task == task.task && !self.final_states.contains_key(other)
+        });
+        assert!(
+            definition.flow().parallel.is_none_or(|most| siblings.count() < most as usize),
+            "{name} is beyond its `parallel`"
+        );
+        let gpus = assignment.env.get("CUDA_VISIBLE_DEVICES").filter(|gpus| !gpus.is_empty()).cloned();
+        assert_eq!(gpus.is_some(), settings.resources.gpus > 0, "{name} has the wrong number of GPUs");
+        assert!(
+            gpus.is_none() || alive().all(|(_, it)| it.machine != machine || it.gpus != gpus),
+            "{name} shares a GPU"
+        );
+
+        self.by_task.entry((id.run, task)).or_default().push(id);
+        let execution = Execution {
+            machine,
+            task,
+            is_in_pool,
+            gpus,
+            is_alive: true,
+            exit: None,
+            unsupervised: false,
+            may_vanish: false,
+        };
+        assert!(self.executions.insert(id, execution).is_none(), "{id} started twice");
+        self.count("starts");
+        task.item.iter().for_each(|_| self.count("items"));
+        settings.pool.iter().for_each(|_| self.count("starts in a pool"));
+    }
+
+    fn check_need(&self, run: &StoredRun, need: TaskIndex, when: When, assignment: &Assignment) {
+        let (name, needed) = (&assignment.env["FINBACK_TASK"], run.plan.task(need));
+        // A retry makes clean-up due again, even if what followed it is under way.
+        if needed.flow().when.cleans_up() {
+            return;
+        }
+        let mut parts = run.tasks.iter().filter(|(task, _)| task.task == need).peekable();
+        assert!(
+            when != When::Success || parts.peek().is_some(),
+            "{name} started before its dependency {}",
+            needed.name
+        );
+        for (&part, record) in parts.filter(|(_, record)| record.items.is_none()) {
+            let has_succeeded = record.verdict == Some(Verdict::Succeeded)
+                && (record.called.is_some()
+                    || self.executions_of(run.record.id, part).any(|it| it.exit == Some(Exit::Code(0))));
+            let may_have_failed = when != When::Success
+                || run.plan.settings(need).allow_failure
+                || record.verdict == Some(Verdict::Skipped);
+            assert!(
+                has_succeeded || may_have_failed,
+                "{name} started before its dependency {} had succeeded",
+                needed.name
+            );
+            assert!(
+                record.attempts.last().is_none_or(|it| it.state.is_final()),
+                "{name} started before its dependency {} had ended",
+                needed.name
+            );
+            let has_artifacts = record
+                .attempts
+                .last()
+                .is_some_and(|last| assignment.inputs.iter().any(|input| input.maker == Some(last.ticket)));
+            assert!(
+                !has_succeeded || needed.flow().artifacts.is_empty() || has_artifacts,
+                "{name} lacks the artifacts of {}",
+                needed.name
+            );
+        }
+    }
+
+    pub fn exited_by_itself(&mut self, id: AttemptId, exit: Exit) {
+        self.execution(id).exit = Some(exit);
+    }
+
+    pub fn died(&mut self, id: AttemptId) {
+        self.execution(id).is_alive = false;
+    }
+
+    pub fn left_unsupervised(&mut self, machine: usize) {
+        self.on(machine)
+            .filter(|execution| execution.is_alive)
+            .for_each(|execution| execution.unsupervised = true);
+    }
+
+    pub fn results_may_vanish(&mut self, machine: usize) {
+        self.on(machine).for_each(|execution| execution.may_vanish = true);
+    }
+
+    /// What is stored must match what happened, and once final must stay so.
+    pub fn commit(&mut self, changes: &Changes, disk: &mut Disk) {
+        disk.commit(changes);
+        self.check_runs(changes, disk);
+        for change in &changes.runs {
+            for attempt in change
+                .tasks
+                .iter()
+                .flat_map(|task| &task.record.attempts)
+                .filter(|attempt| attempt.state.is_final())
+            {
+                let id = AttemptId { run: change.record.id, ticket: attempt.ticket };
+                let execution = self.executions.get(&id);
+                let is_stopped =
+                    execution.is_none_or(|execution| !execution.is_alive || execution.unsupervised);
+                assert!(
+                    is_stopped || attempt.unsettled,
+                    "{id} is stored as {}, but is running",
+                    attempt.state
+                );
+                let claims_success = attempt.state == AttemptState::Succeeded
+                    || attempt.late.as_ref().is_some_and(|late| late.succeeded);
+                assert!(
+                    !claims_success || execution.is_some_and(|it| it.exit == Some(Exit::Code(0))),
+                    "{id} did not succeed"
+                );
+                match self.final_states.insert(id, attempt.state) {
+                    Some(before) => assert_eq!(before, attempt.state, "{id} changed its final state"),
+                    None => self.count(attempt.state.as_str()),
+                }
+            }
+        }
+    }
+
+    pub fn audit(&mut self, disk: &Disk, began: Timestamp, now: Now) {
+        self.audit_schedule(disk, began);
+        assert!(
+            self.acknowledged.iter().all(|run| disk.runs.contains_key(run)),
+            "an acknowledged run is lost"
+        );
+        for run in disk.runs.values() {
+            assert_eq!(run.load(now).record(), &run.record, "the run reads back as something else");
+        }
+        let mut late_results = 0;
+        for (id, execution) in &self.executions {
+            let run = &disk.runs[&id.run];
+            let attempts = run.tasks.get(&execution.task).into_iter().flat_map(|record| &record.attempts);
+            let attempt = attempts.into_iter().find(|attempt| attempt.ticket == id.ticket);
+            // Clean-up that is due again on other workers has other items.
+            if attempt.is_none()
+                && execution.task.item.is_some()
+                && run.plan.task(execution.task.task).flow().when.cleans_up()
+            {
+                continue;
+            }
+            let attempt = attempt.unwrap_or_else(|| panic!("{id} ran, but is not in the history"));
+            late_results += u64::from(attempt.late.is_some());
+            if !execution.may_vanish {
+                let is_recorded = attempt.exit.is_some() || attempt.late.is_some();
+                assert!(is_recorded || attempt.fenced, "the result of {id} is lost");
+                let stored = disk.logs.get(id).map_or(0, |log| log.synced);
+                assert!(
+                    attempt.log_bytes.is_none_or(|bytes| bytes == stored),
+                    "the log of {id} is incomplete"
+                );
+            }
+        }
+        *self.tally.entry("late results").or_default() += late_results;
+    }
+
+    fn execution(&mut self, id: AttemptId) -> &mut Execution {
+        self.executions.get_mut(&id).expect("an attempt that started")
+    }
+
+    fn executions_of(&self, run: RunId, task: TaskId) -> impl Iterator<Item = &Execution> + use<'_> {
+        self.by_task.get(&(run, task)).into_iter().flatten().map(|id| &self.executions[id])
+    }
+
+    fn on(&mut self, machine: usize) -> impl Iterator<Item = &mut Execution> {
+        self.executions.values_mut().filter(move |execution| execution.machine == machine)
+    }
+}

@@ -1,0 +1,74 @@
+//! The promises about whole runs: those of schedules, and those of calls.
+
+use super::Ledger;
+use crate::disk::Disk;
+use crate::workload::SCHEDULED;
+use finback_engine::{Changes, RunRecord, Verdict};
+use finback_protocol::api::{RunState, Trigger};
+use finback_workflow::schedule::Overlap;
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+
+fn scheduled_runs(disk: &Disk) -> impl Iterator<Item = &RunRecord> {
+    disk.runs.values().map(|run| &run.record).filter(|record| record.trigger == Trigger::Schedule)
+}
+
+impl Ledger {
+    /// The changes are on the disk already.
+    pub(super) fn check_runs(&mut self, changes: &Changes, disk: &Disk) {
+        for change in &changes.runs {
+            let record = &change.record;
+            if change.is_new {
+                self.count(record.trigger.as_str());
+            }
+            let overlap = change.plan.spec.workflow.schedule.as_ref().map(|schedule| schedule.overlap);
+            if change.is_new && record.trigger == Trigger::Schedule && overlap != Some(Overlap::Allow) {
+                let open = scheduled_runs(disk)
+                    .filter(|it| it.is_open() && !self.retries_asked.contains_key(&it.id));
+                assert!(open.count() <= 1, "the firing of {} overlaps another", record.scheduled_at);
+            }
+            for task in &change.tasks {
+                let Some(called) = &task.record.called else { continue };
+                let child = &disk.runs[&called.run].record;
+                // Clean-up that is due again calls a new run.
+                let first = *self.calls.entry((record.id, task.id)).or_insert(child.id);
+                assert!(
+                    first == child.id || change.plan.task(task.id.task).flow().when.cleans_up(),
+                    "{} called two runs",
+                    task.name
+                );
+                assert!(
+                    !called.is_live || !child.state.is_final(),
+                    "{} waits for a run that has ended",
+                    task.name
+                );
+                assert!(
+                    task.record.verdict != Some(Verdict::Succeeded) || child.state == RunState::Succeeded,
+                    "{} succeeded, but its run did not",
+                    task.name
+                );
+            }
+        }
+    }
+
+    /// Every firing has started one run, or is listed as skipped.
+    pub(super) fn audit_schedule(&mut self, disk: &Disk, began: Timestamp) {
+        let (record, definition) = disk
+            .library
+            .workflows
+            .iter()
+            .find(|(it, _)| it.name == SCHEDULED)
+            .expect("the scheduled workflow");
+        let calendar =
+            definition.workflow.schedule.as_ref().and_then(|it| it.calendar().ok()).expect("a schedule");
+        let mut fired = BTreeSet::new();
+        for run in scheduled_runs(disk) {
+            assert!(fired.insert(&run.scheduled_at), "the firing of {} started two runs", run.scheduled_at);
+        }
+        if let Some(skipped) = record.skipped.iter().map(|skipped| skipped.count).sum::<Option<u64>>() {
+            let due = calendar.firings_after(began).take_while(|&time| time <= record.handled_until).count();
+            assert_eq!(fired.len() + skipped as usize, due, "a firing is neither run nor skipped");
+            *self.tally.entry("skipped firings").or_default() += skipped;
+        }
+    }
+}

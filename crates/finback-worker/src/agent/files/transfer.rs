@@ -1,0 +1,91 @@
+//! Blobs over the master's connection, in chunks so small that a heartbeat never waits long behind them.
+
+use super::blocking;
+use anyhow::ensure;
+use bytes::Bytes;
+use finback_files::Draft;
+use finback_protocol::Blob;
+use finback_protocol::wire::{BlobChunk, BlobRequest, LARGEST_BLOB_CHUNK, codes, from_json, to_json};
+use finback_rpc::{CallError, Message, Peer};
+use std::io::Write;
+use std::time::Duration;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep};
+
+const SMALLEST_CHUNK: u64 = 8 << 10;
+const QUICK_ROUND_TRIP: Duration = Duration::from_millis(100);
+const SLOW_ROUND_TRIP: Duration = Duration::from_millis(300);
+/// Long, since the last chunk waits for the master's sync. A dead link is noticed by heartbeats.
+const CALL_DEADLINE: Duration = Duration::from_secs(600);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const CALLS_AT_ONCE: usize = 2;
+/// Fewer than the master keeps drafts for.
+const UPLOADS_AT_ONCE: usize = 8;
+
+pub struct Link {
+    master: watch::Receiver<Option<Peer>>,
+    calls: Semaphore,
+    uploads: Semaphore,
+}
+
+impl Link {
+    pub fn new(master: watch::Receiver<Option<Peer>>) -> Self {
+        Self { master, calls: Semaphore::new(CALLS_AT_ONCE), uploads: Semaphore::new(UPLOADS_AT_ONCE) }
+    }
+
+    pub async fn download(&self, blob: Blob, mut draft: Draft) -> anyhow::Result<Draft> {
+        let (mut offset, mut length) = (0, SMALLEST_CHUNK);
+        while offset < blob.bytes {
+            let (bytes, took) = self
+                .call(Message::new(codes::BLOB_GET, to_json(&BlobRequest { id: blob.id, offset, length })))
+                .await;
+            ensure!(!bytes.is_empty(), "the master no longer has them");
+            (offset, length) = (offset + bytes.len() as u64, adapt(length, took));
+            draft = blocking(move || Ok(draft.write_all(&bytes).map(|()| draft)?)).await?;
+        }
+        ensure!(draft.blob() == blob, "the master's copy is damaged");
+        Ok(draft)
+    }
+
+    pub async fn upload(&self, draft: &Draft) -> anyhow::Result<()> {
+        let _turn = self.uploads.acquire().await;
+        let (blob, mut offset, mut length) = (draft.blob(), 0, SMALLEST_CHUNK);
+        while offset < blob.bytes {
+            let path = draft.path().to_owned();
+            let bytes = blocking(move || Ok(finback_files::read_range(&path, offset, length)?)).await?.into();
+            let (reply, took) = self.call(BlobChunk { blob, offset, bytes }.encode()).await;
+            (offset, length) = (from_json(&reply)?, adapt(length, took));
+        }
+        Ok(())
+    }
+
+    /// Tries until it has a reply, and says how long the last try took.
+    pub async fn call(&self, message: Message) -> (Bytes, Duration) {
+        let mut has_warned = false;
+        loop {
+            let master = self.master.borrow().clone();
+            if let Some(master) = master {
+                let (_turn, began) = (self.calls.acquire().await, Instant::now());
+                match master.call(message.clone(), CALL_DEADLINE).await {
+                    Ok(reply) => return (reply, began.elapsed()),
+                    Err(CallError::Refused(fault)) if !std::mem::replace(&mut has_warned, true) => {
+                        tracing::warn!("files wait on this worker: {fault}");
+                    }
+                    Err(_) => {}
+                }
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
+fn adapt(length: u64, took: Duration) -> u64 {
+    let length = if took > SLOW_ROUND_TRIP {
+        length / 2
+    } else if took < QUICK_ROUND_TRIP {
+        length * 2
+    } else {
+        length
+    };
+    length.clamp(SMALLEST_CHUNK, LARGEST_BLOB_CHUNK)
+}

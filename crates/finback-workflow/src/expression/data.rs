@@ -1,0 +1,62 @@
+use super::{Escape, Fault, Scope, Template};
+use crate::limits;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+/// A structure from the file, with templates in it. It is written out as JSON, so values stay values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Data {
+    /// JSON text, kept as typed so that `1.10` stays so.
+    Raw(String),
+    Text(Template, Escape),
+    /// A lone expression keeps its type.
+    Typed(Template),
+    List(Vec<Data>),
+    Map(Vec<(String, Data)>),
+    /// Its JSON, as a string.
+    Quoted(Box<Data>),
+}
+
+impl Data {
+    pub fn render(&self, scope: &dyn Scope) -> Result<String, Fault> {
+        match self {
+            Self::Raw(json) => Ok(json.clone()),
+            Self::Text(template, escape) => Ok(Json::from(template.render(scope, *escape)?).to_string()),
+            Self::Typed(template) => Ok(template.evaluate(scope)?.into_json().to_string()),
+            Self::Quoted(data) => Ok(Json::from(data.render(scope)?).to_string()),
+            Self::List(items) => enclose('[', items.iter().map(|item| item.render(scope)), ']'),
+            Self::Map(entries) => {
+                Self::render_object(entries.iter().map(|(key, data)| (key.as_str(), data)), scope)
+            }
+        }
+    }
+
+    pub(crate) fn render_object<'a>(
+        entries: impl Iterator<Item = (&'a str, &'a Self)>,
+        scope: &dyn Scope,
+    ) -> Result<String, Fault> {
+        enclose(
+            '{',
+            entries.map(|(key, data)| Ok(format!("{}:{}", Json::from(key), data.render(scope)?))),
+            '}',
+        )
+    }
+}
+
+fn enclose(
+    open: char,
+    parts: impl Iterator<Item = Result<String, Fault>>,
+    close: char,
+) -> Result<String, Fault> {
+    let mut json = String::from(open);
+    for part in parts {
+        json.extend((json.len() > 1).then_some(','));
+        json += &part?;
+        if json.len() > limits::DATA_BYTES {
+            return Err(format!("it grows past the limit of {} MiB", limits::DATA_BYTES >> 20).into());
+        }
+    }
+    json.push(close);
+    Ok(json)
+}

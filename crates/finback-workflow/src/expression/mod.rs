@@ -1,0 +1,80 @@
+//! Expressions: alone in `if` and `foreach`, and between `{{` and `}}` in some values. Commands are never
+//! templated, and a value is never read as a template in its turn.
+//!
+//! They look like Jinja's, but run on the master, so their size and memory are bounded. And since parameters and
+//! outputs are text, they convert it or fail where Jinja would quietly find `"false"` true and `"10" < "9"`.
+
+mod data;
+mod eval;
+mod filters;
+mod parser;
+mod template;
+mod value;
+
+pub use data::Data;
+pub use template::{Escape, Template};
+pub use value::Value;
+
+use serde::{Deserialize, Serialize};
+
+/// What an expression can name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reference {
+    Param(String),
+    Output {
+        task: String,
+        name: String,
+    },
+    State(String),
+    Item,
+    ScheduledAt,
+    Run,
+    /// Only as a whole `{{ secrets.NAME }}`, so that no error can quote it.
+    Secret(String),
+}
+
+/// Gives names their values.
+pub trait Scope {
+    fn get(&self, reference: &Reference) -> Result<Value, Fault>;
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    /// `default` and `is defined` catch this one.
+    #[error("{0}")]
+    Missing(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl From<String> for Fault {
+    fn from(message: String) -> Self {
+        Self::Invalid(message)
+    }
+}
+
+/// One expression, kept as its text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expression(String);
+
+impl Expression {
+    /// Takes it with or without `{{ }}` around it, and returns what it names too.
+    pub fn new(text: &str) -> Result<(Self, Vec<Reference>), String> {
+        let text = text.trim();
+        let inner = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(text).trim();
+        let (_, references) = parser::parse_whole(inner)?;
+        Ok((Self(inner.to_owned()), references))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn names_item(&self) -> bool {
+        parser::parse_whole(&self.0).is_ok_and(|(_, references)| references.contains(&Reference::Item))
+    }
+
+    pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Fault> {
+        eval::Evaluator::new(scope).evaluate(&parser::parse_whole(&self.0)?.0)
+    }
+}

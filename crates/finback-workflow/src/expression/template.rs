@@ -1,0 +1,106 @@
+use super::eval::Evaluator;
+use super::parser::{self, Node};
+use super::{Fault, Reference, Scope, Value};
+use crate::limits;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+const KEPT_IN_URLS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b':');
+
+/// Text with expressions between `{{` and `}}`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Template(String);
+
+/// How a value is kept from meaning something in the text around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Escape {
+    None,
+    /// Percent-encoded, except at the very start, where it is the base of the URL.
+    Url,
+    /// Its `*`, `?` and `[` match themselves.
+    Pattern,
+}
+
+enum Piece<'a> {
+    Text(&'a str),
+    Expression(Node),
+}
+
+impl Escape {
+    pub fn apply(self, text: String) -> String {
+        match self {
+            Self::None => text,
+            Self::Url => utf8_percent_encode(&text, KEPT_IN_URLS).to_string(),
+            Self::Pattern => glob::Pattern::escape(&text),
+        }
+    }
+}
+
+impl Template {
+    /// Returns what it names too.
+    pub fn new(text: &str) -> Result<(Self, Vec<Reference>), String> {
+        let (template, mut references) = (Self(text.to_owned()), Vec::new());
+        template.pieces(&mut references)?;
+        Ok((template, references))
+    }
+
+    /// One that gives this text, whatever it holds.
+    pub fn literal(text: &str) -> Self {
+        Self(text.replace("{{", "{{ '{{' }}"))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn has_expressions(&self) -> bool {
+        self.0.contains("{{")
+    }
+
+    pub fn render(&self, scope: &dyn Scope, escape: Escape) -> Result<String, Fault> {
+        if !self.has_expressions() {
+            return Ok(self.0.clone());
+        }
+        let (mut text, mut evaluator) = (String::new(), Evaluator::new(scope));
+        for (place, piece) in self.pieces(&mut Vec::new())?.into_iter().enumerate() {
+            match piece {
+                Piece::Text(piece) => text += piece,
+                Piece::Expression(node) => match (evaluator.evaluate(&node)?.to_string(), escape) {
+                    (value, Escape::Url) if place == 0 => text += &value,
+                    // No encoding keeps a URL's parser from taking this as a step up.
+                    (value, Escape::Url) if value == ".." => {
+                        return Err("`..` cannot go into a URL".to_owned().into());
+                    }
+                    (value, _) => text += &escape.apply(value),
+                },
+            }
+            if text.len() > limits::COMMAND_BYTES {
+                return Err(format!("it grows past the limit of {} MiB", limits::COMMAND_BYTES >> 20).into());
+            }
+        }
+        Ok(text)
+    }
+
+    /// Like [`render`](Self::render), but a lone expression keeps its type.
+    pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Fault> {
+        match &self.pieces(&mut Vec::new())?[..] {
+            [Piece::Expression(node)] => Evaluator::new(scope).evaluate(node),
+            _ => self.render(scope, Escape::None).map(Value::from),
+        }
+    }
+
+    fn pieces(&self, references: &mut Vec<Reference>) -> Result<Vec<Piece<'_>>, String> {
+        let (mut pieces, mut rest) = (Vec::new(), self.source());
+        while let Some((text, inside)) = rest.split_once("{{") {
+            let (node, named, after) = parser::parse(inside)?;
+            rest = after.ok_or("`{{` has no `}}` after it")?;
+            references.extend(named);
+            pieces.extend((!text.is_empty()).then_some(Piece::Text(text)));
+            pieces.push(Piece::Expression(node));
+        }
+        pieces.extend((!rest.is_empty()).then_some(Piece::Text(rest)));
+        Ok(pieces)
+    }
+}

@@ -1,0 +1,153 @@
+//! What expressions compute with, and how text becomes a number, a truth or a date.
+
+use crate::limits;
+use crate::problem::quoted;
+use jiff::civil::Date;
+use jiff::{Span, ZonedDateTime};
+use serde_json::Value as Json;
+use std::fmt;
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Json(Json),
+    Date(Date),
+    Time(ZonedDateTime),
+    Span(Span),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Number {
+    Whole(i64),
+    Real(f64),
+}
+
+impl<T: Into<Json>> From<T> for Value {
+    fn from(value: T) -> Self {
+        Self::Json(value.into())
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Json(Json::String(text)) => f.write_str(text),
+            Self::Json(json) => write!(f, "{json}"),
+            Self::Date(date) => write!(f, "{date}"),
+            Self::Time(time) => write!(f, "{}", time.timestamp().display_with_offset(time.offset())),
+            Self::Span(span) => write!(f, "{span:#}"),
+        }
+    }
+}
+
+impl Number {
+    pub fn real(self) -> f64 {
+        match self {
+            Self::Whole(number) => number as f64,
+            Self::Real(number) => number,
+        }
+    }
+}
+
+impl Value {
+    pub fn into_json(self) -> Json {
+        match self {
+            Self::Json(json) => json,
+            other => other.to_string().into(),
+        }
+    }
+
+    pub fn truth(&self) -> Result<bool, String> {
+        match self {
+            Self::Json(Json::Bool(truth)) => Ok(*truth),
+            Self::Json(Json::Null) => Ok(false),
+            Self::Json(Json::Array(items)) => Ok(!items.is_empty()),
+            _ => match (self.to_string().trim().to_lowercase().as_str(), self.number()) {
+                ("true" | "yes" | "on", _) => Ok(true),
+                ("false" | "no" | "off" | "", _) => Ok(false),
+                (_, Ok(number)) => Ok(number.real() != 0.0),
+                _ => {
+                    Err(format!("{} is neither true nor false; compare it, as with `!= ''`", self.describe()))
+                }
+            },
+        }
+    }
+
+    /// A list's items. Text is a JSON array, or else has an item on each line that is not empty.
+    pub fn into_items(self) -> Result<Vec<Json>, String> {
+        let items = match self {
+            Self::Json(Json::Array(items)) => items,
+            Self::Json(Json::String(text)) => serde_json::from_str(&text).unwrap_or_else(|_| {
+                text.lines().filter(|line| !line.trim().is_empty()).map(Json::from).collect()
+            }),
+            other => return Err(format!("{} is not a list", other.describe())),
+        };
+        if items.len() > limits::ITEMS {
+            return Err(format!("{} items are over the limit of {}", items.len(), limits::ITEMS));
+        }
+        Ok(items)
+    }
+
+    pub(super) fn parse_number(text: &str) -> Option<Self> {
+        let real = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Self::from);
+        text.parse::<i64>().ok().map(Self::from).or_else(real)
+    }
+
+    pub(super) fn number(&self) -> Result<Number, String> {
+        let number = match self {
+            Self::Json(Json::Number(number)) => {
+                number.as_i64().map(Number::Whole).or(number.as_f64().map(Number::Real))
+            }
+            Self::Json(Json::String(text)) => {
+                Self::parse_number(text.trim()).and_then(|value| value.number().ok())
+            }
+            _ => None,
+        };
+        number.ok_or_else(|| format!("{} is not a number", self.describe()))
+    }
+
+    /// Itself if it is a date or a time, or the one that its text names.
+    pub(super) fn moment(&self) -> Result<Self, String> {
+        let read = |text: &str| {
+            let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
+            let Some(time) = pieces.time() else { return Some(Self::Date(pieces.date())) };
+            let zone = jiff::tz::TimeZone::fixed(pieces.to_numeric_offset()?);
+            zone.to_zoned_datetime(pieces.date().to_datetime(time)).ok().map(Self::Time)
+        };
+        let moment = match self {
+            Self::Date(_) | Self::Time(_) => Some(self.clone()),
+            Self::Json(Json::String(text)) => read(text.trim()),
+            _ => None,
+        };
+        moment.ok_or_else(|| {
+            format!("{} is neither a date such as 2026-03-01 nor a time with an offset", self.describe())
+        })
+    }
+
+    pub fn date(&self) -> Result<Date, String> {
+        match self.moment()? {
+            Self::Time(time) => Ok(time.date()),
+            Self::Date(date) => Ok(date),
+            _ => unreachable!("a moment is a date or a time"),
+        }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        quoted(&self.to_string())
+    }
+
+    /// Roughly the memory that it takes.
+    pub(super) fn bytes(&self) -> usize {
+        fn bytes(json: &Json) -> usize {
+            size_of::<Json>()
+                + match json {
+                    Json::String(text) => text.len(),
+                    Json::Array(items) => items.iter().map(bytes).sum(),
+                    Json::Object(entries) => {
+                        entries.iter().map(|(key, value)| key.len() + bytes(value)).sum()
+                    }
+                    _ => 0,
+                }
+        }
+        if let Self::Json(json) = self { bytes(json) } else { size_of::<Self>() }
+    }
+}

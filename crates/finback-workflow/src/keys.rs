@@ -1,0 +1,164 @@
+//! Every key of a workflow file. The reader's errors and the JSON Schema both come from these tables.
+
+use crate::When;
+use crate::alerts::{Encryption, Event};
+use crate::schedule::{Missed, Overlap};
+use Type::{Choice, Duration, Flag, List, Map, Text};
+
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub name: &'static str,
+    pub takes: Type,
+    pub doc: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum Type {
+    Text,
+    Flag,
+    Duration,
+    Choice(fn() -> Vec<&'static str>),
+    /// Of text; a lone value is a list of one.
+    List,
+    /// Of text.
+    Map,
+    /// These keys, or text in place of the first.
+    Keys(&'static [Key]),
+    Settings,
+    Tasks,
+    Routes,
+    Events,
+    Any,
+}
+
+const fn key(name: &'static str, takes: Type, doc: &'static str) -> Key {
+    Key { name, takes, doc }
+}
+
+fn words<T>(table: &[(&'static str, T)]) -> Vec<&'static str> {
+    table.iter().map(|(word, _)| *word).collect()
+}
+
+pub fn names(keys: &[Key]) -> Vec<&'static str> {
+    keys.iter().map(|key| key.name).collect()
+}
+
+pub fn events() -> Vec<&'static str> {
+    words(&Event::NAMED)
+}
+
+pub const WHEN: [(&str, When); 4] = [
+    ("success", When::Success),
+    ("no_failure", When::NoFailure),
+    ("failure", When::Failure),
+    ("always", When::Always),
+];
+pub const OVERLAP: [(&str, Overlap); 3] =
+    [("skip", Overlap::Skip), ("queue", Overlap::Queue), ("allow", Overlap::Allow)];
+pub const MISSED: [(&str, Missed); 3] =
+    [("latest", Missed::Latest), ("skip", Missed::Skip), ("all", Missed::All)];
+pub const ENCRYPTION: [(&str, Encryption); 3] =
+    [("starttls", Encryption::Starttls), ("tls", Encryption::Tls), ("none", Encryption::None)];
+
+pub const WORKFLOW: &[Key] = &[
+    key("name", Text, "The workflow's name; by default the file's."),
+    key("description", Text, "What it is for."),
+    key("schedule", Type::Keys(SCHEDULE), "When it runs, once applied."),
+    key("params", Map, "Parameters with their defaults; one without is required."),
+    key("files", List, "Files, folders and patterns beside this file, shipped into the run's folder."),
+    key("keep_files", Duration, "How long a run's folder is kept after success; by default, for good."),
+    key("same_worker", Flag, "Keep all of a run's tasks on one worker."),
+    key("deadline", Duration, "Send an alert if a run takes longer."),
+    key("alerts", Type::Routes, "Who is told of what, beside the cluster's alerts."),
+    key("outputs", Map, "What a workflow that calls this one gets."),
+    key("defaults", Type::Settings, "Settings for every task that does not say otherwise."),
+    key("tasks", Type::Tasks, "The tasks, by name."),
+];
+
+pub const SCHEDULE: &[Key] = &[
+    key("cron", Text, "Five cron fields, Quartz's six or seven, or a name such as @daily."),
+    key("every", Duration, "A fixed interval, in place of cron."),
+    key("timezone", Text, "A zone such as Europe/Berlin; by default the applying machine's."),
+    key(
+        "overlap",
+        Choice(|| words(&OVERLAP)),
+        "What a firing does while an earlier run is unfinished; by default skip.",
+    ),
+    key(
+        "missed",
+        Choice(|| words(&MISSED)),
+        "Which firings run after the master was away; by default the latest.",
+    ),
+    key("except", List, "Days without firings: 2026-04-03, 12-25 or 2026-08-01..2026-08-14."),
+];
+
+/// What a task does, beside the kinds.
+pub const ACTIONS: &[Key] = &[
+    key("run", List, "A script as text, or a program and its arguments as a list."),
+    key("workflow", Type::Keys(CALL), "Run a stored workflow."),
+    key("wait_for_run", Type::Keys(WAIT_FOR_RUN), "Wait until a workflow has succeeded for the same day."),
+    key("approval", Text, "Wait for `finback approve`, with this question."),
+];
+
+pub const CALL: &[Key] = &[
+    key("name", Text, "The stored workflow."),
+    key("params", Map, "Its parameters."),
+    key("at", Text, "Its scheduled time; by default this run's."),
+];
+
+pub const WAIT_FOR_RUN: &[Key] =
+    &[key("workflow", Text, "The workflow's name."), key("date", Text, "The day; by default this run's.")];
+
+pub const FLOW: &[Key] = &[
+    key("description", Text, "What it is for."),
+    key("needs", List, "Tasks that come first."),
+    key("when", Choice(|| words(&WHEN)), "What must have become of its needs; by default success."),
+    key("if", Text, "An expression; the task is skipped unless it is true."),
+    key("foreach", Type::Any, "A list, or an expression for one; the task runs for each item."),
+    key("every_worker", Flag, "Run once on each worker with its labels."),
+    key("parallel", Text, "How many of its items run at once."),
+    key("artifacts", List, "Files, folders and patterns that it leaves for later tasks and for download."),
+    key("artifacts_from", List, "Get only these tasks' artifacts; by default, those of all tasks above it."),
+];
+
+/// The keys that a task shares with `defaults`.
+pub const SETTINGS: &[Key] = &[
+    key("shell", List, "The script's interpreter; by default Bash."),
+    key("env", Map, "Environment variables."),
+    key("secrets", List, "Secrets that it gets as variables of their names."),
+    key("dir", Text, "Where it works; by default the run's folder."),
+    key("on", Map, "Labels that its worker must have."),
+    key("user", Text, "The user that it runs as."),
+    key("cpus", Text, "How many CPUs it needs."),
+    key("memory", Text, "How much memory it needs, such as 2GiB."),
+    key("gpus", Text, "How many GPUs it needs."),
+    key("pool", Text, "A pool in which it takes a place."),
+    key("priority", Text, "Higher goes first; by default 0."),
+    key("allow_failure", Flag, "Its failure fails neither the run nor its dependants."),
+    key("retries", Text, "Further attempts after a failure or a timeout."),
+    key("retry_delay", Duration, "The pause before the first retry; it doubles for each one after."),
+    key("max_retry_delay", Duration, "The longest pause before a retry."),
+    key("timeout", Duration, "The time allowed to each attempt, or to a wait."),
+    key("queue_timeout", Duration, "How long it may wait for a worker."),
+    key("kill_grace", Duration, "The time between SIGTERM and SIGKILL."),
+    key("delay", Duration, "A pause before the first attempt."),
+    key("lease", Duration, "How long an attempt is kept while its worker is silent."),
+    key("on_lost", Choice(|| vec!["fail", "retry"]), "What happens after the lease."),
+];
+
+/// The settings that mean something to a task that needs no worker.
+pub const SETTINGS_WITHOUT_WORKER: [&str; 6] =
+    ["allow_failure", "retries", "retry_delay", "max_retry_delay", "timeout", "delay"];
+
+pub const ROUTE: &[Key] = &[
+    key("webhook", Text, "A URL that gets the alert as JSON."),
+    key("slack", Text, "A Slack incoming webhook's URL."),
+    key("dingtalk", Text, "A DingTalk robot's URL."),
+    key("feishu", Text, "A Feishu bot's URL."),
+    key("email", List, "Addresses."),
+    key("sign", Text, "The signing key of a DingTalk robot or a Feishu bot."),
+    key("on", Type::Events, "The events; by default all but output and success."),
+];
+
+pub const CLUSTER_ALERTS: [&str; 2] = ["smtp", "alerts"];
+pub const MAIL_SERVER: [&str; 6] = ["host", "port", "encryption", "user", "password", "from"];

@@ -1,0 +1,71 @@
+//! How a kind of task, such as `http`, describes itself. From that follow the checks of its keys, its part of the
+//! JSON Schema, and the way that values get into it.
+
+use crate::expression::{Data, Escape, Fault, Scope};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy)]
+pub struct Kind {
+    /// The key in a task.
+    pub name: &'static str,
+    pub doc: &'static str,
+    /// The first is shown beside the task's name. If no other is required, it can be given alone, as text.
+    pub fields: &'static [Field],
+    /// It only looks for something, and is started again and again until that is there.
+    pub polls: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub name: &'static str,
+    pub doc: &'static str,
+    pub shape: Shape,
+    pub required: bool,
+    /// For each piece of text in it that has no expression.
+    pub check: fn(&str) -> Result<(), String>,
+}
+
+/// All but `Code` may hold expressions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Text(Escape),
+    /// Text that is run, so no value may become part of it.
+    Code,
+    Flag,
+    List,
+    Map,
+    /// Any structure, in which unquoted numbers, `true`, `false` and `null` are those of JSON. It arrives as text.
+    Json,
+}
+
+impl Field {
+    pub const fn optional(name: &'static str, shape: Shape, doc: &'static str) -> Self {
+        Self { name, doc, shape, required: false, check: |_| Ok(()) }
+    }
+
+    pub const fn required(name: &'static str, shape: Shape, doc: &'static str) -> Self {
+        Self { required: true, ..Self::optional(name, shape, doc) }
+    }
+
+    pub const fn checked(self, check: fn(&str) -> Result<(), String>) -> Self {
+        Self { check, ..self }
+    }
+}
+
+/// One task's use of a kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub kind: String,
+    pub subject: String,
+    pub polls: bool,
+    pub fields: BTreeMap<String, Data>,
+}
+
+impl Job {
+    /// The fields as a JSON object, with their expressions evaluated.
+    pub fn render(&self, scope: &dyn Scope) -> Result<String, Fault> {
+        let fields = self.fields.iter().map(|(name, data)| (name.as_str(), data));
+        Data::render_object(fields, scope)
+    }
+}

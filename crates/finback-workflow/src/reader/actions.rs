@@ -1,0 +1,189 @@
+//! What a task does.
+
+use super::Reader;
+use super::expressions::Secrets;
+use super::shapes::Entry;
+use crate::expression::{Data, Escape};
+use crate::kind::{Field, Job, Kind, Shape};
+use crate::problem::{Problem, quoted};
+use crate::yaml::{Node, Style, Value};
+use crate::{Action, Call, keys, limits};
+use std::collections::BTreeMap;
+
+impl Reader<'_> {
+    pub(super) fn action_keys(&self) -> impl Iterator<Item = &'static str> {
+        keys::ACTIONS.iter().map(|key| key.name).chain(self.kinds.iter().map(|kind| kind.name))
+    }
+
+    /// For an entry with one of the [`action_keys`](Self::action_keys).
+    pub(super) fn action(&mut self, entry: &Entry) -> Option<Action> {
+        match entry.key {
+            "run" => self.command(entry),
+            "workflow" => self.call(entry),
+            "wait_for_run" => self.wait_for_run(entry),
+            "approval" => {
+                self.value(entry.value, "`approval`").map(|question| Action::Approval(question.into()))
+            }
+            name => self.job(self.kinds.iter().find(|kind| kind.name == name)?, entry),
+        }
+    }
+
+    /// The entries of a mapping with these keys, of which the first can also be given alone, as text.
+    fn fields<'n, 's>(
+        &mut self,
+        whole: &Entry<'n, 's>,
+        known: &[&'static str],
+        required: &[&str],
+    ) -> Vec<Entry<'n, 's>> {
+        let problems_before = self.problems.len();
+        let mut entries = match whole.value.value {
+            Value::Text(..) if !whole.value.is_null() => vec![Entry { key: known[0], ..*whole }],
+            _ => self.entries(whole.value, &quoted(whole.key), "key"),
+        };
+        entries
+            .extract_if(.., |entry| !known.contains(&entry.key))
+            .for_each(|entry| self.unknown_key(&entry, known));
+        let missing = required.iter().find(|&&key| entries.iter().all(|entry| entry.key != key));
+        if let Some(key) = missing.filter(|_| self.problems.len() == problems_before) {
+            self.refuse(
+                whole.at,
+                format!("`{}` needs `{key}`", whole.key),
+                format!("its keys are {}", known.join(", ")),
+            );
+        }
+        entries
+    }
+
+    fn call(&mut self, whole: &Entry) -> Option<Action> {
+        let (mut workflow, mut params, mut at) = Default::default();
+        for entry in self.fields(whole, &keys::names(keys::CALL), &["name"]) {
+            match entry.key {
+                "name" => workflow = self.name(&entry),
+                "params" => params = self.templates(entry.value, "`params`", Secrets::Refused),
+                _ => at = self.template(entry.value, "`at`", Secrets::Refused),
+            }
+        }
+        Some(Action::Call(Box::new(Call { workflow: workflow?, params, at })))
+    }
+
+    fn wait_for_run(&mut self, whole: &Entry) -> Option<Action> {
+        let (mut workflow, mut date) = (None, None);
+        for entry in self.fields(whole, &keys::names(keys::WAIT_FOR_RUN), &["workflow"]) {
+            match entry.key {
+                "workflow" => workflow = self.name(&entry),
+                _ => date = self.template(entry.value, "`date`", Secrets::Refused),
+            }
+        }
+        Some(Action::WaitForRun(Box::new((workflow?, date))))
+    }
+
+    fn job(&mut self, kind: &Kind, whole: &Entry) -> Option<Action> {
+        let names = |only_required: bool| -> Vec<_> {
+            kind.fields
+                .iter()
+                .filter(|field| field.required || !only_required)
+                .map(|field| field.name)
+                .collect()
+        };
+        let mut job = Job {
+            kind: kind.name.into(),
+            subject: String::new(),
+            polls: kind.polls,
+            fields: BTreeMap::new(),
+        };
+        for entry in self.fields(whole, &names(false), &names(true)) {
+            let place = kind.fields.iter().position(|field| field.name == entry.key)?;
+            if let (0, Value::Text(text, _)) = (place, &entry.value.value) {
+                job.subject = text.chars().take(limits::NAME_CHARS).collect();
+            }
+            job.fields
+                .extend(self.field(&kind.fields[place], &entry).map(|data| (entry.key.to_owned(), data)));
+        }
+        Some(Action::Kind(Box::new(job)))
+    }
+
+    fn field(&mut self, field: &Field, entry: &Entry) -> Option<Data> {
+        let (node, what) = (entry.value, quoted(entry.key));
+        let text = |reader: &mut Self, node: &Node, escape| {
+            let data = reader.text_data(node, &what, escape)?;
+            match &data {
+                Data::Text(template, _) if !template.has_expressions() => {
+                    reader.accept(node.at, (field.check)(template.source())).map(|()| data)
+                }
+                _ => Some(data),
+            }
+        };
+        match field.shape {
+            Shape::Text(escape) => text(self, node, escape),
+            Shape::Flag => Some(Data::Raw(self.flag(entry).to_string())),
+            Shape::Json => self.data(node, true, Secrets::Allowed).map(|data| Data::Quoted(Box::new(data))),
+            Shape::Code => self.parsed(node, &what, |code| {
+                (field.check)(code).map(|()| Data::Raw(serde_json::Value::from(code).to_string()))
+            }),
+            Shape::List => Some(Data::List(
+                Self::items(node).iter().filter_map(|item| text(self, item, Escape::None)).collect(),
+            )),
+            Shape::Map => {
+                let entries = self.entries(node, &what, "name");
+                let entries = entries
+                    .iter()
+                    .filter_map(|it| Some((it.key.to_owned(), text(self, it.value, Escape::None)?)));
+                Some(Data::Map(entries.collect()))
+            }
+        }
+    }
+
+    fn command(&mut self, entry: &Entry) -> Option<Action> {
+        let node = entry.value;
+        let (command, size) = match &node.value {
+            Value::List(items) => {
+                let words: Vec<_> =
+                    items.iter().map(|item| self.value(item, "an argument").map(Box::from)).collect();
+                let words: Box<[Box<str>]> = words.into_iter().collect::<Option<_>>()?;
+                let size = words.iter().map(|word| word.len() + 1).sum();
+                (Action::Argv(words), size)
+            }
+            _ => {
+                let script = self.text(node, "`run`")?;
+                (Action::Script(script.into()), script.len())
+            }
+        };
+        let problem = match &command {
+            _ if size > limits::COMMAND_BYTES => Problem::new(
+                node.at,
+                format!("`run` is over the limit of {} MiB", limits::COMMAND_BYTES >> 20),
+            )
+            .help("move it into a file that the task runs"),
+            Action::Script(_) if matches!(node.value, Value::Text(_, Style::PlainJoined)) => {
+                Problem::new(node.at, "YAML would join these lines into one command")
+                    .help("start with `run: |` to keep the lines, or with `run: >` to join them")
+            }
+            Action::Script(script) if script.contains('\0') => {
+                Problem::new(node.at, "`run` holds a NUL character")
+            }
+            Action::Script(script) if script.trim().is_empty() => Problem::new(entry.at, "`run` is empty"),
+            Action::Argv(words) if words.first().is_none_or(|program| program.is_empty()) => {
+                Problem::new(node.at, "`run` names no program")
+            }
+            Action::Argv(words) if reads_as_shell_text(&words[0]) => Problem::new(
+                node.at,
+                format!("{} is not a program's name", quoted(&words[0])),
+            )
+            .help(
+                "a list is one program and its arguments; put shell commands under `run: |`, one to a line",
+            ),
+            _ => return Some(command),
+        };
+        self.report(problem);
+        None
+    }
+}
+
+/// Catches `[ -f x ]`, which YAML reads as a list, and a list of command lines. A path with spaces passes.
+fn reads_as_shell_text(program: &str) -> bool {
+    let mut words = program.split_whitespace();
+    match (words.next(), words.next()) {
+        (Some(first), Some(second)) => !first.contains('/') || second.starts_with('-'),
+        _ => program.starts_with('-'),
+    }
+}

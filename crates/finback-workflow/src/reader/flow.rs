@@ -1,0 +1,107 @@
+//! The keys that say how a task takes part in the graph.
+
+use super::Reader;
+use super::expressions::Secrets;
+use super::shapes::Entry;
+use super::tasks::Names;
+use crate::yaml::Value;
+use crate::{Action, Fan, Flow, When, keys, limits};
+
+impl Reader<'_> {
+    /// Applies one entry. False if its key is not one of these.
+    pub(super) fn flow_key(&mut self, entry: &Entry, flow: &mut Flow, names: &Names) -> bool {
+        match entry.key {
+            "when" => flow.when = self.choice(entry, &keys::WHEN).unwrap_or_default(),
+            "if" => flow.condition = self.expression(entry.value, "`if`"),
+            "foreach" | "every_worker" => {
+                let fan = self.fan(entry);
+                if fan.is_some() && flow.fan.is_some() {
+                    self.refuse(entry.at, "a task has `foreach` or `every_worker`, not both", "remove one");
+                }
+                flow.fan = fan.or(flow.fan.take());
+            }
+            "parallel" => flow.parallel = self.whole_number(entry, 1..=limits::ITEMS as u32),
+            "artifacts" => flow.artifacts = self.patterns(entry.value, "`artifacts`"),
+            "artifacts_from" => {
+                let tasks = self.needs(entry.value, names);
+                self.mention_tasks(&tasks, entry.value.at, names);
+                flow.artifacts_from = Some(tasks.into());
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn fan(&mut self, entry: &Entry) -> Option<Fan> {
+        if entry.key == "every_worker" {
+            return self.flag(entry).then_some(Fan::EveryWorker);
+        }
+        let mentions_before = self.mentions.len();
+        let fan = match &entry.value.value {
+            Value::List(items) if items.len() > limits::ITEMS => {
+                self.refuse(
+                    entry.at,
+                    format!("`foreach` is over the limit of {} items", limits::ITEMS),
+                    "split the task",
+                );
+                None
+            }
+            Value::List(_) => self.data(entry.value, false, Secrets::Refused).map(Fan::List),
+            _ => self.expression(entry.value, "`foreach`").map(Fan::Expression),
+        };
+        if self.mentions[mentions_before..].iter().any(|mention| mention.task.is_none()) {
+            self.refuse(entry.value.at, "`foreach` cannot name `item`", "it is what makes the items");
+        }
+        // Something must stand in, or every `item` below would be reported too.
+        Some(fan.unwrap_or(Fan::EveryWorker))
+    }
+
+    /// Refuses the keys that would have no effect.
+    pub(super) fn check_flow(&mut self, entries: &[Entry], action: &Action, flow: &Flow, has_needs: bool) {
+        for entry in entries {
+            let needs_worker = match entry.key {
+                "artifacts" | "artifacts_from" | "every_worker" => true,
+                key => {
+                    keys::SETTINGS.iter().any(|it| it.name == key)
+                        && !keys::SETTINGS_WITHOUT_WORKER.contains(&key)
+                }
+            };
+            match entry.key {
+                key if needs_worker && !action.needs_worker() => {
+                    self.refuse(
+                        entry.at,
+                        format!("`{key}` has no effect, since this task needs no worker"),
+                        "remove it",
+                    );
+                }
+                "retries"
+                    if action.polls() || matches!(action, Action::WaitForRun(_) | Action::Approval(_)) =>
+                {
+                    self.refuse(entry.at, "`retries` has no effect on a wait", "give it a longer `timeout`");
+                }
+                "shell" if !matches!(action, Action::Script(_)) => {
+                    self.refuse(
+                        entry.at,
+                        "`shell` has no effect, since only a `run` of text has one",
+                        "remove `shell`, or write `run` as text",
+                    );
+                }
+                "parallel" if flow.fan.is_none() => {
+                    self.refuse(
+                        entry.at,
+                        "`parallel` limits the items of `foreach` or `every_worker`",
+                        "to limit other tasks, use a `pool`",
+                    );
+                }
+                "when" if flow.when != When::Success && !has_needs => {
+                    self.refuse(
+                        entry.at,
+                        "`when` looks at a task's `needs`, and this one has none",
+                        "list the tasks that it follows",
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+}

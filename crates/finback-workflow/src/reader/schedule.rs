@@ -1,0 +1,67 @@
+use super::Reader;
+use super::shapes::Entry;
+use crate::keys;
+use crate::schedule::{Excluded, Rule, Schedule, time_zone};
+use crate::yaml::Value;
+use jiff::Timestamp;
+
+const MOST_EXCLUDED: usize = 1000;
+
+impl Reader<'_> {
+    pub(super) fn schedule(&mut self, whole: &Entry) -> Option<Schedule> {
+        if let Some((name, _)) = self.params.iter().find(|(_, default)| default.is_none()) {
+            let message = format!("a schedule has no value for the parameter `{name}`");
+            self.refuse(whole.at, message, "give it a default");
+        }
+        let schedule = match &whole.value.value {
+            Value::Text(text, _) => Schedule::new(self.accept(whole.value.at, Rule::parse(text, None))?),
+            _ => self.schedule_keys(whole)?,
+        };
+        if schedule.calendar().is_ok_and(|calendar| calendar.next_after(Timestamp::UNIX_EPOCH).is_none()) {
+            self.refuse(whole.at, "this schedule never fires", "check its day and its month");
+        }
+        Some(schedule)
+    }
+
+    fn schedule_keys(&mut self, whole: &Entry) -> Option<Schedule> {
+        let problems_before = self.problems.len();
+        let (mut rules, mut schedule) = (Vec::new(), Schedule::new(Rule::Cron(String::new())));
+        for entry in self.entries(whole.value, "`schedule`", "key") {
+            let node = entry.value;
+            match entry.key {
+                "cron" => rules.extend(self.parsed(node, "`cron`", |text| Rule::cron(text, None))),
+                "every" => rules.extend(self.parsed(node, "`every`", Rule::every)),
+                "timezone" => {
+                    schedule.timezone =
+                        self.parsed(node, "`timezone`", |name| time_zone(name).map(|_| name.to_owned()))
+                }
+                "overlap" => {
+                    schedule.overlap = self.choice(&entry, &keys::OVERLAP).unwrap_or(schedule.overlap)
+                }
+                "missed" => schedule.missed = self.choice(&entry, &keys::MISSED).unwrap_or(schedule.missed),
+                "except" if Self::items(node).len() > MOST_EXCLUDED => {
+                    self.refuse(
+                        node.at,
+                        format!("`except` is over the limit of {MOST_EXCLUDED} entries"),
+                        "use ranges",
+                    );
+                }
+                "except" => {
+                    schedule.except = Self::items(node)
+                        .iter()
+                        .filter_map(|item| self.parsed(item, "a date", Excluded::parse))
+                        .collect();
+                }
+                _ => self.unknown_key(&entry, &keys::names(keys::SCHEDULE)),
+            }
+        }
+        if rules.len() != 1 && self.problems.len() == problems_before {
+            self.refuse(
+                whole.at,
+                "a schedule has either `cron` or `every`",
+                "for example `cron: \"30 2 * * *\"`",
+            );
+        }
+        Some(Schedule { rule: rules.pop()?, ..schedule })
+    }
+}

@@ -1,0 +1,129 @@
+//! The routes of what a master stores beside runs.
+
+use super::{Client, ClientError, json, with_query};
+use axum::body::Body;
+use axum::http::Method;
+use finback_files::Draft;
+use finback_protocol::api::{
+    AlertsFile, AlertsStatus, AlertsTest, Application, Applied, Backfill, PoolSize, PoolStatus, RunSummary,
+    SecretStatus, SecretValue, Start, Version, WorkflowStatus,
+};
+use finback_protocol::wire::to_json;
+use finback_protocol::{Blob, BlobId, Hidden};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const PIECE_BYTES: u64 = 256 << 10;
+
+type Reply<T> = Result<T, ClientError>;
+
+fn named(collection: &str, name: &str) -> String {
+    format!("{collection}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+}
+
+impl Client {
+    pub async fn apply(&self, application: &Application) -> Reply<Vec<Applied>> {
+        self.post("workflows", to_json(application)).await
+    }
+
+    pub async fn workflows(&self) -> Reply<Vec<WorkflowStatus>> {
+        self.read("workflows").await
+    }
+
+    pub async fn workflow(&self, name: &str) -> Reply<WorkflowStatus> {
+        self.read(&named("workflows", name)).await
+    }
+
+    pub async fn versions(&self, name: &str) -> Reply<Vec<Version>> {
+        self.read(&format!("{}/versions", named("workflows", name))).await
+    }
+
+    pub async fn version(&self, name: &str, number: u32) -> Reply<Version> {
+        self.read(&format!("{}/versions/{number}", named("workflows", name))).await
+    }
+
+    pub async fn set_paused(&self, name: &str, paused: bool) -> Reply<WorkflowStatus> {
+        self.post(&format!("{}/{}", named("workflows", name), if paused { "pause" } else { "resume" }), "")
+            .await
+    }
+
+    pub async fn delete_workflow(&self, name: &str) -> Reply<()> {
+        self.delete(&named("workflows", name)).await
+    }
+
+    pub async fn start(&self, name: &str, start: &Start) -> Reply<RunSummary> {
+        self.post(&format!("{}/start", named("workflows", name)), to_json(start)).await
+    }
+
+    pub async fn backfill(&self, name: &str, backfill: &Backfill) -> Reply<RunSummary> {
+        self.post(&format!("{}/backfill", named("workflows", name)), to_json(backfill)).await
+    }
+
+    pub async fn pools(&self) -> Reply<Vec<PoolStatus>> {
+        self.read("pools").await
+    }
+
+    pub async fn set_pool(&self, name: &str, size: u32) -> Reply<PoolStatus> {
+        self.put(&named("pools", name), &PoolSize { size }).await
+    }
+
+    pub async fn delete_pool(&self, name: &str) -> Reply<()> {
+        self.delete(&named("pools", name)).await
+    }
+
+    pub async fn secrets(&self) -> Reply<Vec<SecretStatus>> {
+        self.read("secrets").await
+    }
+
+    pub async fn set_secret(&self, name: &str, value: Hidden) -> Reply<SecretStatus> {
+        self.put(&named("secrets", name), &SecretValue { value }).await
+    }
+
+    pub async fn delete_secret(&self, name: &str) -> Reply<()> {
+        self.delete(&named("secrets", name)).await
+    }
+
+    pub async fn alerts(&self) -> Reply<AlertsStatus> {
+        self.read("alerts").await
+    }
+
+    pub async fn set_alerts(&self, source: String) -> Reply<AlertsStatus> {
+        self.put("alerts", &AlertsFile { source }).await
+    }
+
+    pub async fn test_alerts(&self, workflow: Option<String>) -> Reply<usize> {
+        self.post(&with_query("alerts/test", &AlertsTest { workflow }), "").await
+    }
+
+    /// Sends nothing that the master has already.
+    pub async fn upload(&self, draft: &Draft) -> Reply<()> {
+        let (Blob { id, bytes }, path) = (draft.blob(), draft.path().to_owned());
+        if self.post(&format!("blobs/{id}/refresh"), "").await? {
+            return Ok(());
+        }
+        let pieces = (0..bytes)
+            .step_by(PIECE_BYTES as usize)
+            .map(move |offset| finback_files::read_range(&path, offset, PIECE_BYTES));
+        let body = Body::from_stream(futures_util::stream::iter(pieces));
+        json::<Blob>(self.request_of_size(Method::PUT, &format!("blobs/{id}"), body, bytes).await?)
+            .await
+            .map(drop)
+    }
+
+    pub async fn blob(&self, id: BlobId) -> Reply<Body> {
+        self.get(&format!("blobs/{id}"), &()).await
+    }
+
+    async fn read<T: DeserializeOwned>(&self, route: &str) -> Reply<T> {
+        json(self.get(route, &()).await?).await
+    }
+
+    async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Reply<T> {
+        json(self.request(Method::PUT, route, to_json(body).into()).await?).await
+    }
+
+    async fn delete(&self, route: &str) -> Reply<()> {
+        json(self.request(Method::DELETE, route, Body::empty()).await?).await
+    }
+}

@@ -1,0 +1,111 @@
+use crate::Exit;
+use crate::client::Client;
+use crate::ui::{self, printable};
+use crate::workflow_file::SourceFile;
+use finback_protocol::api::{AlertStatus, AlertsStatus, Delivery};
+use finback_workflow::alerts::Event;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Longer than the master gives one try.
+const TEST_PATIENCE: Duration = Duration::from_secs(40);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+const EXAMPLE: &str = "\
+The file looks like this; `alerts: []` removes all routes:
+
+  smtp: {host: mail.example.com, user: finback, password: \"{{ secrets.SMTP }}\", from: finback@example.com}
+  alerts:
+    - slack: \"{{ secrets.SLACK_URL }}\"
+    - email: [ops@example.com]
+      on: [failure, worker_lost]";
+
+#[derive(clap::Subcommand)]
+pub enum Alerts {
+    /// Replace the cluster's alert routes and its mail server
+    #[command(after_help = EXAMPLE)]
+    Set {
+        /// A YAML file, or `-` for standard input
+        file: PathBuf,
+    },
+    /// Show the cluster's routes, and what became of the latest alerts
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Send a test over each of the cluster's routes, and say whether it arrived
+    Test {
+        /// Try this stored workflow's routes too
+        workflow: Option<String>,
+    },
+}
+
+impl Alerts {
+    pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
+        match self {
+            Self::Set { file } => {
+                let source = SourceFile::read(&file)?;
+                finback_workflow::parse_alerts(&source.text).map_err(|problems| source.invalid(problems))?;
+                print_routes(&client.set_alerts(source.text).await?)?;
+            }
+            Self::List { json: true } => ui::print_json(&client.alerts().await?)?,
+            Self::List { json: false } => {
+                let status = client.alerts().await?;
+                print_routes(&status)?;
+                print_alerts(&status.alerts)?;
+            }
+            Self::Test { workflow } => return test(client, workflow).await,
+        }
+        Ok(Exit::Success)
+    }
+}
+
+async fn test(client: &Client, workflow: Option<String>) -> anyhow::Result<Exit> {
+    let (count, began) = (client.test_alerts(workflow).await?, std::time::Instant::now());
+    loop {
+        let tests: Vec<_> = client
+            .alerts()
+            .await?
+            .alerts
+            .into_iter()
+            .filter(|alert| alert.event == Event::Test)
+            .take(count)
+            .collect();
+        if tests.iter().all(|alert| alert.state != Delivery::Pending) || began.elapsed() > TEST_PATIENCE {
+            print_alerts(&tests)?;
+            return Ok(if tests.iter().all(|alert| alert.state == Delivery::Delivered) {
+                Exit::Success
+            } else {
+                Exit::Unsuccessful
+            });
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
+fn print_routes(status: &AlertsStatus) -> std::io::Result<()> {
+    status
+        .mail_server
+        .iter()
+        .try_for_each(|server| ui::print(format_args!("mail goes through {}", printable(server))))?;
+    ui::list(
+        &status.routes,
+        false,
+        "the cluster has no alert routes; see `finback alerts set --help`",
+        ["TO", "ON"],
+        |(to, on)| [printable(to).into(), on.iter().map(|event| event.name()).collect::<Vec<_>>().join(", ")],
+    )
+}
+
+fn print_alerts(alerts: &[AlertStatus]) -> std::io::Result<()> {
+    ui::list(alerts, false, "no alert has been raised", ["RAISED", "ALERT", "TO", "STATE"], |alert| {
+        let error = alert.error.as_ref().map(|error| format!(" ({})", printable(error))).unwrap_or_default();
+        [
+            ui::local_time(alert.at),
+            printable(&alert.summary).into(),
+            printable(&alert.to).into(),
+            format!("{}{error}", alert.state),
+        ]
+    })
+}

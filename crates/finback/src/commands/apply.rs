@@ -1,0 +1,161 @@
+//! `finback apply`: storing workflows, and showing what that changes.
+
+use super::workflows::schedule_line;
+use crate::Exit;
+use crate::arguments::zone_name;
+use crate::client::Client;
+use crate::ui::{self, printable};
+use crate::workflow_file::{self, SourceFile};
+use anyhow::{bail, ensure};
+use bytesize::ByteSize;
+use console::style;
+use finback_protocol::api::{Application, Applied, Change, WorkflowFile};
+use finback_workflow::Workflow;
+use similar::TextDiff;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+const DIFF_LINES_SHOWN: usize = 200;
+
+#[derive(clap::Args)]
+pub struct Apply {
+    /// Workflow files, folders with *.yaml and *.yml files in or below them, or `-` for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Apply {
+    pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
+        let Some(found) = self.read()? else {
+            ui::note("nothing was applied");
+            return Ok(Exit::BadInput);
+        };
+        let mut files_by_name = HashMap::new();
+        for (source, workflow) in &found {
+            if let Some(other) = files_by_name.insert(&workflow.name, &source.label) {
+                bail!(
+                    "{other} and {} both define `{}`; give one another `name`",
+                    source.label,
+                    workflow.name
+                );
+            }
+        }
+        let needs_zone = found
+            .iter()
+            .any(|(_, it)| it.schedule.as_ref().is_some_and(|schedule| schedule.timezone.is_none()));
+        let mut application = Application {
+            workflows: Vec::new(),
+            timezone: needs_zone.then(zone_name).transpose()?,
+            dry_run: self.dry_run,
+        };
+        for (source, workflow) in found {
+            let draft = source.pack_files(&workflow)?;
+            if let Some(draft) = draft.as_ref().filter(|_| !self.dry_run) {
+                client.upload(draft).await?;
+            }
+            let files = draft.map(|draft| draft.blob());
+            application.workflows.push(WorkflowFile {
+                source: source.text,
+                default_name: Some(source.default_name),
+                files,
+            });
+        }
+
+        let outcomes = client.apply(&application).await?;
+        if self.json {
+            ui::print_json(&outcomes)?;
+        } else {
+            outcomes
+                .iter()
+                .zip(&application.workflows)
+                .try_for_each(|(applied, file)| ui::print(describe(applied, file).join("\n")))?;
+        }
+        if self.dry_run {
+            ui::note("this was a dry run, so nothing was changed");
+        }
+        Ok(Exit::Success)
+    }
+
+    /// `None` after it has shown the errors of every file.
+    fn read(&self) -> anyhow::Result<Option<Vec<(SourceFile, Workflow)>>> {
+        let (mut found, mut seen, mut is_valid) = (Vec::new(), HashSet::new(), true);
+        for path in &self.paths {
+            let files = workflow_file::in_path(path)?;
+            ensure!(!files.is_empty(), "there is no *.yaml or *.yml file in {}", path.display());
+            for file in
+                files.into_iter().filter(|file| seen.insert(file.canonicalize().unwrap_or(file.clone())))
+            {
+                let source = SourceFile::read(&file)?;
+                match source.parse() {
+                    Ok(workflow) => found.push((source, workflow)),
+                    Err(invalid) => {
+                        ui::note(invalid);
+                        is_valid = false;
+                    }
+                }
+            }
+        }
+        Ok(is_valid.then_some(found))
+    }
+}
+
+fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
+    let (name, version) = (printable(&applied.name), applied.version);
+    let mut lines = vec![match applied.change {
+        Change::Created => format!("{}   {name}, version {version}", style("created").green()),
+        Change::Updated => {
+            format!("{}   {name}, version {} to {version}", style("updated").yellow(), version - 1)
+        }
+        Change::Unchanged => format!("{} {name}, version {version}", style("unchanged").dim()),
+    }];
+    if let Some(previous) = &applied.previous {
+        let lf = |source: &str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let (old, new) = (lf(&previous.source), lf(&file.source));
+        let diff = TextDiff::configure()
+            .timeout(Duration::from_secs(1))
+            .diff_lines(&old, &new)
+            .unified_diff()
+            .context_radius(2)
+            .to_string();
+        lines.extend(diff.lines().take(DIFF_LINES_SHOWN).map(|line| {
+            match (line.chars().next(), style(printable(line))) {
+                (Some('+'), line) => format!("  {}", line.green()),
+                (Some('-'), line) => format!("  {}", line.red()),
+                (_, line) => format!("  {}", line.dim()),
+            }
+        }));
+        lines.extend(diff.lines().nth(DIFF_LINES_SHOWN).map(|_| "  and more".into()));
+        if previous.files != file.files {
+            lines.push(file.files.map_or("  it no longer has files".into(), |blob| {
+                format!("  its files have changed, and are now {}", ByteSize(blob.bytes))
+            }));
+        }
+        if let Some((before, now)) = previous
+            .timezone
+            .as_ref()
+            .zip(applied.schedule.as_ref())
+            .filter(|(before, now)| **before != now.timezone)
+        {
+            lines.push(format!("  its time zone changes from {before} to {}", now.timezone));
+        }
+    }
+    if applied.change != Change::Unchanged {
+        lines.extend(
+            applied.schedule.iter().map(|schedule| format!("  {}", schedule_line(schedule, applied.paused))),
+        );
+    }
+    lines.extend(
+        applied
+            .warnings
+            .iter()
+            .map(|warning| format!("  {} {}", style("warning:").yellow().bold(), printable(warning))),
+    );
+    lines
+}

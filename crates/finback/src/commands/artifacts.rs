@@ -1,0 +1,91 @@
+use crate::arguments::run_id;
+use crate::client::Client;
+use crate::ui::{self, printable};
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use finback_files::Draft;
+use finback_protocol::api::StatusQuery;
+use finback_protocol::{Blob, RunId};
+use futures_util::TryStreamExt;
+use serde::Serialize;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(clap::Args)]
+pub struct Artifacts {
+    #[arg(value_parser = run_id)]
+    pub run: RunId,
+    /// Only this task's, or those of its items
+    task: Option<String>,
+    /// Download them into this new or empty folder; several tasks get a folder each
+    #[arg(long, short, value_name = "DIR", conflicts_with = "json")]
+    out: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Stored {
+    task: Arc<str>,
+    #[serde(flatten)]
+    blob: Blob,
+}
+
+impl Artifacts {
+    pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
+        let mut tasks = client.status(self.run, &StatusQuery::default()).await?.tasks;
+        if let Some(name) = &self.task {
+            tasks.retain(|task| {
+                *task.name == **name || (task.item.is_some() && task.name.starts_with(&format!("{name}[")))
+            });
+            ensure!(
+                !tasks.is_empty(),
+                "run {0} has no task `{name}`; `finback status {0}` lists them",
+                self.run
+            );
+        }
+        let stored: Vec<_> = tasks
+            .into_iter()
+            .filter_map(|task| Some(Stored { task: task.name, blob: task.artifacts? }))
+            .collect();
+        let none = "no artifacts are stored; a task's are once it has succeeded, unless it ran under `finback run` or --dir";
+        let Some(out) = &self.out else {
+            return Ok(ui::list(&stored, self.json, none, ["TASK", "SIZE"], |it| {
+                [printable(&it.task).into(), ByteSize(it.blob.bytes).to_string()]
+            })?);
+        };
+        ensure!(!stored.is_empty(), none);
+        ensure!(
+            fs::read_dir(out).map_or(!out.exists(), |mut entries| entries.next().is_none()),
+            "{} is in the way; name a new or empty folder",
+            out.display()
+        );
+        for Stored { task, blob } in &stored {
+            let name = task.replace('%', "%25").replace('/', "%2F");
+            let folder = if stored.len() == 1 {
+                out.clone()
+            } else {
+                out.join(if name.starts_with('.') { name.replacen('.', "%2E", 1) } else { name })
+            };
+            let paths = download(client, *blob, &folder)
+                .await
+                .with_context(|| format!("cannot download the artifacts of `{task}`"))?;
+            let files = paths.iter().map(|path| folder.join(path)).filter(|path| !path.is_dir());
+            files.into_iter().try_for_each(|path| ui::print(printable(&path.to_string_lossy())))?;
+        }
+        Ok(())
+    }
+}
+
+async fn download(client: &Client, blob: Blob, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    fs::create_dir_all(folder)?;
+    let (mut draft, mut body) = (Draft::in_folder(folder)?, client.blob(blob.id).await?.into_data_stream());
+    while let Some(bytes) = body.try_next().await? {
+        draft.write_all(&bytes)?;
+    }
+    ensure!(draft.blob() == blob, "they arrived damaged");
+    finback_files::unpack(File::open(draft.path())?, folder)
+}

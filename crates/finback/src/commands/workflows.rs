@@ -1,0 +1,178 @@
+//! Listing, showing, pausing and deleting stored workflows.
+
+use crate::client::Client;
+use crate::ui::{self, Channel, printable, shell_word, summary};
+use finback_protocol::api::{ScheduleStatus, Skipped, WorkflowStatus};
+use serde_json::json;
+use std::io::Write;
+
+const VERSIONS_SHOWN: usize = 5;
+const SKIPS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Show {
+    /// A stored workflow
+    name: String,
+    /// Print its file as it was applied
+    #[arg(long)]
+    source: bool,
+    /// Print this version's file
+    #[arg(long, value_name = "N")]
+    version: Option<u32>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Names {
+    /// Stored workflows
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+}
+
+pub fn schedule_line(schedule: &ScheduleStatus, paused: bool) -> String {
+    let next = match schedule.next.first() {
+        _ if paused => "paused".into(),
+        Some(next) => format!("next at {next}"),
+        None => "it will not fire again".into(),
+    };
+    format!("schedule {} in {}; {next}", schedule.rule, schedule.timezone)
+}
+
+impl List {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let header = ["WORKFLOW", "VERSION", "SCHEDULE", "NEXT", "LAST RUN", "STARTED", "NOTE"];
+        Ok(ui::list(
+            &client.workflows().await?,
+            self.json,
+            "no stored workflows; `finback apply FILE` stores one",
+            header,
+            row,
+        )?)
+    }
+}
+
+fn row(workflow: &WorkflowStatus) -> [String; 7] {
+    let WorkflowStatus { schedule, last_run, .. } = workflow;
+    let next = schedule.as_ref().and_then(|schedule| schedule.next.first()?.parse().ok()).map(ui::local_time);
+    let is_recent = |skipped: &&Skipped| last_run.as_ref().is_none_or(|run| run.created_at <= skipped.last);
+    let note = match (workflow.owed, workflow.skipped.last().filter(is_recent)) {
+        (0, skipped) => skipped.map(|skipped| format!("skipped {}", firings(skipped))),
+        (owed, _) => Some(format!("{} waiting", ui::count(owed, "firing"))),
+    };
+    [
+        printable(&workflow.name).into(),
+        workflow.version.to_string(),
+        schedule
+            .as_ref()
+            .map(|schedule| format!("{} ({})", schedule.rule, schedule.timezone))
+            .unwrap_or_default(),
+        if workflow.paused { "paused".into() } else { next.unwrap_or_default() },
+        last_run
+            .as_ref()
+            .map(|run| format!("{} {}", run.id, Channel::Stdout.run_style(run.state).apply_to(run.state)))
+            .unwrap_or_default(),
+        last_run.as_ref().map(|run| ui::local_time(run.created_at)).unwrap_or_default(),
+        note.unwrap_or_default(),
+    ]
+}
+
+fn firings(skipped: &Skipped) -> String {
+    skipped.count.map_or("many firings".into(), |count| ui::count(count, "firing"))
+}
+
+impl Show {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let workflow = client.workflow(&self.name).await?;
+        if self.source || self.version.is_some() {
+            let version = client.version(&self.name, self.version.unwrap_or(workflow.version)).await?;
+            return Ok(if self.json {
+                ui::print_json(&version)
+            } else {
+                std::io::stdout().write_all(version.source.as_bytes())
+            }?);
+        }
+        if self.json {
+            return Ok(ui::print_json(&workflow)?);
+        }
+        let name = console::style(printable(&workflow.name)).bold();
+        let mut lines =
+            vec![format!("{name}, version {}, {}", workflow.version, ui::count(workflow.tasks, "task"))];
+        lines.extend(workflow.description.as_deref().map(ui::printable_lines));
+        lines.extend(workflow.params.iter().map(|(name, default)| match default {
+            Some(default) => format!("parameter {name}={}", printable(default)),
+            None => format!("parameter {name}, required"),
+        }));
+        if let Some(schedule) = &workflow.schedule {
+            lines.push(schedule_line(schedule, workflow.paused));
+            lines.extend(
+                (schedule.next.len() > 1).then(|| format!("  then {}", schedule.next[1..].join(", "))),
+            );
+            lines.push(
+                format!("  overlap: {}, missed: {}", json!(schedule.overlap), json!(schedule.missed))
+                    .replace('"', ""),
+            );
+        }
+        lines
+            .extend((workflow.owed > 0).then(|| {
+                format!("{} waiting for an earlier run to end", ui::count(workflow.owed, "firing"))
+            }));
+        lines.extend(workflow.skipped.iter().rev().take(SKIPS_SHOWN).map(
+            |skipped @ Skipped { first, last, reason, .. }| {
+                let until =
+                    if first == last { String::new() } else { format!(" to {}", ui::local_time(*last)) };
+                format!(
+                    "skipped {}, {}{until}: {}",
+                    firings(skipped),
+                    ui::local_time(*first),
+                    printable(reason)
+                )
+            },
+        ));
+        lines.extend(
+            workflow
+                .last_run
+                .iter()
+                .map(|run| format!("last run: {}", summary::headline(run, Channel::Stdout))),
+        );
+        let versions = client.versions(&self.name).await?;
+        lines.extend(
+            versions
+                .iter()
+                .take(VERSIONS_SHOWN)
+                .map(|it| format!("version {} applied {}", it.number, ui::local_time(it.applied_at))),
+        );
+        lines.push(format!("to see its runs: finback runs --workflow {}", shell_word(&self.name)));
+        Ok(ui::print(lines.join("\n"))?)
+    }
+}
+
+impl Names {
+    pub async fn set_paused(self, paused: bool, client: &Client) -> anyhow::Result<()> {
+        for name in self.names {
+            let line = client
+                .set_paused(&name, paused)
+                .await?
+                .schedule
+                .map(|schedule| schedule_line(&schedule, paused));
+            ui::print(format_args!("{}: {}", printable(&name), line.unwrap_or("it has no schedule".into())))?;
+        }
+        Ok(())
+    }
+
+    pub async fn delete(self, client: &Client) -> anyhow::Result<()> {
+        for name in self.names {
+            client.delete_workflow(&name).await?;
+            ui::print(format_args!("deleted {}; its runs stay", printable(&name)))?;
+        }
+        Ok(())
+    }
+}

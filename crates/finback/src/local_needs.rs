@@ -1,0 +1,93 @@
+//! What a cluster would hold for a workflow, as `finback run` finds it on this machine.
+
+use crate::ui::printable;
+use crate::workflow_file::{SourceFile, is_yaml};
+use anyhow::{Context, bail};
+use finback_master::{Filter, Handle};
+use finback_protocol::Hidden;
+use finback_protocol::wire::Profile;
+use finback_workflow::Workflow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+pub struct LocalNeeds {
+    /// Those that its tasks call, and so on.
+    pub called: Vec<Workflow>,
+    pub secrets: BTreeMap<String, Hidden>,
+    pools: BTreeSet<String>,
+}
+
+impl LocalNeeds {
+    /// Called workflows are files in `folder`, and secrets are variables of their names.
+    pub fn of(workflow: &Workflow, folder: &Path) -> anyhow::Result<Self> {
+        let (mut called, mut wanted) =
+            (Vec::<Workflow>::new(), workflow.called().into_iter().map(str::to_owned).collect::<Vec<_>>());
+        while let Some(name) = wanted.pop() {
+            if called.iter().all(|known| known.name != name) {
+                called.push(find(&name, folder)?);
+                wanted.extend(called.last().into_iter().flat_map(Workflow::called).map(str::to_owned));
+            }
+        }
+        let all = || called.iter().chain([workflow]);
+        let secrets = all().flat_map(|workflow| &workflow.secrets).map(|name| {
+            let value = std::env::var(name).ok();
+            Ok((name.clone(), Hidden(value.with_context(|| format!("`finback run` takes the secret `{name}` from the variable of that name, which is not set"))?)))
+        });
+        let (secrets, pools) = (
+            secrets.collect::<anyhow::Result<_>>()?,
+            all().flat_map(Workflow::pools).map(str::to_owned).collect(),
+        );
+        Ok(Self { called, secrets, pools })
+    }
+
+    /// A pool whose size is not given has one place, which no real one has fewer than.
+    pub async fn lend(self, master: &Handle, pool_sizes: &[(String, u32)]) -> anyhow::Result<()> {
+        for (name, value) in self.secrets {
+            master.lend_secret(name, value).await?;
+        }
+        for name in self.pools {
+            let size = pool_sizes.iter().rfind(|(given, _)| *given == name).map_or(1, |&(_, size)| size);
+            master.set_pool(name, size).await?;
+        }
+        for workflow in self.called {
+            master.lend_workflow(workflow).await?;
+        }
+        Ok(())
+    }
+}
+
+fn find(name: &str, folder: &Path) -> anyhow::Result<Workflow> {
+    let mut files: Vec<_> =
+        std::fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(|path| is_yaml(path)).collect();
+    files.sort_by_key(|file| (file.file_stem() != Some(name.as_ref()), file.clone()));
+    for source in files.iter().filter_map(|file| SourceFile::read(file).ok()) {
+        match source.parse() {
+            Ok(workflow) if workflow.name == name => return Ok(workflow),
+            Err(invalid) if source.default_name == name => return Err(invalid.into()),
+            _ => {}
+        }
+    }
+    bail!("a task calls the workflow `{name}`, and no valid file in {} has that name", folder.display())
+}
+
+/// A task meant for another machine must neither run here by surprise nor wait for ever.
+pub fn check_fits(workflow: &Workflow, here: &Profile) -> anyhow::Result<()> {
+    let lack = |settings| {
+        let filter = Filter::of(settings);
+        let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        if filter.has_labels(here) {
+            filter.lack(here).map(|lack| format!("that {lack}"))
+        } else {
+            Some(format!("with {}", labels.join(", ")))
+        }
+    };
+    let lacks: Vec<_> = workflow.settings.iter().map(lack).collect();
+    let mut on_workers = workflow.tasks.iter().filter(|task| task.action.needs_worker());
+    match on_workers.find_map(|task| Some((task, lacks[task.settings as usize].as_ref()?))) {
+        Some((task, lack)) => bail!(
+            "task `{}` is for a worker {lack}; submit the workflow to a cluster, or run it here all the same with --ignore-labels",
+            printable(&task.name)
+        ),
+        None => Ok(()),
+    }
+}

@@ -7,7 +7,7 @@ use crate::machine::{Fault, Machine};
 use crate::master::{BEGINNING, Master};
 use crate::network::Network;
 use crate::workload::{SCHEDULED, library, random_plan};
-use finback_engine::Config;
+use finback_engine::{Config, view};
 use finback_protocol::RunId;
 use finback_protocol::api::WorkerAction;
 use finback_protocol::wire::Timing;
@@ -73,7 +73,8 @@ impl World {
             }
             assert!(
                 self.shared.now < FAULTS_LAST + SETTLING_LASTS,
-                "the faults have stopped, but a run or a slot is stuck"
+                "the faults have stopped, but a run or a slot is stuck: {:#?}",
+                self.unfinished()
             );
         }
         panic!("time stands still at {:?}", self.shared.now);
@@ -188,6 +189,20 @@ impl World {
             && self.shared.disk.runs.values().all(|run| !run.record.is_open())
             && self.machines.iter().all(Machine::holds_nothing)
             && self.master.as_ref().is_some_and(|master| master.is_idle() && no_slot_is_taken(master))
+    }
+
+    fn unfinished(&self) -> Vec<String> {
+        let Some(master) = &self.master else { return Vec::new() };
+        let now = master.now(&self.shared);
+        let cluster = view::Cluster { workers: master.engine.workers(now), pools: master.engine.pools() };
+        let runs = self.shared.disk.runs.values().filter(|run| run.record.is_open()).map(|run| run.load(now));
+        let tasks = runs.flat_map(|run| {
+            view::run_status(&run, view::choose(&run, &Default::default()), &cluster, Vec::new()).tasks
+        });
+        tasks
+            .filter(|task| !task.state.is_final())
+            .map(|task| format!("{} is {}: {:?}", task.name, task.state, task.reason))
+            .collect()
     }
 
     fn audit(self) -> Tally {

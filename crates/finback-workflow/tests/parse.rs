@@ -125,6 +125,22 @@ fn slips_that_would_change_the_meaning_are_refused() {
         ("run: x\n    timeout: 0", "4:14: `timeout` cannot be zero"),
         ("run: x\n    delay: -5s", "4:12: `-5s` is not a duration"),
         ("run: [x]\n    shell: sh", "4:5: `shell` has no effect"),
+        ("run: x\n    approval: y", "4:5: a task does one thing"),
+        ("run: x\n    when: always", "4:5: `when` looks at a task's `needs`"),
+        ("run: x\n    parallel: 2", "4:5: `parallel` limits the items"),
+        ("run: x\n    memory: 512", "4:13: `memory` is a size"),
+        ("run: x\n    if: item", "4:9: there is no `item` here"),
+        ("run: x\n    if: secrets.A", "4:9: a secret cannot stand here"),
+        ("run: x\n    if: tasks.u.state == 'failed'\n  u: {run: x}", "4:9: `u` may not have ended"),
+        ("run: x\n    foreach: [a]\n  t[a]: {run: x}", "5:3: `t[a]` could be the name"),
+        ("approval: x\n    pool: p", "4:5: `pool` has no effect"),
+        ("run: x\nschedule: 0 0 30 2 *", "4:1: this schedule never fires"),
+        (
+            "run: x\nschedule: {every: 1h, timezone: Berlin}",
+            "4:33: there is no time zone `Berlin`; did you mean `Europe/Berlin`?",
+        ),
+        ("run: x\nschedule: '@daily'\nparams: {p: }", "4:1: a schedule has no value for the parameter `p`"),
+        ("run: x\nalerts: {email: ops}", "4:17: `ops` is not one e-mail address"),
         ("run: x\n---\ntasks: {}", "5:1: a second YAML document"),
     ] {
         let found = problems(&format!("tasks:\n  t:\n    {task}\n"));

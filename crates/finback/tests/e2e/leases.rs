@@ -265,22 +265,10 @@ fn heartbeats_and_cancels_pass_a_flood_of_logs_on_a_slow_link() {
 #[test]
 #[ignore = "needs libfaketime"]
 fn wrong_and_stepped_clocks_change_nothing() {
-    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
-    assert!(std::fs::exists(&library).unwrap());
     let mut cluster =
         Cluster::prepare(&["--lease", "5s", "--heartbeat", "500ms", "--unreachable-after", "2s"]);
-    let clock = |name: &str, offset: &str| {
-        cluster.write(name, offset);
-        let file = cluster.path(name).display().to_string();
-        vec![
-            ("LD_PRELOAD", library.clone()),
-            ("FAKETIME_TIMESTAMP_FILE", file),
-            ("FAKETIME_NO_CACHE", "1".into()),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-        ]
-    };
-    let [master, fast, slow] =
-        [clock("master.clock", "+0"), clock("fast.clock", "+10m"), clock("slow.clock", "-10m")];
+    let [master, fast, slow] = [("master", "+0"), ("fast", "+10m"), ("slow", "-10m")]
+        .map(|(name, offset)| cluster.set_clock(name, offset));
     cluster.environment = master;
     cluster.start_master();
     let _workers = [("fast", fast), ("slow", slow)]
@@ -297,9 +285,8 @@ tasks:
     });
     let all_live =
         || cluster.get("workers").as_array().unwrap().iter().all(|worker| worker["state"] == "live");
-    for (file, offset) in [("master.clock", "+2h"), ("slow.clock", "+1h"), ("master.clock", "-1h")] {
-        cluster.write("next.clock", offset);
-        std::fs::rename(cluster.path("next.clock"), cluster.path(file)).unwrap();
+    for (name, offset) in [("master", "+2h"), ("slow", "+1h"), ("master", "-1h")] {
+        cluster.set_clock(name, offset);
         throughout(Duration::from_secs(1), "no worker is taken for dead", all_live);
     }
     cluster.write("go", "");

@@ -4,9 +4,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod alerts;
 mod commands;
+mod crontab;
+mod examples;
+mod files;
+mod flow;
 mod graphs;
 mod harness;
+mod kinds;
 mod leases;
 mod local;
 mod logs;
@@ -14,5 +20,10 @@ mod membership;
 mod namespaces;
 mod processes;
 mod restarts;
+mod schedules;
+mod secrets;
+mod sharing;
 mod storage;
+mod stored;
 mod tasks;
+mod waits;

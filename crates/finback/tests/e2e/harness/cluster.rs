@@ -166,6 +166,29 @@ impl Cluster {
     }
 
     #[track_caller]
+    pub fn apply(&self, name: &str, workflow: &str) {
+        self.write(&format!("{name}.yaml"), workflow);
+        self.ok(&["apply", &format!("{name}.yaml")]);
+    }
+
+    #[track_caller]
+    pub fn start_run(&self, name: &str, options: &[&str]) -> String {
+        self.ok(&[&["start", name], options].concat()).stdout.trim().to_owned()
+    }
+
+    /// Oldest first.
+    pub fn runs_of(&self, workflow: &str) -> Vec<Value> {
+        self.json(&["runs", "--workflow", workflow]).as_array().unwrap().iter().rev().cloned().collect()
+    }
+
+    pub fn set_secret(&self, name: &str, value: &str) -> super::process::Output {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(value.as_bytes()).unwrap();
+        drop(writer);
+        self.launch(self.command(&["secret", "set", name]).stdin(reader)).finish()
+    }
+
+    #[track_caller]
     pub fn status(&self, run: &str) -> Value {
         self.get(&format!("runs/{run}"))
     }

@@ -1,12 +1,16 @@
 mod cluster;
+mod postgres;
 mod process;
 mod proxy;
 mod scripted_worker;
+mod servers;
 
 pub use cluster::{Cluster, Worker};
+pub use postgres::Postgres;
 pub use process::{Process, Sandbox, is_alive, signal};
 pub use proxy::{Flow, Proxy};
 pub use scripted_worker::{ScriptedWorker, block_on};
+pub use servers::Server;
 
 pub use nix::sys::signal::Signal;
 pub use serde_json::{Value, json};
@@ -50,7 +54,11 @@ pub fn throughout(period: Duration, what: &str, mut check: impl FnMut() -> bool)
 }
 
 pub fn shared(path: &str) -> String {
-    format!("{}/../../../shared/{path}", env!("CARGO_MANIFEST_DIR"))
+    repository(&format!("../shared/{path}"))
+}
+
+pub fn repository(path: &str) -> String {
+    format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
 #[track_caller]

@@ -97,6 +97,27 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap_or_default().lines().map(str::to_owned).collect()
     }
 
+    pub fn sorted_lines(&self, name: &str) -> Vec<String> {
+        let mut lines = self.lines(name);
+        lines.sort();
+        lines
+    }
+
+    /// Sets the wall clock of this name to an offset such as `+10m`, and gives the variables that put a process on it.
+    pub fn set_clock(&self, name: &str, offset: &str) -> Vec<(&'static str, String)> {
+        let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+        assert!(fs::exists(&library).unwrap());
+        let file = self.path(&format!("{name}.clock"));
+        self.write("next.clock", offset);
+        fs::rename(self.path("next.clock"), &file).unwrap();
+        vec![
+            ("LD_PRELOAD", library),
+            ("FAKETIME_TIMESTAMP_FILE", file.display().to_string()),
+            ("FAKETIME_NO_CACHE", "1".into()),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+        ]
+    }
+
     pub fn pids(&self, name: &str) -> Vec<u32> {
         self.lines(name).iter().map(|line| line.parse().unwrap()).collect()
     }

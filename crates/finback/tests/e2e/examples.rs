@@ -1,0 +1,81 @@
+//! The examples, each on two workers with separate folders.
+
+use crate::harness::*;
+
+fn workers_of(status: &Value, prefix: &str) -> Vec<String> {
+    let tasks = status["tasks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|task| task["name"].as_str().unwrap().starts_with(prefix));
+    let workers: std::collections::BTreeSet<_> =
+        tasks.filter_map(|task| task["attempts"][0]["worker"].as_str()).collect();
+    workers.into_iter().map(str::to_owned).collect()
+}
+
+#[test]
+fn the_backup_ends_up_in_the_vault() {
+    let cluster = Cluster::start();
+    let _workers = ["app", "vault"].map(|role| cluster.worker(role, &["--label", &format!("role={role}")]));
+    cluster.write("site/index.html", "hello");
+    cluster.ok(&["apply", &repository("examples/backup.yaml")]);
+    let [source, vault] = [("source", "site"), ("vault", "kept")]
+        .map(|(name, folder)| format!("{name}={}", cluster.path(folder).display()));
+    let run = cluster.start_run("backup", &["--at", "2026-03-01", "-p", &source, "-p", &vault]);
+    assert_eq!(workers_of(&cluster.wait(&run, "succeeded"), ""), ["app", "vault"]);
+    let content = cluster
+        .launch(cluster.program("tar").args(["-xOf", "kept/backup-2026-03-01.tar.gz", "./index.html"]))
+        .finish();
+    assert_eq!(content.exits(0).stdout, "hello");
+    until("no folder is left", || cluster.status(&run)["folders"] == json!([]));
+}
+
+#[test]
+fn the_word_counts_add_up() {
+    let cluster = Cluster::start();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &["--slots", "1"]));
+    let run = cluster
+        .ok(&["submit", &repository("examples/word-counts/word-counts.yaml")])
+        .stdout
+        .trim()
+        .to_owned();
+    assert_eq!(workers_of(&cluster.wait(&run, "succeeded"), "count["), ["a", "b"]);
+    assert_eq!(cluster.log(&run, "merge"), "23 words, of which the commonest is: 6 the\n");
+    cluster.ok(&["artifacts", &run, "merge", "--out", "counts"]);
+    assert_eq!(cluster.lines("counts/all.txt")[1], "2 master");
+}
+
+#[test]
+#[ignore = "needs Python with venv"]
+fn the_etl_loads_each_day_with_a_virtualenv_from_another_worker() {
+    let cluster = Cluster::start();
+    let _builder = cluster.worker("builder", &[]);
+    cluster.ok(&["apply", &repository("examples/etl")]);
+    let database = format!("database={}", cluster.path("sales data.db").display());
+    let backfill = cluster
+        .ok(&[
+            "backfill",
+            "sales",
+            "--from",
+            "2026-03-02",
+            "--to",
+            "2026-03-03",
+            "--parallel",
+            "2",
+            "-p",
+            &database,
+        ])
+        .stdout;
+    let runs =
+        eventually("both days have runs", || Some(cluster.runs_of("sales")).filter(|runs| runs.len() == 2));
+    let ids = [0, 1].map(|day| runs[day]["id"].as_str().unwrap());
+    ids.iter().for_each(|run| drop(cluster.await_task(run, "load", "queued:")));
+    let _db = cluster.worker("db", &["--label", "role=db"]);
+    cluster.wait(backfill.trim(), "succeeded");
+    let statuses = ids.map(|run| cluster.status(run));
+    assert_eq!(
+        statuses.each_ref().map(|status| task(status, "total")["outputs"]["cents"].clone()),
+        ["2509", "4200"]
+    );
+    assert_eq!(workers_of(&statuses[0], ""), ["builder", "db"]);
+}

@@ -1,0 +1,162 @@
+//! Shipped files and artifacts, between workers with separate folders.
+
+use crate::harness::*;
+use std::os::unix::fs::PermissionsExt;
+
+fn entries(cluster: &Cluster, folder: &str) -> usize {
+    std::fs::read_dir(cluster.path(folder)).map_or(0, Iterator::count)
+}
+
+#[test]
+fn files_and_artifacts_cross_workers_and_keep_their_modes() {
+    let mut cluster = Cluster::start();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &[]));
+    cluster.write("job/scripts/make é.sh", "#!/bin/sh\nmkdir -p out/empty; echo 'echo made' > out/run; chmod +x out/run; ln -s /etc/passwd out/link; echo x > 'a[1].txt'\n");
+    std::fs::set_permissions(cluster.path("job/scripts/make é.sh"), std::fs::Permissions::from_mode(0o700))
+        .unwrap();
+    cluster.write("job/scripts/__pycache__/litter", "");
+    cluster.write(
+        "job/job.yaml",
+        r#"files: [scripts/]
+params: {name: "a[1]"}
+tasks:
+  make: {on: {worker: a}, run: ["scripts/make é.sh"], artifacts: [out, "{{ params.name }}.txt"]}
+  change: {on: {worker: b}, needs: make, run: 'echo y >> "a[1].txt"', artifacts: ["*.txt"]}
+  back: {on: {worker: a}, needs: change, run: 'cat "a[1].txt"'}
+  use: {on: {worker: b}, needs: back, run: 'gate go; sh -c out/run; readlink out/link; ls -d out/empty scripts/*; echo mine > own'}"#,
+    );
+    let run = cluster.ok(&["submit", "job/job.yaml"]).stdout.trim().to_owned();
+    cluster.await_task(&run, "use", "running: running");
+    cluster.kill_master();
+    cluster.start_master();
+    cluster.write("go", "");
+    cluster.wait(&run, "succeeded");
+    assert_eq!(
+        (cluster.log(&run, "back"), cluster.log(&run, "use")),
+        ("x\ny\n".into(), "made\n/etc/passwd\nout/empty\nscripts/make é.sh\n".into())
+    );
+
+    cluster.ok(&["artifacts", &run, "make", "--out", "got"]);
+    assert_eq!(
+        (cluster.mode("got/out/run") & 0o100, cluster.lines("got/a[1].txt")),
+        (0o100, vec!["x".to_owned()])
+    );
+    assert_has(cluster.run(&["artifacts", &run, "--out", "got"]).exits(2).stderr, "in the way");
+    assert_eq!((entries(&cluster, "a/cache"), entries(&cluster, "data/files")), (1, 3));
+    until("the copies are gone, and the tasks' own files are left", || {
+        entries(&cluster, &format!("b/runs/{run}")) == 2
+    });
+    assert_eq!(cluster.lines(&format!("b/runs/{run}/own")), ["mine"]);
+
+    cluster.ok(&["retry", &run, "--from", "use"]);
+    cluster.wait(&run, "succeeded");
+}
+
+#[test]
+fn paths_outside_the_folder_and_missing_artifacts_are_refused() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    for (keys, fault) in [
+        ("files: [../x]", "not a path inside"),
+        ("files: [/etc]", "not a path inside"),
+        ("files: [absent]", "nothing matches `absent`"),
+    ] {
+        cluster.write("bad.yaml", format!("{keys}\ntasks: {{t: {{run: x}}}}"));
+        assert_has(cluster.run(&["submit", "bad.yaml"]).exits(2).stderr, fault);
+    }
+    let status = cluster.wait(
+        &cluster.submit(
+            "params: {up: ../..}
+tasks:
+  missing: {run: touch other, artifacts: [absent.csv]}
+  linked: {run: ln -s /etc etc, artifacts: [etc/passwd]}
+  climbing: {run: touch other, artifacts: ['{{ params.up }}/worker-key']}
+  pipe: {run: mkfifo pipe, artifacts: [pipe]}",
+        ),
+        "failed",
+    );
+    for (name, fault) in [
+        ("missing", "nothing matches `absent.csv`"),
+        ("linked", "symbolic link"),
+        ("climbing", "not a path inside"),
+        ("pipe", "neither a file"),
+    ] {
+        assert_has(&task(&status, name)["reason"], fault);
+    }
+    assert_eq!(entries(&cluster, "data/files"), 0);
+}
+
+#[test]
+fn a_large_artifact_streams_and_outlasts_a_cut_link_and_a_killed_agent() {
+    let mut cluster = Cluster::start();
+    let proxy = Proxy::to(&cluster);
+    let mut maker = cluster.worker("a", &["--master", &proxy.address]);
+    let user = cluster.worker("b", &[]);
+    proxy.set(Flow::BytesPerSecond(200_000));
+    let run = cluster.submit(&format!(
+        "tasks:
+  make: {{on: {{worker: a}}, run: 'begin; head -c {}M /dev/urandom > big; cksum big', artifacts: [big]}}
+  use: {{on: {{worker: b}}, needs: make, run: cksum big}}",
+        sized(150, 4000)
+    ));
+    until("the upload has begun", || entries(&cluster, "data/files") == 1);
+    throughout(Duration::from_secs(1), "heartbeats pass it", || {
+        cluster.worker_status("a")["state"] == "live"
+    });
+    maker.kill();
+    let maker = cluster.worker("a", &["--master", &proxy.address]);
+    until("it has begun again", || entries(&cluster, "data/files") == 1);
+    cluster.kill_master();
+    proxy.set(Flow::Open);
+    cluster.start_master();
+    cluster.wait(&run, "succeeded");
+    assert_eq!(
+        (cluster.log(&run, "use"), cluster.lines("make.starts").len()),
+        (cluster.log(&run, "make"), 1)
+    );
+    assert!(
+        [cluster.master().pid(), maker.pid(), user.pid()]
+            .into_iter()
+            .all(|pid| Cluster::peak_memory(pid) < 100)
+    );
+}
+
+#[test]
+fn a_cancel_ends_a_transfer() {
+    let cluster = Cluster::start();
+    let proxy = Proxy::to(&cluster);
+    let _worker = cluster.worker("w", &["--master", &proxy.address]);
+    proxy.set(Flow::BytesPerSecond(50_000));
+    let run = cluster.submit("tasks: {t: {run: head -c 50M /dev/zero > big, artifacts: [big]}}");
+    until("the upload has begun", || entries(&cluster, "data/files") == 1);
+    cluster.ok(&["cancel", &run]);
+    assert_has(cluster.wait(&run, "cancelled"), "before its artifacts were stored");
+}
+
+#[test]
+fn retention_and_keep_files_delete_what_they_should() {
+    let cluster = Cluster::with(&["--retention", "2s", "--keep-runs", "1"]);
+    let _worker = cluster.worker("w", &[]);
+    cluster.write("code", "stored");
+    cluster.apply(
+        "job",
+        "files: [code]\ntasks: {t: {run: echo $FINBACK_RUN | tee result > notes, artifacts: [result]}}",
+    );
+    let [old, _new] = [0, 1].map(|_| {
+        let run = cluster.start_run("job", &[]);
+        cluster.wait(&run, "succeeded");
+        run
+    });
+    let [tidy, failed] = ["true", "false"]
+        .map(|end| cluster.submit(&format!("keep_files: 0\ntasks: {{t: {{run: touch left; {end}}}}}")));
+    cluster.wait(&failed, "failed");
+    until("the folder of a success is gone", || {
+        !cluster.path(&format!("w/runs/{tidy}")).exists() && entries(&cluster, "data/files") == 2
+    });
+    until("only the old run's notes are left", || entries(&cluster, &format!("w/runs/{old}")) == 1);
+    assert!(
+        cluster.path(&format!("w/runs/{old}/notes")).exists()
+            && cluster.path(&format!("w/runs/{failed}/left")).exists()
+    );
+    cluster.wait(&cluster.start_run("job", &[]), "succeeded");
+}

@@ -1,0 +1,200 @@
+//! Conditions, outputs, items and clean-up.
+
+use crate::harness::*;
+
+fn states(status: &Value, names: &[&str]) -> Vec<String> {
+    names.iter().map(|name| task(status, name)["state"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn conditions_branch_and_allowed_failures_fail_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "flow.yaml",
+        r#"params: {dry: no}
+tasks:
+  count: {run: 'echo rows=10 >> $FINBACK_OUTPUT'}
+  many: {needs: count, if: tasks.count.outputs.rows > 9 and not params.dry, run: 'true'}
+  few: {needs: count, if: '{{ tasks.count.outputs.rows | int <= 9 }}', run: 'true'}
+  after-few: {needs: few, run: 'true'}
+  flaky: {allow_failure: yes, run: 'false'}
+  rescue: {needs: [many, flaky], when: failure, run: 'true'}
+  join:
+    needs: [many, after-few, flaky]
+    when: no_failure
+    env: {SEEN: "{{ tasks.count.outputs.rows }} {{ tasks.flaky.state }} {{ tasks.few.outputs.x | default('none') }} {{ (date | start_of('month') - 1d) | format('%Y%m%d') }}"}
+    run: mark seen $SEEN
+"#,
+    );
+    let status = sandbox.json(&["run", "flow.yaml", "--at", "2024-03-15"]);
+    assert_eq!(
+        states(&status, &["many", "few", "after-few", "flaky", "rescue", "join"]),
+        ["succeeded", "skipped", "skipped", "failed", "skipped", "succeeded"]
+    );
+    assert_has(&task(&status, "few")["reason"], "its `if` is false");
+    assert_eq!(sandbox.lines("seen"), ["10 failed none 20240229"]);
+}
+
+#[test]
+fn clean_up_waits_for_all_above_it_and_runs_after_a_failure_a_retry_and_a_cancel() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &["--slots", "4"]);
+    let source = "tasks:
+  bad: {run: '[ -e $T/mended ]'}
+  slow: {run: begin; gate go; mark order slow}
+  last: {needs: [bad, slow], run: mark order last}
+  tidy: {needs: last, when: always, run: mark order tidy; gate tidied}
+  rescue: {needs: last, when: failure, run: mark rescued}";
+    let run = cluster.submit(source);
+    assert_eq!(history(&cluster.await_task(&run, "last", "skipped:"), "tidy"), "waiting:");
+    ["go", "tidied"].iter().for_each(|gate| cluster.write(gate, ""));
+    cluster.wait(&run, "failed");
+    cluster.write("mended", "");
+    cluster.ok(&["retry", &run]);
+    cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.lines("order"), ["slow", "tidy", "last", "tidy"]);
+    assert_eq!(cluster.lines("rescued").len(), 1);
+
+    ["go", "tidied", "order"].iter().for_each(|name| std::fs::remove_file(cluster.path(name)).unwrap());
+    let run = cluster.submit(source);
+    cluster.await_lines("slow.starts", 2);
+    cluster.ok(&["cancel", &run]);
+    let status = cluster.await_task(&run, "tidy", "running: running");
+    assert_eq!(states(&status, &["slow", "rescue"]), ["cancelled", "cancelled"]);
+    cluster.ok(&["cancel", &run, "--force"]);
+    assert_eq!(history(&cluster.wait(&run, "cancelled"), "tidy"), "cancelled: cancelled");
+}
+
+/// Scenario 23.
+#[test]
+fn hostile_outputs_and_items_arrive_unchanged() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    let hostile = "it's \"x\" `mark pwned` $(mark pwned); mark pwned\nb=2 {{ 1 // 0 }} {% raw %} \\n é *";
+    let run = cluster.submit_with(
+        r#"params: {p: }
+tasks:
+  make: {run: 'printf "v<<END\n%s\nEND\n" "$p" >> $FINBACK_OUTPUT'}
+  use:
+    needs: make
+    foreach: ["{{ tasks.make.outputs.v }}"]
+    if: item == params.p
+    env: {V: "{{ tasks.make.outputs.v }}"}
+    run: 'printf "%s|%s" "$V" "$FINBACK_ITEM"; [ $FINBACK_ATTEMPT = 2 ]'"#,
+        &["-p", &format!("p={hostile}")],
+    );
+    assert_eq!(task(&cluster.wait(&run, "failed"), "make")["outputs"], json!({"v": hostile}));
+    cluster.ok(&["retry", &run]);
+    cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.log(&run, "use[1]"), format!("{hostile}|{hostile}"));
+    assert!(!cluster.path("pwned").exists());
+}
+
+/// With the captured values of scenario 12.
+#[test]
+fn outputs_and_expressions_that_cannot_be_used_fail_the_task_and_say_why() {
+    let sandbox = Sandbox::new();
+    let cases = [
+        (
+            "huge",
+            "run: 'head -c 2000000 /dev/zero | tr -c x x | sed s/^/a=/ > $FINBACK_OUTPUT'",
+            "over the limit of 1 MiB",
+        ),
+        ("binary", r#"run: 'printf "a=\377" > $FINBACK_OUTPUT'"#, "not UTF-8"),
+        ("stray", r#"run: 'printf "a=1\n2\n" > $FINBACK_OUTPUT'"#, "line 2 of $FINBACK_OUTPUT"),
+        ("typo", "needs: make, env: {A: '{{ tasks.make.outputs.wrod }}'}, run: x", "did you mean `word`?"),
+        ("vague", "needs: make, if: tasks.make.outputs.word, run: x", "`maybe` is neither true nor false"),
+        ("wordy", "needs: make, if: tasks.make.outputs.word > 0, run: x", "`maybe` is not a number"),
+        (
+            "long",
+            "needs: make, env: {A: '{{ tasks.make.outputs.long }}'}, run: x",
+            "over the limit of 127 KiB",
+        ),
+        (
+            "bomb",
+            "needs: make, if: \"tasks.make.outputs.long | replace('0', tasks.make.outputs.long) == ''\", run: x",
+            "limit",
+        ),
+    ];
+    let tasks: String = cases.iter().map(|(name, keys, _)| format!("  {name}: {{{keys}}}\n")).collect();
+    sandbox.write(
+        "bad.yaml",
+        format!(
+            "tasks:\n  make: {{run: 'printf \"word=maybe\\nlong=%0200000d\" 0 > $FINBACK_OUTPUT'}}\n{tasks}"
+        ),
+    );
+    let status = sandbox.run(&["run", "bad.yaml", "--json"]).exits(1).json();
+    for (name, _, reason) in cases {
+        assert_eq!(task(&status, name)["state"], "failed");
+        assert_has(task(&status, name)["reason"].as_str().unwrap(), reason);
+    }
+}
+
+#[test]
+fn items_keep_to_their_limit_across_a_restart_and_only_failed_ones_are_retried() {
+    let mut cluster = Cluster::start();
+    let _worker = cluster.worker("w", &["--slots", "8"]);
+    let run = cluster.submit(
+        r#"tasks:
+  list: {run: 'echo "all=[1, 2, 3, 4, 5, 6]" > $FINBACK_OUTPUT; echo none= >> $FINBACK_OUTPUT'}
+  square:
+    needs: list
+    foreach: tasks.list.outputs.all
+    if: item != 6
+    parallel: 2
+    env: {SQUARE: "{{ item * item }}"}
+    run: mark ran $FINBACK_ITEM; gate go; echo n=$SQUARE > $FINBACK_OUTPUT; [ $FINBACK_ITEM$FINBACK_ATTEMPT != 31 ]
+  nothing: {needs: list, foreach: tasks.list.outputs.none, run: 'false'}
+  typed: {foreach: [no, 007, 1.10, 汇总], run: mark typed $FINBACK_ITEM}
+  rows: {foreach: [{id: 007}], env: {ID: "{{ item.id }}"}, run: mark typed row$ID}
+  total: {needs: [square, nothing], env: {ALL: "{{ tasks.square.outputs.n | join('+') }}={{ tasks.square.outputs.n | sum }}"}, run: echo $ALL}"#,
+    );
+    cluster.await_lines("ran", 2);
+    cluster.kill_master();
+    cluster.start_master();
+    cluster.await_worker("w", "live");
+    throughout(Duration::from_millis(500), "only two run", || cluster.lines("ran").len() == 2);
+    cluster.write("go", "");
+    let status = cluster.wait(&run, "failed");
+    assert_eq!(
+        states(&status, &["square", "square[3]", "square[6]", "nothing", "total"]),
+        ["failed", "failed", "skipped", "succeeded", "skipped"]
+    );
+    cluster.ok(&["retry", &run]);
+    cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.log(&run, "total"), "1+4+9+16+25=55\n");
+    assert_eq!(cluster.sorted_lines("ran"), ["1", "2", "3", "3", "4", "5"]);
+    assert_eq!(cluster.sorted_lines("typed"), ["007", "1.10", "no", "row007", "汇总"]);
+}
+
+#[test]
+fn a_run_goes_on_from_a_chosen_task_or_past_a_marked_one() {
+    let mut cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    cluster.write("items", "a");
+    let run = cluster.submit(
+        "tasks:
+  first: {run: mark ran first}
+  list: {needs: first, run: 'echo all=$(cat $T/items) > $FINBACK_OUTPUT'}
+  each: {needs: list, foreach: tasks.list.outputs.all, run: mark ran $FINBACK_TASK}
+  broken: {needs: first, run: mark ran broken; false}
+  after: {needs: broken, env: {X: '{{ tasks.broken.outputs.x }}'}, run: mark ran after $X}",
+    );
+    cluster.wait(&run, "failed");
+    assert_has(cluster.run(&["mark", &run, "borken"]).exits(2).stderr, "did you mean `broken`?");
+    cluster.ok(&["mark", &run, "broken", "--note", "done by hand", "--output", "x=7"]);
+    assert_eq!(
+        task(&cluster.wait(&run, "succeeded"), "broken")["reason"],
+        "marked as succeeded: done by hand"
+    );
+
+    cluster.ok(&["retry", &run, "--from", "list"]);
+    assert_eq!(history(&cluster.wait(&run, "succeeded"), "each[a]"), "succeeded: succeeded succeeded");
+    cluster.write("items", "b");
+    cluster.ok(&["retry", &run, "--from", "list"]);
+    cluster.wait(&run, "succeeded");
+    cluster.kill_master();
+    cluster.start_master();
+    assert_eq!(history(&cluster.status(&run), "each[b]"), "succeeded: succeeded");
+    assert_eq!(cluster.sorted_lines("ran"), ["after 7", "broken", "each[a]", "each[a]", "each[b]", "first"]);
+}

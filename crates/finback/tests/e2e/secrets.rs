@@ -1,0 +1,101 @@
+//! Scenario 24.
+
+use crate::harness::*;
+
+const SECRET: &str = "s3cr3t/\"value\"+42";
+
+fn holds_secret(bytes: &[u8]) -> bool {
+    bytes.windows(6).any(|window| window == &SECRET.as_bytes()[..6])
+}
+
+#[test]
+fn a_secret_reaches_only_its_tasks_and_shows_nowhere() {
+    let (mut cluster, hook) = (Cluster::start(), Server::accepting());
+    let _worker = cluster.worker("w", &["--slots", "4"]);
+    let source = format!(
+        r#"alerts: {{webhook: "{0}"}}
+tasks:
+  leak:
+    secrets: [TOKEN]
+    allow_failure: true
+    run: |
+      printf %s "$TOKEN" | cksum
+      echo "whole $TOKEN"
+      printf 'split %s' "${{TOKEN:0:9}}"; sleep 0.2; printf '%s\n' "${{TOKEN:9}}" >&2
+      for n in $(seq 3000); do echo "$TOKEN"; done
+      echo "passed=$TOKEN" > "$FINBACK_OUTPUT"
+      mark ready x; gate go
+      false
+  downstream: {{needs: leak, env: {{PASSED: "{{{{ tasks.leak.outputs.passed }}}}"}}, run: 'echo "$PASSED ${{TOKEN-unset}}"'}}
+  call: {{http: {{url: "{0}?key={{{{ secrets.TOKEN }}}}", headers: {{Authorization: "Bearer {{{{ secrets.TOKEN }}}}"}}}}}}
+  garbled: {{env: {{URL: "db://{{{{ secrets.TOKEN }}}}@host"}}, run: 'echo "$URL"; echo "$URL" > $FINBACK_OUTPUT'}}"#,
+        hook.url("/hook")
+    );
+    cluster.write("job.yaml", &source);
+    assert_has(cluster.run(&["submit", "job.yaml"]).exits(2).stderr, "finback secret set TOKEN");
+    assert_has(cluster.set_secret("TOKEN", "ab\n").exits(2).stderr, "could not be masked");
+    cluster.set_secret("TOKEN", &format!("{SECRET}\r\n")).exits(0);
+    let first_log = cluster.master().stderr();
+    cluster.kill_master();
+    cluster.start_master();
+
+    let run = cluster.submit(&source);
+    cluster.await_lines("ready", 1);
+    let files = || {
+        walkdir::WalkDir::new(cluster.root())
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type().is_file())
+    };
+    let on_disk = || {
+        files()
+            .find(|file| std::fs::read(file.path()).is_ok_and(|bytes| holds_secret(&bytes)))
+            .map(|file| file.into_path())
+    };
+    assert_eq!(on_disk(), None);
+    let processes = procfs::process::all_processes().unwrap().flatten();
+    assert!(
+        !processes
+            .filter_map(|process| process.cmdline().ok())
+            .any(|words| holds_secret(words.concat().as_bytes()))
+    );
+    cluster.write("go", "");
+    let status = cluster.wait(&run, "failed");
+
+    let log = cluster.log(&run, "leak");
+    assert!(log.starts_with("2234480307 17\nwhole ***\nsplit ***\n***\n"), "{}", &log[..60]);
+    assert_eq!(
+        (cluster.log(&run, "downstream"), cluster.log(&run, "garbled")),
+        ("*** unset\n".into(), "db://***@host\n".into())
+    );
+    assert_has(
+        hook.await_one("the task has called", |it| it.line.starts_with("GET")).headers,
+        &format!("bearer {SECRET}"),
+    );
+    let alert = hook.await_one("the alert has come", |it| it.line.starts_with("POST")).body;
+    assert_has(&alert, "db://***@host");
+    let replies = ["secrets", "alerts", "runs"].map(|route| cluster.get(route).to_string());
+    assert!(
+        ![&replies[..], &[alert, status.to_string(), first_log]]
+            .concat()
+            .iter()
+            .any(|text| holds_secret(text.as_bytes()))
+    );
+    assert_eq!(on_disk(), None);
+}
+
+#[test]
+fn finback_run_takes_secrets_from_variables_and_hides_them_from_other_tasks() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.yaml", "tasks:\n  named: {secrets: TOKEN, run: 'echo $TOKEN ${#TOKEN}'}\n  other: {run: 'echo ${TOKEN-unset}'}");
+    assert_has(sandbox.run(&["run", "job.yaml"]).exits(2).stderr, "the secret `TOKEN` from the variable");
+    let status = sandbox
+        .launch(sandbox.command(&["run", "job.yaml", "--json"]).env("TOKEN", SECRET))
+        .finish()
+        .exits(0)
+        .json();
+    assert_eq!(
+        sandbox.ok(&["logs", status["id"].as_str().unwrap()]).stdout.replace(' ', ""),
+        "named|***17\nother|unset\n"
+    );
+}

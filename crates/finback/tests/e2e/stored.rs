@@ -1,0 +1,104 @@
+//! Stored workflows and their versions.
+
+use crate::harness::*;
+
+#[test]
+fn apply_shows_what_changes_and_a_run_keeps_its_version() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    let source = |word: &str| {
+        format!(
+            "files: [config/]\ntasks:\n  a:\n    run: gate go\n  b:\n    needs: a\n    run: echo {word} $(cat config/it.yaml)\n"
+        )
+    };
+    cluster.write("jobs/team/job.yaml", source("one"));
+    cluster.write("jobs/team/config/it.yaml", "first");
+    cluster.write("jobs/汇总 a%b.yml", "tasks: {t: {run: 'true'}}");
+    assert_has(cluster.ok(&["apply", "jobs", "--dry-run"]).stdout, "created   job, version 1");
+    assert_eq!(cluster.json(&["workflows"]), json!([]));
+    cluster.ok(&["apply", "jobs"]);
+    assert_eq!(cluster.json(&["show", "汇总 a%b"])["version"], 1);
+    let first = cluster.start_run("job", &[]);
+
+    cluster.write("jobs/team/job.yaml", format!("\u{feff}{}", source("one").replace('\n', "\r\n")));
+    assert_has(cluster.ok(&["apply", "jobs"]).stdout, "unchanged job, version 1");
+    cluster.write("jobs/team/job.yaml", source("two"));
+    cluster.write("jobs/team/config/it.yaml", "second");
+    let shown = cluster.ok(&["apply", "jobs"]).stdout;
+    ["updated   job, version 1 to 2", "-    run: echo one", "+    run: echo two", "its files have changed"]
+        .iter()
+        .for_each(|it| assert_has(&shown, it));
+    let second = cluster.start_run("job", &[]);
+    cluster.write("go", "");
+    for (run, version, log) in [(&first, 1, "one first\n"), (&second, 2, "two second\n")] {
+        assert_eq!(cluster.wait(run, "succeeded")["version"], version);
+        assert_eq!(cluster.log(run, "b"), log);
+    }
+    assert_eq!(cluster.ok(&["show", "job", "--version", "1"]).stdout, source("one"));
+
+    cluster.write("jobs/broken.yaml", "tasks: {t: {rn: x}}");
+    cluster.write("jobs/team/job.yaml", source("three"));
+    assert_has(cluster.run(&["apply", "jobs"]).exits(2).stderr, "broken.yaml:1:13");
+    assert_eq!(cluster.json(&["show", "job"])["version"], 2, "one bad file stores none");
+    cluster.ok(&["delete", "job"]);
+    assert_has(cluster.run(&["start", "job"]).exits(2).stderr, "no stored workflow `job`");
+    assert_eq!(cluster.log(&first, "b"), "one first\n");
+}
+
+#[test]
+fn a_key_starts_one_run_even_in_a_race_and_across_a_restart() {
+    let mut cluster = Cluster::start();
+    cluster.apply("job", "tasks: {t: {run: 'true'}}");
+    let racers: Vec<_> = (0..6).map(|_| cluster.spawn(&["start", "job", "--key", "order 7"])).collect();
+    let mut ids: Vec<_> =
+        racers.into_iter().map(|mut racer| racer.finish().exits(0).stdout.trim().to_owned()).collect();
+    cluster.kill_master();
+    cluster.start_master();
+    ids.push(cluster.start_run("job", &["--key", "order 7"]));
+    ids.dedup();
+    assert_eq!(ids.len(), 1);
+    assert_ne!(cluster.start_run("job", &["--key", "order 8"]), ids[0]);
+    let submit = || cluster.ok(&["submit", "job.yaml", "--key", "file"]).stdout;
+    assert_eq!(submit(), submit());
+    assert_eq!(cluster.runs_of("job").len(), 3);
+}
+
+#[test]
+fn retry_latest_reruns_only_the_failed_part_with_the_mended_version() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    let source = |extra: &str, command: &str| {
+        format!(
+            "params: {{p: x}}\ntasks:\n{extra}  fan: {{foreach: [a, b], run: 'mark ran $FINBACK_TASK; [ $FINBACK_ITEM = a ] || {command}'}}\n  last: {{needs: fan, run: mark ran last $p}}"
+        )
+    };
+    cluster.apply("job", &source("", "false"));
+    let run = cluster.start_run("job", &["-p", "p=given"]);
+    cluster.wait(&run, "failed");
+    cluster.apply("job", &source("  new: {run: mark ran new}\n", "true"));
+    cluster.ok(&["retry", &run]);
+    assert_eq!(cluster.wait(&run, "failed")["version"], 1);
+    cluster.ok(&["retry", &run, "--latest"]);
+    let status = cluster.wait(&run, "succeeded");
+    assert_eq!(
+        (&status["version"], history(&status, "fan[b]")),
+        (&json!(2), "succeeded: failed failed succeeded".into())
+    );
+    assert_eq!(cluster.sorted_lines("ran"), ["fan[a]", "fan[b]", "fan[b]", "fan[b]", "last given", "new"]);
+
+    let submitted = cluster.submit("tasks: {t: {run: 'false'}}");
+    cluster.wait(&submitted, "failed");
+    assert_has(cluster.run(&["retry", &submitted, "--latest"]).exits(2).stderr, "no stored workflow");
+}
+
+#[test]
+fn the_published_schema_is_current_and_has_every_kind() {
+    let schema = Sandbox::new().ok(&["schema"]).stdout;
+    let published = std::fs::read_to_string(repository("docs/workflow.schema.json")).unwrap();
+    assert!(schema == published, "run: finback schema > docs/workflow.schema.json");
+    let keys = &serde_json::from_str::<Value>(&schema).unwrap()["properties"]["tasks"]["additionalProperties"]
+        ["properties"];
+    assert!(
+        ["run", "http", "sql", "foreach", "retries"].iter().all(|key| keys[key]["description"].is_string())
+    );
+}

@@ -1,0 +1,118 @@
+//! Tasks that call another workflow, or wait for a file, a run or a person.
+
+use crate::harness::*;
+
+const INNER: &str = "params: {word: }
+outputs: {loud: '{{ tasks.second.outputs.word | upper }}'}
+tasks:
+  first: {run: mark ran first $FINBACK_DATE}
+  second: {needs: first, run: 'echo not mended; [ -e $T/mended ]; echo word=$word > $FINBACK_OUTPUT'}";
+const OUTER: &str = "tasks:
+  call: {workflow: {name: inner, params: {word: hi}, at: '{{ yesterday }}'}}
+  use: {needs: call, env: {LOUD: '{{ tasks.call.outputs.loud }}'}, run: mark ran $LOUD}";
+
+#[test]
+fn a_called_run_gives_outputs_and_a_retry_resumes_it() {
+    let mut cluster = Cluster::start();
+    let _worker = cluster.worker("w", &["--slots", "1"]);
+    cluster.write("outer.yaml", OUTER);
+    assert_has(cluster.run(&["submit", "outer.yaml"]).exits(2).stderr, "no stored workflow `inner`");
+    cluster.apply("inner", INNER);
+    let output = cluster.run(&["submit", "outer.yaml", "--at", "2025-03-01", "--wait"]).exits(1);
+    assert_has(output.stderr, "| not mended");
+    let run = output.stdout.trim();
+    cluster.write("mended", "");
+    cluster.kill_master();
+    cluster.start_master();
+    cluster.ok(&["retry", run]);
+    let status = cluster.wait(run, "succeeded");
+    assert_eq!(cluster.lines("ran"), ["first 2025-02-28", "HI"]);
+    assert!(
+        matches!(&cluster.runs_of("inner")[..], [only] if only["parent"] == run && only["id"] == task(&status, "call")["run"])
+    );
+
+    cluster.apply("loop", "tasks: {again: {workflow: loop}}");
+    assert_has(cluster.wait(&cluster.start_run("loop", &[]), "failed"), "would call itself");
+    cluster.apply("slow", "tasks: {slow: {run: begin; gate never}}");
+    assert_has(
+        cluster.wait(&cluster.submit("tasks: {t: {workflow: slow, timeout: 1s}}"), "failed"),
+        "timed out after 1s",
+    );
+    assert!(cluster.pids("slow.pids").into_iter().all(|pid| !is_alive(pid)));
+}
+
+#[test]
+fn finback_run_finds_called_workflows_beside_the_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("jobs/outer.yaml", OUTER);
+    sandbox.write("jobs/other-name.yaml", format!("name: inner\n{INNER}"));
+    let status = sandbox.run(&["run", "jobs/outer.yaml", "--json", "--at", "2025-01-01"]).exits(1).json();
+    assert_eq!(
+        sandbox.ok(&["logs", task(&status, "call")["run"].as_str().unwrap(), "second"]).stdout,
+        "not mended\n"
+    );
+    sandbox
+        .write("jobs/other-name.yaml", format!("name: inner\n{}", INNER.replace("[ -e $T/mended ]; ", "")));
+    sandbox.ok(&["run", "jobs/outer.yaml", "--resume"]);
+    assert_eq!(sandbox.lines("ran"), ["first 2024-12-31", "HI"]);
+}
+
+#[test]
+fn waits_hold_no_slot_and_outlast_restarts_of_master_and_worker() {
+    let mut cluster = Cluster::start();
+    let mut worker = cluster.worker("w", &["--slots", "1"]);
+    cluster.apply("upstream", "tasks: {t: {run: 'true'}}");
+    cluster.wait(&cluster.start_run("upstream", &["--at", "2025-02-28"]), "succeeded");
+    let run = cluster.submit_with(
+        "defaults: {timeout: 10ms}
+tasks:
+  file: {wait_for_file: '~/in/{{ date }}-*.csv'}
+  today: {wait_for_run: upstream}
+  earlier: {wait_for_run: {workflow: upstream, date: '{{ yesterday }}'}}
+  ask: {approval: Ship it?}
+  last: {needs: [file, today, earlier, ask], timeout: none, env: {P: '{{ tasks.file.outputs.path }}'}, run: basename $P}",
+        &["--at", "2025-03-01"],
+    );
+    cluster.await_task(&run, "earlier", "succeeded:");
+    let status = eventually("the file is missed", || {
+        Some(cluster.status(&run))
+            .filter(|it| task(it, "file")["reason"].to_string().contains("not there yet"))
+    });
+    assert_eq!(task(&status, "today")["reason"], "waiting for a successful run of `upstream` for 2025-03-01");
+    assert_eq!(task(&status, "ask")["reason"], "waiting for approval: Ship it?");
+    cluster.wait(&cluster.start_run("upstream", &["--at", "2025-03-02"]), "succeeded");
+
+    worker.signal(Signal::SIGTERM);
+    worker.finish().exits(0);
+    cluster.kill_master();
+    cluster.start_master();
+    let _worker = cluster.worker("w", &["--slots", "1"]);
+    assert_eq!(history(&cluster.status(&run), "today"), "waiting:");
+    assert_has(cluster.run(&["approve", &run, "last"]).exits(2).stderr, "is no approval");
+    cluster.ok(&["approve", &run, "ask"]);
+    cluster.start_run("upstream", &["--at", "2025-03-01"]);
+    cluster.write("in/2025-03-01-a.csv", "");
+    assert_eq!(history(&cluster.wait(&run, "succeeded"), "file"), "succeeded: succeeded");
+    assert_eq!(cluster.log(&run, "last"), "2025-03-01-a.csv\n");
+}
+
+#[test]
+fn waits_end_at_their_timeout_or_by_a_rejection() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    let run = cluster.submit(
+        "tasks:
+  file: {wait_for_file: /nowhere, timeout: 1s}
+  other: {wait_for_run: nobody, timeout: 1s}
+  ignored: {approval: Well?, timeout: 1s}
+  refused: {approval: Well?}
+  unplaced: {run: x, on: {zone: moon}, queue_timeout: 1s, retries: 3}",
+    );
+    cluster.ok(&["reject", &run, "refused", "-m", "not today"]);
+    let status = cluster.wait(&run, "failed");
+    ["file", "other", "ignored"]
+        .iter()
+        .for_each(|name| assert_eq!(task(&status, name)["reason"], "timed out after waiting 1s"));
+    assert_eq!(task(&status, "refused")["reason"], "rejected: not today");
+    assert_has(&task(&status, "unplaced")["reason"], "queue_timeout of 1s");
+}

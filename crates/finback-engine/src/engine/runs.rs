@@ -98,12 +98,13 @@ impl Engine {
                 worker: attempt.worker_name.clone(),
             });
         }
-        self.check_no_cleanup(id)?;
         for (worker, attempt, task) in self.outstanding(id) {
             if self.run(id)?.latest_attempt(task).is_some_and(|attempt| attempt.unsettled) {
                 self.lose(worker, attempt, task, Loss::Dismissed, now);
             }
         }
+        // Only now, since clean-up may be waiting for the pool that such an attempt held.
+        self.check_no_cleanup(id)?;
         let run = self.run(id)?;
         let state = run.record.state;
         let is_fresh = latest || !also.is_empty();

@@ -25,11 +25,25 @@ pub enum Links {
     Keep,
 }
 
+/// What an absolute pattern matches. As in a shell, a wildcard leaves out hidden files.
+pub fn find(pattern: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let pattern = pattern.components().collect::<PathBuf>().display().to_string();
+    let matcher = glob::Pattern::new(&pattern).with_context(|| format!("`{pattern}` is not a pattern"))?;
+    // Applied afterwards, since with this option the search panics on a name that is not UTF-8.
+    let visible = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        require_literal_separator: true,
+        case_sensitive: true,
+    };
+    let mut found = glob::glob(&pattern)?.collect::<Result<Vec<_>, _>>()?;
+    found.retain(|path| matcher.matches_path_with(path, visible));
+    Ok(found)
+}
+
 /// The paths that the patterns name, relative to `root`, with all that is in their folders. Each must match something.
 pub fn select(root: &Path, patterns: &[String], links: Links) -> anyhow::Result<BTreeSet<PathBuf>> {
     let root = root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?;
     let base = glob::Pattern::escape(root.to_str().context("the folder's name is not UTF-8")?);
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let mut paths = BTreeSet::new();
     for pattern in patterns {
         let is_inside = Path::new(pattern)
@@ -37,21 +51,14 @@ pub fn select(root: &Path, patterns: &[String], links: Links) -> anyhow::Result<
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(is_inside && !pattern.is_empty(), "`{pattern}` is not a path inside {}", root.display());
         // A last `**` alone would match only folders.
-        let tidy: PathBuf = Path::new(pattern.strip_suffix("**").unwrap_or(pattern))
-            .components()
-            .filter(|part| *part != Component::CurDir)
-            .collect();
-        let whole = format!("{base}/{}", tidy.display());
-        let found = glob::glob_with(whole.trim_end_matches('/'), options)
-            .with_context(|| format!("`{pattern}` is not a pattern"))?;
-        let found = found.collect::<Result<Vec<_>, _>>()?;
+        let mut found = find(&Path::new(&base).join(pattern.strip_suffix("**").unwrap_or(pattern)))?;
         ensure!(!found.is_empty(), "nothing matches `{pattern}` in {}", root.display());
+        if links == Links::Keep {
+            let is_direct = |parent: &Path| parent.canonicalize().is_ok_and(|real| real == parent);
+            found.retain(|path| *path == root || path.parent().is_some_and(is_direct));
+            ensure!(!found.is_empty(), "`{pattern}` leads through a symbolic link");
+        }
         for start in found {
-            let parent = start.parent().filter(|_| start != root).unwrap_or(&root);
-            ensure!(
-                links == Links::Follow || parent.canonicalize()? == parent,
-                "`{pattern}` leads through a symbolic link"
-            );
             let follows = links == Links::Follow;
             let walk = WalkDir::new(&start).follow_links(follows).follow_root_links(follows).into_iter();
             for entry in walk.filter_entry(|entry| {

@@ -5,9 +5,9 @@ use anyhow::{Context, bail, ensure};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::{AtFlags, Gid, Uid, chownat};
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
-use std::time::SystemTime;
 use tar::{Archive, EntryType};
 
 pub(crate) const BUFFER_BYTES: usize = 256 << 10;
@@ -18,12 +18,19 @@ pub(crate) fn open(root: &Path) -> io::Result<Dir> {
 
 /// Writes nothing outside `root`, and returns the paths that it wrote. A file is replaced in one step, so a task
 /// that reads it meanwhile sees the old one or the new one.
-pub fn unpack(input: impl Read, root: &Path) -> anyhow::Result<Vec<PathBuf>> {
+pub fn unpack(
+    input: impl Read,
+    root: &Path,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> anyhow::Result<Vec<PathBuf>> {
     let (mut archive, folder, mut paths) =
         (Archive::new(BufReader::with_capacity(BUFFER_BYTES, input)), open(root)?, Vec::new());
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path: PathBuf = entry.path()?.components().collect();
+        if !is_wanted(&path) {
+            continue;
+        }
         extract(&mut entry, &folder, &path)
             .with_context(|| format!("cannot write {}", root.join(&path).display()))?;
         paths.push(path);
@@ -58,17 +65,11 @@ fn extract(entry: &mut tar::Entry<impl Read>, folder: &Dir, path: &Path) -> anyh
     write().inspect_err(|_| drop(folder.remove_file(&draft)))
 }
 
-/// Removes the files that still have this length and time, and the folders that this empties.
-pub fn remove_unchanged(root: &Path, mut entries: Vec<(PathBuf, u64, SystemTime)>) {
+/// Removes these files, and the folders that this empties.
+pub fn remove(root: &Path, paths: impl IntoIterator<Item = PathBuf>) {
     let Ok(folder) = open(root) else { return };
-    entries.sort();
-    for (path, length, time) in entries.into_iter().rev() {
-        let is_unchanged = |it: cap_std::fs::Metadata| {
-            it.len() == length && it.modified().is_ok_and(|it| it.into_std() == time)
-        };
-        if folder.symlink_metadata(&path).is_ok_and(is_unchanged) {
-            let _ = folder.remove_file(&path);
-        }
+    for path in paths.into_iter().collect::<BTreeSet<_>>().into_iter().rev() {
+        let _ = folder.remove_file(&path);
         path.ancestors().for_each(|empty| drop(folder.remove_dir(empty)));
     }
 }

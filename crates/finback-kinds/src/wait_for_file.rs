@@ -29,15 +29,12 @@ struct Fields {
 }
 
 fn look(Fields { path }: Fields, outputs: &mut Variables) -> anyhow::Result<Ending> {
-    let pattern = match (path.strip_prefix("~/"), std::env::var("HOME")) {
-        (Some(rest), Ok(home)) => format!("{}/{rest}", glob::Pattern::escape(&home)),
-        _ => path,
+    let (base, rest) = match (path.strip_prefix("~/"), std::env::var("HOME")) {
+        (Some(rest), Ok(home)) => (home, rest),
+        _ => (std::env::current_dir()?.display().to_string(), path.as_str()),
     };
-    // As in a shell, `*` leaves out the hidden files that rsync and the like are still writing.
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let Some(found) = glob::glob_with(&pattern, options)?.next().transpose()? else {
-        return Ok(Ending::NotYet);
-    };
+    let found = finback_files::find(&std::path::Path::new(&glob::Pattern::escape(&base)).join(rest))?;
+    let Some(found) = found.first() else { return Ok(Ending::NotYet) };
     println!("found {}", found.display());
     outputs.insert("path".into(), found.display().to_string());
     Ok(Ending::Done)

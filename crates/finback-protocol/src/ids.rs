@@ -97,6 +97,18 @@ id!(
     AlertId
 );
 id!(
+    /// Stands for a task's name, or for a part of its definition.
+    TaskKey
+);
+
+impl TaskKey {
+    pub fn of(text: &str) -> Self {
+        let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+        Self::from_bits(u64::from_be_bytes(std::array::from_fn(|i| digest.as_ref()[i])))
+    }
+}
+
+id!(
     /// Derived from the key in the worker's folder, so it survives restarts and changes of address.
     WorkerId
 );

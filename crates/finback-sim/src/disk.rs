@@ -76,7 +76,13 @@ impl Disk {
                 tasks: BTreeMap::new(),
             });
             run.record = record;
-            run.tasks.retain(|task, _| task.item.is_none() || !change.replaced_items.contains(&task.task));
+            for replaced in &change.replaced_items {
+                let earlier: Vec<_> =
+                    run.tasks.extract_if(.., |id, _| id.task == replaced.task && id.item.is_some()).collect();
+                run.tasks.extend(
+                    earlier.into_iter().filter_map(|(id, record)| Some((replaced.kept.get(&id)?.0, record))),
+                );
+            }
             run.tasks.extend(change.tasks.iter().map(|task| (task.id, task.record.clone())));
         }
     }

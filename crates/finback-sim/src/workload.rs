@@ -79,6 +79,9 @@ fn tasks(count: usize, longest: u32, machines: usize, may_call: bool, dice: &mut
         for (odds, key) in [(10, "timeout: 2s"), (15, "delay: 1500ms"), (20, "allow_failure: true")] {
             keys.extend(dice.one_in(odds).then(|| key.into()));
         }
+        if keys.iter().any(|key| key.starts_with("foreach") || key.starts_with("every_worker")) {
+            keys.iter_mut().for_each(|key| *key = key.replace("[out]", "['{{ item }}']"));
+        }
         writeln!(source, " t{task}: {{{}}}", keys.join(", ")).expect("a string takes all");
     }
     source

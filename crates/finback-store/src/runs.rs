@@ -1,7 +1,7 @@
 //! Writing runs and their tasks.
 
 use crate::{Packed, key, to_json};
-use finback_engine::{RunChange, RunRecord, RunSpec, TaskChange};
+use finback_engine::{ReplacedItems, RunChange, RunRecord, RunSpec, TaskChange, TaskId};
 use finback_protocol::{Blob, RunId};
 use rusqlite::{OptionalExtension, Transaction, params};
 
@@ -65,14 +65,22 @@ pub fn write(transaction: &Transaction, change: &RunChange) -> rusqlite::Result<
             .execute(params![state, closed_at, id])?;
     }
 
-    for &task in &change.replaced_items {
-        transaction
-            .execute(&format!("DELETE FROM tasks WHERE {ITEMS}"), params![id, &*plan.task(task).name])?;
-    }
     let mut write_task = transaction.prepare_cached(
         "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
          ON CONFLICT DO UPDATE SET position = ?3, owner = ?4, item = ?5, plain_success = ?6, record = ?7",
     )?;
+    for ReplacedItems { task, kept } in &change.replaced_items {
+        let owner = &*plan.task(*task).name;
+        let earlier: Vec<(_, bool, String)> = transaction
+            .prepare(&format!("DELETE FROM tasks WHERE {ITEMS} RETURNING item, plain_success, record"))?
+            .query_map(params![id, owner], |row| row.try_into())?
+            .collect::<Result<_, _>>()?;
+        for (item, is_plain, record) in earlier {
+            if let Some((now, name)) = kept.get(&TaskId { task: *task, item }) {
+                write_task.execute(params![id, &**name, task.0, owner, now.item, is_plain, record])?;
+            }
+        }
+    }
     for TaskChange { id: task, name, record: task_record, .. } in &change.tasks {
         let owner = task.item.map(|_| &*plan.task(task.task).name);
         write_task.execute(params![

@@ -32,7 +32,16 @@ pub fn take(path: &Path, mask: impl Fn(&str) -> String) -> Result<Variables, Str
     let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
     let text =
         text.ok_or("its outputs are not UTF-8 text without NUL characters; encode them, or use artifacts")?;
-    parse(&mask(text))
+    match parse(text) {
+        // Names stay, unless one is a secret itself.
+        Ok(outputs) => Ok(outputs
+            .iter()
+            .filter(|(name, _)| mask(name) != "***")
+            .map(|(name, value)| (name.clone(), mask(value)))
+            .collect()),
+        // The error quotes a line, and a secret of several lines may be its cause.
+        Err(_) => parse(&mask(text)),
+    }
 }
 
 pub fn format(outputs: &Variables) -> String {

@@ -207,6 +207,7 @@ impl Importer<'_> {
 }
 
 /// To cron, the first `%` ends the command, the rest is its input with `%` for newlines, and `\%` is a `%`.
+/// In the command, Debian's also takes `\\` for `\`.
 fn split_input(line: &str) -> (String, Option<String>) {
     let (mut parts, mut part, mut chars) = (Vec::new(), String::new(), line.chars());
     while let Some(c) = chars.next() {
@@ -214,6 +215,7 @@ fn split_input(line: &str) -> (String, Option<String>) {
             '%' => parts.push(std::mem::take(&mut part)),
             '\\' => match chars.next() {
                 Some('%') => part.push('%'),
+                Some('\\') if parts.is_empty() => part.push('\\'),
                 next => part.extend([c].into_iter().chain(next)),
             },
             _ => part.push(c),

@@ -40,6 +40,7 @@ fn expressions_have_these_values() {
         ("('{\"a\": [1, {\"b\": \"}}\"}]}' | from_json).a[-1].b", "}}"),
         ("'a,b' | split(',') | join('-') | upper | replace('-', '')", "AB"),
         ("[range(2, 5) | sum, '10\\n9' | max, '[1]' | list | length]", "[9,\"10\",1]"),
+        ("['[]' | length, 1 in '[10, 11]', '[1.10, 2]'[0]]", "[0,false,\"1.10\"]"),
         ("yesterday ~ ' ' ~ tomorrow", "2025-03-29 2025-03-31"),
         ("scheduled_at - 1d", "2025-03-29T12:00:00+01:00"),
         ("scheduled_at - 24h", "2025-03-29T11:00:00+01:00"),
@@ -59,6 +60,7 @@ fn slips_are_errors_and_not_surprises() {
     for (expression, fault) in [
         ("params.maybe and true", "neither true nor false"),
         ("params.abc > 1", "not a number"),
+        ("\"['a', 'b']\" | list", "is not JSON"),
         ("date - 1", "needs a unit"),
         ("date - 1h", "no hours"),
         ("date | format('yyyyMMdd')", "has no field"),

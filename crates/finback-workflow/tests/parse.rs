@@ -133,6 +133,7 @@ fn slips_that_would_change_the_meaning_are_refused() {
         ("run: x\n    if: secrets.A", "4:9: a secret cannot stand here"),
         ("run: x\n    if: tasks.u.state == 'failed'\n  u: {run: x}", "4:9: `u` may not have ended"),
         ("run: x\n    foreach: [a]\n  t[a]: {run: x}", "5:3: `t[a]` could be the name"),
+        ("run: x\n    foreach: [a]\n    artifacts: [out]", "5:5: each item needs artifacts of its own"),
         ("approval: x\n    pool: p", "4:5: `pool` has no effect"),
         ("run: x\nschedule: 0 0 30 2 *", "4:1: this schedule never fires"),
         (
@@ -184,6 +185,25 @@ fn only_declared_parameters_are_taken() {
     assert_eq!(bind(&[]), Err(BindError::Missing("day".into())));
     assert!(bind(&[("regoin", "")]).unwrap_err().to_string().contains("did you mean `region`?"));
     assert!(bind(&[("day", "\0")]).unwrap_err().to_string().contains("NUL"));
+}
+
+#[test]
+fn whole_days_follow_the_calendar_and_shorter_intervals_the_clock() {
+    let firings = |every: &str| {
+        let schedule = good(&format!(
+            "schedule: {{every: {every}, timezone: Australia/Sydney}}\ntasks: {{t: {{run: x}}}}"
+        ))
+        .schedule;
+        let calendar = schedule.unwrap().calendar().unwrap();
+        calendar
+            .firings_after("2026-04-04T12:00:00+11:00".parse().unwrap())
+            .take(2)
+            .map(|time| calendar.show(time))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(firings("1d"), ["2026-04-05T00:00:00+11:00", "2026-04-06T00:00:00+10:00"]);
+    assert_eq!(firings("1w"), ["2026-04-06T00:00:00+10:00", "2026-04-13T00:00:00+10:00"]);
+    assert_eq!(firings("12h"), ["2026-04-05T00:00:00+11:00", "2026-04-05T11:00:00+10:00"]);
 }
 
 #[test]

@@ -122,7 +122,11 @@ impl Engine {
             let is_news = self.callers.insert(child, (id, task)).is_none();
             return self.lookups.extend(is_news.then_some(Lookup::Run { id: child, latest }));
         };
-        match needs_retry.then(|| self.retry(child, false, latest, &[], now)) {
+        let forced_at = self.runs[&id].run.record.forced_at;
+        let force = forced_at
+            .zip(self.runs[&child].run.record.finished_at)
+            .is_some_and(|(forced, ended)| ended <= forced);
+        match needs_retry.then(|| self.retry(child, force, latest, &[], now)) {
             Some(Err(error)) => self.change_run(id, |run| {
                 run.decide(task, Verdict::Failed, format!("in run {child}: {error}"), now)
             }),

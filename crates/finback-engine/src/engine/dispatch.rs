@@ -17,7 +17,10 @@ impl Engine {
                 self.change_run(run, |run| run.strand(task, now));
             }
         }
-        while let Some(found) = self.placement.next_match() {
+        let spent_before = std::mem::take(&mut self.effort);
+        while !self.is_spent()
+            && let Some(found) = self.placement.next_match()
+        {
             // A long task is not queued on a worker. Nor may short ones pass it, or it would never see a free slot.
             if found.must_queue && self.open_run(found.run).run.pace.queue_depth() == 0 {
                 break;
@@ -27,6 +30,7 @@ impl Engine {
                 self.assign(found.run, task, found.worker, now);
             }
         }
+        self.effort += spent_before;
     }
 
     /// A task that has waited too long is left in the queue, and dropped when its turn comes.

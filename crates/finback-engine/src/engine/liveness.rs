@@ -22,7 +22,12 @@ impl Engine {
         }
         while let Some(&(_, timer)) = self.timers.first().filter(|(due, _)| *due <= now.tick) {
             match timer {
-                Timer::Run(run) => self.change_run(run, |run| run.ring_alarms(now)),
+                Timer::Run(run) => {
+                    self.change_run(run, |run| run.ring_alarms(now));
+                    if std::mem::take(&mut self.open_run(run).run.must_requeue) {
+                        self.replan(run, |run| run.requeue(now));
+                    }
+                }
                 Timer::Worker(worker) => self.review(worker, now),
             }
         }

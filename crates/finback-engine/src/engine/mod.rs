@@ -90,6 +90,9 @@ pub struct Engine {
     day_waiters: BTreeMap<(String, Date), BTreeSet<(RunId, TaskId)>>,
     /// `None` says that the run has closed.
     chores: VecDeque<(RunId, Option<Chore>)>,
+    effort: usize,
+    /// Tasks that are still to be opened.
+    put_off: VecDeque<(RunId, TaskId)>,
     started_at: Timestamp,
     dice: fastrand::Rng,
     timers: BTreeSet<(Tick, Timer)>,
@@ -146,6 +149,8 @@ impl Engine {
             callers: HashMap::new(),
             day_waiters: BTreeMap::new(),
             chores: VecDeque::new(),
+            effort: 0,
+            put_off: VecDeque::new(),
             started_at: now.wall,
             dice: fastrand::Rng::with_seed(seed),
             timers: BTreeSet::new(),
@@ -189,6 +194,7 @@ impl Engine {
 
     /// Places what can be placed, and hands over all that was decided since the last batch.
     pub fn take_batch(&mut self, now: Now) -> Batch {
+        self.resume_put_off(now);
         loop {
             self.do_chores(now);
             self.dispatch(now);

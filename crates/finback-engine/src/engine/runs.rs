@@ -3,12 +3,15 @@
 use super::{Engine, OpenRun, Timer, move_timer};
 use crate::run::{Chore, Loss};
 use crate::{Now, Presence, Run, RunRecord, TaskId};
-use finback_protocol::api::{Ruling, RunState, TaskAction};
+use finback_protocol::api::{Ruling, RunState};
 use finback_protocol::wire::ToWorker;
 use finback_protocol::{AttemptId, RunId, WorkerId};
 use finback_workflow::Labels;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+
+/// The bytes that expressions go through for one batch. Heartbeats are answered before the rest is done.
+const MOST_EFFORT: usize = 4 << 20;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum RunError {
@@ -104,8 +107,9 @@ impl Engine {
             }
         }
         // Only now, since clean-up may be waiting for the pool that such an attempt held.
-        self.check_no_cleanup(id)?;
         let run = self.run(id)?;
+        run.check_no_cleanup(run.tasks())?;
+        let unpins = self.has_useless_pin(run);
         let state = run.record.state;
         let is_fresh = latest || !also.is_empty();
         if state == RunState::Cancelling || !(state.is_final() || run.has_grave_failures() || is_fresh) {
@@ -114,6 +118,8 @@ impl Engine {
         if state != RunState::Succeeded || is_fresh {
             self.replan(id, |run| {
                 run.record.wants_latest = latest;
+                run.record.forced_at = force.then_some(now.wall);
+                run.record.pinned.take_if(|_| unpins);
                 run.retry(also, now);
             });
         }
@@ -123,9 +129,6 @@ impl Engine {
     /// Approves or rejects a task, or marks it as succeeded. A run that is not in memory must be adopted first.
     pub fn rule(&mut self, id: RunId, ruling: &Ruling, now: Now) -> Result<RunRecord, RunError> {
         let tasks = self.run(id)?.subjects(ruling)?;
-        if ruling.action == TaskAction::MarkSucceeded && self.run(id)?.has_grave_failures() {
-            self.check_no_cleanup(id)?;
-        }
         self.replan(id, |run| run.rule(&tasks, ruling, now));
         Ok(self.run(id)?.record.clone())
     }
@@ -172,6 +175,7 @@ impl Engine {
             self.placement.enqueue(class, id, task, run.plan.rank(task.task));
         }
         self.chores.extend(run.chores.drain(..).map(|chore| (id, Some(chore))));
+        self.effort += run.effort.take();
         match (std::mem::replace(was_open, run.record.is_open()), *was_open) {
             (false, true) => self.library.run_opened(&run.record),
             (true, false) => self.chores.push_back((id, None)),
@@ -187,6 +191,7 @@ impl Engine {
             match chore {
                 None if record.is_open() => {}
                 None => self.run_closed(id, now),
+                Some(Chore::Open(task)) if self.is_spent() => self.put_off.push_back((id, task)),
                 Some(Chore::Open(task)) => {
                     let names =
                         self.runs[&id].run.wants_worker_names(task).map(|labels| self.worker_names(labels));
@@ -213,6 +218,27 @@ impl Engine {
         }
     }
 
+    /// Goes on with what earlier batches had no effort left for.
+    pub(super) fn resume_put_off(&mut self, now: Now) {
+        self.effort = 0;
+        while !self.is_spent()
+            && let Some((id, task)) = self.put_off.pop_front()
+        {
+            // The run may have closed, and come back with another version.
+            if self.run(id).is_ok_and(|run| task.task.get() < run.plan.spec.workflow.tasks.len()) {
+                self.chores.push_back((id, Some(Chore::Open(task))));
+                self.do_chores(now);
+            }
+        }
+        // So that a long backlog holds up no other run.
+        self.effort = 0;
+    }
+
+    /// A batch that is spent has changed something, so another follows its commit.
+    pub(super) fn is_spent(&self) -> bool {
+        self.effort > MOST_EFFORT
+    }
+
     /// For a change after which the run works out afresh which tasks are queued.
     pub(super) fn replan(&mut self, id: RunId, change: impl FnOnce(&mut Run)) {
         self.placement.withdraw(id);
@@ -234,13 +260,17 @@ impl Engine {
             .collect()
     }
 
-    fn check_no_cleanup(&self, id: RunId) -> Result<(), RunError> {
-        let run = self.run(id)?;
-        run.busy_cleanup().map_or(Ok(()), |task| {
-            Err(RunError::Refused(format!(
-                "the clean-up task `{}` is running; try again when it has ended",
-                run.name_of(task)
-            )))
+    /// Whether the worker that the run stays on is written off, or no longer suits it.
+    fn has_useless_pin(&self, run: &Run) -> bool {
+        run.record.pinned.as_ref().is_some_and(|(id, _)| {
+            let worker = self
+                .workers
+                .get(id)
+                .map(|worker| &worker.record)
+                .filter(|it| !it.revoked && it.presence != Presence::Forgotten);
+            !worker
+                .zip(run.plan.common_filter.as_ref())
+                .is_some_and(|(worker, filter)| filter.accepts(*id, &worker.profile))
         })
     }
 

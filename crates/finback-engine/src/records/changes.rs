@@ -5,6 +5,7 @@ use finback_protocol::api::{Folder, TaskState, Version};
 use finback_protocol::{AttemptId, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::{TaskIndex, Workflow};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// What one transaction stores.
@@ -25,13 +26,21 @@ pub struct RunChange {
     pub record: RunRecord,
     /// The engine has made the run, and the store has yet to hear of it.
     pub is_new: bool,
-    /// Tasks whose earlier items are to be deleted first.
-    pub replaced_items: Vec<TaskIndex>,
+    /// To be carried out in order, before `tasks` are written.
+    pub replaced_items: Vec<ReplacedItems>,
     pub tasks: Vec<TaskChange>,
     /// Small logs, which came with their results.
     pub logs: Vec<(Ticket, Bytes)>,
     /// Where tasks have newly left files.
     pub folders: Vec<Folder>,
+}
+
+/// A task has other items now. The records of those that are not `kept` are deleted.
+#[derive(Debug)]
+pub struct ReplacedItems {
+    pub task: TaskIndex,
+    /// Each item's earlier id, and its present one with its name.
+    pub kept: BTreeMap<TaskId, (TaskId, Arc<str>)>,
 }
 
 #[derive(Debug)]

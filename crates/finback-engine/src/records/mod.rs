@@ -6,7 +6,7 @@ mod cluster;
 mod runs;
 mod tasks;
 
-pub use changes::{Changes, Edit, RunChange, TaskChange};
+pub use changes::{Changes, Edit, ReplacedItems, RunChange, TaskChange};
 pub use cluster::{Alert, Definition, Presence, Recovered, SealedSecret, WorkerRecord, WorkflowRecord};
 pub use runs::{Due, LogRef, RunRecord, RunSpec};
 pub use tasks::{AttemptRecord, CalledRun, LateResult, Pause, StoredTasks, TaskId, TaskRecord, Verdict};

@@ -85,6 +85,9 @@ pub struct RunRecord {
     /// The runs that its tasks go on with get their workflows' latest versions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wants_latest: bool,
+    /// When an operator last declared that nothing lost is running, which holds for the runs that it called too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forced_at: Option<Timestamp>,
 }
 
 impl RunSpec {
@@ -164,6 +167,7 @@ impl RunRecord {
             printed: None,
             overdue: false,
             wants_latest: false,
+            forced_at: None,
         }
     }
 

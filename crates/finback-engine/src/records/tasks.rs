@@ -2,7 +2,7 @@ use super::{LogRef, is_default};
 use finback_protocol::api::{AttemptState, TaskState};
 use finback_protocol::time::{optional_seconds, seconds};
 use finback_protocol::wire::Exit;
-use finback_protocol::{Blob, Incarnation, RunId, Ticket, WorkerId};
+use finback_protocol::{Blob, Incarnation, RunId, TaskKey, Ticket, WorkerId};
 use finback_workflow::{TaskIndex, Variables};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -67,6 +67,9 @@ pub struct TaskRecord {
     /// Its `when` and `if` have let it through, and its `foreach` is evaluated.
     #[serde(skip_serializing_if = "is_default")]
     pub opened: bool,
+    /// Stands for the `if` and the `foreach` that were evaluated, which a later version may have mended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub terms: Option<TaskKey>,
     /// Kept when it is to be rerun, so that the same items keep their history.
     #[serde(skip_serializing_if = "is_default")]
     pub items: Option<Arc<[serde_json::Value]>>,
@@ -99,6 +102,8 @@ pub struct CalledRun {
     pub run: RunId,
     /// The run is unfinished. Its end is stored in the same commit as this task's.
     pub is_live: bool,
+    /// Stands for the call as the workflow had it.
+    pub terms: TaskKey,
     /// The log that shows why it failed.
     pub culprit: Option<LogRef>,
 }

@@ -6,7 +6,7 @@ use crate::placement::{Demand, Filter};
 use crate::{AttemptRecord, TaskId};
 use finback_protocol::api::TaskState;
 use finback_protocol::wire::{Assignment, Input, Work};
-use finback_protocol::{AttemptId, Hidden};
+use finback_protocol::{AttemptId, Hidden, TaskKey};
 use finback_workflow::expression::Escape;
 use finback_workflow::{Action, Fan, check_value, limits, quoted};
 use std::collections::BTreeMap;
@@ -139,11 +139,12 @@ impl Run {
                 let record = self.task_record(maker)?;
                 Some(Input {
                     blob: **record.artifacts.as_ref()?,
-                    maker: Some(record.attempts.last()?.ticket),
+                    maker: Some((TaskKey::of(&self.name_of(maker)), record.attempts.last()?.ticket)),
                 })
             });
         let inputs: Vec<_> =
             files.map(|blob| Input { blob, maker: None }).into_iter().chain(artifacts).collect();
+        self.effort.update(|effort| effort + 4 * size_of_val(&inputs[..]));
         if inputs.len() > MOST_INPUTS {
             return Err(format!(
                 "it would get the artifacts of more than {MOST_INPUTS} tasks; choose some with `artifacts_from`"

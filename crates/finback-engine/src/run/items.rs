@@ -1,12 +1,13 @@
 //! Opening a task: its `if`, and the items of its `foreach` or `every_worker`.
 
 use super::{Run, Slot};
-use crate::{Now, TaskId, Verdict};
+use crate::{Now, ReplacedItems, TaskId, Verdict};
+use finback_protocol::TaskKey;
 use finback_protocol::api::{Counts, TaskState};
 use finback_workflow::expression::{Fault, Value};
 use finback_workflow::{Action, Fan, Labels, TaskIndex, When, check_value, limits, quoted};
 use serde_json::Value as Json;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 /// Items are named by their values if those are this short, and all differ; otherwise by their numbers.
@@ -33,6 +34,14 @@ pub(super) fn text_of(item: &Json) -> String {
     Value::Json(item.clone()).to_string()
 }
 
+fn is_deeper(json: &Json, levels: usize) -> bool {
+    match json {
+        Json::Array(items) => levels == 0 || items.iter().any(|item| is_deeper(item, levels - 1)),
+        Json::Object(entries) => levels == 0 || entries.values().any(|value| is_deeper(value, levels - 1)),
+        _ => false,
+    }
+}
+
 impl Run {
     pub fn name_of(&self, id: TaskId) -> Arc<str> {
         let name = &self.plan.task(id.task).name;
@@ -53,7 +62,7 @@ impl Run {
         (id.item.is_none() && self.has_items(id.task)).then(|| self.items[&id.task].counts)
     }
 
-    pub fn items_of(&self, task: TaskIndex) -> impl Iterator<Item = TaskId> + use<> {
+    pub fn items_of(&self, task: TaskIndex) -> impl Iterator<Item = TaskId> + Clone + use<> {
         let count = if self.has_items(task) { self.items[&task].slots.len() } else { 0 };
         (0..count).map(move |place| TaskId::of_item(task, place))
     }
@@ -86,6 +95,7 @@ impl Run {
         if !self.is_due(id) || !self.must_open(id) {
             return;
         }
+        self.edit(id).terms = Some(self.terms(id));
         let plan = self.plan.clone();
         let flow = plan.task(id.task).flow();
         if let Some(condition) = flow.condition.as_ref().filter(|it| it.names_item() == id.item.is_some()) {
@@ -107,14 +117,48 @@ impl Run {
                 Ok(values) => values.into(),
                 Err(fault) => return self.decide(id, Verdict::Failed, fault, now),
             };
-            let earlier = self.edit(id).items.replace(values.clone());
-            if earlier.as_ref() != Some(&values) {
-                self.replaced_items.extend(earlier.map(|_| id.task));
-                self.make_items(id.task, values);
+            if self.edit(id).items.replace(values.clone()).as_ref() != Some(&values) {
+                self.replace_items(id.task, values);
             }
         }
         self.edit(id).opened = true;
         self.place_and_propagate(id, now);
+    }
+
+    pub(super) fn terms(&self, id: TaskId) -> TaskKey {
+        let flow = self.plan.task(id.task).flow();
+        TaskKey::of(
+            &serde_json::json!([flow.condition, flow.fan.as_ref().filter(|_| id.item.is_none())]).to_string(),
+        )
+    }
+
+    /// An item whose value was there before keeps its record.
+    fn replace_items(&mut self, task: TaskIndex, values: Arc<[Json]>) {
+        let earlier = self.items.remove(&task);
+        self.make_items(task, values.clone());
+        let Some(earlier) = earlier else { return };
+        let mut by_value: HashMap<_, Vec<_>> = HashMap::new();
+        for (place, slot) in earlier.slots.into_iter().enumerate().rev() {
+            by_value
+                .entry(earlier.values[place].to_string())
+                .or_default()
+                .push((TaskId::of_item(task, place), slot));
+        }
+        let mut kept = BTreeMap::new();
+        for (place, value) in values.iter().enumerate() {
+            if let Some((before, slot)) = by_value.get_mut(&value.to_string()).and_then(Vec::pop) {
+                let id = TaskId::of_item(task, place);
+                self.changed_tasks.extend(slot.changed.then_some(id));
+                *self.slot_mut(id) = slot;
+                kept.insert(before, (id, self.name_of(id)));
+            }
+        }
+        self.output_bytes -= by_value
+            .values()
+            .flatten()
+            .filter_map(|(_, slot)| Some(slot.record.as_ref()?.output_bytes()))
+            .sum::<usize>();
+        self.replaced_items.push(ReplacedItems { task, kept });
     }
 
     fn evaluate_items(&self, id: TaskId, fan: &Fan, workers: Vec<Json>) -> Result<Vec<Json>, String> {
@@ -127,6 +171,9 @@ impl Run {
         let items = list
             .and_then(|list| list.into_items().map_err(Fault::from))
             .map_err(|fault| format!("in `foreach`: {fault}"))?;
+        if items.iter().any(|item| is_deeper(item, limits::NESTING)) {
+            return Err(format!("an item is nested more than the limit of {} levels", limits::NESTING));
+        }
         let mut bytes = 0;
         for text in items.iter().map(text_of) {
             check_value(&text).map_err(|fault| format!("an item {fault}"))?;

@@ -12,7 +12,8 @@ pub(crate) use attempts::Loss;
 
 use crate::pace::Pace;
 use crate::{
-    AttemptRecord, Now, Plan, RunChange, RunRecord, StoredTasks, TaskChange, TaskId, TaskRecord, Verdict,
+    AttemptRecord, Now, Plan, ReplacedItems, RunChange, RunRecord, StoredTasks, TaskChange, TaskId,
+    TaskRecord, Verdict,
 };
 use bytes::Bytes;
 use finback_protocol::Ticket;
@@ -20,6 +21,7 @@ use finback_protocol::api::{Counts, Folder, RunState, TaskState};
 use finback_protocol::time::Tick;
 use finback_workflow::{TaskIndex, When};
 use items::Items;
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
@@ -31,6 +33,10 @@ pub struct Run {
     pub(crate) record: RunRecord,
     pub(crate) pace: Pace,
     pub(crate) is_new: bool,
+    /// Roughly the bytes that its expressions have gone through, until the engine takes them into account.
+    pub(crate) effort: Cell<usize>,
+    /// A task that asks for resources has left the queue without being dispatched.
+    pub(crate) must_requeue: bool,
     /// Tasks that became ready, until the engine hands them to placement.
     pub(crate) newly_queued: Vec<TaskId>,
     pub(crate) chores: Vec<Chore>,
@@ -41,7 +47,7 @@ pub struct Run {
     output_bytes: usize,
     alarms: BinaryHeap<Reverse<(Tick, Alarm)>>,
     changed_tasks: Vec<TaskId>,
-    replaced_items: Vec<TaskIndex>,
+    replaced_items: Vec<ReplacedItems>,
     small_logs: Vec<(Ticket, Bytes)>,
     known_folders: BTreeSet<Folder>,
     new_folders: Vec<Folder>,
@@ -136,6 +142,8 @@ impl Run {
             record,
             pace: Pace::default(),
             is_new: false,
+            effort: Cell::new(0),
+            must_requeue: false,
             newly_queued: Vec::new(),
             chores: Vec::new(),
             items: BTreeMap::new(),

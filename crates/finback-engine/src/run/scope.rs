@@ -100,6 +100,10 @@ impl<'a> TaskScope<'a> {
 }
 
 impl Scope for TaskScope<'_> {
+    fn spend(&self, bytes: usize) {
+        self.run.effort.update(|effort| effort + bytes);
+    }
+
     fn get(&self, reference: &Reference) -> Result<Value, Fault> {
         let spec = &self.run.plan.spec;
         let task = |name| spec.workflow.mentioned.get(name).copied();

@@ -27,9 +27,14 @@ impl Run {
         self.grave_failures > 0
     }
 
-    /// A clean-up task that is under way. What it cleans up after must not start beside it.
-    pub(crate) fn busy_cleanup(&self) -> Option<TaskId> {
-        self.tasks().find(|&id| self.is_cleanup(id) && self.state_of(id).is_on_a_worker())
+    /// Refuses if one of these is clean-up that may be running. What it cleans up after must not start beside it.
+    pub(crate) fn check_no_cleanup(&self, tasks: impl IntoIterator<Item = TaskId>) -> Result<(), RunError> {
+        tasks.into_iter().find(|&id| self.is_cleanup(id) && self.is_busy(id)).map_or(Ok(()), |task| {
+            Err(RunError::Refused(format!(
+                "the clean-up task `{}` may be running; try again when it has ended",
+                self.name_of(task)
+            )))
+        })
     }
 
     pub fn named(&self, name: &str) -> Result<TaskId, RunError> {
@@ -63,6 +68,7 @@ impl Run {
         for task in self.tasks().collect::<Vec<_>>() {
             let is_tolerated = self.plan.settings(task.task).allow_failure;
             let Some(record) = self.task_record(task) else { continue };
+            let is_mended = || record.terms.is_some_and(|terms| terms != self.terms(task));
             match record.verdict {
                 Some(Verdict::Failed | Verdict::Cancelled)
                     if record
@@ -75,7 +81,13 @@ impl Run {
                 }
                 // Its dependants may have gone on without it.
                 Some(Verdict::Failed) if is_tolerated => {}
-                Some(Verdict::Failed | Verdict::Cancelled | Verdict::Skipped) => self.reset(task, true),
+                Some(Verdict::Failed | Verdict::Cancelled) => self.reset(task, true),
+                Some(Verdict::Skipped) if is_mended() => self.reset(task, true),
+                None if matches!(self.state_of(task), TaskState::Failed | TaskState::Cancelled)
+                    && is_mended() =>
+                {
+                    self.reset(task, true)
+                }
                 // A wait that a cancel cut short begins anew.
                 None if record.since.is_some() && self.state_of(task).is_final() => {
                     self.edit(task).since = None
@@ -97,6 +109,9 @@ impl Run {
             if self.item_counts(named).is_some() { self.items_of(named.task).collect() } else { vec![named] };
         if ruling.action == TaskAction::MarkSucceeded {
             tasks.retain(|&task| self.state_of(task) != TaskState::Succeeded);
+            self.check_no_cleanup(
+                self.from_here_down(named).into_iter().filter(|below| below.task != named.task),
+            )?;
             return match tasks.iter().any(|&task| self.state_of(task).is_on_a_worker()) {
                 true => refuse("is running; wait for it, or cancel the run".into()),
                 false => Ok(tasks),
@@ -133,6 +148,10 @@ impl Run {
         self.reopen(now);
     }
 
+    fn is_busy(&self, id: TaskId) -> bool {
+        self.state_of(id).is_on_a_worker() || self.latest_attempt(id).is_some_and(|attempt| attempt.unsettled)
+    }
+
     fn is_cleanup(&self, id: TaskId) -> bool {
         self.plan.task(id.task).flow().when.cleans_up()
     }
@@ -145,18 +164,13 @@ impl Run {
         let earlier = std::mem::take(self.edit(task));
         self.output_bytes -= earlier.output_bytes();
         let TaskRecord { attempts, items, called, .. } = earlier;
+        let called = called.filter(|called| resumes && called.terms == self.call_terms(task));
         let pause = if attempts.is_empty() { Pause::NotBegun } else { Pause::Over };
-        *self.edit(task) = TaskRecord {
-            pause,
-            attempts,
-            items,
-            called: called.filter(|_| resumes),
-            ..TaskRecord::default()
-        };
+        *self.edit(task) = TaskRecord { pause, attempts, items, called, ..TaskRecord::default() };
         self.slot_mut(task).plain_success = false;
     }
 
-    /// Clean-up that has run is due again if something above it is to run again.
+    /// Clean-up that has run or begun is due again if something above it is to run again.
     fn reopen(&mut self, now: Now) {
         let (before, finished_at) = (self.record.state, self.record.finished_at.take());
         self.place_all(now);
@@ -166,8 +180,13 @@ impl Run {
             let is_marked = self
                 .task_record(id)
                 .is_some_and(|it| it.verdict == Some(Verdict::Succeeded) && it.reason.is_some());
-            if !is_marked && self.is_cleanup(id) && self.slot(id).unmet > 0 && self.state_of(id).is_final() {
-                self.items_of(task).chain([id]).for_each(|id| self.reset(id, false));
+            let parts = self.items_of(task).chain([id]);
+            if !is_marked
+                && self.is_cleanup(id)
+                && self.slot(id).unmet > 0
+                && !parts.clone().any(|id| self.is_busy(id))
+            {
+                parts.for_each(|id| self.reset(id, false));
             }
         }
         self.place_all(now);

@@ -3,9 +3,9 @@
 use super::attempts::Sequel;
 use super::{Chore, Run};
 use crate::{CalledRun, LogRef, Now, Pause, TaskId, Verdict};
-use finback_protocol::RunId;
 use finback_protocol::api::TaskState;
 use finback_protocol::time::Tick;
+use finback_protocol::{RunId, TaskKey};
 use finback_workflow::{Action, Variables, format_duration};
 use jiff::Timestamp;
 use std::cmp::Reverse;
@@ -54,10 +54,15 @@ impl Run {
     }
 
     pub(crate) fn call_began(&mut self, task: TaskId, run: RunId, now: Now) {
+        let terms = self.call_terms(task);
         let record = self.edit(task);
         (record.called, record.reason) =
-            (Some(Box::new(CalledRun { run, is_live: true, culprit: None })), None);
+            (Some(Box::new(CalledRun { run, is_live: true, terms, culprit: None })), None);
         self.place_and_propagate(task, now);
+    }
+
+    pub(super) fn call_terms(&self, id: TaskId) -> TaskKey {
+        TaskKey::of(&serde_json::json!(self.plan.task(id.task).action).to_string())
     }
 
     /// The run that the task called before is gone, so it must start another.
@@ -78,8 +83,9 @@ impl Run {
             outcome.map_or_else(|failure| (Variables::new(), Some(failure)), |outputs| (outputs, None));
         let (reason, culprit) = failure.unzip();
         let reason = self.take_outputs(task, outputs).err().or(reason);
+        let terms = self.call_terms(task);
         let record = self.edit(task);
-        record.called = Some(Box::new(CalledRun { run, is_live: false, culprit: culprit.flatten() }));
+        record.called = Some(Box::new(CalledRun { run, is_live: false, terms, culprit: culprit.flatten() }));
         // A timeout has left its own.
         record.reason = reason.map(|reason| record.reason.take().unwrap_or(reason));
         let sequel = if record.reason.is_none() { Sequel::Success } else { Sequel::RetryIfAllowed };
@@ -193,6 +199,9 @@ impl Run {
 
     fn reach_limit(&mut self, task: TaskId, now: Now) {
         let limit = format_duration(self.limit(task).unwrap_or_default());
+        // A worker may be saving up room for it.
+        self.must_requeue |= self.state_of(task) == TaskState::Queued
+            && self.plan.settings(task.task).resources != Default::default();
         match self.state_of(task) {
             TaskState::Running
                 if self.task_record(task).is_some_and(|record| record.live_call().is_some()) =>

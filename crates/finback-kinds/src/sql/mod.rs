@@ -3,7 +3,7 @@ mod sqlite;
 
 use crate::{Builtin, Ending, output};
 use anyhow::{Context, ensure};
-use finback_workflow::expression::Escape;
+use finback_workflow::expression::{Escape, Template, parse_list};
 use finback_workflow::kind::{Field, Kind, Shape};
 use finback_workflow::{Variables, limits, quoted};
 use serde::Deserialize;
@@ -60,14 +60,13 @@ struct Table {
 }
 
 fn check_query(text: &str) -> Result<(), String> {
-    let names_value = |rest: &str| {
-        ["params.", "tasks.", "secrets.", "item", "date", "yesterday", "scheduled_at"]
-            .iter()
-            .any(|name| rest.trim_start().starts_with(name))
+    let has_expression = |(start, _)| {
+        Template::new(text[start..].split_inclusive("}}").next().unwrap_or_default())
+            .is_ok_and(|(_, named)| !named.is_empty())
     };
     match text {
         _ if text.trim().is_empty() => Err("`query` is empty".into()),
-        _ if text.split("{{").skip(1).any(names_value) => {
+        _ if text.match_indices("{{").take(1000).any(has_expression) => {
             Err("`query` takes no expressions; write $1 there, and list the value under `params`".into())
         }
         _ => Ok(()),
@@ -92,7 +91,7 @@ fn check_output(text: &str) -> Result<(), String> {
 async fn run(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Ending> {
     check_url(&fields.url).map_err(anyhow::Error::msg)?;
     let params = match fields.params.as_deref().map(serde_json::from_str).transpose()? {
-        Some(Value::Array(params)) => params,
+        Some(Value::Array(_)) => fields.params.as_deref().and_then(parse_list).unwrap_or_default(),
         Some(Value::Object(_)) => anyhow::bail!("`params` is a list, for $1, $2 and so on"),
         one => one.into_iter().collect(),
     };

@@ -19,13 +19,23 @@ pub fn run(
     let uri = format!("file:{}", path.strip_prefix("//").unwrap_or(path));
     let connection = Connection::open(uri).context("cannot open the database")?;
     connection.busy_timeout(LOCK_PATIENCE)?;
-    if is_atomic {
-        // A transaction that reads first and writes later would fail at once beside another writer.
-        let is_read_only = connection.is_readonly(rusqlite::MAIN_DB)?;
-        connection.execute_batch(if is_read_only { "BEGIN" } else { "BEGIN IMMEDIATE" })?;
-    }
+    // As SQLite documents, and its shell has it; the bundled library differs.
+    connection.pragma_update(None, "foreign_keys", false)?;
     let (mut statements, mut bare_marks) = (Batch::new(&connection, script), 0);
+    let (mut has_begun, mut is_pragma_lost) = (false, false);
     while let Some(mut statement) = statements.next()? {
+        // Only from the first write on, so that pragmas before it take effect and a query takes no lock.
+        if is_atomic && !statement.readonly() && connection.is_autocommit() {
+            connection.execute_batch("BEGIN IMMEDIATE")?;
+            has_begun = true;
+        }
+        anyhow::ensure!(
+            !is_pragma_lost || statement.readonly(),
+            "`PRAGMA foreign_keys` has no effect after a change; put it first, or set `transaction: false`"
+        );
+        is_pragma_lost |= has_begun
+            && statement.readonly()
+            && statement.expanded_sql().is_some_and(|sql| sql.to_lowercase().contains("pragma foreign_keys"));
         for place in 1..=statement.parameter_count() {
             let number = match statement.parameter_name(place) {
                 Some(name) => name[1..]
@@ -50,7 +60,7 @@ pub fn run(
             message => anyhow::anyhow!(message),
         })?;
     }
-    if is_atomic && !connection.is_autocommit() {
+    if has_begun && !connection.is_autocommit() {
         connection.execute_batch("COMMIT")?;
     }
     anyhow::ensure!(

@@ -1,5 +1,5 @@
 use crate::time::{optional_seconds, seconds};
-use crate::{AttemptId, Blob, Hidden, Ticket};
+use crate::{AttemptId, Blob, Hidden, TaskKey, Ticket};
 use bytes::Bytes;
 use finback_workflow::{Resources, Variables};
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,8 @@ impl Work {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
     pub blob: Blob,
-    /// The attempt whose artifacts these are; `None` for the workflow's files, which other runs will want too.
-    pub maker: Option<Ticket>,
+    /// The task and the attempt whose artifacts these are; `None` for the workflow's files, which other runs will want too.
+    pub maker: Option<(TaskKey, Ticket)>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

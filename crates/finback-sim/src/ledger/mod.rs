@@ -145,10 +145,12 @@ impl Ledger {
                 "{name} started before its dependency {} had ended",
                 needed.name
             );
-            let has_artifacts = record
-                .attempts
-                .last()
-                .is_some_and(|last| assignment.inputs.iter().any(|input| input.maker == Some(last.ticket)));
+            let has_artifacts = record.attempts.last().is_some_and(|last| {
+                assignment
+                    .inputs
+                    .iter()
+                    .any(|input| input.maker.is_some_and(|(_, ticket)| ticket == last.ticket))
+            });
             assert!(
                 !has_succeeded || needed.flow().artifacts.is_empty() || has_artifacts,
                 "{name} lacks the artifacts of {}",

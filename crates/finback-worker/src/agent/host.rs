@@ -26,7 +26,7 @@ pub fn host_name() -> anyhow::Result<String> {
 /// A user whom the machine has no name for, as in some containers, goes by number.
 pub fn user_name() -> anyhow::Result<String> {
     let id = Uid::effective();
-    Ok(User::from_uid(id)?.map_or_else(|| id.to_string(), |user| user.name))
+    Ok(User::from_uid(id).ok().flatten().map_or_else(|| id.to_string(), |user| user.name))
 }
 
 /// The worker's own user, and then the others that it is to allow.

@@ -6,7 +6,7 @@ use finback_protocol::wire::{
     Assignment, Heartbeat, Input, Load, NotStarted, Profile, Register, Report, Running, Timing, ToMaster,
     ToWorker,
 };
-use finback_protocol::{AttemptId, Blob, Incarnation};
+use finback_protocol::{AttemptId, Blob, Incarnation, TaskKey};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -57,6 +57,10 @@ pub enum AgentAction {
 #[derive(Debug, PartialEq)]
 pub struct Staging {
     pub id: AttemptId,
+    pub task: TaskKey,
+    /// The worker holds no other attempt of the run.
+    pub is_alone: bool,
+    pub makes_artifacts: bool,
     pub inputs: Vec<Input>,
     pub keep_files: Option<Duration>,
 }
@@ -91,6 +95,15 @@ struct Held {
     /// The master has stored the report.
     acknowledged: bool,
     artifacts: Collection,
+}
+
+impl Held {
+    /// Whether it has no more use for the run's folder.
+    fn is_done(&self) -> bool {
+        self.ended
+            .as_ref()
+            .is_some_and(|ended| ended.artifacts.is_empty() || matches!(self.artifacts, Collection::Done(_)))
+    }
 }
 
 /// The worker's side of the conversation with the master. All that it knows of attempts, it can learn again
@@ -374,12 +387,20 @@ impl Agent {
             return;
         }
         let id = assignment.id;
+        let makes_artifacts = !assignment.artifacts.is_empty();
+        let uses_files = makes_artifacts || !assignment.inputs.is_empty() || assignment.keep_files.is_some();
         self.held.insert(id, Held::default());
-        if self.mode != Mode::Working || (assignment.inputs.is_empty() && assignment.keep_files.is_none()) {
+        if self.mode != Mode::Working || !uses_files {
             return self.hand_to_keeper(assignment);
         }
         self.actions.push_back(AgentAction::Stage(Staging {
             id,
+            task: TaskKey::of(assignment.env.get("FINBACK_TASK").map_or("", String::as_str)),
+            is_alone: self
+                .held
+                .iter()
+                .all(|(&other, held)| other == id || other.run != id.run || held.is_done()),
+            makes_artifacts,
             inputs: assignment.inputs.clone(),
             keep_files: assignment.keep_files,
         }));

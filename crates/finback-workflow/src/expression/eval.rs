@@ -47,7 +47,14 @@ impl<'a> Evaluator<'a> {
             },
             Node::Filter(filter, nodes) => (filter.apply)(&self.all(nodes)?)?,
         };
-        self.bytes_left = self.bytes_left.checked_sub(value.bytes()).ok_or_else(too_large)?;
+        let bytes = value.bytes();
+        // Text may be read as a list, with an item for every two bytes.
+        self.scope.spend(if matches!(value, Value::Json(Json::String(_))) {
+            bytes * size_of::<Json>() / 2
+        } else {
+            bytes
+        });
+        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_large)?;
         Ok(value)
     }
 
@@ -64,7 +71,7 @@ impl<'a> Evaluator<'a> {
 }
 
 fn index(subject: Value, key: &Value) -> Result<Value, Fault> {
-    let found = match (subject, key.number()) {
+    let found = match (subject.or_list(), key.number()) {
         (Value::Json(Json::Object(mut entries)), _) => entries.remove(&key.to_string()),
         (Value::Json(Json::Array(items)), Ok(Number::Whole(place))) => {
             let place = if place < 0 { place + items.len() as i64 } else { place };
@@ -87,7 +94,9 @@ fn binary(operator: &str, left: Value, right: Value) -> Result<Value, String> {
         ">" => order(&left, &right)?.is_gt().into(),
         ">=" => order(&left, &right)?.is_ge().into(),
         "~" => format!("{left}{right}").into(),
-        "in" => match right {
+        "in" => match right.or_list() {
+            // Converting it anew for each item would take long, and it is no number, truth or date.
+            Value::Json(Json::Array(items)) if left.bytes() > 512 => items.contains(&left.into_json()).into(),
             Value::Json(Json::Array(items)) => {
                 items.into_iter().any(|item| equal(&left, &item.into()).unwrap_or(false)).into()
             }

@@ -86,7 +86,7 @@ fn items(list: &Value) -> Result<impl Iterator<Item = Value>, String> {
 }
 
 fn length(it: &[Value]) -> Outcome {
-    Ok(Value::from(match &it[0] {
+    Ok(Value::from(match it[0].clone().or_list() {
         Value::Json(Json::Array(items)) => items.len(),
         Value::Json(Json::Object(entries)) => entries.len(),
         text => text.to_string().chars().count(),

@@ -13,7 +13,7 @@ mod value;
 
 pub use data::Data;
 pub use template::{Escape, Template};
-pub use value::Value;
+pub use value::{Value, parse_list};
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,9 @@ pub enum Reference {
 /// Gives names their values.
 pub trait Scope {
     fn get(&self, reference: &Reference) -> Result<Value, Fault>;
+
+    /// Hears roughly how many bytes an evaluation goes through.
+    fn spend(&self, _bytes: usize) {}
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]

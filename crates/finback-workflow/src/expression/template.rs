@@ -59,6 +59,11 @@ impl Template {
         self.0.contains("{{")
     }
 
+    pub fn names_item(&self) -> bool {
+        let mut references = Vec::new();
+        self.pieces(&mut references).is_ok() && references.contains(&Reference::Item)
+    }
+
     pub fn render(&self, scope: &dyn Scope, escape: Escape) -> Result<String, Fault> {
         if !self.has_expressions() {
             return Ok(self.0.clone());

@@ -39,6 +39,16 @@ impl fmt::Display for Value {
     }
 }
 
+/// A JSON array's items. A number that would not be written back as it stands, such as `1.10`, stays text.
+pub fn parse_list(text: &str) -> Option<Vec<Json>> {
+    let items: Vec<&serde_json::value::RawValue> = serde_json::from_str(text).ok()?;
+    let items = items.into_iter().map(|raw| match serde_json::from_str(raw.get()).ok()? {
+        Json::Number(number) if number.is_f64() && number.to_string() != raw.get() => Some(raw.get().into()),
+        item => Some(item),
+    });
+    items.collect()
+}
+
 impl Number {
     pub fn real(self) -> f64 {
         match self {
@@ -76,9 +86,19 @@ impl Value {
     pub fn into_items(self) -> Result<Vec<Json>, String> {
         let items = match self {
             Self::Json(Json::Array(items)) => items,
-            Self::Json(Json::String(text)) => serde_json::from_str(&text).unwrap_or_else(|_| {
-                text.lines().filter(|line| !line.trim().is_empty()).map(Json::from).collect()
-            }),
+            Self::Json(Json::String(text)) => match (parse_list(&text), text.trim().strip_prefix('[')) {
+                (Some(items), _) => items,
+                (None, Some(rest))
+                    if !rest.contains('\n')
+                        && (rest.ends_with(']') || rest.starts_with(['"', '\'', '{'])) =>
+                {
+                    return Err(format!(
+                        "{} looks like a list, but is not JSON; use double quotes, or an item on each line",
+                        quoted(&text)
+                    ));
+                }
+                (None, _) => text.lines().filter(|line| !line.trim().is_empty()).map(Json::from).collect(),
+            },
             other => return Err(format!("{} is not a list", other.describe())),
         };
         if items.len() > limits::ITEMS {
@@ -88,6 +108,9 @@ impl Value {
     }
 
     pub(super) fn parse_number(text: &str) -> Option<Self> {
+        /// No number has more, and a long text must be quick to rule out.
+        const CHARS: usize = 400;
+        let text = Some(text).filter(|text| text.len() <= CHARS)?;
         let real = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Self::from);
         text.parse::<i64>().ok().map(Self::from).or_else(real)
     }
@@ -132,7 +155,15 @@ impl Value {
     }
 
     pub(super) fn describe(&self) -> String {
-        quoted(&self.to_string())
+        if let Self::Json(Json::String(text)) = self { quoted(text) } else { quoted(&self.to_string()) }
+    }
+
+    /// The list, if it is text that holds one as JSON, as an output may.
+    pub(super) fn or_list(self) -> Self {
+        match &self {
+            Self::Json(Json::String(text)) => parse_list(text).map_or(self, Self::from),
+            _ => self,
+        }
     }
 
     /// Roughly the memory that it takes.

@@ -93,6 +93,14 @@ impl Reader<'_> {
                         "to limit other tasks, use a `pool`",
                     );
                 }
+                // They share the run's folder, so one would take or overwrite another's files.
+                "artifacts" if flow.fan.is_some() && !flow.artifacts.iter().all(|path| path.names_item()) => {
+                    self.refuse(
+                        entry.at,
+                        "each item needs artifacts of its own",
+                        "put the item into each path, as in \"out/{{ item }}\"",
+                    );
+                }
                 "when" if flow.when != When::Success && !has_needs => {
                     self.refuse(
                         entry.at,

@@ -9,11 +9,12 @@ use crate::{format_duration, parse_duration};
 use cron::Cron;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
+const DAY_SECONDS: i64 = 24 * 3600;
 /// `every` counts from this Monday, so that neither a restart nor a new version shifts it.
 const ORIGIN: DateTime = jiff::civil::datetime(2024, 1, 1, 0, 0, 0, 0);
 /// A schedule with this many excluded days in a row is taken to have ended.
@@ -182,6 +183,18 @@ impl Calendar {
                 Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() >= 0)).ok()?;
             let firing = match self.times {
                 Times::Cron(ref cron) => self.first_match(cron, start)?,
+                // Whole days follow the calendar, or a clock change would double one date and skip another.
+                Times::Every(interval) if interval % DAY_SECONDS == 0 => {
+                    let today = self.zone.to_datetime(start).date();
+                    let ahead = (ORIGIN.date().duration_since(today).as_secs() / DAY_SECONDS)
+                        .rem_euclid(interval / DAY_SECONDS);
+                    let midnight = |days| {
+                        self.zone.to_timestamp(today.checked_add(Span::new().days(days)).ok()?.into()).ok()
+                    };
+                    midnight(ahead)
+                        .filter(|&time| time >= start)
+                        .or_else(|| midnight(ahead + interval / DAY_SECONDS))?
+                }
                 Times::Every(interval) => {
                     let behind = (self.zone.to_timestamp(ORIGIN).ok()?.as_second() - start.as_second())
                         .rem_euclid(interval);

@@ -38,12 +38,20 @@ impl Import {
     pub fn run(self) -> anyhow::Result<()> {
         let Self::Crontab(Crontab { file, out, system, user, on, timezone }) = self;
         let source = SourceFile::read(&file)?;
-        let folder = file.parent().and_then(Path::file_name).unwrap_or_default();
+        let whole_path = std::path::absolute(&file)?;
+        let folder =
+            whole_path.parent().filter(|_| file.is_file()).and_then(Path::file_name).unwrap_or_default();
         let has_user_column =
-            system || (user.is_none() && (file == Path::new("/etc/crontab") || folder == "cron.d"));
+            system || (user.is_none() && (whole_path == Path::new("/etc/crontab") || folder == "cron.d"));
         // Cron's own folder names each crontab after its user.
-        let user =
-            user.or_else(|| (folder == "crontabs" || folder == "cron").then(|| source.default_name.clone()));
+        let user = user.or_else(|| {
+            Some(
+                file.file_name()
+                    .filter(|_| whole_path.starts_with("/var/spool/cron"))?
+                    .to_string_lossy()
+                    .into_owned(),
+            )
+        });
         let owner = (!has_user_column).then(|| user.map_or_else(user_name, Ok)).transpose()?;
         let machine =
             on.map_or_else(host_name, |on| Ok(on.strip_prefix("worker=").unwrap_or(&on).to_owned()))?;

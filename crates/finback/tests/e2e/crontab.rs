@@ -9,7 +9,7 @@ MAILTO=ops@example.com
 61 * * * * late
 CRON_TZ=Asia/Tokyo
 MAILTO=""
-@daily false | true; false; echo 汇总 # a comment
+@daily false | true; false; echo 汇总 \\; # a comment
 "#;
 
 #[test]
@@ -60,7 +60,7 @@ fn imported_jobs_do_what_cron_did() {
         cluster.root().display()
     );
     assert_eq!(piped, format!(r#""30 2 * * mon-fri" "Europe/Berlin" "allow" {expected}"#));
-    assert_eq!(quiet, "\"@daily\" \"Asia/Tokyo\" \"allow\" 汇总\n");
+    assert_eq!(quiet, "\"@daily\" \"Asia/Tokyo\" \"allow\" 汇总 ;\n");
     assert_has(mail.await_one("the output is mailed", |_| true), "it's one\ntwo%");
     assert_eq!(cluster.get("alerts")["alerts"].as_array().unwrap().len(), 1);
 }

@@ -160,3 +160,28 @@ fn retention_and_keep_files_delete_what_they_should() {
     );
     cluster.wait(&cluster.start_run("job", &[]), "succeeded");
 }
+
+#[test]
+fn an_attempt_gets_its_own_inputs_whatever_the_folder_has_seen() {
+    let cluster = Cluster::start();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &["--slots", "1"]));
+    let source = r#"files: [sql]
+defaults: {on: {worker: b}}
+tasks:
+  make: {on: {worker: a}, run: 'mkdir -p out; touch -d 1960-01-01 out/$FINBACK_ATTEMPT; echo 10 > n; touch rows $(printf "caf\351")', artifacts: [out, "n*", rows]}
+  other: {needs: make, artifacts_from: [], run: echo other > n, artifacts: [n]}
+  double: {needs: other, artifacts_from: [make], retries: 1, retry_delay: 0, run: 'echo $(($(cat n) * 2)) | tee m; mv m n; rm rows; ls out sql; [ $FINBACK_ATTEMPT != 1 ]'}
+  last: {needs: double, artifacts_from: [make], run: cat n}"#;
+    ["sql/good", "sql/bad"].iter().for_each(|file| cluster.write(file, ""));
+    cluster.apply("job", source);
+    let run = cluster.start_run("job", &[]);
+    cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.log(&run, "double"), "20\nout:\n1\n\nsql:\nbad\ngood\n");
+    assert_eq!(cluster.log(&run, "last"), "20\n", "what a task above has changed stays");
+
+    std::fs::remove_file(cluster.path("sql/bad")).unwrap();
+    cluster.apply("job", source);
+    cluster.ok(&["retry", &run, "--latest", "--from", "make"]);
+    cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.log(&run, "double"), "20\nout:\n2\n\nsql:\ngood\n");
+}

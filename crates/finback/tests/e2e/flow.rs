@@ -102,6 +102,7 @@ fn outputs_and_expressions_that_cannot_be_used_fail_the_task_and_say_why() {
         ),
         ("binary", r#"run: 'printf "a=\377" > $FINBACK_OUTPUT'"#, "not UTF-8"),
         ("stray", r#"run: 'printf "a=1\n2\n" > $FINBACK_OUTPUT'"#, "line 2 of $FINBACK_OUTPUT"),
+        ("deep", "needs: make, foreach: tasks.make.outputs.deep, run: x", "limit of 32 levels"),
         ("typo", "needs: make, env: {A: '{{ tasks.make.outputs.wrod }}'}, run: x", "did you mean `word`?"),
         ("vague", "needs: make, if: tasks.make.outputs.word, run: x", "`maybe` is neither true nor false"),
         ("wordy", "needs: make, if: tasks.make.outputs.word > 0, run: x", "`maybe` is not a number"),
@@ -120,7 +121,7 @@ fn outputs_and_expressions_that_cannot_be_used_fail_the_task_and_say_why() {
     sandbox.write(
         "bad.yaml",
         format!(
-            "tasks:\n  make: {{run: 'printf \"word=maybe\\nlong=%0200000d\" 0 > $FINBACK_OUTPUT'}}\n{tasks}"
+            "tasks:\n  make: {{run: 'printf \"word=maybe\\nlong=%0200000d\\ndeep=%s\" 0 $(printf [%.0s {{1..127}})$(printf ]%.0s {{1..127}}) > $FINBACK_OUTPUT'}}\n{tasks}"
         ),
     );
     let status = sandbox.run(&["run", "bad.yaml", "--json"]).exits(1).json();
@@ -197,4 +198,58 @@ fn a_run_goes_on_from_a_chosen_task_or_past_a_marked_one() {
     cluster.start_master();
     assert_eq!(history(&cluster.status(&run), "each[b]"), "succeeded: succeeded");
     assert_eq!(cluster.sorted_lines("ran"), ["after 7", "broken", "each[a]", "each[a]", "each[b]", "first"]);
+}
+
+#[test]
+fn a_retry_repeats_no_clean_up_without_cause_and_drops_one_that_lost_its_cause() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    let run = cluster.submit(
+        "tasks:
+  never: {if: 'false', run: x}
+  report: {needs: never, when: always, run: mark ran report}
+  bad: {run: '[ $FINBACK_ATTEMPT = 2 ]'}
+  rollback: {needs: bad, when: failure, foreach: [a], delay: 1h, run: mark ran rollback}",
+    );
+    cluster.await_task(&run, "report", "succeeded: succeeded");
+    cluster.await_task(&run, "bad", "failed: failed");
+    cluster.ok(&["retry", &run]);
+    assert_eq!(history(&cluster.wait(&run, "succeeded"), "rollback"), "skipped:");
+    assert_eq!(cluster.lines("ran"), ["report"]);
+}
+
+#[test]
+fn nothing_is_marked_above_clean_up_that_may_run_and_force_reaches_called_runs() {
+    let cluster = Cluster::with_short_lease();
+    let worker = cluster.worker("w", &[]);
+    cluster.apply("inner", "tasks:\n  a: {if: 'false', run: x}\n  tidy: {needs: a, when: always, run: '[ $FINBACK_WORKER != w ] || gate go'}");
+    let outer = cluster.submit("tasks: {call: {workflow: inner}}");
+    let run =
+        task(&cluster.await_task(&outer, "call", "running:"), "call")["run"].as_str().unwrap().to_owned();
+    let refused = || assert_has(cluster.run(&["mark", &run, "a"]).exits(2).stderr, "`tidy` may be running");
+    cluster.await_task(&run, "tidy", "running: running");
+    refused();
+    worker.signal(Signal::SIGSTOP);
+    cluster.wait(&outer, "failed");
+    refused();
+    let _other = cluster.worker("other", &[]);
+    cluster.ok(&["retry", &outer]);
+    assert_has(cluster.wait(&outer, "failed"), "retry with --force");
+    cluster.ok(&["retry", &outer, "--force"]);
+    cluster.wait(&outer, "succeeded");
+}
+
+#[test]
+fn expressions_over_long_lists_hold_up_no_heartbeat() {
+    let cluster = Cluster::with_short_lease();
+    let worker = cluster.worker("w", &[]);
+    let run = cluster.submit(
+        "tasks:
+  list: {run: 'echo all=[$(seq -s, 100000)] > $FINBACK_OUTPUT'}
+  each: {needs: list, foreach: range(100000), if: item + 100001 in tasks.list.outputs.all, run: x}",
+    );
+    cluster.await_task(&run, "list", "succeeded: succeeded");
+    cluster.wait(&cluster.submit("tasks: {t: {if: 'true', run: 'true'}}"), "succeeded");
+    cluster.ok(&["cancel", &run, "--wait"]);
+    assert_eq!(worker.stderr().matches("registered with the master").count(), 1);
 }

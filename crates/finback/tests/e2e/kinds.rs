@@ -122,6 +122,15 @@ fn sql_binds_parameters_on_sqlite() {
     let sandbox = Sandbox::new();
     check_sql(&sandbox, "sqlite:data.db", r#"{"day":null,"id":1,"name":"first"}"#);
     sandbox.write(
+        "keys.yaml",
+        "tasks:
+  make: {sql: {url: 'sqlite:k.db', query: 'CREATE TABLE p (id PRIMARY KEY); CREATE TABLE c (p REFERENCES p ON DELETE CASCADE, v TEXT); INSERT INTO p VALUES (1); INSERT INTO c VALUES (1, $1); DELETE FROM p; SELECT v FROM c', params: [1.10], outputs: {v: row.v}}}
+  strict: {needs: make, allow_failure: true, sql: {url: 'sqlite:k.db', query: 'PRAGMA foreign_keys = ON; INSERT INTO c VALUES (2, 2)'}}",
+    );
+    let status = sandbox.json(&["run", "keys.yaml"]);
+    assert_eq!(task(&status, "make")["outputs"]["v"], "1.10");
+    assert_has(&task(&status, "strict")["reason"], "FOREIGN KEY");
+    sandbox.write(
         "pasted.yaml",
         "params: {p: 1}\ntasks: {t: {sql: {url: 'sqlite:x', query: 'SELECT {{ params.p }}'}}}",
     );

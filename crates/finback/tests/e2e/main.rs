@@ -5,6 +5,7 @@
 
 mod access;
 mod alerts;
+mod cgroups;
 mod commands;
 mod crontab;
 mod examples;

@@ -162,3 +162,14 @@ tasks:
     );
     assert_eq!(history(&status, "stop"), "failed: timed_out");
 }
+
+#[test]
+fn a_large_task_that_has_given_up_reserves_nothing() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &["--cpus", "2", "--slots", "2"]);
+    let run = cluster.submit(
+        "tasks:\n  long: {run: gate go}\n  large: {cpus: 2, delay: 200ms, queue_timeout: 1s, run: 'true'}",
+    );
+    cluster.await_task(&run, "large", "failed:");
+    cluster.wait(&cluster.submit("tasks: {small: {run: 'true'}}"), "succeeded");
+}

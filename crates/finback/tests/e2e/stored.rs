@@ -102,3 +102,34 @@ fn the_published_schema_is_current_and_has_every_kind() {
         ["run", "http", "sql", "foreach", "retries"].iter().all(|key| keys[key]["description"].is_string())
     );
 }
+
+#[test]
+fn retry_latest_takes_up_a_mended_list_call_condition_and_place() {
+    let cluster = Cluster::start();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &[]));
+    cluster.apply("inner", "params: {w: }\ntasks: {t: {run: 'mark ran inner $w; [ $w != typo ]'}}");
+    let source = |word: &str, top: &str, worker: &str| {
+        format!(
+            "{top}tasks:
+  fan: {{foreach: [{word}, 2.1489705265908883e-7], on: {{worker: {worker}}}, run: 'mark ran $FINBACK_ITEM; [ $FINBACK_ITEM != typo ]'}}
+  call: {{workflow: {{name: inner, params: {{w: {word}}}}}}}
+  maybe: {{if: \"'{word}' == 'good'\", run: mark ran maybe}}"
+        )
+    };
+    cluster.apply("job", &source("typo", "same_worker: true\n", "a"));
+    let run = cluster.start_run("job", &[]);
+    cluster.wait(&run, "failed");
+    cluster.apply(
+        "job",
+        &source("new, good", "", "b").replace("{w: new, good}", "{w: good}").replace("'new, good'", "'good'"),
+    );
+    cluster.ok(&["retry", &run, "--latest"]);
+    assert_eq!(
+        history(&cluster.wait(&run, "succeeded"), "fan[2.1489705265908883e-7]"),
+        "succeeded: succeeded"
+    );
+    assert_eq!(
+        cluster.sorted_lines("ran"),
+        ["2.1489705265908883e-7", "good", "inner good", "inner typo", "maybe", "new", "typo"]
+    );
+}

@@ -11,9 +11,10 @@ use finback_files::{Draft, Links};
 use finback_protocol::wire::{Input, NotStarted};
 use finback_protocol::{AttemptId, Blob, RunId};
 use finback_rpc::Peer;
-use ledger::{Ledger, Origin};
+use ledger::{Ledger, Wanted};
 use std::collections::HashMap;
 use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use tokio::sync::{OwnedMutexGuard, watch};
 use transfer::Link;
@@ -45,20 +46,25 @@ impl Files {
     }
 
     /// Goes on trying while the master cannot be asked.
-    pub async fn stage(
-        self: Arc<Self>,
-        Staging { id, inputs, keep_files }: Staging,
-    ) -> Result<(), NotStarted> {
+    pub async fn stage(self: Arc<Self>, staging: Staging) -> Result<(), NotStarted> {
+        let (run, inputs) = (staging.id.run, staging.inputs.clone());
         let stage = async {
             // Work that goes on after this is dropped keeps the lock.
-            let lock = Arc::new(self.lock(id.run).await);
-            let (ledger, held) = (Ledger::new(&self.folder, id.run), lock.clone());
-            let missing = blocking(move || ledger.open(keep_files, inputs).inspect(|_| drop(held))).await?;
-            self.reviews.note(id.run);
-            for input in missing {
-                let draft = self.fetch(input).await?;
-                let (folder, held) = (self.folder.clone(), lock.clone());
-                blocking(move || unpack(&folder, id.run, input, draft).inspect(|()| drop(held))).await?;
+            let held = Arc::new((Ledger::new(&self.folder, run), self.lock(run).await));
+            let shared = held.clone();
+            let visit = Arc::new(blocking(move || shared.0.open(&staging)).await?);
+            self.reviews.note(run);
+            for (place, input) in inputs.into_iter().enumerate() {
+                let (shared, visit) = (held.clone(), visit.clone());
+                let wanted = blocking(move || Ok(shared.0.wanted(&visit, place, input))).await?;
+                if !matches!(&wanted, Wanted::Only(paths) if paths.is_empty()) {
+                    let (draft, folder, shared) =
+                        (self.fetch(input).await?, self.folder.clone(), held.clone());
+                    blocking(move || {
+                        shared.0.unpacked(input, unpack(&folder, run, input.blob, draft, wanted)?)
+                    })
+                    .await?;
+                }
             }
             anyhow::Ok(())
         };
@@ -75,7 +81,7 @@ impl Files {
             let (paths, mut draft) =
                 (finback_files::select(&root, &patterns, Links::Keep)?, folder.cache().draft()?);
             finback_files::pack(&root, &paths, Links::Keep, &mut draft)?;
-            Ledger::new(&folder, id.run).enter(&id.ticket.to_string(), Origin::Made, paths)?;
+            Ledger::new(&folder, id.run).packed(id.ticket, paths)?;
             Ok(draft)
         };
         let collect = async {
@@ -113,16 +119,23 @@ impl Files {
     }
 }
 
-fn unpack(folder: &Folder, run: RunId, input: Input, draft: Option<Draft>) -> anyhow::Result<()> {
+fn unpack(
+    folder: &Folder,
+    run: RunId,
+    blob: Blob,
+    draft: Option<Draft>,
+    wanted: Wanted,
+) -> anyhow::Result<Vec<PathBuf>> {
     let archive =
-        draft.as_ref().map_or_else(|| folder.cache().path(input.blob.id), |draft| draft.path().to_owned());
+        draft.as_ref().map_or_else(|| folder.cache().path(blob.id), |draft| draft.path().to_owned());
+    let is_wanted = |path: &Path| !matches!(&wanted, Wanted::Only(paths) if !paths.contains(path));
     let unpack = || {
         finback_files::unpack(
             File::open(&archive).context("cannot read the worker's copy")?,
             &folder.create_run(run)?,
+            is_wanted,
         )
     };
     // The keeper removes a run's folder that it finds empty, as it is until the first file is written.
-    let paths = unpack().or_else(|error| if folder.run(run).exists() { Err(error) } else { unpack() })?;
-    Ledger::new(folder, run).enter(&ledger::name_of(input), Origin::Copied, paths)
+    unpack().or_else(|error| if folder.run(run).exists() { Err(error) } else { unpack() })
 }

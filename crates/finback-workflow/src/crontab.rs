@@ -53,6 +53,9 @@ pub fn import(text: &str, origin: &Origin) -> Vec<(usize, Outcome)> {
         let line = line.trim_start();
         let mut say = |outcome| outcomes.push((number, outcome));
         let done = match line.split_once('=') {
+            _ if line.trim_end().contains('\r') => {
+                Err("it holds a carriage return; save the file with Unix line ends".into())
+            }
             _ if line.is_empty() || line.starts_with('#') => Ok(()),
             _ if line.contains(['\0', '\r']) => Err("it holds a NUL or a carriage return".into()),
             Some((name, value)) if !name.trim_end().contains(char::is_whitespace) => {

@@ -11,12 +11,12 @@ use bytesize::ByteSize;
 use console::style;
 use finback_protocol::api::{Application, Applied, Change, WorkflowFile};
 use finback_workflow::Workflow;
-use similar::TextDiff;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::time::Duration;
 
 const DIFF_LINES_SHOWN: usize = 200;
+/// The time that a comparison takes can grow with the square of the lines.
+const MOST_LINES_COMPARED: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -118,12 +118,7 @@ fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
     if let Some(previous) = &applied.previous {
         let lf = |source: &str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let (old, new) = (lf(&previous.source), lf(&file.source));
-        let diff = TextDiff::configure()
-            .timeout(Duration::from_secs(1))
-            .diff_lines(&old, &new)
-            .unified_diff()
-            .context_radius(2)
-            .to_string();
+        let diff = diff(&old, &new);
         lines.extend(diff.lines().take(DIFF_LINES_SHOWN).map(|line| {
             match (line.chars().next(), style(printable(line))) {
                 (Some('+'), line) => format!("  {}", line.green()),
@@ -158,4 +153,13 @@ fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
             .map(|warning| format!("  {} {}", style("warning:").yellow().bold(), printable(warning))),
     );
     lines
+}
+
+fn diff(old: &str, new: &str) -> String {
+    if [old, new].iter().any(|text| text.lines().count() > MOST_LINES_COMPARED) {
+        return "it is too long to compare".into();
+    }
+    let patch = diffy::DiffOptions::new().set_context_len(2).create_patch(old, new).to_string();
+    // The first two lines would name the files.
+    patch.split_inclusive('\n').skip(2).collect()
 }

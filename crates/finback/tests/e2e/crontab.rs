@@ -39,6 +39,7 @@ fn imported_jobs_do_what_cron_did() {
     ["tab:5: not carried over: @reboot", "tab:7: not carried over: the minute", "2 lines not carried over"]
         .iter()
         .for_each(|it| assert_has(&output.stderr, it));
+    assert_has(import("# jobs\r@daily true\r", "none").exits(2).stderr, "Unix line ends");
     import(&format!("\u{feff}{}", CRONTAB.replace('\n', "\r\n")), "jobs").exits(0);
     assert_has(import(&CRONTAB.replace("30 2", "31 2"), "jobs").exits(2).stderr, "exists and differs");
 

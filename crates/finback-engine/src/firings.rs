@@ -19,6 +19,8 @@ pub struct Occasion<'a> {
     pub master_started: Timestamp,
     /// An unfinished run of the workflow.
     pub busy_with: Option<RunId>,
+    /// One of which no task has got a worker yet.
+    pub unplaced: Option<RunId>,
 }
 
 impl WorkflowRecord {
@@ -29,7 +31,7 @@ impl WorkflowRecord {
 
     /// Moves every firing up to now to `owed` or to `skipped`. Returns the skips that are news.
     pub(crate) fn catch_up(&mut self, occasion: &Occasion) -> Vec<Skipped> {
-        let Occasion { schedule, calendar, now, master_started, busy_with } = *occasion;
+        let Occasion { schedule, calendar, now, master_started, busy_with, unplaced } = *occasion;
         let restored = std::mem::take(&mut self.restored);
         let why_missed = match restored {
             true => "the master was restored from a backup, and they may have run since",
@@ -59,7 +61,13 @@ impl WorkflowRecord {
             // One that is to miss no firing must not lose this one to its own catching up.
             let must_wait = schedule.overlap != Overlap::Skip
                 || (schedule.missed == Missed::All && !self.owed.is_empty());
+            // Firings that may be missed must not pile up for an absent worker, and then start all at once.
+            let unplaced =
+                unplaced.filter(|_| (schedule.missed, schedule.overlap) == (Missed::Skip, Overlap::Allow));
             match busy_with {
+                _ if let Some(run) = unplaced => {
+                    skips.extend(span(&[time], &format!("run {run} was still waiting for a worker")))
+                }
                 _ if self.owed.len() >= MOST_OWED => {
                     skips.extend(span(&[time], &format!("{MOST_OWED} firings were waiting already")))
                 }

@@ -27,7 +27,7 @@ impl Plan {
         }
 
         let mut artifact_depths = Vec::new();
-        if spec.dir.is_none() && workflow.tasks.iter().any(|task| !task.flow().artifacts.is_empty()) {
+        if spec.dir.is_none() && workflow.tasks.iter().any(Task::may_have_artifacts) {
             artifact_depths.resize(workflow.tasks.len(), None);
             for &index in graph.order() {
                 let task = workflow.task(index);
@@ -37,8 +37,7 @@ impl Plan {
                     .filter_map(|need| artifact_depths[need.get()])
                     .max()
                     .map(|depth| depth + 1);
-                artifact_depths[index.get()] =
-                    below_needs.or((!task.flow().artifacts.is_empty()).then_some(0));
+                artifact_depths[index.get()] = below_needs.or(task.may_have_artifacts().then_some(0));
             }
         }
 
@@ -66,6 +65,13 @@ impl Plan {
     /// Tasks with a higher rank go first, which keeps the longest path moving.
     pub(crate) fn rank(&self, task: TaskIndex) -> u32 {
         self.ranks[task.get()]
+    }
+
+    /// Whether a later task may get what this one has.
+    pub(crate) fn passes_artifacts_on(&self, task: TaskIndex) -> bool {
+        self.spec.dir.is_none()
+            && self.task(task).may_have_artifacts()
+            && !self.graph.dependants(task).is_empty()
     }
 
     /// The tasks whose artifacts this one gets, each after those above it.

@@ -100,7 +100,9 @@ async fn request(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Endi
     let draft = saved.map(|path| format!("{path}.{}.part", std::process::id()));
     let mut sink: Box<dyn Write> = match &draft {
         Some(draft) => {
-            Box::new(std::fs::File::create(draft).with_context(|| format!("cannot write {draft}"))?)
+            let folder = std::path::Path::new(draft).parent().map_or(Ok(()), std::fs::create_dir_all);
+            let file = folder.and_then(|()| std::fs::File::create(draft));
+            Box::new(file.with_context(|| format!("cannot write {draft}"))?)
         }
         None => Box::new(std::io::stdout()),
     };

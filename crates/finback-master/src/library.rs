@@ -15,7 +15,7 @@ use finback_workflow::Workflow;
 use finback_workflow::alerts::Destination;
 use finback_workflow::schedule::time_zone;
 use jiff::tz::TimeZone;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// One workflow of an application, beside the version that is stored.
@@ -40,8 +40,11 @@ impl Handle {
                 candidates.collect::<Result<Vec<_>, _>>()
             };
             let candidates = handle.shared.storage.read(compare).await?;
-            let mut names = BTreeSet::new();
-            if let Some(twice) = candidates.iter().find(|it| !names.insert(it.workflow.name.clone())) {
+            let mut names = BTreeMap::new();
+            if let Some(twice) = candidates
+                .iter()
+                .find(|it| names.insert(it.workflow.name.clone(), it.workflow.clone()).is_some())
+            {
                 return Err(Error::Invalid(format!(
                     "two workflows are named `{}`; give one another `name`",
                     twice.workflow.name
@@ -54,7 +57,8 @@ impl Handle {
                             workflow.name.clone(),
                             Definition { version: version.number, workflow: workflow.clone(), files: None },
                         );
-                        let mut warnings = engine.unmet_needs(&workflow, |called| names.contains(called));
+                        let mut warnings = engine.unmet_needs(&workflow, |called| names.contains_key(called));
+                        warnings.extend(engine.doubts(&workflow, &names));
                         if engine.cluster_alerts().smtp.is_none()
                             && workflow.alerts.iter().any(|it| matches!(it.to, Destination::Email(_)))
                         {
@@ -224,6 +228,11 @@ impl Handle {
 }
 
 fn with_last_run(workflow: WorkflowStatus, reader: &Reader) -> Result<WorkflowStatus, Error> {
-    let query = RunsQuery { workflow: Some(workflow.name.clone()), limit: Some(1), ..RunsQuery::default() };
+    let query = RunsQuery {
+        workflow: Some(workflow.name.clone()),
+        stored: Some(true),
+        limit: Some(1),
+        ..RunsQuery::default()
+    };
     Ok(WorkflowStatus { last_run: reader.runs(&query)?.first().map(RunRecord::summary), ..workflow })
 }

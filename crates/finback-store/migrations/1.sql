@@ -4,6 +4,7 @@ CREATE TABLE runs (
     sequence    INTEGER PRIMARY KEY, -- the order of submission, whatever the clock did
     id          INTEGER NOT NULL UNIQUE,
     workflow    TEXT NOT NULL,
+    stored      INTEGER NOT NULL,    -- 0 for a submitted file, which may have a stored workflow's name
     state       TEXT NOT NULL,
     date        TEXT NOT NULL,       -- the day that it is for
     key         TEXT,

@@ -51,8 +51,8 @@ impl Reader {
         };
         let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::LARGEST_PAGE);
         self.all(
-            &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} ORDER BY sequence DESC LIMIT ?4"),
-            params![query.workflow, query.state.map(|state| state.as_str()), query.before.map(key), limit],
+            &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} AND (?5 IS NULL OR stored = ?5) ORDER BY sequence DESC LIMIT ?4"),
+            params![query.workflow, query.state.map(|state| state.as_str()), query.before.map(key), limit, query.stored],
         )
     }
 
@@ -64,9 +64,9 @@ impl Reader {
         Ok(self.all("SELECT record FROM runs WHERE workflow = ? AND key = ?", [workflow, key])?.pop())
     }
 
-    /// The latest run of the workflow that succeeded for this day.
+    /// The latest run of the stored workflow that succeeded for this day.
     pub fn succeeded_on(&self, workflow: &str, date: Date) -> Result<Option<RunId>, StoreError> {
-        let sql = "SELECT record FROM runs INDEXED BY runs_by_date WHERE workflow = ? AND date = ? AND state = 'succeeded' ORDER BY sequence DESC LIMIT 1";
+        let sql = "SELECT record FROM runs INDEXED BY runs_by_date WHERE workflow = ? AND date = ? AND stored AND state = 'succeeded' ORDER BY sequence DESC LIMIT 1";
         Ok(self.all::<RunRecord>(sql, [workflow, &date.to_string()])?.pop().map(|record| record.id))
     }
 

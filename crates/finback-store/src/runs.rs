@@ -16,11 +16,12 @@ pub fn insert(
 ) -> rusqlite::Result<()> {
     transaction
         .prepare_cached(
-            "INSERT INTO runs (id, workflow, state, date, key, record) VALUES (?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, workflow, stored, state, date, key, record) VALUES (?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
             key(record.id),
             record.workflow,
+            record.version.is_some(),
             record.state.as_str(),
             spec.due.date.to_string(),
             record.key,
@@ -92,7 +93,8 @@ pub fn write(transaction: &Transaction, change: &RunChange) -> rusqlite::Result<
             task_record.is_plain_success(),
             to_json(task_record)
         ])?;
-        use_blob(transaction, record.id, task_record.artifacts.as_deref())?;
+        let called = task_record.called.iter().flat_map(|called| &called.artifacts).map(|input| &input.blob);
+        use_blobs(transaction, record.id, called.chain(task_record.artifacts.as_deref()))?;
     }
     for folder in &change.folders {
         transaction.prepare_cached("REPLACE INTO folders VALUES (?, ?, ?)")?.execute(params![
@@ -113,11 +115,15 @@ pub fn write(transaction: &Transaction, change: &RunChange) -> rusqlite::Result<
 
 fn write_spec(transaction: &Transaction, id: RunId, spec: &RunSpec, packed: &Packed) -> rusqlite::Result<()> {
     transaction.prepare_cached("REPLACE INTO specs VALUES (?, ?)")?.execute(params![key(id), packed.0])?;
-    use_blob(transaction, id, spec.files.as_ref())
+    use_blobs(transaction, id, spec.inputs.iter().map(|input| &input.blob).chain(&spec.files))
 }
 
-fn use_blob(transaction: &Transaction, run: RunId, blob: Option<&Blob>) -> rusqlite::Result<()> {
-    if let Some(blob) = blob {
+fn use_blobs<'a>(
+    transaction: &Transaction,
+    run: RunId,
+    blobs: impl Iterator<Item = &'a Blob>,
+) -> rusqlite::Result<()> {
+    for blob in blobs {
         transaction
             .prepare_cached("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)")?
             .execute(params![key(run), blob.id.0])?;

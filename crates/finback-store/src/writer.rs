@@ -89,17 +89,17 @@ impl Store {
         let cutoff = now.as_second().saturating_sub_unsigned(retention.keep_for.as_secs());
         let (after_time, after_sequence) = self.expiry_cursor;
         let last = self.write(|transaction| {
-            let candidates: Vec<(i64, i64, i64, String)> = transaction
+            let candidates: Vec<(i64, i64, i64, String, bool)> = transaction
                 .prepare_cached(
-                    "SELECT closed_at, sequence, id, workflow FROM runs
+                    "SELECT closed_at, sequence, id, workflow, stored FROM runs
                      WHERE closed_at < ? AND (closed_at, sequence) > (?, ?) ORDER BY closed_at, sequence LIMIT ?",
                 )?
                 .query_map(params![cutoff, after_time, after_sequence, RUNS_PER_STEP as i64], |row| row.try_into())?
                 .collect::<Result<_, _>>()?;
-            for (_, sequence, id, workflow) in &candidates {
+            for (_, sequence, id, workflow, stored) in &candidates {
                 let newer: u32 = transaction
-                    .prepare_cached("SELECT count(*) FROM (SELECT 1 FROM runs WHERE workflow = ? AND sequence > ? LIMIT ?)")?
-                    .query_row(params![workflow, sequence, retention.keep_latest], |row| row.get(0))?;
+                    .prepare_cached("SELECT count(*) FROM (SELECT 1 FROM runs WHERE workflow = ? AND stored = ? AND sequence > ? LIMIT ?)")?
+                    .query_row(params![workflow, stored, sequence, retention.keep_latest], |row| row.get(0))?;
                 if newer >= retention.keep_latest {
                     transaction.prepare_cached("DELETE FROM runs WHERE sequence = ?")?.execute([sequence])?;
                     transaction.prepare_cached("INSERT INTO expired VALUES (?)")?.execute([id])?;

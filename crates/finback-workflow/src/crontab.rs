@@ -5,7 +5,7 @@ use crate::expression::Template;
 use crate::problem::quoted;
 use crate::schedule::{Dialect, Rule, time_zone};
 use crate::yaml::{is_special, scalar};
-use crate::{Variables, is_variable_name};
+use crate::{Variables, check_value, is_variable_name};
 use std::collections::HashSet;
 
 pub struct Origin<'a> {
@@ -35,10 +35,12 @@ struct Importer<'a> {
     timezone: Result<String, String>,
     mail_to: Vec<String>,
     names: HashSet<String>,
+    /// The comment on the line before.
+    comment: Option<&'a str>,
 }
 
 /// What became of each line, with its number.
-pub fn import(text: &str, origin: &Origin) -> Vec<(usize, Outcome)> {
+pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Outcome)> {
     let env =
         [("SHELL", "/bin/sh"), ("PATH", "/usr/bin:/bin")].map(|(name, value)| (name.into(), value.into()));
     let mut importer = Importer {
@@ -47,6 +49,7 @@ pub fn import(text: &str, origin: &Origin) -> Vec<(usize, Outcome)> {
         timezone: Ok(origin.timezone.into()),
         mail_to: Vec::new(),
         names: HashSet::new(),
+        comment: None,
     };
     let mut outcomes = Vec::new();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
@@ -63,6 +66,10 @@ pub fn import(text: &str, origin: &Origin) -> Vec<(usize, Outcome)> {
             }
             _ => importer.job(line, &mut say),
         };
+        // Not the column titles that `crontab -e` leaves.
+        let comment = line.strip_prefix('#').map(|text| text.trim_matches(['#', ' ', '\t']));
+        importer.comment =
+            comment.filter(|text| text.starts_with(char::is_alphabetic) && !text.contains(" dow"));
         outcomes.extend(done.err().map(|why| (number, Outcome::Left(why))));
     }
     outcomes
@@ -116,6 +123,11 @@ impl Importer<'_> {
             "TZ" => say(Outcome::Remark(
                 "as in cron, TZ is what the jobs see, and does not move their times".into(),
             )),
+            _ if ["PASS", "TOKEN", "SECRET", "KEY"].iter().any(|part| name.contains(part)) => {
+                say(Outcome::Remark(format!(
+                    "if {name} is a secret, move it from the files to `finback secret set {name}` and `secrets`"
+                )))
+            }
             _ if value.contains('$') => {
                 say(Outcome::Remark("as in cron, `$` in this value is not expanded".into()))
             }
@@ -153,7 +165,13 @@ impl Importer<'_> {
         }
 
         let name = self.name_for(&command);
-        let mut lines = vec![format!("name: {}", scalar(&name)), "schedule:".into()];
+        let mut lines = vec![format!("name: {}", scalar(&name))];
+        lines.extend(
+            self.comment
+                .filter(|text| check_value(text).is_ok())
+                .map(|text| format!("description: {}", scalar(text))),
+        );
+        lines.push("schedule:".into());
         lines.push(format!("  cron: \"{rule}\"\n  timezone: {}", scalar(&timezone)));
         lines.push("  overlap: allow # as in cron; `skip` keeps runs apart".into());
         lines.push("  missed: skip # as in cron; `latest` catches up after an outage".into());
@@ -169,14 +187,13 @@ impl Importer<'_> {
         lines.push(format!("    shell: [{}, -c]\n    env:", scalar(&shell)));
         env.insert("LOGNAME".into(), user.into());
         for (name, value) in env {
-            // The reader takes a bare `$PATH` for a slip.
-            let value = Template::literal(&value).source().replace('$', "{{ '$' }}");
-            lines.push(format!("      {name}: {}", scalar(&value)));
+            lines.push(format!("      {name}: {}", scalar(Template::literal(&value).source())));
         }
         let script = match input {
             Some(input) => format!("printf %s '{}' | {{\n{command}\n}}", input.replace('\'', r"'\''")),
             None => command,
         };
+        lines.extend(script.contains("{{").then(|| "    verbatim: true".into()));
         if script.contains(|c: char| is_special(c) && !matches!(c, '\n' | '\t')) {
             lines.push(format!("    run: {}", scalar(&script)));
         } else {

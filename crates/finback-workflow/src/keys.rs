@@ -118,12 +118,17 @@ pub const FLOW: &[Key] = &[
     key("every_worker", Flag, "Run once on each worker with its labels."),
     key("parallel", Text, "How many of its items run at once."),
     key("artifacts", List, "Files, folders and patterns that it leaves for later tasks and for download."),
-    key("artifacts_from", List, "Get only these tasks' artifacts; by default, those of all tasks above it."),
+    key(
+        "artifacts_from",
+        List,
+        "Get only these tasks' artifacts; by default those of all tasks above it, and for a call none.",
+    ),
 ];
 
 /// The keys that a task shares with `defaults`.
 pub const SETTINGS: &[Key] = &[
-    key("shell", List, "The script's interpreter; by default Bash."),
+    key("shell", List, "The script's interpreter; by default bash -e -o pipefail."),
+    key("verbatim", Flag, "What looks like an expression in its run is meant as text."),
     key("env", Map, "Environment variables."),
     key("secrets", List, "Secrets that it gets as variables of their names."),
     key("dir", Text, "Where it works; by default the run's folder."),

@@ -77,7 +77,7 @@ pub enum Action {
     /// Waits for a successful run of a workflow for a day, by default the run's own.
     WaitForRun(Box<(String, Option<Template>)>),
     /// Waits for a person, with this question.
-    Approval(Box<str>),
+    Approval(Box<Template>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -281,6 +281,12 @@ impl Task {
         };
         self.flow.as_deref().unwrap_or(&PLAIN)
     }
+
+    /// A call passes on those of its run, unless it has items, whose paths would clash.
+    pub fn may_have_artifacts(&self) -> bool {
+        !self.flow().artifacts.is_empty()
+            || (matches!(self.action, Action::Call(_)) && self.flow().fan.is_none())
+    }
 }
 
 impl Action {
@@ -303,7 +309,7 @@ impl Action {
             Self::Kind(job) => format!("{}: {}", job.kind, job.subject.trim()),
             Self::Call(call) => format!("workflow: {}", call.workflow),
             Self::WaitForRun(wait) => format!("wait_for_run: {}", wait.0),
-            Self::Approval(question) => format!("approval: {}", question.trim()),
+            Self::Approval(question) => format!("approval: {}", question.source().trim()),
         };
         let headline: String = text.chars().take_while(|&c| c != '\n').take(CHARS).collect();
         if headline.len() < text.len() { headline + " …" } else { headline }

@@ -116,6 +116,21 @@ fn slips_that_would_change_the_meaning_are_refused() {
         ("run:", "3:5: `run` is empty"),
         ("retries: 1", "2:3: task `t` has no `run`"),
         ("run: x\n    env: {PATH: /opt:$PATH}", "4:17: `$PATH` would stay as it is"),
+        ("run: x\n    env: {A: '$HOME/data'}", "4:14: `$HOME` would stay as it is"),
+        ("run: x\n    dir: $(date +%F)", "4:10: `$(…)` would stay as it is"),
+        ("run: x\n    env: {A: '${{ date }}'}", "4:14: an expression has no `$`"),
+        ("run: echo {{ date }}", "3:10: `{{ date }}` would stay as it is"),
+        ("run: [echo, '{{ds}}']", "3:17: `{{ds}}` would stay as it is"),
+        (
+            "run: x\n    needs: u\n    if: tasks.u.state == 'success'\n  u: {run: x}",
+            "5:9: in the expression: no task ends as `success`",
+        ),
+        (
+            "run: x\n    needs: u\n    artifacts_from: u\n  u: {run: x}",
+            "2:3: `artifacts_from` names `u`, which has no",
+        ),
+        ("run: x\n    on: {worker: [a, b]}", "4:18: a label has one value"),
+        ("run: x\nschedule: ['@daily', '@hourly']", "4:11: a workflow has one schedule"),
         ("run: x\n    env: {A: {{ params.a }}}", "4:14: `A` must be text"),
         ("run: x\n    env: {A: '{{ params.a }}'}", "4:14: in the expression: `params.a` is unknown"),
         ("run: x\n    env: {FINBACK_RUN: x}", "4:11: names that start with `FINBACK_`"),
@@ -150,6 +165,18 @@ fn slips_that_would_change_the_meaning_are_refused() {
     assert!(problems("tasks:\n\tt: {run: x}")[0].contains("not tabs"));
     assert!(problems("# nothing")[0].contains("empty"));
     assert!(problems("name: x")[0].contains("no tasks"));
+}
+
+#[test]
+fn braces_and_dollars_that_mean_something_else_pass() {
+    let workflow = good(
+        r#"tasks:
+  go: {run: "docker inspect -f '{{.State}} {{json .}}'", shell: bash}
+  meant: {run: "sed 's/{{ date }}/x/'", verbatim: true, shell: /bin/sh}
+  lax: {run: x, shell: [bash, +e], env: {A: "$2b$12$aB", B: "5$ $filter $.a", C: "{{ '$' }}HOME"}}"#,
+    );
+    let shells: Vec<_> = workflow.settings.iter().map(|it| it.shell.as_ref().unwrap().join(" ")).collect();
+    assert_eq!(shells, ["bash -e -o pipefail", "/bin/sh -e", "bash +e"]);
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn unique(pairs: Vec<(String, String)>) -> anyhow::Result<Variables> {
 }
 
 pub fn run_id(text: &str) -> Result<RunId, String> {
-    text.trim().parse().map_err(|error| format!("{error}; `finback runs` lists them"))
+    text.trim().parse().map_err(|error| format!("{error}; `finback runs [WORKFLOW]` lists them"))
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {

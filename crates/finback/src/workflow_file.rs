@@ -4,7 +4,7 @@ use crate::ui::printable;
 use anyhow::{Context, bail, ensure};
 use console::{measure_text_width, style};
 use finback_files::{Draft, Links};
-use finback_workflow::{Problem, Workflow, limits};
+use finback_workflow::{Action, Problem, Workflow, limits};
 use std::collections::HashSet;
 use std::fmt;
 use std::fs::File;
@@ -85,6 +85,30 @@ impl SourceFile {
             Draft::in_folder(&std::env::temp_dir()).context("cannot make a temporary file; see TMPDIR")?;
         finback_files::pack(&self.folder, &paths, Links::Follow, &mut draft)?;
         Ok(Some(draft))
+    }
+
+    /// For a workflow that runs a script beside its file, but has no `files` at all.
+    pub fn warn_of_unshipped_files(&self, workflow: &Workflow) {
+        const WORDS_TRIED: usize = 1000;
+        let in_run_folder = workflow.indices().filter(|&task| workflow.settings_of(task).dir.is_none());
+        let words = in_run_folder.flat_map(|task| match &workflow.task(task).action {
+            Action::Script(script) => script.split_whitespace().take(WORDS_TRIED).collect(),
+            Action::Argv(words) => words.iter().map(|word| &**word).collect(),
+            _ => Vec::new(),
+        });
+        let is_script = |word: &&str| {
+            !word.starts_with('/')
+                && (word.starts_with("./")
+                    || [".sh", ".py", ".sql", ".R", ".js"].iter().any(|end| word.ends_with(end)))
+                && self.folder.join(word).is_file()
+        };
+        if let Some(script) = words.take(WORDS_TRIED).find(is_script).filter(|_| workflow.files.is_empty()) {
+            crate::ui::note(format_args!(
+                "warning: {} names {}, which reaches the workers only if it is listed under `files`",
+                printable(&self.label),
+                printable(script)
+            ));
+        }
     }
 
     /// The problems must be in file order.

@@ -6,7 +6,7 @@ use finback_protocol::api::{RunState, Skipped, Trigger};
 use finback_protocol::{AlertId, RunId, WorkerId};
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event, Route};
 use finback_workflow::schedule::Calendar;
-use finback_workflow::{Action, Workflow, format_duration};
+use finback_workflow::{Workflow, format_duration};
 use std::sync::Arc;
 
 const FAILURES_TOLD: usize = 5;
@@ -50,7 +50,11 @@ impl Engine {
         if routes.is_empty() {
             return;
         }
-        let name = record.workflow.clone();
+        // A trial of a changed file says nothing about the stored workflow.
+        let name = match record.version.is_none() && self.definition(&record.workflow).is_ok() {
+            true => format!("{} (submitted)", record.workflow),
+            false => record.workflow.clone(),
+        };
         let (events, summary, details, log) = match record.state {
             RunState::Failed => {
                 let (details, logs): (Vec<_>, Vec<_>) = view::failures(run).take(FAILURES_TOLD).unzip();
@@ -97,11 +101,12 @@ impl Engine {
     }
 
     pub(super) fn alert_approval(&mut self, id: RunId, task: TaskId, now: Now) {
+        let Some(question) = self.change_run(id, |run| run.ask(task, now)) else { return };
         let run = &self.runs[&id].run;
-        let (Action::Approval(question), true) = (&run.plan.task(task.task).action, run.is_due(task)) else {
-            return;
-        };
-        let details = vec![format!("`{}`: {}", run.name_of(task), question.trim())];
+        let details = vec![
+            format!("`{}`: {question}", run.name_of(task)),
+            format!("answer with `finback approve {id} TASK` or `finback reject {id} TASK`"),
+        ];
         let message = self.about(id, format!("{} waits for approval", run.record.workflow), details);
         self.raise(&[Event::Approval], &self.urgent_routes_of(id), message, now);
     }

@@ -5,7 +5,7 @@ use crate::{Due, Now, Run, RunSpec, TaskId, Verdict};
 use finback_protocol::RunId;
 use finback_protocol::api::{RunState, Trigger};
 use finback_workflow::expression::Escape;
-use finback_workflow::{Action, Call, Variables};
+use finback_workflow::{Action, Call};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
@@ -43,7 +43,7 @@ impl Engine {
                 it.is_due(task) && awaited_day(it, task).is_ok_and(|day| day == (workflow.to_owned(), date))
             };
             if self.run(run).is_ok_and(still_waits) {
-                self.change_run(run, |run| run.call_ended(task, by, Ok(Variables::new()), now));
+                self.change_run(run, |run| run.call_ended(task, by, Ok(Default::default()), now));
             }
         }
     }
@@ -105,7 +105,10 @@ impl Engine {
         let run = &self.runs[&id].run;
         let outcome = match (run.record.state, crate::view::failures(run).next()) {
             (RunState::Succeeded, _) => {
-                run.outputs().map_err(|fault| (format!("run {id} succeeded, but {fault}"), None))
+                let is_wanted = self.runs[&parent].run.plan.passes_artifacts_on(task.task);
+                let artifacts = if is_wanted { run.artifacts_for_caller() } else { Ok(Vec::new()) };
+                let results = run.outputs().and_then(|outputs| Ok((outputs, artifacts?)));
+                results.map_err(|fault| (format!("run {id} succeeded, but {fault}"), None))
             }
             (RunState::Failed, Some((reason, log))) => Err((format!("run {id} failed: {reason}"), log)),
             _ => Err((format!("run {id} was cancelled"), None)),
@@ -162,7 +165,7 @@ impl Engine {
             .spec(&scope.render_all(&call.params)?, due)
             .map_err(|fault| format!("in `{}`: {fault}", call.workflow))?;
         let dir = outer.dir.clone().filter(|_| spec.files.is_none());
-        Ok(RunSpec { dir, callers, quiet: outer.quiet, ..spec })
+        Ok(RunSpec { dir, callers, inputs: run.artifacts_for_call(task)?, quiet: outer.quiet, ..spec })
     }
 }
 

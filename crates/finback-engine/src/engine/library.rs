@@ -65,8 +65,12 @@ impl Library {
     }
 
     fn busy_with(&self, name: &str) -> Option<RunId> {
-        let first = self.busy.range((name.to_owned(), RunId::from_bits(0))..).next();
-        first.filter(|(other, _)| other == name).map(|&(_, run)| run)
+        self.open_runs_of(name).next()
+    }
+
+    fn open_runs_of(&self, name: &str) -> impl Iterator<Item = RunId> {
+        let from_here = self.busy.range((name.to_owned(), RunId::from_bits(0))..);
+        from_here.take_while(move |(other, _)| other == name).map(|&(_, run)| run)
     }
 
     fn set_due(&mut self, name: &str, due: Option<Timestamp>) {
@@ -242,6 +246,12 @@ impl Engine {
 
     fn fire(&mut self, name: &str, now: Now) {
         let busy_with = self.library.busy_with(name);
+        let unplaced = self.library.open_runs_of(name).find(|&id| {
+            self.run(id).is_ok_and(|run| {
+                let counts = run.record.counts;
+                counts.queued > 0 && counts.running + counts.finished() == 0
+            })
+        });
         let Some(Stored { record, definition, calendar, .. }) = self.library.workflows.get_mut(name) else {
             return;
         };
@@ -258,6 +268,7 @@ impl Engine {
             now: now.wall,
             master_started: self.started_at,
             busy_with,
+            unplaced,
         });
         let (next, has_changed) =
             (calendar.next_after(record.handled_until), before != (record.handled_until, record.restored));

@@ -203,7 +203,7 @@ impl Engine {
                 Some(Chore::Overdue) => self.alert_overdue(id, now),
                 Some(Chore::Ended) if !record.state.is_final() => {}
                 Some(Chore::Ended) => {
-                    if record.state == RunState::Succeeded {
+                    if record.state == RunState::Succeeded && record.version.is_some() {
                         self.day_succeeded(
                             &record.workflow.clone(),
                             self.runs[&id].run.plan.spec.due.date,

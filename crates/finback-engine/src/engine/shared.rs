@@ -1,11 +1,12 @@
 //! What all runs share: pools and secrets.
 
 use super::Engine;
-use crate::{Edit, SealedSecret};
+use crate::{Edit, Filter, SealedSecret};
 use finback_protocol::Hidden;
 use finback_protocol::api::PoolStatus;
-use finback_workflow::Workflow;
-use std::collections::BTreeMap;
+use finback_workflow::{Action, Workflow};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 impl Engine {
     pub fn pools(&self) -> Vec<PoolStatus> {
@@ -50,6 +51,39 @@ impl Engine {
             )
             .chain(called.filter_map(|name| self.definition(name).err().map(|error| error.to_string())))
             .collect()
+    }
+
+    /// What may be a slip, though it keeps no run from starting. `applied` are about to be stored with it.
+    pub fn doubts(&self, workflow: &Workflow, applied: &BTreeMap<String, Arc<Workflow>>) -> BTreeSet<String> {
+        const SETTINGS_TRIED: usize = 100;
+        let find =
+            |name: &str| applied.get(name).map_or_else(|| self.definition(name).map(|it| &it.workflow), Ok);
+        let (mut doubts, mut settings) = (BTreeSet::new(), BTreeSet::new());
+        for task in &workflow.tasks {
+            doubts.extend(match &task.action {
+                Action::WaitForRun(wait) => find(&wait.0).err().map(|error| error.to_string()),
+                Action::Call(call) => find(&call.workflow).ok().and_then(|called| {
+                    let given = call.params.keys().map(|name| (name.clone(), String::new())).collect();
+                    Some(format!("in the call of `{}`: {}", call.workflow, called.bind(&given).err()?))
+                }),
+                action => {
+                    settings.extend(action.needs_worker().then_some(task.settings as usize));
+                    None
+                }
+            });
+        }
+        for index in settings.into_iter().take(SETTINGS_TRIED).filter(|_| !self.workers.is_empty()) {
+            let filter = Filter::of(&workflow.settings[index]);
+            let profiles = self.workers.values().map(|worker| &worker.record.profile);
+            let lack =
+                profiles.filter(|it| filter.has_labels(it)).map(|it| filter.lack(it)).reduce(Option::and);
+            let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            doubts.extend(match lack {
+                None => Some(format!("no worker has {}", labels.join(" and "))),
+                Some(lack) => lack.map(|lack| format!("no worker with its labels {lack}")),
+            });
+        }
+        doubts
     }
 
     /// Refuses a run that would stop halfway for want of something.

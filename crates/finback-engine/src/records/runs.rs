@@ -1,5 +1,6 @@
 use super::is_default;
 use finback_protocol::api::{Counts, RunState, RunSummary, Trigger};
+use finback_protocol::wire::Input;
 use finback_protocol::{Blob, RunId, WorkerId};
 use finback_workflow::{Variables, Workflow};
 use jiff::civil::Date;
@@ -20,6 +21,9 @@ pub struct RunSpec {
     /// The value of every parameter.
     pub params: Variables,
     pub files: Option<Blob>,
+    /// The artifacts that its caller gave it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: Vec<Input>,
     /// Where tasks work, in place of the run's folder. Nothing is shipped there.
     pub dir: Option<String>,
     pub due: Due,
@@ -98,6 +102,7 @@ impl RunSpec {
             revision: 0,
             params,
             files: None,
+            inputs: Vec::new(),
             dir: None,
             due,
             callers: Vec::new(),

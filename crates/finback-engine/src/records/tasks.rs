@@ -1,7 +1,7 @@
 use super::{LogRef, is_default};
 use finback_protocol::api::{AttemptState, TaskState};
 use finback_protocol::time::{optional_seconds, seconds};
-use finback_protocol::wire::Exit;
+use finback_protocol::wire::{Exit, Input};
 use finback_protocol::{Blob, Incarnation, RunId, TaskKey, Ticket, WorkerId};
 use finback_workflow::{TaskIndex, Variables};
 use jiff::Timestamp;
@@ -76,6 +76,9 @@ pub struct TaskRecord {
     /// When it began to wait, or to queue under a `queue_timeout`.
     #[serde(skip_serializing_if = "is_default")]
     pub since: Option<Timestamp>,
+    /// What an approval asks, with its expressions evaluated.
+    #[serde(skip_serializing_if = "is_default")]
+    pub question: Option<Box<str>>,
     /// Attempts that count against `retries`.
     #[serde(skip_serializing_if = "is_default")]
     pub failures: u32,
@@ -106,6 +109,9 @@ pub struct CalledRun {
     pub terms: TaskKey,
     /// The log that shows why it failed.
     pub culprit: Option<LogRef>,
+    /// Those of its tasks, if it succeeded and later tasks may want them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub artifacts: Vec<Input>,
 }
 
 /// A run's tasks as the engine needs them. Most end as plain successes, of which it need know no more.

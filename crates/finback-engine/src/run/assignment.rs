@@ -8,7 +8,7 @@ use finback_protocol::api::TaskState;
 use finback_protocol::wire::{Assignment, Input, Work};
 use finback_protocol::{AttemptId, Hidden, TaskKey};
 use finback_workflow::expression::Escape;
-use finback_workflow::{Action, Fan, check_value, limits, quoted};
+use finback_workflow::{Action, Fan, TaskIndex, check_value, limits, quoted};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -130,20 +130,47 @@ impl Run {
         })
     }
 
-    fn inputs(&self, id: TaskId) -> Result<Vec<Input>, String> {
-        let files = self.plan.spec.files.filter(|_| self.plan.spec.dir.is_none());
-        let sources = self.plan.artifact_sources(id.task).into_iter();
-        let makers = sources.flat_map(|task| std::iter::once(task.into()).chain(self.items_of(task)));
-        let artifacts =
-            makers.filter(|&maker| self.state_of(maker) == TaskState::Succeeded).filter_map(|maker| {
-                let record = self.task_record(maker)?;
-                Some(Input {
-                    blob: **record.artifacts.as_ref()?,
-                    maker: Some((TaskKey::of(&self.name_of(maker)), record.attempts.last()?.ticket)),
-                })
+    /// What the run that this task calls starts with.
+    pub(crate) fn artifacts_for_call(&self, id: TaskId) -> Result<Vec<Input>, String> {
+        match self.plan.task(id.task).flow().artifacts_from {
+            Some(_) => self.bounded(self.exported(self.plan.artifact_sources(id.task))),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// What the task that called this run passes on.
+    pub(crate) fn artifacts_for_caller(&self) -> Result<Vec<Input>, String> {
+        self.bounded(self.exported(self.plan.graph.order().to_vec()))
+    }
+
+    /// Under keys that no task of another run has.
+    fn exported(&self, tasks: Vec<TaskIndex>) -> Vec<Input> {
+        let rekey = |(key, ticket)| (TaskKey::of(&format!("{}\0{key}", self.record.id)), ticket);
+        self.artifacts_of(tasks).map(|input| Input { maker: input.maker.map(rekey), ..input }).collect()
+    }
+
+    fn artifacts_of(&self, tasks: Vec<TaskIndex>) -> impl Iterator<Item = Input> {
+        let makers =
+            tasks.into_iter().flat_map(|task| std::iter::once(task.into()).chain(self.items_of(task)));
+        let succeeded = makers.filter(|&maker| self.state_of(maker) == TaskState::Succeeded);
+        succeeded.filter_map(|maker| Some((maker, self.task_record(maker)?))).flat_map(|(maker, record)| {
+            let own = record.artifacts.as_deref().zip(record.attempts.last()).map(|(&blob, attempt)| Input {
+                blob,
+                maker: Some((TaskKey::of(&self.name_of(maker)), attempt.ticket)),
             });
-        let inputs: Vec<_> =
-            files.map(|blob| Input { blob, maker: None }).into_iter().chain(artifacts).collect();
+            own.into_iter().chain(record.called.iter().flat_map(|called| called.artifacts.iter().copied()))
+        })
+    }
+
+    fn inputs(&self, id: TaskId) -> Result<Vec<Input>, String> {
+        let spec = &self.plan.spec;
+        let shipped =
+            spec.files.map(|blob| Input { blob, maker: None }).into_iter().chain(spec.inputs.iter().copied());
+        let artifacts = self.artifacts_of(self.plan.artifact_sources(id.task));
+        self.bounded(shipped.filter(|_| spec.dir.is_none()).chain(artifacts).collect())
+    }
+
+    fn bounded(&self, inputs: Vec<Input>) -> Result<Vec<Input>, String> {
         self.effort.update(|effort| effort + 4 * size_of_val(&inputs[..]));
         if inputs.len() > MOST_INPUTS {
             return Err(format!(

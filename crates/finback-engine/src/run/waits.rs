@@ -5,7 +5,9 @@ use super::{Chore, Run};
 use crate::{CalledRun, LogRef, Now, Pause, TaskId, Verdict};
 use finback_protocol::api::TaskState;
 use finback_protocol::time::Tick;
+use finback_protocol::wire::Input;
 use finback_protocol::{RunId, TaskKey};
+use finback_workflow::expression::Escape;
 use finback_workflow::{Action, Variables, format_duration};
 use jiff::Timestamp;
 use std::cmp::Reverse;
@@ -16,6 +18,7 @@ const SHORTEST_LOOK_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(15);
 /// After a restart, workers and files get this long to show up before a limit that has passed takes effect.
 const RESTART_GRACE: Duration = Duration::from_secs(10);
+const QUESTION_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Alarm {
@@ -56,8 +59,10 @@ impl Run {
     pub(crate) fn call_began(&mut self, task: TaskId, run: RunId, now: Now) {
         let terms = self.call_terms(task);
         let record = self.edit(task);
-        (record.called, record.reason) =
-            (Some(Box::new(CalledRun { run, is_live: true, terms, culprit: None })), None);
+        (record.called, record.reason) = (
+            Some(Box::new(CalledRun { run, is_live: true, terms, culprit: None, artifacts: Vec::new() })),
+            None,
+        );
         self.place_and_propagate(task, now);
     }
 
@@ -71,25 +76,39 @@ impl Run {
         self.place(task, now);
     }
 
-    /// Takes the outputs of the run that the task called or waited for, or why it has none.
+    /// Takes the outputs and artifacts of the run that the task called or waited for, or why it has none.
     pub(crate) fn call_ended(
         &mut self,
         task: TaskId,
         run: RunId,
-        outcome: Result<Variables, (String, Option<LogRef>)>,
+        outcome: Result<(Variables, Vec<Input>), (String, Option<LogRef>)>,
         now: Now,
     ) {
-        let (outputs, failure) =
-            outcome.map_or_else(|failure| (Variables::new(), Some(failure)), |outputs| (outputs, None));
+        let ((outputs, artifacts), failure) =
+            outcome.map_or_else(|failure| (Default::default(), Some(failure)), |results| (results, None));
         let (reason, culprit) = failure.unzip();
         let reason = self.take_outputs(task, outputs).err().or(reason);
         let terms = self.call_terms(task);
         let record = self.edit(task);
-        record.called = Some(Box::new(CalledRun { run, is_live: false, terms, culprit: culprit.flatten() }));
+        record.called =
+            Some(Box::new(CalledRun { run, is_live: false, terms, culprit: culprit.flatten(), artifacts }));
         // A timeout has left its own.
         record.reason = reason.map(|reason| record.reason.take().unwrap_or(reason));
         let sequel = if record.reason.is_none() { Sequel::Success } else { Sequel::RetryIfAllowed };
         self.follow(task, sequel, now);
+    }
+
+    /// Words an approval's question, and returns it. The task fails if an expression does.
+    pub(crate) fn ask(&mut self, task: TaskId, now: Now) -> Option<String> {
+        let (Action::Approval(question), true) = (&self.plan.task(task.task).action, self.is_due(task))
+        else {
+            return None;
+        };
+        let worded = self.scope(task).render("approval", question, Escape::None);
+        let worded = worded.map_err(|fault| self.decide(task, Verdict::Failed, fault, now)).ok()?;
+        let question: String = worded.trim().chars().take(QUESTION_CHARS).collect();
+        self.edit(task).question = Some(question.as_str().into());
+        Some(question)
     }
 
     /// The task has looked for its file in vain.

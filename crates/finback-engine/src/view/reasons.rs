@@ -19,8 +19,8 @@ pub fn own(action: &Action, state: TaskState, record: &TaskRecord) -> Option<Str
             Some(format!("retrying at {end:.0}"))
         }
         (TaskState::Waiting, Pause::Until(end), _) => Some(format!("delayed until {end:.0}")),
-        (TaskState::Waiting, ..) if record.since.is_some() && matches!(action, Action::Approval(_)) => {
-            Some(format!("waiting for {}", action.headline()))
+        (TaskState::Waiting, ..) if record.question.is_some() => {
+            record.question.as_ref().map(|question| format!("waiting for approval: {question}"))
         }
         (TaskState::Waiting, ..) if record.since.is_some() && matches!(action, Action::WaitForRun(_)) => {
             Some(format!("that run has not succeeded yet ({})", action.headline()))

@@ -298,6 +298,8 @@ pub struct WorkerStatus {
 pub struct RunsQuery {
     pub workflow: Option<String>,
     pub state: Option<RunState>,
+    /// Only runs of stored workflows, or only those of submitted files.
+    pub stored: Option<bool>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
     pub limit: Option<u32>,

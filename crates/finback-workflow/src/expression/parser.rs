@@ -164,6 +164,24 @@ fn number(word: &str) -> Result<Value, String> {
     })
 }
 
+/// A task's state never equals another word, so such a comparison is a slip.
+fn check_states(sides: &[Node; 2]) -> Result<(), String> {
+    const STATES: [&str; 4] = ["succeeded", "failed", "skipped", "cancelled"];
+    let others = match sides {
+        [Node::Name(Reference::State(_)), Node::List(others)] => others,
+        [Node::Name(Reference::State(_)), other] | [other, Node::Name(Reference::State(_))] => {
+            std::slice::from_ref(other)
+        }
+        _ => return Ok(()),
+    };
+    others.iter().try_for_each(|other| match other {
+        Node::Literal(word) if !STATES.contains(&word.to_string().as_str()) => {
+            Err(format!("no task ends as {}; the states are {}", word.describe(), STATES.join(", ")))
+        }
+        _ => Ok(()),
+    })
+}
+
 impl<'a> Parser<'a> {
     fn next(&mut self) -> Token<'a> {
         self.tokens.pop().unwrap_or(Token::End)
@@ -206,7 +224,13 @@ impl<'a> Parser<'a> {
         loop {
             let negated = level == COMPARISONS && self.eat("not");
             match operators.iter().find(|operator| (!negated || **operator == "in") && self.eat(operator)) {
-                Some(operator) => node = Node::Binary(operator, Box::new([node, self.binary(level + 1)?])),
+                Some(operator) => {
+                    let sides = [node, self.binary(level + 1)?];
+                    if level == COMPARISONS {
+                        check_states(&sides)?;
+                    }
+                    node = Node::Binary(operator, Box::new(sides));
+                }
                 None if negated => return Err(self.unexpected("`in`")),
                 None => return Ok(node),
             }
@@ -303,6 +327,8 @@ impl<'a> Parser<'a> {
             }
             _ => {
                 let hint = match nearest(word, NAMES) {
+                    _ if matches!(word, "failure" | "always" | "success") => format!("write `when: {word}`"),
+                    _ if word == "ds" => "did you mean `date`?".into(),
                     Some(near) => format!("did you mean `{near}`?"),
                     None => format!("write a parameter as `params.{word}`, and text in quotes"),
                 };

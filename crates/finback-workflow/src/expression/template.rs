@@ -48,7 +48,9 @@ impl Template {
 
     /// One that gives this text, whatever it holds.
     pub fn literal(text: &str) -> Self {
-        Self(text.replace("{{", "{{ '{{' }}"))
+        let parts: Vec<_> = text.split('$').map(|part| part.replace("{{", "{{ '{{' }}")).collect();
+        // A lone brace must not join those of the expression after it.
+        Self(parts.join("{{ '$' }}").replace("{{{", "{{ '{' }}{{"))
     }
 
     pub fn source(&self) -> &str {
@@ -57,6 +59,12 @@ impl Template {
 
     pub fn has_expressions(&self) -> bool {
         self.0.contains("{{")
+    }
+
+    /// What stands between its expressions.
+    pub(crate) fn texts(&self) -> Vec<&str> {
+        let pieces = self.pieces(&mut Vec::new()).unwrap_or_default().into_iter();
+        pieces.filter_map(|piece| if let Piece::Text(text) = piece { Some(text) } else { None }).collect()
     }
 
     pub fn names_item(&self) -> bool {

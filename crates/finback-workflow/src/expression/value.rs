@@ -155,7 +155,11 @@ impl Value {
     }
 
     pub(super) fn describe(&self) -> String {
-        if let Self::Json(Json::String(text)) = self { quoted(text) } else { quoted(&self.to_string()) }
+        match self {
+            Self::Json(Json::String(text)) if text.is_empty() => "empty text".into(),
+            Self::Json(Json::String(text)) => quoted(text),
+            _ => quoted(&self.to_string()),
+        }
     }
 
     /// The list, if it is text that holds one as JSON, as an output may.

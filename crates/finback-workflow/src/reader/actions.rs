@@ -22,7 +22,7 @@ impl Reader<'_> {
             "workflow" => self.call(entry),
             "wait_for_run" => self.wait_for_run(entry),
             "approval" => {
-                self.value(entry.value, "`approval`").map(|question| Action::Approval(question.into()))
+                self.template(entry.value, "`approval`", Secrets::Refused).map(Box::new).map(Action::Approval)
             }
             name => self.job(self.kinds.iter().find(|kind| kind.name == name)?, entry),
         }
@@ -140,11 +140,15 @@ impl Reader<'_> {
                 let words: Vec<_> =
                     items.iter().map(|item| self.value(item, "an argument").map(Box::from)).collect();
                 let words: Box<[Box<str>]> = words.into_iter().collect::<Option<_>>()?;
+                for (word, item) in words.iter().zip(items.iter()) {
+                    self.refuse_expressions_in_command(word, item.at);
+                }
                 let size = words.iter().map(|word| word.len() + 1).sum();
                 (Action::Argv(words), size)
             }
             _ => {
                 let script = self.text(node, "`run`")?;
+                self.refuse_expressions_in_command(script, node.at);
                 (Action::Script(script.into()), script.len())
             }
         };

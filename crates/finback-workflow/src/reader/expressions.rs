@@ -27,6 +27,7 @@ impl Reader<'_> {
         match Template::new(text) {
             Ok((template, references)) => {
                 self.check_references(references, node.at, secrets);
+                self.refuse_shell_syntax(&template, node.at);
                 Some(template)
             }
             Err(fault) => {

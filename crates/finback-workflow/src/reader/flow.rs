@@ -60,7 +60,8 @@ impl Reader<'_> {
     pub(super) fn check_flow(&mut self, entries: &[Entry], action: &Action, flow: &Flow, has_needs: bool) {
         for entry in entries {
             let needs_worker = match entry.key {
-                "artifacts" | "artifacts_from" | "every_worker" => true,
+                "artifacts" | "every_worker" => true,
+                "artifacts_from" => !matches!(action, Action::Call(_)),
                 key => {
                     keys::SETTINGS.iter().any(|it| it.name == key)
                         && !keys::SETTINGS_WITHOUT_WORKER.contains(&key)

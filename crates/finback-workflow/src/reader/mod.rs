@@ -4,6 +4,7 @@ mod actions;
 mod alerts;
 mod expressions;
 mod flow;
+mod habits;
 mod schedule;
 mod settings;
 mod shapes;
@@ -11,7 +12,7 @@ mod tasks;
 
 use crate::kind::Kind;
 use crate::problem::{Position, Problem, nearest, quoted};
-use crate::yaml::Node;
+use crate::yaml::{Node, Value};
 use crate::{Settings, Workflow, is_variable_name, keys, limits};
 use expressions::{Mention, Secrets};
 use shapes::Entry;
@@ -21,20 +22,21 @@ use std::collections::{BTreeMap, BTreeSet};
 const SYNONYMS: &[(&[&str], &str)] = &[
     (&["steps", "jobs"], "tasks"),
     (&["parameters", "inputs", "vars"], "params"),
-    (&["command", "cmd", "script"], "run"),
+    (&["command", "cmd", "script", "bash_command"], "run"),
     (&["depends", "depends_on", "dependencies", "deps", "after", "requires"], "needs"),
     (&["environment"], "env"),
     (&["cwd", "workdir", "working_dir", "working-directory"], "dir"),
     (&["labels", "runs-on"], "on"),
     (&["retry", "max_retries"], "retries"),
-    (&["cron", "every", "timezone"], "schedule"),
+    (&["cron", "every", "timezone", "schedule_interval", "catchup"], "schedule"),
     (&["tz", "zone"], "timezone"),
     (&["catchup"], "missed"),
     (&["exclude", "holidays"], "except"),
     (&["condition"], "if"),
     (&["trigger_rule"], "when"),
     (&["continue-on-error", "continue_on_error", "ignore_errors"], "allow_failure"),
-    (&["matrix", "with_items", "loop"], "foreach"),
+    (&["matrix", "strategy", "with_items", "loop"], "foreach"),
+    (&["timeout-minutes", "execution_timeout"], "timeout"),
     (&["concurrency", "max_parallel", "max-parallel"], "parallel"),
     (&["call", "uses", "sub_workflow"], "workflow"),
     (&["notify", "notifications"], "alerts"),
@@ -48,6 +50,8 @@ pub struct Reader<'k> {
     secrets: BTreeSet<String>,
     /// What expressions have named that only the part of the file around them can vouch for.
     mentions: Vec<Mention>,
+    /// What `verbatim` says for the task that is being read, or else in `defaults`.
+    is_verbatim: bool,
 }
 
 pub fn read<T>(kinds: &[Kind], read: impl FnOnce(&mut Reader) -> T) -> Result<T, Vec<Problem>> {
@@ -68,6 +72,9 @@ impl Reader<'_> {
         let named = find("name").and_then(|entry| Some((self.text(entry.value, "`name`")?, entry.value.at)));
         let (name, at) = named.unwrap_or((default_name, Position::START));
         self.check_name(name, at, "a workflow's name");
+        if matches!(name, "." | "..") {
+            self.refuse(at, "a workflow's name must be able to stand in a URL", "choose another");
+        }
         if let Some(entry) = find("params") {
             self.read_params(entry.value);
         }
@@ -89,6 +96,11 @@ impl Reader<'_> {
                 "name" | "params" | "tasks" | "outputs" => {}
                 // A place for anchors.
                 key if key.starts_with("x-") => {}
+                "on" => self.refuse(
+                    entry.at,
+                    "unknown key `on`",
+                    "times go under `schedule`, and workers' labels under `defaults` or a task",
+                ),
                 key if keys::SETTINGS.iter().any(|setting| setting.name == key) => {
                     self.refuse(
                         entry.at,
@@ -126,6 +138,11 @@ impl Reader<'_> {
     fn read_params(&mut self, node: &Node) {
         for entry in self.entries(node, "`params`", "parameter") {
             self.check_variable_name(entry.key, entry.at);
+            if matches!(entry.value.value, Value::Map(_)) {
+                let help = "write its default alone, as in `region: eu`, in quotes if it starts with `{`";
+                self.refuse(entry.value.at, "a parameter has no keys of its own", help);
+                continue;
+            }
             let default =
                 if entry.value.is_null() { None } else { self.value(entry.value, &quoted(entry.key)) };
             if default.is_some_and(|text| {

@@ -15,7 +15,12 @@ impl Reader<'_> {
         }
         let schedule = match &whole.value.value {
             Value::Text(text, _) => Schedule::new(self.accept(whole.value.at, Rule::parse(text, None))?),
-            _ => self.schedule_keys(whole)?,
+            Value::List(_) => {
+                let help = "list several times in one field, as in `0 1,13 * * *`, or call it from a second workflow";
+                self.refuse(whole.value.at, "a workflow has one schedule", help);
+                return None;
+            }
+            Value::Map(_) => self.schedule_keys(whole)?,
         };
         if schedule.calendar().is_ok_and(|calendar| calendar.next_after(Timestamp::UNIX_EPOCH).is_none()) {
             self.refuse(whole.at, "this schedule never fires", "check its day and its month");

@@ -15,6 +15,7 @@ impl Reader<'_> {
     pub(super) fn setting(&mut self, entry: &Entry, settings: &mut Settings) -> bool {
         match entry.key {
             "shell" => settings.shell = self.shell(entry.value),
+            "verbatim" => self.is_verbatim = self.flag(entry),
             "env" => self.env(entry.value, settings),
             "dir" => settings.dir = self.dir(entry.value),
             "on" => self.labels(entry.value, settings),
@@ -47,7 +48,7 @@ impl Reader<'_> {
     }
 
     fn shell(&mut self, node: &Node) -> Option<Vec<String>> {
-        let words = match &node.value {
+        let mut words: Vec<String> = match &node.value {
             Value::List(items) => {
                 items.iter().filter_map(|item| Some(self.value(item, "`shell`")?.to_owned())).collect()
             }
@@ -59,6 +60,16 @@ impl Reader<'_> {
             self.report(problem.help("for example `python3 -u` or `[sh, -e]`"));
             return None;
         }
+        // Naming a shell must not make a script go on after a failure.
+        let strict: &[&str] = match &words[..] {
+            [alone] => match alone.rsplit('/').next() {
+                Some("bash" | "zsh") => &["-e", "-o", "pipefail"],
+                Some("sh" | "dash" | "ash" | "ksh") => &["-e"],
+                _ => &[],
+            },
+            _ => &[],
+        };
+        words.extend(strict.iter().map(|&option| option.to_owned()));
         Some(words)
     }
 
@@ -67,17 +78,6 @@ impl Reader<'_> {
             let name = entry.key;
             self.check_variable_name(name, entry.at);
             let Some(value) = self.template(entry.value, &quoted(name), Secrets::Allowed) else { continue };
-            if value
-                .source()
-                .split(':')
-                .any(|part| part.strip_prefix('$').is_some_and(|rest| rest.trim_matches(['{', '}']) == name))
-            {
-                let problem = Problem::new(
-                    entry.value.at,
-                    format!("`${name}` would stay as it is: `env` expands no variables"),
-                );
-                self.report(problem.help(format!("extend it in the script, with `export {name}=…`")));
-            }
             settings.env.insert(name.to_owned(), value);
         }
     }
@@ -125,6 +125,11 @@ impl Reader<'_> {
             ));
         }
         for entry in entries {
+            if matches!(entry.value.value, Value::List(_)) {
+                let help = "give those workers a label in common; `every_worker: true` runs the task on each";
+                self.refuse(entry.value.at, "a label has one value", help);
+                continue;
+            }
             let Some(value) = self.text(entry.value, "a label's value") else { continue };
             self.check_name(entry.key, entry.at, "a label");
             self.check_name(value, entry.at, "a label's value");

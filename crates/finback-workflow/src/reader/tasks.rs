@@ -50,6 +50,7 @@ impl Reader<'_> {
         }
         self.check_are_above(distant, &tasks);
         self.check_item_names(&names, &tasks);
+        self.check_artifact_sources(&entries, &tasks);
 
         let mut settings: Vec<_> = distinct.into_iter().collect();
         settings.sort_by_key(|&(_, index)| index);
@@ -66,6 +67,10 @@ impl Reader<'_> {
         };
         let (mut action, mut needs, mut flow, mut settings) =
             (None, Box::default(), Flow::default(), defaults.clone());
+        let is_verbatim_by_default = self.is_verbatim;
+        if let Some(entry) = entries.iter().find(|entry| entry.key == "verbatim") {
+            self.is_verbatim = self.flag(entry);
+        }
         for entry in &entries {
             match entry.key {
                 "needs" => needs = self.needs(entry.value, names),
@@ -87,6 +92,8 @@ impl Reader<'_> {
             }
         }
 
+        self.is_verbatim = is_verbatim_by_default;
+
         match &action {
             Some(action) => {
                 self.check_flow(&entries, action, &flow, entries.iter().any(|entry| entry.key == "needs"));
@@ -97,7 +104,7 @@ impl Reader<'_> {
                 self.refuse(
                     task.at,
                     format!("task {} has no `run`", quoted(task.key)),
-                    "put `run: COMMAND` under its name, indented",
+                    "put `run: COMMAND` under its name, indented; `run: \"true\"` only joins branches",
                 );
             }
             None => {}
@@ -160,6 +167,19 @@ impl Reader<'_> {
                     at,
                     format!("{name} may not have ended when this task starts"),
                     format!("add {name} to its `needs`"),
+                );
+            }
+        }
+    }
+
+    fn check_artifact_sources(&mut self, entries: &[Entry], tasks: &[Task]) {
+        for (entry, task) in entries.iter().zip(tasks) {
+            let mut sources = task.flow().artifacts_from.iter().flatten().map(|source| &tasks[source.get()]);
+            if let Some(source) = sources.find(|source| !source.may_have_artifacts()) {
+                self.refuse(
+                    entry.at,
+                    format!("`artifacts_from` names {}, which has no artifacts", quoted(&source.name)),
+                    "name a task with `artifacts`, or a call without `foreach`",
                 );
             }
         }

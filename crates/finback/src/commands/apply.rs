@@ -56,6 +56,7 @@ impl Apply {
             dry_run: self.dry_run,
         };
         for (source, workflow) in found {
+            source.warn_of_unshipped_files(&workflow);
             let draft = source.pack_files(&workflow)?;
             if let Some(draft) = draft.as_ref().filter(|_| !self.dry_run) {
                 client.upload(draft).await?;

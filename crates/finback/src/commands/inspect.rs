@@ -36,8 +36,10 @@ pub struct Status {
 #[derive(clap::Args)]
 pub struct Runs {
     /// List only runs of this workflow
-    #[arg(long, value_name = "NAME")]
     workflow: Option<String>,
+    /// The same, as an option
+    #[arg(long = "workflow", value_name = "NAME", conflicts_with = "workflow")]
+    named: Option<String>,
     /// List only runs in this state
     #[arg(long)]
     state: Option<RunState>,
@@ -132,8 +134,12 @@ impl Runs {
     pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<()> {
         const RUNS_SHOWN: u32 = 50;
         let limit = self.limit.unwrap_or(if self.json { u32::MAX } else { RUNS_SHOWN });
-        let query =
-            RunsQuery { workflow: self.workflow, state: self.state, before: None, limit: Some(limit) };
+        let query = RunsQuery {
+            workflow: self.workflow.or(self.named),
+            state: self.state,
+            limit: Some(limit),
+            ..RunsQuery::default()
+        };
         let is_default = config.is_none();
         let client = Client::of_master(config)?;
         let local = || anyhow::Ok(LocalRuns::in_data_folder(&default_data_folder()?).all());

@@ -5,7 +5,7 @@ use finback_protocol::RunId;
 use finback_protocol::api::{AttemptState, LogQuery, ProgressQuery, StatusQuery, TaskStatus};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use serde_json::json;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub struct Logs {
     json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Format {
     Raw,
     Prefixed,
@@ -48,41 +48,63 @@ impl Logs {
             Some(_) => Format::Raw,
             None => Format::Prefixed,
         };
-        match (&self.task, self.attempt) {
-            (Some(task), Some(_)) => self.print(client, task, self.attempt, format).await,
-            (Some(task), None) if !self.follow => self.print(client, task, None, format).await,
-            (Some(task), None) => {
-                // Fails for a task that the run does not have.
-                let query = LogQuery { task: task.clone(), tail_bytes: Some(0), ..LogQuery::default() };
-                whole(client.log(self.run, &query).await?).await?;
-                follow(client, self.run, Some(task), format).await
-            }
-            (None, _) if self.follow => follow(client, self.run, None, format).await,
-            (None, _) => {
-                for task in client.status(self.run, &StatusQuery::default()).await?.tasks {
-                    if let Some(attempt) = task.attempts.last().filter(|attempt| attempt.log_bytes != Some(0))
-                    {
-                        self.print(client, &task.name, Some(attempt.number), format).await?;
-                    }
+        let Some(task) = self.task.as_deref() else {
+            return self.print_run(client, self.run, "", format).await;
+        };
+        if self.attempt.is_none() {
+            // Fails for a task that the run does not have.
+            let query = LogQuery { task: task.into(), tail_bytes: Some(1), ..LogQuery::default() };
+            if whole(client.log(self.run, &query).await?).await?.is_empty() {
+                let status = client.status(self.run, &StatusQuery::default()).await?;
+                if let Some(called) = status.tasks.iter().find(|it| *it.name == *task).and_then(called_run) {
+                    return self.print_run(client, called, "", format.max(Format::Prefixed)).await;
                 }
-                Ok(())
+            }
+            if self.follow {
+                return follow(client, self.run, Some(task), format).await;
             }
         }
+        self.print(client, self.run, task, task, self.attempt, format).await
+    }
+
+    /// The tasks of the runs that it has called are named `call/task`.
+    async fn print_run(&self, client: &Client, run: RunId, path: &str, format: Format) -> anyhow::Result<()> {
+        if self.follow {
+            return follow(client, run, None, format).await;
+        }
+        for task in client.status(run, &StatusQuery::default()).await?.tasks {
+            let label = format!("{path}{}", task.name);
+            if let Some(attempt) = task.attempts.last().filter(|attempt| attempt.log_bytes != Some(0)) {
+                self.print(client, run, &task.name, &label, Some(attempt.number), format).await?;
+            } else if let Some(called) = called_run(&task) {
+                Box::pin(self.print_run(client, called, &format!("{label}/"), format)).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn print(
         &self,
         client: &Client,
+        run: RunId,
         task: &str,
+        label: &str,
         attempt: Option<u32>,
         format: Format,
     ) -> anyhow::Result<()> {
         let query = LogQuery { task: task.to_owned(), attempt, follow: self.follow, ..LogQuery::default() };
-        let Some(lines) = self.tail else { return copy(client, self.run, query, format).await };
-        let mut printer = Printer { task, format, partial: Vec::new() };
-        printer.write(&last_lines(client, self.run, query, lines).await?)?;
+        let mut printer = Printer { task: label, format, partial: Vec::new() };
+        match self.tail {
+            Some(lines) => printer.write(&last_lines(client, run, query, lines).await?)?,
+            None => client.read_log(run, query, |bytes| printer.write(&bytes)).await?,
+        }
         Ok(printer.finish()?)
     }
+}
+
+/// Not one that the task has only waited for.
+fn called_run(task: &TaskStatus) -> Option<RunId> {
+    task.run.filter(|_| task.command.starts_with("workflow:"))
 }
 
 /// Prints the task's bytes as it writes them, from its latest attempt on.
@@ -108,12 +130,17 @@ pub async fn follow_task(client: &Client, run: RunId, task: &str) -> anyhow::Res
 /// Follows each attempt, of one task or of all, from the latest one at this moment on.
 async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format) -> anyhow::Result<()> {
     let mut followed: HashMap<Arc<str>, u32> = HashMap::new();
-    let (mut is_first, mut is_over) = (true, false);
+    let (mut is_first, mut is_over, mut told) = (true, false, HashSet::new());
     let attempts = client.progress(run, ProgressQuery::default(), false).map_ok(|progress| {
         let mut new = Vec::new();
-        for TaskStatus { name, state, attempts, .. } in
-            progress.tasks.into_iter().filter(|task| only.is_none_or(|only| only == &*task.name))
-        {
+        for task in progress.tasks.into_iter().filter(|task| only.is_none_or(|only| only == &*task.name)) {
+            if let Some(called) = called_run(&task).filter(|&called| told.insert(called)) {
+                ui::note(format_args!(
+                    "{} is a run of its own: finback logs -f {called}",
+                    printable(&task.name)
+                ));
+            }
+            let TaskStatus { name, state, attempts, .. } = task;
             let last_followed = followed.entry(name.clone()).or_insert(if is_first {
                 attempts.len().max(1) as u32 - 1
             } else {

@@ -140,8 +140,11 @@ impl Settings {
             .iter()
             .map(|(key, value)| format!("{}: {}", scalar(key), scalar(value)))
             .collect();
-        let defaults =
-            format!("{{on: {{{}}}, retries: {}, timeout: {timeout}}}", labels.join(", "), self.retries);
+        let defaults = format!(
+            "{{on: {{{}}}, retries: {}, timeout: {timeout}, verbatim: true}}",
+            labels.join(", "),
+            self.retries
+        );
         let name =
             self.name.clone().unwrap_or_else(|| default_name.chars().take(limits::NAME_CHARS).collect());
         self.place.submission(format!("tasks:\n{tasks}defaults: {defaults}\n"), name)
@@ -172,10 +175,14 @@ fn problems_of(error: &ClientError) -> Option<&[Problem]> {
 
 impl Submit {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
+        const HANDWRITTEN_BYTES: usize = 16 << 10;
         let source = SourceFile::read(&self.file)?;
         // Most workflows have no `files`, and a large one is then read only by the master.
         let ships = self.inputs.place.dir.is_none() && source.text.contains("files");
         let draft = if ships { source.pack_files(&source.parse()?)? } else { None };
+        if self.inputs.place.dir.is_none() && source.text.len() < HANDWRITTEN_BYTES {
+            source.warn_of_unshipped_files(&source.parse()?);
+        }
         if let Some(draft) = &draft {
             client.upload(draft).await?;
         }

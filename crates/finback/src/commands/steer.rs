@@ -7,7 +7,9 @@ use crate::signals::Signals;
 use crate::ui::watch::{Show, watch};
 use crate::ui::{self, Channel, summary};
 use finback_protocol::RunId;
-use finback_protocol::api::{CancelQuery, RetryQuery, Ruling, RunState, RunSummary, StatusQuery, TaskAction};
+use finback_protocol::api::{
+    CancelQuery, RetryQuery, Ruling, RunState, RunSummary, StatusQuery, TaskAction, TaskState,
+};
 use jiff::Timestamp;
 use tokio::signal::unix::SignalKind;
 
@@ -143,9 +145,28 @@ pub async fn wait(
 ) -> anyhow::Result<Exit> {
     detach_on_interrupt(run, async {
         let summary = watch(client, run, Show::Everything(channel), is_new, since).await?;
-        conclude(client, &summary, &format!("finback retry {run}"), channel, json).await
+        let again = match summary.state != RunState::Succeeded && is_outdated(client, run).await == Some(true)
+        {
+            true => format!("finback retry {run} --latest, since a newer version has been applied"),
+            false => format!("finback retry {run}"),
+        };
+        conclude(client, &summary, &again, channel, json).await
     })
     .await
+}
+
+/// Whether the run, or a failed one that it called, is of an earlier version than the stored one.
+async fn is_outdated(client: &Client, mut run: RunId) -> Option<bool> {
+    loop {
+        let status =
+            client.status(run, &StatusQuery { state: Some(TaskState::Failed), limit: Some(2) }).await.ok()?;
+        if let Some(version) = status.summary.version
+            && version < client.workflow(&status.summary.workflow).await.ok()?.version
+        {
+            return Some(true);
+        }
+        run = status.tasks.iter().find_map(|task| task.run)?;
+    }
 }
 
 pub async fn conclude(

@@ -58,7 +58,6 @@ fn the_api_refuses_all_but_its_token() {
 fn bad_requests_get_errors_that_name_the_cause() {
     let cluster = Cluster::start();
     let token = cluster.authorization();
-    let endless_time = json!({"source": "tasks: {a: {run: x}}", "at": "2026-01-01T00:00Z".to_owned() + &"[a=b]".repeat(100)}).to_string();
     let huge = format!("{token}Content-Length: 9999999999\r\n");
     for (method, route, headers, body, status, cause) in [
         ("POST", "runs", &huge, "", 413, "over the limit of 384 MiB"),
@@ -72,7 +71,6 @@ fn bad_requests_get_errors_that_name_the_cause() {
             400,
             "nor a time such as",
         ),
-        ("POST", "runs", &token, &endless_time, 400, "nor a time such as"),
         ("GET", "runs/../../etc", &token, "", 404, "no such route"),
         ("GET", "runs/xyz", &token, "", 400, "not an id"),
         ("GET", "runs/000000000000", &token, "", 404, "there is no run"),

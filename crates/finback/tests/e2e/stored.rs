@@ -133,3 +133,32 @@ fn retry_latest_takes_up_a_mended_list_call_condition_and_place() {
         ["2.1489705265908883e-7", "good", "inner good", "inner typo", "maybe", "new", "typo"]
     );
 }
+
+#[test]
+fn apply_warns_of_likely_slips_and_a_failed_retry_names_the_newer_version() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    cluster.apply("load", "tasks: {t: {run: 'false'}}");
+    cluster.write("s.sh", "");
+    cluster.write(
+        "slips.yaml",
+        "tasks:
+  a: {wait_for_run: laod}
+  b: {workflow: {name: load, params: {p: 1}}}
+  c: {run: sh s.sh, on: {worker: db2}}
+  d: {run: x, user: nobody-at-all}",
+    );
+    let output = cluster.ok(&["apply", "slips.yaml"]);
+    for warning in
+        ["did you mean `load`", "in the call of `load`", "no worker has worker=db2", "allows the user"]
+    {
+        assert_has(&output.stdout, warning);
+    }
+    assert_has(output.stderr, "names s.sh");
+
+    let run = cluster.submit("tasks: {t: {workflow: load}}");
+    cluster.wait(&run, "failed");
+    cluster.apply("load", "tasks: {t: {run: 'true'}}");
+    let output = cluster.run(&["retry", &run, "--wait"]).exits(1);
+    assert_has(output.stdout + &output.stderr, &format!("finback retry {run} --latest"));
+}

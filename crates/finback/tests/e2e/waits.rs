@@ -116,3 +116,40 @@ fn waits_end_at_their_timeout_or_by_a_rejection() {
     assert_eq!(task(&status, "refused")["reason"], "rejected: not today");
     assert_has(&task(&status, "unplaced")["reason"], "queue_timeout of 1s");
 }
+
+#[test]
+fn a_trial_of_a_file_does_not_count_as_the_stored_workflow() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    cluster.apply("nightly", "tasks: {t: {run: 'true'}}");
+    let trial = || cluster.submit_with("name: nightly\ntasks: {t: {run: 'true'}}", &["--at", "2025-03-01"]);
+    cluster.wait(&trial(), "succeeded");
+    let waiter = cluster.submit_with("tasks: {t: {wait_for_run: nightly}}", &["--at", "2025-03-01"]);
+    cluster.wait(&trial(), "succeeded");
+    assert_eq!(cluster.get("workflows/nightly")["last_run"], Value::Null);
+    let real = cluster.start_run("nightly", &["--at", "2025-03-01"]);
+    assert_eq!(task(&cluster.wait(&waiter, "succeeded"), "t")["run"], real);
+}
+
+#[test]
+fn artifacts_and_logs_cross_a_call_and_an_approval_shows_values() {
+    let cluster = Cluster::start();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &[]));
+    cluster.apply(
+        "inner",
+        "tasks: {make: {on: {worker: b}, run: cat in | tr a-z A-Z | tee out, artifacts: [out]}}",
+    );
+    let run = cluster.submit(
+        "defaults: {on: {worker: a}}
+tasks:
+  make: {run: 'echo rows > in; echo n=7 >> $FINBACK_OUTPUT', artifacts: [in]}
+  call: {needs: make, workflow: inner, artifacts_from: [make]}
+  ask: {needs: call, approval: 'Load {{ tasks.make.outputs.n }} rows?'}
+  use: {needs: ask, run: cat in out}",
+    );
+    until("it asks", || task(&cluster.status(&run), "ask")["reason"] == "waiting for approval: Load 7 rows?");
+    cluster.ok(&["approve", &run, "ask"]);
+    cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.ok(&["logs", &run]).stdout, "call/make | ROWS\nuse | rows\nuse | ROWS\n");
+    assert_eq!(cluster.log(&run, "call"), "make | ROWS\n");
+}

@@ -14,7 +14,10 @@ pub mod view;
 mod worker;
 
 pub use clock::Now;
-pub use engine::{Batch, Config, Engine, Immediate, Lookup, RunError, SessionId, WorkerError, WorkflowError};
+pub use engine::{
+    Batch, Census, Config, Engine, HeldTask, Immediate, Lookup, RunError, SessionId, WorkerError,
+    WorkflowError,
+};
 pub use placement::Filter;
 pub use plan::Plan;
 pub use records::*;

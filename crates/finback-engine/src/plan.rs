@@ -54,6 +54,10 @@ impl Plan {
         Self { spec, graph, ranks, artifact_depths, common_filter }
     }
 
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     pub fn task(&self, task: TaskIndex) -> &Task {
         self.spec.workflow.task(task)
     }

@@ -6,7 +6,7 @@ use crate::{Now, Presence, SessionId, TaskId, WorkerRecord};
 use finback_protocol::api::{WorkerState, WorkerStatus};
 use finback_protocol::time::Tick;
 use finback_protocol::wire::Heartbeat;
-use finback_protocol::{AttemptId, Incarnation};
+use finback_protocol::{AttemptId, Incarnation, RunId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -122,6 +122,10 @@ impl Worker {
 
     pub fn held(&self) -> Vec<(AttemptId, Hold)> {
         self.held.iter().map(|(&id, hold)| (id, hold.clone())).collect()
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (RunId, TaskId)> {
+        self.held.iter().filter_map(|(id, hold)| Some((id.run, hold.task?)))
     }
 
     pub fn holds_nothing(&self) -> bool {

@@ -6,6 +6,7 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Component, Path, PathBuf};
 use tar::{Builder, EntryType, Header, HeaderMode};
@@ -92,6 +93,28 @@ pub fn pack(root: &Path, paths: &BTreeSet<PathBuf>, links: Links, output: impl W
         appended.with_context(|| format!("cannot pack {}", path.display()))?;
     }
     Ok(archive.into_inner()?.flush()?)
+}
+
+/// A plain file in an archive.
+pub struct Member {
+    pub path: String,
+    /// Where its bytes stand in the archive.
+    pub range: Range<u64>,
+}
+
+/// The first `most` files that are wanted. It reads none of their bytes.
+pub fn members(archive: &Path, most: usize, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Member>> {
+    let member = |entry: tar::Entry<File>| {
+        let (path, start) =
+            (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.raw_file_position());
+        let range = start..start.saturating_add(entry.size());
+        (entry.header().entry_type().is_file() && is_wanted(&path)).then_some(Member { path, range })
+    };
+    let mut archive = tar::Archive::new(File::open(archive)?);
+    let found = archive.entries_with_seek()?.filter_map(|entry| entry.map(member).transpose()).take(most);
+    found
+        .collect::<io::Result<_>>()
+        .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not a tar archive"))
 }
 
 fn append_within(archive: &mut Builder<impl Write>, path: &Path, folder: &Dir) -> anyhow::Result<()> {

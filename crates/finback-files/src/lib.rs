@@ -5,6 +5,6 @@ mod archive;
 mod folder;
 mod shelf;
 
-pub use archive::{Links, find, pack, select};
+pub use archive::{Links, Member, find, members, pack, select};
 pub use folder::{hand_over, remove, unpack};
 pub use shelf::{Draft, Shelf, read_range};

@@ -12,7 +12,7 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 /// Trusts the machine's certificate authorities, or those of `SSL_CERT_FILE`.
-pub(crate) fn verifying() -> anyhow::Result<ClientConfig> {
+pub fn verifying() -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;

@@ -4,13 +4,14 @@ use crate::storage::off_loop;
 use crate::{Error, Handle};
 use bytes::Bytes;
 use finback_files::Draft;
-use finback_protocol::api::RunState;
+use finback_protocol::api::{ArchivedFile, RunState};
 use finback_protocol::wire::{BlobChunk, BlobRequest, Fate, FateQuestion, LARGEST_BLOB_CHUNK};
 use finback_protocol::{Blob, BlobId};
-use finback_workflow::{Workflow, limits};
+use finback_workflow::{Workflow, limits, quoted};
 use futures_util::{Stream, StreamExt, stream};
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
 
 const PIECE_BYTES: u64 = 256 << 10;
 /// Per connection. A worker sends fewer at once, so more are abandoned ones.
@@ -52,13 +53,42 @@ impl Handle {
         off_loop(move || shelf.keep(draft, id).map(|()| blob).map_err(failed)).await
     }
 
-    pub async fn blob(&self, id: BlobId) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
-        self.blob_piece(BlobRequest { id, offset: 0, length: 0 }).await?;
-        Ok(stream::try_unfold((self.clone(), 0), move |(handle, offset)| async move {
-            let bytes = handle.blob_piece(BlobRequest { id, offset, length: PIECE_BYTES }).await?;
-            let next = offset + bytes.len() as u64;
-            Ok((!bytes.is_empty()).then_some((bytes, (handle, next))))
-        }))
+    /// The whole archive, or one file of it.
+    pub async fn blob(
+        &self,
+        id: BlobId,
+        file: Option<String>,
+    ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
+        let archive = self.shared.folder.shelf().path(id);
+        let locate = move || match file {
+            None => Ok(0..archive.metadata().map_err(failed)?.len()),
+            Some(file) => {
+                let found = finback_files::members(&archive, 1, |path| path == file).map_err(failed)?.pop();
+                Ok(found
+                    .ok_or_else(|| Error::NotFound(format!("the archive has no file {}", quoted(&file))))?
+                    .range)
+            }
+        };
+        Ok(stream::try_unfold(
+            (self.clone(), off_loop(locate).await?),
+            move |(handle, Range { start, end })| async move {
+                let bytes = handle
+                    .blob_piece(BlobRequest { id, offset: start, length: PIECE_BYTES.min(end - start) })
+                    .await?;
+                let rest = start + bytes.len() as u64..end;
+                Ok((!bytes.is_empty()).then_some((bytes, (handle, rest))))
+            },
+        ))
+    }
+
+    pub async fn blob_files(&self, id: BlobId, most: usize) -> Result<Vec<ArchivedFile>, Error> {
+        let archive = self.shared.folder.shelf().path(id);
+        let members =
+            off_loop(move || finback_files::members(&archive, most, |_| true).map_err(failed)).await?;
+        Ok(members
+            .into_iter()
+            .map(|it| ArchivedFile { path: it.path, bytes: it.range.end - it.range.start })
+            .collect())
     }
 
     pub(crate) async fn blob_piece(

@@ -1,9 +1,10 @@
 //! What users and operators change. Each returns when the change is on disk.
 
+use crate::gate::Gate;
 use crate::storage::off_loop;
 use crate::{Error, Handle};
 use finback_engine::{Engine, Now, RunError, RunRecord};
-use finback_protocol::api::{CancelQuery, PoolStatus, RunSummary, WorkerCommand, WorkerStatus};
+use finback_protocol::api::{CancelQuery, PoolStatus, RunSummary, WorkerAction, WorkerStatus};
 use finback_protocol::{JoinToken, RunId};
 use finback_workflow::limits;
 use std::time::Duration;
@@ -26,9 +27,10 @@ impl Handle {
     }
 
     pub async fn set_pool(&self, name: String, size: u32) -> Result<PoolStatus, Error> {
-        if !(1..=limits::NAME_CHARS).contains(&name.chars().count()) || name == "none" {
+        if !(1..=limits::NAME_CHARS).contains(&name.chars().count()) || matches!(&*name, "none" | "." | "..")
+        {
             return Err(Error::Invalid(format!(
-                "a pool's name has 1 to {} characters, and is not `none`",
+                "a pool's name has 1 to {} characters, and is not `none`, `.` or `..`",
                 limits::NAME_CHARS
             )));
         }
@@ -49,24 +51,23 @@ impl Handle {
         self.decide(move |engine, _| engine.set_pool(name, None)).await
     }
 
-    pub async fn command_worker(
-        &self,
-        WorkerCommand { worker, action }: WorkerCommand,
-    ) -> Result<WorkerStatus, Error> {
+    pub async fn command_worker(&self, worker: String, action: WorkerAction) -> Result<WorkerStatus, Error> {
         Ok(self.decide(move |engine, now| engine.command_worker(&worker, action, now)).await??)
+    }
+
+    pub fn join_token(&self) -> Result<JoinToken, Error> {
+        Ok(self.gate()?.token().clone())
+    }
+
+    fn gate(&self) -> Result<&Gate, Error> {
+        self.shared.gate.get().ok_or_else(|| Error::Conflict("this master takes no other workers".into()))
     }
 
     /// Workers that have joined stay; new ones need the new token.
     pub async fn rotate_join_token(&self) -> Result<JoinToken, Error> {
-        let shared = self.shared.clone();
-        off_loop(move || {
-            let gate = shared
-                .gate
-                .get()
-                .ok_or_else(|| Error::Conflict("this master takes no other workers".into()))?;
-            gate.rotate().map_err(|error| Error::Unavailable(format!("{error:#}")))
-        })
-        .await
+        let handle = self.clone();
+        off_loop(move || handle.gate()?.rotate().map_err(|error| Error::Unavailable(format!("{error:#}"))))
+            .await
     }
 
     async fn steer(

@@ -1,7 +1,8 @@
 use finback_engine::{RunError, WorkerError, WorkflowError};
 use finback_protocol::RunId;
 use finback_store::StoreError;
-use finback_workflow::Problem;
+use finback_workflow::{Problem, format_duration};
+use std::time::Duration;
 
 /// Why a request was not carried out.
 #[derive(Debug, thiserror::Error)]
@@ -10,6 +11,12 @@ pub enum Error {
     Workflow(Vec<Problem>),
     #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
+    Unauthenticated(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("there were too many wrong passwords; try again in {}", format_duration(*.0))]
+    Throttled(Duration),
     #[error("{0}")]
     NotFound(String),
     /// The request makes no sense in the present state.

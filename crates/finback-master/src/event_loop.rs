@@ -11,7 +11,7 @@ use finback_rpc::Peer;
 use futures_util::future::{BoxFuture, OptionFuture};
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, PoisonError};
 use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -143,7 +143,11 @@ impl EventLoop {
         self.pending = Some(pending);
         self.commit = Some(Box::pin(async move {
             OptionFuture::from(after.map(sleep)).await;
-            handle.shared.storage.write(move |store| store.commit(&changes)).await
+            let began = Instant::now();
+            handle.shared.storage.write(move |store| store.commit(&changes)).await?;
+            let mut commits = handle.shared.commits.lock().unwrap_or_else(PoisonError::into_inner);
+            (commits.count, commits.time) = (commits.count + 1, commits.time + began.elapsed());
+            Ok(())
         }));
     }
 
@@ -176,6 +180,9 @@ impl EventLoop {
         messages.iter().for_each(|(session, message)| self.send(*session, message));
         waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(()))));
         changes.runs.iter().for_each(|change| self.handle.shared.watchers.run_changed(change));
+        if !changes.is_empty() {
+            self.handle.shared.watchers.committed();
+        }
         lookups.into_iter().for_each(|lookup| drop(tokio::spawn(self.handle.clone().answer(lookup))));
         if changes.edits.iter().any(|edit| matches!(edit, Edit::Alert(_))) {
             self.handle.shared.alert_raised.notify_one();

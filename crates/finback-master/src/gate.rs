@@ -33,7 +33,7 @@ impl Gate {
         Ok(token.clone())
     }
 
-    fn token(&self) -> MutexGuard<'_, JoinToken> {
+    pub fn token(&self) -> MutexGuard<'_, JoinToken> {
         self.token.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,6 +1,8 @@
+use crate::access::Access;
 use crate::event_loop::{self, Event};
 use crate::gate::Gate;
 use crate::storage::Storage;
+use crate::vitals::Commits;
 use crate::watchers::Watchers;
 use crate::{DataFolder, Error};
 use finback_engine::{Engine, Now};
@@ -33,6 +35,9 @@ pub(crate) struct Shared {
     pub exclusive: Mutex<()>,
     pub retention: OnceLock<Retention>,
     pub alert_raised: Notify,
+    pub console: OnceLock<String>,
+    pub access: Access,
+    pub commits: std::sync::Mutex<Commits>,
 }
 
 impl Handle {
@@ -58,6 +63,9 @@ impl Handle {
             exclusive: Mutex::new(()),
             retention: OnceLock::new(),
             alert_raised: Notify::new(),
+            console: OnceLock::new(),
+            access: Access::default(),
+            commits: Default::default(),
         };
         Self { shared: Arc::new(shared) }
     }

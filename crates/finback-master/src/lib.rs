@@ -1,5 +1,6 @@
 //! Drives the engine: workers' sessions, timers, commits and logs. [`Handle`] is all that others see of it.
 
+mod access;
 mod alerts;
 mod backup;
 mod blobs;
@@ -9,6 +10,7 @@ mod event_loop;
 mod folder;
 mod gate;
 mod handle;
+mod inspection;
 mod library;
 mod log_files;
 mod log_stream;
@@ -19,18 +21,22 @@ mod secrets;
 mod sessions;
 mod storage;
 mod submission;
+mod vitals;
 mod watchers;
 
 pub use backup::back_up;
 pub use error::Error;
-pub use finback_engine::{Config, Filter};
+pub use finback_engine::{Config, Filter, HeldTask, LogRef, Period, Run, TaskId};
 pub use finback_store::Retention;
 pub use folder::{DataFolder, InUse};
 pub use handle::Handle;
+pub use inspection::Inspection;
+pub use log_stream::Log;
+pub use watchers::Changes;
 
 use anyhow::Context;
 use event_loop::{EventLoop, now};
-use finback_engine::{Engine, Plan, Recovered, Run};
+use finback_engine::{Engine, Plan, Recovered};
 use finback_protocol::random_u64;
 use finback_store::{Reader, Store};
 use gate::Gate;
@@ -112,7 +118,9 @@ impl Master {
         self.tasks.spawn(retention::enforce(retention, self.handle()));
     }
 
-    pub fn deliver_alerts(&mut self) {
+    /// With the console's address, alerts link to it.
+    pub fn deliver_alerts(&mut self, console: Option<String>) {
+        console.into_iter().for_each(|url| _ = self.handle.shared.console.set(url));
         self.tasks.spawn(alerts::deliver(self.handle()));
     }
 

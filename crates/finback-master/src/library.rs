@@ -159,7 +159,7 @@ impl Handle {
         self.store_and_adopt(spec, record).await
     }
 
-    pub(crate) async fn definition(&self, name: &str) -> Result<Definition, Error> {
+    pub async fn definition(&self, name: &str) -> Result<Definition, Error> {
         let name = name.to_owned();
         Ok(self.with_engine(move |engine, _| engine.definition(&name).cloned()).await??)
     }
@@ -203,6 +203,9 @@ impl Handle {
             };
             schedule.timezone = Some(zone.iana_name().ok_or_else(unnamed)?.to_owned());
         }
+        if let Some(base) = file.replaces {
+            check_edit(&workflow, file.default_name.as_deref(), base, reader)?;
+        }
         let files = if dry_run { file.files } else { self.check_files(&workflow, file.files)? };
         let timezone = workflow.schedule.as_ref().and_then(|schedule| schedule.timezone.clone());
         let previous = reader.version(&workflow.name, None)?;
@@ -225,6 +228,38 @@ impl Handle {
             previous: previous.filter(|_| change == Change::Updated),
         })
     }
+}
+
+/// An edit of the stored text must undo nobody else's, and comes with no files of its own.
+fn check_edit(edited: &Workflow, name: Option<&str>, base: u32, reader: &Reader) -> Result<(), Error> {
+    let stored = reader.version(&edited.name, None)?;
+    let refusal = match (base, &stored) {
+        (1.., _) if name.is_some_and(|name| name != edited.name) => {
+            "an edit cannot change the `name`; make a new workflow for that".into()
+        }
+        (1.., None) => {
+            format!("`{}` has been deleted meanwhile; copy your text into a new workflow", edited.name)
+        }
+        (0, Some(_)) => format!("there is a workflow `{}` already; choose another `name`", edited.name),
+        (_, Some(latest)) if latest.number != base => {
+            format!(
+                "version {} was saved meanwhile; copy your text, and begin again from that",
+                latest.number
+            )
+        }
+        _ if stored
+            .as_ref()
+            .map(|it| parse(&it.source, name))
+            .and_then(Result::ok)
+            .map(|it| it.files)
+            .unwrap_or_default()
+            != edited.files =>
+        {
+            "`files` can change only through `finback apply`, which uploads them".into()
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Conflict(refusal))
 }
 
 fn with_last_run(workflow: WorkflowStatus, reader: &Reader) -> Result<WorkflowStatus, Error> {

@@ -2,7 +2,7 @@
 
 use crate::storage::off_loop;
 use crate::watchers::Watcher;
-use crate::{Error, Handle, log_files};
+use crate::{DataFolder, Error, Handle, LogRef, log_files};
 use bytes::Bytes;
 use finback_protocol::api::LogQuery;
 use finback_protocol::{AttemptId, RunId};
@@ -27,6 +27,15 @@ struct Stored {
     missing: u64,
     end: Bytes,
     is_over: bool,
+}
+
+/// A log as it was at one moment, to be read in any order.
+pub struct Log {
+    folder: DataFolder,
+    id: Option<AttemptId>,
+    in_file: u64,
+    ending: Bytes,
+    pub is_over: bool,
 }
 
 struct Cursor {
@@ -61,6 +70,17 @@ impl Handle {
         Ok(futures_util::stream::try_unfold(cursor, |mut cursor| async {
             Ok(cursor.next().await?.map(|bytes| (bytes, cursor)))
         }))
+    }
+
+    pub async fn open_log(&self, LogRef { run, task, attempt }: &LogRef) -> Result<Log, Error> {
+        let stored = self
+            .stored_log(
+                *run,
+                &LogQuery { task: task.to_string(), attempt: Some(*attempt), ..LogQuery::default() },
+            )
+            .await?;
+        let Stored { id, in_file, is_over, .. } = stored;
+        Ok(Log { folder: self.shared.folder.clone(), id, in_file, ending: stored.ending(0), is_over })
     }
 
     async fn check_names(&self, run: RunId, query: &LogQuery) -> Result<(), Error> {
@@ -136,7 +156,7 @@ impl Cursor {
                 self.watcher.changed().await;
             } else if !(may_grow && wants_backlog && Instant::now() < backlog_deadline) {
                 self.done = true;
-                return Ok(Some(self.ending()).filter(|bytes| !bytes.is_empty()));
+                return Ok(Some(self.stored.ending(self.position)).filter(|bytes| !bytes.is_empty()));
             } else {
                 let _ = timeout_at(backlog_deadline, self.watcher.changed()).await;
             }
@@ -148,10 +168,13 @@ impl Cursor {
         }
         Ok(None)
     }
+}
 
-    fn ending(&self) -> Bytes {
-        let Stored { in_file, missing, end, .. } = &self.stored;
-        let end = end.slice((self.position.saturating_sub(in_file + missing) as usize).min(end.len())..);
+impl Stored {
+    /// What follows the file, from this position on.
+    fn ending(&self, position: u64) -> Bytes {
+        let Stored { in_file, missing, end, .. } = self;
+        let end = end.slice((position.saturating_sub(in_file + missing) as usize).min(end.len())..);
         match missing {
             0 => end,
             _ => [
@@ -161,6 +184,23 @@ impl Cursor {
             .concat()
             .into(),
         }
+    }
+}
+
+impl Log {
+    pub fn length(&self) -> u64 {
+        self.in_file + self.ending.len() as u64
+    }
+
+    /// It blocks. Fewer bytes come at the end.
+    pub fn read(&self, start: u64, length: u64) -> std::io::Result<Vec<u8>> {
+        let mut bytes = match self.id.filter(|_| start < self.in_file) {
+            Some(id) => log_files::read(&self.folder, id, start, length.min(self.in_file - start))?.into(),
+            None => Vec::new(),
+        };
+        let rest = self.ending.iter().skip(start.saturating_sub(self.in_file) as usize);
+        bytes.extend(rest.take(length as usize - bytes.len()));
+        Ok(bytes)
     }
 }
 

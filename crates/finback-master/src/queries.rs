@@ -39,10 +39,7 @@ impl Handle {
     }
 
     pub async fn status(&self, id: RunId, query: StatusQuery) -> Result<RunStatus, Error> {
-        let cluster = match self.record(id).await?.state.is_final() {
-            true => view::Cluster::default(),
-            false => view::Cluster { workers: self.workers().await?, pools: self.pools().await? },
-        };
+        let cluster = self.cluster_for(id).await?;
         let show = move |mut run: Run, reader: &Reader| {
             let choice = view::choose(&run, &query);
             run.recall(&choice.tasks, |name| reader.task(id, name))?;
@@ -79,11 +76,23 @@ impl Handle {
         Ok(stream::once(std::future::ready(Progress { run: summary, tasks })).chain(changes))
     }
 
+    /// What explains why the run's tasks are queued.
+    pub(crate) async fn cluster_for(&self, id: RunId) -> Result<view::Cluster, Error> {
+        Ok(match self.record(id).await?.state.is_final() {
+            true => view::Cluster::default(),
+            false => view::Cluster { workers: self.workers().await?, pools: self.pools().await? },
+        })
+    }
+
+    pub async fn summary(&self, id: RunId) -> Result<RunSummary, Error> {
+        Ok(self.record(id).await?.summary())
+    }
+
     pub(crate) async fn record(&self, id: RunId) -> Result<RunRecord, Error> {
         self.shared.storage.read(move |reader| reader.run_record(id)?.ok_or_else(|| Error::no_run(id))).await
     }
 
-    pub(crate) async fn plan(&self, id: RunId) -> Result<Arc<Plan>, Error> {
+    pub async fn plan(&self, id: RunId) -> Result<Arc<Plan>, Error> {
         if let Ok(Ok(plan)) =
             self.with_engine(move |engine, _| engine.run(id).map(|run| run.plan().clone())).await
         {

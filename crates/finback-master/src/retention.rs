@@ -10,6 +10,7 @@ use std::time::Duration;
 /// A blob is uploaded before anything refers to it, so one that nothing uses is kept for a while.
 const UPLOAD_GRACE: Duration = Duration::from_secs(24 * 3600);
 const LEAST_UPLOAD_GRACE: Duration = Duration::from_secs(10);
+const LEAST_AUDIT_AGE: Duration = Duration::from_secs(366 * 24 * 3600);
 
 pub async fn enforce(retention: Retention, handle: Handle) {
     let pause = (retention.keep_for / 10).clamp(Duration::from_secs(1), Duration::from_secs(600));
@@ -36,6 +37,9 @@ async fn sweep(retention: Retention, handle: &Handle) -> Result<(), Error> {
     }
     let cutoff = Timestamp::now().checked_sub(retention.keep_for).unwrap_or(Timestamp::MIN);
     handle.shared.storage.write(move |store| store.purge_alerts(cutoff)).await?;
+    let cutoff =
+        Timestamp::now().checked_sub(retention.keep_for.max(LEAST_AUDIT_AGE)).unwrap_or(Timestamp::MIN);
+    while handle.shared.storage.write(move |store| store.purge_audit(cutoff)).await? {}
     let (shelf, age) =
         (handle.shared.folder.shelf(), retention.keep_for.clamp(LEAST_UPLOAD_GRACE, UPLOAD_GRACE));
     let sweep = move |reader: &finback_store::Reader| {

@@ -1,18 +1,52 @@
 //! Telling those who follow a run what has been stored of it.
 
+use crate::Handle;
 use finback_engine::RunChange;
 use finback_protocol::RunId;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 /// A watcher that falls this many commits behind is cut off, and must start again from the store.
 const MOST_UNREAD: usize = 16_384;
 
 type Registry = Arc<Mutex<HashMap<RunId, Vec<Arc<Inbox>>>>>;
 
-#[derive(Default)]
-pub struct Watchers(Registry);
+#[derive(Clone, Default)]
+pub struct Watchers(Registry, watch::Sender<()>);
+
+/// Tells of any commit, or of what happens to one run and its logs.
+pub struct Changes {
+    registry: Watchers,
+    all: watch::Receiver<()>,
+    run: Option<Watcher>,
+}
+
+impl Handle {
+    pub fn changes(&self) -> Changes {
+        let registry = self.shared.watchers.clone();
+        Changes { all: registry.1.subscribe(), registry, run: None }
+    }
+}
+
+impl Changes {
+    /// Returns at once if something has happened since the last call.
+    pub async fn next(&mut self) {
+        match &self.run {
+            Some(watcher) => watcher.changed().await,
+            None => drop(self.all.changed().await),
+        }
+    }
+
+    pub fn narrow_to(&mut self, run: RunId) {
+        if self.run.is_none() {
+            let watcher = self.run.insert(self.registry.watch(run, false));
+            if self.all.has_changed().unwrap_or_default() {
+                watcher.inbox.changed.notify_one();
+            }
+        }
+    }
+}
 
 struct Inbox {
     /// `None` if changes are not wanted, or too many went unread.
@@ -52,6 +86,10 @@ impl Watchers {
                 inbox.finished.notify_one();
             }
         }
+    }
+
+    pub fn committed(&self) {
+        self.1.send_replace(());
     }
 
     pub fn log_grew(&self, run: RunId) {

@@ -1,12 +1,17 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The SHA-256 of a blob's bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct BlobId(#[serde(with = "hex")] pub [u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct BlobId(
+    #[serde(with = "hex")]
+    #[schemars(with = "String", pattern("^[0-9a-fA-F]{64}$"))]
+    pub [u8; 32],
+);
 
 /// A tar archive of a workflow's files or of a task's artifacts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blob {
     pub id: BlobId,
     pub bytes: u64,

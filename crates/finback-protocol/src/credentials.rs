@@ -1,6 +1,7 @@
 use crate::WorkerId;
 use crate::ids::random_bytes;
 use finback_rpc::tls::Pin;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::fs::File;
@@ -8,17 +9,21 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::str::FromStr;
 
-/// 256 random bits, written in hex. It has no `==` and no `Display`, so that it is neither compared in
-/// variable time nor logged by accident.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Secret(#[serde(with = "hex")] [u8; 32]);
+/// 256 random bits, written in hex.
+// It has no `==` and no `Display`, so that it is neither compared in variable time nor logged by accident.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Secret(
+    #[serde(with = "hex")]
+    #[schemars(with = "String", pattern("^[0-9a-fA-F]{64}$"))]
+    [u8; 32],
+);
 
 /// The SHA-256 of a [`Secret`], which is safe to store and to compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
-/// The value of one of the users' secrets. It cannot be logged by accident.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// A secret's value or a password, which is never logged.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hidden(pub String);
 
 impl fmt::Debug for Hidden {
@@ -130,6 +135,8 @@ impl FromStr for JoinToken {
 pub struct ClientConfig {
     pub url: String,
     pub token: Secret,
-    /// The certificate to trust when `url` is `https`.
+    /// The certificate to trust when `url` is `https`; without one, the machine's authorities decide.
     pub pin: Option<Pin>,
+    /// Where browsers reach the master, if not at `url`.
+    pub console: Option<String>,
 }

@@ -74,6 +74,16 @@ macro_rules! id {
             }
         }
 
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string", "pattern": "^[0-9a-hjkmnp-tv-zA-HJKMNP-TV-Z]{12}$"})
+            }
+        }
+
         impl Serialize for $name {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -95,6 +105,10 @@ id!(
 id!(
     /// Names one message to one destination.
     AlertId
+);
+id!(
+    /// Names a token or a session, and tells nothing of its secret.
+    CredentialId
 );
 id!(
     /// Stands for a task's name, or for a part of its definition.

@@ -12,4 +12,6 @@ pub use blob::{Blob, BlobId};
 pub use credentials::{
     ClientConfig, Digest, Hidden, JoinToken, Secret, read_or_create_private, write_private,
 };
-pub use ids::{AlertId, AttemptId, BadId, Incarnation, RunId, TaskKey, Ticket, WorkerId, random_u64};
+pub use ids::{
+    AlertId, AttemptId, BadId, CredentialId, Incarnation, RunId, TaskKey, Ticket, WorkerId, random_u64,
+};

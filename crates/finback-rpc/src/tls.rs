@@ -7,7 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 use tokio::net::{TcpStream, ToSocketAddrs};
 use tokio_rustls::TlsConnector;
@@ -17,6 +17,8 @@ pub use tokio_rustls::client::TlsStream as ClientStream;
 
 /// The one name in every certificate.
 const SERVER_NAME: &str = "finback";
+/// What [`connect`] asks for, so that a server with several certificates knows to show the pinned one.
+pub const PINNED_NAME: &str = "pinned.finback.invalid";
 
 /// Why an [`Identity`] cannot be made or used.
 #[derive(Debug, thiserror::Error)]
@@ -35,9 +37,9 @@ pub enum IdentityError {
 /// Why [`connect`] failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    /// Something answered, but not the pinned server.
+    /// Another server answered, with a certificate that has this pin.
     #[error("its certificate is not the pinned one")]
-    WrongServer,
+    WrongServer(Pin),
     /// The network or the handshake failed.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -48,6 +50,9 @@ pub enum ConnectError {
 pub struct Pin(#[serde(with = "hex")] [u8; 32]);
 
 impl Pin {
+    /// No certificate has it, so [`connect`] fails with the pin of the one that was shown.
+    pub const NONE: Self = Self([0; 32]);
+
     fn of(certificate: &CertificateDer) -> Self {
         let mut pin = [0; 32];
         pin.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, certificate).as_ref());
@@ -85,14 +90,14 @@ impl Identity {
         Ok(certificate.pem() + &key.serialize_pem())
     }
 
-    /// Reads what [`generate_pem`](Self::generate_pem) made.
+    /// Reads a certificate, any others of its chain, and its key.
     pub fn from_pem(pem: &str) -> Result<Self, IdentityError> {
-        let certificate = CertificateDer::from_pem_slice(pem.as_bytes())?;
-        let pin = Pin::of(&certificate);
+        let pin = Pin::of(&CertificateDer::from_pem_slice(pem.as_bytes())?);
+        let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_no_client_auth()
-            .with_single_cert(vec![certificate], PrivateKeyDer::from_pem_slice(pem.as_bytes())?)?;
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(pem.as_bytes())?)?;
         // Connections are long-lived, so resumption would only cost memory.
         config.send_tls13_tickets = 0;
         Ok(Self { pin, config: Arc::new(config) })
@@ -111,18 +116,19 @@ impl Identity {
 
 /// Connects to the server that has this pin, with `TCP_NODELAY` set.
 pub async fn connect(address: impl ToSocketAddrs, pin: Pin) -> Result<ClientStream<TcpStream>, ConnectError> {
+    let verifier = Arc::new(Pinned { pin, shown: OnceLock::new(), provider: provider() });
     let config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Pinned { pin, provider: provider() }))
+        .with_custom_certificate_verifier(verifier.clone())
         .with_no_client_auth();
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+    let name = ServerName::try_from(PINNED_NAME).map_err(io::Error::other)?;
     TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(|error| {
-        match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(_)) => ConnectError::WrongServer,
+        match (error.get_ref().and_then(|cause| cause.downcast_ref()), verifier.shown.get()) {
+            (Some(rustls::Error::InvalidCertificate(_)), Some(&shown)) => ConnectError::WrongServer(shown),
             _ => error.into(),
         }
     })
@@ -136,6 +142,7 @@ fn provider() -> Arc<CryptoProvider> {
 #[derive(Debug)]
 struct Pinned {
     pin: Pin,
+    shown: OnceLock<Pin>,
     provider: Arc<CryptoProvider>,
 }
 
@@ -148,7 +155,7 @@ impl ServerCertVerifier for Pinned {
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if Pin::of(certificate) == self.pin {
+        if *self.shown.get_or_init(|| Pin::of(certificate)) == self.pin {
             Ok(ServerCertVerified::assertion())
         } else {
             Err(CertificateError::ApplicationVerificationFailure.into())

@@ -150,7 +150,7 @@ async fn tls_trusts_only_the_pinned_server() {
     let handshake = async || server.acceptor().accept(accept(&listener).await.0).await;
 
     let (refused, _) = tokio::join!(tls::connect(address, other.pin()), handshake());
-    assert!(matches!(refused, Err(tls::ConnectError::WrongServer)));
+    assert!(matches!(refused, Err(tls::ConnectError::WrongServer(_))));
 
     let (near, far) = tokio::join!(tls::connect(address, server.pin()), handshake());
     start(far.unwrap());

@@ -5,6 +5,7 @@ CREATE TABLE runs (
     id          INTEGER NOT NULL UNIQUE,
     workflow    TEXT NOT NULL,
     stored      INTEGER NOT NULL,    -- 0 for a submitted file, which may have a stored workflow's name
+    cause       TEXT NOT NULL,       -- its trigger
     state       TEXT NOT NULL,
     date        TEXT NOT NULL,       -- the day that it is for
     key         TEXT,
@@ -12,6 +13,7 @@ CREATE TABLE runs (
     record      TEXT NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_workflow ON runs (workflow);
+CREATE INDEX runs_by_outcome ON runs (stored, workflow, state);
 CREATE INDEX runs_by_date ON runs (workflow, date);
 CREATE INDEX runs_by_key ON runs (workflow, key) WHERE key IS NOT NULL;
 CREATE INDEX runs_by_state ON runs (state);
@@ -114,4 +116,23 @@ CREATE INDEX pending_alerts ON alerts (destination, sequence) WHERE state = 'pen
 -- Runs that retention has taken off the list, and whose rows and files it is still deleting.
 CREATE TABLE expired (
     run INTEGER PRIMARY KEY
+) STRICT;
+
+CREATE TABLE users (
+    name   TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE credentials (
+    id        INTEGER PRIMARY KEY,
+    digest    BLOB NOT NULL UNIQUE, -- the SHA-256 of its secret
+    user_name TEXT NOT NULL,
+    record    TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE audit (
+    number INTEGER PRIMARY KEY,
+    at     INTEGER NOT NULL,
+    words  TEXT NOT NULL, -- its fields in lower case, for searching
+    record TEXT NOT NULL
 ) STRICT;

@@ -26,6 +26,12 @@ impl Reader {
         self.rows("SELECT record, state, tries, error, min(sequence) FROM alerts WHERE state = 'pending' GROUP BY destination", [], stored)
     }
 
+    pub fn pending_alerts(&self) -> Result<u32, StoreError> {
+        Ok(self
+            .connection
+            .query_row("SELECT count(*) FROM alerts WHERE state = 'pending'", [], |row| row.get(0))?)
+    }
+
     pub fn latest_alerts(&self, count: u32) -> Result<Vec<StoredAlert>, StoreError> {
         self.rows(
             "SELECT record, state, tries, error FROM alerts ORDER BY sequence DESC LIMIT ?",

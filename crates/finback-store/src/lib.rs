@@ -2,6 +2,7 @@
 //!
 //! When a write returns, it is on disk.
 
+mod access;
 mod alerts;
 mod edits;
 mod error;
@@ -11,6 +12,7 @@ mod runs;
 mod schema;
 mod writer;
 
+pub use access::{AccessEdit, CredentialRecord, UserRecord};
 pub use alerts::StoredAlert;
 pub use error::StoreError;
 pub use packed::Packed;

@@ -1,6 +1,6 @@
 use crate::{Packed, StoreError, json_column, key, schema};
 use finback_engine::{RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord};
-use finback_protocol::api::{Folder, RunsQuery};
+use finback_protocol::api::{Folder, RunState, RunsQuery, Trigger};
 use finback_protocol::{AttemptId, BlobId, RunId};
 use finback_workflow::TaskIndex;
 use jiff::civil::Date;
@@ -50,10 +50,44 @@ impl Reader {
             "?3 IS NULL"
         };
         let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::LARGEST_PAGE);
+        // The unary plus keeps SQLite from an index that would need a sort.
+        let others =
+            "(?5 IS NULL OR +stored = ?5) AND (?6 IS NULL OR cause = ?6) AND (?7 IS NULL OR date = ?7)";
+        let (state_name, trigger) = (query.state.map(RunState::as_str), query.trigger.map(Trigger::as_str));
         self.all(
-            &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} AND (?5 IS NULL OR stored = ?5) ORDER BY sequence DESC LIMIT ?4"),
-            params![query.workflow, query.state.map(|state| state.as_str()), query.before.map(key), limit, query.stored],
+            &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} AND {others} ORDER BY sequence DESC LIMIT ?4"),
+            params![query.workflow, state_name, query.before.map(key), limit, query.stored, trigger, query.date.map(|it| it.to_string())],
         )
+    }
+
+    /// With its place in the order of submission.
+    pub fn latest_run(
+        &self,
+        workflow: &str,
+        is_stored: bool,
+        state: RunState,
+    ) -> Result<Option<(i64, RunRecord)>, StoreError> {
+        let sql = "SELECT sequence, record FROM runs INDEXED BY runs_by_outcome WHERE stored = ? AND workflow = ? AND state = ? ORDER BY sequence DESC LIMIT 1";
+        let mut select = self.connection.prepare_cached(sql)?;
+        Ok(select
+            .query_row(params![is_stored, workflow, state.as_str()], |row| {
+                Ok((row.get(0)?, json_column(row, 1)?))
+            })
+            .optional()?)
+    }
+
+    pub fn stored_names(&self) -> Result<Vec<String>, StoreError> {
+        self.rows("SELECT name FROM workflows ORDER BY name", [], |row| row.get(0))
+    }
+
+    /// Of the runs that are of no stored workflow. It steps from name to name, whatever the number of runs.
+    pub fn submitted_names(&self, most: u32) -> Result<Vec<String>, StoreError> {
+        let sql = "WITH RECURSIVE names (name) AS (
+                       SELECT '' UNION ALL
+                       SELECT (SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 AND workflow > name)
+                       FROM names WHERE name IS NOT NULL
+                   ) SELECT name FROM names WHERE name > '' LIMIT ?";
+        self.rows(sql, [most], |row| row.get(0))
     }
 
     pub fn run_record(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
@@ -101,6 +135,17 @@ impl Reader {
             }
         }
         Ok(Some(StoredRun { record, tasks }))
+    }
+
+    pub fn each_task(&self, id: RunId, mut take: impl FnMut(TaskId, TaskRecord)) -> Result<(), StoreError> {
+        self.rows(
+            "SELECT position, item, record FROM tasks WHERE run = ? AND position IS NOT NULL",
+            [key(id)],
+            |row| {
+                take(TaskId { task: TaskIndex(row.get(0)?), item: row.get(1)? }, json_column(row, 2)?);
+                Ok(())
+            },
+        )
     }
 
     pub fn folders(&self, id: RunId) -> Result<Vec<Folder>, StoreError> {

@@ -16,12 +16,13 @@ pub fn insert(
 ) -> rusqlite::Result<()> {
     transaction
         .prepare_cached(
-            "INSERT INTO runs (id, workflow, stored, state, date, key, record) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, workflow, stored, cause, state, date, key, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
             key(record.id),
             record.workflow,
             record.version.is_some(),
+            record.trigger.as_str(),
             record.state.as_str(),
             spec.due.date.to_string(),
             record.key,

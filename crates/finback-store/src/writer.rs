@@ -98,7 +98,7 @@ impl Store {
                 .collect::<Result<_, _>>()?;
             for (_, sequence, id, workflow, stored) in &candidates {
                 let newer: u32 = transaction
-                    .prepare_cached("SELECT count(*) FROM (SELECT 1 FROM runs WHERE workflow = ? AND stored = ? AND sequence > ? LIMIT ?)")?
+                    .prepare_cached("SELECT count(*) FROM (SELECT 1 FROM runs INDEXED BY runs_by_workflow WHERE workflow = ? AND stored = ? AND sequence > ? LIMIT ?)")?
                     .query_row(params![workflow, stored, sequence, retention.keep_latest], |row| row.get(0))?;
                 if newer >= retention.keep_latest {
                     transaction.prepare_cached("DELETE FROM runs WHERE sequence = ?")?.execute([sequence])?;
@@ -145,6 +145,17 @@ impl Store {
                 [],
             )
         })
+    }
+
+    /// The log is written in order, so the next sync covers this too.
+    pub(crate) fn write_unsynced<T>(
+        &mut self,
+        work: impl FnOnce(&Transaction) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        self.connection.pragma_update(None, "synchronous", "NORMAL")?;
+        let outcome = self.write(work);
+        self.connection.pragma_update(None, "synchronous", "FULL").expect("no transaction is open");
+        outcome
     }
 
     pub(crate) fn write<T>(

@@ -1,29 +1,53 @@
 use axum::Json;
-use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::http::StatusCode;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use finback_master::Error;
-use finback_protocol::api::{self, REQUEST_BYTES};
+use finback_protocol::api;
+use std::time::Duration;
 
 /// An error as the API tells it.
-pub struct Failure(StatusCode, api::Failure);
+#[derive(Debug)]
+pub struct Failure {
+    pub status: StatusCode,
+    pub body: api::Failure,
+    retry_after: Option<Duration>,
+}
 
 impl Failure {
     pub fn new(status: StatusCode, error: impl ToString) -> Self {
-        Self(status, api::Failure { error: error.to_string(), problems: Vec::new() })
+        Self {
+            status,
+            body: api::Failure { error: error.to_string(), problems: Vec::new() },
+            retry_after: None,
+        }
     }
 
-    pub fn too_large() -> Self {
-        Self::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format_args!("the request is over the limit of {} MiB", REQUEST_BYTES >> 20),
-        )
+    pub fn invalid(error: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
+    pub fn unauthenticated() -> Self {
+        let error =
+            "the API token is missing or wrong, or has expired or been revoked; get one with `finback login`";
+        Self::new(StatusCode::UNAUTHORIZED, error)
+    }
+
+    pub fn stopping() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the master is stopping")
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.0, Json(self.1)).into_response()
+        let mut response = (self.status, Json(self.body)).into_response();
+        let headers = response.headers_mut();
+        headers
+            .extend(self.retry_after.map(|pause| (header::RETRY_AFTER, HeaderValue::from(pause.as_secs()))));
+        if self.status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
     }
 }
 
@@ -31,13 +55,18 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Workflow(_) | Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::Conflict(_) => StatusCode::CONFLICT,
+            Error::Throttled(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         let mut failure = Self::new(status, &error);
-        if let Error::Workflow(problems) = error {
-            failure.1.problems = problems;
+        match error {
+            Error::Workflow(problems) => failure.body.problems = problems,
+            Error::Throttled(pause) => failure.retry_after = Some(pause),
+            _ => {}
         }
         failure
     }
@@ -45,21 +74,12 @@ impl From<Error> for Failure {
 
 impl From<QueryRejection> for Failure {
     fn from(rejection: QueryRejection) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, rejection.body_text())
+        Self::invalid(rejection.body_text())
     }
 }
 
 impl From<PathRejection> for Failure {
     fn from(rejection: PathRejection) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, rejection.body_text())
-    }
-}
-
-impl From<BytesRejection> for Failure {
-    fn from(rejection: BytesRejection) -> Self {
-        match rejection.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Self::too_large(),
-            status => Self::new(status, rejection.body_text()),
-        }
+        Self::invalid(rejection.body_text())
     }
 }

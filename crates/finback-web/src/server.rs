@@ -1,52 +1,66 @@
-//! Connections, and who may use them.
+//! Connections.
 
 use crate::failure::Failure;
+use crate::route::site_router;
+use crate::{Certificates, Site};
 use axum::Router;
-use axum::http::{HeaderValue, Request, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use finback_protocol::api::REQUEST_BYTES;
-use finback_protocol::{Digest, Secret};
-use finback_rpc::{Lobby, Seat, tls};
-use hyper::body::{Body, Incoming};
+use axum::http::{Request, header};
+use finback_master::Handle;
+use finback_rpc::{Lobby, Seat};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use std::convert::Infallible;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::task::JoinSet;
+use tokio_rustls::LazyConfigAcceptor;
 use tower::ServiceExt;
 
 const MOST_STRANGERS: usize = 256;
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 /// Also the most that a request's head may be.
 const BUFFER_BYTES: usize = 128 << 10;
+const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Serves those who show the token whose digest this is.
-pub async fn serve(listener: TcpListener, tls: Option<tls::Acceptor>, token: Digest, router: Router) {
-    let lobby = Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE);
-    let mut connections = JoinSet::new();
+/// Comes with each request from the network.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub peer: IpAddr,
+    pub seat: Arc<Seat>,
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// Serves the API and the console, over HTTPS if there are certificates.
+pub async fn serve(listener: TcpListener, certificates: Option<Certificates>, site: Site, master: Handle) {
+    let (lobby, router) = (Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE), site_router(master, site));
+    let (certificates, mut connections) = (certificates.map(Arc::new), JoinSet::new());
     loop {
-        let (stream, _) = tokio::select! {
+        let (stream, peer) = tokio::select! {
             accepted = finback_rpc::accept(&listener) => accepted,
             Some(_) = connections.join_next() => continue,
         };
-        let (seat, tls, router) = (lobby.enter().await, tls.clone(), router.clone());
+        let (seat, certificates, router) =
+            (Arc::new(lobby.enter().await), certificates.clone(), router.clone());
         connections.spawn(async move {
-            let guard = Some((token, &seat));
+            let connection = Connection { peer: peer.ip(), seat: seat.clone() };
             let serve = async {
-                match tls {
-                    None => serve_connection(stream, guard, router).await,
-                    Some(tls) => {
-                        if let Ok(stream) = tls.accept(stream).await {
-                            serve_connection(stream, guard, router).await;
-                        }
-                    }
-                }
+                let (stream, router) = match certificates {
+                    Some(certificates) => secure(stream, &certificates, router).await?,
+                    None => (Box::new(stream) as _, router),
+                };
+                serve_connection(stream, Some(connection), router).await;
+                io::Result::Ok(())
             };
             tokio::select! {
-                () = serve => {}
+                _ = serve => {}
                 () = seat.evicted() => {}
             }
         });
@@ -58,62 +72,40 @@ pub async fn serve_owner(listener: UnixListener, router: Router) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
-        connections.spawn(serve_connection(stream, None, router.clone()));
+        connections.spawn(serve_connection(Box::new(stream), None, router.clone()));
     }
 }
 
-async fn serve_connection(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    guard: Option<(Digest, &Seat)>,
+async fn secure(
+    stream: TcpStream,
+    certificates: &Certificates,
     router: Router,
-) {
-    let service = service_fn(|request| {
-        let (refusal, router) = (refusal(&request, guard), router.clone());
-        async move {
-            match refusal {
-                Some(refusal) => Ok::<_, Infallible>(refusal),
-                None => router.oneshot(request).await,
-            }
-        }
+) -> io::Result<(Box<dyn Stream>, Router)> {
+    let mut first = [0];
+    stream.peek(&mut first).await?;
+    if first != [TLS_HANDSHAKE] {
+        let explain = async || {
+            (
+                [(header::CONNECTION, "close")],
+                Failure::invalid("this port speaks HTTPS; start the address with https://"),
+            )
+        };
+        return Ok((Box::new(stream), Router::new().fallback(explain)));
+    }
+    let handshake = LazyConfigAcceptor::new(Default::default(), stream).await?;
+    let name = handshake.client_hello().server_name().map(str::to_owned);
+    let acceptor = certificates.for_name(name).await.acceptor();
+    Ok((Box::new(handshake.into_stream(acceptor.config().clone()).await?), router))
+}
+
+async fn serve_connection(stream: Box<dyn Stream>, connection: Option<Connection>, router: Router) {
+    let service = service_fn(|mut request: Request<Incoming>| {
+        connection.clone().map(|connection| request.extensions_mut().insert(connection));
+        router.clone().oneshot(request)
     });
     let mut http = http1::Builder::new();
-    if let Err(error) = http
-        .timer(TokioTimer::new())
-        .max_buf_size(BUFFER_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
-        .await
-    {
+    http.timer(TokioTimer::new()).max_buf_size(BUFFER_BYTES);
+    if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!("an HTTP connection ended: {error}");
     }
-}
-
-/// Decided on the head alone, so that no stranger's body is read.
-fn refusal(request: &Request<Incoming>, guard: Option<(Digest, &Seat)>) -> Option<Response> {
-    if let Some((token, seat)) = guard {
-        if request
-            .headers()
-            .get(header::AUTHORIZATION)
-            .and_then(bearer)
-            .is_none_or(|shown| shown.digest() != token)
-        {
-            let failure = Failure::new(
-                StatusCode::UNAUTHORIZED,
-                "the API token is missing or wrong; it is in the master's client.toml",
-            );
-            return Some(
-                ([(header::WWW_AUTHENTICATE, "Bearer"), (header::CONNECTION, "close")], failure)
-                    .into_response(),
-            );
-        }
-        seat.admit();
-    }
-    // Only blobs stream to disk.
-    let is_blob = request.uri().path().starts_with("/api/v1/blobs/");
-    (!is_blob && request.body().size_hint().lower() > REQUEST_BYTES as u64)
-        .then(|| Failure::too_large().into_response())
-}
-
-fn bearer(value: &HeaderValue) -> Option<Secret> {
-    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
-    token.trim().parse().ok().filter(|_| scheme.eq_ignore_ascii_case("bearer"))
 }

@@ -300,6 +300,10 @@ impl Action {
         matches!(self, Self::Kind(job) if job.polls)
     }
 
+    pub fn only_waits(&self) -> bool {
+        !self.needs_worker() || self.polls()
+    }
+
     /// The first line, for showing beside a task's name.
     pub fn headline(&self) -> String {
         const CHARS: usize = 200;

@@ -1,6 +1,8 @@
 //! Values that several commands take.
 
 use anyhow::Context;
+use axum::http::Uri;
+use finback_master::DataFolder;
 use finback_protocol::RunId;
 use finback_workflow::{Variables, parse_duration};
 use jiff::Timestamp;
@@ -14,6 +16,34 @@ pub fn default_data_folder() -> anyhow::Result<PathBuf> {
     chosen
         .or_else(|| Some(dirs::data_dir()?.join("finback")))
         .context("there is no home folder to keep data in; set FINBACK_DATA")
+}
+
+/// Where `finback login` keeps its token.
+pub fn login_file() -> anyhow::Result<PathBuf> {
+    Ok(dirs::config_dir()
+        .context("there is no home folder; name a file with --config")?
+        .join("finback/client.toml"))
+}
+
+/// A login holds unless `FINBACK_DATA` names a master's folder.
+pub fn default_config() -> anyhow::Result<PathBuf> {
+    let local = DataFolder::new(default_data_folder()?).client_config();
+    let is_named = std::env::var_os("FINBACK_DATA").is_some_and(|path| !path.is_empty()) && local.exists();
+    Ok(login_file().ok().filter(|login| !is_named && login.exists()).unwrap_or(local))
+}
+
+/// A scheme, a host and perhaps a port.
+pub fn base_url(text: &str) -> Result<Uri, String> {
+    let text = text.trim();
+    let url = if text.contains("://") { text.parse() } else { format!("https://{text}").parse::<Uri>() };
+    let is_plain = |url: &Uri| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && !text.contains(['@', '?', '#'])
+            && url.path() == "/"
+    };
+    url.ok()
+        .filter(is_plain)
+        .ok_or_else(|| "write it as https://HOST or https://HOST:PORT, with no path".into())
 }
 
 pub fn data_folder(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {

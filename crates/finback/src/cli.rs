@@ -1,8 +1,8 @@
 //! The commands and their help. Each command's own options stand beside its code.
 
 use crate::commands::{
-    admin, alerts, apply, artifacts, check, debug, graph, import, inspect, logs, master, run, schedule,
-    shared, start, steer, stored_runs, worker, workflows,
+    admin, alerts, apply, artifacts, check, debug, graph, import, inspect, login, logs, master, run,
+    schedule, shared, start, steer, stored_runs, users, worker, workflows,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use std::path::PathBuf;
 #[derive(Parser)]
 #[command(name = "finback", version, max_term_width = 110, after_help = EXIT_CODES)]
 pub struct Cli {
-    /// The `client.toml` of the master to talk to [default: the one in the default data folder]
+    /// The `client.toml` of the master to talk to [default: that of `finback login`, or the one in the default data folder]
     #[arg(
         long,
         global = true,
@@ -20,8 +20,24 @@ pub struct Cli {
         help_heading = "Finding the master"
     )]
     pub config: Option<PathBuf>,
+    /// How a master or worker writes its own log
+    #[arg(
+        long,
+        global = true,
+        env = "FINBACK_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        hide_short_help = true
+    )]
+    pub log_format: LogFormat,
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 const EXIT_CODES: &str = "Exit codes: 0 success, 1 the run failed or was cancelled, 2 bad input, \
@@ -123,6 +139,25 @@ pub enum Command {
     /// Let runs that were restored from a backup go on
     Release(admin::Release),
 
+    /// Print a one-time link that signs a browser in to the console
+    Console,
+    /// Point commands at a master on another machine
+    Login(login::Login),
+    /// End and forget that login
+    Logout,
+    /// Show who you are, and to which master
+    Whoami(login::Whoami),
+    /// Add, list, change and delete users
+    #[command(subcommand, alias = "users")]
+    User(users::User),
+    /// Make, list and revoke API tokens
+    #[command(subcommand, alias = "tokens")]
+    Token(users::Token),
+    /// List changes and sign-ins, newest first
+    Audit(users::Audit),
+
+    /// Print the API's OpenAPI document
+    Openapi,
     /// Print a shell's completion script
     #[command(visible_alias = "completion")]
     Completions { shell: clap_complete::Shell },
@@ -135,6 +170,12 @@ pub enum Command {
     /// How the keeper starts some tasks
     #[command(hide = true)]
     Task,
+}
+
+impl Command {
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Up(_) | Self::Master(_) | Self::Worker(_))
+    }
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ mod ui;
 mod workflow_file;
 
 use clap::Parser;
-use cli::{Cli, Command};
+use cli::{Cli, Command, LogFormat};
 use client::ClientError;
 use finback_worker::agent::JoinError;
 use std::io::{ErrorKind, Write};
@@ -44,7 +44,8 @@ fn main() -> ExitCode {
     if let Command::Task = cli.command {
         return finback_worker::launcher::run();
     }
-    ExitCode::from(run(cli).unwrap_or_else(report) as u8)
+    let logs_json = matches!(cli.log_format, LogFormat::Json) && cli.command.is_service();
+    ExitCode::from(run(cli).unwrap_or_else(|error| report(error, logs_json)) as u8)
 }
 
 /// A master or keeper that breaks an invariant must stop whole, not limp on without one thread or task.
@@ -64,12 +65,13 @@ fn run(cli: Cli) -> anyhow::Result<Exit> {
     outcome
 }
 
-fn report(error: anyhow::Error) -> Exit {
+fn report(error: anyhow::Error, logs_json: bool) -> Exit {
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return Exit::OutputClosed;
     }
     match error.downcast_ref::<workflow_file::Invalid>() {
         Some(invalid) => ui::note(invalid),
+        None if logs_json && tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
         None => ui::note(format_args!(
             "{} {}",
             console::style("error:").red().bold().for_stderr(),

@@ -1,5 +1,6 @@
 mod alerts;
 mod calls;
+mod census;
 mod dispatch;
 mod library;
 mod liveness;
@@ -9,6 +10,7 @@ mod runs;
 mod shared;
 
 pub(crate) use calls::awaited_day;
+pub use census::{Census, HeldTask};
 pub use library::WorkflowError;
 pub use membership::WorkerError;
 pub use runs::RunError;
@@ -94,6 +96,7 @@ pub struct Engine {
     /// Tasks that are still to be opened.
     put_off: VecDeque<(RunId, TaskId)>,
     started_at: Timestamp,
+    ended: Census,
     dice: fastrand::Rng,
     timers: BTreeSet<(Tick, Timer)>,
     /// Silence counts from here at the earliest: the master's own absence is not held against workers.
@@ -152,6 +155,7 @@ impl Engine {
             effort: 0,
             put_off: VecDeque::new(),
             started_at: now.wall,
+            ended: Census::default(),
             dice: fastrand::Rng::with_seed(seed),
             timers: BTreeSet::new(),
             listening_since: now.tick,

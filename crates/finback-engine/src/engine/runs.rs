@@ -176,6 +176,7 @@ impl Engine {
         }
         self.chores.extend(run.chores.drain(..).map(|chore| (id, Some(chore))));
         self.effort += run.effort.take();
+        run.ended_attempts.drain(..).for_each(|state| *self.ended.attempts.entry(state).or_default() += 1);
         match (std::mem::replace(was_open, run.record.is_open()), *was_open) {
             (false, true) => self.library.run_opened(&run.record),
             (true, false) => self.chores.push_back((id, None)),
@@ -211,6 +212,8 @@ impl Engine {
                             now,
                         );
                     }
+                    self.change_run(id, |run| run.record.failure = crate::view::first_failure(run));
+                    *self.ended.runs.entry(self.runs[&id].run.record.state).or_default() += 1;
                     self.alert_ended(id, now);
                     self.tell_caller(id, now);
                 }

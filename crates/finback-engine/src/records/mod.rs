@@ -9,7 +9,9 @@ mod tasks;
 pub use changes::{Changes, Edit, ReplacedItems, RunChange, TaskChange};
 pub use cluster::{Alert, Definition, Presence, Recovered, SealedSecret, WorkerRecord, WorkflowRecord};
 pub use runs::{Due, LogRef, RunRecord, RunSpec};
-pub use tasks::{AttemptRecord, CalledRun, LateResult, Pause, StoredTasks, TaskId, TaskRecord, Verdict};
+pub use tasks::{
+    AttemptRecord, CalledRun, LateResult, Pause, Period, StoredTasks, TaskId, TaskRecord, Verdict,
+};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

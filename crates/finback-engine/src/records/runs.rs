@@ -1,5 +1,5 @@
 use super::is_default;
-use finback_protocol::api::{Counts, RunState, RunSummary, Trigger};
+use finback_protocol::api::{Counts, RunFailure, RunState, RunSummary, Trigger};
 use finback_protocol::wire::Input;
 use finback_protocol::{Blob, RunId, WorkerId};
 use finback_workflow::{Variables, Workflow};
@@ -92,6 +92,9 @@ pub struct RunRecord {
     /// When an operator last declared that nothing lost is running, which holds for the runs that it called too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forced_at: Option<Timestamp>,
+    /// As of its last end, so that a list of runs need read none of their tasks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Arc<RunFailure>>,
 }
 
 impl RunSpec {
@@ -173,6 +176,7 @@ impl RunRecord {
             overdue: false,
             wants_latest: false,
             forced_at: None,
+            failure: None,
         }
     }
 
@@ -202,6 +206,7 @@ impl RunRecord {
             finished_at,
             counts,
             left_files,
+            failure: self.failure.as_deref().filter(|_| state == RunState::Failed).cloned(),
         }
     }
 }

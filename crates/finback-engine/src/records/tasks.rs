@@ -76,6 +76,9 @@ pub struct TaskRecord {
     /// When it began to wait, or to queue under a `queue_timeout`.
     #[serde(skip_serializing_if = "is_default")]
     pub since: Option<Timestamp>,
+    /// From when to when it waited for a person, a run or in vain for a file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waited: Option<Box<(Timestamp, Timestamp)>>,
     /// What an approval asks, with its expressions evaluated.
     #[serde(skip_serializing_if = "is_default")]
     pub question: Option<Box<str>>,
@@ -121,7 +124,39 @@ pub struct StoredTasks {
     pub others: Vec<(TaskId, TaskRecord)>,
 }
 
+/// A stretch of time in which a task ran, or did the waiting that it is there for.
+#[derive(Clone, Copy, Debug)]
+pub struct Period {
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub state: TaskState,
+}
+
 impl TaskRecord {
+    /// Oldest first. An attempt whose end is unknown takes no time.
+    pub fn periods(&self, only_waits: bool) -> impl Iterator<Item = Period> {
+        let attempts = self.attempts.iter().filter_map(move |attempt| {
+            let start = attempt.started_at?;
+            let end = start
+                .checked_add(attempt.ran_for.unwrap_or_default())
+                .ok()
+                .filter(|_| attempt.state.is_final());
+            let state = match attempt.state {
+                AttemptState::Assigned | AttemptState::Running => TaskState::Running,
+                AttemptState::Succeeded => TaskState::Succeeded,
+                AttemptState::Cancelled => TaskState::Cancelled,
+                AttemptState::Failed | AttemptState::TimedOut | AttemptState::Lost => TaskState::Failed,
+            };
+            Some(Period { start: self.since.filter(|_| only_waits).unwrap_or(start), end, state })
+        });
+        let wait = match self.verdict {
+            Some(_) => self.waited.as_deref().map(|&(start, end)| (start, Some(end))),
+            None => self.since.filter(|_| only_waits).map(|start| (start, None)),
+        };
+        let state = self.own_state().unwrap_or(TaskState::Waiting);
+        attempts.chain(wait.map(|(start, end)| Period { start, end, state }))
+    }
+
     /// Whether it succeeded with nothing to tell but that.
     pub fn is_plain_success(&self) -> bool {
         self.verdict == Some(Verdict::Succeeded)

@@ -144,6 +144,7 @@ impl Run {
         (attempt.state, attempt.exit) = (state, exit);
         attempt.reason =
             [reason, report.note].into_iter().flatten().reduce(|reason, note| format!("{reason}; {note}"));
+        self.ended_attempts.push(state);
         self.follow(task, sequel, now);
     }
 
@@ -170,6 +171,7 @@ impl Run {
         attempt.unsettled = matches!(loss, Loss::LeaseEnded) && !attempt.fenced;
         let (unsettled, fenced) = (attempt.unsettled, attempt.fenced);
         self.record.unsettled += u32::from(unsettled);
+        self.ended_attempts.push(AttemptState::Lost);
         self.follow(task, if fenced { Sequel::RetryIfAllowed } else { Sequel::NoRetry }, now);
     }
 

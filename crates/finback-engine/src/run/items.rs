@@ -58,7 +58,7 @@ impl Run {
         id.place().map(|place| &self.items[&id.task].values[place])
     }
 
-    pub(crate) fn item_counts(&self, id: TaskId) -> Option<Counts> {
+    pub fn item_counts(&self, id: TaskId) -> Option<Counts> {
         (id.item.is_none() && self.has_items(id.task)).then(|| self.items[&id.task].counts)
     }
 
@@ -68,7 +68,7 @@ impl Run {
     }
 
     /// False for an item that a rerun has taken away.
-    pub(crate) fn has(&self, id: TaskId) -> bool {
+    pub fn has(&self, id: TaskId) -> bool {
         id.place().is_none_or(|place| self.has_items(id.task) && place < self.items[&id.task].slots.len())
     }
 

@@ -17,7 +17,7 @@ use crate::{
 };
 use bytes::Bytes;
 use finback_protocol::Ticket;
-use finback_protocol::api::{Counts, Folder, RunState, TaskState};
+use finback_protocol::api::{AttemptState, Counts, Folder, RunState, TaskState};
 use finback_protocol::time::Tick;
 use finback_workflow::{TaskIndex, When};
 use items::Items;
@@ -40,6 +40,8 @@ pub struct Run {
     /// Tasks that became ready, until the engine hands them to placement.
     pub(crate) newly_queued: Vec<TaskId>,
     pub(crate) chores: Vec<Chore>,
+    /// Until the engine has counted them.
+    pub(crate) ended_attempts: Vec<AttemptState>,
     slots: Vec<Slot>,
     items: BTreeMap<TaskIndex, Items>,
     /// Failed tasks without `allow_failure`.
@@ -146,6 +148,7 @@ impl Run {
             must_requeue: false,
             newly_queued: Vec::new(),
             chores: Vec::new(),
+            ended_attempts: Vec::new(),
             items: BTreeMap::new(),
             grave_failures: 0,
             output_bytes: tasks.others.iter().map(|(_, record)| record.output_bytes()).sum(),
@@ -270,7 +273,7 @@ impl Run {
         }
     }
 
-    pub(crate) fn shown_state(&self, task: TaskId) -> TaskState {
+    pub fn shown_state(&self, task: TaskId) -> TaskState {
         match self.state_of(task) {
             state if state.is_on_a_worker() && self.stops(task) => TaskState::Cancelling,
             state => state,
@@ -279,6 +282,7 @@ impl Run {
 
     /// Ends a task that is on no worker.
     pub(crate) fn decide(&mut self, task: TaskId, verdict: Verdict, reason: String, now: Now) {
+        self.end_wait(task, now);
         let record = self.edit(task);
         (record.verdict, record.reason) = (Some(verdict), Some(reason));
         self.place_and_propagate(task, now);

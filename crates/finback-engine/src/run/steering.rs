@@ -23,7 +23,7 @@ impl Run {
         self.place_all(now);
     }
 
-    pub(crate) fn has_grave_failures(&self) -> bool {
+    pub fn has_grave_failures(&self) -> bool {
         self.grave_failures > 0
     }
 
@@ -101,6 +101,12 @@ impl Run {
         self.reopen(now);
     }
 
+    pub fn asks_approval(&self, id: TaskId) -> bool {
+        matches!(self.plan.task(id.task).action, Action::Approval(_))
+            && self.is_due(id)
+            && !self.must_open(id)
+    }
+
     /// Checks that a ruling can be made, and gives the tasks that it is about.
     pub(crate) fn subjects(&self, ruling: &Ruling) -> Result<Vec<TaskId>, RunError> {
         let named = self.named(&ruling.task)?;
@@ -120,7 +126,7 @@ impl Run {
         if !matches!(self.plan.task(named.task).action, Action::Approval(_)) {
             return refuse("is no approval; `finback mark` declares any task a success".into());
         }
-        tasks.retain(|&task| self.is_due(task) && !self.must_open(task));
+        tasks.retain(|&task| self.asks_approval(task));
         match self.state_of(named) {
             _ if !tasks.is_empty() => Ok(tasks),
             TaskState::Waiting => refuse("does not ask for approval yet".into()),
@@ -134,7 +140,8 @@ impl Run {
             TaskAction::Reject => (Verdict::Failed, "rejected"),
             TaskAction::MarkSucceeded => (Verdict::Succeeded, "marked as succeeded"),
         };
-        let reason = ruling.note.as_ref().map_or(deed.into(), |note| format!("{deed}: {note}"));
+        let deed = ruling.by.as_ref().map_or(deed.into(), |user| format!("{deed} by {user}"));
+        let reason = ruling.note.as_ref().map_or(deed.clone(), |note| format!("{deed}: {note}"));
         for &task in tasks {
             let mut outputs = self.task_record(task).map(|record| record.outputs.clone()).unwrap_or_default();
             outputs.extend(ruling.outputs.clone());
@@ -142,6 +149,7 @@ impl Run {
                 .take_outputs(task, outputs)
                 .err()
                 .map_or(reason.clone(), |fault| format!("{reason}; {fault}"));
+            self.end_wait(task, now);
             let record = self.edit(task);
             (record.verdict, record.reason) = (Some(verdict), Some(reason));
         }

@@ -89,6 +89,7 @@ impl Run {
         let (reason, culprit) = failure.unzip();
         let reason = self.take_outputs(task, outputs).err().or(reason);
         let terms = self.call_terms(task);
+        self.end_wait(task, now);
         let record = self.edit(task);
         record.called =
             Some(Box::new(CalledRun { run, is_live: false, terms, culprit: culprit.flatten(), artifacts }));
@@ -191,8 +192,15 @@ impl Run {
     }
 
     fn only_waits(&self, id: TaskId) -> bool {
-        let action = &self.plan.task(id.task).action;
-        !action.needs_worker() || action.polls()
+        self.plan.task(id.task).action.only_waits()
+    }
+
+    pub(super) fn end_wait(&mut self, id: TaskId, now: Now) {
+        if let Some(since) =
+            self.task_record(id).and_then(|record| record.since).filter(|_| self.only_waits(id))
+        {
+            self.edit(id).waited = Some(Box::new((since, now.wall.max(since))));
+        }
     }
 
     /// How long the master lets the task wait. The timeout of an attempt is its worker's business.

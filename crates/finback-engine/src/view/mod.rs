@@ -4,7 +4,8 @@ mod reasons;
 
 use crate::{AttemptRecord, LogRef, Plan, Run, RunChange, TaskChange, TaskId, TaskRecord, Verdict};
 use finback_protocol::api::{
-    AttemptStatus, Folder, PoolStatus, RunStatus, StatusQuery, TaskState, TaskStatus, WorkerStatus,
+    AttemptStatus, Folder, PoolStatus, RunFailure, RunStatus, StatusQuery, TaskState, TaskStatus,
+    WorkerStatus,
 };
 use finback_protocol::wire::Exit;
 use finback_workflow::Action;
@@ -46,6 +47,12 @@ pub fn run_status(
     cluster: &Cluster,
     folders: Vec<Folder>,
 ) -> RunStatus {
+    let tasks = statuses(run, tasks, cluster);
+    RunStatus { summary: run.record.summary(), params: run.plan.spec.params.clone(), folders, omitted, tasks }
+}
+
+/// The tasks must have been [recalled](Run::recall).
+pub fn statuses(run: &Run, tasks: Vec<TaskId>, cluster: &Cluster) -> Vec<TaskStatus> {
     let mut queue_reasons = HashMap::new();
     let tasks = tasks.into_iter().map(|task| {
         let mut status = status_in(run, task);
@@ -60,13 +67,7 @@ pub fn run_status(
         }
         status
     });
-    RunStatus {
-        summary: run.record.summary(),
-        params: run.plan.spec.params.clone(),
-        folders,
-        omitted,
-        tasks: tasks.collect(),
-    }
+    tasks.collect()
 }
 
 /// The tasks to which something has happened: `all`, or those that have had a failure.
@@ -85,12 +86,24 @@ pub fn changed_tasks(change: &RunChange, all: bool) -> impl Iterator<Item = Task
     })
 }
 
+fn grave_failures(run: &Run) -> impl Iterator<Item = TaskId> {
+    let failed = run.tasks().filter(|&task| run.state_of(task) == TaskState::Failed);
+    failed.filter(|&task| !run.plan.settings(task.task).allow_failure && run.item_counts(task).is_none())
+}
+
+pub(crate) fn first_failure(run: &Run) -> Option<Arc<RunFailure>> {
+    const REASON_CHARS: usize = 300;
+    let TaskStatus { name, reason, .. } =
+        status_in(run, run.has_grave_failures().then(|| grave_failures(run).next())??);
+    Some(Arc::new(RunFailure {
+        task: name,
+        reason: reason.unwrap_or_default().chars().take(REASON_CHARS).collect(),
+    }))
+}
+
 /// What has failed the run: each such task with its reason, and the log that tells more.
 pub(crate) fn failures(run: &Run) -> impl Iterator<Item = (String, Option<LogRef>)> {
-    let grave = run.tasks().filter(|&task| {
-        run.state_of(task) == TaskState::Failed && !run.plan.settings(task.task).allow_failure
-    });
-    grave.filter(|&task| run.item_counts(task).is_none()).map(|task| {
+    grave_failures(run).map(|task| {
         let TaskStatus { name, reason, attempts, .. } = status_in(run, task);
         let called = run.task_record(task).and_then(|record| record.called.as_ref()?.culprit.clone());
         let own = attempts.last().map(|attempt| LogRef {

@@ -26,6 +26,8 @@ pub enum Fault {
 pub struct Message<'a> {
     pub alert: &'a Alert,
     pub last_lines: String,
+    /// To the run's page, or the workers'.
+    pub link: Option<String>,
 }
 
 impl<'a> Message<'a> {
@@ -53,8 +55,15 @@ impl<'a> Message<'a> {
             .map(|line| console::strip_ansi_codes(line.rsplit('\r').next().unwrap_or_default()))
             .collect();
         let first = if is_whole { 0 } else { lines.len().saturating_sub(LAST_LINES) };
+        let page =
+            alert.run.map(|run| format!("runs/{run}")).or(alert.worker.as_ref().map(|_| "workers".into()));
         Self {
             alert,
+            link: handle
+                .shared
+                .console
+                .get()
+                .map(|console| format!("{console}/{}", page.unwrap_or_default())),
             last_lines: lines[first..]
                 .join("\n")
                 .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), ""),
@@ -67,7 +76,7 @@ impl<'a> Message<'a> {
 
     /// All but the headline.
     pub fn body(&self) -> String {
-        let details = self.alert.details.join("\n");
+        let details = self.alert.details.iter().chain(&self.link).cloned().collect::<Vec<_>>().join("\n");
         match self.alert.log.as_ref().filter(|_| !self.last_lines.is_empty()) {
             Some(log) => format!("{details}\n\nThe last lines of `{}`:\n{}", log.task, self.last_lines),
             None => details,

@@ -1,49 +1,52 @@
-//! What a whole cluster shares: pools, secrets and alerts.
+//! What a whole cluster shares: pools, secrets, alerts and files.
 
+use super::Time;
 use crate::{Hidden, RunId};
 use finback_workflow::alerts::Event;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PoolStatus {
     pub name: String,
     pub size: u32,
     pub used: u32,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PoolSize {
     pub size: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SecretStatus {
     pub name: String,
+    #[schemars(with = "Time")]
     pub set_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretValue {
     pub value: Hidden,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlertsFile {
     pub source: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlertsTest {
     /// Try this stored workflow's routes too.
     pub workflow: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AlertsStatus {
     /// The cluster's routes, each as its destination and its events.
     pub routes: Vec<(String, Vec<Event>)>,
@@ -52,8 +55,9 @@ pub struct AlertsStatus {
     pub alerts: Vec<AlertStatus>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AlertStatus {
+    #[schemars(with = "Time")]
     pub at: Timestamp,
     pub event: Event,
     pub summary: String,
@@ -63,6 +67,19 @@ pub struct AlertStatus {
     pub tries: u32,
     /// Why the last try failed.
     pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BlobQuery {
+    /// Give only the file with this path.
+    pub file: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ArchivedFile {
+    pub path: String,
+    pub bytes: u64,
 }
 
 states!(Delivery {

@@ -5,6 +5,7 @@ use crate::wire::{Load, Profile};
 use crate::{Blob, RunId, WorkerId};
 use finback_workflow::{Problem, Variables};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +16,14 @@ pub const REQUEST_BYTES: usize = finback_workflow::limits::FILE_BYTES * 3 / 2;
 macro_rules! states {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         pub enum $name {
             $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)*
         }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*
@@ -40,19 +43,30 @@ macro_rules! states {
             fn from_str(text: &str) -> Result<Self, String> {
                 match text {
                     $($text => Ok(Self::$variant),)*
-                    _ => Err(format!("the states are {}", [$($text),*].join(", "))),
+                    _ => Err(format!("it is one of {}", [$($text),*].join(", "))),
                 }
             }
         }
     };
 }
 
+/// How a `Timestamp` is described.
+#[derive(JsonSchema)]
+#[schemars(inline, description = "", extend("format" = "date-time"))]
+#[expect(dead_code, reason = "only its schema is used")]
+struct Time(String);
+
+mod access;
 mod cluster;
 mod workflows;
 
+pub use access::{
+    AuditEntry, AuditQuery, Caller, CredentialKind, CredentialStatus, Issued, Login, NewToken, NewUser,
+    Outcome, PASSWORD_CHARS, PasswordChange, Role, Session, SignIn, UserChange, UserStatus,
+};
 pub use cluster::{
-    AlertStatus, AlertsFile, AlertsStatus, AlertsTest, Delivery, PoolSize, PoolStatus, SecretStatus,
-    SecretValue,
+    AlertStatus, AlertsFile, AlertsStatus, AlertsTest, ArchivedFile, BlobQuery, Delivery, PoolSize,
+    PoolStatus, SecretStatus, SecretValue,
 };
 pub use workflows::{
     Application, Applied, Backfill, Change, ScheduleStatus, Skipped, Start, Version, WorkflowFile,
@@ -137,7 +151,7 @@ impl AttemptState {
 }
 
 /// How many of a run's tasks are in each state. `running` includes assigned and cancelling ones.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub waiting: u32,
     pub queued: u32,
@@ -170,7 +184,7 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
     /// The workflow file's text.
@@ -195,7 +209,7 @@ pub struct Submission {
     pub quiet: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunSummary {
     pub id: RunId,
     pub workflow: String,
@@ -207,14 +221,25 @@ pub struct RunSummary {
     pub parent: Option<RunId>,
     /// RFC 3339, with the offset that decides its day.
     pub scheduled_at: String,
+    #[schemars(with = "Time")]
     pub created_at: Timestamp,
+    #[schemars(with = "Option<Time>")]
     pub finished_at: Option<Timestamp>,
     pub counts: Counts,
     /// Tasks left files in the run's folder on some worker.
     pub left_files: bool,
+    /// Why a failed run has failed.
+    pub failure: Option<RunFailure>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The first task that failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunFailure {
+    pub task: Arc<str>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunStatus {
     #[serde(flatten)]
     pub summary: RunSummary,
@@ -226,13 +251,13 @@ pub struct RunStatus {
     pub tasks: Vec<TaskStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Folder {
     pub worker: Arc<str>,
     pub path: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskStatus {
     pub name: Arc<str>,
     pub state: TaskState,
@@ -252,7 +277,7 @@ pub struct TaskStatus {
     pub run: Option<RunId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AttemptStatus {
     pub number: u32,
     pub worker: Arc<str>,
@@ -260,8 +285,10 @@ pub struct AttemptStatus {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub reason: Option<String>,
+    #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
     #[serde(with = "optional_seconds")]
+    #[schemars(with = "Option<f64>")]
     pub seconds: Option<Duration>,
     /// Known once the worker has reported.
     pub log_bytes: Option<u64>,
@@ -272,13 +299,13 @@ pub struct AttemptStatus {
 }
 
 /// One line of a run's event stream: the run, and the tasks that changed since the line before.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub run: RunSummary,
     pub tasks: Vec<TaskStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkerStatus {
     pub id: WorkerId,
     #[serde(flatten)]
@@ -286,6 +313,7 @@ pub struct WorkerStatus {
     pub state: WorkerState,
     /// Why it takes no work.
     pub reason: Option<String>,
+    #[schemars(with = "Time")]
     pub last_heartbeat: Timestamp,
     pub address: Option<String>,
     /// The attempts that it holds.
@@ -293,15 +321,20 @@ pub struct WorkerStatus {
     pub load: Load,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunsQuery {
     pub workflow: Option<String>,
     pub state: Option<RunState>,
     /// Only runs of stored workflows, or only those of submitted files.
     pub stored: Option<bool>,
+    pub trigger: Option<Trigger>,
+    /// Only runs for this day.
+    #[schemars(with = "Option<String>", extend("format" = "date"))]
+    pub date: Option<jiff::civil::Date>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
+    /// Default: 50. At most 10,000 are given.
     pub limit: Option<u32>,
 }
 
@@ -310,7 +343,7 @@ impl RunsQuery {
     pub const LARGEST_PAGE: u32 = 10_000;
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StatusQuery {
     pub state: Option<TaskState>,
@@ -318,14 +351,14 @@ pub struct StatusQuery {
     pub limit: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProgressQuery {
     /// For a run with more tasks than this, list only those that have had a failure.
     pub detail_up_to: Option<u32>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogQuery {
     pub task: String,
@@ -340,7 +373,7 @@ pub struct LogQuery {
     pub follow: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RetryQuery {
     /// Take attempts with an unknown outcome for stopped.
@@ -353,7 +386,7 @@ pub struct RetryQuery {
     pub from: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CancelQuery {
     /// Stop the tasks with `when: always` too.
@@ -362,7 +395,7 @@ pub struct CancelQuery {
 }
 
 /// A person's word on a task.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ruling {
     pub task: String,
@@ -370,35 +403,26 @@ pub struct Ruling {
     pub note: Option<String>,
     #[serde(default)]
     pub outputs: Variables,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TaskAction {
-    Approve,
-    Reject,
-    MarkSucceeded,
-}
+states!(TaskAction {
+    Approve = "approve",
+    Reject = "reject",
+    MarkSucceeded = "mark_succeeded",
+});
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WorkerAction {
-    Drain,
-    Undrain,
-    Forget,
-    Revoke,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct WorkerCommand {
-    /// A name or an id.
-    pub worker: String,
-    pub action: WorkerAction,
-}
+states!(WorkerAction {
+    Drain = "drain",
+    Undrain = "undrain",
+    Forget = "forget",
+    Revoke = "revoke",
+});
 
 /// The body of every reply with an error status.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -1,15 +1,17 @@
 //! Stored workflows and their schedules.
 
 use super::RunSummary;
+use super::Time;
 use crate::Blob;
 use finback_workflow::Variables;
 use finback_workflow::schedule::{Missed, Overlap};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// All of its workflows are stored, or none.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Application {
     pub workflows: Vec<WorkflowFile>,
@@ -19,18 +21,22 @@ pub struct Application {
     pub dry_run: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WorkflowFile {
     pub source: String,
     pub default_name: Option<String>,
     /// Its `files`, uploaded beforehand.
     pub files: Option<Blob>,
+    /// For an edit of the stored text: the version that it began with, or 0 for a new workflow. It is refused if
+    /// that is no longer the latest, or if it changes the name or `files`.
+    pub replaces: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Version {
     pub number: u32,
+    #[schemars(with = "Time")]
     pub applied_at: Timestamp,
     pub source: String,
     /// The zone of its schedule.
@@ -38,7 +44,7 @@ pub struct Version {
     pub files: Option<Blob>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     Created,
@@ -46,7 +52,7 @@ pub enum Change {
     Unchanged,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
     pub name: String,
     pub change: Change,
@@ -59,7 +65,7 @@ pub struct Applied {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WorkflowStatus {
     pub name: String,
     pub description: Option<String>,
@@ -75,7 +81,7 @@ pub struct WorkflowStatus {
     pub last_run: Option<RunSummary>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ScheduleStatus {
     pub rule: String,
     pub timezone: String,
@@ -86,16 +92,18 @@ pub struct ScheduleStatus {
 }
 
 /// Firings in a row that started no run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
+    #[schemars(with = "Time")]
     pub first: Timestamp,
+    #[schemars(with = "Time")]
     pub last: Timestamp,
     /// `None` if they were too many to count.
     pub count: Option<u64>,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Start {
     pub params: Variables,
@@ -105,7 +113,7 @@ pub struct Start {
     pub key: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Backfill {
     /// Dates or times, both included. Without an offset they are in the schedule's zone.

@@ -1,6 +1,7 @@
 use crate::time::seconds;
 use crate::{AttemptId, Incarnation, Secret};
 use finback_workflow::{Labels, Resources, limits};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +59,7 @@ pub enum Refusal {
 }
 
 /// What a worker is and offers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     pub name: Arc<str>,
     pub cpus: u32,
@@ -143,7 +144,7 @@ pub struct Heartbeat {
     pub unfit: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
     pub load_average: f32,
     pub free_memory_bytes: u64,

@@ -117,7 +117,7 @@ impl Link {
         };
         match timeout(DIAL_DEADLINE, tls::connect(address, token.pin)).await {
             Ok(Ok(stream)) => self.converse(stream, hello(token.secret)).await,
-            Ok(Err(tls::ConnectError::WrongServer)) => {
+            Ok(Err(tls::ConnectError::WrongServer(_))) => {
                 Err(Failure::FatalAtFirst(JoinError::WrongMaster(address.clone()).into()))
             }
             Ok(Err(error)) => Err(unreachable(&error)),

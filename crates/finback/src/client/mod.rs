@@ -1,20 +1,20 @@
 //! The client of the HTTP API.
 
+mod access;
 mod follow;
 mod stored;
-mod transport;
+pub mod transport;
 
 pub use transport::Target;
 
-use crate::arguments::default_data_folder;
+use crate::arguments::{default_config, default_data_folder};
 use crate::local_runs::LocalRuns;
 use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
-use finback_master::DataFolder;
 use finback_protocol::RunId;
 use finback_protocol::api::{
     CancelQuery, Failure, LogQuery, RetryQuery, Ruling, RunStatus, RunSummary, RunsQuery, StatusQuery,
-    Submission, WorkerCommand, WorkerStatus,
+    Submission, WorkerAction, WorkerStatus,
 };
 use finback_protocol::wire::to_json;
 use http_body_util::BodyExt;
@@ -39,7 +39,7 @@ pub enum ClientError {
 
 impl ClientError {
     pub fn is_no_access(&self) -> bool {
-        !matches!(self, Self::Refused { status, .. } if status.is_client_error() && *status != StatusCode::UNAUTHORIZED)
+        !matches!(self, Self::Refused { status, .. } if status.is_client_error() && !matches!(status.as_u16(), 401 | 403 | 429))
     }
 
     fn may_pass(&self) -> bool {
@@ -63,8 +63,7 @@ pub struct Client {
 
 impl Client {
     pub fn of_master(config: Option<PathBuf>) -> anyhow::Result<Self> {
-        let default = || anyhow::Ok(DataFolder::new(default_data_folder()?).client_config());
-        Ok(Self { target: Target::Master(config.map_or_else(default, Ok)?) })
+        Ok(Self { target: Target::Master(config.map_or_else(default_config, Ok)?) })
     }
 
     /// The client for a run that may be a `finback run` of this user's.
@@ -126,8 +125,12 @@ impl Client {
         json(self.get("workers", &()).await?).await
     }
 
-    pub async fn command_worker(&self, command: &WorkerCommand) -> Result<WorkerStatus, ClientError> {
-        self.post("workers", to_json(command)).await
+    pub async fn command_worker(
+        &self,
+        worker: &str,
+        action: WorkerAction,
+    ) -> Result<WorkerStatus, ClientError> {
+        self.post(&format!("{}/{action}", stored::named("workers", worker)), "").await
     }
 
     pub async fn rotate_join_token(&self) -> Result<String, ClientError> {

@@ -5,8 +5,8 @@ use axum::body::Body;
 use axum::http::Method;
 use finback_files::Draft;
 use finback_protocol::api::{
-    AlertsFile, AlertsStatus, AlertsTest, Application, Applied, Backfill, PoolSize, PoolStatus, RunSummary,
-    SecretStatus, SecretValue, Start, Version, WorkflowStatus,
+    AlertsFile, AlertsStatus, AlertsTest, Application, Applied, ArchivedFile, Backfill, PoolSize, PoolStatus,
+    RunSummary, SecretStatus, SecretValue, Start, Version, WorkflowStatus,
 };
 use finback_protocol::wire::to_json;
 use finback_protocol::{Blob, BlobId, Hidden};
@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 
 const PIECE_BYTES: u64 = 256 << 10;
 
-type Reply<T> = Result<T, ClientError>;
+pub(super) type Reply<T> = Result<T, ClientError>;
 
-fn named(collection: &str, name: &str) -> String {
+pub(super) fn named(collection: &str, name: &str) -> String {
     format!("{collection}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
@@ -115,7 +115,11 @@ impl Client {
         self.get(&format!("blobs/{id}"), &()).await
     }
 
-    async fn read<T: DeserializeOwned>(&self, route: &str) -> Reply<T> {
+    pub async fn blob_files(&self, id: BlobId) -> Reply<Vec<ArchivedFile>> {
+        self.read(&format!("blobs/{id}/files")).await
+    }
+
+    pub(super) async fn read<T: DeserializeOwned>(&self, route: &str) -> Reply<T> {
         json(self.get(route, &()).await?).await
     }
 
@@ -123,7 +127,7 @@ impl Client {
         json(self.request(Method::PUT, route, to_json(body).into()).await?).await
     }
 
-    async fn delete(&self, route: &str) -> Reply<()> {
+    pub(super) async fn delete<T: DeserializeOwned>(&self, route: &str) -> Reply<T> {
         json(self.request(Method::DELETE, route, Body::empty()).await?).await
     }
 }

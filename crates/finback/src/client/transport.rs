@@ -1,20 +1,23 @@
 //! Getting one request to wherever the API is.
 
 use super::ClientError;
+use crate::arguments::base_url;
 use crate::local_runs::LocalRun;
 use axum::Router;
 use axum::body::Body;
 use axum::http::{Method, Request, Response, Uri, header};
 use finback_master::Handle;
 use finback_protocol::ClientConfig;
-use finback_rpc::tls;
+use finback_rpc::tls::{self, Pin};
 use hyper_util::rt::TokioIo;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
+use tokio_rustls::{TlsConnector, rustls};
 use tower::ServiceExt;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -26,6 +29,7 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 100_000;
 pub enum Target {
     /// The master that this `client.toml` names. It is read for each request, since a restart may rewrite it.
     Master(PathBuf),
+    Given(ClientConfig),
     /// A `finback run`, in progress or over.
     Local(LocalRun),
     InProcess(Router),
@@ -56,34 +60,23 @@ impl Target {
                 }) {
                     Ok(stream) => exchange(Box::new(stream), request, bytes).await,
                     Err(_) if request.method() == Method::GET => {
-                        call(finback_web::router(Handle::read_only(run.folder.clone())), request).await
+                        call(finback_web::private_router(Handle::read_only(run.folder.clone())), request)
+                            .await
                     }
                     Err(_) => Err(Self::ended(run)),
                 }
             }
-            Self::Master(file) => {
-                let (config, url) = read_config(file)?;
-                let authority = url.authority().map_or("", |authority| authority.as_str());
-                let unreachable =
-                    |cause: String| ClientError::Unreachable { address: config.url.clone(), cause };
-                let connecting = timeout(CONNECT_DEADLINE, connect(&config, &url));
-                let stream = connecting
-                    .await
-                    .map_err(|_| unreachable("no answer".into()))?
-                    .map_err(|error| unreachable(error.to_string()))?;
-                let request = request
-                    .uri(format!("{}{path}", url.path().trim_end_matches('/')))
-                    .header(header::HOST, authority);
-                exchange(
-                    stream,
-                    build(
-                        request.header(header::AUTHORIZATION, format!("Bearer {}", config.token.reveal())),
-                    )?,
-                    bytes,
-                )
-                .await
-            }
+            Self::Master(file) => send_to(&read_config(file)?, build(request.uri(path))?, bytes).await,
+            Self::Given(config) => send_to(config, build(request.uri(path))?, bytes).await,
         }
+    }
+
+    /// Where browsers reach the master.
+    pub fn url(&self) -> Result<String, ClientError> {
+        let Self::Master(file) = self else {
+            return Err(ClientError::NotConfigured("this is no master".into()));
+        };
+        read_config(file).map(|config| config.console.unwrap_or(config.url))
     }
 
     pub fn ended(run: &LocalRun) -> ClientError {
@@ -94,14 +87,14 @@ impl Target {
     }
 }
 
-fn read_config(file: &Path) -> Result<(ClientConfig, Uri), ClientError> {
+fn read_config(file: &Path) -> Result<ClientConfig, ClientError> {
     let unusable = |cause: &dyn std::fmt::Display| {
         ClientError::NotConfigured(format!("cannot use {}: {cause}", file.display()))
     };
     let text = std::fs::read_to_string(file).map_err(|error| match error.kind() {
         ErrorKind::NotFound => ClientError::NotConfigured(format!(
-            "no master is known, since there is no {}; start one with `finback up`, or name a master's client.toml \
-             with --config or FINBACK_CONFIG",
+            "no master is known, since there is no {}; start one with `finback up`, reach one with `finback login URL`, \
+             or name a client.toml with --config or FINBACK_CONFIG",
             file.display()
         )),
         _ => unusable(&error),
@@ -109,29 +102,73 @@ fn read_config(file: &Path) -> Result<(ClientConfig, Uri), ClientError> {
     // The whole error would quote the line, which may be the token's.
     let config: ClientConfig = toml::from_str(&text)
         .map_err(|error| unusable(&format_args!("it is not a client.toml ({})", error.message().trim())))?;
-    let url = config.url.parse::<Uri>().ok().filter(|url| {
-        matches!((url.scheme_str(), config.pin), (Some("http"), None) | (Some("https"), Some(_)))
-    });
-    Ok((
-        config,
-        url.ok_or_else(|| {
-            unusable(&"its `url` must be https://HOST:PORT with a `pin`, or http://HOST:PORT without")
-        })?,
-    ))
+    let url = base_url(&config.url).map_err(|fault| unusable(&format_args!("in its `url`: {fault}")))?;
+    match (url.scheme_str(), config.pin) {
+        (Some("http"), Some(_)) => Err(unusable(&"it has a `pin`, so its `url` must start with https://")),
+        _ => Ok(config),
+    }
 }
 
-async fn connect(config: &ClientConfig, url: &Uri) -> io::Result<Box<dyn Stream>> {
-    let address = format!(
-        "{}:{}",
-        url.host().unwrap_or_default(),
-        url.port_u16().unwrap_or(if config.pin.is_some() { 443 } else { 80 })
-    );
-    if let Some(pin) = config.pin {
-        return Ok(Box::new(tls::connect(address, pin).await.map_err(io::Error::other)?));
+async fn send_to(
+    config: &ClientConfig,
+    mut request: Request<Body>,
+    bytes: u64,
+) -> Result<Response<Body>, ClientError> {
+    let url = base_url(&config.url).map_err(ClientError::NotConfigured)?;
+    let stream = connect(&url, config.pin).await.map_err(|error| unreachable(&url, error))?;
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    for (name, value) in
+        [(header::HOST, authority), (header::AUTHORIZATION, &format!("Bearer {}", config.token.reveal()))]
+    {
+        request.headers_mut().insert(name, value.parse().map_err(ClientError::no_answer)?);
     }
-    let stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
-    Ok(Box::new(stream))
+    exchange(stream, request, bytes).await
+}
+
+/// The pin of the master's own certificate, if no authority vouches for the one that it shows.
+pub async fn unvouched_pin(url: &Uri) -> Result<Option<Pin>, ClientError> {
+    let is_distrust = |error: &io::Error| {
+        matches!(error.get_ref().and_then(|it| it.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
+    };
+    let error = match connect(url, None).await {
+        Ok(_) => return Ok(None),
+        Err(error) if is_distrust(&error) => connect(url, Some(Pin::NONE)).await.err().unwrap_or(error),
+        Err(error) => error,
+    };
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(&tls::ConnectError::WrongServer(pin)) => Ok(Some(pin)),
+        _ => Err(unreachable(url, error)),
+    }
+}
+
+fn unreachable(url: &Uri, cause: io::Error) -> ClientError {
+    ClientError::Unreachable {
+        address: url.to_string().trim_end_matches('/').into(),
+        cause: cause.to_string(),
+    }
+}
+
+async fn connect(url: &Uri, pin: Option<Pin>) -> io::Result<Box<dyn Stream>> {
+    let (host, is_https) =
+        (url.host().unwrap_or_default().trim_matches(['[', ']']), url.scheme_str() == Some("https"));
+    let address = (host, url.port_u16().unwrap_or(if is_https { 443 } else { 80 }));
+    let connecting = async {
+        if let Some(pin) = pin {
+            return Ok(
+                Box::new(tls::connect(address, pin).await.map_err(io::Error::other)?) as Box<dyn Stream>
+            );
+        }
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        if !is_https {
+            return Ok(Box::new(stream) as _);
+        }
+        let connector =
+            TlsConnector::from(Arc::new(finback_kinds::tls::verifying().map_err(io::Error::other)?));
+        Ok(Box::new(connector.connect(host.to_owned().try_into().map_err(io::Error::other)?, stream).await?)
+            as _)
+    };
+    timeout(CONNECT_DEADLINE, connecting).await.map_err(|_| io::Error::other("no answer"))?
 }
 
 async fn exchange(

@@ -6,7 +6,7 @@ use crate::ui::{self, Channel, printable, shell_word};
 use anyhow::Context;
 use finback_master::DataFolder;
 use finback_protocol::RunId;
-use finback_protocol::api::{RunState, RunsQuery, WorkerAction, WorkerCommand};
+use finback_protocol::api::{RunState, RunsQuery, WorkerAction};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub struct Release {
 
 impl Named {
     pub async fn apply(self, action: WorkerAction, client: &Client) -> anyhow::Result<()> {
-        let worker = client.command_worker(&WorkerCommand { worker: self.worker, action }).await?;
+        let worker = client.command_worker(&self.worker, action).await?;
         let outcome = match action {
             WorkerAction::Drain => format!("gets no more tasks, and has {} left", worker.running),
             WorkerAction::Undrain => "takes tasks again".into(),

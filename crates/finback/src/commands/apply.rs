@@ -66,6 +66,7 @@ impl Apply {
                 source: source.text,
                 default_name: Some(source.default_name),
                 files,
+                replaces: None,
             });
         }
 

@@ -13,6 +13,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+const FILES_LISTED: usize = 20;
+
 #[derive(clap::Args)]
 pub struct Artifacts {
     #[arg(value_parser = run_id)]
@@ -53,9 +55,31 @@ impl Artifacts {
             .collect();
         let none = "no artifacts are stored; a task's are once it has succeeded, unless it ran under `finback run` or --dir";
         let Some(out) = &self.out else {
-            return Ok(ui::list(&stored, self.json, none, ["TASK", "SIZE"], |it| {
-                [printable(&it.task).into(), ByteSize(it.blob.bytes).to_string()]
-            })?);
+            if self.json {
+                return Ok(ui::print_json(&stored)?);
+            }
+            let mut rows = Vec::new();
+            for Stored { task, blob } in &stored {
+                let files = client.blob_files(blob.id).await?;
+                let mut lines: Vec<_> = files
+                    .iter()
+                    .take(FILES_LISTED)
+                    .map(|it| (printable(&it.path).into(), it.bytes))
+                    .collect();
+                if files.len() > FILES_LISTED || files.is_empty() {
+                    lines.push((
+                        if files.is_empty() { "(only folders and links)" } else { "(and more; in all)" }
+                            .to_owned(),
+                        blob.bytes,
+                    ));
+                }
+                rows.extend(
+                    lines
+                        .into_iter()
+                        .map(|(path, bytes)| [printable(task).into(), path, ByteSize(bytes).to_string()]),
+                );
+            }
+            return Ok(ui::list(&rows, false, none, ["TASK", "FILE", "SIZE"], Clone::clone)?);
         };
         ensure!(!stored.is_empty(), none);
         ensure!(

@@ -1,15 +1,16 @@
+use super::site;
 use super::worker::{Offer, address, obey_signals};
-use crate::arguments::{data_folder, default_data_folder, positive_duration};
+use crate::arguments::{data_folder, default_config, positive_duration};
 use crate::signals::Signals;
-use crate::ui::shell_word;
+use crate::ui::{Channel, shell_word};
 use anyhow::{Context, ensure};
 use finback_master::{Config, DataFolder, Master, Opened, Retention};
+use finback_protocol::api::Caller;
 use finback_protocol::wire::Timing;
-use finback_protocol::{ClientConfig, write_private};
+use finback_protocol::write_private;
 use finback_worker::agent::{MasterAddress, host_name};
 use finback_workflow::format_duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
@@ -26,9 +27,8 @@ pub struct Options {
     /// Where workers connect; 0.0.0.0:7470 lets in other machines
     #[arg(long, env = "FINBACK_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:7470", value_parser = address)]
     listen: String,
-    /// Where the API listens; beyond loopback it speaks HTTPS
-    #[arg(long, env = "FINBACK_HTTP", value_name = "HOST:PORT", default_value = "127.0.0.1:7471", value_parser = address)]
-    http: String,
+    #[command(flatten)]
+    site: site::Port,
     /// The name or address by which other machines reach this one [default: that of --listen, or the host name]
     #[arg(long, env = "FINBACK_ADVERTISE", value_name = "HOST[:PORT]")]
     advertise: Option<String>,
@@ -60,13 +60,20 @@ pub struct Up {
 struct Serving {
     master: Master,
     folder: DataFolder,
+    console: String,
     _api: JoinSet<()>,
 }
 
 impl Up {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Serving { master, folder, _api } = self.master.start().await?;
+        let Serving { master, folder, console, _api } = self.master.start().await?;
         let handle = master.handle();
+        // On standard output, since others may read the log. A full disk must not keep the master down.
+        if let Ok(link) = handle.make_link(&Caller::owner()).await {
+            let link = finback_web::sign_in_link(&console, &link.token);
+            Channel::Stdout
+                .say(format_args!("open the console with this link, once, within 15 minutes:\n{link}"));
+        }
         if !self.offer.allowed_users.is_empty() {
             finback_worker::agent::let_users_pass(folder.path())?;
         }
@@ -120,7 +127,7 @@ impl Options {
         let config = self.engine_config()?;
         let folder = DataFolder::new(data_folder(self.data)?);
         let opened = Opened::new(folder.clone())?;
-        let (rpc, http) = (bind(&self.listen, "--listen").await?, bind(&self.http, "--http").await?);
+        let (rpc, http) = (bind(&self.listen, "--listen").await?, bind(&self.site.http, "--http").await?);
         let (rpc_address, http_address) = (rpc.local_addr()?, http.local_addr()?);
         let advertised = match self.advertise.clone() {
             Some(given) => address(&given)
@@ -131,24 +138,19 @@ impl Options {
             None => rpc_address.to_string(),
         };
 
+        let host = self.advertise.and(advertised.rsplit_once(':')).map(|(host, _)| host);
+        let site = self.site.prepare(&folder, http_address, host, &host_name()?)?;
+        let client = site.client.clone();
+        let console = client.console.clone().unwrap_or(client.url.clone());
+
         let mut master = opened.start(config)?;
         master.enforce(Retention { keep_for: self.retention, keep_latest: self.keep_runs });
-        master.deliver_alerts();
-        let identity = (!http_address.ip().is_loopback()).then(|| folder.tls_identity()).transpose()?;
-        let url =
-            api_url(http_address, self.advertise.and(advertised.rsplit_once(':')).map(|(host, _)| host));
-        let client = ClientConfig {
-            url,
-            token: folder.api_token()?,
-            pin: identity.as_ref().map(|identity| identity.pin()),
-        };
+        // A link to loopback would be of no use where an alert is read.
+        master.deliver_alerts(
+            (client.console.is_some() || !http_address.ip().is_loopback()).then(|| console.clone()),
+        );
         let mut api = JoinSet::new();
-        api.spawn(finback_web::serve(
-            http,
-            identity.map(|identity| identity.acceptor()),
-            client.token.digest(),
-            finback_web::router(master.handle()),
-        ));
+        api.spawn(site.serve(http, master.handle()));
         master.listen(rpc, advertised.clone())?;
         let client_file = folder.client_config();
         write_private(&client_file, &toml::to_string(&client)?)
@@ -156,15 +158,18 @@ impl Options {
 
         let quoted = |path: PathBuf| shell_word(&path.to_string_lossy());
         tracing::info!(
-            "master is up, with its data in {}; workers dial {advertised}, and the API is at {}",
+            "master is up, with its data in {}; workers dial {advertised}, and the console is at {console}",
             folder.path().display(),
-            client.url
         );
+        tracing::info!("get a link that signs you in with: finback console");
+        if let Some(pin) = client.pin {
+            tracing::info!("from another machine, use: finback login {console} --pin {pin}");
+        }
         tracing::info!("add a worker with: finback worker --join-file {}", quoted(folder.join_token()));
-        if default_data_folder().is_ok_and(|default| default != folder.path()) {
+        if default_config().is_ok_and(|default| default != client_file) {
             tracing::info!("point commands at it with: export FINBACK_CONFIG={}", quoted(client_file));
         }
-        Ok(Serving { master, folder, _api: api })
+        Ok(Serving { master, folder, console, _api: api })
     }
 }
 
@@ -173,14 +178,6 @@ fn allow_many_connections() -> nix::Result<()> {
     // A hard limit above what the kernel now allows cannot be reached, and the soft one then stays.
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     Ok(())
-}
-
-fn api_url(address: SocketAddr, advertised_host: Option<&str>) -> String {
-    let scheme = if address.ip().is_loopback() { "http" } else { "https" };
-    match advertised_host.unwrap_or(if address.is_ipv4() { "127.0.0.1" } else { "[::1]" }) {
-        host if address.ip().is_unspecified() => format!("{scheme}://{host}:{}", address.port()),
-        _ => format!("{scheme}://{address}"),
-    }
 }
 
 async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {

@@ -7,28 +7,30 @@ pub mod debug;
 pub mod graph;
 pub mod import;
 pub mod inspect;
+pub mod login;
 pub mod logs;
 pub mod master;
 pub mod run;
 pub mod schedule;
 pub mod shared;
+pub mod site;
 pub mod start;
 pub mod steer;
 pub mod stored_runs;
+pub mod users;
 pub mod worker;
 pub mod workflows;
 
 use crate::Exit;
-use crate::cli::{Cli, Command};
+use crate::cli::{Cli, Command, LogFormat};
 use crate::client::Client;
 use clap::CommandFactory;
 use finback_protocol::api::{TaskAction, WorkerAction};
 use std::io::{IsTerminal, Write};
 use tracing::level_filters::LevelFilter;
 
-pub async fn run(Cli { config, command }: Cli) -> anyhow::Result<Exit> {
-    let is_service = matches!(command, Command::Up(_) | Command::Master(_) | Command::Worker(_));
-    start_logging(if is_service { LevelFilter::INFO } else { LevelFilter::WARN })?;
+pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exit> {
+    start_logging(if command.is_service() { LevelFilter::INFO } else { LevelFilter::WARN }, log_format)?;
     let master = || Client::of_master(config.clone());
     let holder = |run| Client::of_run(config.clone(), run);
     match command {
@@ -82,6 +84,14 @@ pub async fn run(Cli { config, command }: Cli) -> anyhow::Result<Exit> {
         Command::RotateToken => crate::ui::print(master()?.rotate_join_token().await?)?,
         Command::Backup(command) => command.run(config)?,
         Command::Release(command) => command.run(&master()?).await?,
+        Command::Console => login::print_link(&master()?).await?,
+        Command::Login(command) => command.run(config).await?,
+        Command::Logout => login::log_out(config).await?,
+        Command::Whoami(command) => command.run(&master()?).await?,
+        Command::User(command) => command.run(&master()?).await?,
+        Command::Token(command) => command.run(&master()?).await?,
+        Command::Audit(command) => command.run(&master()?).await?,
+        Command::Openapi => crate::ui::print(format_args!("{:#}", finback_web::openapi()))?,
         Command::Debug(command) => command.run()?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -93,7 +103,7 @@ pub async fn run(Cli { config, command }: Cli) -> anyhow::Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
+fn start_logging(default: LevelFilter, log_format: LogFormat) -> anyhow::Result<()> {
     let level = match std::env::var("FINBACK_LOG") {
         Ok(level) => level
             .parse()
@@ -102,9 +112,14 @@ fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
     };
     let format =
         tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false);
-    format
-        .with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr())
-        .with_writer(std::io::stderr)
-        .init();
+    let format = format.with_writer(std::io::stderr);
+    match log_format {
+        LogFormat::Text => {
+            format.with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr()).init()
+        }
+        LogFormat::Json => {
+            format.json().flatten_event(true).with_current_span(false).with_span_list(false).init()
+        }
+    }
     Ok(())
 }

@@ -108,7 +108,7 @@ impl Run {
         };
         local.mark_started(calls_others)?;
 
-        let (handle, router) = (master.handle(), finback_web::router(master.handle()));
+        let (handle, router) = (master.handle(), finback_web::private_router(master.handle()));
         let listener = local.with_socket(|path| {
             let _ = std::fs::remove_file(path);
             UnixListener::bind(path)

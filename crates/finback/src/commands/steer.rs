@@ -96,6 +96,7 @@ impl Rule {
     pub async fn run(&self, action: TaskAction, client: &Client) -> anyhow::Result<Exit> {
         let since = Timestamp::now();
         let ruling = Ruling {
+            by: None,
             task: self.task.clone(),
             action,
             note: self.note.clone(),

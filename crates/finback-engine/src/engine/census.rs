@@ -1,0 +1,46 @@
+//! Figures about the engine as a whole.
+
+use super::Engine;
+use finback_protocol::api::{AttemptState, Counts, RunState};
+use finback_protocol::{RunId, WorkerId};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    /// For a final state, how many have reached it under this engine; for any other, how many are in it.
+    pub runs: BTreeMap<RunState, u64>,
+    /// Those that have ended under this engine.
+    pub attempts: BTreeMap<AttemptState, u64>,
+    /// Only the unfinished ones.
+    pub tasks: Counts,
+}
+
+pub struct HeldTask {
+    pub run: RunId,
+    pub workflow: String,
+    pub task: Arc<str>,
+}
+
+impl Engine {
+    pub fn census(&self) -> Census {
+        let mut census = self.ended.clone();
+        for record in
+            self.runs.values().map(|open| &open.run.record).filter(|record| !record.state.is_final())
+        {
+            *census.runs.entry(record.state).or_default() += 1;
+            let (all, own) = (&mut census.tasks, record.counts);
+            all.waiting = all.waiting.saturating_add(own.waiting);
+            all.queued = all.queued.saturating_add(own.queued);
+            all.running = all.running.saturating_add(own.running);
+        }
+        census
+    }
+
+    pub fn held_tasks(&self, worker: WorkerId) -> impl Iterator<Item = HeldTask> {
+        self.workers.get(&worker).into_iter().flat_map(|worker| worker.tasks()).filter_map(|(id, task)| {
+            let run = self.run(id).ok().filter(|run| run.has(task))?;
+            Some(HeldTask { run: id, workflow: run.record.workflow.clone(), task: run.name_of(task) })
+        })
+    }
+}

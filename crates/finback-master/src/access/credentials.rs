@@ -1,0 +1,192 @@
+//! Tokens, logins, sessions and links. Only their digests are stored.
+
+use super::users::{find, folded};
+use crate::{Error, Handle};
+use finback_protocol::api::{Caller, CredentialKind, CredentialStatus, Issued, NewToken, Role};
+use finback_protocol::{CredentialId, Digest, Secret, random_u64};
+use finback_store::{AccessEdit, CredentialRecord, Reader};
+use finback_workflow::{limits, parse_duration};
+use jiff::{SignedDuration, Timestamp};
+
+/// Of one kind, for one user. Beyond that a token is refused, and any other replaces the oldest.
+const MOST_OF_A_KIND: usize = 200;
+const NOTE_USE_EVERY: SignedDuration = SignedDuration::from_mins(10);
+
+/// A credential that is to be made.
+pub(super) struct Order {
+    pub kind: CredentialKind,
+    pub name: String,
+    pub user: String,
+    pub most: Role,
+    pub lifetime: Option<SignedDuration>,
+    pub proof: Option<Digest>,
+}
+
+fn has_expired(status: &CredentialStatus) -> bool {
+    status.expires_at.is_some_and(|end| end <= Timestamp::now())
+}
+
+fn role_of(reader: &Reader, user: &str) -> Result<Role, Error> {
+    if user == Caller::OWNER { Ok(Role::Admin) } else { Ok(find(reader, user)?.role) }
+}
+
+/// With the role that it has now; `None` if it has expired.
+pub(super) fn in_force(reader: &Reader, status: CredentialStatus) -> Result<Option<CredentialStatus>, Error> {
+    Ok(Some(CredentialStatus { role: status.role.min(role_of(reader, &status.user)?), ..status })
+        .filter(|it| !has_expired(it)))
+}
+
+impl Order {
+    /// One that has whatever role its user has.
+    pub fn personal(kind: CredentialKind, user: String) -> Self {
+        let lifetime = match kind {
+            CredentialKind::Link => Some(SignedDuration::from_mins(15)),
+            CredentialKind::Session => Some(SignedDuration::from_hours(14 * 24)),
+            CredentialKind::Login => Some(SignedDuration::from_hours(90 * 24)),
+            CredentialKind::Token => None,
+        };
+        Self { kind, name: String::new(), user, most: Role::Admin, lifetime, proof: None }
+    }
+
+    pub fn issue(self, reader: &Reader, edits: &mut Vec<AccessEdit>) -> Result<Issued, Error> {
+        let Self { kind, name, user, most, lifetime, proof } = self;
+        let is_named = matches!(kind, CredentialKind::Token | CredentialKind::Login);
+        if is_named
+            && (!(1..=limits::NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control))
+        {
+            return Err(Error::Invalid(format!(
+                "a token's name has 1 to {} printable characters",
+                limits::NAME_CHARS
+            )));
+        }
+        let (mut ended, mut others): (Vec<_>, Vec<_>) =
+            reader.credentials(Some(&user))?.into_iter().map(|it| it.status).partition(has_expired);
+        others.retain(|other| other.kind == kind);
+        others.sort_by_key(|other| std::cmp::Reverse(other.created_at));
+        if kind == CredentialKind::Token && others.len() >= MOST_OF_A_KIND {
+            return Err(Error::Conflict(format!(
+                "{user} has the limit of {MOST_OF_A_KIND} tokens; revoke one"
+            )));
+        }
+        ended.extend(others.into_iter().skip(MOST_OF_A_KIND - 1));
+        edits.extend(ended.into_iter().map(|it| AccessEdit::DeleteCredential(it.id)));
+
+        let (token, created_at, role) =
+            (Secret::random(), Timestamp::now(), role_of(reader, &user)?.min(most));
+        let expires_at = lifetime.and_then(|lifetime| created_at.checked_add(lifetime).ok());
+        let status = CredentialStatus {
+            id: CredentialId::from_bits(random_u64()),
+            kind,
+            name,
+            user,
+            role: most,
+            created_at,
+            expires_at,
+            used_at: None,
+        };
+        edits.push(AccessEdit::PutCredential(CredentialRecord {
+            digest: token.digest(),
+            proof,
+            status: status.clone(),
+        }));
+        Ok(Issued { token, credential: CredentialStatus { role, ..status } })
+    }
+}
+
+impl Handle {
+    /// Whose secret this is the digest of, and for a session the digest of its proof.
+    pub async fn authenticate(&self, digest: Digest) -> Result<Option<(Caller, Option<Digest>)>, Error> {
+        let look_up = move |reader: &Reader| match reader
+            .credential(digest)?
+            .filter(|it| it.status.kind != CredentialKind::Link)
+        {
+            Some(record) => Ok(in_force(reader, record.status)?.map(|status| (status, record.proof))),
+            None => Ok(None),
+        };
+        let found = self.shared.storage.read(move |reader| reader.snapshot(|| look_up(reader))).await?;
+        let Some((CredentialStatus { id, kind, name, user, role, used_at, .. }, proof)) = found else {
+            return Ok(None);
+        };
+        if used_at.is_none_or(|used| Timestamp::now().duration_since(used) > NOTE_USE_EVERY) {
+            self.note_use(digest).await;
+        }
+        Ok(Some((
+            Caller {
+                user,
+                role,
+                credential: Some(id),
+                token: (kind == CredentialKind::Token).then_some(name),
+            },
+            proof,
+        )))
+    }
+
+    /// Reading must go on while the database takes no writes, so this gives way to all else and may fail.
+    async fn note_use(&self, digest: Digest) {
+        let is_quiet = self.shared.access.editing.try_lock().is_ok();
+        if is_quiet && self.check_readiness().await.is_ok() {
+            let note = self.edit_access(move |reader, edits| {
+                let used = |it: CredentialRecord| CredentialRecord {
+                    status: CredentialStatus { used_at: Some(Timestamp::now()), ..it.status },
+                    ..it
+                };
+                edits.extend(reader.credential(digest)?.map(used).map(AccessEdit::PutCredential));
+                Ok(())
+            });
+            let _ = note.await;
+        }
+    }
+
+    /// The caller's own, or everyone's for an admin. Tokens come first, and among them the newest.
+    pub async fn credentials(&self, caller: &Caller) -> Result<Vec<CredentialStatus>, Error> {
+        let user = (caller.role < Role::Admin).then(|| caller.user.clone());
+        let list = move |reader: &Reader| {
+            let all = reader.credentials(user.as_deref())?.into_iter();
+            all.filter_map(|it| in_force(reader, it.status).transpose()).collect::<Result<Vec<_>, _>>()
+        };
+        let mut all = self.shared.storage.read(move |reader| reader.snapshot(|| list(reader))).await?;
+        all.sort_by_key(|it| (it.kind, std::cmp::Reverse(it.created_at)));
+        Ok(all)
+    }
+
+    pub async fn create_token(
+        &self,
+        caller: &Caller,
+        NewToken { name, role, user, expires_in }: NewToken,
+    ) -> Result<Issued, Error> {
+        let user = user.as_deref().map_or(caller.user.clone(), folded);
+        if user != caller.user && caller.role < Role::Admin {
+            return Err(Error::Forbidden("only an admin can make a token for another user".into()));
+        }
+        let lifetime = expires_in.as_deref().map(parse_duration).transpose().map_err(Error::Invalid)?;
+        self.edit_access(move |reader, edits| {
+            let highest = role_of(reader, &user)?;
+            if role > Some(highest) {
+                return Err(Error::Forbidden(format!(
+                    "{user} has the role {highest}, so their token can have no higher one"
+                )));
+            }
+            let (most, lifetime) = (role.unwrap_or(highest), lifetime.and_then(|it| it.try_into().ok()));
+            Order { name: name.trim().into(), most, lifetime, ..Order::personal(CredentialKind::Token, user) }
+                .issue(reader, edits)
+        })
+        .await
+    }
+
+    pub async fn make_link(&self, caller: &Caller) -> Result<Issued, Error> {
+        let order = Order::personal(CredentialKind::Link, caller.user.clone());
+        self.edit_access(|reader, edits| order.issue(reader, edits)).await
+    }
+
+    pub async fn revoke(&self, caller: &Caller, id: CredentialId) -> Result<CredentialStatus, Error> {
+        let found = self.credentials(caller).await?.into_iter().find(|it| it.id == id);
+        let status = found.ok_or_else(|| {
+            Error::NotFound(format!("there is no token {id}; `finback token list` names them"))
+        })?;
+        self.edit_access(move |_, edits| {
+            edits.push(AccessEdit::DeleteCredential(id));
+            Ok(status)
+        })
+        .await
+    }
+}

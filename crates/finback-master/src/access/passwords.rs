@@ -1,0 +1,82 @@
+//! Hashing and checking passwords, with Argon2id at the crate's default cost.
+
+use super::users::folded;
+use crate::event_loop::now;
+use crate::storage::off_loop;
+use crate::{Error, Handle};
+use argon2::Argon2;
+use argon2::password_hash::phc::PasswordHash;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier};
+use finback_protocol::Hidden;
+use finback_protocol::api::{AuditEntry, Outcome, PASSWORD_CHARS};
+use finback_store::UserRecord;
+use std::net::IpAddr;
+use unicode_normalization::UnicodeNormalization;
+
+/// Keyboards differ in how they compose an accent.
+fn bytes_of(password: &Hidden) -> Vec<u8> {
+    password.0.nfc().collect::<String>().into_bytes()
+}
+
+fn hash(password: &Hidden) -> Result<String, Error> {
+    let hash = Argon2::default().hash_password(&bytes_of(password));
+    Ok(hash.map_err(|error| Error::Unavailable(format!("cannot hash the password: {error}")))?.to_string())
+}
+
+impl Handle {
+    pub(super) async fn hash_password(&self, password: Option<Hidden>) -> Result<Option<String>, Error> {
+        let Some(password) = password else { return Ok(None) };
+        if !PASSWORD_CHARS.contains(&password.0.chars().count()) {
+            let (least, most) = PASSWORD_CHARS.into_inner();
+            return Err(Error::Invalid(format!("a password has {least} to {most} characters")));
+        }
+        let _permit = self.shared.access.hashing.acquire().await;
+        off_loop(move || hash(&password).map(Some)).await
+    }
+
+    /// Gives the user as they were when the password was right. Neither its error nor its time tells whether there
+    /// is such a user.
+    pub(super) async fn check_password(
+        &self,
+        name: &str,
+        password: Hidden,
+        address: Option<IpAddr>,
+    ) -> Result<Option<UserRecord>, Error> {
+        let name = folded(name);
+        self.shared
+            .access
+            .throttle
+            .lock()
+            .await
+            .charge(address, &name, now().tick)
+            .map_err(Error::Throttled)?;
+        self.to_the_end(async move |handle| {
+            let (access, key) = (&handle.shared.access, name.clone());
+            let user = handle.shared.storage.read(move |reader| Ok(reader.user(&key)?)).await?;
+            let stored = user.as_ref().and_then(|user| user.password_hash.clone());
+            let check = move || match stored {
+                Some(stored) => Ok(PasswordHash::new(&stored)
+                    .is_ok_and(|it| Argon2::default().verify_password(&bytes_of(&password), &it).is_ok())),
+                None => hash(&password).map(|_| false),
+            };
+            let permit = access.hashing.acquire().await;
+            if off_loop(check).await? {
+                access.throttle.lock().await.refund(address, &name);
+                return Ok(user);
+            }
+            drop(permit);
+            // What stands in the place of an unknown name is often a password.
+            let entry =
+                AuditEntry::new(user.as_ref().map_or("(unknown)", |user| &user.name), address, "sign in");
+            handle
+                .close_audit(AuditEntry {
+                    outcome: Outcome::Refused,
+                    result: "wrong name or password".into(),
+                    ..entry
+                })
+                .await;
+            Ok(None)
+        })
+        .await
+    }
+}

@@ -1,0 +1,82 @@
+//! Trading a password or a link for a credential.
+
+use super::credentials::{Order, in_force};
+use crate::{Error, Handle};
+use finback_protocol::api::{AuditEntry, CredentialKind, Issued, Login, Outcome, SignIn};
+use finback_protocol::{Hidden, Secret};
+use finback_store::{AccessEdit, Reader};
+use std::net::IpAddr;
+
+impl Handle {
+    /// Gives a session and its proof.
+    pub async fn sign_in(&self, request: SignIn, address: Option<IpAddr>) -> Result<(Issued, Secret), Error> {
+        let proof = Secret::random();
+        let order =
+            Order { proof: Some(proof.digest()), ..Order::personal(CredentialKind::Session, String::new()) };
+        let session = match request {
+            SignIn { user: Some(user), password: Some(password), code: None } => {
+                self.by_password(Order { user, ..order }, password, address).await
+            }
+            SignIn { user: None, password: None, code: Some(code) } => {
+                self.by_link(order, code, address).await
+            }
+            _ => Err(Error::Invalid("give `user` and `password`, or else `code`".into())),
+        };
+        Ok((session?, proof))
+    }
+
+    pub async fn log_in(
+        &self,
+        Login { user, password, name }: Login,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
+        self.by_password(Order { name, ..Order::personal(CredentialKind::Login, user) }, password, address)
+            .await
+    }
+
+    async fn by_password(
+        &self,
+        order: Order,
+        password: Hidden,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
+        let wrong = || Error::Unauthenticated("the name or the password is wrong".into());
+        let user = self.check_password(&order.user, password, address).await?.ok_or_else(wrong)?;
+        let issue = move |reader: &Reader, edits: &mut _| match reader.user(&user.name)? {
+            // It may have been reset while it was being checked.
+            Some(now) if now.password_hash == user.password_hash => {
+                Order { user: user.name, ..order }.issue(reader, edits)
+            }
+            _ => Err(wrong()),
+        };
+        self.recorded(self.edit_access(issue).await?, "by password", address).await
+    }
+
+    async fn by_link(&self, order: Order, code: Hidden, address: Option<IpAddr>) -> Result<Issued, Error> {
+        let spent = || {
+            Error::Unauthenticated(
+                "this link has been used, or has expired; `finback console` prints a new one".into(),
+            )
+        };
+        let digest = code.0.parse::<Secret>().map_err(|_| spent())?.digest();
+        let issue = move |reader: &Reader, edits: &mut Vec<_>| {
+            let link = reader
+                .credential(digest)?
+                .filter(|it| it.status.kind == CredentialKind::Link)
+                .ok_or_else(spent)?;
+            let link = in_force(reader, link.status)?.ok_or_else(spent)?;
+            edits.push(AccessEdit::DeleteCredential(link.id));
+            Order { user: link.user, ..order }.issue(reader, edits)
+        };
+        self.recorded(self.edit_access(issue).await?, "by link", address).await
+    }
+
+    /// Nobody has the secret until this has returned, so no credential is used without its entry.
+    async fn recorded(&self, issued: Issued, way: &str, address: Option<IpAddr>) -> Result<Issued, Error> {
+        let status = &issued.credential;
+        let (entry, result) =
+            (AuditEntry::new(&status.user, address, "sign in"), format!("{} {}", status.kind, status.id));
+        self.open_audit(AuditEntry { detail: way.into(), outcome: Outcome::Done, result, ..entry }).await?;
+        Ok(issued)
+    }
+}

@@ -1,0 +1,53 @@
+//! Reading one run closely.
+
+use crate::{Error, Handle};
+use finback_engine::{Period, Run, TaskId, view};
+use finback_protocol::RunId;
+use finback_protocol::api::{Folder, TaskStatus};
+use finback_store::Reader;
+
+/// A run as of one commit.
+pub struct Inspection<'a> {
+    run: Run,
+    reader: &'a Reader,
+    cluster: view::Cluster,
+}
+
+impl Handle {
+    /// `work` runs off the event loop, and holds one of the store's readers.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        id: RunId,
+        work: impl FnOnce(Inspection) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let cluster = self.cluster_for(id).await?;
+        self.with_stored_run(id, move |run, reader| work(Inspection { run, reader, cluster })).await
+    }
+}
+
+impl Inspection<'_> {
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn statuses(&mut self, tasks: impl IntoIterator<Item = TaskId>) -> Result<Vec<TaskStatus>, Error> {
+        let (id, tasks): (_, Vec<_>) = (self.run.record().id, tasks.into_iter().collect());
+        self.run.recall(&tasks, |name| self.reader.task(id, name))?;
+        Ok(view::statuses(&self.run, tasks, &self.cluster))
+    }
+
+    pub fn folders(&self) -> Result<Vec<Folder>, Error> {
+        Ok(self.reader.folders(self.run.record().id)?)
+    }
+
+    /// Goes through every task's record, and keeps none in memory.
+    pub fn each_period(&self, mut take: impl FnMut(TaskId, Period)) -> Result<(), Error> {
+        Ok(self.reader.each_task(self.run.record().id, |task, record| {
+            if self.run.has(task) {
+                record
+                    .periods(self.run.plan().task(task.task).action.only_waits())
+                    .for_each(|period| take(task, period));
+            }
+        })?)
+    }
+}

@@ -1,0 +1,100 @@
+//! How the master and its workflows are doing, as a whole.
+
+use crate::{Error, Handle};
+use finback_engine::{Census, HeldTask, RunRecord};
+use finback_protocol::WorkerId;
+use finback_protocol::api::{RunState, RunSummary};
+use finback_store::Reader;
+use std::sync::PoisonError;
+use std::time::Duration;
+use tokio::time::timeout;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+/// Submitted files can have any number of names.
+const MOST_STANDINGS: u32 = 10_000;
+
+#[derive(Clone, Copy, Default)]
+pub struct Commits {
+    pub count: u64,
+    pub time: Duration,
+}
+
+/// How the runs of one stored workflow, or of the files submitted under one name, have ended lately.
+pub struct Standing {
+    pub workflow: String,
+    pub is_stored: bool,
+    pub success: Option<RunSummary>,
+    /// The latest failed run, unless a later one has succeeded.
+    pub failure: Option<RunSummary>,
+}
+
+impl Handle {
+    pub async fn check_health(&self) -> Result<(), Error> {
+        timeout(ANSWER_WITHIN, self.with_engine(|_, _| ())).await.map_err(|_| Error::stopped())?
+    }
+
+    /// Whether all that was decided can be stored.
+    pub async fn check_readiness(&self) -> Result<(), Error> {
+        timeout(ANSWER_WITHIN, self.decide(|_, _| ())).await.map_err(|_| Error::stopped())?
+    }
+
+    pub async fn census(&self) -> Result<Census, Error> {
+        self.with_engine(|engine, _| engine.census()).await
+    }
+
+    pub fn commits(&self) -> Commits {
+        *self.shared.commits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn pending_alerts(&self) -> Result<u32, Error> {
+        self.shared.storage.read(|reader| Ok(reader.pending_alerts()?)).await
+    }
+
+    /// For each worker, some of the tasks that it holds.
+    pub async fn held_tasks(&self, workers: Vec<WorkerId>, most: usize) -> Result<Vec<Vec<HeldTask>>, Error> {
+        self.with_engine(move |engine, _| {
+            workers.into_iter().map(|id| engine.held_tasks(id).take(most).collect()).collect()
+        })
+        .await
+    }
+
+    /// The oldest first.
+    pub async fn unfinished_runs(&self, most: usize) -> Result<Vec<RunSummary>, Error> {
+        let list = move |reader: &Reader| {
+            let records = reader
+                .open_runs()?
+                .into_iter()
+                .take(most)
+                .map(|id| reader.run_record(id))
+                .collect::<Result<Vec<_>, _>>()?;
+            Ok(records
+                .iter()
+                .flatten()
+                .filter(|record| !record.state.is_final())
+                .map(RunRecord::summary)
+                .collect())
+        };
+        self.shared.storage.read(list).await
+    }
+
+    /// Stored workflows come first. The work grows with the names, and not with the runs.
+    pub async fn standings(&self) -> Result<Vec<Standing>, Error> {
+        let standing = |reader: &Reader, workflow: String, is_stored| {
+            let latest = |state| reader.latest_run(&workflow, is_stored, state);
+            let (success, failure) = (latest(RunState::Succeeded)?, latest(RunState::Failed)?);
+            let failure =
+                failure.filter(|(place, _)| success.as_ref().is_none_or(|(other, _)| other < place));
+            let [success, failure] = [success, failure].map(|run| run.map(|(_, record)| record.summary()));
+            Ok(Standing { workflow, is_stored, success, failure })
+        };
+        let list = move |reader: &Reader| {
+            let (stored, submitted) = (reader.stored_names()?, reader.submitted_names(MOST_STANDINGS)?);
+            let names = stored
+                .into_iter()
+                .map(|name| (name, true))
+                .chain(submitted.into_iter().map(|name| (name, false)));
+            names.map(|(name, is_stored)| standing(reader, name, is_stored)).collect()
+        };
+        self.shared.storage.read(list).await
+    }
+}

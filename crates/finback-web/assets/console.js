@@ -1,0 +1,23 @@
+// The console's script. The master draws the pages; this keeps them current and sends their forms.
+
+import { startEditor } from "./editor.js";
+import { startForms } from "./forms.js";
+import { startLive } from "./live.js";
+import { arrangePanes, startPanes } from "./panes.js";
+import { startTimes } from "./times.js";
+
+document.getElementById("theme")?.addEventListener("click", () => {
+  const root = document.documentElement;
+  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.dataset.theme = isDark ? "light" : "dark";
+  // A cookie, so that the next page is drawn in it from the start.
+  document.cookie = `finback-theme=${root.dataset.theme}; Path=/; Max-Age=31536000; SameSite=Lax`;
+});
+
+startTimes();
+startPanes();
+arrangePanes();
+startForms();
+startLive();
+startEditor();
+document.documentElement.dataset.ready = "";

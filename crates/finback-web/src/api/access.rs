@@ -1,0 +1,150 @@
+//! Users, their credentials, and the audit log.
+
+use super::bodies::{Created, WithCookie};
+use super::{Call, Endpoint, Post, change, read};
+use crate::failure::Failure;
+use crate::route::{ADMIN, Need, VIEWER, Visit};
+use finback_protocol::CredentialId;
+use finback_protocol::api::*;
+use jiff::Timestamp;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        // The master records these two itself, since only it learns who is asking.
+        read(
+            "POST /api/v1/sessions",
+            Need::Nothing,
+            "Sign a browser in, by password or by a link's code",
+            sign_in,
+        ),
+        read(
+            "POST /api/v1/logins",
+            Need::Nothing,
+            "Trade a password for a token, as `finback login` does",
+            log_in,
+        ),
+        read("GET /api/v1/me", VIEWER, "Show who is asking", me),
+        change(
+            "POST /api/v1/me/sign-out",
+            VIEWER,
+            "sign out",
+            "Revoke the credential that is shown",
+            sign_out,
+        ),
+        change(
+            "POST /api/v1/me/password",
+            Need::Person,
+            "change password",
+            "Change your password",
+            change_password,
+        ),
+        change(
+            "POST /api/v1/me/links",
+            Need::Person,
+            "make link",
+            "Make the code of a one-time sign-in link",
+            make_link,
+        ),
+        read(
+            "GET /api/v1/tokens",
+            Need::Person,
+            "List your tokens and sessions; an admin sees everyone's",
+            tokens,
+        ),
+        change("POST /api/v1/tokens", Need::Person, "create token", "Make a token", create_token),
+        change(
+            "DELETE /api/v1/tokens/{id}",
+            Need::Person,
+            "revoke token",
+            "Revoke a token or end a session",
+            revoke_token,
+        ),
+        read("GET /api/v1/users", ADMIN, "List users", users),
+        change("POST /api/v1/users", ADMIN, "add user", "Add a user", add_user),
+        change(
+            "PATCH /api/v1/users/{name}",
+            ADMIN,
+            "change user",
+            "Set a user's role or password",
+            change_user,
+        ),
+        change(
+            "DELETE /api/v1/users/{name}",
+            ADMIN,
+            "delete user",
+            "Delete a user, with their tokens",
+            delete_user,
+        ),
+        read("GET /api/v1/audit", ADMIN, "Read the audit log, newest first", audit),
+    ]
+}
+
+fn cookie(visit: &Visit, value: &str, until: Option<Timestamp>) -> String {
+    let seconds = until.map_or(0, |until| until.duration_since(Timestamp::now()).as_secs());
+    visit.app.site.as_ref().map(|site| site.cookie(value, seconds)).unwrap_or_default()
+}
+
+async fn sign_in(call: Post<(), SignIn>) -> Result<WithCookie<Created<Session>>, Failure> {
+    let (issued, proof) = call.master.sign_in(call.body, call.visit.address).await?;
+    let cookie = cookie(&call.visit, &issued.token.reveal(), issued.credential.expires_at);
+    Ok(WithCookie(Created(Session { proof }), cookie))
+}
+
+async fn log_in(call: Post<(), Login>) -> Result<Created<Issued>, Failure> {
+    Ok(Created(call.master.log_in(call.body, call.visit.address).await?))
+}
+
+async fn me(call: Call) -> Result<Caller, Failure> {
+    call.visit.caller().cloned()
+}
+
+async fn sign_out(call: Call) -> Result<WithCookie<()>, Failure> {
+    let caller = call.visit.caller()?;
+    let permanent = || {
+        Failure::invalid(
+            "the owner's token ends only when `identity/api-token` is deleted and the master restarts",
+        )
+    };
+    call.master.revoke(caller, caller.credential.ok_or_else(permanent)?).await?;
+    Ok(WithCookie((), cookie(&call.visit, "", None)))
+}
+
+async fn change_password(call: Post<(), PasswordChange>) -> Result<(), Failure> {
+    Ok(call.master.change_password(call.visit.caller()?, call.body, call.visit.address).await?)
+}
+
+async fn make_link(call: Call) -> Result<Created<Issued>, Failure> {
+    Ok(Created(call.master.make_link(call.visit.caller()?).await?))
+}
+
+async fn tokens(call: Call) -> Result<Vec<CredentialStatus>, Failure> {
+    Ok(call.master.credentials(call.visit.caller()?).await?)
+}
+
+async fn create_token(call: Post<(), NewToken>) -> Result<Created<Issued>, Failure> {
+    Ok(Created(call.master.create_token(call.visit.caller()?, call.body).await?))
+}
+
+async fn revoke_token(call: Call<CredentialId>) -> Result<CredentialStatus, Failure> {
+    Ok(call.master.revoke(call.visit.caller()?, call.path).await?)
+}
+
+async fn users(call: Call) -> Result<Vec<UserStatus>, Failure> {
+    Ok(call.master.users().await?)
+}
+
+async fn add_user(call: Post<(), NewUser>) -> Result<Created<UserStatus>, Failure> {
+    Ok(Created(call.master.add_user(call.body).await?))
+}
+
+async fn change_user(call: Post<String, UserChange>) -> Result<UserStatus, Failure> {
+    Ok(call.master.change_user(&call.path, call.body, call.visit.caller()?.credential).await?)
+}
+
+async fn delete_user(call: Call<String>) -> Result<(), Failure> {
+    Ok(call.master.delete_user(&call.path).await?)
+}
+
+async fn audit(call: Call<(), AuditQuery>) -> Result<Vec<AuditEntry>, Failure> {
+    Ok(call.master.audit(call.query).await?)
+}

@@ -1,0 +1,148 @@
+//! What the audit log says of a request. Only what is named here gets into it, so no secret can.
+
+use super::PREFIX;
+use super::bodies::{Created, NoBody, WithCookie};
+use crate::failure::Failure;
+use crate::route::Visit;
+use axum::http::Uri;
+use finback_protocol::api::*;
+use finback_workflow::Variables;
+use percent_encoding::percent_decode_str;
+
+/// A request's body, or a reply.
+pub trait Noted {
+    fn note(&self) -> String {
+        String::new()
+    }
+
+    /// Whether it asks only what would happen.
+    fn is_trial(&self) -> bool {
+        false
+    }
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into()
+}
+
+fn new_entry(visit: &Visit, action: &str) -> Option<AuditEntry> {
+    let caller = visit.caller.as_ref().filter(|_| visit.app.site.is_some())?;
+    Some(AuditEntry { token: caller.token.clone(), ..AuditEntry::new(&caller.user, visit.address, action) })
+}
+
+/// Its subject is what stands in the path for the placeholders of `pattern`.
+pub fn entry(visit: &Visit, action: &str, pattern: &str, uri: &Uri) -> Option<AuditEntry> {
+    let values = pattern.split('/').zip(uri.path().split('/')).filter(|(part, _)| part.starts_with('{'));
+    let options = uri.query().unwrap_or_default().split('&').filter(|option| !option.ends_with("=false"));
+    Some(AuditEntry {
+        subject: words(values.map(|(_, value)| decoded(value))),
+        detail: words(options.map(|option| decoded(&option.replace('+', " ")))),
+        ..new_entry(visit, action)?
+    })
+}
+
+/// The entry is stored first, so there is no change without one, even if the master dies or the client hangs up.
+pub async fn recorded<R: Noted + Send + 'static>(
+    Visit { app, .. }: Visit,
+    entry: Option<AuditEntry>,
+    note: String,
+    work: impl Future<Output = Result<R, Failure>> + Send + 'static,
+) -> Result<R, Failure> {
+    let Some(entry) = entry else { return work.await };
+    let whole = async move {
+        let entry = app
+            .master
+            .open_audit(AuditEntry { detail: words([entry.detail.clone(), note]), ..entry })
+            .await?;
+        let reply = work.await;
+        let (outcome, result) = match &reply {
+            Ok(reply) => (Outcome::Done, reply.note()),
+            Err(failure) if failure.status.is_server_error() => {
+                (Outcome::Unknown, failure.body.error.clone())
+            }
+            Err(failure) => (Outcome::Refused, failure.body.error.clone()),
+        };
+        app.master.close_audit(AuditEntry { outcome, result, ..entry }).await;
+        reply
+    };
+    tokio::spawn(whole).await.map_err(|_| Failure::stopping())?
+}
+
+/// For a user who lacks the role. Strangers leave no record, so they cannot fill the log.
+pub async fn record_refusal(visit: &Visit, action: Option<&str>, path: &str) {
+    if let Some(entry) = action.and_then(|action| new_entry(visit, action)) {
+        let (subject, result) =
+            (decoded(path.trim_start_matches(PREFIX)), "the role does not allow it".into());
+        let _ = visit
+            .app
+            .master
+            .open_audit(AuditEntry { subject, outcome: Outcome::Refused, result, ..entry })
+            .await;
+    }
+}
+
+fn words(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+fn pairs(variables: &Variables) -> String {
+    words(variables.iter().map(|(name, value)| format!("{name}={value:.200}")))
+}
+
+fn labelled(label: &str, value: Option<impl std::fmt::Display>) -> String {
+    value.map(|value| format!("{label}={value}")).unwrap_or_default()
+}
+
+macro_rules! notes {
+    ($($name:ty => |$it:pat_param| $note:expr;)*) => {
+        $(impl Noted for $name {
+            fn note(&self) -> String {
+                let $it = self;
+                $note
+            }
+        })*
+    };
+}
+
+notes! {
+    Submission => |it| words([pairs(&it.params), labelled("at", it.at.as_ref()), labelled("dir", it.dir.as_ref())]);
+    Start => |it| words([pairs(&it.params), labelled("at", it.at.as_ref())]);
+    Backfill => |it| words([format!("from={} to={}", it.from, it.to), pairs(&it.params)]);
+    Ruling => |it| words([format!("{} {}", it.action, it.task), labelled("note", it.note.as_ref()), pairs(&it.outputs)]);
+    PoolSize => |it| format!("size={}", it.size);
+    NewUser => |it| format!("{} role={}", it.name, it.role);
+    UserChange => |it| words([labelled("role", it.role), labelled("password", it.password.as_ref().map(|_| "(new)"))]);
+    NewToken => |it| it.name.clone();
+    RunSummary => |it| format!("run {} of {}", it.id, it.workflow);
+    Vec<Applied> => |all| {
+        let changed = all.iter().filter(|it| it.change != Change::Unchanged);
+        changed.map(|it| format!("{} version {}", it.name, it.version)).reduce(|all, one| all + ", " + &one).unwrap_or("no change".into())
+    };
+    WorkerStatus => |it| format!("worker {}", it.profile.name);
+    CredentialStatus => |it| format!("{} {} `{}` of {}, as {}", it.kind, it.id, it.name, it.user, it.role);
+    Issued => |it| it.credential.note();
+    Created<RunSummary> => |it| it.0.note();
+    Created<Issued> => |it| it.0.note();
+}
+
+impl Noted for Application {
+    fn is_trial(&self) -> bool {
+        self.dry_run
+    }
+}
+
+impl Noted for () {}
+impl Noted for NoBody {}
+impl Noted for WithCookie<()> {}
+impl Noted for usize {}
+/// The join token is one.
+impl Noted for String {}
+impl Noted for SecretValue {}
+impl Noted for SecretStatus {}
+impl Noted for PasswordChange {}
+impl Noted for UserStatus {}
+impl Noted for Created<UserStatus> {}
+impl Noted for PoolStatus {}
+impl Noted for WorkflowStatus {}
+impl Noted for AlertsFile {}
+impl Noted for AlertsStatus {}

@@ -1,0 +1,210 @@
+//! What requests and replies can carry.
+
+use crate::aside;
+use crate::failure::Failure;
+use axum::Json;
+use axum::body::{Body, HttpBody};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use finback_protocol::api::*;
+use finback_protocol::wire::to_json;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+/// Parameters or outputs at their limit, with room for JSON's escapes.
+const ORDINARY_BYTES: usize = 8 << 20;
+const CREDENTIAL_BYTES: usize = 16 << 10;
+/// Less is parsed in less time than a hand-over to another thread takes.
+const SMALL_BYTES: usize = 16 << 10;
+
+pub trait Content: Sized + Send + 'static {
+    fn read(body: Body) -> impl Future<Output = Result<Self, Failure>> + Send;
+
+    /// OpenAPI's `requestBody`.
+    fn describe(generator: &mut SchemaGenerator) -> Option<Value>;
+}
+
+pub trait Reply: Send + 'static {
+    fn respond(self) -> impl Future<Output = Result<Response, Failure>> + Send;
+
+    /// The status, and OpenAPI's `content`.
+    fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value);
+}
+
+pub struct NoBody;
+
+/// Bytes that go to disk as they come, and so have no limit.
+pub struct Upload(pub Body);
+
+pub struct Created<T>(pub T);
+
+/// With the value of `Set-Cookie`.
+pub struct WithCookie<T>(pub T, pub String);
+
+pub struct Lines<T>(pub BoxStream<'static, T>);
+
+/// Bytes that a browser saves under this name, and never shows.
+pub struct Download(String, Body);
+
+pub trait JsonBody: DeserializeOwned + JsonSchema + Send + 'static {
+    const MOST_BYTES: usize;
+    /// The parser's error may quote the body.
+    const HOLDS_SECRET: bool;
+}
+
+macro_rules! json_bodies {
+    ($($bytes:expr, $holds_secret:literal => $($name:ty),*;)*) => {
+        $($(impl JsonBody for $name {
+            const MOST_BYTES: usize = $bytes;
+            const HOLDS_SECRET: bool = $holds_secret;
+        })*)*
+    };
+}
+
+json_bodies! {
+    REQUEST_BYTES, false => Submission, Application;
+    ORDINARY_BYTES, false => Start, Backfill, Ruling, PoolSize, AlertsFile;
+    ORDINARY_BYTES, true => SecretValue;
+    CREDENTIAL_BYTES, false => NewToken;
+    CREDENTIAL_BYTES, true => SignIn, Login, NewUser, UserChange, PasswordChange;
+}
+
+impl<T: JsonBody> Content for T {
+    async fn read(body: Body) -> Result<Self, Failure> {
+        let bytes = collect(body, T::MOST_BYTES).await?;
+        let is_small = bytes.len() < SMALL_BYTES;
+        let parse = move || serde_json::from_slice(&bytes);
+        let parsed = if is_small { parse() } else { aside(parse).await? };
+        parsed.map_err(|error| misshapen(&error, T::HOLDS_SECRET))
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> Option<Value> {
+        let required = serde_json::from_str::<T>("{}").is_err();
+        Some(
+            json!({"required": required, "content": {"application/json": {"schema": generator.subschema_for::<T>()}}}),
+        )
+    }
+}
+
+/// Gives what should be a JSON object; no body is an empty one.
+async fn collect(body: Body, limit: usize) -> Result<Bytes, Failure> {
+    let too_large = || {
+        let limit =
+            if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
+        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the request is over the limit of {limit}"))
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let bytes = axum::body::to_bytes(body, limit).await.map_err(|_| too_large())?;
+    match bytes.trim_ascii_start().first() {
+        None => Ok("{}".into()),
+        Some(b'{') => Ok(bytes),
+        Some(_) => Err(Failure::invalid("the body is not the JSON expected, which is an object")),
+    }
+}
+
+fn misshapen(error: &serde_json::Error, holds_secret: bool) -> Failure {
+    let cause = match error.to_string() {
+        cause if !holds_secret || cause.starts_with("missing field") => cause,
+        _ => format!("see line {}, column {}", error.line(), error.column()),
+    };
+    Failure::invalid(format_args!("the body is not the JSON expected: {cause}"))
+}
+
+impl Content for NoBody {
+    async fn read(_: Body) -> Result<Self, Failure> {
+        Ok(Self)
+    }
+
+    fn describe(_: &mut SchemaGenerator) -> Option<Value> {
+        None
+    }
+}
+
+fn binary() -> Value {
+    json!({"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}})
+}
+
+impl Content for Upload {
+    async fn read(body: Body) -> Result<Self, Failure> {
+        Ok(Self(body))
+    }
+
+    fn describe(_: &mut SchemaGenerator) -> Option<Value> {
+        Some(json!({"content": binary()}))
+    }
+}
+
+impl<T: Serialize + JsonSchema + Send + 'static> Reply for T {
+    async fn respond(self) -> Result<Response, Failure> {
+        aside(move || Json(self).into_response()).await
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value) {
+        (StatusCode::OK, json!({"application/json": {"schema": generator.subschema_for::<T>()}}))
+    }
+}
+
+impl<T: Serialize + JsonSchema + Send + 'static> Reply for Created<T> {
+    async fn respond(self) -> Result<Response, Failure> {
+        Ok((StatusCode::CREATED, Json(self.0)).into_response())
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value) {
+        (StatusCode::CREATED, <T as Reply>::describe(generator).1)
+    }
+}
+
+impl<T: Reply> Reply for WithCookie<T> {
+    async fn respond(self) -> Result<Response, Failure> {
+        Ok(([(header::SET_COOKIE, self.1)], self.0.respond().await?).into_response())
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value) {
+        T::describe(generator)
+    }
+}
+
+impl<T: Serialize + JsonSchema + Send + 'static> Reply for Lines<T> {
+    async fn respond(self) -> Result<Response, Failure> {
+        let lines =
+            self.0.map(|item| Ok::<_, std::convert::Infallible>([&to_json(&item)[..], b"\n"].concat()));
+        Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value) {
+        (StatusCode::OK, json!({"application/x-ndjson": {"x-item-schema": generator.subschema_for::<T>()}}))
+    }
+}
+
+impl Download {
+    pub fn new(
+        name: String,
+        bytes: impl Stream<Item = Result<Bytes, finback_master::Error>> + Send + 'static,
+    ) -> Self {
+        Self(name, Body::from_stream(bytes))
+    }
+}
+
+impl Reply for Download {
+    async fn respond(self) -> Result<Response, Failure> {
+        let disposition =
+            format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(&self.0, NON_ALPHANUMERIC));
+        let headers = [
+            (header::CONTENT_TYPE, "application/octet-stream".into()),
+            (header::CONTENT_DISPOSITION, disposition),
+        ];
+        Ok((headers, self.1).into_response())
+    }
+
+    fn describe(_: &mut SchemaGenerator) -> (StatusCode, Value) {
+        (StatusCode::OK, binary())
+    }
+}

@@ -1,0 +1,164 @@
+//! Workers, and what runs share: pools, secrets, alerts and files.
+
+use super::bodies::{Download, Upload};
+use super::{Call, Endpoint, Post, change, read};
+use crate::failure::Failure;
+use crate::route::{ADMIN, OPERATOR, VIEWER};
+use finback_protocol::api::WorkerAction::{Drain, Forget, Revoke, Undrain};
+use finback_protocol::api::*;
+use finback_protocol::{Blob, BlobId};
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        read("GET /api/v1/workers", VIEWER, "List workers", workers),
+        change(
+            "POST /api/v1/workers/{worker}/drain",
+            OPERATOR,
+            "drain",
+            "Give a worker no more tasks",
+            |call| command(call, Drain),
+        ),
+        change(
+            "POST /api/v1/workers/{worker}/undrain",
+            OPERATOR,
+            "undrain",
+            "Let it take tasks again",
+            |call| command(call, Undrain),
+        ),
+        change(
+            "POST /api/v1/workers/{worker}/forget",
+            ADMIN,
+            "forget worker",
+            "Declare that it is gone for good",
+            |call| command(call, Forget),
+        ),
+        change(
+            "POST /api/v1/workers/{worker}/revoke",
+            ADMIN,
+            "revoke worker",
+            "Shut it out for good",
+            |call| command(call, Revoke),
+        ),
+        change(
+            "POST /api/v1/join-token/reveal",
+            ADMIN,
+            "reveal join token",
+            "Show the join token",
+            join_token,
+        ),
+        change(
+            "POST /api/v1/join-token/rotate",
+            ADMIN,
+            "rotate join token",
+            "Replace the join token",
+            rotate_join_token,
+        ),
+        read("GET /api/v1/pools", VIEWER, "List pools", pools),
+        change("PUT /api/v1/pools/{name}", OPERATOR, "set pool", "Make or resize a pool", set_pool),
+        change("DELETE /api/v1/pools/{name}", OPERATOR, "delete pool", "Delete a pool", delete_pool),
+        read("GET /api/v1/secrets", VIEWER, "List the secrets' names", secrets),
+        change("PUT /api/v1/secrets/{name}", ADMIN, "set secret", "Set a secret", set_secret),
+        change("DELETE /api/v1/secrets/{name}", ADMIN, "delete secret", "Delete a secret", delete_secret),
+        read("GET /api/v1/alerts", VIEWER, "Show the cluster's routes and its latest alerts", alerts),
+        change(
+            "PUT /api/v1/alerts",
+            ADMIN,
+            "set alerts",
+            "Set the cluster's routes and mail server",
+            set_alerts,
+        ),
+        change(
+            "POST /api/v1/alerts/test",
+            OPERATOR,
+            "test alerts",
+            "Send a test over each route, and count them",
+            test_alerts,
+        ),
+        read(
+            "GET /api/v1/blobs/{hash}",
+            VIEWER,
+            "Download a tar archive of files or artifacts, or one file of it",
+            blob,
+        ),
+        read("GET /api/v1/blobs/{hash}/files", VIEWER, "List an archive's first 1,000 files", blob_files),
+        read("PUT /api/v1/blobs/{hash}", OPERATOR, "Upload a tar archive under its SHA-256", put_blob),
+        read(
+            "POST /api/v1/blobs/{hash}/refresh",
+            OPERATOR,
+            "Keep an archive as if just uploaded, and say whether it is here",
+            refresh_blob,
+        ),
+    ]
+}
+
+async fn workers(call: Call) -> Result<Vec<WorkerStatus>, Failure> {
+    Ok(call.master.workers().await?)
+}
+
+async fn command(call: Call<String>, action: WorkerAction) -> Result<WorkerStatus, Failure> {
+    Ok(call.master.command_worker(call.path, action).await?)
+}
+
+async fn join_token(call: Call) -> Result<String, Failure> {
+    Ok(call.master.join_token()?.reveal())
+}
+
+async fn rotate_join_token(call: Call) -> Result<String, Failure> {
+    Ok(call.master.rotate_join_token().await?.reveal())
+}
+
+async fn pools(call: Call) -> Result<Vec<PoolStatus>, Failure> {
+    Ok(call.master.pools().await?)
+}
+
+async fn set_pool(call: Post<String, PoolSize>) -> Result<PoolStatus, Failure> {
+    Ok(call.master.set_pool(call.path, call.body.size).await?)
+}
+
+async fn delete_pool(call: Call<String>) -> Result<(), Failure> {
+    Ok(call.master.delete_pool(call.path).await?)
+}
+
+async fn secrets(call: Call) -> Result<Vec<SecretStatus>, Failure> {
+    Ok(call.master.secrets().await?)
+}
+
+async fn set_secret(call: Post<String, SecretValue>) -> Result<SecretStatus, Failure> {
+    Ok(call.master.set_secret(call.path, call.body.value).await?)
+}
+
+async fn delete_secret(call: Call<String>) -> Result<(), Failure> {
+    Ok(call.master.delete_secret(call.path).await?)
+}
+
+async fn alerts(call: Call) -> Result<AlertsStatus, Failure> {
+    Ok(call.master.alerts().await?)
+}
+
+async fn set_alerts(call: Post<(), AlertsFile>) -> Result<AlertsStatus, Failure> {
+    Ok(call.master.set_alerts(call.body.source).await?)
+}
+
+async fn test_alerts(call: Call<(), AlertsTest>) -> Result<usize, Failure> {
+    Ok(call.master.test_alerts(call.query.workflow).await?)
+}
+
+async fn blob(call: Call<BlobId, BlobQuery>) -> Result<Download, Failure> {
+    let name = match &call.query.file {
+        Some(path) => path.rsplit('/').next().unwrap_or_default().to_owned(),
+        None => format!("{:.12}.tar", call.path.to_string()),
+    };
+    Ok(Download::new(name, call.master.blob(call.path, call.query.file).await?))
+}
+
+async fn blob_files(call: Call<BlobId>) -> Result<Vec<ArchivedFile>, Failure> {
+    Ok(call.master.blob_files(call.path, 1000).await?)
+}
+
+async fn put_blob(call: Post<BlobId, Upload>) -> Result<Blob, Failure> {
+    Ok(call.master.put_blob(call.path, call.body.0.into_data_stream()).await?)
+}
+
+async fn refresh_blob(call: Call<BlobId>) -> Result<bool, Failure> {
+    Ok(call.master.has_blob(call.path).await?)
+}

@@ -1,0 +1,102 @@
+//! The OpenAPI document.
+
+use super::bodies::{Content, Reply};
+use super::{Endpoint, PREFIX, Parameters, endpoints};
+use crate::route::Need;
+use axum::http::StatusCode;
+use finback_protocol::api::Failure;
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+/// What an endpoint's types say of it.
+pub(super) struct Shapes {
+    path: Value,
+    query: Value,
+    body: Option<Value>,
+    reply: (StatusCode, Value),
+}
+
+impl Shapes {
+    pub fn of<P: Parameters, Q: Parameters, B: Content, R: Reply>(generator: &mut SchemaGenerator) -> Self {
+        Self {
+            path: generator.subschema_for::<P>().into(),
+            query: Q::json_schema(generator).into(),
+            body: B::describe(generator),
+            reply: R::describe(generator),
+        }
+    }
+}
+
+pub fn openapi() -> Value {
+    let settings =
+        SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+    let (mut generator, mut paths) = (settings.into_generator(), json!({}));
+    for endpoint in endpoints() {
+        paths[endpoint.route.path][endpoint.route.method.as_str().to_lowercase()] =
+            operation(&endpoint, &mut generator);
+    }
+    let failure = json!({
+        "description": "The request was not carried out.",
+        "content": {"application/json": {"schema": generator.subschema_for::<Failure>()}},
+    });
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "Finback", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},
+        "security": [{"token": []}],
+        "paths": paths,
+        "components": {
+            "schemas": generator.take_definitions(true),
+            "responses": {"Failure": failure},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    })
+}
+
+fn operation(Endpoint { route, summary, shapes }: &Endpoint, generator: &mut SchemaGenerator) -> Value {
+    let Shapes { path, query, body, reply: (status, content) } = shapes(generator);
+    let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let in_path = names.enumerate().map(|(place, name)| {
+        json!({"name": name, "in": "path", "required": true, "schema": path["prefixItems"].get(place).unwrap_or(&path)})
+    });
+    let in_query = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {
+        let required = query["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        json!({"name": name, "in": "query", "required": required, "schema": without_null(schema.clone())})
+    });
+
+    let words: Vec<_> = route.path[PREFIX.len()..]
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|it| !it.is_empty())
+        .collect();
+    let failure = json!({"$ref": "#/components/responses/Failure"});
+    let mut operation = json!({
+        "operationId": format!("{}_{}", route.method.as_str().to_lowercase(), words.join("_")),
+        "tags": [words.first()],
+        "summary": summary,
+        "x-role": match route.need {
+            Need::Nothing => "none",
+            Need::Role(role) => role.as_str(),
+            Need::Person => "person",
+        },
+        "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
+        "responses": {status.as_str(): {"description": "Done.", "content": content}, "4XX": failure, "503": failure},
+    });
+    if let Some(body) = body {
+        operation["requestBody"] = body;
+    }
+    if route.need == Need::Nothing {
+        operation["security"] = json!([]);
+    }
+    operation
+}
+
+/// A query leaves a value out, and has no null.
+fn without_null(mut schema: Value) -> Value {
+    if let Some(kind) = schema["type"].get(0).cloned() {
+        schema["type"] = kind;
+    }
+    if let Some(choices) = schema.get_mut("anyOf").and_then(Value::as_array_mut) {
+        choices.retain(|choice| choice["type"] != "null");
+    }
+    schema
+}

@@ -1,0 +1,66 @@
+use super::bodies::{Created, Download, Lines};
+use super::{Call, Endpoint, Post, change, read};
+use crate::failure::Failure;
+use crate::route::{OPERATOR, VIEWER};
+use finback_protocol::RunId;
+use finback_protocol::api::*;
+use futures_util::StreamExt;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        read("GET /api/v1/runs", VIEWER, "List runs, newest first", runs),
+        change("POST /api/v1/runs", OPERATOR, "submit", "Start a run of a workflow file", submit),
+        read("GET /api/v1/runs/{run}", VIEWER, "Show a run and its tasks", status),
+        read("GET /api/v1/runs/{run}/progress", VIEWER, "Follow a run to its end", progress),
+        read("GET /api/v1/runs/{run}/log", VIEWER, "Read an attempt's log", log),
+        change("POST /api/v1/runs/{run}/cancel", OPERATOR, "cancel", "Stop a run", cancel),
+        change("POST /api/v1/runs/{run}/retry", OPERATOR, "retry", "Rerun what did not succeed", retry),
+        change("POST /api/v1/runs/{run}/release", OPERATOR, "release", "Let a restored run go on", release),
+        change(
+            "POST /api/v1/runs/{run}/tasks",
+            OPERATOR,
+            "rule on task",
+            "Approve, reject or mark a task",
+            rule,
+        ),
+    ]
+}
+
+async fn runs(call: Call<(), RunsQuery>) -> Result<Vec<RunSummary>, Failure> {
+    Ok(call.master.runs(call.query).await?)
+}
+
+async fn submit(call: Post<(), Submission>) -> Result<Created<RunSummary>, Failure> {
+    Ok(Created(call.master.submit(call.body).await?))
+}
+
+async fn status(call: Call<RunId, StatusQuery>) -> Result<RunStatus, Failure> {
+    Ok(call.master.status(call.path, call.query).await?)
+}
+
+async fn progress(call: Call<RunId, ProgressQuery>) -> Result<Lines<Progress>, Failure> {
+    Ok(Lines(call.master.progress(call.path, call.query).await?.boxed()))
+}
+
+async fn log(call: Call<RunId, LogQuery>) -> Result<Download, Failure> {
+    let name = format!("{}-{}.log", call.query.task, call.path);
+    Ok(Download::new(name, call.master.log(call.path, call.query).await?))
+}
+
+async fn cancel(call: Call<RunId, CancelQuery>) -> Result<RunSummary, Failure> {
+    Ok(call.master.cancel(call.path, call.query).await?)
+}
+
+async fn retry(call: Call<RunId, RetryQuery>) -> Result<RunSummary, Failure> {
+    Ok(call.master.retry(call.path, call.query).await?)
+}
+
+async fn release(call: Call<RunId>) -> Result<RunSummary, Failure> {
+    Ok(call.master.release(call.path).await?)
+}
+
+async fn rule(call: Post<RunId, Ruling>) -> Result<RunSummary, Failure> {
+    let caller = call.visit.caller()?;
+    let by = (caller.user != Caller::OWNER).then(|| caller.user.clone());
+    Ok(call.master.rule(call.path, Ruling { by, ..call.body }).await?)
+}

@@ -1,0 +1,81 @@
+use super::bodies::Created;
+use super::{Call, Endpoint, Post, change, read};
+use crate::failure::Failure;
+use crate::route::{OPERATOR, VIEWER};
+use finback_protocol::api::*;
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        read("GET /api/v1/workflows", VIEWER, "List stored workflows", list),
+        change("POST /api/v1/workflows", OPERATOR, "apply", "Store workflows: all, or none", apply),
+        read("GET /api/v1/workflows/{name}", VIEWER, "Show a workflow", show),
+        change(
+            "DELETE /api/v1/workflows/{name}",
+            OPERATOR,
+            "delete workflow",
+            "Delete a workflow; its runs stay",
+            delete,
+        ),
+        read(
+            "GET /api/v1/workflows/{name}/versions",
+            VIEWER,
+            "List its versions, without their sources",
+            versions,
+        ),
+        read("GET /api/v1/workflows/{name}/versions/{number}", VIEWER, "Show a version", version),
+        change("POST /api/v1/workflows/{name}/pause", OPERATOR, "pause", "Stop its schedule", |call| {
+            set_paused(call, true)
+        }),
+        change(
+            "POST /api/v1/workflows/{name}/resume",
+            OPERATOR,
+            "resume",
+            "Let its schedule fire again",
+            |call| set_paused(call, false),
+        ),
+        change("POST /api/v1/workflows/{name}/start", OPERATOR, "start", "Start a run", start),
+        change(
+            "POST /api/v1/workflows/{name}/backfill",
+            OPERATOR,
+            "backfill",
+            "Run its past firings",
+            backfill,
+        ),
+    ]
+}
+
+async fn list(call: Call) -> Result<Vec<WorkflowStatus>, Failure> {
+    Ok(call.master.workflows().await?)
+}
+
+async fn apply(call: Post<(), Application>) -> Result<Vec<Applied>, Failure> {
+    Ok(call.master.apply(call.body).await?)
+}
+
+async fn show(call: Call<String>) -> Result<WorkflowStatus, Failure> {
+    Ok(call.master.workflow(call.path).await?)
+}
+
+async fn delete(call: Call<String>) -> Result<(), Failure> {
+    Ok(call.master.delete_workflow(call.path).await?)
+}
+
+async fn versions(call: Call<String>) -> Result<Vec<Version>, Failure> {
+    Ok(call.master.versions(call.path).await?)
+}
+
+async fn version(call: Call<(String, u32)>) -> Result<Version, Failure> {
+    Ok(call.master.version(call.path.0, call.path.1).await?)
+}
+
+async fn set_paused(call: Call<String>, paused: bool) -> Result<WorkflowStatus, Failure> {
+    Ok(call.master.set_paused(call.path, paused).await?)
+}
+
+async fn start(call: Post<String, Start>) -> Result<Created<RunSummary>, Failure> {
+    Ok(Created(call.master.start(call.path, call.body).await?))
+}
+
+async fn backfill(call: Post<String, Backfill>) -> Result<Created<RunSummary>, Failure> {
+    Ok(Created(call.master.backfill(call.path, call.body).await?))
+}

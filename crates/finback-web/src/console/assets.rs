@@ -1,0 +1,60 @@
+//! The style sheet, the scripts and the icon, which are part of the binary.
+
+use crate::failure::Failure;
+use crate::route::{Need, Route};
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+macro_rules! assets {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../assets/", $name)))),*] };
+}
+
+const ASSETS: &[(&str, &str)] = assets![
+    "console.css",
+    "icon.svg",
+    "console.js",
+    "editor.js",
+    "forms.js",
+    "live.js",
+    "morph.js",
+    "panes.js",
+    "times.js"
+];
+
+/// It changes with any of them, so browsers can keep them for good.
+static FOLDER: LazyLock<String> = LazyLock::new(|| {
+    let mut hasher = DefaultHasher::new();
+    ASSETS.hash(&mut hasher);
+    format!("/assets/{:016x}/", hasher.finish())
+});
+
+pub fn url(name: &str) -> String {
+    format!("{}{name}", *FOLDER)
+}
+
+/// Upon an upgrade, an open page learns from this that it must load anew.
+pub fn edition() -> &'static str {
+    &FOLDER
+}
+
+pub fn scripts() -> impl Iterator<Item = String> {
+    ASSETS.iter().filter(|(name, _)| name.ends_with(".js")).map(|(name, _)| url(name))
+}
+
+pub fn route() -> Route {
+    Route::get("/assets/{edition}/{name}", Need::Nothing, |_, request: Request| async move {
+        let found = ASSETS.iter().find(|(name, _)| request.uri().path() == url(name));
+        let (name, text) =
+            found.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "there is no such file"))?;
+        let kind = match name.rsplit('.').next() {
+            Some("css") => "text/css; charset=utf-8",
+            Some("js") => "text/javascript; charset=utf-8",
+            _ => "image/svg+xml",
+        };
+        Ok(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")], *text)
+            .into_response())
+    })
+}

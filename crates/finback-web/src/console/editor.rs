@@ -1,0 +1,60 @@
+//! Writing a workflow in the browser. `assets/editor.js` has the text checked as it is typed.
+
+use super::forms::{Form, problem};
+use super::widgets::*;
+use super::{Page, Refresh, View, links};
+use crate::failure::Failure;
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+const LARGEST_BYTES: usize = 256 << 10;
+const EXAMPLE: &str = "name: hello
+# schedule: \"0 7 * * 1-5\"
+params:
+  who: world
+tasks:
+  greet:
+    run: echo \"Hello, $who\"
+  report:
+    needs: [greet]
+    run: date
+";
+
+pub async fn new(_: View) -> Result<Page, Failure> {
+    let application = json!({"workflows": [{"replaces": 0}]});
+    Ok(page("New workflow", "/workflows", html! {}, EXAMPLE, application))
+}
+
+pub async fn existing(View { master, path: name, .. }: View<String>) -> Result<Page, Failure> {
+    let version = master.version(name.clone(), master.definition(&name).await?.version).await?;
+    if version.source.len() > LARGEST_BYTES {
+        let limit = size(LARGEST_BYTES as u64);
+        return Err(Failure::invalid(format_args!(
+            "it is over the editor's limit of {limit}; change its file, and `finback apply` that"
+        )));
+    }
+    let file = json!({"default_name": name, "files": version.files, "replaces": version.number});
+    let application = json!({"workflows": [file], "timezone": version.timezone});
+    let lead = html! { "Saving makes version " (version.number + 1) ". If you keep this workflow in a file, change that too, or the next " code { "finback apply" } " undoes this." };
+    let source = version.source.trim_start_matches('\u{feff}');
+    Ok(page(&format!("Edit {name}"), &links::workflow(&name), lead, source, application))
+}
+
+fn page(title: &str, back: &str, lead: Markup, source: &str, application: Value) -> Page {
+    let needs_zone = application["timezone"].is_null();
+    let content = html! {
+        (heading(title, html! { a.button href=(back) { "Cancel" } button.button.primary { "Save" } }))
+        p.lead { (lead) }
+        (problem())
+        @if needs_zone { input type="hidden" name="timezone" data-zone; }
+        section.card {
+            .editor { div {
+                .backdrop aria-hidden="true" {}
+                textarea #source name="workflows.0.source" aria-label="Workflow" aria-describedby="verdict" wrap="off" spellcheck="false" autocapitalize="off" autofocus { "\n" (source) }
+            } }
+            #verdict role="status" {}
+        }
+    };
+    let body = html! { .editing { (Form::post("/api/v1/workflows").body(application).then("/workflows/{0.name}").around(content)) } };
+    Page { refresh: Refresh::Never, ..Page::new(title, body) }
+}

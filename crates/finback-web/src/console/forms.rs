@@ -1,0 +1,152 @@
+//! Buttons and dialogs that call the API. `assets/forms.js` sends them.
+
+use super::widgets::icon;
+use maud::{Markup, html};
+use serde_json::Value;
+
+/// A call. Fields fill the `{name}`s of its path, and otherwise the places in its body that their names lead to,
+/// as in `params.region`.
+#[derive(Default)]
+pub struct Form {
+    method: &'static str,
+    path: String,
+    body: Option<Value>,
+    then: Option<&'static str>,
+    done: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Weight {
+    Primary,
+    Ordinary,
+    /// For a table's rows.
+    Small,
+    Danger,
+}
+
+/// The button that opens a dialog.
+pub struct Opener<'a> {
+    pub id: String,
+    pub label: &'a str,
+    pub icon: Option<&'a str>,
+    pub weight: Weight,
+}
+
+impl Weight {
+    fn class(self) -> &'static str {
+        match self {
+            Self::Primary => "button primary",
+            Self::Ordinary => "button",
+            Self::Small => "button small",
+            Self::Danger => "button danger",
+        }
+    }
+}
+
+impl<'a> Opener<'a> {
+    pub fn new(id: impl Into<String>, label: &'a str, weight: Weight) -> Self {
+        Self { id: id.into(), label, icon: None, weight }
+    }
+
+    pub fn icon(self, icon: &'a str) -> Self {
+        Self { icon: Some(icon), ..self }
+    }
+
+    pub fn dialog(self, title: &str, content: Markup) -> Markup {
+        html! {
+            button class=(self.weight.class()) type="button" data-open=(self.id) { @if let Some(name) = self.icon { (icon(name)) } (self.label) }
+            dialog id=(self.id) aria-label=(title) { h2 { (title) } (content) }
+        }
+    }
+}
+
+impl Form {
+    pub fn new(method: &'static str, path: impl Into<String>) -> Self {
+        Self { method, path: path.into(), ..Self::default() }
+    }
+
+    pub fn post(path: impl Into<String>) -> Self {
+        Self::new("POST", path)
+    }
+
+    pub fn body(self, body: Value) -> Self {
+        Self { body: Some(body), ..self }
+    }
+
+    /// Where to go on success. Its `{name}`s are filled from the reply.
+    pub fn then(self, address: &'static str) -> Self {
+        Self { then: Some(address), ..self }
+    }
+
+    /// What to say on success, where the page would not show it.
+    pub fn done(self, message: &'static str) -> Self {
+        Self { done: Some(message), ..self }
+    }
+
+    pub fn around(self, content: Markup) -> Markup {
+        let Self { method, path, body, then, done } = self;
+        html! {
+            // Should the script be missing, `post` keeps a password out of the address.
+            form method="post" data-method=(method) data-path=(path) data-body=[body] data-then=[then] data-done=[done] { (content) }
+        }
+    }
+
+    pub fn button(self, label: &str, symbol: Option<&str>, weight: Weight) -> Markup {
+        self.around(
+            html! { button class=(weight.class()) { @if let Some(name) = symbol { (icon(name)) } (label) } },
+        )
+    }
+
+    /// The content of a dialog, with its buttons.
+    pub fn asking(self, submit: &str, weight: Weight, fields: Markup) -> Markup {
+        self.around(html! {
+            (fields)
+            (problem())
+            footer {
+                button.button type="button" data-close { "Close" }
+                button class=(weight.class()) { (submit) }
+            }
+        })
+    }
+
+    /// For what cannot be undone.
+    pub fn confirmed(self, opener: Opener, question: &str, submit: &str, consequence: Markup) -> Markup {
+        opener.dialog(question, self.asking(submit, Weight::Danger, html! { p { (consequence) } }))
+    }
+}
+
+pub fn problem() -> Markup {
+    html! { p.problem role="alert" hidden {} }
+}
+
+pub fn field(label: &str, hint: Option<&str>, input: Markup) -> Markup {
+    html! { label.field { span { (label) } (input) @if let Some(hint) = hint { small { (hint) } } } }
+}
+
+pub fn text_field(label: &str, name: &str, hint: Option<&str>) -> Markup {
+    field(
+        label,
+        hint,
+        html! { input name=(name) required autocomplete="off" autocapitalize="off" spellcheck="false"; },
+    )
+}
+
+/// It is left out of the call if it is empty.
+pub fn optional_field(label: &str, name: &str, hint: Option<&str>) -> Markup {
+    field(label, hint, html! { input name=(name) data-optional autocomplete="off"; })
+}
+
+/// An `input` would drop a value's line ends, and the parser drops a `textarea`'s first.
+pub fn text_area(name: &str, text: &str, is_required: bool) -> Markup {
+    html! { textarea name=(name) rows=(text.lines().count().clamp(1, 6)) required[is_required] spellcheck="false" autocapitalize="off" { "\n" (text) } }
+}
+
+/// Where a secret from the reply is shown once. `key` names it there; without one it is the whole reply.
+pub fn revealed(key: &str, advice: &str) -> Markup {
+    html! {
+        .revealed hidden {
+            p { (advice) }
+            .command { code data-reveal=(key) {} button.plain type="button" data-copy title="Copy" aria-label="Copy" { (icon("copy")) } }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What stands around every page.
+
+use super::forms::Form;
+use super::widgets::icon;
+use super::{Page, Refresh, assets};
+use crate::guard;
+use crate::route::{ADMIN, Need, VIEWER};
+use axum::http::{HeaderMap, Uri};
+use finback_protocol::api::Caller;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+/// Each with its address, its name and icon, and who sees it.
+const SECTIONS: [(&str, &str, Need); 10] = [
+    ("/", "Overview", VIEWER),
+    ("/workflows", "Workflows", VIEWER),
+    ("/runs", "Runs", VIEWER),
+    ("/workers", "Workers", VIEWER),
+    ("/pools", "Pools", VIEWER),
+    ("/secrets", "Secrets", VIEWER),
+    ("/alerts", "Alerts", VIEWER),
+    ("/tokens", "Tokens", Need::Person),
+    ("/users", "Users", ADMIN),
+    ("/audit", "Audit", ADMIN),
+];
+
+/// The viewer's choice; without one, the system's holds.
+pub fn theme(headers: &HeaderMap) -> Option<&'static str> {
+    ["light", "dark"].into_iter().find(|&theme| guard::cookie(headers, "finback-theme") == Some(theme))
+}
+
+pub fn title(page: &str) -> String {
+    format!("{page} · Finback")
+}
+
+pub fn document(caller: &Caller, uri: &Uri, theme: Option<&str>, page: Page) -> Markup {
+    let is_current = |path: &str| if path == "/" { uri.path() == path } else { uri.path().starts_with(path) };
+    let body = html! {
+        a.skip href="#main" { "Skip to the content" }
+        header.side {
+            a.brand href="/" { (logo()) "Finback" }
+            nav aria-label="Sections" {
+                @for (path, name, _) in SECTIONS.iter().filter(|(.., need)| guard::permits(*need, Some(caller)).is_ok()) {
+                    a href=(path) aria-current=[is_current(path).then_some("page")] { (icon(&name.to_lowercase())) (name) }
+                }
+            }
+            .account {
+                p { b { (caller.user) } small { (caller.role) } }
+                button.plain #theme type="button" title="Switch between light and dark" aria-label="Switch between light and dark" { (icon("theme")) }
+                (Form::post("/api/v1/me/sign-out").then("/sign-in").around(html! {
+                    button.plain title="Sign out" aria-label="Sign out" { (icon("leave")) }
+                }))
+            }
+        }
+        main #main tabindex="-1" data-live[page.refresh != Refresh::Never] { (page.body) }
+        .notices role="status" {
+            p #offline hidden { (icon("lost")) "The master is not answering. This page may be out of date." }
+            p #toast hidden {}
+        }
+    };
+    shell(&page.title, theme, "app", body)
+}
+
+pub fn sign_in(theme: Option<&str>, form: Markup) -> Markup {
+    shell("Sign in", theme, "lobby", html! { main #main { h1.brand { (logo()) "Finback" } (form) } })
+}
+
+fn logo() -> Markup {
+    html! { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; }
+}
+
+fn shell(page: &str, theme: Option<&str>, class: &str, body: Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" data-theme=[theme] data-now=(jiff::Timestamp::now().as_millisecond()) data-edition=(assets::edition()) {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title(page)) }
+                link rel="icon" href=(assets::url("icon.svg"));
+                link rel="stylesheet" href=(assets::url("console.css"));
+                @for script in assets::scripts() { link rel="modulepreload" href=(script); }
+                script type="module" src=(assets::url("console.js")) {}
+            }
+            body class=(class) {
+                (PreEscaped(include_str!("../../assets/symbols.svg")))
+                (body)
+                noscript { p.banner { "Signing in, live updates and buttons need JavaScript." } }
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! A workflow's recent runs side by side: how long each took, and what became of each task.
+
+use super::links;
+use super::outline::Outline;
+use super::widgets::*;
+use crate::aside;
+use crate::failure::Failure;
+use finback_master::{Handle, Inspection};
+use finback_protocol::api::{Counts, RunState, RunSummary};
+use finback_workflow::{Graph, Workflow, format_duration};
+use jiff::Timestamp;
+use maud::{Markup, html};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+const MOST_ROWS: usize = 40;
+/// Over all runs, the newest first. A run in which all succeeded is not read at all.
+const TASKS_READ: u32 = 150_000;
+
+/// One run's tasks by row. It is empty if they were not read.
+type Column = Vec<Counts>;
+
+/// `runs` come newest first.
+pub async fn grid(
+    master: &Handle,
+    name: &str,
+    is_stored: bool,
+    runs: &[RunSummary],
+) -> Result<Markup, Failure> {
+    let Some(latest) = runs.first() else { return Ok(html! {}) };
+    let (workflow, version) = match is_stored {
+        true => master.definition(name).await.map(|it| (it.workflow, Some(it.version)))?,
+        false => (master.plan(latest.id).await?.spec.workflow.clone(), None),
+    };
+    let shape = Arc::new(
+        aside(move || (Outline::new(&workflow, &Graph::new(&workflow.tasks), MOST_ROWS), workflow)).await?,
+    );
+
+    let (mut columns, mut budget) = (Vec::new(), TASKS_READ);
+    for run in runs {
+        let (outline, workflow) = &*shape;
+        let is_same =
+            (run.version.is_some() && run.version == version) || (!is_stored && run.id == latest.id);
+        columns.push(
+            if is_same && run.counts.succeeded == run.counts.total() && !workflow.tasks.is_empty() {
+                outline
+                    .nodes
+                    .iter()
+                    .map(|node| Counts { succeeded: node.tasks.len() as u32, ..Counts::default() })
+                    .collect()
+            } else if let Some(left) = budget.checked_sub(run.counts.total()) {
+                budget = left;
+                let shape = shape.clone();
+                master.inspect(run.id, move |run| Ok(column(&run, &shape.0, &shape.1))).await?
+            } else {
+                Column::new()
+            },
+        );
+    }
+    let runs = runs.to_vec();
+    aside(move || draw(&shape.0, &runs.iter().zip(columns).rev().collect::<Vec<_>>())).await
+}
+
+/// A run of another version has its tasks in the rows of their names.
+fn column(inspection: &Inspection, outline: &Outline, workflow: &Workflow) -> Column {
+    let rows: HashMap<_, _> =
+        workflow.indices().map(|task| (&workflow.task(task).name, outline.node_of(task))).collect();
+    let (run, mut column) = (inspection.run(), vec![Counts::default(); outline.nodes.len()]);
+    for task in run.plan().spec.workflow.indices() {
+        if let Some(&row) = rows.get(&run.plan().task(task).name) {
+            *column[row].of(run.shown_state(task.into())) += 1;
+        }
+    }
+    column
+}
+
+fn draw(outline: &Outline, columns: &[(&RunSummary, Column)]) -> Markup {
+    let length = |run: &RunSummary| between(run.created_at, run.finished_at.unwrap_or_else(Timestamp::now));
+    let longest =
+        columns.iter().map(|(run, _)| length(run)).max().unwrap_or_default().max(Duration::from_millis(1));
+    let mut successes: Vec<_> = columns
+        .iter()
+        .filter(|(run, _)| run.state == RunState::Succeeded)
+        .map(|(run, _)| length(run))
+        .collect();
+    successes.sort();
+    let median = successes.get(successes.len() / 2).copied();
+    let top = |length: Duration| 100.0 - (100.0 * length.div_duration_f64(longest)).max(3.0);
+
+    let grid = html! {
+        .scroll data-scroll="right" id="history" {
+            table.grid {
+                thead { tr {
+                    th scope="col" { span.axis { span { (format_duration(longest)) } span { "Duration" } } }
+                    @for (run, _) in columns {
+                        th scope="col" {
+                            a href=(links::run(run.id)) data-at=(format!("{:.0}", run.created_at)) data-tip=(format!("{}, {}", run.state, format_duration(length(run)))) {
+                                svg.trend aria-hidden="true" {
+                                    rect.fill.(look(run.state)) x="20%" width="60%" y=(percent(top(length(run)))) height="100%" rx="2" {}
+                                    @if let Some(y) = median.map(|median| percent(top(median))) { line x2="100%" y1=(y) y2=(y) {} }
+                                }
+                                (mark(run.state))
+                            }
+                        }
+                    }
+                } }
+                tbody { @for (row, node) in outline.nodes.iter().enumerate() { tr {
+                    th scope="row" title=(node.label) { span { (node.label) @if node.tasks.len() > 1 { small { " ×" (number(node.tasks.len())) } } } }
+                    @for (run, column) in columns { td {
+                        @if let Some(counts) = column.get(row).filter(|counts| counts.total() > 0) {
+                            @let state = overall(counts);
+                            @let words = if node.tasks.len() > 1 { tally(counts) } else { state.into() };
+                            @let href = if node.tasks.len() > 1 { links::run(run.id) } else { links::task(run.id, &node.label) };
+                            // The keyboard stops at failures and at the runs above, and not at a thousand cells.
+                            a.cell.(state) href=(href) title=(words) aria-label=(words) tabindex=[(state != "failed").then_some(-1)] { (icon(&format!("cell-{state}"))) }
+                        }
+                    } }
+                } } }
+            }
+        }
+    };
+    let legend = html! { small { "Oldest to newest" @if let Some(median) = median { " · the line is the median success, " (format_duration(median)) } } };
+    card("History", legend, grid)
+}

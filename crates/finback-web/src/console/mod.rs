@@ -1,0 +1,157 @@
+//! The pages. Each is a function of its address and of the master's state, and changes nothing: its buttons call
+//! the API. A browser that asks for the same address as an event stream gets the page anew whenever it differs.
+
+mod access;
+mod assets;
+mod editor;
+mod forms;
+mod frame;
+mod history;
+mod links;
+mod live;
+mod outline;
+mod overview;
+mod run;
+mod runs;
+mod shared;
+mod source;
+mod widgets;
+mod workers;
+mod workflow;
+mod workflows;
+
+pub use frame::theme;
+pub use links::sign_in_link;
+
+use crate::failure::Failure;
+use crate::guard;
+use crate::route::{ADMIN, Need, OPERATOR, Route, VIEWER, Visit};
+use axum::extract::{FromRequestParts, Path, Request};
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use finback_master::Handle;
+use finback_protocol::RunId;
+use finback_protocol::api::Caller;
+use futures_util::FutureExt;
+use maud::{Markup, html};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub struct Page {
+    title: String,
+    body: Markup,
+    refresh: Refresh,
+}
+
+/// What may change a page.
+#[derive(Clone, Copy, PartialEq)]
+enum Refresh {
+    WithAnything,
+    WithRun {
+        id: RunId,
+        is_over: bool,
+    },
+    /// It is costly, and is drawn again only when the viewer asks.
+    OnRequest,
+    /// It holds what the viewer types.
+    Never,
+}
+
+/// A request for a page.
+#[derive(Clone)]
+struct View<P = (), Q = NoQuery> {
+    master: Handle,
+    caller: Caller,
+    path: P,
+    query: Q,
+}
+
+#[derive(Clone, Deserialize)]
+struct NoQuery {}
+
+impl Page {
+    fn new(title: impl Into<String>, body: Markup) -> Self {
+        Self { title: title.into(), body, refresh: Refresh::WithAnything }
+    }
+}
+
+impl<P, Q> View<P, Q> {
+    fn may(&self, need: Need) -> bool {
+        guard::permits(need, Some(&self.caller)).is_ok()
+    }
+}
+
+pub fn routes() -> impl Iterator<Item = Route> {
+    let sign_in = Route::get("/sign-in", Need::Nothing, |_, request: Request| async move {
+        Ok(Html(frame::sign_in(theme(request.headers()), access::sign_in()).0).into_response())
+    });
+    let pages = [
+        page("/", VIEWER, overview::page),
+        page("/workflows", VIEWER, workflows::page),
+        page("/workflows/{name}", VIEWER, workflow::page),
+        page("/workflows/{name}/edit", OPERATOR, editor::existing),
+        page("/new-workflow", OPERATOR, editor::new),
+        page("/runs", VIEWER, runs::page),
+        page("/runs/{run}", VIEWER, run::page),
+        page("/workers", VIEWER, workers::page),
+        page("/pools", VIEWER, shared::pools),
+        page("/secrets", VIEWER, shared::secrets),
+        page("/alerts", VIEWER, shared::alerts),
+        page("/tokens", Need::Person, access::tokens),
+        page("/users", ADMIN, access::users),
+        page("/audit", ADMIN, access::audit),
+    ];
+    pages.into_iter().chain([sign_in, assets::route()])
+}
+
+fn page<P, Q, F>(path: &'static str, need: Need, draw: fn(View<P, Q>) -> F) -> Route
+where
+    P: DeserializeOwned + Clone + Send + Sync + 'static,
+    Q: DeserializeOwned + Clone + Send + Sync + 'static,
+    F: Future<Output = Result<Page, Failure>> + Send + 'static,
+{
+    let serve = move |visit: Visit, request: Request| async move {
+        let (mut head, _) = request.into_parts();
+        let Path(path) = Path::from_request_parts(&mut head, &()).await?;
+        // A form sends its empty fields too.
+        let given: Vec<_> =
+            head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
+        let query = serde_urlencoded::from_str(&given.join("&"))
+            .map_err(|error| Failure::invalid(format_args!("this address is damaged: {error}")))?;
+        let view = View { master: visit.app.master.clone(), caller: visit.caller()?.clone(), path, query };
+        let painter = live::Painter::new(visit.app.clone(), move || draw(view.clone()).boxed());
+        if head.headers.get(header::ACCEPT).is_some_and(|kinds| kinds == "text/event-stream") {
+            return Ok(painter.stream());
+        }
+        Ok(Html(frame::document(visit.caller()?, &head.uri, theme(&head.headers), painter.paint().await?).0)
+            .into_response())
+    };
+    Route { is_page: true, ..Route::get(path, need, serve) }
+}
+
+/// A stranger is sent to sign in, and then back.
+pub fn refusal(visit: &Visit, uri: &Uri, theme: Option<&str>, failure: &Failure) -> Response {
+    match &visit.caller {
+        Some(caller) => {
+            (failure.status, Html(frame::document(caller, uri, theme, error_page(failure)).0)).into_response()
+        }
+        None if failure.status == StatusCode::UNAUTHORIZED => {
+            Redirect::to(&links::sign_in(uri)).into_response()
+        }
+        None => (failure.status, failure.body.error.clone()).into_response(),
+    }
+}
+
+fn error_page(failure: &Failure) -> Page {
+    let title = match failure.status {
+        StatusCode::NOT_FOUND => "Not found",
+        StatusCode::FORBIDDEN => "Not allowed",
+        status if status.is_client_error() => "This cannot be shown",
+        _ => "The master cannot answer now",
+    };
+    let body = html! {
+        (widgets::heading(title, html! {}))
+        (widgets::empty(&widgets::sentence(&failure.body.error), html! { a href="/" { "Go to the overview" } }))
+    };
+    Page::new(title, body)
+}

@@ -1,0 +1,221 @@
+//! What is failing, running, waiting and due next, and how the workers are.
+
+use super::widgets::*;
+use super::{Page, View, links, workers};
+use crate::failure::Failure;
+use crate::route::OPERATOR;
+use finback_master::Inspection;
+use finback_protocol::api::{
+    RunState, RunSummary, RunsQuery, TaskState, TaskStatus, WorkerState, WorkerStatus, WorkflowStatus,
+};
+use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
+
+const SHOWN: usize = 8;
+/// How many unfinished runs, the oldest first, and how many of their tasks are searched for what holds them up.
+const RUNS_SEARCHED: usize = 200;
+const TASKS_SEARCHED: u32 = 50_000;
+/// A submitted file may never run again, so its failure does not stay for good.
+const SUBMITTED_FAILURES_STAY: SignedDuration = SignedDuration::from_hours(24);
+
+/// A run that needs a person, or in which nothing runs.
+struct Stalled {
+    run: RunSummary,
+    task: Option<TaskStatus>,
+}
+
+pub async fn page(view: View) -> Result<Page, Failure> {
+    let master = &view.master;
+    let (workflows, workers, census) =
+        (master.workflows().await?, master.workers().await?, master.census().await?);
+    let mut failing: Vec<_> = master.standings().await?.into_iter().filter_map(|it| it.failure).collect();
+    failing.retain(|run| match run.version {
+        Some(_) => workflows.binary_search_by(|it| it.name.cmp(&run.workflow)).is_ok(),
+        None => {
+            run.finished_at.is_some_and(|end| Timestamp::now().duration_since(end) < SUBMITTED_FAILURES_STAY)
+        }
+    });
+    failing.sort_by_key(|run| std::cmp::Reverse(run.finished_at));
+    let (running, stalled) = unfinished(&view).await?;
+    let recent = master.runs(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
+
+    let open: u64 = census.runs.iter().filter(|(state, _)| !state.is_final()).map(|(_, count)| count).sum();
+    let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
+    let away =
+        workers.iter().filter(|it| matches!(it.state, WorkerState::Unreachable | WorkerState::Lost)).count();
+    let slots: u32 = live().map(|worker| worker.profile.slots).sum();
+    let body = html! {
+        (heading("Overview", html! {}))
+        .figures {
+            (figure("#failing", "Failing", "failed", failing.len(), if failing.len() == 1 { "workflow" } else { "workflows" }))
+            (figure("#running", "Running", "running", (open as usize).saturating_sub(stalled.len()), &format!("{} on {}", count(census.tasks.running, "task"), count(slots, "slot"))))
+            (figure("#waiting", "Waiting", "queued", stalled.len(), &format!("{} in the queue", count(census.tasks.queued, "task"))))
+            @if away > 0 {
+                (figure("/workers", "Workers away", "lost", away, &format!("{} live", number(live().count()))))
+            } @else {
+                (figure("/workers", "Workers", "succeeded", live().count(), "live"))
+            }
+        }
+        @if workflows.is_empty() && recent.is_empty() { (welcome(view.may(OPERATOR))) }
+        .columns {
+            .stack {
+                div #failing { (card("Failing", more(failing.len(), "/runs?state=failed"), failures(&failing))) }
+                div #waiting { (card("Waiting", more(stalled.len(), "/runs?state=running"), stalls(&stalled))) }
+                div #running { (card("Running", more(running.len(), "/runs?state=running"), run_list(&running, "Nothing is running."))) }
+                (card("Latest runs", html! { a href="/runs" { "All runs" } }, run_list(&recent, "Nothing has run yet.")))
+            }
+            .stack {
+                (card("Due next", html! { a href="/workflows" { "All workflows" } }, due_next(&workflows)))
+                (card("Workers", html! { a href="/workers" { "All workers" } }, health(&workers)))
+            }
+        }
+    };
+    Ok(Page::new(
+        if failing.is_empty() { "Overview".into() } else { format!("({}) Overview", failing.len()) },
+        body,
+    ))
+}
+
+async fn unfinished(view: &View) -> Result<(Vec<RunSummary>, Vec<Stalled>), Failure> {
+    let (mut running, mut stalled, mut budget) = (Vec::new(), Vec::new(), TASKS_SEARCHED);
+    for run in view.master.unfinished_runs(RUNS_SEARCHED).await? {
+        let is_idle = run.counts.running == 0 || run.state == RunState::Held;
+        let mut task = None;
+        if let Some(left) =
+            budget.checked_sub(run.counts.total()).filter(|_| is_idle || run.counts.waiting > 0)
+        {
+            budget = left;
+            task = view.master.inspect(run.id, move |mut run| holdup(&mut run, is_idle)).await?;
+        }
+        if is_idle || task.is_some() { stalled.push(Stalled { run, task }) } else { running.push(run) }
+    }
+    Ok((running, stalled))
+}
+
+fn holdup(inspection: &mut Inspection, is_idle: bool) -> Result<Option<TaskStatus>, finback_master::Error> {
+    let run = inspection.run();
+    let is_next = |task| match run.shown_state(task) {
+        TaskState::Queued | TaskState::Cancelling => true,
+        TaskState::Waiting => {
+            run.item_counts(task).is_none()
+                && run.plan().task(task.task).needs.iter().all(|&need| run.state_of(need.into()).is_final())
+        }
+        _ => false,
+    };
+    let task = run
+        .tasks()
+        .find(|&task| run.asks_approval(task))
+        .or_else(|| run.tasks().filter(|_| is_idle).find(|&task| is_next(task)));
+    Ok(inspection.statuses(task)?.pop())
+}
+
+fn figure(href: &str, label: &str, look: &str, amount: usize, detail: &str) -> Markup {
+    html! {
+        a.figure.(if amount > 0 { look } else { "calm" }) href=(href) {
+            span { (icon(look)) (label) }
+            b { (number(amount)) }
+            small { (detail) }
+        }
+    }
+}
+
+fn more(amount: usize, href: &str) -> Markup {
+    html! { @if amount > SHOWN { a href=(href) { (number(amount - SHOWN)) " more" } } }
+}
+
+fn welcome(may_write: bool) -> Markup {
+    card(
+        "Get started",
+        html! {},
+        html! {
+            .steps {
+                div { h3 { "Run a command" } (command("finback exec -- uname -a")) }
+                div { h3 { "Store a workflow" } (command("finback apply nightly.yaml")) }
+                div { h3 { "Bring your cron jobs" } (command("crontab -l | finback import crontab - --out jobs")) }
+                @if may_write { div { h3 { "Or begin here" } a.button.primary href="/new-workflow" { (icon("add")) "Write a workflow" } } }
+            }
+        },
+    )
+}
+
+fn failures(runs: &[RunSummary]) -> Markup {
+    html! {
+        @if runs.is_empty() { p.quiet { (mark(RunState::Succeeded)) "Nothing is failing." } }
+        .rows { @for run in runs.iter().take(SHOWN) {
+            a.row href=(links::run(run.id)) {
+                (mark(run.state))
+                span {
+                    b { (run.workflow) }
+                    @if run.version.is_none() { " " span.tag { (trigger(run)) } }
+                    @if let Some(failure) = &run.failure { small { code { (failure.task) } " " (prose(&failure.reason)) } }
+                }
+                small { (relative(run.finished_at.unwrap_or(run.created_at))) }
+            }
+        } }
+    }
+}
+
+fn stalls(stalled: &[Stalled]) -> Markup {
+    html! {
+        @if stalled.is_empty() { p.quiet { "No run is waiting." } }
+        .rows { @for Stalled { run, task } in stalled.iter().take(SHOWN) {
+            a.row href=(task.as_ref().map_or(links::run(run.id), |task| links::task(run.id, &task.name))) {
+                (mark(task.as_ref().map_or(TaskState::Queued, |task| task.state)))
+                span {
+                    b { (run.workflow) }
+                    small { @match task {
+                        Some(task) => { code { (task.name) } " " (prose(&clipped(task.reason.as_deref().unwrap_or_default(), 300))) }
+                        None => (tally(&run.counts)),
+                    } }
+                }
+                small { (elapsed(run.created_at, None)) }
+            }
+        } }
+    }
+}
+
+fn run_list(runs: &[RunSummary], none: &str) -> Markup {
+    html! {
+        @if runs.is_empty() { p.quiet { (none) } }
+        .rows { @for run in runs.iter().take(SHOWN) {
+            a.row href=(links::run(run.id)) {
+                (mark(run.state))
+                span { b { (run.workflow) } small { (trigger(run)) " · " (relative(run.created_at)) } }
+                span.wide { (progress(&run.counts)) }
+                small { (elapsed(run.created_at, run.finished_at)) }
+            }
+        } }
+    }
+}
+
+fn due_next(workflows: &[WorkflowStatus]) -> Markup {
+    let next =
+        |workflow: &WorkflowStatus| workflow.schedule.as_ref()?.next.first()?.parse::<Timestamp>().ok();
+    let mut due: Vec<_> =
+        workflows.iter().filter_map(|workflow| Some((next(workflow)?, &workflow.name))).collect();
+    due.sort();
+    html! {
+        @if due.is_empty() { p.quiet { span { "Nothing is scheduled. Give a workflow a " code { "schedule" } "." } } }
+        .rows { @for &(time, name) in due.iter().take(SHOWN) {
+            a.row href=(links::workflow(name)) { span { b { (name) } small { (date_time(time)) } } small { (relative(time)) } }
+        } }
+    }
+}
+
+fn health(workers: &[WorkerStatus]) -> Markup {
+    let mut workers: Vec<_> = workers.iter().collect();
+    workers.sort_by_key(|worker| !workers::is_troubled(worker));
+    html! {
+        @if workers.is_empty() { p.quiet { span { "No worker has joined, so nothing can run. " a href="/workers" { "Add one" } "." } } }
+        .rows { @for worker in workers.iter().take(SHOWN) {
+            a.row href=(workers::link(&worker.profile.name)) {
+                (mark(worker.state))
+                span {
+                    b { (worker.profile.name) }
+                    @if workers::is_troubled(worker) { small { (prose(worker.reason.as_deref().unwrap_or(worker.state.as_str()))) } }
+                }
+                (meter(worker.running, worker.profile.slots))
+            }
+        } }
+    }
+}

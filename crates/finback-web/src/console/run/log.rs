@@ -1,0 +1,133 @@
+//! An attempt's log: its end as it grows, any other part, or the lines that match a search.
+
+use super::excerpts::{self, Source};
+use super::terminal::Terminal;
+use super::{Choice, tasks};
+use crate::aside;
+use crate::console::widgets::*;
+use crate::console::{links, shared};
+use crate::failure::Failure;
+use aho_corasick::AhoCorasick;
+use axum::http::StatusCode;
+use finback_master::{Error, Handle, Log, LogRef};
+use finback_protocol::RunId;
+use maud::{Markup, html};
+use std::io;
+use std::time::{Duration, Instant};
+
+const SEARCH_PATIENCE: Duration = Duration::from_secs(3);
+const NEEDLE_CHARS: usize = 255;
+
+pub struct LogView {
+    /// It may be that of a task in a called run.
+    pub log: LogRef,
+    pub page: RunId,
+    /// The address of its end.
+    pub here: Choice,
+    pub asked: Choice,
+}
+
+impl Source for Log {
+    fn length(&self) -> u64 {
+        Log::length(self)
+    }
+
+    fn read(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
+        Log::read(self, start, length)
+    }
+}
+
+impl LogView {
+    pub async fn draw(self, master: &Handle) -> Result<Markup, Failure> {
+        let log = match master.open_log(&self.log).await {
+            Err(Error::NotFound(_)) => return Ok(empty("Retention has deleted that log.", html! {})),
+            log => log?,
+        };
+        let unreadable = |error| {
+            Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format_args!("the master cannot read the log: {error}"),
+            )
+        };
+        aside(move || self.whole(&log)).await?.map_err(unreadable)
+    }
+
+    fn href(&self, change: impl FnOnce(Choice) -> Choice) -> String {
+        links::with_query(&links::run(self.page), change(self.here.clone()))
+    }
+
+    fn whole(&self, log: &Log) -> io::Result<Markup> {
+        let Choice { from, until, around, find, .. } = &self.asked;
+        let needle = find.as_deref().and_then(needle);
+        let (lines, scroll) = match (&needle, around, from) {
+            (Some(needle), None, _) => (self.hits(log, needle)?, None),
+            (_, Some(place), _) => (self.excerpt(log, excerpts::around(log, *place)?, needle.as_ref()), None),
+            (_, _, Some(start)) => (self.excerpt(log, excerpts::from(log, *start)?, None), None),
+            _ => (
+                self.excerpt(log, excerpts::until(log, until.unwrap_or(u64::MAX))?, None),
+                Some(if until.is_some() { "bottom" } else { "follow" }),
+            ),
+        };
+        let LogRef { run, task, attempt } = &self.log;
+        let download = links::with_query(
+            &format!("/api/v1/runs/{run}/log"),
+            [("task", &**task), ("attempt", &attempt.to_string())],
+        );
+        // Another part of a log is another element, and so starts with its own scroll position.
+        let id = shared::id("log", &format!("{download}{:?}", (from, until, around, find)));
+        Ok(html! {
+            .toolbar {
+                form data-soft="enter" role="search" { (tasks::kept(self.here.clone())) (search_field("find", "Search the log", find.as_deref())) }
+                @if around.is_some() && find.is_some() { a href=(self.href(|it| Choice { find: find.clone(), ..it })) data-soft { "All matches" } }
+                span.muted { @if !log.is_over { span.pulse {} "Live · " } (size(log.length())) }
+                a.button.small href=(self.href(|it| Choice { from: Some(0), ..it })) data-soft { "Start" }
+                a.button.small href=(self.href(|it| it)) data-soft data-follow { "End" }
+                a.button.small href=(download) { (icon("download")) "Download" }
+            }
+            .log id=(id) data-scroll=[scroll] tabindex="0" role="region" aria-label="Log" { (lines) }
+        })
+    }
+
+    fn excerpt(&self, log: &Log, excerpt: excerpts::Excerpt, needle: Option<&AhoCorasick>) -> Markup {
+        let (mut terminal, later) = (Terminal::default(), log.length().saturating_sub(excerpt.end()));
+        html! {
+            @if log.length() == 0 { p { @if log.is_over { "It printed nothing." } @else { "It has printed nothing so far." } } }
+            @if excerpt.start > 0 {
+                a.more href=(self.href(|it| Choice { until: Some(excerpt.start), ..it })) data-soft { "Earlier (" (size(excerpt.start)) ")" }
+            }
+            @for (start, line) in excerpt.lines() {
+                @let is_sought = self.asked.around.is_some_and(|place| (start..start + line.len() as u64).contains(&place));
+                div id={ "at" (start) } aria-current=[is_sought.then_some("true")] { (terminal.line(line, needle)) }
+            }
+            @if later > 0 { a.more href=(self.href(|it| Choice { from: Some(excerpt.end()), ..it })) data-soft { "Later (" (size(later)) ")" } }
+        }
+    }
+
+    fn hits(&self, log: &Log, needle: &AhoCorasick) -> io::Result<Markup> {
+        let (began, start, find) = (Instant::now(), self.asked.from.unwrap_or(0), &self.asked.find);
+        let hits = excerpts::search(log, start, needle, || began.elapsed() > SEARCH_PATIENCE)?;
+        Ok(html! {
+            p role="status" {
+                (count(hits.lines.len(), "matching line"))
+                @if start > 0 || hits.rest.is_some() { " from " (size(start)) " to " (size(hits.rest.unwrap_or(log.length()))) }
+            }
+            @for (place, line) in &hits.lines {
+                a.hit href=(self.href(|it| Choice { around: Some(*place), find: find.clone(), ..it })) data-soft { (Terminal::default().line(&line.bytes, Some(needle))) }
+            }
+            @if let Some(rest) = hits.rest { a.more href=(self.href(|it| Choice { from: Some(rest), find: find.clone(), ..it })) data-soft { "Search on" } }
+        })
+    }
+}
+
+/// It ignores case: wholly for ASCII, and for other scripts in the forms that words usually have.
+fn needle(text: &str) -> Option<AhoCorasick> {
+    let text: String = text.chars().take(NEEDLE_CHARS).collect();
+    let others = [text.to_lowercase(), text.to_uppercase(), sentence(&text.to_lowercase())]
+        .into_iter()
+        .filter(|_| !text.is_ascii());
+    AhoCorasick::builder()
+        .ascii_case_insensitive(true)
+        .build(others.chain([text.clone()]))
+        .ok()
+        .filter(|_| !text.is_empty())
+}

@@ -1,0 +1,158 @@
+//! A task's output as a terminal would have left it, line by line: in colour, and with a progress bar's last state.
+
+use aho_corasick::AhoCorasick;
+use anstyle::{Ansi256Color, Color, RgbColor};
+use anstyle_parse::{Params, Parser, Perform};
+use maud::{Markup, html};
+
+/// Colours are a terminal's sixteen.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Style {
+    foreground: Option<u8>,
+    background: Option<u8>,
+    bold: bool,
+    dim: bool,
+    italic: bool,
+    underline: bool,
+}
+
+/// The style lasts from one line to the next.
+#[derive(Default)]
+pub struct Terminal {
+    style: Style,
+    spans: Vec<(Style, String)>,
+    /// After a carriage return, more text replaces the line.
+    has_returned: bool,
+}
+
+impl Terminal {
+    pub fn line(&mut self, bytes: &[u8], needle: Option<&AhoCorasick>) -> Markup {
+        // A new one for each line, so that an escape sequence without an end swallows no other.
+        let mut parser = Parser::<anstyle_parse::DefaultCharAccumulator>::new();
+        String::from_utf8_lossy(bytes).bytes().for_each(|byte| parser.advance(self, byte));
+        self.has_returned = false;
+        html! { @for (style, text) in self.spans.drain(..) {
+            @if style == Style::default() { (marked(&text, needle)) } @else { span class=(style.classes()) { (marked(&text, needle)) } }
+        } }
+    }
+}
+
+fn marked(text: &str, needle: Option<&AhoCorasick>) -> Markup {
+    let mut done = 0;
+    html! {
+        @for hit in needle.into_iter().flat_map(|needle| needle.find_iter(text)) {
+            (text[std::mem::replace(&mut done, hit.end())..hit.start()]) mark { (text[hit.range()]) }
+        }
+        (text[done..])
+    }
+}
+
+impl Perform for Terminal {
+    fn print(&mut self, c: char) {
+        if std::mem::take(&mut self.has_returned) {
+            self.spans.clear();
+        }
+        match self.spans.last_mut() {
+            Some((style, text)) if *style == self.style => text.push(c),
+            _ => self.spans.push((self.style, c.into())),
+        }
+    }
+
+    fn execute(&mut self, byte: u8) {
+        const CONTROL_PICTURES: u32 = 0x2400;
+        match byte {
+            b'\r' => self.has_returned = true,
+            b'\t' => self.print('\t'),
+            b'\x08' => drop(self.spans.last_mut().map(|(_, text)| text.pop())),
+            b'\n' | b'\x07' => {}
+            _ => self.print(
+                char::from_u32(CONTROL_PICTURES + u32::from(byte))
+                    .filter(|_| byte < b' ')
+                    .unwrap_or(char::REPLACEMENT_CHARACTER),
+            ),
+        }
+    }
+
+    fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], _ignore: bool, action: u8) {
+        let (style, mut params) = (&mut self.style, params.iter());
+        while let Some([code, parts @ ..]) =
+            params.next().filter(|_| action == b'm' && intermediates.is_empty())
+        {
+            // An extended colour's numbers follow after colons, or as parameters of their own.
+            let mut extended = || match parts {
+                [] => colour(params.by_ref().flatten().copied()),
+                [2, _space, rest @ ..] if rest.len() == 3 => colour([2].iter().chain(rest).copied()),
+                _ => colour(parts.iter().copied()),
+            };
+            match *code as u8 {
+                0 => *style = Style::default(),
+                1 => style.bold = true,
+                2 => style.dim = true,
+                22 => (style.bold, style.dim) = (false, false),
+                code @ (3 | 23) => style.italic = code == 3,
+                code @ (4 | 24) => style.underline = code == 4,
+                code @ 30..=37 => style.foreground = Some(code - 30),
+                code @ 90..=97 => style.foreground = Some(code - 82),
+                code @ 40..=47 => style.background = Some(code - 40),
+                code @ 100..=107 => style.background = Some(code - 92),
+                38 => style.foreground = extended(),
+                48 => style.background = extended(),
+                39 => style.foreground = None,
+                49 => style.background = None,
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The nearest of the sixteen, since a page may carry no styles of its own.
+fn colour(numbers: impl Iterator<Item = u16>) -> Option<u8> {
+    let mut numbers = numbers.map(|number| number as u8);
+    let colour: Color = match numbers.next()? {
+        5 => Ansi256Color(numbers.next()?).into(),
+        2 => RgbColor(numbers.next()?, numbers.next()?, numbers.next()?).into(),
+        _ => return None,
+    };
+    Some(Ansi256Color::from_ansi(anstyle_lossy::color_to_ansi(colour, anstyle_lossy::palette::VGA)).0)
+}
+
+impl Style {
+    fn classes(self) -> String {
+        let colours = [("f", self.foreground), ("b", self.background)]
+            .into_iter()
+            .filter_map(|(kind, it)| Some(format!("{kind}{}", it?)));
+        let effects =
+            [("bold", self.bold), ("dim", self.dim), ("italic", self.italic), ("underline", self.underline)];
+        colours
+            .chain(effects.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name.into()))
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_looks_as_in_a_terminal_and_stays_text() {
+        let (mut terminal, needle) = (Terminal::default(), AhoCorasick::new(["<b"]).expect("a pattern"));
+        for (line, expected) in [
+            (
+                &b"\x1b[1;31mred\x1b[22m <b>\n"[..],
+                r#"<span class="f1 bold">red</span><span class="f1"> <mark>&lt;b</mark>&gt;</span>"#,
+            ),
+            (b"on\x1b[m\r\n", r#"<span class="f1">on</span>"#),
+            (b"10%\r\x1b[K100%\n", "100%"),
+            (
+                b"\x1b[38;5;9;4ma\x1b[0;48:2::0:170:0mb\x1b[0m",
+                r#"<span class="f9 underline">a</span><span class="b2">b</span>"#,
+            ),
+            (b"a\0\xff\xc3\xa9x\x08\x1b]8;;http://x\x07", "a␀\u{fffd}é"),
+            (b"\x1b]unended\n", ""),
+            (b"next", "next"),
+        ] {
+            assert_eq!(terminal.line(line, Some(&needle)).0, expected);
+        }
+    }
+}

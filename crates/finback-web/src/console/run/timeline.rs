@@ -1,0 +1,127 @@
+//! When each task ran.
+
+use super::{Scene, critical_path};
+use crate::console::widgets::*;
+use finback_master::{Error, Period, TaskId};
+use finback_workflow::format_duration;
+use jiff::Timestamp;
+use maud::{Markup, html};
+use std::time::Duration;
+
+const PERIODS_SHOWN: usize = 50;
+const PATH_SHOWN: usize = 12;
+
+/// From the first start of a task or its items to the last end.
+#[derive(Clone, Copy)]
+struct Extent {
+    start: Timestamp,
+    end: Timestamp,
+    /// The part that ended last, and when its last period began.
+    last: (TaskId, Timestamp),
+}
+
+impl Extent {
+    fn join(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), ..if other.end >= self.end { other } else { self } }
+    }
+}
+
+pub fn draw(scene: &Scene) -> Result<Markup, Error> {
+    let (run, outline, now) = (scene.run(), &scene.outline, Timestamp::now());
+    let (workflow, record) = (&run.plan().spec.workflow, run.record());
+    let now = record.finished_at.unwrap_or(now);
+    let mut extents: Vec<Option<Extent>> = vec![None; workflow.tasks.len()];
+    let mut periods: Vec<Vec<Period>> = vec![Vec::new(); outline.nodes.len()];
+    scene.inspection.each_period(|task, period| {
+        let (node, extent) = (
+            outline.node_of(task.task),
+            Extent { start: period.start, end: period.end.unwrap_or(now), last: (task, period.start) },
+        );
+        extents[task.task.get()] =
+            Some(extents[task.task.get()].map_or(extent, |earlier| earlier.join(extent)));
+        if task.item.is_none() && outline.nodes[node].tasks.len() == 1 {
+            periods[node].push(period);
+        }
+    })?;
+
+    let path = critical_path::find(workflow, run.plan().graph(), |task| extents[task.get()].map(|it| it.end));
+    let path: Vec<_> = path.into_iter().filter_map(|task| extents[task.get()]).collect();
+    let Some(whole) = extents.iter().flatten().copied().reduce(Extent::join) else {
+        return Ok(empty("No task has started yet.", html! {}));
+    };
+    let mut rows: Vec<_> = outline
+        .nodes
+        .iter()
+        .enumerate()
+        .map(|(index, node)| {
+            (node.tasks.iter().filter_map(|task| extents[task.get()]).reduce(Extent::join), index)
+        })
+        .collect();
+    rows.sort_by_key(|(extent, _)| extent.map_or(Timestamp::MAX, |it| it.start));
+    let mut critical = vec![None; outline.nodes.len()];
+    for extent in &path {
+        let slot: &mut Option<Extent> = &mut critical[outline.node_of(extent.last.0.task)];
+        *slot = Some(
+            slot.unwrap_or(Extent { start: extent.last.1, ..*extent })
+                .join(Extent { start: extent.last.1, ..*extent }),
+        );
+    }
+
+    let origin = record.created_at.min(whole.start);
+    let length = between(origin, whole.end.max(now)).max(Duration::from_millis(1));
+    let share = |time| 100.0 * between(origin, time).div_duration_f64(length);
+    let bar = |class: &str, start, end| {
+        let left = share(start).min(99.7);
+        html! { rect class=(class) x=(percent(left)) y="6" width=(percent((share(end) - left).max(0.3))) height="14" rx="3" {} }
+    };
+    Ok(html! {
+        .pane id="timeline" { .timeline {
+            .axis aria-hidden="true" { span {} svg { @for (x, label) in ticks(length) { text x=(percent(x)) dx="4" y="14" { (label) } } } span {} }
+            @for (extent, index) in rows {
+                @let node = &outline.nodes[index];
+                @let state = scene.state_of(&node.tasks);
+                a.critical[critical[index].is_some()] href=(scene.node_href(index)) data-soft="task" aria-current=[(scene.selected_node() == Some(index)).then_some("true")] {
+                    span title=(node.label) {
+                        (mark(state))
+                        span { (node.label) }
+                        @if let Some(counts) = scene.counts(&node.tasks) { small { "×" (number(counts.total())) } }
+                        @if critical[index].is_some() { span.diamond role="img" aria-label="on the critical path" { (icon("critical")) } }
+                    }
+                    svg aria-hidden="true" {
+                        @for (x, _) in ticks(length) { line x1=(percent(x)) x2=(percent(x)) y2="100%" {} }
+                        @if let Some(extent) = extent.filter(|_| periods[index].is_empty()) {
+                            (bar(&format!("fill many {}", look(state)), extent.start, extent.end))
+                            @if let Some(part) = critical[index] { (bar(&format!("fill {}", look(state)), part.start, part.end)) }
+                        }
+                        @for period in periods[index].iter().rev().take(PERIODS_SHOWN) {
+                            (bar(&format!("fill {}", look(period.state)), period.start, period.end.unwrap_or(now)))
+                        }
+                    }
+                    small { @if let Some(extent) = extent { (format_duration(between(extent.start, extent.end))) } }
+                }
+            }
+        } }
+        p.path {
+            b { (icon("critical")) "Critical path" }
+            @if let Some(earlier @ 1..) = path.len().checked_sub(PATH_SHOWN) { span { (count(earlier, "earlier task")) } }
+            @for Extent { end, last: (task, start), .. } in &path[path.len().saturating_sub(PATH_SHOWN)..] {
+                span { a href=(scene.task_href(*task)) data-soft="task" { (clipped(&run.name_of(*task), 40)) } " " small { (format_duration(between(*start, *end))) } }
+            }
+        }
+    })
+}
+
+/// Round offsets from the run's start, each with its place in percent.
+fn ticks(length: Duration) -> impl Iterator<Item = (f64, String)> {
+    const MILLIS: [u64; 9] = [1, 2, 5, 10, 20, 50, 100, 200, 500];
+    const SECONDS: [u64; 16] =
+        [1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21_600, 43_200];
+    let days = (0..16).map(|power| Duration::from_secs(86_400 << power));
+    let mut steps =
+        MILLIS.map(Duration::from_millis).into_iter().chain(SECONDS.map(Duration::from_secs)).chain(days);
+    let step = steps.find(|&step| step * 5 >= length).unwrap_or(length);
+    let places = (0..5).map(move |count| (100.0 * (step * count).div_duration_f64(length), step * count));
+    places
+        .filter(|&(x, _)| x < 90.0)
+        .map(|(x, offset)| (x, if offset.is_zero() { "0".into() } else { format_duration(offset) }))
+}

@@ -1,0 +1,154 @@
+//! The workers, and how to add one.
+
+use super::forms::{Form, Opener, Weight, problem, revealed};
+use super::widgets::*;
+use super::{Page, View, links};
+use crate::failure::Failure;
+use crate::route::{ADMIN, OPERATOR};
+use finback_master::HeldTask;
+use finback_protocol::api::{WorkerState, WorkerStatus};
+use maud::{Markup, html};
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+
+const TASKS_SHOWN: usize = 4;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Filter {
+    find: Option<String>,
+    state: Option<WorkerState>,
+    page: Option<usize>,
+}
+
+pub fn link(name: &str) -> String {
+    links::with_query("/workers", [("find", name)])
+}
+
+pub fn is_troubled(worker: &WorkerStatus) -> bool {
+    worker.state != WorkerState::Live || worker.reason.is_some()
+}
+
+fn labels(worker: &WorkerStatus) -> impl Iterator<Item = String> {
+    worker
+        .profile
+        .labels
+        .iter()
+        .filter(|(key, _)| *key != "worker")
+        .map(|(key, value)| format!("{key}={value}"))
+}
+
+pub async fn page(view: View<(), Filter>) -> Result<Page, Failure> {
+    let (mut all, Filter { find, state, page }) = (view.master.workers().await?, &view.query);
+    let (has_none, find) = (all.is_empty(), find.as_deref());
+    all.retain(|it| {
+        state.is_none_or(|state| state == it.state)
+            && (matches(&it.profile.name, find) || labels(it).any(|label| matches(&label, find)))
+    });
+    let (shown, pager) = paged(&all, *page, |page| {
+        links::with_query("/workers", Filter { page: Some(page), ..view.query.clone() })
+    });
+    let held = view.master.held_tasks(shown.iter().map(|worker| worker.id).collect(), TASKS_SHOWN).await?;
+
+    let rows = html! { @for (worker, tasks) in shown.iter().zip(&held) { (row(&view, worker, tasks)) } };
+    let guide = guide(&view);
+    let body = html! {
+        @if has_none {
+            (heading("Workers", html! {}))
+            (card("No worker has joined yet", html! {}, html! { .padded { (guide) } }))
+        } @else {
+            (heading("Workers", Opener::new("add", "Add a worker", Weight::Primary).icon("add").dialog("Add a worker", html! {
+                (guide) footer { button.button type="button" data-close { "Close" } }
+            })))
+            section.card {
+                form.filters data-soft {
+                    (search_field("find", "Find a name or a label", find))
+                    (choice("state", "Any state", state.map(WorkerState::as_str), WorkerState::ALL.iter().map(|it| it.as_str())))
+                    span.muted { (count(all.len(), "worker")) }
+                }
+                @if shown.is_empty() { (empty("No worker matches.", html! { a href="/workers" { "Show all workers" } })) } @else {
+                    (table(&["Worker", "State", "-Heartbeat", "-Load", "Slots and tasks", ""], rows))
+                }
+                (pager)
+            }
+        }
+    };
+    Ok(Page::new("Workers", body))
+}
+
+fn row(view: &View<(), Filter>, worker: &WorkerStatus, tasks: &[HeldTask]) -> Markup {
+    let (profile, load) = (&worker.profile, worker.load);
+    let is_connected = matches!(worker.state, WorkerState::Live | WorkerState::Draining);
+    let call = |action: &str| Form::post(format!("/api/v1/workers/{}/{action}", worker.id));
+    html! {
+        tr.cardlike id={ "worker-" (worker.id) } {
+            td.main {
+                b { (profile.name) }
+                small { (worker.address.as_deref().unwrap_or("not connected")) }
+                span.tags {
+                    @for label in labels(worker) { span.tag { (label) } }
+                    @if profile.gpus > 0 { span.tag { (count(profile.gpus, "GPU")) } }
+                }
+            }
+            td { (badge(worker.state)) @if let Some(reason) = &worker.reason { small.wrap { (prose(reason)) } } }
+            td.wide { (relative(worker.last_heartbeat)) }
+            td.wide { @if is_connected {
+                (format!("{:.1}", load.load_average)) " on " (count(profile.cpus, "CPU"))
+                small { (size(load.free_memory_bytes)) " of " (size(profile.memory_bytes)) " memory free" }
+                small { (size(load.free_disk_bytes)) " disk free" }
+            } }
+            td {
+                (meter(worker.running, profile.slots))
+                @for HeldTask { run, workflow, task } in tasks {
+                    small { a href=(links::task(*run, task)) { (clipped(workflow, 24)) " / " (clipped(task, 24)) } }
+                }
+                @if let Some(more @ 1..) = (worker.running as usize).checked_sub(tasks.len()) { small { "and " (number(more)) " more" } }
+            }
+            td { .actions {
+                @if view.may(OPERATOR) && is_connected {
+                    @let (action, label) = if worker.state == WorkerState::Draining { ("undrain", "Undrain") } else { ("drain", "Drain") };
+                    (call(action).button(label, None, Weight::Small))
+                }
+                @if view.may(ADMIN) {
+                    @if !is_connected {
+                        (call("forget").confirmed(
+                            Opener::new(format!("forget-{}", worker.id), "Forget", Weight::Small),
+                            &format!("Forget {}?", profile.name),
+                            "Forget the worker",
+                            html! { "Do this only if you know that nothing runs there. Its tasks then count as stopped, and can run again elsewhere." },
+                        ))
+                    }
+                    (call("revoke").confirmed(
+                        Opener::new(format!("revoke-{}", worker.id), "Revoke", Weight::Small),
+                        &format!("Revoke {}?", profile.name),
+                        "Revoke the worker",
+                        html! { "It is shut out for good. If its machine has the join token, run " code { "finback rotate-token" } " too." },
+                    ))
+                }
+            } }
+        }
+    }
+}
+
+fn guide(view: &View<(), Filter>) -> Markup {
+    let address = view.master.join_token().map(|token| token.address).unwrap_or_default();
+    let is_local = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
+    html! {
+        ol.guide {
+            @if is_local {
+                li { "Workers dial " code { (address) } ", which only this machine can reach. For others, restart the master with " code { "--listen 0.0.0.0:7470" } "." }
+            }
+            li { "Install " code { "finback" } " on the machine. It needs no open port." }
+            li {
+                "Copy the file " code { "join-token" } " there, from the master's data folder."
+                @if view.may(ADMIN) {
+                    (Form::post("/api/v1/join-token/reveal").around(html! {
+                        button.button.small { "Show the join token" }
+                        (problem())
+                        (revealed("", "Save this as join-token, and keep it secret."))
+                    }))
+                }
+            }
+            li { "Start the worker." (command("finback worker --join-file join-token --label zone=db")) }
+        }
+    }
+}

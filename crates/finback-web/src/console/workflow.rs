@@ -1,0 +1,179 @@
+//! One workflow: its runs, its schedule, and the ways to start it.
+
+use super::forms::{Form, Opener, Weight, field, text_area};
+use super::widgets::*;
+use super::{Page, View, history, links, runs, source};
+use crate::failure::Failure;
+use crate::route::OPERATOR;
+use finback_master::Error;
+use finback_protocol::api::{RunsQuery, ScheduleStatus, WorkflowStatus};
+use finback_workflow::schedule::{Missed, Overlap};
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde::Deserialize;
+
+const RUNS_IN_GRID: u32 = 25;
+const RUNS_LISTED: usize = 10;
+const SKIPS_SHOWN: usize = 5;
+
+#[derive(Clone, Deserialize)]
+pub struct Choice {
+    #[serde(default)]
+    view: Tab,
+    version: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Tab {
+    #[default]
+    Runs,
+    Source,
+    Changes,
+}
+
+pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
+    let (master, name, Choice { view: tab, version }) = (&view.master, &view.path, view.query.clone());
+    let found = master.workflow(name.clone()).await;
+    let query = RunsQuery {
+        workflow: Some(name.clone()),
+        stored: found.is_ok().then_some(true),
+        limit: Some(RUNS_IN_GRID),
+        ..RunsQuery::default()
+    };
+    let runs = master.runs(query).await?;
+    let stored = match found {
+        Err(Error::NotFound(_)) if !runs.is_empty() => None,
+        found => Some(found?),
+    };
+
+    let content = match &stored {
+        Some(workflow) if tab != Tab::Runs => {
+            source::versions(master, name, version.unwrap_or(workflow.version), tab == Tab::Changes).await?
+        }
+        _ => {
+            let all = links::with_query("/runs", [("workflow", name)]);
+            let grid = history::grid(master, name, stored.is_some(), &runs).await?;
+            html! {
+                div.columns[stored.is_some()] {
+                    .stack {
+                        @if runs.is_empty() {
+                            section.card { (empty("It has not run yet.", html! { @if view.may(OPERATOR) { "Use Start to run it now." } })) }
+                        } @else {
+                            (grid)
+                            (card("Latest runs", html! { a href=(all) { "All its runs" } }, runs::run_table(&runs[..runs.len().min(RUNS_LISTED)])))
+                        }
+                    }
+                    @if let Some(workflow) = &stored { .stack { (schedule(workflow)) (parameters(workflow)) } }
+                }
+            }
+        }
+    };
+    let here = links::workflow(name);
+    let body = html! {
+        nav.crumbs aria-label="Breadcrumb" { a href="/workflows" { "Workflows" } }
+        header.heading {
+            h1 { (name) }
+            @if stored.as_ref().is_some_and(|it| it.paused) { (badge("paused")) }
+            .actions { @if let Some(workflow) = stored.as_ref().filter(|_| view.may(OPERATOR)) { (actions(workflow)) } }
+        }
+        @if let Some(workflow) = &stored {
+            p.lead {
+                @if let Some(text) = &workflow.description { (clipped(text.trim(), 1000)) " · " }
+                "Version " (workflow.version) " · " (count(workflow.tasks, "task"))
+            }
+            (tabs("Views", [("Runs", here.clone(), tab == Tab::Runs), ("Source and versions", format!("{here}?view=source"), tab != Tab::Runs)]))
+        } @else {
+            p.lead { "No workflow of this name is stored. " code { "finback apply" } " stores one, so that it can be scheduled and started here." }
+        }
+        (content)
+    };
+    Ok(Page::new(name, body))
+}
+
+pub fn next_firing(workflow: &WorkflowStatus) -> Markup {
+    let next = workflow.schedule.as_ref().and_then(|schedule| schedule.next.first()?.parse().ok());
+    html! { @if workflow.paused { (badge("paused")) } @else if let Some(next) = next { (relative(next)) } }
+}
+
+fn actions(workflow: &WorkflowStatus) -> Markup {
+    let api = format!("/api/v1{}", links::workflow(&workflow.name));
+    let zone = workflow.schedule.as_ref().map_or("the master's zone", |schedule| &schedule.timezone);
+    let launch = |verb| Form::post(format!("{api}/{verb}")).then("/runs/{id}");
+    // The key makes a second click, or a repeat after a lost reply, start nothing.
+    let values = html! {
+        @for (name, default) in &workflow.params {
+            (field(name, default.is_none().then_some("Required"), text_area(&format!("params.{name}"), default.as_deref().unwrap_or_default(), default.is_none())))
+        }
+        input type="hidden" name="key" data-random;
+    };
+    let start = html! {
+        (values)
+        (field("For the time", Some(&format!("Leave it empty for now. In {zone}.")), html! { input type="datetime-local" name="at" data-optional; }))
+    };
+    let backfill = html! {
+        p { "One run for each " @if workflow.schedule.is_some() { "firing" } @else { "day" } " in the range, oldest first. Both days are included, in " (zone) "." }
+        .pair { @for (label, name) in [("From", "from"), ("To", "to")] { (field(label, None, html! { input type="date" name=(name) required; })) } }
+        (field("Runs at once", None, html! { input type="number" name="parallel" value="1" min="1" max="1000" required; }))
+        (values)
+    };
+    html! {
+        (Opener::new("start", "Start", Weight::Primary).icon("start").dialog(&format!("Start {}", workflow.name), launch("start").asking("Start the run", Weight::Primary, start)))
+        (Opener::new("backfill", "Backfill", Weight::Ordinary).icon("backfill").dialog(&format!("Backfill {}", workflow.name), launch("backfill").asking("Start the backfill", Weight::Primary, backfill)))
+        @if workflow.paused {
+            (Form::post(format!("{api}/resume")).button("Resume", Some("start"), Weight::Ordinary))
+        } @else if workflow.schedule.is_some() {
+            (Form::post(format!("{api}/pause")).button("Pause", Some("pause"), Weight::Ordinary))
+        }
+        a.button href={ (links::workflow(&workflow.name)) "/edit" } { (icon("edit")) "Edit" }
+        (Form::new("DELETE", &api).then("/workflows").confirmed(
+            Opener::new("delete", "Delete", Weight::Ordinary).icon("delete"),
+            &format!("Delete {}?", workflow.name),
+            "Delete the workflow",
+            html! { "Its schedule stops and all its versions are deleted. Its runs stay." },
+        ))
+    }
+}
+
+fn schedule(workflow: &WorkflowStatus) -> Markup {
+    let Some(ScheduleStatus { rule, timezone, overlap, missed, next }) = &workflow.schedule else {
+        return card(
+            "Schedule",
+            html! {},
+            html! { p.quiet { span { "It runs only when started. To change that, add a line such as " code { "schedule: \"0 2 * * *\"" } "." } } },
+        );
+    };
+    let content = html! {
+        dl.facts {
+            dt { "Rule" } dd { code { (rule) } }
+            dt { "Zone" } dd { (timezone) }
+            dt { "On overlap" } dd { (match overlap { Overlap::Skip => "Skip", Overlap::Queue => "Queue", Overlap::Allow => "Run anyway" }) }
+            dt { "If missed" } dd { (match missed { Missed::Latest => "Run the latest", Missed::Skip => "Skip", Missed::All => "Run all" }) }
+            @if workflow.owed > 0 { dt { "In line" } dd { (count(workflow.owed, "firing")) } }
+        }
+        h3 { "Next firings" }
+        @if workflow.paused { p.quiet { "None while it is paused." } }
+        .rows { @for time in next.iter().filter_map(|time| time.parse::<Timestamp>().ok()) {
+            .row.tight { span { (date_time(time)) } small { (relative(time)) } }
+        } }
+        @if !workflow.skipped.is_empty() {
+            h3 { "Skipped firings" }
+            .rows { @for skipped in workflow.skipped.iter().rev().take(SKIPS_SHOWN) {
+                .row { (mark("skipped")) span {
+                    (date_time(skipped.first))
+                    @if skipped.first != skipped.last { " to " (date_time(skipped.last)) }
+                    small { @if let Some(amount @ 2..) = skipped.count { (count(amount, "firing")) ": " } (prose(&skipped.reason)) }
+                } }
+            } }
+        }
+    };
+    card("Schedule", html! {}, content)
+}
+
+fn parameters(workflow: &WorkflowStatus) -> Markup {
+    let list = html! { dl.facts { @for (name, default) in &workflow.params {
+        dt { (name) }
+        dd { @match default { Some(value) => code { (clipped(value, 200)) }, None => span.muted { "Required" } } }
+    } } };
+    html! { @if !workflow.params.is_empty() { (card("Parameters", html! {}, list)) } }
+}

@@ -1,0 +1,123 @@
+//! What machines ask: health, readiness and metrics. docs/monitoring.md lists them.
+
+use crate::failure::Failure;
+use crate::route::{Need, Route, VIEWER, Visit};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use finback_protocol::api::{AttemptState, RunState, WorkerState};
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use std::sync::atomic::AtomicU64;
+
+type Labels = Vec<(&'static str, String)>;
+
+pub fn routes() -> [Route; 3] {
+    [
+        Route::get("/healthz", Need::Nothing, |visit, _| async move {
+            visit.app.master.check_health().await?;
+            Ok("ok\n".into_response())
+        }),
+        Route::get("/readyz", Need::Nothing, |visit, _| async move {
+            // Strangers are told no cause.
+            let unready = |_| {
+                Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the master cannot store changes; see its log")
+            };
+            visit.app.master.check_readiness().await.map_err(unready)?;
+            Ok("ok\n".into_response())
+        }),
+        Route::get("/metrics", VIEWER, |visit, _| metrics(visit)),
+    ]
+}
+
+/// The state as of one scrape.
+struct Scrape(Registry);
+
+impl Scrape {
+    fn gauge(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        self.0.register(name, help, family);
+    }
+
+    fn counter(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
+        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        self.0.register(name, help, family);
+    }
+}
+
+fn by(label: &'static str, value: impl ToString) -> Labels {
+    vec![(label, value.to_string())]
+}
+
+async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
+    let master = &app.master;
+    let (census, workers, pools) = (master.census().await?, master.workers().await?, master.pools().await?);
+    let (standings, alerts, commits) =
+        (master.standings().await?, master.pending_alerts().await?, master.commits());
+    let mut scrape = Scrape(Registry::with_prefix("finback"));
+    let alone = |value| [(Labels::new(), value)];
+    scrape.0.register("http_responses", "Replies of the API and the console", app.replies.clone());
+    scrape.gauge("build_info", "The master's release", [(by("version", env!("CARGO_PKG_VERSION")), 1.0)]);
+
+    let workers_in = |state| workers.iter().filter(move |worker| worker.state == state);
+    let states = WorkerState::ALL.iter().map(|&state| (by("state", state), workers_in(state).count() as f64));
+    scrape.gauge("workers", "Workers by state", states);
+    let slots = workers_in(WorkerState::Live).map(|worker| f64::from(worker.profile.slots)).sum();
+    scrape.gauge("slots", "The slots of live workers", alone(slots));
+    scrape.gauge(
+        "pool_size",
+        "Places in a pool",
+        pools.iter().map(|it| (by("pool", &it.name), it.size.into())),
+    );
+    scrape.gauge(
+        "pool_used",
+        "Places taken in a pool",
+        pools.iter().map(|it| (by("pool", &it.name), it.used.into())),
+    );
+
+    let runs = |wants_final| {
+        let states = RunState::ALL.iter().filter(move |state| state.is_final() == wants_final);
+        states.map(|state| (by("state", state), census.runs.get(state).map_or(0.0, |&count| count as f64)))
+    };
+    scrape.gauge("runs", "Unfinished runs by state", runs(false));
+    scrape.counter("runs_finished", "Runs that have ended", runs(true));
+    let tasks = [
+        ("waiting", census.tasks.waiting),
+        ("queued", census.tasks.queued),
+        ("running", census.tasks.running),
+    ];
+    scrape.gauge(
+        "tasks",
+        "Unfinished tasks by state",
+        tasks.map(|(state, count)| (by("state", state), count.into())),
+    );
+    let attempts = AttemptState::ALL.iter().filter(|state| state.is_final());
+    let attempts = attempts
+        .map(|state| (by("state", state), census.attempts.get(state).map_or(0.0, |&count| count as f64)));
+    scrape.counter("attempts_finished", "Attempts that have ended", attempts);
+
+    let stored = || standings.iter().filter(|it| it.is_stored);
+    let failing =
+        stored().map(|it| (by("workflow", &it.workflow), f64::from(u8::from(it.failure.is_some()))));
+    scrape.gauge("workflow_failing", "Whether a stored workflow has failed since it last succeeded", failing);
+    let successes = || stored().filter_map(|it| Some((by("workflow", &it.workflow), it.success.as_ref()?)));
+    let ends = successes().filter_map(|(name, run)| Some((name, run.finished_at?.as_second() as f64)));
+    scrape.gauge("workflow_last_success_timestamp_seconds", "When its latest successful run ended", ends);
+    let lengths = successes().filter_map(|(name, run)| {
+        Some((name, run.finished_at?.duration_since(run.created_at).as_secs_f64()))
+    });
+    scrape.gauge("workflow_last_success_duration_seconds", "How long that run took", lengths);
+
+    scrape.gauge("alerts_pending", "Alerts that are not yet delivered", alone(alerts.into()));
+    scrape.counter("commits", "Commits to the database", alone(commits.count as f64));
+    scrape.counter("commit_seconds", "The time that they took", alone(commits.time.as_secs_f64()));
+
+    let mut text = String::new();
+    encode(&mut text, &scrape.0).expect("a string takes all");
+    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+        .into_response())
+}

@@ -1,0 +1,106 @@
+//! The table of routes. Each names who may use it, and none is reached but through the guard.
+
+use crate::app::{App, Site};
+use crate::failure::Failure;
+use crate::{api, console, guard, monitoring};
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, on};
+use finback_master::Handle;
+use finback_protocol::api::{Caller, Role};
+use futures_util::future::BoxFuture;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Nothing,
+    Role(Role),
+    /// Any role, but no token short of an admin's: one that leaks must not be able to make or end others.
+    Person,
+}
+
+pub const VIEWER: Need = Need::Role(Role::Viewer);
+pub const OPERATOR: Need = Need::Role(Role::Operator);
+pub const ADMIN: Need = Need::Role(Role::Admin);
+
+pub type Handler = Box<dyn Fn(Visit, Request) -> BoxFuture<'static, Result<Response, Failure>> + Send + Sync>;
+
+pub struct Route {
+    pub method: Method,
+    pub path: &'static str,
+    pub need: Need,
+    /// Its name in the audit log, if it changes something.
+    pub action: Option<&'static str>,
+    /// A browser shows it, so a refusal is a page too.
+    pub is_page: bool,
+    pub handler: Handler,
+}
+
+/// A request that the guard has let in.
+#[derive(Clone)]
+pub struct Visit {
+    pub app: Arc<App>,
+    pub caller: Option<Caller>,
+    pub address: Option<IpAddr>,
+}
+
+impl Route {
+    pub fn get<F>(
+        path: &'static str,
+        need: Need,
+        handler: impl Fn(Visit, Request) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Response, Failure>> + Send + 'static,
+    {
+        let handler: Handler = Box::new(move |visit, request| Box::pin(handler(visit, request)));
+        Self { method: Method::GET, path, need, action: None, is_page: false, handler }
+    }
+}
+
+impl Visit {
+    pub fn caller(&self) -> Result<&Caller, Failure> {
+        self.caller.as_ref().ok_or_else(Failure::unauthenticated)
+    }
+}
+
+/// The API for a caller in this process, or on a socket that only the owner can reach.
+pub fn private_router(master: Handle) -> Router {
+    router(App::new(master, None), api::routes())
+}
+
+pub(crate) fn site_router(master: Handle, site: Site) -> Router {
+    router(App::new(master, Some(site)), api::routes().chain(monitoring::routes()).chain(console::routes()))
+}
+
+fn router(app: App, routes: impl Iterator<Item = Route>) -> Router {
+    let app = Arc::new(app);
+    let guarded = |route: Route| {
+        let (app, route) = (app.clone(), Arc::new(route));
+        move |request| guard::serve(app, route, request)
+    };
+    let missing = |is_page| Route {
+        is_page,
+        ..Route::get("", VIEWER, move |_, _| async move {
+            let error =
+                if is_page { "there is no such page" } else { "no such route; see /api/v1/openapi.json" };
+            Err(Failure::new(StatusCode::NOT_FOUND, error))
+        })
+    };
+    let (no_page, no_route) = (guarded(missing(true)), guarded(missing(false)));
+    let router = routes.fold(Router::new(), |router, route| {
+        let filter = MethodFilter::try_from(route.method.clone()).expect("a common method");
+        router.route(route.path, on(filter, guarded(route)))
+    });
+    router
+        .fallback(move |request: Request| match request.uri().path().starts_with("/api/") {
+            true => no_route(request),
+            false => no_page(request),
+        })
+        .method_not_allowed_fallback(async || {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method").into_response()
+        })
+}

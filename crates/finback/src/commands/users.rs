@@ -1,0 +1,238 @@
+//! Users, tokens and the audit log.
+
+use crate::client::Client;
+use crate::ui::{self, local_time, printable};
+use anyhow::{Context, ensure};
+use finback_protocol::api::{AuditQuery, NewToken, NewUser, PasswordChange, Role, UserChange};
+use finback_protocol::{CredentialId, Hidden};
+use std::io::{BufRead, IsTerminal, Read};
+
+const ROLES: &str =
+    "viewer reads; operator also runs code and steers runs; admin also manages secrets, workers and users";
+
+#[derive(clap::Subcommand)]
+pub enum User {
+    /// Add a user; the password is asked for, or read from standard input
+    Add {
+        name: String,
+        #[arg(long, help = ROLES, default_value = "viewer")]
+        role: Role,
+        /// For a program, which has only tokens
+        #[arg(long)]
+        no_password: bool,
+    },
+    /// List the users
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Change a user's role
+    Role {
+        name: String,
+        #[arg(help = ROLES)]
+        role: Role,
+    },
+    /// Change your password, or as an admin set another user's
+    Password { name: Option<String> },
+    /// Delete a user, with their sessions and tokens
+    Delete { name: String },
+}
+
+#[derive(clap::Subcommand)]
+pub enum Token {
+    /// Make a token for a program, and print it
+    Create {
+        /// What it is for
+        name: String,
+        /// No higher than its user's [default: its user's]
+        #[arg(long)]
+        role: Option<Role>,
+        /// Whom it acts for [default: you]
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
+        /// How long it lasts, such as 30d [default: until it is revoked]
+        #[arg(long, value_name = "TIME")]
+        expires: Option<String>,
+    },
+    /// List your tokens and sessions, or as an admin everyone's
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Revoke a token, or end a session
+    Revoke { id: CredentialId },
+}
+
+#[derive(clap::Args)]
+pub struct Audit {
+    /// List only entries that hold this text, such as a user, an action or a run's id
+    find: Option<String>,
+    /// List at most this many, of up to 10,000
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    limit: u32,
+    /// List only entries with a lower number
+    #[arg(long, value_name = "NUMBER")]
+    before: Option<u64>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn is_interactive() -> bool {
+    std::io::stdin().is_terminal() && console::Term::stderr().is_term()
+}
+
+/// Unseen from the terminal, or else the next line of standard input.
+pub fn read_password(what: &str) -> anyhow::Result<Hidden> {
+    const LONGEST_LINE: u64 = 4096;
+    if is_interactive() {
+        console::Term::stderr().write_str(&format!("{what}: "))?;
+        return Ok(Hidden(console::Term::stderr().read_secure_line()?));
+    }
+    let line = std::io::stdin().lock().take(LONGEST_LINE).lines().next();
+    Ok(Hidden(
+        line.with_context(|| format!("give the {what} on standard input"))??
+            .trim_start_matches('\u{feff}')
+            .into(),
+    ))
+}
+
+fn new_password() -> anyhow::Result<Hidden> {
+    let password = read_password("new password")?;
+    ensure!(
+        !is_interactive() || read_password("once more")? == password,
+        "the two differ, so nothing was changed"
+    );
+    Ok(password)
+}
+
+impl User {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let told = match self {
+            Self::Add { name, role, no_password } => {
+                let user = client
+                    .add_user(&NewUser {
+                        name,
+                        role,
+                        password: (!no_password).then(new_password).transpose()?,
+                    })
+                    .await?;
+                format!("added {}, with the role {role}", user.name)
+            }
+            Self::Role { name, role } => {
+                let user =
+                    client.change_user(&name, &UserChange { role: Some(role), password: None }).await?;
+                format!("{} has the role {role}", user.name)
+            }
+            Self::Password { name: Some(name) } => {
+                let user = client
+                    .change_user(&name, &UserChange { role: None, password: Some(new_password()?) })
+                    .await?;
+                format!("set the password of {}, and ended their sessions and logins", user.name)
+            }
+            Self::Password { name: None } => {
+                client
+                    .change_password(&PasswordChange {
+                        current: read_password("current password")?,
+                        new: new_password()?,
+                    })
+                    .await?;
+                "changed your password, and ended your other sessions and logins".into()
+            }
+            Self::Delete { name } => client.delete_user(&name).await.map(|()| format!("deleted {name}"))?,
+            Self::List { json } => {
+                let none = "no users; add one with `finback user add NAME --role ROLE`";
+                return Ok(ui::list(
+                    &client.users().await?,
+                    json,
+                    none,
+                    ["USER", "ROLE", "PASSWORD", "ADDED"],
+                    |it| {
+                        [
+                            printable(&it.name).into(),
+                            it.role.to_string(),
+                            if it.has_password { "set" } else { "none" }.into(),
+                            local_time(it.created_at),
+                        ]
+                    },
+                )?);
+            }
+        };
+        Ok(ui::print(printable(&told))?)
+    }
+}
+
+impl Token {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        Ok(match self {
+            Self::Create { name, role, user, expires } => {
+                let issued = client.create_token(&NewToken { name, role, user, expires_in: expires }).await?;
+                let status = issued.credential;
+                ui::note(format_args!(
+                    "token {} acts for {} as {}, and is not shown again",
+                    status.id,
+                    printable(&status.user),
+                    status.role
+                ));
+                ui::print(issued.token.reveal())
+            }
+            Self::Revoke { id } => {
+                let status = client.revoke_token(id).await?;
+                ui::print(format_args!("revoked {} {id} of {}", status.kind, printable(&status.user)))
+            }
+            Self::List { json } => {
+                let titles = ["ID", "KIND", "NAME", "USER", "ROLE", "LAST USED", "EXPIRES"];
+                ui::list(&client.tokens().await?, json, "no tokens", titles, |it| {
+                    let [used, expires] =
+                        [it.used_at, it.expires_at].map(|time| time.map_or("never".into(), local_time));
+                    [
+                        it.id.to_string(),
+                        it.kind.to_string(),
+                        printable(&it.name).into(),
+                        printable(&it.user).into(),
+                        it.role.to_string(),
+                        used,
+                        expires,
+                    ]
+                })
+            }
+        }?)
+    }
+}
+
+impl Audit {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let entries = client
+            .audit(&AuditQuery { find: self.find, before: self.before, limit: Some(self.limit) })
+            .await?;
+        Ok(ui::list(
+            &entries,
+            self.json,
+            "no entries",
+            ["NUMBER", "TIME", "USER", "ACTION", "OUTCOME"],
+            |it| {
+                let who = it.token.as_ref().map_or(it.user.clone(), |token| format!("{} ({token})", it.user));
+                let words = |parts: &[&str]| {
+                    printable(
+                        &parts.iter().filter(|part| !part.is_empty()).copied().collect::<Vec<_>>().join(" "),
+                    )
+                    .into_owned()
+                };
+                let outcome = if it.result.is_empty() {
+                    it.outcome.to_string()
+                } else {
+                    format!("{}: {}", it.outcome, it.result)
+                };
+                [
+                    it.number.to_string(),
+                    local_time(it.at),
+                    words(&[&who]),
+                    words(&[&it.action, &it.subject, &it.detail]),
+                    words(&[&outcome]),
+                ]
+            },
+        )?)
+    }
+}

@@ -33,9 +33,13 @@ impl Handle {
         timeout(ANSWER_WITHIN, self.with_engine(|_, _| ())).await.map_err(|_| Error::stopped())?
     }
 
-    /// Whether all that was decided can be stored.
+    /// Whether all that was decided is stored, and more could be.
     pub async fn check_readiness(&self) -> Result<(), Error> {
-        timeout(ANSWER_WITHIN, self.decide(|_, _| ())).await.map_err(|_| Error::stopped())?
+        let check = async {
+            self.decide(|_, _| ()).await?;
+            self.shared.storage.write(|store| store.check_writable()).await
+        };
+        timeout(ANSWER_WITHIN, check).await.map_err(|_| Error::stopped())?
     }
 
     pub async fn census(&self) -> Result<Census, Error> {

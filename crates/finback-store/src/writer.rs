@@ -147,6 +147,11 @@ impl Store {
         })
     }
 
+    /// Takes the lock for writing, and writes nothing.
+    pub fn check_writable(&mut self) -> Result<(), StoreError> {
+        self.write(|_| Ok(()))
+    }
+
     /// The log is written in order, so the next sync covers this too.
     pub(crate) fn write_unsynced<T>(
         &mut self,

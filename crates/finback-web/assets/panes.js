@@ -2,6 +2,7 @@
 
 const AT_END_PX = 24;
 const DRAG_PX = 4;
+const LEAST_LOG_PX = 170;
 const LEAST_READABLE_ZOOM = 0.72;
 
 /** @type {WeakSet<Element>} */
@@ -56,10 +57,20 @@ function zoom(canvas, choose, x = canvas.clientWidth / 2, y = canvas.clientHeigh
   canvas.scrollTo((left * scale) / present - x, (top * scale) / present - y);
 }
 
+/**
+ * A log's last lines tell the most, so they should be in sight when the page opens.
+ * @param {HTMLElement} log
+ */
+function fitToWindow(log) {
+  const room = innerHeight - log.getBoundingClientRect().top - scrollY - 20;
+  if (room > LEAST_LOG_PX) log.style.setProperty("--room", `${room}px`);
+}
+
 export function arrangePanes() {
-  for (const pane of document.querySelectorAll(".log, .canvas, .pane, [data-scroll]")) {
+  for (const pane of document.querySelectorAll(".log, .canvas, .pane, [data-scroll], .side nav")) {
     if (!(pane instanceof HTMLElement)) continue;
     const { scroll } = pane.dataset;
+    if (pane.matches(".log") && !arranged.has(pane)) fitToWindow(pane);
     if (scroll === "follow" && !isBeingRead(pane)) pane.scrollTop = pane.scrollHeight;
     if (arranged.has(pane)) continue;
     arranged.add(pane);

@@ -1,16 +1,19 @@
 //! Tokens, logins, sessions and links. Only their digests are stored.
 
 use super::users::{find, folded};
+use crate::event_loop::now;
 use crate::{Error, Handle};
 use finback_protocol::api::{Caller, CredentialKind, CredentialStatus, Issued, NewToken, Role};
 use finback_protocol::{CredentialId, Digest, Secret, random_u64};
 use finback_store::{AccessEdit, CredentialRecord, Reader};
 use finback_workflow::{limits, parse_duration};
 use jiff::{SignedDuration, Timestamp};
+use std::collections::hash_map::Entry;
+use std::time::Duration;
 
 /// Of one kind, for one user. Beyond that a token is refused, and any other replaces the oldest.
 const MOST_OF_A_KIND: usize = 200;
-const NOTE_USE_EVERY: SignedDuration = SignedDuration::from_mins(10);
+const NOTE_USE_EVERY: Duration = Duration::from_mins(10);
 
 /// A credential that is to be made.
 pub(super) struct Order {
@@ -104,12 +107,10 @@ impl Handle {
             None => Ok(None),
         };
         let found = self.shared.storage.read(move |reader| reader.snapshot(|| look_up(reader))).await?;
-        let Some((CredentialStatus { id, kind, name, user, role, used_at, .. }, proof)) = found else {
+        let Some((CredentialStatus { id, kind, name, user, role, .. }, proof)) = found else {
             return Ok(None);
         };
-        if used_at.is_none_or(|used| Timestamp::now().duration_since(used) > NOTE_USE_EVERY) {
-            self.note_use(digest).await;
-        }
+        self.note_use(id, digest).await;
         Ok(Some((
             Caller {
                 user,
@@ -121,20 +122,20 @@ impl Handle {
         )))
     }
 
-    /// Reading must go on while the database takes no writes, so this gives way to all else and may fail.
-    async fn note_use(&self, digest: Digest) {
-        let is_quiet = self.shared.access.editing.try_lock().is_ok();
-        if is_quiet && self.check_readiness().await.is_ok() {
-            let note = self.edit_access(move |reader, edits| {
-                let used = |it: CredentialRecord| CredentialRecord {
-                    status: CredentialStatus { used_at: Some(Timestamp::now()), ..it.status },
-                    ..it
-                };
-                edits.extend(reader.credential(digest)?.map(used).map(AccessEdit::PutCredential));
-                Ok(())
-            });
-            let _ = note.await;
-        }
+    /// Reading must go on while the database takes no writes, so this may fail, and is tried only now and then.
+    async fn note_use(&self, id: CredentialId, digest: Digest) {
+        let (now, mut noted) = (now().tick, self.shared.access.noted.lock().await);
+        noted.retain(|_, at| now.since(*at) < NOTE_USE_EVERY);
+        let Entry::Vacant(entry) = noted.entry(id) else { return };
+        entry.insert(now);
+        let handle = self.clone();
+        let note = move |reader: &Reader, edits: &mut Vec<_>| {
+            let mut record = reader.credential(digest)?;
+            record.iter_mut().for_each(|it| it.status.used_at = Some(Timestamp::now()));
+            edits.extend(record.map(AccessEdit::PutCredential));
+            Ok(())
+        };
+        tokio::spawn(async move { handle.edit_access(note).await });
     }
 
     /// The caller's own, or everyone's for an admin. Tokens come first, and among them the newest.

@@ -8,7 +8,10 @@ mod throttle;
 mod users;
 
 use crate::{Error, Handle};
+use finback_protocol::CredentialId;
+use finback_protocol::time::Tick;
 use finback_store::{AccessEdit, Reader};
+use std::collections::HashMap;
 use throttle::Throttle;
 use tokio::sync::{Mutex, Semaphore, watch};
 
@@ -18,13 +21,15 @@ pub(crate) struct Access {
     /// A hash takes 19 MiB, and a core for tens of milliseconds.
     hashing: Semaphore,
     throttle: Mutex<Throttle>,
+    /// When the use of each credential was last stored.
+    noted: Mutex<HashMap<CredentialId, Tick>>,
     changed: watch::Sender<()>,
 }
 
 impl Default for Access {
     fn default() -> Self {
-        let (editing, throttle, changed) = Default::default();
-        Self { editing, hashing: Semaphore::new(1), throttle, changed }
+        let (editing, throttle, noted, changed) = Default::default();
+        Self { editing, hashing: Semaphore::new(1), throttle, noted, changed }
     }
 }
 

@@ -40,7 +40,7 @@ pub fn openapi() -> Value {
         "description": "The request was not carried out.",
         "content": {"application/json": {"schema": generator.subschema_for::<Failure>()}},
     });
-    json!({
+    let mut document = json!({
         "openapi": "3.1.0",
         "info": {"title": "Finback", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},
         "security": [{"token": []}],
@@ -50,7 +50,23 @@ pub fn openapi() -> Value {
             "responses": {"Failure": failure},
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
-    })
+    });
+    state_maxima(&mut document);
+    document
+}
+
+/// Few tools know these formats, and so what they allow.
+fn state_maxima(part: &mut Value) {
+    match part.get("format").and_then(Value::as_str) {
+        Some("uint32") => part["maximum"] = u32::MAX.into(),
+        Some("uint64") => part["maximum"] = u64::MAX.into(),
+        _ => {}
+    }
+    match part {
+        Value::Object(entries) => entries.values_mut().for_each(state_maxima),
+        Value::Array(items) => items.iter_mut().for_each(state_maxima),
+        _ => {}
+    }
 }
 
 fn operation(Endpoint { route, summary, shapes }: &Endpoint, generator: &mut SchemaGenerator) -> Value {

@@ -44,6 +44,11 @@ fn new_password(label: &str, name: &str, is_optional: bool) -> Markup {
     )
 }
 
+/// So that a password manager files a new password under the right name.
+fn whose(user: &str) -> Markup {
+    html! { input hidden value=(user) autocomplete="username"; }
+}
+
 fn role_field(chosen: Role, highest: Role) -> Markup {
     let roles = Role::ALL.iter().filter(|&&role| role <= highest);
     let select = html! { select name="role" { @for &role in roles { option value=(role) selected[role == chosen] { (sentence(role.as_str())) } } } };
@@ -90,6 +95,7 @@ fn user_row(user: &UserStatus) -> Markup {
                 (Opener::new(id("password", name), "Set password", Weight::Small).dialog(
                     &format!("A new password for {name}"),
                     Form::new("PATCH", &api).done("The password is set.").asking("Save", Weight::Primary, html! {
+                        (whose(name))
                         (new_password("Password", "password", false))
                         p { "This signs them out everywhere. Tokens that they made stay." }
                     }),
@@ -146,6 +152,7 @@ pub async fn tokens(view: View<(), Place>) -> Result<Page, Failure> {
         (revealed("token", "Copy it now, since it is not shown again. Give it to finback login --token, or send it as a bearer token."))
     };
     let password = html! {
+        (whose(&caller.user))
         (field("Current password", None, html! { input name="current" type="password" required autocomplete="current-password"; }))
         (new_password("New password", "new", false))
     };

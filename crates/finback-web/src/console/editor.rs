@@ -52,7 +52,7 @@ fn page(title: &str, back: &str, lead: Markup, source: &str, application: Value)
                 .backdrop aria-hidden="true" {}
                 textarea #source name="workflows.0.source" aria-label="Workflow" aria-describedby="verdict" wrap="off" spellcheck="false" autocapitalize="off" autofocus { "\n" (source) }
             } }
-            #verdict role="status" {}
+            #verdict role="status" tabindex="0" {}
         }
     };
     let body = html! { .editing { (Form::post("/api/v1/workflows").body(application).then("/workflows/{0.name}").around(content)) } };

@@ -72,10 +72,12 @@ impl Follower {
                 sleep(KEEP_ALIVE_EVERY).await;
                 return nothing_new;
             }
-            Some(Refresh::WithRun { is_over: true, .. }) => match timeout(KEEP_ALIVE_EVERY, self.changes.next()).await {
-                Ok(()) => {}
-                Err(_) => return nothing_new,
-            },
+            Some(Refresh::WithRun { is_over: true, .. }) => {
+                match timeout(KEEP_ALIVE_EVERY, self.changes.next()).await {
+                    Ok(()) => {}
+                    Err(_) => return nothing_new,
+                }
+            }
             Some(_) => drop(timeout(LOOK_EVERY, self.changes.next()).await),
         }
 

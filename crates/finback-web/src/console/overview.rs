@@ -147,7 +147,7 @@ fn failures(runs: &[RunSummary]) -> Markup {
                 span {
                     b { (run.workflow) }
                     @if run.version.is_none() { " " span.tag { (trigger(run)) } }
-                    @if let Some(failure) = &run.failure { small { code { (failure.task) } " " (prose(&failure.reason)) } }
+                    @if let Some(failure) = &run.failure { small { code { (failure.task) } ": " (prose(&failure.reason)) } }
                 }
                 small { (relative(run.finished_at.unwrap_or(run.created_at))) }
             }
@@ -164,7 +164,7 @@ fn stalls(stalled: &[Stalled]) -> Markup {
                 span {
                     b { (run.workflow) }
                     small { @match task {
-                        Some(task) => { code { (task.name) } " " (prose(&clipped(task.reason.as_deref().unwrap_or_default(), 300))) }
+                        Some(task) => { code { (task.name) } ": " (prose(&clipped(task.reason.as_deref().unwrap_or_default(), 300))) }
                         None => (tally(&run.counts)),
                     } }
                 }

@@ -65,7 +65,7 @@ pub fn run_table(runs: &[RunSummary]) -> Markup {
         tr id={ "run-" (run.id) } {
             td.main {
                 (run_link(run)) " " span.id.wide { (run.id) }
-                @if let Some(failure) = &run.failure { small { code { (failure.task) } " " (prose(&clipped(&failure.reason, 120))) } }
+                @if let Some(failure) = &run.failure { small { code { (failure.task) } ": " (prose(&clipped(&failure.reason, 120))) } }
             }
             td { (badge(run.state)) }
             td.wide { (progress(&run.counts)) }

@@ -66,7 +66,7 @@ pub async fn page(view: View<(), Filter>) -> Result<Page, Failure> {
                     span.muted { (count(all.len(), "worker")) }
                 }
                 @if shown.is_empty() { (empty("No worker matches.", html! { a href="/workers" { "Show all workers" } })) } @else {
-                    (table(&["Worker", "State", "-Heartbeat", "-Load", "Slots and tasks", ""], rows))
+                    (table(&["Worker", "State", "Heartbeat", "Load", "Slots and tasks", ""], rows))
                 }
                 (pager)
             }
@@ -90,8 +90,8 @@ fn row(view: &View<(), Filter>, worker: &WorkerStatus, tasks: &[HeldTask]) -> Ma
                 }
             }
             td { (badge(worker.state)) @if let Some(reason) = &worker.reason { small.wrap { (prose(reason)) } } }
-            td.wide { (relative(worker.last_heartbeat)) }
-            td.wide { @if is_connected {
+            td { span.narrow { "Heard " } (relative(worker.last_heartbeat)) }
+            td { @if is_connected {
                 (format!("{:.1}", load.load_average)) " on " (count(profile.cpus, "CPU"))
                 small { (size(load.free_memory_bytes)) " of " (size(profile.memory_bytes)) " memory free" }
                 small { (size(load.free_disk_bytes)) " disk free" }

@@ -5,6 +5,7 @@
 
 mod access;
 mod alerts;
+mod browser;
 mod cgroups;
 mod commands;
 mod crontab;
@@ -16,15 +17,20 @@ mod harness;
 mod kinds;
 mod leases;
 mod local;
+mod login;
 mod logs;
 mod membership;
+mod monitoring;
 mod namespaces;
+mod openapi;
 mod processes;
 mod restarts;
+mod roles;
 mod schedules;
 mod secrets;
 mod sharing;
 mod storage;
 mod stored;
 mod tasks;
+mod users;
 mod waits;

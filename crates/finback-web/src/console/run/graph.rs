@@ -8,11 +8,9 @@ use finback_protocol::api::TaskStatus;
 use finback_workflow::format_duration;
 use maud::{Markup, html};
 use std::fmt::Write;
-use unicode_width::UnicodeWidthStr;
+use unicode_width::UnicodeWidthChar;
 
 const LABEL_CHARS: usize = 26;
-/// A generous guess, since the font is the viewer's.
-const CHAR_WIDTH: f64 = 7.4;
 /// More would be a grey wash, and slow. The chosen node's are always drawn.
 const MOST_SEGMENTS: usize = 3000;
 
@@ -49,8 +47,8 @@ pub fn draw(scene: &mut Scene) -> Result<Markup, Error> {
     let labels: Vec<_> = nodes.iter().map(|node| shortened(&node.label)).collect();
     let has_parts = |tasks: &[_]| tasks.len() > 1 || scene.run().plan().task(tasks[0]).flow().fan.is_some();
     let widths = nodes.iter().zip(&labels).map(|(node, label)| {
-        (label.width() as f64 * CHAR_WIDTH + 48.0)
-            .max(if has_parts(&node.tasks) { 196.0 } else { 152.0 })
+        (label.chars().map(char_width).sum::<f64>() + 48.0)
+            .max(if has_parts(&node.tasks) { 196.0 } else { 160.0 })
             .round()
     });
     let layout = arrange(&widths.collect::<Vec<_>>(), edges);
@@ -93,6 +91,16 @@ pub fn draw(scene: &mut Scene) -> Result<Markup, Error> {
             }
         }
     })
+}
+
+/// A generous guess, since the font is the viewer's.
+fn char_width(c: char) -> f64 {
+    match c {
+        'm' | 'w' | 'M' | 'W' | '…' => 12.5,
+        _ if c.is_uppercase() => 9.6,
+        '0'..='9' => 8.8,
+        _ => 7.6 * c.width().unwrap_or(1) as f64,
+    }
 }
 
 fn detail(state: &str, status: Option<&TaskStatus>) -> String {

@@ -10,13 +10,12 @@ use maud::{Markup, html};
 
 const FOLDERS_SHOWN: usize = 3;
 
-pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Result<Markup, Error> {
+pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Markup {
     let (run, spec) = (scene.run().record().summary(), &scene.run().plan().spec);
-    let folders = scene.inspection.folders()?;
     // A backfill stands under the workflow that it runs.
     let is_backfill = run.trigger == Trigger::Backfill && run.parent.is_none();
     let workflow = spec.workflow.called().first().copied().filter(|_| is_backfill).unwrap_or(&run.workflow);
-    Ok(html! {
+    html! {
         nav.crumbs aria-label="Breadcrumb" {
             a href="/runs" { "Runs" }
             a href=(links::workflow(workflow)) { (workflow) }
@@ -39,12 +38,21 @@ pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Result<Markup, Error> 
                 div { dt { "Version" } dd { a href={ (links::workflow(&run.workflow)) "?view=source&version=" (version) } { (version) } } }
             }
             @for (name, value) in &spec.params { div { dt.literal { (name) } dd { code title=(clipped(value, 2000)) { (clipped(value, 60)) } } } }
-            @for folder in folders.iter().take(FOLDERS_SHOWN) {
-                div.wide { dt { "Files on " (folder.worker) } dd { code { (folder.path) } } }
-            }
         }
         @if run.state == RunState::Held {
             p.banner { (icon("paused")) "This run comes from a backup, and may have gone on since. Check what really ran, and then release or cancel it." }
+        }
+    }
+}
+
+pub fn folders(scene: &Scene) -> Result<Markup, Error> {
+    let folders = scene.inspection.folders()?;
+    Ok(html! {
+        @for folder in folders.iter().take(FOLDERS_SHOWN) {
+            p.footnote { "Tasks left files on " (folder.worker) ", in " code { (folder.path) } }
+        }
+        @if let Some(more @ 1..) = folders.len().checked_sub(FOLDERS_SHOWN) {
+            p.footnote { "and on " (count(more, "more worker")) }
         }
     })
 }

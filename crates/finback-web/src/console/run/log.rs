@@ -57,6 +57,12 @@ impl LogView {
     }
 
     fn whole(&self, log: &Log) -> io::Result<Markup> {
+        if log.length() == 0 {
+            return Ok(empty(
+                if log.is_over { "It printed nothing." } else { "It has printed nothing so far." },
+                html! {},
+            ));
+        }
         let Choice { from, until, around, find, .. } = &self.asked;
         let needle = find.as_deref().and_then(needle);
         let (lines, scroll) = match (&needle, around, from) {
@@ -91,7 +97,6 @@ impl LogView {
     fn excerpt(&self, log: &Log, excerpt: excerpts::Excerpt, needle: Option<&AhoCorasick>) -> Markup {
         let (mut terminal, later) = (Terminal::default(), log.length().saturating_sub(excerpt.end()));
         html! {
-            @if log.length() == 0 { p { @if log.is_over { "It printed nothing." } @else { "It has printed nothing so far." } } }
             @if excerpt.start > 0 {
                 a.more href=(self.href(|it| Choice { until: Some(excerpt.start), ..it })) data-soft { "Earlier (" (size(excerpt.start)) ")" }
             }

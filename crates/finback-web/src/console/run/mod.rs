@@ -70,6 +70,7 @@ struct Draft {
     title: String,
     top: Markup,
     panel: panel::Panel,
+    bottom: Markup,
     is_over: bool,
 }
 
@@ -86,7 +87,7 @@ pub async fn page(view: View<RunId, Choice>) -> Result<Page, Failure> {
     let panel = draft.panel.finish(&master).await?;
     let refresh =
         if is_search { Refresh::OnRequest } else { Refresh::WithRun { id, is_over: draft.is_over } };
-    Ok(Page { refresh, ..Page::new(draft.title, html! { (draft.top) (panel) }) })
+    Ok(Page { refresh, ..Page::new(draft.title, html! { (draft.top) (panel) (draft.bottom) }) })
 }
 
 impl<'a> Scene<'a> {
@@ -121,7 +122,7 @@ impl<'a> Scene<'a> {
         let views = [("Graph", None), ("Timeline", Some(Tab::Timeline)), ("Tasks", Some(Tab::Tasks))];
         let href = |view| self.href(Choice { view, task: self.choice.task.clone(), ..Choice::default() });
         let top = html! {
-            (header::draw(&self, newer_version)?)
+            (header::draw(&self, newer_version))
             section.card.stage {
                 header {
                     (tabs("Views", views.map(|(name, view)| (name, href(view), view == tab))))
@@ -132,7 +133,13 @@ impl<'a> Scene<'a> {
             }
         };
         let title = format!("{} {}", summary.workflow, summary.state);
-        Ok(Draft { title, top, is_over: !self.run().record().is_open(), panel: panel::draft(&mut self)? })
+        Ok(Draft {
+            title,
+            top,
+            bottom: header::folders(&self)?,
+            is_over: !self.run().record().is_open(),
+            panel: panel::draft(&mut self)?,
+        })
     }
 
     fn href(&self, choice: Choice) -> String {

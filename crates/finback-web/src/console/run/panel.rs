@@ -90,7 +90,7 @@ pub fn draft(scene: &mut Scene) -> Result<Panel, Error> {
             @if status.attempts.len() > 1 { (attempts(scene, task, &status, attempt)) }
             @match (&shown, culprit) {
                 (_, Some(LogRef { run, task, .. })) => p.quiet { span { "This is the log of " a href=(links::task(run, &task)) { (task) } ", which failed in the run that it called." } },
-                (None, _) => (no_log(&status)),
+                (None, _) => (no_log(&status, &scene.run().plan().task(task.task).action)),
                 _ => {}
             }
         }
@@ -108,12 +108,13 @@ pub fn draft(scene: &mut Scene) -> Result<Panel, Error> {
     })
 }
 
-fn no_log(status: &TaskStatus) -> Markup {
+fn no_log(status: &TaskStatus, action: &Action) -> Markup {
     match status.run {
         Some(run) => empty(
             "Its work is a run of its own.",
             html! { a.button href=(links::run(run)) { "Open run " (run) } },
         ),
+        None if action.only_waits() => empty("It only waits, so it has no log.", html! {}),
         None if status.state.is_final() => empty("It ran no command, so it has no log.", html! {}),
         None => empty("Its log appears here once it starts.", html! {}),
     }

@@ -182,10 +182,11 @@ impl Cluster {
     }
 
     pub fn set_secret(&self, name: &str, value: &str) -> super::process::Output {
-        let (reader, mut writer) = std::io::pipe().unwrap();
-        writer.write_all(value.as_bytes()).unwrap();
-        drop(writer);
-        self.launch(self.command(&["secret", "set", name]).stdin(reader)).finish()
+        self.feed(value, &mut self.command(&["secret", "set", name]))
+    }
+
+    pub fn add_user(&self, name: &str, role: &str) {
+        self.feed(PASSWORD, &mut self.command(&["user", "add", name, "--role", role])).exits(0);
     }
 
     #[track_caller]

@@ -1,16 +1,20 @@
+mod browser;
 mod cluster;
 mod postgres;
 mod process;
 mod proxy;
 mod scripted_worker;
 mod servers;
+mod visitor;
 
+pub use browser::Browser;
 pub use cluster::{Cluster, Worker};
 pub use postgres::Postgres;
 pub use process::{Process, Sandbox, is_alive, signal};
 pub use proxy::{Flow, Proxy};
 pub use scripted_worker::{ScriptedWorker, block_on};
 pub use servers::Server;
+pub use visitor::{PASSWORD, Visitor};
 
 pub use nix::sys::signal::Signal;
 pub use serde_json::{Value, json};

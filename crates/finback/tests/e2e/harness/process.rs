@@ -157,6 +157,13 @@ impl Sandbox {
         Process { child: command.process_group(0).spawn().unwrap(), stdout, stderr }
     }
 
+    /// Runs a command with this on its standard input.
+    pub fn feed(&self, input: &str, command: &mut Command) -> Output {
+        let name = self.unique_name("input");
+        self.write(&name, input);
+        self.launch(command.stdin(File::open(self.path(&name)).unwrap())).finish()
+    }
+
     pub fn spawn(&self, arguments: &[&str]) -> Process {
         self.launch(&mut self.command(arguments))
     }

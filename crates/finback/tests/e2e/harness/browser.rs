@@ -1,0 +1,149 @@
+//! Headless Chromium, driven through ChromeDriver. It can resolve no name, so it reaches only loopback.
+
+use super::*;
+
+const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+
+pub struct Browser {
+    driver: Visitor,
+    session: String,
+    base: String,
+    _process: Process,
+}
+
+impl Browser {
+    pub const ENTER: &str = "\u{e007}";
+    pub const TAB: &str = "\u{e004}";
+
+    pub fn start(cluster: &Cluster) -> Self {
+        let mut process = cluster.launch(cluster.program("chromedriver").arg("--port=0"));
+        let port = eventually("ChromeDriver listens", || {
+            assert!(!process.has_exited());
+            Some(process.stdout().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
+        });
+        let mut args = vec![
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--disable-dev-shm-usage",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--no-proxy-server",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
+            "--window-size=1400,1000",
+        ];
+        args.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
+        let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}, "acceptInsecureCerts": true});
+        let driver = Visitor::at(format_args!("127.0.0.1:{port}"));
+        let reply =
+            driver.send("POST", "/session", &json!({"capabilities": {"alwaysMatch": wanted}}).to_string());
+        assert_eq!(reply.status, 200, "{}", reply.body);
+        let session = format!("/session/{}", reply.json()["value"]["sessionId"].as_str().unwrap());
+        Self { driver, session, base: format!("http://{}", cluster.http_address()), _process: process }
+    }
+
+    /// Signed in as the owner.
+    pub fn signed_in(cluster: &Cluster) -> Self {
+        let browser = Self::start(cluster);
+        browser.open(cluster.ok(&["console"]).stdout.trim());
+        browser.sees("h1", "Overview");
+        browser
+    }
+
+    fn command(&self, path: &str, body: Value) -> Result<Value, Value> {
+        let reply = self.driver.send("POST", &format!("{}/{path}", self.session), &body.to_string());
+        let value = reply.json()["value"].take();
+        if reply.status == 200 { Ok(value) } else { Err(value) }
+    }
+
+    /// A path, or a whole address.
+    #[track_caller]
+    pub fn open(&self, address: &str) {
+        let base = if address.starts_with('/') { &self.base } else { "" };
+        self.command("url", json!({"url": format!("{base}{address}")})).unwrap();
+    }
+
+    #[track_caller]
+    pub fn back(&self) {
+        self.command("back", json!({})).unwrap();
+    }
+
+    #[track_caller]
+    pub fn run(&self, script: &str) -> Value {
+        self.command("execute/sync", json!({"script": script, "args": []})).unwrap()
+    }
+
+    #[track_caller]
+    pub fn emulate(&self, setting: &str, params: Value) {
+        self.command("goog/cdp/execute", json!({"cmd": format!("Emulation.{setting}"), "params": params}))
+            .unwrap();
+    }
+
+    /// The first visible element that matches and holds the text, once the page's script has started.
+    fn find(&self, selector: &str, text: &str) -> Option<String> {
+        let script = "return 'ready' in document.documentElement.dataset
+            && [...document.querySelectorAll(arguments[0])].find(it => it.checkVisibility() && it.textContent.includes(arguments[1]))";
+        let found = self.command("execute/sync", json!({"script": script, "args": [selector, text]})).ok()?;
+        Some(found[ELEMENT].as_str()?.to_owned())
+    }
+
+    pub fn shows(&self, selector: &str, text: &str) -> bool {
+        self.find(selector, text).is_some()
+    }
+
+    #[track_caller]
+    pub fn sees(&self, selector: &str, text: &str) {
+        until(&format!("`{selector}` shows {text:?}"), || self.shows(selector, text));
+    }
+
+    #[track_caller]
+    pub fn click(&self, selector: &str, text: &str) {
+        eventually(&format!("`{selector}` with {text:?} is clicked"), || {
+            self.command(&format!("element/{}/click", self.find(selector, text)?), json!({})).ok()
+        });
+    }
+
+    #[track_caller]
+    pub fn fill(&self, selector: &str, text: &str) {
+        let field = eventually(&format!("there is a `{selector}`"), || self.find(selector, ""));
+        self.command(&format!("element/{field}/clear"), json!({})).unwrap();
+        self.command(&format!("element/{field}/value"), json!({"text": text})).unwrap();
+    }
+
+    /// Types wherever the focus is.
+    #[track_caller]
+    pub fn press(&self, keys: &str) {
+        let strokes: Vec<_> = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})))
+            .collect();
+        self.command("actions", json!({"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]}))
+            .unwrap();
+    }
+
+    /// Script errors and breaches of the content security policy, since the last call.
+    pub fn complaints(&self) -> Vec<String> {
+        let entries = self.command("se/log", json!({"type": "browser"})).unwrap();
+        let entries = entries.as_array().unwrap().iter().filter(|entry| entry["source"] != "network");
+        entries.map(|entry| entry["message"].to_string()).collect()
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let complaints = self.complaints();
+        let page = self.command(
+            "execute/sync",
+            json!({"script": "return location + '\\n' + document.body.innerText", "args": []}),
+        );
+        self.driver.send("DELETE", &self.session, "");
+        if std::thread::panicking() {
+            eprintln!(
+                "--- the browser: {complaints:?}\n{:.3000}",
+                page.unwrap_or_default().as_str().unwrap_or_default()
+            );
+        } else {
+            assert_eq!(complaints, [""; 0]);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Every route, as each role and as nobody.
+
+use crate::harness::*;
+use std::collections::BTreeSet;
+
+/// The least that each route needs. `person` is any role, but no token short of an admin's.
+const ROUTES: [(&str, &str); 5] = [
+    ("none", "POST sessions, POST logins, GET /healthz, GET /readyz, GET /sign-in"),
+    (
+        "viewer",
+        "GET runs, GET runs/{run}, GET runs/{run}/progress, GET runs/{run}/log, GET workflows, GET workflows/{name},
+         GET workflows/{name}/versions, GET workflows/{name}/versions/{number}, GET workers, GET pools, GET secrets,
+         GET alerts, GET blobs/{hash}, GET blobs/{hash}/files, GET me, GET openapi.json, GET /metrics, GET /,
+         GET /workflows, GET /workflows/{name}, GET /runs, GET /runs/{run}, GET /workers, GET /pools, GET /secrets,
+         GET /alerts, GET /no-such-page",
+    ),
+    ("person", "POST me/password, POST me/links, GET tokens, POST tokens, DELETE tokens/{id}, GET /tokens"),
+    (
+        "operator",
+        "POST runs, POST runs/{run}/cancel, POST runs/{run}/retry, POST runs/{run}/release, POST runs/{run}/tasks,
+         POST workflows, DELETE workflows/{name}, POST workflows/{name}/pause, POST workflows/{name}/resume,
+         POST workflows/{name}/start, POST workflows/{name}/backfill, POST workers/{worker}/drain,
+         POST workers/{worker}/undrain, PUT pools/{name}, DELETE pools/{name}, POST alerts/test, PUT blobs/{hash},
+         POST blobs/{hash}/refresh, GET /new-workflow, GET /workflows/{name}/edit",
+    ),
+    (
+        "admin",
+        "POST workers/{worker}/forget, POST workers/{worker}/revoke, POST join-token/reveal, POST join-token/rotate,
+         PUT secrets/{name}, DELETE secrets/{name}, PUT alerts, GET users, POST users, PATCH users/{name},
+         DELETE users/{name}, GET audit, GET /users, GET /audit",
+    ),
+];
+/// It ends the credential, so it comes last.
+const SIGN_OUT: (&str, &str, &str) = ("viewer", "POST", "me/sign-out");
+
+fn routes() -> impl Iterator<Item = (&'static str, &'static str, String)> {
+    let listed = ROUTES.into_iter().flat_map(|(need, routes)| {
+        routes
+            .split(',')
+            .map(|route| route.trim().split_once(' ').unwrap())
+            .map(move |(method, path)| (need, method, path))
+    });
+    listed.chain([SIGN_OUT]).map(|(need, method, path)| {
+        (need, method, if path.starts_with('/') { path.into() } else { format!("/api/v1/{path}") })
+    })
+}
+
+#[test]
+fn every_route_lets_in_those_that_it_should_and_no_others() {
+    let cluster = Cluster::start();
+    let document = cluster.get("openapi.json");
+    let operations = document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
+        methods.as_object().unwrap().iter().map(move |(method, it)| {
+            format!("{} {} {path}", it["x-role"].as_str().unwrap(), method.to_uppercase())
+        })
+    });
+    let tried = routes()
+        .filter(|(.., path)| path.starts_with("/api/"))
+        .map(|(need, method, path)| format!("{need} {method} {path}"));
+    assert_eq!(operations.collect::<BTreeSet<_>>(), tried.collect());
+
+    let mut visitors = vec![("nobody".to_owned(), cluster.stranger(), vec!["none"])];
+    for (role, allowed) in [
+        ("viewer", "none viewer"),
+        ("operator", "none viewer operator"),
+        ("admin", "none viewer operator admin person"),
+    ] {
+        cluster.add_user(role, role);
+        let token = cluster.ok(&["token", "create", "t", "--role", role]).stdout;
+        visitors.push((
+            format!("a token of {role}"),
+            cluster.stranger().with_token(&token),
+            allowed.split(' ').collect(),
+        ));
+        visitors.push((
+            format!("a session of {role}"),
+            cluster.stranger().signed_in(role),
+            allowed.split(' ').chain(["person"]).collect(),
+        ));
+    }
+    for (who, visitor, allowed) in &visitors {
+        for (need, method, pattern) in routes() {
+            let part = |part| match part {
+                "{hash}" => "0".repeat(64),
+                _ if str::starts_with(part, '{') => "0".repeat(12),
+                _ => part.into(),
+            };
+            let reply = visitor.send(method, &pattern.split('/').map(part).collect::<Vec<_>>().join("/"), "");
+            let is_page = !pattern.starts_with("/api/") && pattern != "/metrics";
+            let as_expected = match (allowed.contains(&need), who == "nobody") {
+                (true, _) => {
+                    [200, 201, 400, 404, 409].contains(&reply.status) && !reply.body.contains("no such route")
+                }
+                (false, true) if is_page => {
+                    reply.status == 303 && reply.header("location").starts_with("/sign-in")
+                }
+                (false, true) => reply.status == 401,
+                (false, false) => reply.status == 403,
+            };
+            assert!(as_expected, "{method} {pattern} as {who}: {} {:.200}", reply.status, reply.body);
+            assert!(
+                reply.header("content-security-policy").starts_with("default-src 'none'; script-src 'self';")
+            );
+        }
+        assert_eq!(visitor.get("/api/v1/me").status, 401, "{who} has signed out");
+    }
+}
+
+#[test]
+fn pages_offer_a_viewer_no_change() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    cluster.apply("job", "schedule: '@yearly'\ntasks: {t: {run: 'false'}}");
+    cluster.ok(&["pool", "set", "p", "1"]);
+    cluster.set_secret("KEY", "hunter22").exits(0);
+    let run = cluster.start_run("job", &[]);
+    cluster.wait(&run, "failed");
+    cluster.add_user("vic", "viewer");
+    let viewer = cluster.stranger().signed_in("vic");
+    for page in ["/workflows/job", &format!("/runs/{run}"), "/workers", "/pools", "/secrets"] {
+        let calls = |visitor: &Visitor| visitor.get(page).body.matches("data-path=").count();
+        assert!(calls(&viewer) == 1 && calls(&cluster.owner()) > 1, "{page} may only sign out");
+    }
+}

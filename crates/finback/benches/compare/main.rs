@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod console;
 mod figures;
 mod fleet;
 mod footprint;
@@ -14,7 +15,7 @@ mod harness;
 mod rpc;
 mod throughput;
 
-const ROWS: [(&str, fn()); 10] = [
+const ROWS: [(&str, fn()); 11] = [
     ("fan-out", throughput::fan_out),
     ("chain", throughput::chain),
     ("graphs", graphs::makespans),
@@ -23,6 +24,7 @@ const ROWS: [(&str, fn()); 10] = [
     ("workers", fleet::ten_thousand_workers),
     ("rpc", rpc::echo),
     ("log", throughput::large_log),
+    ("console", console::pages),
     ("idle", footprint::idle),
     ("cold", footprint::cold_run),
 ];

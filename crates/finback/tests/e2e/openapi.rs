@@ -27,10 +27,13 @@ fn the_api_keeps_to_its_document() {
         r#"parameters = {{"path.run" = "{run}", "path.name" = "job", "path.number" = 1, "path.hash" = {hash}, task = "t"}}"#
     );
     // First with what exists, so that replies are checked. Then with whatever it makes up, where a text of the right
-    // shape may well be refused for what it means.
+    // shape may well be refused for what it means, and the progress of its runs would never end.
     for (settings, options) in [
-        (known.as_str(), ["--include-method", "GET", "--phases", "fuzzing"]),
-        ("", ["--exclude-checks", "positive_data_acceptance", "--phases", "coverage,fuzzing"]),
+        (known.as_str(), "--include-method GET --phases fuzzing"),
+        (
+            "",
+            "--exclude-checks positive_data_acceptance --phases coverage,fuzzing --exclude-path-regex progress",
+        ),
     ] {
         cluster.write(
             "schemathesis.toml",
@@ -47,7 +50,8 @@ fn the_api_keeps_to_its_document() {
             "--seed",
             "1",
         ]);
-        let output = command.args(["--max-examples", sized("8", "200")]).args(options).output().unwrap();
+        let output =
+            command.args(["--max-examples", sized("8", "200")]).args(options.split(' ')).output().unwrap();
         assert!(
             output.status.success(),
             "{}{}",

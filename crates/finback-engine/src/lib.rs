@@ -15,7 +15,7 @@ mod worker;
 
 pub use clock::Now;
 pub use engine::{
-    Batch, Census, Config, Engine, HeldTask, Immediate, Lookup, RunError, SessionId, WorkerError,
+    Batch, Census, Config, Engine, HeldTask, Immediate, Lookup, Oldest, RunError, SessionId, WorkerError,
     WorkflowError,
 };
 pub use placement::Filter;

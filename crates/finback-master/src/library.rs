@@ -212,7 +212,7 @@ impl Handle {
         // The same file, saved by another editor, is no new version.
         let lines = |source: &'_ str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let (change, number) = match &previous {
-            None => (Change::Created, 1),
+            None => (Change::Created, reader.last_version(&workflow.name)? + 1),
             Some(it)
                 if (lines(&it.source), &it.timezone, it.files) == (lines(&file.source), &timezone, files) =>
             {

@@ -44,8 +44,7 @@ impl Handle {
     }
 
     pub async fn delete_secret(&self, name: String) -> Result<(), Error> {
-        let missing =
-            Error::NotFound(format!("there is no secret `{name}`; `finback secret list` names them"));
+        let missing = Error::NotFound("there is no such secret; `finback secret list` names them".into());
         self.decide(move |engine, _| engine.delete_secret(&name)).await?.then_some(()).ok_or(missing)
     }
 }

@@ -3,6 +3,7 @@
 use crate::{DataFolder, Error};
 use finback_store::{Reader, Store};
 use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::Semaphore;
 
@@ -19,6 +20,7 @@ pub struct Storage {
     folder: DataFolder,
     idle_readers: Arc<Mutex<Vec<Reader>>>,
     reader_permits: Arc<Semaphore>,
+    is_in_doubt: AtomicBool,
     /// With the folder's lock, which must outlast every write. The mutex is fair, so neither submissions nor
     /// clean-up can starve commits.
     writer: Option<Arc<tokio::sync::Mutex<(Store, File)>>>,
@@ -31,6 +33,7 @@ impl Storage {
             folder,
             writer,
             idle_readers: Arc::default(),
+            is_in_doubt: false.into(),
             reader_permits: Arc::new(Semaphore::new(MOST_READERS)),
         }
     }
@@ -44,7 +47,18 @@ impl Storage {
         Error: From<E>,
     {
         let mut writer = self.writer.clone().ok_or_else(Error::stopped)?.lock_owned().await;
-        off_loop(move || Ok(work(&mut writer.0)?)).await
+        let outcome = off_loop(move || Ok(work(&mut writer.0)?)).await;
+        self.is_in_doubt.fetch_or(outcome.is_err(), Relaxed);
+        outcome
+    }
+
+    /// Tries a write, if one has failed since the last check.
+    pub async fn check(&self) -> Result<(), Error> {
+        if self.is_in_doubt.load(Relaxed) {
+            self.write(|store| store.probe(jiff::Timestamp::now())).await?;
+            self.is_in_doubt.store(false, Relaxed);
+        }
+        Ok(())
     }
 
     pub async fn read<T: Send + 'static>(

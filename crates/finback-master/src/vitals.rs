@@ -1,7 +1,7 @@
 //! How the master and its workflows are doing, as a whole.
 
 use crate::{Error, Handle};
-use finback_engine::{Census, HeldTask, RunRecord};
+use finback_engine::{Census, HeldTask, Oldest};
 use finback_protocol::WorkerId;
 use finback_protocol::api::{RunState, RunSummary};
 use finback_store::Reader;
@@ -37,7 +37,7 @@ impl Handle {
     pub async fn check_readiness(&self) -> Result<(), Error> {
         let check = async {
             self.decide(|_, _| ()).await?;
-            self.shared.storage.write(|store| store.check_writable()).await
+            self.shared.storage.check().await
         };
         timeout(ANSWER_WITHIN, check).await.map_err(|_| Error::stopped())?
     }
@@ -62,23 +62,10 @@ impl Handle {
         .await
     }
 
-    /// The oldest first.
-    pub async fn unfinished_runs(&self, most: usize) -> Result<Vec<RunSummary>, Error> {
-        let list = move |reader: &Reader| {
-            let records = reader
-                .open_runs()?
-                .into_iter()
-                .take(most)
-                .map(|id| reader.run_record(id))
-                .collect::<Result<Vec<_>, _>>()?;
-            Ok(records
-                .iter()
-                .flatten()
-                .filter(|record| !record.state.is_final())
-                .map(RunRecord::summary)
-                .collect())
-        };
-        self.shared.storage.read(list).await
+    /// Those in which no task runs, and the others.
+    pub async fn unfinished_runs(&self, most: usize) -> Result<[Oldest; 2], Error> {
+        self.with_engine(move |engine, _| [false, true].map(|is_busy| engine.unfinished_runs(is_busy, most)))
+            .await
     }
 
     /// Stored workflows come first. The work grows with the names, and not with the runs.

@@ -80,6 +80,12 @@ CREATE TABLE versions (
 ) STRICT;
 CREATE INDEX versions_by_files ON versions (files) WHERE files IS NOT NULL;
 
+-- So that a workflow which is deleted and applied again gives no version's number a second meaning.
+CREATE TABLE last_versions (
+    name   TEXT PRIMARY KEY,
+    number INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE pools (
     name TEXT PRIMARY KEY,
     size INTEGER NOT NULL

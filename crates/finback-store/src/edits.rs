@@ -18,6 +18,7 @@ pub(crate) fn write(transaction: &Transaction, edit: &Edit) -> rusqlite::Result<
                 "DELETE FROM versions WHERE name = ? AND number <= ?",
                 params![name, version.number.saturating_sub(VERSIONS_KEPT)],
             )?;
+            run("REPLACE INTO last_versions VALUES (?, ?)", params![name, version.number])?;
             run(
                 "REPLACE INTO versions VALUES (?, ?, ?, ?, ?)",
                 params![name, version.number, files, to_json(version), Packed::new(workflow).0],
@@ -96,6 +97,15 @@ impl Reader {
             .prepare_cached(sql)?
             .query_row(params![name, number], |row| json_column(row, 0))
             .optional()?)
+    }
+
+    /// The highest number that a workflow of this name has had, or 0.
+    pub fn last_version(&self, name: &str) -> Result<u32, StoreError> {
+        Ok(self.connection.query_row(
+            "SELECT coalesce(max(number), 0) FROM last_versions WHERE name = ?",
+            [name],
+            |row| row.get(0),
+        )?)
     }
 
     /// Newest first, and without their sources.

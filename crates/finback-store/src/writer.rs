@@ -147,9 +147,11 @@ impl Store {
         })
     }
 
-    /// Takes the lock for writing, and writes nothing.
-    pub fn check_writable(&mut self) -> Result<(), StoreError> {
-        self.write(|_| Ok(()))
+    /// Writes something that nobody reads.
+    pub fn probe(&mut self, now: Timestamp) -> Result<(), StoreError> {
+        self.write(|transaction| {
+            transaction.execute("REPLACE INTO settings VALUES ('probe', ?)", [to_json(&now)]).map(drop)
+        })
     }
 
     /// The log is written in order, so the next sync covers this too.

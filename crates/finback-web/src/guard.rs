@@ -12,10 +12,12 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use finback_protocol::api::{Caller, Role};
 use finback_protocol::{Digest, Secret};
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::sync::watch;
 
 /// Browsers send a cookie to every port of its host, and with other sites' requests. So a change needs this
 /// header too, whose value a session's own pages alone can read.
@@ -61,7 +63,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
             connection.iter().for_each(|connection| connection.seat.admit());
         }
         if let Err(refusal) = permits(route.need, visit.caller.as_ref()) {
-            api::record_refusal(&visit, route.action, uri.path()).await;
+            api::record_refusal(&visit, route.action, route.path, &uri).await;
             return Err(refusal);
         }
         if !request.method().is_safe() && app.site.is_some() && !matches!(shown, Some(Shown::Token(_))) {
@@ -71,8 +73,8 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
     };
     let mut response = match outcome.await {
         Ok(response) if response.body().size_hint().exact().is_none() && shown.is_some() => {
-            let revoked = until_revoked(visit.clone(), shown, changes);
-            response.map(|body| Body::from_stream(body.into_data_stream().take_until(revoked)))
+            let revoked = until_revoked(visit.clone(), shown, changes, route.is_page).boxed();
+            response.map(|body| cut_off(body, revoked))
         }
         Ok(response) => response,
         Err(failure) if route.is_page => console::refusal(&visit, &uri, theme, &failure),
@@ -124,13 +126,28 @@ async fn identify(app: &App, shown: Option<Shown>) -> Result<Option<(Caller, Opt
     })
 }
 
-async fn until_revoked(visit: Visit, shown: Option<Shown>, mut changes: tokio::sync::watch::Receiver<()>) {
+/// Any role may read what streams, but a page also shows what the role allows.
+async fn until_revoked(visit: Visit, shown: Option<Shown>, mut changes: watch::Receiver<()>, is_page: bool) {
     loop {
         let _ = tokio::time::timeout(RECHECK_EVERY, changes.changed()).await;
-        if identify(&visit.app, shown).await.is_ok_and(|now| now.map(|(caller, _)| caller) != visit.caller) {
-            return;
+        match identify(&visit.app, shown).await {
+            Ok(None) => return,
+            Ok(Some((caller, _))) if is_page && Some(&caller) != visit.caller.as_ref() => return,
+            _ => {}
         }
     }
+}
+
+/// It breaks the connection, since a clean end would pass a part for the whole.
+fn cut_off(body: Body, revoked: BoxFuture<'static, ()>) -> Body {
+    Body::from_stream(stream::unfold(Some((body.into_data_stream(), revoked)), |state| async {
+        let (mut body, mut revoked) = state?;
+        tokio::select! {
+            biased;
+            () = &mut revoked => Some((Err(axum::Error::new("access has ended")), None)),
+            next = body.next() => Some((next?, Some((body, revoked)))),
+        }
+    }))
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

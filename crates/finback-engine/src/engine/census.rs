@@ -1,7 +1,7 @@
 //! Figures about the engine as a whole.
 
 use super::Engine;
-use finback_protocol::api::{AttemptState, Counts, RunState};
+use finback_protocol::api::{AttemptState, Counts, RunState, RunSummary};
 use finback_protocol::{RunId, WorkerId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,26 @@ pub struct HeldTask {
     pub task: Arc<str>,
 }
 
+/// The oldest of some runs, in that order.
+pub struct Oldest {
+    pub runs: Vec<RunSummary>,
+    pub total: usize,
+}
+
 impl Engine {
+    /// A busy one has a task that runs.
+    pub fn unfinished_runs(&self, is_busy: bool, most: usize) -> Oldest {
+        let records =
+            self.runs.values().map(|open| &open.run.record).filter(|record| !record.state.is_final());
+        let mut records: Vec<_> =
+            records.filter(|it| is_busy == (it.counts.running > 0 && !it.held)).collect();
+        records.sort_unstable_by_key(|record| (record.created_at, record.id));
+        Oldest {
+            runs: records.iter().take(most).map(|record| record.summary()).collect(),
+            total: records.len(),
+        }
+    }
+
     pub fn census(&self) -> Census {
         let mut census = self.ended.clone();
         for record in

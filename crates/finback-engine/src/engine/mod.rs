@@ -10,7 +10,7 @@ mod runs;
 mod shared;
 
 pub(crate) use calls::awaited_day;
-pub use census::{Census, HeldTask};
+pub use census::{Census, HeldTask, Oldest};
 pub use library::WorkflowError;
 pub use membership::WorkerError;
 pub use runs::RunError;

@@ -1,12 +1,12 @@
 //! What the audit log says of a request. Only what is named here gets into it, so no secret can.
 
-use super::PREFIX;
-use super::bodies::{Created, NoBody, WithCookie};
+use super::bodies::{Created, NoBody, Upload, WithCookie};
 use crate::failure::Failure;
 use crate::route::Visit;
 use axum::http::Uri;
+use finback_protocol::Blob;
 use finback_protocol::api::*;
-use finback_workflow::Variables;
+use finback_workflow::{Variables, is_variable_name};
 use percent_encoding::percent_decode_str;
 
 /// A request's body, or a reply.
@@ -25,19 +25,18 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into()
 }
 
-fn new_entry(visit: &Visit, action: &str) -> Option<AuditEntry> {
-    let caller = visit.caller.as_ref().filter(|_| visit.app.site.is_some())?;
-    Some(AuditEntry { token: caller.token.clone(), ..AuditEntry::new(&caller.user, visit.address, action) })
-}
-
 /// Its subject is what stands in the path for the placeholders of `pattern`.
 pub fn entry(visit: &Visit, action: &str, pattern: &str, uri: &Uri) -> Option<AuditEntry> {
     let values = pattern.split('/').zip(uri.path().split('/')).filter(|(part, _)| part.starts_with('{'));
     let options = uri.query().unwrap_or_default().split('&').filter(|option| !option.ends_with("=false"));
+    // Whoever types `NAME=VALUE` for a secret's name has given its value.
+    let is_safe = |value: &String| !pattern.contains("/secrets/") || is_variable_name(value);
+    let caller = visit.caller.as_ref().filter(|_| visit.app.site.is_some())?;
     Some(AuditEntry {
-        subject: words(values.map(|(_, value)| decoded(value))),
+        token: caller.token.clone(),
+        subject: words(values.map(|(_, value)| decoded(value)).filter(is_safe)),
         detail: words(options.map(|option| decoded(&option.replace('+', " ")))),
-        ..new_entry(visit, action)?
+        ..AuditEntry::new(&caller.user, visit.address, action)
     })
 }
 
@@ -69,15 +68,10 @@ pub async fn recorded<R: Noted + Send + 'static>(
 }
 
 /// For a user who lacks the role. Strangers leave no record, so they cannot fill the log.
-pub async fn record_refusal(visit: &Visit, action: Option<&str>, path: &str) {
-    if let Some(entry) = action.and_then(|action| new_entry(visit, action)) {
-        let (subject, result) =
-            (decoded(path.trim_start_matches(PREFIX)), "the role does not allow it".into());
-        let _ = visit
-            .app
-            .master
-            .open_audit(AuditEntry { subject, outcome: Outcome::Refused, result, ..entry })
-            .await;
+pub async fn record_refusal(visit: &Visit, action: Option<&str>, pattern: &str, uri: &Uri) {
+    if let Some(entry) = action.and_then(|action| entry(visit, action, pattern, uri)) {
+        let result = "the role does not allow it".into();
+        let _ = visit.app.master.open_audit(AuditEntry { outcome: Outcome::Refused, result, ..entry }).await;
     }
 }
 
@@ -118,6 +112,7 @@ notes! {
         let changed = all.iter().filter(|it| it.change != Change::Unchanged);
         changed.map(|it| format!("{} version {}", it.name, it.version)).reduce(|all, one| all + ", " + &one).unwrap_or("no change".into())
     };
+    Blob => |it| format!("{} bytes", it.bytes);
     WorkerStatus => |it| format!("worker {}", it.profile.name);
     CredentialStatus => |it| format!("{} {} `{}` of {}, as {}", it.kind, it.id, it.name, it.user, it.role);
     Issued => |it| it.credential.note();
@@ -134,6 +129,7 @@ impl Noted for Application {
 impl Noted for () {}
 impl Noted for NoBody {}
 impl Noted for WithCookie<()> {}
+impl Noted for Upload {}
 impl Noted for usize {}
 /// The join token is one.
 impl Noted for String {}

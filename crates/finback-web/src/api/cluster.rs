@@ -81,7 +81,13 @@ pub fn endpoints() -> Vec<Endpoint> {
             blob,
         ),
         read("GET /api/v1/blobs/{hash}/files", VIEWER, "List an archive's first 1,000 files", blob_files),
-        read("PUT /api/v1/blobs/{hash}", OPERATOR, "Upload a tar archive under its SHA-256", put_blob),
+        change(
+            "PUT /api/v1/blobs/{hash}",
+            OPERATOR,
+            "upload files",
+            "Upload a tar archive under its SHA-256",
+            put_blob,
+        ),
         read(
             "POST /api/v1/blobs/{hash}/refresh",
             OPERATOR,

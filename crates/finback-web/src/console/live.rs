@@ -35,7 +35,7 @@ struct Follower {
     changes: Changes,
     refresh: Option<Refresh>,
     sent: String,
-    pause: Duration,
+    rest: Duration,
 }
 
 impl Painter {
@@ -54,7 +54,7 @@ impl Painter {
     pub fn stream(self) -> Response {
         let changes = self.app.master.changes();
         let follower =
-            Follower { painter: self, changes, refresh: None, sent: String::new(), pause: Duration::ZERO };
+            Follower { painter: self, changes, refresh: None, sent: String::new(), rest: Duration::ZERO };
         let events = stream::unfold(follower, |mut follower| async {
             Some((Ok::<_, Infallible>(follower.next().await), follower))
         });
@@ -65,7 +65,7 @@ impl Painter {
 impl Follower {
     async fn next(&mut self) -> Event {
         let nothing_new = Event::default().comment("");
-        sleep(std::mem::take(&mut self.pause)).await;
+        sleep(self.rest).await;
         match self.refresh {
             None => {}
             Some(Refresh::OnRequest | Refresh::Never) => {
@@ -73,10 +73,7 @@ impl Follower {
                 return nothing_new;
             }
             Some(Refresh::WithRun { is_over: true, .. }) => {
-                match timeout(KEEP_ALIVE_EVERY, self.changes.next()).await {
-                    Ok(()) => {}
-                    Err(_) => return nothing_new,
-                }
+                let _ = timeout(KEEP_ALIVE_EVERY, self.changes.next()).await;
             }
             Some(_) => drop(timeout(LOOK_EVERY, self.changes.next()).await),
         }
@@ -84,7 +81,7 @@ impl Follower {
         let began = Instant::now();
         let Page { title, body, refresh } =
             self.painter.paint().await.unwrap_or_else(|failure| error_page(&failure));
-        self.pause = SHORTEST_PAUSE.max(began.elapsed() * REST_PER_WORK);
+        self.rest = SHORTEST_PAUSE.max(began.elapsed() * REST_PER_WORK);
         if let Refresh::WithRun { id, .. } = refresh {
             self.changes.narrow_to(id);
         }
@@ -92,7 +89,7 @@ impl Follower {
         if body.0 == self.sent {
             return nothing_new;
         }
-        self.pause = self.pause.max(Duration::from_secs_f64(body.0.len() as f64 / BYTES_PER_SECOND));
+        self.rest = self.rest.max(Duration::from_secs_f64(body.0.len() as f64 / BYTES_PER_SECOND));
         self.sent = body.0;
         Event::default().data(
             json!({"title": frame::title(&title), "html": self.sent, "edition": assets::edition()})

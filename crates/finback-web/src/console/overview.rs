@@ -12,8 +12,8 @@ use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 
 const SHOWN: usize = 8;
-/// How many unfinished runs, the oldest first, and how many of their tasks are searched for what holds them up.
-const RUNS_SEARCHED: usize = 200;
+/// How many idle and how many busy runs, the oldest first, and how many of their tasks are searched for what holds them up.
+const RUNS_SEARCHED: usize = 100;
 const TASKS_SEARCHED: u32 = 50_000;
 /// A submitted file may never run again, so its failure does not stay for good.
 const SUBMITTED_FAILURES_STAY: SignedDuration = SignedDuration::from_hours(24);
@@ -22,6 +22,13 @@ const SUBMITTED_FAILURES_STAY: SignedDuration = SignedDuration::from_hours(24);
 struct Stalled {
     run: RunSummary,
     task: Option<TaskStatus>,
+}
+
+struct Unfinished {
+    running: Vec<RunSummary>,
+    stalled: Vec<Stalled>,
+    all_running: usize,
+    all_stalled: usize,
 }
 
 pub async fn page(view: View) -> Result<Page, Failure> {
@@ -36,10 +43,9 @@ pub async fn page(view: View) -> Result<Page, Failure> {
         }
     });
     failing.sort_by_key(|run| std::cmp::Reverse(run.finished_at));
-    let (running, stalled) = unfinished(&view).await?;
+    let Unfinished { running, stalled, all_running, all_stalled } = unfinished(&view).await?;
     let recent = master.runs(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
 
-    let open: u64 = census.runs.iter().filter(|(state, _)| !state.is_final()).map(|(_, count)| count).sum();
     let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
     let away =
         workers.iter().filter(|it| matches!(it.state, WorkerState::Unreachable | WorkerState::Lost)).count();
@@ -48,8 +54,8 @@ pub async fn page(view: View) -> Result<Page, Failure> {
         (heading("Overview", html! {}))
         .figures {
             (figure("#failing", "Failing", "failed", failing.len(), if failing.len() == 1 { "workflow" } else { "workflows" }))
-            (figure("#running", "Running", "running", (open as usize).saturating_sub(stalled.len()), &format!("{} on {}", count(census.tasks.running, "task"), count(slots, "slot"))))
-            (figure("#waiting", "Waiting", "queued", stalled.len(), &format!("{} in the queue", count(census.tasks.queued, "task"))))
+            (figure("#running", "Running", "running", all_running, &format!("{} on {}", count(census.tasks.running, "task"), count(slots, "slot"))))
+            (figure("#waiting", "Waiting", "queued", all_stalled, &format!("{} in the queue", count(census.tasks.queued, "task"))))
             @if away > 0 {
                 (figure("/workers", "Workers away", "lost", away, &format!("{} live", number(live().count()))))
             } @else {
@@ -60,8 +66,8 @@ pub async fn page(view: View) -> Result<Page, Failure> {
         .columns {
             .stack {
                 div #failing { (card("Failing", more(failing.len(), "/runs?state=failed"), failures(&failing))) }
-                div #waiting { (card("Waiting", more(stalled.len(), "/runs?state=running"), stalls(&stalled))) }
-                div #running { (card("Running", more(running.len(), "/runs?state=running"), run_list(&running, "Nothing is running."))) }
+                div #waiting { (card("Waiting", more(all_stalled, "/runs?state=running"), stalls(&stalled))) }
+                div #running { (card("Running", more(all_running, "/runs?state=running"), run_list(&running, "Nothing is running."))) }
                 (card("Latest runs", html! { a href="/runs" { "All runs" } }, run_list(&recent, "Nothing has run yet.")))
             }
             .stack {
@@ -76,20 +82,40 @@ pub async fn page(view: View) -> Result<Page, Failure> {
     ))
 }
 
-async fn unfinished(view: &View) -> Result<(Vec<RunSummary>, Vec<Stalled>), Failure> {
-    let (mut running, mut stalled, mut budget) = (Vec::new(), Vec::new(), TASKS_SEARCHED);
-    for run in view.master.unfinished_runs(RUNS_SEARCHED).await? {
-        let is_idle = run.counts.running == 0 || run.state == RunState::Held;
+async fn unfinished(view: &View) -> Result<Unfinished, Failure> {
+    let [idle, busy] = view.master.unfinished_runs(RUNS_SEARCHED).await?;
+    let mut found = Unfinished {
+        running: Vec::new(),
+        stalled: Vec::new(),
+        all_running: busy.total,
+        all_stalled: idle.total,
+    };
+    let mut budget = TASKS_SEARCHED;
+    for (run, is_idle) in
+        idle.runs.into_iter().map(|run| (run, true)).chain(busy.runs.into_iter().map(|run| (run, false)))
+    {
         let mut task = None;
         if let Some(left) =
             budget.checked_sub(run.counts.total()).filter(|_| is_idle || run.counts.waiting > 0)
         {
             budget = left;
-            task = view.master.inspect(run.id, move |mut run| holdup(&mut run, is_idle)).await?;
+            // It may not be stored yet.
+            task = view
+                .master
+                .inspect(run.id, move |mut run| holdup(&mut run, is_idle))
+                .await
+                .unwrap_or_default();
         }
-        if is_idle || task.is_some() { stalled.push(Stalled { run, task }) } else { running.push(run) }
+        if !is_idle && task.is_some() {
+            (found.all_running, found.all_stalled) = (found.all_running - 1, found.all_stalled + 1);
+        }
+        if is_idle || task.is_some() {
+            found.stalled.push(Stalled { run, task })
+        } else {
+            found.running.push(run)
+        }
     }
-    Ok((running, stalled))
+    Ok(found)
 }
 
 fn holdup(inspection: &mut Inspection, is_idle: bool) -> Result<Option<TaskStatus>, finback_master::Error> {

@@ -162,3 +162,12 @@ fn apply_warns_of_likely_slips_and_a_failed_retry_names_the_newer_version() {
     let output = cluster.run(&["retry", &run, "--wait"]).exits(1);
     assert_has(output.stdout + &output.stderr, &format!("finback retry {run} --latest"));
 }
+
+#[test]
+fn a_deleted_workflow_leaves_its_version_numbers_to_no_other() {
+    let cluster = Cluster::start();
+    cluster.apply("job", "tasks: {old: {run: x}}");
+    cluster.ok(&["delete", "job"]);
+    cluster.apply("job", "tasks: {new: {run: x}}");
+    assert_eq!(cluster.get("workflows/job")["version"], 2);
+}

@@ -109,7 +109,7 @@ fn access_ends_with_a_revocation_a_new_password_a_lower_role_or_the_user() {
         let progress = doomed_holder.open("GET", &format!("/api/v1/runs/{run}/progress"), "").await;
         cluster.ok(&["token", "revoke", doomed["id"].as_str().unwrap()]);
         for stream in [page, progress] {
-            assert!(stream.status() == 200 && stream.text().await.is_ok());
+            assert!(stream.status() == 200 && stream.text().await.is_err_and(|error| !error.is_timeout()));
         }
     });
     let role = |visitor: &Visitor| visitor.get("/api/v1/me").json()["role"].clone();
@@ -143,6 +143,7 @@ fn each_change_leaves_one_record_and_no_secret_does() {
     let cluster = Cluster::start();
     cluster.add_user("vic", "viewer");
     cluster.set_secret("KEY", "hunter22").exits(0);
+    cluster.set_secret("KEY=hunter22", "").exits(2);
     cluster.apply("job", "params: {p: 1}\ntasks: {t: {approval: Well?}}");
     cluster.ok(&["apply", "job.yaml", "--dry-run"]);
     let run = cluster.start_run("job", &["-p", "p=2"]);
@@ -160,11 +161,12 @@ fn each_change_leaves_one_record_and_no_secret_does() {
         [
             "owner|add user||vic role=viewer|done",
             "owner|set secret|KEY||done",
+            "owner|set secret|||refused",
             "owner|apply|||done",
             "owner|start|job|p=2|done",
             "owner|start|jobb||refused",
             "owner|create token||ci|done",
-            &format!("vic|cancel|runs/{run}/cancel||refused"),
+            &format!("vic|cancel|{run}||refused"),
             &format!("owner|cancel|{run}|force=true|done"),
             "owner|rotate join token|||done",
         ]

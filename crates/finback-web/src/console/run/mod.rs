@@ -22,10 +22,13 @@ use finback_protocol::api::{Counts, TaskState};
 use finback_workflow::TaskIndex;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
 
 /// More tasks than this are gathered, unless the viewer asks for all.
 const MOST_NODES: usize = 150;
 const MOST_NODES_ON_REQUEST: usize = 5000;
+/// A longer search would be work wasted, so the page then stands still.
+const SEARCH_REPEATED_WITHIN: Duration = Duration::from_millis(100);
 
 /// All that an address says of what to show.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -84,9 +87,13 @@ pub async fn page(view: View<RunId, Choice>) -> Result<Page, Failure> {
 
     let draft =
         master.inspect(id, move |inspection| Scene::new(inspection, choice, may_steer).draw(newer)).await?;
+    let began = Instant::now();
     let panel = draft.panel.finish(&master).await?;
-    let refresh =
-        if is_search { Refresh::OnRequest } else { Refresh::WithRun { id, is_over: draft.is_over } };
+    let refresh = if is_search && began.elapsed() > SEARCH_REPEATED_WITHIN {
+        Refresh::OnRequest
+    } else {
+        Refresh::WithRun { id, is_over: draft.is_over }
+    };
     Ok(Page { refresh, ..Page::new(draft.title, html! { (draft.top) (panel) (draft.bottom) }) })
 }
 

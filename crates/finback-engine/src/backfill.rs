@@ -54,6 +54,8 @@ pub fn spec(
         return Err(format!("that is more than the limit of {MOST_RUNS} runs; take a shorter range"));
     }
 
+    let day = |time| calendar.zone.to_datetime(time).date();
+    let days = format!("{} to {}", day(from), day(to.min(now)));
     let params =
         request.params.iter().map(|(name, value)| (name.clone(), Template::literal(value))).collect();
     let call = Call { workflow: target.name.clone(), params, at: Some(Template::new("{{ item }}")?.0) };
@@ -71,6 +73,7 @@ pub fn spec(
     };
     let workflow = Workflow {
         name: format!("{} (backfill)", target.name.chars().take(limits::NAME_CHARS).collect::<String>()),
+        description: crate::records::subject(Some(days), request.params.iter()).as_deref().map(str::to_owned),
         alerts: target.alerts.clone(),
         settings: vec![Settings::default()],
         tasks: vec![task],

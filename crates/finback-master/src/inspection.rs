@@ -3,7 +3,7 @@
 use crate::{Error, Handle};
 use finback_engine::{Period, Run, TaskId, view};
 use finback_protocol::RunId;
-use finback_protocol::api::{Folder, TaskStatus};
+use finback_protocol::api::{Folder, RunFailure, TaskStatus};
 use finback_store::Reader;
 
 /// A run as of one commit.
@@ -34,6 +34,15 @@ impl Inspection<'_> {
         let (id, tasks): (_, Vec<_>) = (self.run.record().id, tasks.into_iter().collect());
         self.run.recall(&tasks, |name| self.reader.task(id, name))?;
         Ok(view::statuses(&self.run, tasks, &self.cluster))
+    }
+
+    /// Whether it is on a worker that is not being heard.
+    pub fn is_cut_off(&self, task: TaskId) -> bool {
+        self.cluster.silent_holder(&self.run, task).is_some()
+    }
+
+    pub fn first_failure(&self) -> Option<RunFailure> {
+        view::first_failure(&self.run).as_deref().cloned()
     }
 
     pub fn folders(&self) -> Result<Vec<Folder>, Error> {

@@ -29,7 +29,7 @@ struct Candidate {
 impl Handle {
     pub async fn apply(
         &self,
-        Application { workflows, timezone, dry_run }: Application,
+        Application { workflows, timezone, dry_run, by }: Application,
     ) -> Result<Vec<Applied>, Error> {
         self.exclusively(async move |handle| {
             let checker = handle.clone();
@@ -71,7 +71,7 @@ impl Handle {
                             definition.schedule_status(now.wall),
                         );
                         if !dry_run && change != Change::Unchanged {
-                            engine.define(version, workflow, now);
+                            engine.define(Version { by: by.clone(), ..version }, workflow, now);
                         }
                         Applied {
                             name,
@@ -92,8 +92,14 @@ impl Handle {
 
     /// For `finback run`: a workflow that its tasks call. It is never scheduled.
     pub async fn lend_workflow(&self, workflow: Workflow) -> Result<(), Error> {
-        let version =
-            Version { number: 1, applied_at: now().wall, source: String::new(), timezone: None, files: None };
+        let version = Version {
+            number: 1,
+            applied_at: now().wall,
+            by: None,
+            source: String::new(),
+            timezone: None,
+            files: None,
+        };
         let workflow = Arc::new(Workflow { schedule: None, ..workflow });
         self.with_engine(|engine, now| engine.define(version, workflow, now)).await
     }
@@ -147,16 +153,26 @@ impl Handle {
     pub async fn backfill(&self, name: String, request: Backfill) -> Result<RunSummary, Error> {
         let definition = self.definition(&name).await?;
         self.check_needs(definition.workflow.clone()).await?;
-        let key = request.key.clone();
+        let (key, by) = (request.key.clone(), request.by.clone());
         let spec = off_loop(move || {
             backfill::spec(&definition, &request, &TimeZone::system(), now().wall).map_err(Error::Invalid)
         })
         .await?;
         let record = RunRecord {
             key,
+            by,
             ..RunRecord::new(RunId::from_bits(random_u64()), &spec, Trigger::Backfill, now().wall)
         };
         self.store_and_adopt(spec, record).await
+    }
+
+    /// What the workflow needs that the cluster does not have.
+    pub async fn warnings(&self, workflow: Arc<Workflow>) -> Result<Vec<String>, Error> {
+        self.with_engine(move |engine, _| {
+            let doubts = engine.doubts(&workflow, &BTreeMap::new());
+            engine.unmet_needs(&workflow, |_| false).into_iter().chain(doubts).collect()
+        })
+        .await
     }
 
     pub async fn definition(&self, name: &str) -> Result<Definition, Error> {
@@ -220,7 +236,8 @@ impl Handle {
             }
             Some(it) => (Change::Updated, it.number + 1),
         };
-        let version = Version { number, applied_at: now().wall, source: file.source, timezone, files };
+        let version =
+            Version { number, applied_at: now().wall, by: None, source: file.source, timezone, files };
         Ok(Candidate {
             workflow: Arc::new(workflow),
             version,
@@ -242,10 +259,7 @@ fn check_edit(edited: &Workflow, name: Option<&str>, base: u32, reader: &Reader)
         }
         (0, Some(_)) => format!("there is a workflow `{}` already; choose another `name`", edited.name),
         (_, Some(latest)) if latest.number != base => {
-            format!(
-                "version {} was saved meanwhile; copy your text, and begin again from that",
-                latest.number
-            )
+            format!("version {} was saved meanwhile, and this would undo it", latest.number)
         }
         _ if stored
             .as_ref()

@@ -80,7 +80,7 @@ impl Handle {
     pub(crate) async fn cluster_for(&self, id: RunId) -> Result<view::Cluster, Error> {
         Ok(match self.record(id).await?.state.is_final() {
             true => view::Cluster::default(),
-            false => view::Cluster { workers: self.workers().await?, pools: self.pools().await? },
+            false => view::Cluster::new(self.workers().await?, self.pools().await?),
         })
     }
 

@@ -20,7 +20,7 @@ impl Handle {
     /// For a caller that needs the id beforehand. It must be random.
     pub async fn submit_as(&self, id: RunId, submission: Submission) -> Result<RunSummary, Error> {
         let _permit = self.shared.submissions.acquire().await;
-        let (handle, key) = (self.clone(), submission.key.clone());
+        let (handle, key, by) = (self.clone(), submission.key.clone(), submission.by.clone());
         let (spec, has_needs) = off_loop(move || {
             let mut spec =
                 spec_of(parse(&submission.source, submission.default_name.as_deref())?, &submission)?;
@@ -36,7 +36,7 @@ impl Handle {
         if has_needs {
             self.check_needs(spec.workflow.clone()).await?;
         }
-        let record = RunRecord { key, ..RunRecord::new(id, &spec, Trigger::Submit, now().wall) };
+        let record = RunRecord { key, by, ..RunRecord::new(id, &spec, Trigger::Submit, now().wall) };
         self.store_and_adopt(spec, record).await
     }
 

@@ -194,7 +194,7 @@ impl World {
     fn unfinished(&self) -> Vec<String> {
         let Some(master) = &self.master else { return Vec::new() };
         let now = master.now(&self.shared);
-        let cluster = view::Cluster { workers: master.engine.workers(now), pools: master.engine.pools() };
+        let cluster = view::Cluster::new(master.engine.workers(now), master.engine.pools());
         let runs = self.shared.disk.runs.values().filter(|run| run.record.is_open()).map(|run| run.load(now));
         let tasks = runs.flat_map(|run| {
             view::run_status(&run, view::choose(&run, &Default::default()), &cluster, Vec::new()).tasks

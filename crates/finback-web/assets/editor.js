@@ -86,6 +86,26 @@ function assist(area, event) {
   }
 }
 
+/**
+ * Offers to go on from a version that someone else has saved meanwhile.
+ * @param {HTMLFormElement} form
+ */
+async function offerToReplace(form) {
+  const application = JSON.parse(form.dataset.body ?? "{}");
+  const [file, offer] = [application.workflows[0], document.getElementById("conflict")];
+  const button = offer?.querySelector("button");
+  if (!offer || !button || !file.replaces) return;
+  const { ok, body: versions } = await call("GET", `/api/v1/workflows/${encodeURIComponent(file.default_name)}/versions`);
+  if (!ok || versions[0].number === file.replaces) return;
+  offer.hidden = false;
+  button.onclick = () => {
+    Object.assign(file, { replaces: versions[0].number, files: versions[0].files });
+    form.dataset.body = JSON.stringify(application);
+    offer.hidden = true;
+    form.requestSubmit();
+  };
+}
+
 export function startEditor() {
   const area = document.querySelector(".editor textarea");
   if (!(area instanceof HTMLTextAreaElement && area.form)) return;
@@ -107,6 +127,7 @@ export function startEditor() {
   form.addEventListener("finback:reply", (event) => {
     if (!(event instanceof CustomEvent)) return;
     if (event.detail.ok) saved = area.value;
+    if (event.detail.status === 409) offerToReplace(form);
     judge(area, event.detail);
   });
   addEventListener("beforeunload", (event) => area.value === saved || event.preventDefault());

@@ -14,7 +14,7 @@ const TOAST_MS = 5000;
 /**
  * @param {string} method
  * @param {string} path
- * @param {object} body
+ * @param {object} [body]
  * @returns {Promise<Reply>}
  */
 export async function call(method, path, body) {

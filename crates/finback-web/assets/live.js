@@ -38,7 +38,10 @@ export function redraw() {
   const template = document.createElement("template");
   template.innerHTML = latest;
   localise(template.content);
+  const focusedPart = document.activeElement?.closest("#task, main");
   morph(main, template.content, isInUse);
+  // The button that had the focus may be gone.
+  if (document.activeElement === document.body && focusedPart instanceof HTMLElement) focusedPart.focus({ preventScroll: true });
   arrangePanes();
 }
 
@@ -83,6 +86,20 @@ function go(address, { replaces, then }) {
   refresh();
 }
 
+/**
+ * A run's page shows its most telling task, until the viewer turns to the one that is shown.
+ * @param {Event} event
+ */
+function pinTask({ target }) {
+  const panel = target instanceof Element ? target.closest("[data-pin]") : null;
+  const address = panel?.getAttribute("data-pin");
+  panel?.removeAttribute("data-pin");
+  if (!address) return;
+  history.replaceState(null, "", address);
+  latest = undefined;
+  refresh();
+}
+
 /** @param {MouseEvent} event */
 function follow(event) {
   const link = event.target instanceof Element ? event.target.closest("a[data-soft]") : null;
@@ -111,6 +128,7 @@ function filter(form, replaces) {
 
 export function startLive() {
   document.addEventListener("click", follow);
+  for (const kind of ["pointerdown", "keydown", "wheel"]) document.addEventListener(kind, pinTask, { passive: true });
   document.addEventListener("submit", (event) => {
     if (!(event.target instanceof HTMLFormElement && event.target.hasAttribute("data-soft"))) return;
     event.preventDefault();

@@ -125,7 +125,7 @@ function pinch(event) {
 export function startPanes() {
   document.addEventListener("scroll", noteScroll, true);
   document.addEventListener("pointerdown", drag);
-  document.querySelector(".stage")?.addEventListener("wheel", (event) => event instanceof WheelEvent && pinch(event), { passive: false });
+  document.querySelector("main")?.addEventListener("wheel", pinch, { passive: false });
   document.addEventListener("click", ({ target }) => {
     const step = target instanceof Element ? target.closest("[data-zoom]")?.getAttribute("data-zoom") : null;
     const canvas = document.querySelector(".canvas");

@@ -108,7 +108,7 @@ async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
     let ends = successes().filter_map(|(name, run)| Some((name, run.finished_at?.as_second() as f64)));
     scrape.gauge("workflow_last_success_timestamp_seconds", "When its latest successful run ended", ends);
     let lengths = successes().filter_map(|(name, run)| {
-        Some((name, run.finished_at?.duration_since(run.created_at).as_secs_f64()))
+        Some((name, run.finished_at?.duration_since(run.clock_start()).as_secs_f64()))
     });
     scrape.gauge("workflow_last_success_duration_seconds", "How long that run took", lengths);
 

@@ -62,6 +62,11 @@ impl Route {
 }
 
 impl Visit {
+    /// The name to keep with what the caller does. The owner is nobody in particular.
+    pub fn author(&self) -> Result<Option<String>, Failure> {
+        Ok(Some(self.caller()?.user.clone()).filter(|user| user != Caller::OWNER))
+    }
+
     pub fn caller(&self) -> Result<&Caller, Failure> {
         self.caller.as_ref().ok_or_else(Failure::unauthenticated)
     }

@@ -196,7 +196,7 @@ impl Engine {
     pub fn start(
         &mut self,
         name: &str,
-        Start { params, at, key }: Start,
+        Start { params, at, key, by }: Start,
         zone: &TimeZone,
         now: Now,
     ) -> Result<RunRecord, WorkflowError> {
@@ -209,7 +209,7 @@ impl Engine {
         });
         let spec = due.and_then(|due| definition.spec(&params, due)).map_err(WorkflowError::Invalid)?;
         self.check_needs(&spec.workflow).map_err(WorkflowError::Invalid)?;
-        let id = self.launch(spec, Trigger::Start, now, |record| record.key = key);
+        let id = self.launch(spec, Trigger::Start, now, |record| (record.key, record.by) = (key, by));
         Ok(self.runs[&id].run.record.clone())
     }
 

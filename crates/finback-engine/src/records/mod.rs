@@ -8,6 +8,7 @@ mod tasks;
 
 pub use changes::{Changes, Edit, ReplacedItems, RunChange, TaskChange};
 pub use cluster::{Alert, Definition, Presence, Recovered, SealedSecret, WorkerRecord, WorkflowRecord};
+pub(crate) use runs::subject;
 pub use runs::{Due, LogRef, RunRecord, RunSpec};
 pub use tasks::{
     AttemptRecord, CalledRun, LateResult, Pause, Period, StoredTasks, TaskId, TaskRecord, Verdict,

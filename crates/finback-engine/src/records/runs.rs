@@ -9,6 +9,9 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use std::time::Duration;
+
+const SUBJECT_CHARS: usize = 60;
 
 /// What a run is to do. It is written once, unless a retry brings another version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +64,10 @@ pub struct RunRecord {
     pub revision: u32,
     pub trigger: Trigger,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subject: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<RunId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<String>,
@@ -68,6 +75,9 @@ pub struct RunRecord {
     pub state: RunState,
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
+    /// From each earlier end to when it went on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub breaks: Vec<(Timestamp, Timestamp)>,
     pub counts: Counts,
     pub left_files: bool,
     pub cancel_requested: bool,
@@ -111,6 +121,31 @@ impl RunSpec {
             callers: Vec::new(),
             quiet: false,
         }
+    }
+
+    fn subject(&self, trigger: Trigger, created_at: Timestamp) -> Option<Arc<str>> {
+        if trigger == Trigger::Backfill && self.version.is_none() {
+            return self.workflow.description.as_deref().map(Arc::from);
+        }
+        let today = self.due.time().map(|time| time.time_zone().to_datetime(created_at).date());
+        let day =
+            (trigger == Trigger::Backfill || today != Some(self.due.date)).then(|| self.due.date.to_string());
+        let is_default = |name: &str, value: &String| {
+            self.workflow.params.get(name).is_some_and(|it| it.as_ref() == Some(value))
+        };
+        subject(day, self.params.iter().filter(|(name, value)| !is_default(name, value)))
+    }
+}
+
+pub(crate) fn subject<'a>(
+    day: Option<String>,
+    params: impl Iterator<Item = (&'a String, &'a String)>,
+) -> Option<Arc<str>> {
+    let params = params.take(SUBJECT_CHARS).map(|(name, value)| format!("{name}={value:.SUBJECT_CHARS$}"));
+    let text = day.into_iter().chain(params).collect::<Vec<_>>().join(" ");
+    match text.char_indices().nth(SUBJECT_CHARS) {
+        Some((end, _)) => Some(format!("{}…", &text[..end]).into()),
+        None => (!text.is_empty()).then(|| text.into()),
     }
 }
 
@@ -159,12 +194,15 @@ impl RunRecord {
             version: spec.version,
             revision: spec.revision,
             trigger,
+            by: None,
+            subject: spec.subject(trigger, created_at),
             parent: None,
             key: None,
             scheduled_at: spec.due.at.clone(),
             state: RunState::Running,
             created_at,
             finished_at: None,
+            breaks: Vec::new(),
             counts: Counts { waiting: spec.workflow.tasks.len() as u32, ..Counts::default() },
             left_files: false,
             cancel_requested: false,
@@ -190,6 +228,12 @@ impl RunRecord {
         self.version.is_some() && self.trigger != Trigger::Backfill
     }
 
+    /// How long it had lain ended by then.
+    pub fn idle_before(&self, time: Timestamp) -> Duration {
+        let lengths = self.breaks.iter().map(|&(start, end)| end.min(time).duration_since(start));
+        lengths.filter_map(|length| Duration::try_from(length).ok()).sum()
+    }
+
     pub fn summary(&self) -> RunSummary {
         let Self { id, state, trigger, version, parent, created_at, finished_at, counts, left_files, .. } =
             *self;
@@ -199,11 +243,14 @@ impl RunRecord {
             workflow,
             state,
             trigger,
+            by: self.by.clone(),
+            subject: self.subject.clone(),
             version,
             parent,
             scheduled_at,
             created_at,
             finished_at,
+            idle_seconds: self.idle_before(Timestamp::MAX),
             counts,
             left_files,
             failure: self.failure.as_deref().filter(|_| state == RunState::Failed).cloned(),

@@ -94,6 +94,8 @@ struct Slot {
     is_due: bool,
     /// An alarm is set for its time limit.
     is_armed: bool,
+    /// Its items stand for it in the run's counts.
+    is_group: bool,
     changed: bool,
     /// Its record is then left to the store, so that memory does not grow as the run goes on.
     plain_success: bool,
@@ -109,6 +111,7 @@ impl Slot {
         passed_on: false,
         is_due: false,
         is_armed: false,
+        is_group: false,
         changed: false,
         plain_success: false,
         record: None,
@@ -352,8 +355,10 @@ impl Run {
             None => self.pause_or_begin(id, now),
         };
         let before = std::mem::replace(&mut self.slot_mut(id).state, state);
-        *self.record.counts.of(before) -= 1;
-        *self.record.counts.of(state) += 1;
+        let is_group = id.item.is_none() && self.items_of(id.task).next().is_some();
+        let was_group = std::mem::replace(&mut self.slot_mut(id).is_group, is_group);
+        *self.record.counts.of(before) -= u32::from(!was_group);
+        *self.record.counts.of(state) += u32::from(!is_group);
         if (before == TaskState::Failed) != (state == TaskState::Failed)
             && !self.plan.settings(id.task).allow_failure
         {
@@ -430,6 +435,9 @@ impl Run {
             true if self.grave_failures > 0 => RunState::Failed,
             true => RunState::Succeeded,
         };
+        if self.record.state != before {
+            self.record.breaks.extend(self.record.finished_at.take().map(|end| (end, now.wall.max(end))));
+        }
         let finished_at = self.record.finished_at.unwrap_or(now.wall.max(created_at));
         self.record.finished_at = self.record.state.is_final().then_some(finished_at);
         if self.record.state.is_final() && self.record.state != before {

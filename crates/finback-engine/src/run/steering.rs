@@ -180,7 +180,8 @@ impl Run {
 
     /// Clean-up that has run or begun is due again if something above it is to run again.
     fn reopen(&mut self, now: Now) {
-        let (before, finished_at) = (self.record.state, self.record.finished_at.take());
+        let (before, finished_at, breaks) =
+            (self.record.state, self.record.finished_at, self.record.breaks.len());
         self.place_all(now);
         let plan = self.plan.clone();
         for &task in plan.graph.order().iter().filter(|&&task| plan.task(task).flow.is_some()) {
@@ -200,6 +201,7 @@ impl Run {
         self.place_all(now);
         if self.record.state == before {
             self.record.finished_at = finished_at;
+            self.record.breaks.truncate(breaks);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod reasons;
 
 use crate::{AttemptRecord, LogRef, Plan, Run, RunChange, TaskChange, TaskId, TaskRecord, Verdict};
+use finback_protocol::WorkerId;
 use finback_protocol::api::{
     AttemptStatus, Folder, PoolStatus, RunFailure, RunStatus, StatusQuery, TaskState, TaskStatus,
     WorkerStatus,
@@ -12,11 +13,30 @@ use finback_workflow::Action;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// What explains why a task is queued.
+/// What explains why a task is queued, or seems to stand still.
 #[derive(Default)]
 pub struct Cluster {
-    pub workers: Vec<WorkerStatus>,
-    pub pools: Vec<PoolStatus>,
+    workers: Vec<WorkerStatus>,
+    pools: Vec<PoolStatus>,
+    /// With their places in `workers`.
+    silent: HashMap<WorkerId, usize>,
+}
+
+impl Cluster {
+    pub fn new(workers: Vec<WorkerStatus>, pools: Vec<PoolStatus>) -> Self {
+        let silent = workers.iter().enumerate().filter(|(_, worker)| worker.state.is_away());
+        Self { silent: silent.map(|(place, worker)| (worker.id, place)).collect(), workers, pools }
+    }
+
+    /// The task's attempt and its worker, if that has it and is not being heard.
+    pub fn silent_holder<'a>(
+        &'a self,
+        run: &'a Run,
+        task: TaskId,
+    ) -> Option<(&'a AttemptRecord, &'a WorkerStatus)> {
+        let attempt = run.latest_attempt(task).filter(|attempt| !attempt.state.is_final())?;
+        self.silent.get(&attempt.worker).map(|&place| (attempt, &self.workers[place]))
+    }
 }
 
 /// The tasks that a query asks for.
@@ -65,6 +85,9 @@ pub fn statuses(run: &Run, tasks: Vec<TaskId>, cluster: &Cluster) -> Vec<TaskSta
                     .clone(),
             );
         }
+        if let Some((attempt, worker)) = cluster.silent_holder(run, task) {
+            status.reason = Some(reasons::in_silence(status.state, attempt, worker));
+        }
         status
     });
     tasks.collect()
@@ -91,7 +114,7 @@ fn grave_failures(run: &Run) -> impl Iterator<Item = TaskId> {
     failed.filter(|&task| !run.plan.settings(task.task).allow_failure && run.item_counts(task).is_none())
 }
 
-pub(crate) fn first_failure(run: &Run) -> Option<Arc<RunFailure>> {
+pub fn first_failure(run: &Run) -> Option<Arc<RunFailure>> {
     const REASON_CHARS: usize = 300;
     let TaskStatus { name, reason, .. } =
         status_in(run, run.has_grave_failures().then(|| grave_failures(run).next())??);

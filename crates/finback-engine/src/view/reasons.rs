@@ -4,8 +4,8 @@ use super::Cluster;
 use crate::engine::awaited_day;
 use crate::placement::Demand;
 use crate::{AttemptRecord, Pause, Run, TaskId, TaskRecord};
-use finback_protocol::api::{TaskState, WorkerState, WorkerStatus};
-use finback_workflow::{Action, When};
+use finback_protocol::api::{TaskState, WorkerStatus};
+use finback_workflow::{Action, When, format_duration};
 
 /// The reason, where it lies with the task itself.
 pub fn own(action: &Action, state: TaskState, record: &TaskRecord) -> Option<String> {
@@ -48,6 +48,16 @@ pub fn own(action: &Action, state: TaskState, record: &TaskRecord) -> Option<Str
                 None => reason.clone(),
             })
         }
+    }
+}
+
+pub fn in_silence(state: TaskState, attempt: &AttemptRecord, worker: &WorkerStatus) -> String {
+    let (name, since, lease) = (&attempt.worker_name, worker.last_heartbeat, format_duration(attempt.lease));
+    match state {
+        TaskState::Cancelling => {
+            format!("waiting for {name} to confirm that it has stopped; last heard at {since:.0}")
+        }
+        _ => format!("{name} was last heard at {since:.0} and has {lease} to return, or the attempt is lost"),
     }
 }
 
@@ -110,13 +120,11 @@ pub fn in_queue(run: &Run, Demand { filter, resources, pool, .. }: &Demand, clus
         }
         _ => {}
     }
-    let is_connected =
-        |worker: &&WorkerStatus| matches!(worker.state, WorkerState::Live | WorkerState::Draining);
     let labelled = || {
         cluster
             .workers
             .iter()
-            .filter(is_connected)
+            .filter(|worker| !worker.state.is_away())
             .filter(|it| filter.names(it.id) && filter.has_labels(&it.profile))
     };
     let suitable = || labelled().filter(|worker| filter.lack(&worker.profile).is_none());

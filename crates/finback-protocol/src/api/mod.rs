@@ -1,6 +1,6 @@
 //! The bodies and queries of the HTTP API.
 
-use crate::time::optional_seconds;
+use crate::time::{optional_seconds, seconds};
 use crate::wire::{Load, Profile};
 use crate::{Blob, RunId, WorkerId};
 use finback_workflow::{Problem, Variables};
@@ -144,13 +144,20 @@ impl TaskState {
     }
 }
 
+impl WorkerState {
+    pub fn is_away(self) -> bool {
+        matches!(self, Self::Unreachable | Self::Lost)
+    }
+}
+
 impl AttemptState {
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Assigned | Self::Running)
     }
 }
 
-/// How many of a run's tasks are in each state. `running` includes assigned and cancelling ones.
+/// How many of a run's tasks are in each state. A task with items counts as those. `running` includes assigned and
+/// cancelling ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Counts {
     pub waiting: u32,
@@ -207,6 +214,9 @@ pub struct Submission {
     /// Send no alerts, since someone is watching.
     #[serde(default)]
     pub quiet: bool,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -215,6 +225,10 @@ pub struct RunSummary {
     pub workflow: String,
     pub state: RunState,
     pub trigger: Trigger,
+    /// The user who started it, unless that was the owner.
+    pub by: Option<String>,
+    /// What sets it apart from its workflow's other runs: a day of its own, and parameters that are not the default.
+    pub subject: Option<Arc<str>>,
     /// Of a stored workflow.
     pub version: Option<u32>,
     /// The run that it is a part of.
@@ -225,11 +239,22 @@ pub struct RunSummary {
     pub created_at: Timestamp,
     #[schemars(with = "Option<Time>")]
     pub finished_at: Option<Timestamp>,
+    /// How long it lay ended before it was retried or mended.
+    #[serde(with = "seconds")]
+    #[schemars(with = "f64")]
+    pub idle_seconds: Duration,
     pub counts: Counts,
     /// Tasks left files in the run's folder on some worker.
     pub left_files: bool,
     /// Why a failed run has failed.
     pub failure: Option<RunFailure>,
+}
+
+impl RunSummary {
+    /// What its duration counts from.
+    pub fn clock_start(&self) -> Timestamp {
+        self.created_at.checked_add(self.idle_seconds).unwrap_or(self.created_at)
+    }
 }
 
 /// The first task that failed.

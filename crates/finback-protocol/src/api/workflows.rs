@@ -19,6 +19,9 @@ pub struct Application {
     pub timezone: Option<String>,
     #[serde(default)]
     pub dry_run: bool,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +41,8 @@ pub struct Version {
     pub number: u32,
     #[schemars(with = "Time")]
     pub applied_at: Timestamp,
+    /// The user who applied it, unless that was the owner.
+    pub by: Option<String>,
     pub source: String,
     /// The zone of its schedule.
     pub timezone: Option<String>,
@@ -111,6 +116,9 @@ pub struct Start {
     pub at: Option<String>,
     /// A second start of this workflow with the same key returns the first one's run.
     pub key: Option<String>,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -124,4 +132,7 @@ pub struct Backfill {
     #[serde(default)]
     pub params: Variables,
     pub key: Option<String>,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
 }

@@ -31,7 +31,7 @@ async fn runs(call: Call<(), RunsQuery>) -> Result<Vec<RunSummary>, Failure> {
 }
 
 async fn submit(call: Post<(), Submission>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(call.master.submit(call.body).await?))
+    Ok(Created(call.master.submit(Submission { by: call.visit.author()?, ..call.body }).await?))
 }
 
 async fn status(call: Call<RunId, StatusQuery>) -> Result<RunStatus, Failure> {
@@ -60,7 +60,5 @@ async fn release(call: Call<RunId>) -> Result<RunSummary, Failure> {
 }
 
 async fn rule(call: Post<RunId, Ruling>) -> Result<RunSummary, Failure> {
-    let caller = call.visit.caller()?;
-    let by = (caller.user != Caller::OWNER).then(|| caller.user.clone());
-    Ok(call.master.rule(call.path, Ruling { by, ..call.body }).await?)
+    Ok(call.master.rule(call.path, Ruling { by: call.visit.author()?, ..call.body }).await?)
 }

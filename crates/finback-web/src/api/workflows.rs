@@ -49,7 +49,7 @@ async fn list(call: Call) -> Result<Vec<WorkflowStatus>, Failure> {
 }
 
 async fn apply(call: Post<(), Application>) -> Result<Vec<Applied>, Failure> {
-    Ok(call.master.apply(call.body).await?)
+    Ok(call.master.apply(Application { by: call.visit.author()?, ..call.body }).await?)
 }
 
 async fn show(call: Call<String>) -> Result<WorkflowStatus, Failure> {
@@ -73,9 +73,9 @@ async fn set_paused(call: Call<String>, paused: bool) -> Result<WorkflowStatus, 
 }
 
 async fn start(call: Post<String, Start>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(call.master.start(call.path, call.body).await?))
+    Ok(Created(call.master.start(call.path, Start { by: call.visit.author()?, ..call.body }).await?))
 }
 
 async fn backfill(call: Post<String, Backfill>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(call.master.backfill(call.path, call.body).await?))
+    Ok(Created(call.master.backfill(call.path, Backfill { by: call.visit.author()?, ..call.body }).await?))
 }

@@ -147,7 +147,7 @@ pub async fn tokens(view: View<(), Place>) -> Result<Page, Failure> {
             } }))
         }
         (field("Expires", None, html! { select name="expires_in" data-optional {
-            option value="30d" { "In 30 days" } option value="365d" { "In a year" } option value="" selected { "Never" }
+            option value="30d" { "In 30 days" } option value="365d" selected { "In a year" } option value="" { "Never" }
         } }))
         (revealed("token", "Copy it now, since it is not shown again. Give it to finback login --token, or send it as a bearer token."))
     };

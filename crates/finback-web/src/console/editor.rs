@@ -35,7 +35,7 @@ pub async fn existing(View { master, path: name, .. }: View<String>) -> Result<P
     }
     let file = json!({"default_name": name, "files": version.files, "replaces": version.number});
     let application = json!({"workflows": [file], "timezone": version.timezone});
-    let lead = html! { "Saving makes version " (version.number + 1) ". If you keep this workflow in a file, change that too, or the next " code { "finback apply" } " undoes this." };
+    let lead = html! { "This is version " (version.number) ", and saving makes a new one. If you keep this workflow in a file, change that too, or the next " code { "finback apply" } " undoes this." };
     let source = version.source.trim_start_matches('\u{feff}');
     Ok(page(&format!("Edit {name}"), &links::workflow(&name), lead, source, application))
 }
@@ -46,11 +46,16 @@ fn page(title: &str, back: &str, lead: Markup, source: &str, application: Value)
         (heading(title, html! { a.button href=(back) { "Cancel" } button.button.primary { "Save" } }))
         p.lead { (lead) }
         (problem())
+        p.banner #conflict hidden {
+            a href={ (back) "?view=changes" } target="_blank" { "See what that changed" }
+            button.button.small type="button" { "Replace it with my text" }
+        }
         @if needs_zone { input type="hidden" name="timezone" data-zone; }
         section.card {
             .editor { div {
                 .backdrop aria-hidden="true" {}
-                textarea #source name="workflows.0.source" aria-label="Workflow" aria-describedby="verdict" wrap="off" spellcheck="false" autocapitalize="off" autofocus { "\n" (source) }
+                // A draft that the browser restored would seem to be based on the version of this page.
+                textarea #source name="workflows.0.source" aria-label="Workflow" aria-describedby="verdict" wrap="off" spellcheck="false" autocapitalize="off" autocomplete="off" autofocus { "\n" (source) }
             } }
             #verdict role="status" tabindex="0" {}
         }

@@ -76,7 +76,8 @@ fn column(inspection: &Inspection, outline: &Outline, workflow: &Workflow) -> Co
 }
 
 fn draw(outline: &Outline, columns: &[(&RunSummary, Column)]) -> Markup {
-    let length = |run: &RunSummary| between(run.created_at, run.finished_at.unwrap_or_else(Timestamp::now));
+    let length =
+        |run: &RunSummary| between(run.clock_start(), run.finished_at.unwrap_or_else(Timestamp::now));
     let longest =
         columns.iter().map(|(run, _)| length(run)).max().unwrap_or_default().max(Duration::from_millis(1));
     let mut successes: Vec<_> = columns
@@ -88,6 +89,11 @@ fn draw(outline: &Outline, columns: &[(&RunSummary, Column)]) -> Markup {
     let median = successes.get(successes.len() / 2).copied();
     let top = |length: Duration| 100.0 - (100.0 * length.div_duration_f64(longest)).max(3.0);
 
+    let tip = |run: &RunSummary| {
+        let subject = run.subject.as_ref().map(|subject| format!("{subject}: ")).unwrap_or_default();
+        format!("{subject}{}, {}", run.state, format_duration(length(run)))
+    };
+
     let grid = html! {
         .scroll data-scroll="right" id="history" {
             table.grid {
@@ -95,7 +101,7 @@ fn draw(outline: &Outline, columns: &[(&RunSummary, Column)]) -> Markup {
                     th scope="col" { span.axis { span { (format_duration(longest)) } span { "Duration" } } }
                     @for (run, _) in columns {
                         th scope="col" {
-                            a href=(links::run(run.id)) data-at=(format!("{:.0}", run.created_at)) data-tip=(format!("{}, {}", run.state, format_duration(length(run)))) {
+                            a href=(links::run(run.id)) data-at=(format!("{:.0}", run.created_at)) data-tip=(tip(run)) {
                                 svg.trend aria-hidden="true" {
                                     rect.fill.(look(run.state)) x="20%" width="60%" y=(percent(top(length(run)))) height="100%" rx="2" {}
                                     @if let Some(y) = median.map(|median| percent(top(median))) { line x2="100%" y1=(y) y2=(y) {} }

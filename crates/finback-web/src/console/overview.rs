@@ -1,15 +1,17 @@
 //! What is failing, running, waiting and due next, and how the workers are.
 
+use super::holdup;
 use super::widgets::*;
 use super::{Page, View, links, workers};
 use crate::failure::Failure;
 use crate::route::OPERATOR;
-use finback_master::Inspection;
 use finback_protocol::api::{
-    RunState, RunSummary, RunsQuery, TaskState, TaskStatus, WorkerState, WorkerStatus, WorkflowStatus,
+    RunState, RunSummary, RunsQuery, TaskState, TaskStatus, Trigger, WorkerState, WorkerStatus,
+    WorkflowStatus,
 };
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
+use std::collections::HashSet;
 
 const SHOWN: usize = 8;
 /// How many idle and how many busy runs, the oldest first, and how many of their tasks are searched for what holds them up.
@@ -27,6 +29,8 @@ struct Stalled {
 struct Unfinished {
     running: Vec<RunSummary>,
     stalled: Vec<Stalled>,
+    /// Those that will end as failed.
+    failing: Vec<RunSummary>,
     all_running: usize,
     all_stalled: usize,
 }
@@ -43,19 +47,26 @@ pub async fn page(view: View) -> Result<Page, Failure> {
         }
     });
     failing.sort_by_key(|run| std::cmp::Reverse(run.finished_at));
-    let Unfinished { running, stalled, all_running, all_stalled } = unfinished(&view).await?;
+    let away = workers.iter().filter(|it| it.state.is_away()).count();
+    let Unfinished { running, stalled, failing: doomed, all_running, all_stalled } =
+        unfinished(&view, away > 0).await?;
+    let mut named = HashSet::new();
+    let failing: Vec<_> = doomed
+        .into_iter()
+        .rev()
+        .chain(failing)
+        .filter(|run| named.insert((run.workflow.clone(), run.version.is_some())))
+        .collect();
     let recent = master.runs(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
 
     let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
-    let away =
-        workers.iter().filter(|it| matches!(it.state, WorkerState::Unreachable | WorkerState::Lost)).count();
     let slots: u32 = live().map(|worker| worker.profile.slots).sum();
     let body = html! {
         (heading("Overview", html! {}))
         .figures {
             (figure("#failing", "Failing", "failed", failing.len(), if failing.len() == 1 { "workflow" } else { "workflows" }))
             (figure("#running", "Running", "running", all_running, &format!("{} on {}", count(census.tasks.running, "task"), count(slots, "slot"))))
-            (figure("#waiting", "Waiting", "queued", all_stalled, &format!("{} in the queue", count(census.tasks.queued, "task"))))
+            (figure("#waiting", "Waiting", "queued", all_stalled, &format!("{}, with {} queued", if all_stalled == 1 { "run" } else { "runs" }, count(census.tasks.queued, "task"))))
             @if away > 0 {
                 (figure("/workers", "Workers away", "lost", away, &format!("{} live", number(live().count()))))
             } @else {
@@ -82,11 +93,12 @@ pub async fn page(view: View) -> Result<Page, Failure> {
     ))
 }
 
-async fn unfinished(view: &View) -> Result<Unfinished, Failure> {
+async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, Failure> {
     let [idle, busy] = view.master.unfinished_runs(RUNS_SEARCHED).await?;
     let mut found = Unfinished {
         running: Vec::new(),
         stalled: Vec::new(),
+        failing: Vec::new(),
         all_running: busy.total,
         all_stalled: idle.total,
     };
@@ -94,18 +106,14 @@ async fn unfinished(view: &View) -> Result<Unfinished, Failure> {
     for (run, is_idle) in
         idle.runs.into_iter().map(|run| (run, true)).chain(busy.runs.into_iter().map(|run| (run, false)))
     {
-        let mut task = None;
-        if let Some(left) =
-            budget.checked_sub(run.counts.total()).filter(|_| is_idle || run.counts.waiting > 0)
-        {
+        let may_tell = is_idle || are_workers_away || run.counts.waiting + run.counts.failed > 0;
+        let (mut task, mut failure) = (None, None);
+        if let Some(left) = budget.checked_sub(run.counts.total()).filter(|_| may_tell) {
             budget = left;
             // It may not be stored yet.
-            task = view
-                .master
-                .inspect(run.id, move |mut run| holdup(&mut run, is_idle))
-                .await
-                .unwrap_or_default();
+            (task, failure) = holdup::find(&view.master, run.id, is_idle).await.unwrap_or_default();
         }
+        found.failing.extend(failure.map(|failure| RunSummary { failure: Some(failure), ..run.clone() }));
         if !is_idle && task.is_some() {
             (found.all_running, found.all_stalled) = (found.all_running - 1, found.all_stalled + 1);
         }
@@ -116,23 +124,6 @@ async fn unfinished(view: &View) -> Result<Unfinished, Failure> {
         }
     }
     Ok(found)
-}
-
-fn holdup(inspection: &mut Inspection, is_idle: bool) -> Result<Option<TaskStatus>, finback_master::Error> {
-    let run = inspection.run();
-    let is_next = |task| match run.shown_state(task) {
-        TaskState::Queued | TaskState::Cancelling => true,
-        TaskState::Waiting => {
-            run.item_counts(task).is_none()
-                && run.plan().task(task.task).needs.iter().all(|&need| run.state_of(need.into()).is_final())
-        }
-        _ => false,
-    };
-    let task = run
-        .tasks()
-        .find(|&task| run.asks_approval(task))
-        .or_else(|| run.tasks().filter(|_| is_idle).find(|&task| is_next(task)));
-    Ok(inspection.statuses(task)?.pop())
 }
 
 fn figure(href: &str, label: &str, look: &str, amount: usize, detail: &str) -> Markup {
@@ -169,13 +160,13 @@ fn failures(runs: &[RunSummary]) -> Markup {
         @if runs.is_empty() { p.quiet { (mark(RunState::Succeeded)) "Nothing is failing." } }
         .rows { @for run in runs.iter().take(SHOWN) {
             a.row href=(links::run(run.id)) {
-                (mark(run.state))
+                (mark(RunState::Failed))
                 span {
-                    b { (run.workflow) }
-                    @if run.version.is_none() { " " span.tag { (trigger(run)) } }
+                    b { (run.workflow) } (subject(run))
+                    @if run.trigger == Trigger::Submit { " " span.tag { (trigger(run)) } }
                     @if let Some(failure) = &run.failure { small { code { (failure.task) } ": " (prose(&failure.reason)) } }
                 }
-                small { (relative(run.finished_at.unwrap_or(run.created_at))) }
+                small { @match run.finished_at { Some(end) => (relative(end)), None => { "Still " (run.state) } } }
             }
         } }
     }
@@ -188,13 +179,13 @@ fn stalls(stalled: &[Stalled]) -> Markup {
             a.row href=(task.as_ref().map_or(links::run(run.id), |task| links::task(run.id, &task.name))) {
                 (mark(task.as_ref().map_or(TaskState::Queued, |task| task.state)))
                 span {
-                    b { (run.workflow) }
+                    b { (run.workflow) } (subject(run))
                     small { @match task {
                         Some(task) => { code { (task.name) } ": " (prose(&clipped(task.reason.as_deref().unwrap_or_default(), 300))) }
                         None => (tally(&run.counts)),
                     } }
                 }
-                small { (elapsed(run.created_at, None)) }
+                small { (took(run)) }
             }
         } }
     }
@@ -206,9 +197,9 @@ fn run_list(runs: &[RunSummary], none: &str) -> Markup {
         .rows { @for run in runs.iter().take(SHOWN) {
             a.row href=(links::run(run.id)) {
                 (mark(run.state))
-                span { b { (run.workflow) } small { (trigger(run)) " · " (relative(run.created_at)) } }
+                span { b { (run.workflow) } (subject(run)) small { (trigger(run)) " · " (relative(run.created_at)) } }
                 span.wide { (progress(&run.counts)) }
-                small { (elapsed(run.created_at, run.finished_at)) }
+                small { (took(run)) }
             }
         } }
     }

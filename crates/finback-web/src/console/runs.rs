@@ -34,6 +34,7 @@ pub async fn page(View { master, query: filter, .. }: View<(), Filter>) -> Resul
     names.sort_unstable();
     names.dedup();
 
+    let triggers = Trigger::ALL.iter().map(|&it| (it.as_str(), trigger_name(it)));
     let body = html! {
         (heading("Runs", html! {}))
         section.card {
@@ -43,7 +44,7 @@ pub async fn page(View { master, query: filter, .. }: View<(), Filter>) -> Resul
                     @for name in names { option value=(name) selected[filter.workflow.as_deref() == Some(name)] { (name) } }
                 }
                 (choice("state", "Any state", state.map(RunState::as_str), RunState::ALL.iter().map(|it| it.as_str())))
-                (choice("trigger", "Any trigger", trigger.map(Trigger::as_str), Trigger::ALL.iter().map(|it| it.as_str())))
+                (labelled_choice("trigger", "Any trigger", trigger.map(Trigger::as_str), triggers))
                 label.inline { "For" input type="date" name="date" value=[date]; }
                 @if is_filtered { a href="/runs" { "Clear" } }
             }
@@ -71,7 +72,7 @@ pub fn run_table(runs: &[RunSummary]) -> Markup {
             td.wide { (progress(&run.counts)) }
             td.wide { (trigger(run)) }
             td { (relative(run.created_at)) }
-            td.wide { (elapsed(run.created_at, run.finished_at)) }
+            td.wide { (took(run)) }
         }
     } };
     table(&["Run", "State", "-Tasks", "-Trigger", "Started", "-Took"], rows)

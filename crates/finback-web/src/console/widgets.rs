@@ -180,18 +180,35 @@ pub fn meter(used: u32, size: u32) -> Markup {
     }
 }
 
-pub fn trigger(run: &RunSummary) -> &'static str {
-    match run.trigger {
+pub fn trigger_name(trigger: Trigger) -> &'static str {
+    match trigger {
         Trigger::Submit => "Submitted",
-        Trigger::Start => "Started by hand",
-        Trigger::Schedule => "Schedule",
+        Trigger::Start => "Started",
+        Trigger::Schedule => "Scheduled",
         Trigger::Backfill => "Backfill",
         Trigger::Workflow => "Called",
     }
 }
 
+pub fn trigger(run: &RunSummary) -> String {
+    match (&run.by, run.trigger) {
+        (Some(user), trigger) => format!("{} by {user}", trigger_name(trigger)),
+        (None, Trigger::Start) => "Started by hand".into(),
+        (None, trigger) => trigger_name(trigger).into(),
+    }
+}
+
 pub fn run_link(run: &RunSummary) -> Markup {
-    html! { a.name href=(links::run(run.id)) { (run.workflow) } }
+    html! { a.name href=(links::run(run.id)) { (run.workflow) } (subject(run)) }
+}
+
+/// To stand after the workflow's name.
+pub fn subject(run: &RunSummary) -> Markup {
+    html! { @if let Some(subject) = &run.subject { " " span.tag { (subject) } } }
+}
+
+pub fn took(run: &RunSummary) -> Markup {
+    elapsed(run.clock_start(), run.finished_at)
 }
 
 pub fn heading(title: &str, actions: Markup) -> Markup {
@@ -271,10 +288,19 @@ pub fn choice<'a>(
     chosen: Option<&str>,
     options: impl IntoIterator<Item = &'a str>,
 ) -> Markup {
+    labelled_choice(name, label, chosen, options.into_iter().map(|option| (option, sentence(option))))
+}
+
+pub fn labelled_choice<'a>(
+    name: &str,
+    label: &str,
+    chosen: Option<&str>,
+    options: impl IntoIterator<Item = (&'a str, impl Display)>,
+) -> Markup {
     html! {
         select name=(name) aria-label=(label) {
             option value="" { (label) }
-            @for option in options { option value=(option) selected[chosen == Some(option)] { (sentence(option)) } }
+            @for (value, text) in options { option value=(value) selected[chosen == Some(value)] { (text) } }
         }
     }
 }

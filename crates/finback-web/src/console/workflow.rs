@@ -1,12 +1,15 @@
 //! One workflow: its runs, its schedule, and the ways to start it.
 
 use super::forms::{Form, Opener, Weight, field, text_area};
+use super::outline::Outline;
 use super::widgets::*;
-use super::{Page, View, history, links, runs, source};
+use super::{Page, View, history, links, picture, runs, source};
+use crate::aside;
 use crate::failure::Failure;
 use crate::route::OPERATOR;
-use finback_master::Error;
+use finback_master::{Error, Handle};
 use finback_protocol::api::{RunsQuery, ScheduleStatus, WorkflowStatus};
+use finback_workflow::Graph;
 use finback_workflow::schedule::{Missed, Overlap};
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -15,6 +18,7 @@ use serde::Deserialize;
 const RUNS_IN_GRID: u32 = 25;
 const RUNS_LISTED: usize = 10;
 const SKIPS_SHOWN: usize = 5;
+const WARNINGS_SHOWN: usize = 3;
 
 #[derive(Clone, Deserialize)]
 pub struct Choice {
@@ -28,6 +32,7 @@ pub struct Choice {
 enum Tab {
     #[default]
     Runs,
+    Graph,
     Source,
     Changes,
 }
@@ -48,17 +53,22 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
     };
 
     let content = match &stored {
+        Some(_) if tab == Tab::Graph => graph(master, name).await?,
         Some(workflow) if tab != Tab::Runs => {
             source::versions(master, name, version.unwrap_or(workflow.version), tab == Tab::Changes).await?
         }
         _ => {
             let all = links::with_query("/runs", [("workflow", name)]);
-            let grid = history::grid(master, name, stored.is_some(), &runs).await?;
+            let grid = match runs.is_empty() {
+                true => graph(master, name).await?,
+                false => history::grid(master, name, stored.is_some(), &runs).await?,
+            };
             html! {
                 div.columns[stored.is_some()] {
                     .stack {
                         @if runs.is_empty() {
                             section.card { (empty("It has not run yet.", html! { @if view.may(OPERATOR) { "Use Start to run it now." } })) }
+                            (grid)
                         } @else {
                             (grid)
                             (card("Latest runs", html! { a href=(all) { "All its runs" } }, runs::run_table(&runs[..runs.len().min(RUNS_LISTED)])))
@@ -70,6 +80,15 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
         }
     };
     let here = links::workflow(name);
+    let views = [
+        ("Runs", here.clone(), tab == Tab::Runs),
+        ("Graph", format!("{here}?view=graph"), tab == Tab::Graph),
+        ("Source and versions", format!("{here}?view=source"), matches!(tab, Tab::Source | Tab::Changes)),
+    ];
+    let warnings = match &stored {
+        Some(_) => master.warnings(master.definition(name).await?.workflow).await?,
+        None => Vec::new(),
+    };
     let body = html! {
         nav.crumbs aria-label="Breadcrumb" { a href="/workflows" { "Workflows" } }
         header.heading {
@@ -82,13 +101,31 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
                 @if let Some(text) = &workflow.description { (clipped(text.trim(), 1000)) " · " }
                 "Version " (workflow.version) " · " (count(workflow.tasks, "task"))
             }
-            (tabs("Views", [("Runs", here.clone(), tab == Tab::Runs), ("Source and versions", format!("{here}?view=source"), tab != Tab::Runs)]))
+            @for warning in warnings.iter().take(WARNINGS_SHOWN) { p.banner { (icon("lost")) span { (prose(&sentence(warning))) } } }
+            (tabs("Views", views))
         } @else {
             p.lead { "No workflow of this name is stored. " code { "finback apply" } " stores one, so that it can be scheduled and started here." }
         }
         (content)
     };
     Ok(Page::new(name, body))
+}
+
+async fn graph(master: &Handle, name: &str) -> Result<Markup, Failure> {
+    let workflow = master.definition(name).await?.workflow;
+    let picture = aside(move || {
+        let outline = Outline::new(&workflow, &Graph::new(&workflow.tasks), picture::MOST_NODES);
+        picture::draw(&workflow, &outline, None, |node| {
+            let detail = match outline.nodes[node].tasks[..] {
+                [task] => clipped(&workflow.task(task).action.headline(), 16),
+                ref tasks => count(tasks.len(), "task"),
+            };
+            picture::Face { state: "waiting", detail, counts: None, href: None }
+        })
+    });
+    Ok(
+        html! { section.card.stage { header { h2 { "Graph" } .tools { (picture::zoom_buttons()) } } (picture.await?) } },
+    )
 }
 
 pub fn next_firing(workflow: &WorkflowStatus) -> Markup {

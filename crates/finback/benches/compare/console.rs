@@ -44,6 +44,8 @@ pub fn pages() {
     );
     cluster.owner().get(&format!("/api/v1/runs/{run}/log?task=t&offset=1000000000"));
     let grep = || time(cluster.program("grep").args(["-rci", "needle", &format!("data/logs/{run}")])).0 * 1e3;
+    // The master keeps a new log out of the page cache.
+    grep();
     let search = || fetch(&format!("/runs/{run}?find=needle"), "1 matching line");
     let [end, search, grep] = interleave(5, [&|| fetch(&format!("/runs/{run}"), "Needle"), &search, &grep]);
     end.print("the end of a 1 GB log", "ms");

@@ -54,6 +54,7 @@ impl Apply {
             workflows: Vec::new(),
             timezone: needs_zone.then(zone_name).transpose()?,
             dry_run: self.dry_run,
+            by: None,
         };
         for (source, workflow) in found {
             source.warn_of_unshipped_files(&workflow);

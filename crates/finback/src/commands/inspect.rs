@@ -70,12 +70,14 @@ impl Status {
             return Ok(ui::print_json(&status)?);
         }
         let mut lines = vec![summary::headline(&status.summary, Channel::Stdout)];
-        let RunSummary { created_at, trigger, scheduled_at, version, parent, .. } = &status.summary;
+        let RunSummary { created_at, trigger, scheduled_at, by, version, parent, .. } = &status.summary;
         let version = version.map(|number| format!(", with version {number}")).unwrap_or_default();
-        let origin = parent.map_or(trigger.to_string(), |parent| format!("run {parent}"));
+        let origin =
+            parent.map(|parent| format!("run {parent}")).or(by.clone()).unwrap_or(trigger.to_string());
         lines.push(format!(
-            "started {} by {origin}, for {scheduled_at}{version}",
-            ui::local_time(*created_at)
+            "started {} by {}, for {scheduled_at}{version}",
+            ui::local_time(*created_at),
+            printable(&origin)
         ));
         lines.extend(status.params.iter().map(|(name, value)| {
             format!("parameter {name}={}", console::truncate_str(&printable(value), 200, "…"))
@@ -159,21 +161,22 @@ impl Runs {
             &runs,
             self.json,
             "no runs",
-            ["RUN", "WORKFLOW", "STATE", "BY", "STARTED", "TIME", "TASKS"],
+            ["RUN", "WORKFLOW", "STATE", "BY", "STARTED", "TIME", "TASKS", "FOR"],
             run_row,
         )?)
     }
 }
 
-fn run_row(run: &RunSummary) -> [String; 7] {
+fn run_row(run: &RunSummary) -> [String; 8] {
     [
         run.id.to_string(),
         printable(&run.workflow).into(),
         Channel::Stdout.run_style(run.state).apply_to(run.state).to_string(),
         run.trigger.to_string(),
         ui::local_time(run.created_at),
-        ui::span(run.created_at, run.finished_at),
+        ui::span(run.clock_start(), run.finished_at),
         ui::counts(&run.counts),
+        printable(run.subject.as_deref().unwrap_or_default()).into(),
     ]
 }
 

@@ -1,7 +1,7 @@
 //! Getting in: `login`, `logout`, `whoami` and `console`.
 
 use super::users::read_password;
-use crate::arguments::{base_url, login_file};
+use crate::arguments::{base_url, default_config, login_file};
 use crate::client::{Client, ClientError, Target, transport};
 use crate::ui::{self, printable};
 use anyhow::{Context, bail, ensure};
@@ -57,6 +57,7 @@ fn describe(caller: &Caller, url: &str) -> String {
 
 impl Login {
     pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<()> {
+        let is_default = config.is_none();
         let file = config.map_or_else(login_file, |file| Ok(std::path::absolute(file)?))?;
         let is_masters = file.parent().is_some_and(|folder| {
             finback_master::DataFolder::new(folder).client_config() == file
@@ -95,6 +96,11 @@ impl Login {
         folder
             .and_then(|()| write_private(&file, &text))
             .with_context(|| format!("cannot write {}", file.display()))?;
+        if is_default && default_config()? != file {
+            ui::note(
+                "while FINBACK_DATA names a master's folder, commands act as its owner; unset it to use this login",
+            );
+        }
         Ok(ui::print(format_args!(
             "you are {}; this is kept in {}",
             describe(&caller, &config.url),

@@ -39,7 +39,12 @@ pub struct Backfill {
 
 impl Start {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
-        let start = api::Start { params: self.params.values()?, at: self.at, key: self.outcome.key.clone() };
+        let start = api::Start {
+            params: self.params.values()?,
+            at: self.at,
+            key: self.outcome.key.clone(),
+            by: None,
+        };
         self.outcome.follow(client, client.start(&self.name, &start).await?).await
     }
 }
@@ -53,6 +58,7 @@ impl Backfill {
             parallel: Some(parallel),
             params: params.values()?,
             key: outcome.key.clone(),
+            by: None,
         };
         let run = client.backfill(&name, &backfill).await?;
         ui::note(format_args!(

@@ -144,12 +144,10 @@ impl Show {
                 .map(|run| format!("last run: {}", summary::headline(run, Channel::Stdout))),
         );
         let versions = client.versions(&self.name).await?;
-        lines.extend(
-            versions
-                .iter()
-                .take(VERSIONS_SHOWN)
-                .map(|it| format!("version {} applied {}", it.number, ui::local_time(it.applied_at))),
-        );
+        lines.extend(versions.iter().take(VERSIONS_SHOWN).map(|it| {
+            let by = it.by.as_ref().map(|user| format!(" by {}", printable(user))).unwrap_or_default();
+            format!("version {} applied {}{by}", it.number, ui::local_time(it.applied_at))
+        }));
         lines.push(format!("to see its runs: finback runs --workflow {}", shell_word(&self.name)));
         Ok(ui::print(lines.join("\n"))?)
     }

@@ -13,7 +13,7 @@ const LINE_WIDTH: usize = 300;
 pub fn headline(run: &RunSummary, channel: Channel) -> String {
     let name = channel.style().bold().apply_to(printable(&run.workflow));
     let state = channel.run_style(run.state).apply_to(run.state);
-    let took = super::span(run.created_at, run.finished_at);
+    let took = super::span(run.clock_start(), run.finished_at);
     let outcome =
         if run.state.is_final() { format!("{state} after {took}") } else { format!("is {state}, {took} in") };
     format!("{name} {outcome}: {} (run {})", super::counts(&run.counts), run.id)

@@ -48,6 +48,7 @@ fn a_user_signs_in_starts_a_run_sees_why_it_fails_and_retries_it() {
     cluster.write("mended", "");
     browser.click("button", "Retry");
     browser.sees("#run-state", "Succeeded");
+    browser.sees(".summary", "Started by ana");
     browser.click(".node", "load");
     browser.sees(".log", "loaded");
     browser.click("a", "Attempt 1");
@@ -57,7 +58,8 @@ fn a_user_signs_in_starts_a_run_sees_why_it_fails_and_retries_it() {
 
     browser.click("a", "Timeline");
     browser.click(".path a", "fetch");
-    browser.sees(".details dd", "7");
+    browser.sees(".details a", "rows.csv");
+    browser.sees(".details dd code", "7");
     let file = browser.run("return document.querySelector('.details a[href*=blobs]').getAttribute('href')");
     assert_eq!(cluster.owner().get(file.as_str().unwrap()).body, "asia\n");
     let actions: Vec<_> = cluster
@@ -122,15 +124,83 @@ fn a_workflow_is_written_approved_rerun_and_cancelled_and_the_keyboard_suffices(
     assert_eq!(cluster.lines("go.starts").len(), 1);
 
     browser.open("/workflows/ship/edit");
+    browser.fill("#source", "tasks: {t: {run: mine}}");
     browser.sees("#verdict", "No errors");
     cluster.apply("ship", "tasks: {t: {run: theirs}}");
     browser.click("button", "Save");
     browser.sees("[role=alert]", "Version 2 was saved meanwhile");
-    browser.open("/workflows/ship");
+    browser.click("button", "Replace it with my text");
+    browser.sees(".lead", "Version 3");
+    browser.click("a", "Graph");
+    browser.sees(".node", "mine");
     browser.click("button", "Backfill");
     browser.run("document.querySelector('[name=from]').value = '2025-01-01'; document.querySelector('[name=to]').value = '2025-01-03'");
     browser.click("button", "Start the backfill");
     browser.sees(".node", "3 failed");
+    browser.sees(".summary", "2025-01-01 to 2025-01-03");
+    browser.open("/runs");
+    browser.sees("td .tag", "2025-01-02");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn going_back_to_the_editor_cannot_undo_a_later_version() {
+    let cluster = Cluster::start();
+    cluster.apply("ship", "tasks: {t: {run: first}}");
+    let browser = Browser::signed_in(&cluster);
+    browser.open("/workflows/ship/edit");
+    browser.fill("#source", "tasks: {t: {run: mine}}");
+    browser.open("/runs");
+    cluster.apply("ship", "tasks: {t: {run: theirs}}");
+    browser.back();
+    browser.click("button", "Save");
+    until("it is saved or refused", || {
+        browser.shows("[role=alert]", "meanwhile") || browser.shows("h2", "Schedule")
+    });
+    assert!(cluster.ok(&["show", "ship", "--source"]).stdout.contains("theirs"));
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_task_that_the_viewer_turns_to_stays_and_trouble_in_open_and_called_runs_shows() {
+    let cluster = Cluster::start();
+    let mut worker = cluster.worker("w", &[]);
+    cluster.apply("inner", "tasks: {ask: {approval: Go?}, bad: {run: 'gate go; [ -e $T/mended ]'}}");
+    let outer = cluster.submit("tasks: {call: {workflow: inner}}");
+    let browser = Browser::signed_in(&cluster);
+    browser.open(&format!("/runs/{outer}"));
+    browser.click(".reason a", "ask");
+    browser.sees("h1", "inner");
+    let inner = browser.run("return location.pathname");
+    let inner = inner.as_str().unwrap();
+    browser.open(inner);
+    browser.click("button", "Approve");
+    browser.fill("dialog[open] [name=note]", "half a no");
+    cluster.write("go", "");
+    browser.sees(".node.failed", "bad");
+    assert!(cluster.owner().get("/").body.contains("Still running"), "it counts as failing already");
+    browser.press(&format!("te{}", Browser::ENTER));
+    browser.sees(".reason", "Approved: half a note");
+    assert_eq!(browser.run("return document.activeElement.closest('#task') !== null"), true);
+
+    cluster.wait(&outer, "failed");
+    cluster.write("mended", "");
+    browser.click("button", "Retry");
+    browser.sees("#run-state", "Succeeded");
+    browser.click("button", "Run again");
+    browser.click("button", "Start the run");
+    browser.sees("#run-state", "Running");
+    browser.open(&format!("/runs/{outer}"));
+    browser.sees(".reason", "has been retried since, and has succeeded");
+
+    let run = cluster.submit("tasks: {t: {run: echo hello; gate never}}");
+    browser.open(&format!("/runs/{run}"));
+    browser.sees(".toolbar", "Live");
+    worker.kill();
+    browser.sees(".reason", "was last heard at");
+    assert!(!browser.shows(".toolbar", "Live"));
+    browser.open("/");
+    browser.sees("#waiting", "was last heard at");
 }
 
 #[test]
@@ -208,7 +278,8 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
     let mut pages =
         Vec::from(["/", "/workflows", "/runs", "/workers", "/pools", "/tokens", "/audit"].map(String::from));
     pages.extend(
-        ["", "?view=source", "?view=changes", "/edit"].map(|rest| format!("/workflows/{name}{rest}")),
+        ["", "?view=graph", "?view=source", "?view=changes", "/edit"]
+            .map(|rest| format!("/workflows/{name}{rest}")),
     );
     pages.extend(
         ["", "?view=timeline", "?view=tasks", "?task=ask", "?task=each"]
@@ -307,9 +378,9 @@ fn huge_graphs_fan_outs_and_logs_make_small_pages() {
         shown,
         "a log that is being read stands still"
     );
-    browser.click("a", "End");
+    browser.click("a", "Bottom");
     browser.sees(".log > div:last-child", "last");
-    browser.click(".toolbar a", "Start");
+    browser.click(".toolbar a", "Top");
     browser.sees(".log > div:first-child", "first");
     browser.fill("[name=find]", &format!("needle{}", Browser::ENTER));
     until("the needle is found", || {

@@ -241,7 +241,8 @@ fn nothing_is_marked_above_clean_up_that_may_run_and_force_reaches_called_runs()
 
 #[test]
 fn expressions_over_long_lists_hold_up_no_heartbeat() {
-    let cluster = Cluster::with_short_lease();
+    // In one go they would take many minutes.
+    let cluster = Cluster::with(&["--heartbeat", "1s", "--unreachable-after", "10s"]);
     let worker = cluster.worker("w", &[]);
     let run = cluster.submit(
         "tasks:

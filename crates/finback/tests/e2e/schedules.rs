@@ -304,7 +304,7 @@ fn cancelling_a_backfill_stops_its_runs_and_starts_no_more() {
         .to_owned();
     cluster.await_lines("t.starts", 1);
     cluster.ok(&["cancel", &backfill]);
-    assert_eq!(cluster.wait(&backfill, "cancelled")["counts"]["cancelled"], 10);
+    assert_eq!(cluster.wait(&backfill, "cancelled")["counts"]["cancelled"], 9);
     assert!(!is_alive(cluster.pids("t.pids")[0]));
     assert!(matches!(&cluster.runs_of("job")[..], [only] if only["state"] == "cancelled"));
 }

@@ -171,3 +171,21 @@ fn a_deleted_workflow_leaves_its_version_numbers_to_no_other() {
     cluster.apply("job", "tasks: {new: {run: x}}");
     assert_eq!(cluster.get("workflows/job")["version"], 2);
 }
+
+#[test]
+fn a_run_counts_its_items_once_says_what_it_is_for_and_leaves_a_break_out_of_its_duration() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    cluster.apply("job", "params: {a: 1, b: 2}\ntasks: {t: {foreach: [x, y, z], run: '[ $FINBACK_ITEM != y -o -e $T/mended ]'}}");
+    let run = cluster.start_run("job", &["-p", "a=1", "-p", "b=3", "--at", "2025-03-01"]);
+    let failed = cluster.wait(&run, "failed");
+    assert_eq!((&failed["counts"]["failed"], &failed["counts"]["succeeded"]), (&json!(1), &json!(2)));
+    assert_eq!(failed["subject"], "2025-03-01 b=3");
+
+    cluster.write("mended", "");
+    let ended: jiff::Timestamp = failed["finished_at"].as_str().unwrap().parse().unwrap();
+    let least = jiff::Timestamp::now().duration_since(ended).as_secs_f64();
+    cluster.ok(&["retry", &run]);
+    let idle = cluster.wait(&run, "succeeded")["idle_seconds"].as_f64().unwrap();
+    assert!((least..jiff::Timestamp::now().duration_since(ended).as_secs_f64()).contains(&idle), "{idle}");
+}

@@ -7,6 +7,7 @@ use crate::console::widgets::*;
 use finback_master::Error;
 use finback_protocol::api::{RunState, RunSummary, Trigger};
 use maud::{Markup, html};
+use serde_json::json;
 
 const FOLDERS_SHOWN: usize = 3;
 
@@ -28,12 +29,14 @@ pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Markup {
         }
         dl.summary {
             div { dt { "Started" } dd { (date_time(run.created_at)) } }
-            div { dt { @if run.state.is_final() { "Took" } @else { "So far" } } dd { (elapsed(run.created_at, run.finished_at)) } }
+            div { dt { @if run.state.is_final() { "Took" } @else { "So far" } } dd { (took(&run)) } }
             div { dt { "Tasks" } dd { (tally(&run.counts)) } }
             div { dt { "Trigger" } dd {
                 @match run.parent { Some(parent) => a href=(links::run(parent)) { (trigger(&run)) " by " (parent) }, None => (trigger(&run)) }
             } }
-            div { dt { "For" } dd title=(run.scheduled_at) { (spec.due.date) } }
+            div { dt { "For" } dd title=(run.scheduled_at) {
+                @match run.subject.as_ref().filter(|_| is_backfill) { Some(days) => (days), None => (spec.due.date) }
+            } }
             @if let Some(version) = run.version {
                 div { dt { "Version" } dd { a href={ (links::workflow(&run.workflow)) "?view=source&version=" (version) } { (version) } } }
             }
@@ -55,6 +58,19 @@ pub fn folders(scene: &Scene) -> Result<Markup, Error> {
             p.footnote { "and on " (count(more, "more worker")) }
         }
     })
+}
+
+fn again(scene: &Scene, run: &RunSummary) -> Markup {
+    let (spec, api) = (&scene.run().plan().spec, format!("/api/v1{}/start", links::workflow(&run.workflow)));
+    let fields = html! {
+        p { "A new run of the latest version starts, with the same parameters and for " (spec.due.date) ". All of its tasks run." }
+        input type="hidden" name="key" data-random;
+    };
+    let form = Form::post(api).body(json!({"params": spec.params, "at": spec.due.at})).then("/runs/{id}");
+    Opener::new("again", "Run again", Weight::Ordinary).icon("start").dialog(
+        &format!("Run {} again?", run.workflow),
+        form.asking("Start the run", Weight::Primary, fields),
+    )
 }
 
 fn actions(scene: &Scene, run: &RunSummary, newer_version: Option<u32>) -> Markup {
@@ -82,6 +98,7 @@ fn actions(scene: &Scene, run: &RunSummary, newer_version: Option<u32>) -> Marku
             }
             (call("retry").button("Retry", Some("retry"), if is_outdated { Weight::Ordinary } else { Weight::Primary }))
         }
+        @if run.state.is_final() && run.version.is_some() { (again(scene, run)) }
         @if run.state == RunState::Held { (call("release").button("Release", Some("start"), Weight::Primary)) }
         @if matches!(run.state, RunState::Running | RunState::Held) {
             (call("cancel").confirmed(

@@ -25,6 +25,8 @@ pub struct LogView {
     /// The address of its end.
     pub here: Choice,
     pub asked: Choice,
+    /// Its worker is not being heard.
+    pub is_cut_off: bool,
 }
 
 impl Source for Log {
@@ -85,9 +87,9 @@ impl LogView {
             .toolbar {
                 form data-soft="enter" role="search" { (tasks::kept(self.here.clone())) (search_field("find", "Search the log", find.as_deref())) }
                 @if around.is_some() && find.is_some() { a href=(self.href(|it| Choice { find: find.clone(), ..it })) data-soft { "All matches" } }
-                span.muted { @if !log.is_over { span.pulse {} "Live · " } (size(log.length())) }
-                a.button.small href=(self.href(|it| Choice { from: Some(0), ..it })) data-soft { "Start" }
-                a.button.small href=(self.href(|it| it)) data-soft data-follow { "End" }
+                span.muted { @if !log.is_over && !self.is_cut_off { span.pulse {} "Live · " } (size(log.length())) }
+                a.button.small href=(self.href(|it| Choice { from: Some(0), ..it })) data-soft { "Top" }
+                a.button.small href=(self.href(|it| it)) data-soft data-follow { "Bottom" }
                 a.button.small href=(download) { (icon("download")) "Download" }
             }
             .log id=(id) data-scroll=[scroll] tabindex="0" role="region" aria-label="Log" { (lines) }

@@ -4,7 +4,6 @@ mod critical_path;
 mod excerpts;
 mod graph;
 mod header;
-mod layout;
 mod log;
 mod panel;
 mod tasks;
@@ -12,6 +11,7 @@ mod terminal;
 mod timeline;
 
 use super::outline::Outline;
+use super::picture::MOST_NODES;
 use super::widgets::*;
 use super::{Page, Refresh, View, links};
 use crate::failure::Failure;
@@ -24,8 +24,6 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
-/// More tasks than this are gathered, unless the viewer asks for all.
-const MOST_NODES: usize = 150;
 const MOST_NODES_ON_REQUEST: usize = 5000;
 /// A longer search would be work wasted, so the page then stands still.
 const SEARCH_REPEATED_WITHIN: Duration = Duration::from_millis(100);

@@ -4,11 +4,11 @@ use super::log::LogView;
 use super::{Choice, Scene, Tab, tasks};
 use crate::console::forms::{Form, Opener, Weight, optional_field};
 use crate::console::widgets::*;
-use crate::console::{links, workers};
+use crate::console::{holdup, links, workers};
 use crate::failure::Failure;
 use finback_master::{Error, Handle, LogRef, TaskId};
-use finback_protocol::Blob;
-use finback_protocol::api::{AttemptStatus, TaskState, TaskStatus};
+use finback_protocol::api::{AttemptStatus, RunState, TaskState, TaskStatus};
+use finback_protocol::{Blob, RunId};
 use finback_workflow::{Action, TaskIndex, format_duration};
 use maud::{Markup, html};
 use serde_json::json;
@@ -22,7 +22,11 @@ const TEXT_CHARS: usize = 2000;
 /// What is still to be read from files stands between the parts that are drawn.
 #[derive(Default)]
 pub struct Panel {
+    /// The address that keeps this task, if the present one leaves the choice to the run's state.
+    pin: Option<String>,
     head: Markup,
+    /// The run that the task has called, and the task's state.
+    call: Option<(RunId, TaskState)>,
     main: Markup,
     log: Option<LogView>,
     facts: Markup,
@@ -40,9 +44,15 @@ impl Panel {
             Some(blob) => artifacts(master, blob).await,
             None => html! {},
         };
+        let call = match self.call {
+            // Retention may have deleted it.
+            Some((run, state)) => called_run(master, run, state).await.unwrap_or_default(),
+            None => html! {},
+        };
         Ok(html! {
-            section.card.panel #task tabindex="-1" aria-label="The chosen task" {
+            section.card.panel #task tabindex="-1" aria-label="The chosen task" data-pin=[self.pin] {
                 (self.head)
+                (call)
                 .parts {
                     div { (self.main) (log) }
                     @if !self.facts.0.is_empty() { div.details { (self.facts) (artifacts) (self.neighbours) } }
@@ -95,16 +105,42 @@ pub fn draft(scene: &mut Scene) -> Result<Panel, Error> {
             }
         }
     };
+    let is_cut_off = scene.inspection.is_cut_off(task);
+    let pinned = Choice { task: here.task.clone(), ..scene.choice.clone() };
     Ok(Panel {
+        pin: scene.choice.task.is_none().then(|| scene.href(pinned)),
         head: head(scene, task, &status),
+        call: status.run.filter(|_| status.state != TaskState::Succeeded).map(|run| (run, status.state)),
         main,
-        log: shown.map(|log| LogView { log, page: scene.id, here, asked: scene.choice.clone() }),
+        log: shown.map(|log| LogView { log, page: scene.id, here, asked: scene.choice.clone(), is_cut_off }),
         facts: facts(scene, task, &status, attempt),
         artifacts: status.artifacts,
         neighbours: html! {
             (neighbours(scene, "Needs", &scene.run().plan().task(task.task).needs))
             (neighbours(scene, "Needed by", scene.run().plan().graph().dependants(task.task)))
         },
+    })
+}
+
+/// What the task's own state does not tell: that its run is held up, or has been retried by itself.
+async fn called_run(master: &Handle, id: RunId, state: TaskState) -> Result<Markup, Error> {
+    let run = master.summary(id).await?;
+    let holdup = match state.is_final() || run.state.is_final() {
+        true => None,
+        false => holdup::find(master, id, run.counts.running == 0).await?.0,
+    };
+    Ok(html! {
+        @if let Some(TaskStatus { name, reason, .. }) = holdup {
+            p.reason.paused {
+                "That run is held up by " a href=(links::task(id, &name)) { (name) } ": "
+                (prose(&clipped(&reason.unwrap_or_default(), TEXT_CHARS)))
+            }
+        } @else if state.is_final() && matches!(run.state, RunState::Running | RunState::Succeeded) {
+            p.reason.paused {
+                a href=(links::run(id)) { "That run" } " has been retried since, and "
+                @if run.state.is_final() { "has succeeded" } @else { "is running" } ". Retry this one to go on from there."
+            }
+        }
     })
 }
 
@@ -121,13 +157,14 @@ fn no_log(status: &TaskStatus, action: &Action) -> Markup {
 }
 
 fn head(scene: &Scene, task: TaskId, status: &TaskStatus) -> Markup {
+    let tone = if scene.inspection.is_cut_off(task) { "lost" } else { look(status.state) };
     html! {
         header {
             h2 { (status.name) }
             (badge(status.state))
             .actions { @if scene.may_steer { (actions(scene, task, status)) } }
         }
-        @if let Some(reason) = &status.reason { p.reason.(look(status.state)) { (prose(&sentence(&clipped(reason, TEXT_CHARS)))) } }
+        @if let Some(reason) = &status.reason { p.reason.(tone) { (prose(&sentence(&clipped(reason, TEXT_CHARS)))) } }
     }
 }
 

@@ -29,10 +29,13 @@ impl Extent {
 pub fn draw(scene: &Scene) -> Result<Markup, Error> {
     let (run, outline, now) = (scene.run(), &scene.outline, Timestamp::now());
     let (workflow, record) = (&run.plan().spec.workflow, run.record());
-    let now = record.finished_at.unwrap_or(now);
+    // The time that it lay ended, before a retry, is cut out.
+    let shift = |time: Timestamp| time.checked_sub(record.idle_before(time)).unwrap_or(time);
+    let now = shift(record.finished_at.unwrap_or(now));
     let mut extents: Vec<Option<Extent>> = vec![None; workflow.tasks.len()];
     let mut periods: Vec<Vec<Period>> = vec![Vec::new(); outline.nodes.len()];
     scene.inspection.each_period(|task, period| {
+        let period = Period { start: shift(period.start), end: period.end.map(shift), ..period };
         let (node, extent) = (
             outline.node_of(task.task),
             Extent { start: period.start, end: period.end.unwrap_or(now), last: (task, period.start) },

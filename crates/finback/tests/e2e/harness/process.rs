@@ -161,7 +161,9 @@ impl Sandbox {
     pub fn feed(&self, input: &str, command: &mut Command) -> Output {
         let name = self.unique_name("input");
         self.write(&name, input);
-        self.launch(command.stdin(File::open(self.path(&name)).unwrap())).finish()
+        command.stdin(File::open(self.path(&name)).unwrap());
+        fs::remove_file(self.path(&name)).unwrap();
+        self.launch(command).finish()
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Process {

@@ -1,0 +1,109 @@
+//! The picture of a graph.
+
+use super::layout::{NODE_HEIGHT, Place, Segment, arrange};
+use super::outline::Outline;
+use super::widgets::*;
+use finback_protocol::api::Counts;
+use finback_workflow::Workflow;
+use maud::{Markup, html};
+use std::fmt::Write;
+use unicode_width::UnicodeWidthChar;
+
+/// More tasks than this are gathered, unless the viewer asks for all.
+pub const MOST_NODES: usize = 150;
+const LABEL_CHARS: usize = 26;
+/// More would be a grey wash, and slow. The chosen node's are always drawn.
+const MOST_SEGMENTS: usize = 3000;
+
+/// What a node shows beside its label.
+pub struct Face {
+    pub state: &'static str,
+    pub detail: String,
+    pub counts: Option<Counts>,
+    pub href: Option<String>,
+}
+
+pub fn zoom_buttons() -> Markup {
+    html! { @for (zoom, label) in [("out", "Zoom out"), ("in", "Zoom in"), ("fit", "Fit to the view")] {
+        button.plain type="button" data-zoom=(zoom) title=(label) aria-label=(label) { (icon(&format!("zoom-{zoom}"))) }
+    } }
+}
+
+/// `face` is asked for each node, in order.
+pub fn draw(
+    workflow: &Workflow,
+    outline: &Outline,
+    selected: Option<usize>,
+    mut face: impl FnMut(usize) -> Face,
+) -> Markup {
+    let Outline { nodes, edges, .. } = outline;
+    let labels: Vec<_> = nodes.iter().map(|node| shortened(&node.label)).collect();
+    let has_parts = |tasks: &[_]| tasks.len() > 1 || workflow.task(tasks[0]).flow().fan.is_some();
+    let widths = nodes.iter().zip(&labels).map(|(node, label)| {
+        (label.chars().map(char_width).sum::<f64>() + 48.0)
+            .max(if has_parts(&node.tasks) { 196.0 } else { 160.0 })
+            .round()
+    });
+    let layout = arrange(&widths.collect::<Vec<_>>(), edges);
+    let touches = |it: &&Segment| {
+        selected.is_some_and(|node| {
+            let leads_here = it.target.is_none()
+                && it.to.column < layout.nodes[node].column
+                && edges.contains(&(it.source, node));
+            it.source == node || it.target == Some(node) || leads_here
+        })
+    };
+    let all = layout.segments.iter().filter(|_| layout.segments.len() <= MOST_SEGMENTS);
+
+    html! {
+        .canvas id={ "graph-" (nodes.len()) } tabindex="0" {
+            svg.graph width=(layout.width) height=(layout.height) viewBox={ "0 0 " (layout.width) " " (layout.height) } role="group" aria-label="The graph of tasks" {
+                path.edges d=(curves(all)) {}
+                path.edges.chosen d=(curves(layout.segments.iter().filter(touches).take(MOST_SEGMENTS))) {}
+                @for (index, (node, place)) in nodes.iter().zip(&layout.nodes).enumerate() {
+                    @let Face { state, detail, counts, href } = face(index);
+                    a.node.(look(state)) data-soft=[href.as_ref().map(|_| "task")] href=[href] aria-current=[(selected == Some(index)).then_some("true")] {
+                        title { (node.label) ": " @match &counts { Some(counts) => (tally(counts)), None => (detail) } }
+                        g transform={ "translate(" (place.left) " " (place.middle - NODE_HEIGHT / 2.0) ")" } {
+                            @if counts.is_some() { rect.sheet x="4" y="4" width=(place.width) height=(NODE_HEIGHT) rx="8" {} }
+                            rect.box width=(place.width) height=(NODE_HEIGHT) rx="8" {}
+                            use href={ "#i-" (look(state)) } x="11" y="16" width="16" height="16" {}
+                            text x="36" y="21" { (labels[index]) }
+                            text.detail x="36" y="37" { (detail) }
+                            @if let Some(counts) = &counts { svg x="36" y="41" width=(place.width - 48.0) height="3" { (stripes(counts)) } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A generous guess, since the font is the viewer's.
+fn char_width(c: char) -> f64 {
+    match c {
+        'm' | 'w' | 'M' | 'W' | '…' => 12.5,
+        _ if c.is_uppercase() => 9.6,
+        '0'..='9' => 8.8,
+        _ => 7.6 * c.width().unwrap_or(1) as f64,
+    }
+}
+
+/// Generated names differ at their end.
+fn shortened(label: &str) -> String {
+    let chars: Vec<_> = label.chars().collect();
+    match chars.len().checked_sub(LABEL_CHARS + 1) {
+        Some(excess) => chars[..8].iter().chain(&['…']).chain(&chars[10 + excess..]).collect(),
+        None => label.into(),
+    }
+}
+
+fn curves<'a>(segments: impl Iterator<Item = &'a Segment>) -> String {
+    segments.fold(String::new(), |mut path, Segment { from, to, target, .. }| {
+        let (Place { middle: y, .. }, Place { left: end_x, middle: end_y, .. }) = (*from, *to);
+        let (x, bend) = (from.left + from.width, (from.left + from.width + to.left) / 2.0);
+        let ending = if target.is_some() { "m-6 -4l5 4l-5 4".into() } else { format!("h{}", to.width) };
+        let _ = write!(path, "M{x} {y}C{bend} {y} {bend} {end_y} {end_x} {end_y}{ending}");
+        path
+    })
+}

@@ -10,6 +10,7 @@ mod placement;
 mod plan;
 mod records;
 mod run;
+mod tenure;
 pub mod view;
 mod worker;
 
@@ -22,3 +23,4 @@ pub use placement::Filter;
 pub use plan::Plan;
 pub use records::*;
 pub use run::Run;
+pub use tenure::Tenure;

@@ -103,14 +103,18 @@ pub struct Member {
 }
 
 /// The first `most` files that are wanted. It reads none of their bytes.
-pub fn members(archive: &Path, most: usize, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Member>> {
-    let member = |entry: tar::Entry<File>| {
+pub fn members<R: io::Read + io::Seek>(
+    archive: R,
+    most: usize,
+    is_wanted: impl Fn(&str) -> bool,
+) -> io::Result<Vec<Member>> {
+    let member = |entry: tar::Entry<R>| {
         let (path, start) =
             (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.raw_file_position());
         let range = start..start.saturating_add(entry.size());
         (entry.header().entry_type().is_file() && is_wanted(&path)).then_some(Member { path, range })
     };
-    let mut archive = tar::Archive::new(File::open(archive)?);
+    let mut archive = tar::Archive::new(archive);
     let found = archive.entries_with_seek()?.filter_map(|entry| entry.map(member).transpose()).take(most);
     found
         .collect::<io::Result<_>>()

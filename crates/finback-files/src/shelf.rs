@@ -39,9 +39,7 @@ impl Shelf {
 
     /// Keeps the draft durably, if its bytes are what `id` says.
     pub fn keep(&self, draft: Draft, id: BlobId) -> io::Result<()> {
-        if draft.blob().id != id {
-            return Err(io::Error::new(ErrorKind::InvalidData, "the bytes do not match their hash"));
-        }
+        draft.check(id)?;
         draft.file.as_file().sync_all()?;
         draft.file.persist(self.path(id))?;
         self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
@@ -79,6 +77,12 @@ impl Draft {
     pub fn blob(&self) -> Blob {
         let digest = self.hash.clone().finish();
         Blob { id: BlobId(std::array::from_fn(|i| digest.as_ref()[i])), bytes: self.bytes }
+    }
+
+    pub fn check(&self, id: BlobId) -> io::Result<()> {
+        (self.blob().id == id)
+            .then_some(())
+            .ok_or(io::Error::new(ErrorKind::InvalidData, "the bytes do not match their hash"))
     }
 
     pub fn path(&self) -> &Path {

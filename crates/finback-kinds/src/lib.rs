@@ -5,6 +5,7 @@
 //! secrets, retries and cancelling then work for it.
 
 mod http;
+pub mod postgres_access;
 mod sql;
 pub mod tls;
 mod wait_for_file;

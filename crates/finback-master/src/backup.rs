@@ -13,6 +13,11 @@ use std::path::Path;
 /// whole or not at all.
 pub fn back_up(source: &DataFolder, destination: &Path) -> anyhow::Result<usize> {
     ensure!(
+        source.writes_seen()?.is_none(),
+        "this master keeps its data in PostgreSQL; back that up with pg_dump, and keep a copy of {}",
+        source.identity().display()
+    );
+    ensure!(
         source.database().exists(),
         "{} is not a master's data folder; name one with --data",
         source.path().display()

@@ -1,40 +1,66 @@
 //! Workflows' files and tasks' artifacts, for clients and for workers.
 
 use crate::storage::off_loop;
+use crate::vault::{Vault, archive_fault};
 use crate::{Error, Handle};
 use bytes::Bytes;
-use finback_files::Draft;
+use finback_files::{Draft, Member};
 use finback_protocol::api::{ArchivedFile, RunState};
 use finback_protocol::wire::{BlobChunk, BlobRequest, Fate, FateQuestion, LARGEST_BLOB_CHUNK};
 use finback_protocol::{Blob, BlobId};
 use finback_workflow::{Workflow, limits, quoted};
 use futures_util::{Stream, StreamExt, stream};
 use std::collections::HashMap;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
-const PIECE_BYTES: u64 = 256 << 10;
+const PIECE_BYTES: u64 = 1 << 20;
+const READ_AHEAD_BYTES: u64 = 32 << 10;
 /// Per connection. A worker sends fewer at once, so more are abandoned ones.
 const MOST_DRAFTS: usize = 16;
 
 /// The blobs that one worker is in the middle of sending.
 pub(crate) type Drafts = HashMap<BlobId, Draft>;
 
-fn failed(error: io::Error) -> Error {
-    match error.kind() {
-        ErrorKind::InvalidData => Error::Invalid(error.to_string()),
-        ErrorKind::NotFound => {
-            Error::NotFound("the master does not have these files; retention may have deleted them".into())
+/// An archive as a file that blocks. It reads ahead, since a tar's headers are small and a read may be far.
+struct ArchiveReader {
+    vault: Vault,
+    id: BlobId,
+    position: u64,
+    window: (u64, Bytes),
+    fault: Option<Error>,
+}
+
+impl Read for ArchiveReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !(self.window.0..self.window.0 + self.window.1.len() as u64).contains(&self.position) {
+            let read = self.vault.read_archive(self.id, self.position, READ_AHEAD_BYTES);
+            let bytes =
+                tokio::runtime::Handle::current().block_on(read).map_err(|error| self.fault = Some(error));
+            self.window = (self.position, bytes.map_err(|()| io::ErrorKind::Other)?);
         }
-        _ => Error::Unavailable(format!("the master cannot use its folder of files: {error}")),
+        let count = (&self.window.1[(self.position - self.window.0) as usize..]).read(buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for ArchiveReader {
+    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
+        let position = match place {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+            SeekFrom::End(_) => None,
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
     }
 }
 
 impl Handle {
     /// If it has the blob, that is kept from now on as if just uploaded.
     pub async fn has_blob(&self, id: BlobId) -> Result<bool, Error> {
-        let shelf = self.shared.folder.shelf();
-        off_loop(move || Ok(shelf.refresh(id))).await
+        Ok(self.shared.vault.refresh_archive(id).await?.is_some())
     }
 
     /// Returns when the blob is on disk.
@@ -43,14 +69,13 @@ impl Handle {
         id: BlobId,
         mut body: impl Stream<Item = Result<Bytes, E>> + Unpin,
     ) -> Result<Blob, Error> {
-        let (shelf, drafts) = (self.shared.folder.shelf(), self.shared.folder.shelf());
-        let mut draft = off_loop(move || drafts.draft().map_err(failed)).await?;
+        let mut draft = self.shared.vault.draft_archive().await?;
         while let Some(bytes) = body.next().await {
             let bytes = bytes.map_err(|error| Error::Invalid(error.to_string()))?;
-            draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(failed)).await?;
+            draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
         }
         let blob = draft.blob();
-        off_loop(move || shelf.keep(draft, id).map(|()| blob).map_err(failed)).await
+        self.shared.vault.keep_archive(draft, id).await.map(|()| blob)
     }
 
     /// The whole archive, or one file of it.
@@ -59,32 +84,24 @@ impl Handle {
         id: BlobId,
         file: Option<String>,
     ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
-        let archive = self.shared.folder.shelf().path(id);
-        let locate = move || match file {
-            None => Ok(0..archive.metadata().map_err(failed)?.len()),
+        let range = match file {
+            None => 0..self.shared.vault.archive_length(id).await?,
             Some(file) => {
-                let found = finback_files::members(&archive, 1, |path| path == file).map_err(failed)?.pop();
-                Ok(found
-                    .ok_or_else(|| Error::NotFound(format!("the archive has no file {}", quoted(&file))))?
-                    .range)
+                let missing = Error::NotFound(format!("the archive has no file {}", quoted(&file)));
+                self.members(id, 1, move |path| path == file).await?.pop().ok_or(missing)?.range
             }
         };
-        Ok(stream::try_unfold(
-            (self.clone(), off_loop(locate).await?),
-            move |(handle, Range { start, end })| async move {
-                let bytes = handle
-                    .blob_piece(BlobRequest { id, offset: start, length: PIECE_BYTES.min(end - start) })
-                    .await?;
-                let rest = start + bytes.len() as u64..end;
-                Ok((!bytes.is_empty()).then_some((bytes, (handle, rest))))
-            },
-        ))
+        Ok(stream::try_unfold((self.clone(), range), move |(handle, Range { start, end })| async move {
+            let bytes = handle
+                .blob_piece(BlobRequest { id, offset: start, length: PIECE_BYTES.min(end - start) })
+                .await?;
+            let rest = start + bytes.len() as u64..end;
+            Ok((!bytes.is_empty()).then_some((bytes, (handle, rest))))
+        }))
     }
 
     pub async fn blob_files(&self, id: BlobId, most: usize) -> Result<Vec<ArchivedFile>, Error> {
-        let archive = self.shared.folder.shelf().path(id);
-        let members =
-            off_loop(move || finback_files::members(&archive, most, |_| true).map_err(failed)).await?;
+        let members = self.members(id, most, |_| true).await?;
         Ok(members
             .into_iter()
             .map(|it| ArchivedFile { path: it.path, bytes: it.range.end - it.range.start })
@@ -95,11 +112,25 @@ impl Handle {
         &self,
         BlobRequest { id, offset, length }: BlobRequest,
     ) -> Result<Bytes, Error> {
-        let path = self.shared.folder.shelf().path(id);
+        self.shared.vault.read_archive(id, offset, length.min(LARGEST_BLOB_CHUNK)).await
+    }
+
+    async fn members(
+        &self,
+        id: BlobId,
+        most: usize,
+        is_wanted: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Result<Vec<Member>, Error> {
+        let mut reader = ArchiveReader {
+            vault: self.shared.vault.clone(),
+            id,
+            position: 0,
+            window: Default::default(),
+            fault: None,
+        };
         off_loop(move || {
-            finback_files::read_range(&path, offset, length.min(LARGEST_BLOB_CHUNK))
-                .map(Bytes::from)
-                .map_err(failed)
+            finback_files::members(&mut reader, most, is_wanted)
+                .map_err(|error| reader.fault.unwrap_or(archive_fault(error)))
         })
         .await
     }
@@ -110,22 +141,18 @@ impl Handle {
         drafts: &mut Drafts,
         BlobChunk { blob, offset, bytes }: BlobChunk,
     ) -> Result<u64, Error> {
-        let (shelf, earlier) = (self.shared.folder.shelf(), drafts.remove(&blob.id));
-        let write = move || {
-            if shelf.refresh(blob.id) {
-                return Ok(None);
-            }
-            let mut draft = earlier.map_or_else(|| shelf.draft(), Ok)?;
-            if draft.blob().bytes == offset {
-                draft.write_all(&bytes)?;
-            }
-            if draft.blob().bytes < blob.bytes {
-                Ok(Some(draft))
-            } else {
-                shelf.keep(draft, blob.id).map(|()| None)
-            }
+        let vault = &self.shared.vault;
+        let mut draft = match drafts.remove(&blob.id) {
+            Some(draft) => draft,
+            None if vault.refresh_archive(blob.id).await?.is_some() => return Ok(blob.bytes),
+            None => vault.draft_archive().await?,
         };
-        let Some(draft) = off_loop(move || write().map_err(failed)).await? else { return Ok(blob.bytes) };
+        if draft.blob().bytes == offset {
+            draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
+        }
+        if draft.blob().bytes >= blob.bytes {
+            return vault.keep_archive(draft, blob.id).await.map(|()| blob.bytes);
+        }
         if drafts.len() >= MOST_DRAFTS {
             drafts.clear();
         }
@@ -161,15 +188,16 @@ impl Handle {
         workflow: &Workflow,
         files: Option<Blob>,
     ) -> Result<Option<Blob>, Error> {
-        let shelf = self.shared.folder.shelf();
-        let is_here = |blob: &Blob| {
-            shelf.refresh(blob.id)
-                && shelf.path(blob.id).metadata().is_ok_and(|file| file.len() == blob.bytes)
-        };
-        match files.filter(is_here) {
+        match files {
             _ if workflow.files.is_empty() => Ok(None),
-            None => Err(Error::Invalid(format!("the `files` of `{}` have not been uploaded", workflow.name))),
-            files => Ok(files),
+            Some(blob)
+                if tokio::runtime::Handle::current()
+                    .block_on(self.shared.vault.refresh_archive(blob.id))?
+                    == Some(blob.bytes) =>
+            {
+                Ok(files)
+            }
+            _ => Err(Error::Invalid(format!("the `files` of `{}` have not been uploaded", workflow.name))),
         }
     }
 }

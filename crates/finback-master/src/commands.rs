@@ -1,12 +1,12 @@
 //! What users and operators change. Each returns when the change is on disk.
 
 use crate::gate::Gate;
-use crate::storage::off_loop;
 use crate::{Error, Handle};
 use finback_engine::{Engine, Now, RunError, RunRecord};
 use finback_protocol::api::{CancelQuery, PoolStatus, RunSummary, WorkerAction, WorkerStatus};
 use finback_protocol::{JoinToken, RunId};
 use finback_workflow::limits;
+use std::sync::Arc;
 use std::time::Duration;
 
 const ADOPTION_CHECKS: usize = 500;
@@ -56,18 +56,16 @@ impl Handle {
     }
 
     pub fn join_token(&self) -> Result<JoinToken, Error> {
-        Ok(self.gate()?.token().clone())
+        Ok(self.gate()?.token.borrow().clone())
     }
 
-    fn gate(&self) -> Result<&Gate, Error> {
+    fn gate(&self) -> Result<&Arc<Gate>, Error> {
         self.shared.gate.get().ok_or_else(|| Error::Conflict("this master takes no other workers".into()))
     }
 
     /// Workers that have joined stay; new ones need the new token.
     pub async fn rotate_join_token(&self) -> Result<JoinToken, Error> {
-        let handle = self.clone();
-        off_loop(move || handle.gate()?.rotate().map_err(|error| Error::Unavailable(format!("{error:#}"))))
-            .await
+        self.exclusively(async |handle| handle.gate()?.clone().rotate(&handle.shared.storage).await).await
     }
 
     async fn steer(

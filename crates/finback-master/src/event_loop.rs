@@ -87,6 +87,10 @@ impl EventLoop {
             let now = now();
             arrived.drain(..).for_each(|event| self.handle(event, now));
             self.engine.tick(now);
+            // A heartbeat's reply renews leases, which only the leader may do.
+            if self.handle.shared.storage.mandate.as_ref().is_some_and(|mandate| !mandate.holds()) {
+                return;
+            }
             for immediate in self.engine.take_immediate() {
                 match immediate {
                     Immediate::Send(session, message) => self.send(session, &message),
@@ -132,7 +136,9 @@ impl EventLoop {
             lookups,
             waiters: std::mem::take(&mut self.waiters),
         };
-        if pending.changes.is_empty() {
+        // A former leader would kill and acknowledge attempts that it does not know, so the fence must pass these too.
+        let needs_fence = self.handle.shared.storage.mandate.is_some() && !pending.messages.is_empty();
+        if pending.changes.is_empty() && !needs_fence {
             return self.deliver(pending);
         }
         self.start_commit(pending, None);

@@ -2,12 +2,15 @@
 
 use anyhow::Context;
 use finback_files::Shelf;
-use finback_protocol::{AttemptId, RunId, Secret, read_or_create_private};
+use finback_protocol::{AttemptId, RunId, Secret, read_or_create_private, write_private};
 use finback_rpc::tls::Identity;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+const LOCK_FILE: &str = "master.lock";
+const POSTGRES_MARK: &str = "uses-postgres";
 
 #[derive(Clone, Debug)]
 pub struct DataFolder(PathBuf);
@@ -19,6 +22,10 @@ pub struct InUse(PathBuf);
 /// Makes a folder and its parents, for the owner alone.
 pub(crate) fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn private_file(path: PathBuf) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
 }
 
 impl DataFolder {
@@ -71,6 +78,32 @@ impl DataFolder {
             .with_context(|| format!("cannot use {}", path.display()))
     }
 
+    /// By which masters know each other.
+    pub fn relay_key(&self) -> anyhow::Result<Secret> {
+        crate::keys::derive(self, "relay")
+    }
+
+    /// How many writes its master last saw in PostgreSQL; `None` if it has never used that.
+    pub fn writes_seen(&self) -> anyhow::Result<Option<u64>> {
+        let path = self.0.join(POSTGRES_MARK);
+        let read = || anyhow::Ok(std::fs::read_to_string(&path)?.trim().parse()?);
+        path.exists().then(read).transpose().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub(crate) fn note_writes(&self, writes: u64) -> anyhow::Result<()> {
+        let path = self.0.join(POSTGRES_MARK);
+        write_private(&path, &format!("{writes}\n"))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub(crate) fn prepare_for_sqlite(&self) -> io::Result<()> {
+        // SQLite would let everyone read it, in a folder that the user made.
+        if !self.database().exists() {
+            private_file(self.database())?;
+        }
+        create_private(&self.logs())
+    }
+
     /// What makes this master the one that its workers and clients trust.
     pub(crate) fn identity(&self) -> PathBuf {
         self.0.join("identity")
@@ -96,18 +129,18 @@ impl DataFolder {
         self.run_logs(id.run).join(format!("{}.log", id.ticket))
     }
 
+    /// No other lock has it, on any machine.
+    pub(crate) fn lock_name(&self) -> io::Result<String> {
+        let (boot, file) =
+            (std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?, self.0.join(LOCK_FILE).metadata()?);
+        Ok(format!("{} {} {}", boot.trim(), file.dev(), file.ino()))
+    }
+
     /// Creates the folder if need be, and keeps other masters out for as long as the file is open.
     pub(crate) fn lock(&self) -> anyhow::Result<File> {
-        let private_file = |path: PathBuf| File::options().append(true).create(true).mode(0o600).open(path);
-        let prepare = || {
-            create_private(&self.logs())?;
-            // SQLite would let everyone read it, in a folder that the user made.
-            if !self.database().exists() {
-                private_file(self.database())?;
-            }
-            private_file(self.0.join("master.lock"))
-        };
-        let file = prepare().with_context(|| format!("cannot use the data folder {}", self.0.display()))?;
+        let file = create_private(&self.0)
+            .and_then(|()| private_file(self.0.join(LOCK_FILE)))
+            .with_context(|| format!("cannot use the data folder {}", self.0.display()))?;
         match file.try_lock() {
             Ok(()) => Ok(file),
             Err(TryLockError::WouldBlock) => Err(InUse(self.0.clone()).into()),

@@ -1,44 +1,81 @@
-//! The join token, which lets in workers that the master does not know yet.
+//! The join token, which lets in workers that the master does not know yet, and the masters that it names.
 
-use crate::DataFolder;
+use crate::storage::{Storage, off_loop};
+use crate::{DataFolder, Error, keys};
 use anyhow::Context;
+use finback_protocol::api::MasterStatus;
+use finback_protocol::wire::MOST_MASTERS;
 use finback_protocol::{JoinToken, Secret, write_private};
 use finback_rpc::tls::Pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use tokio::sync::watch;
 
-const SECRET_FILE: &str = "join-secret";
+/// Where the secret is, sealed, once it has been rotated. Until then it follows from the cluster's key.
+pub const SETTING: &str = "join secret";
 
 pub struct Gate {
     folder: DataFolder,
-    token: Mutex<JoinToken>,
+    pub me: MasterStatus,
+    pub masters: watch::Sender<Vec<MasterStatus>>,
+    pub token: watch::Sender<JoinToken>,
 }
 
 impl Gate {
-    pub fn open(folder: DataFolder, address: String, pin: Pin) -> anyhow::Result<Self> {
-        let token = JoinToken { address, pin, secret: folder.secret(SECRET_FILE)? };
-        publish(&folder, &token)?;
-        Ok(Self { folder, token: Mutex::new(token) })
+    /// It writes no token until it has learnt the secret.
+    pub fn open(folder: DataFolder, me: MasterStatus, pin: Pin) -> anyhow::Result<Self> {
+        let token =
+            JoinToken { addresses: vec![me.address.clone()], pin, secret: keys::derive(&folder, SETTING)? };
+        Ok(Self {
+            folder,
+            masters: watch::Sender::new(vec![me.clone()]),
+            me,
+            token: watch::Sender::new(token),
+        })
     }
 
     pub fn accepts(&self, secret: &Secret) -> bool {
-        self.token().secret.digest() == secret.digest()
+        self.token.borrow().secret.digest() == secret.digest()
     }
 
-    pub fn rotate(&self) -> anyhow::Result<JoinToken> {
-        let (mut token, secret) = (self.token(), Secret::random());
-        write_private(&self.folder.identity().join(SECRET_FILE), &secret.reveal())
-            .context("cannot store the new secret")?;
-        token.secret = secret;
-        publish(&self.folder, &token)?;
-        Ok(token.clone())
+    /// Takes the stored secret, if there is one, and writes the token.
+    pub fn adopt(&self, sealed: Option<Vec<u8>>) -> anyhow::Result<()> {
+        let secret = match sealed {
+            Some(sealed) => keys::unseal(&self.folder, SETTING, sealed)?.and_then(|text| text.parse().ok()),
+            None => None,
+        };
+        let secret = secret.map_or_else(|| keys::derive(&self.folder, SETTING), Ok)?;
+        self.token.send_if_modified(|token| {
+            std::mem::replace(&mut token.secret, secret.clone()).digest() != secret.digest()
+        });
+        self.publish()
     }
 
-    pub fn token(&self) -> MutexGuard<'_, JoinToken> {
-        self.token.lock().unwrap_or_else(PoisonError::into_inner)
+    pub async fn rotate(self: Arc<Self>, storage: &Storage) -> Result<JoinToken, Error> {
+        let unavailable = |error| Error::Unavailable(format!("{error:#}"));
+        let sealed = keys::seal(&self.folder, SETTING, &Secret::random().reveal()).map_err(unavailable)?;
+        let sealed = storage.write(move |store| store.put_setting(SETTING, &sealed).map(|()| sealed)).await?;
+        off_loop(move || self.adopt(Some(sealed)).map(|()| self.token.borrow().clone()).map_err(unavailable))
+            .await
     }
-}
 
-fn publish(folder: &DataFolder, token: &JoinToken) -> anyhow::Result<()> {
-    let path = folder.join_token();
-    write_private(&path, &(token.reveal() + "\n")).with_context(|| format!("cannot write {}", path.display()))
+    pub fn learn(&self, masters: Vec<MasterStatus>) -> anyhow::Result<()> {
+        let mut recent: Vec<_> = masters.iter().collect();
+        recent.sort_by_key(|master| std::cmp::Reverse(master.last_seen));
+        let mut addresses: Vec<_> =
+            recent.iter().take(MOST_MASTERS).map(|master| master.address.clone()).collect();
+        addresses.sort();
+        self.masters.send_replace(masters);
+        self.token.send_if_modified(|token| {
+            std::mem::replace(&mut token.addresses, addresses.clone()) != addresses
+        });
+        self.publish()
+    }
+
+    fn publish(&self) -> anyhow::Result<()> {
+        let (path, text) = (self.folder.join_token(), self.token.borrow().reveal() + "\n");
+        if std::fs::read_to_string(&path).is_ok_and(|present| present == text) {
+            return Ok(());
+        }
+        write_private(&path, &text).with_context(|| format!("cannot write {}", path.display()))
+    }
 }

@@ -2,13 +2,12 @@ use crate::access::Access;
 use crate::event_loop::{self, Event};
 use crate::gate::Gate;
 use crate::storage::Storage;
+use crate::vault::Vault;
 use crate::vitals::Commits;
 use crate::watchers::Watchers;
 use crate::{DataFolder, Error};
 use finback_engine::{Engine, Now};
-use finback_store::{Retention, Store};
-use std::fs::File;
-use std::sync::atomic::AtomicU64;
+use finback_store::{Database, Retention};
 use std::sync::{Arc, OnceLock};
 use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot};
 
@@ -23,11 +22,11 @@ pub struct Handle {
 
 pub(crate) struct Shared {
     pub folder: DataFolder,
-    pub storage: Storage,
+    pub storage: Arc<Storage>,
+    pub vault: Vault,
     pub events: mpsc::Sender<Event>,
     pub watchers: Watchers,
-    pub gate: OnceLock<Gate>,
-    pub sessions_opened: AtomicU64,
+    pub gate: OnceLock<Arc<Gate>>,
     pub submissions: Semaphore,
     /// Held while a finished run goes from the store back to the engine, or is taken off the list.
     pub finished_runs: Mutex<()>,
@@ -40,24 +39,32 @@ pub(crate) struct Shared {
     pub commits: std::sync::Mutex<Commits>,
 }
 
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
 impl Handle {
     /// For a folder whose master is not running. Whatever would change something fails.
     pub fn read_only(folder: DataFolder) -> Self {
-        Self::new(folder, None, event_loop::channel().0)
+        let storage = Storage::new(Database::Sqlite(folder.database()), None, None);
+        Self::new(folder.clone(), Arc::new(storage), Vault::new(folder, None), event_loop::channel().0)
     }
 
     pub(crate) fn new(
         folder: DataFolder,
-        writer: Option<(Store, File)>,
+        storage: Arc<Storage>,
+        vault: Vault,
         events: mpsc::Sender<Event>,
     ) -> Self {
         let shared = Shared {
-            storage: Storage::new(folder.clone(), writer),
+            storage,
+            vault,
             folder,
             events,
             watchers: Watchers::default(),
             gate: OnceLock::new(),
-            sessions_opened: AtomicU64::new(0),
             submissions: Semaphore::new(MOST_SUBMISSIONS_AT_ONCE),
             finished_runs: Mutex::new(()),
             exclusive: Mutex::new(()),
@@ -120,7 +127,9 @@ impl Handle {
         let ((sender, outcome), (waiter, stored)) = (oneshot::channel(), oneshot::channel());
         let work = Box::new(move |engine: &mut Engine, now| drop(sender.send(work(engine, now))));
         self.shared.events.send(Event::Work(work, Some(waiter))).await.map_err(|_| Error::stopped())?;
-        stored.await.map_err(|_| Error::stopped())??;
+        stored.await.map_err(|_| {
+            Error::Unavailable("the master has stopped, so a change may or may not have taken effect".into())
+        })??;
         outcome.await.map_err(|_| Error::stopped())
     }
 }

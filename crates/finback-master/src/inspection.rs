@@ -31,8 +31,8 @@ impl Inspection<'_> {
     }
 
     pub fn statuses(&mut self, tasks: impl IntoIterator<Item = TaskId>) -> Result<Vec<TaskStatus>, Error> {
-        let (id, tasks): (_, Vec<_>) = (self.run.record().id, tasks.into_iter().collect());
-        self.run.recall(&tasks, |name| self.reader.task(id, name))?;
+        let tasks: Vec<_> = tasks.into_iter().collect();
+        self.reader.recall(&mut self.run, &tasks)?;
         Ok(view::statuses(&self.run, tasks, &self.cluster))
     }
 

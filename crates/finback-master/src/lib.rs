@@ -1,9 +1,11 @@
 //! Drives the engine: workers' sessions, timers, commits and logs. [`Handle`] is all that others see of it.
 
 mod access;
+mod admission;
 mod alerts;
 mod backup;
 mod blobs;
+mod candidate;
 mod commands;
 mod error;
 mod event_loop;
@@ -11,20 +13,24 @@ mod folder;
 mod gate;
 mod handle;
 mod inspection;
+mod keys;
 mod library;
-mod log_files;
 mod log_stream;
+mod migration;
 mod queries;
 mod reopening;
 mod retention;
 mod secrets;
+mod service;
 mod sessions;
 mod storage;
 mod submission;
+mod vault;
 mod vitals;
 mod watchers;
 
 pub use backup::back_up;
+pub use candidate::Remote;
 pub use error::Error;
 pub use finback_engine::{Config, Filter, HeldTask, LogRef, Period, Run, TaskId};
 pub use finback_store::Retention;
@@ -32,19 +38,22 @@ pub use folder::{DataFolder, InUse};
 pub use handle::Handle;
 pub use inspection::Inspection;
 pub use log_stream::Log;
+pub use migration::{Moved, migrate};
+pub use service::{Duties, Office, Reception, Relayed, Seated, Service};
+pub use sessions::RELAY_NAME;
 pub use watchers::Changes;
 
 use anyhow::Context;
 use event_loop::{EventLoop, now};
 use finback_engine::{Engine, Plan, Recovered};
 use finback_protocol::random_u64;
-use finback_store::{Reader, Store};
-use gate::Gate;
+use finback_store::{Database, Store};
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::net::TcpListener;
+use storage::{Storage, Writer};
 use tokio::task::JoinSet;
+use vault::{Pieces, Vault};
 
 /// A running master. Dropping it stops it as a crash would, which loses nothing.
 pub struct Master {
@@ -62,6 +71,14 @@ pub struct Opened {
 impl Opened {
     pub fn new(folder: DataFolder) -> anyhow::Result<Self> {
         let lock = folder.lock()?;
+        anyhow::ensure!(
+            folder.writes_seen()?.is_none(),
+            "the master of {} keeps its data in PostgreSQL; name that with --db",
+            folder.path().display()
+        );
+        folder
+            .prepare_for_sqlite()
+            .with_context(|| format!("cannot use the data folder {}", folder.path().display()))?;
         let store = Store::open(&folder.database())
             .with_context(|| format!("cannot open {}", folder.database().display()))?;
         Ok(Self { folder, lock, store })
@@ -70,18 +87,16 @@ impl Opened {
     /// Carries on the stored runs. Must be called within a Tokio runtime.
     pub fn start(self, config: Config) -> anyhow::Result<Master> {
         let Self { folder, lock, store } = self;
-        let engine =
-            load(&folder, config).with_context(|| format!("cannot read {}", folder.database().display()))?;
-        let (sender, events) = event_loop::channel();
-        let handle = Handle::new(folder, Some((store, lock)), sender);
-        let mut tasks = JoinSet::new();
-        tasks.spawn(EventLoop::new(engine, handle.clone()).run(events));
-        Ok(Master { handle, tasks })
+        let database = Database::Sqlite(folder.database());
+        let engine = load(&folder, &database, config)
+            .with_context(|| format!("cannot read {}", folder.database().display()))?;
+        let storage = Storage::new(database, Some(Writer { store, _lock: Arc::new(lock) }), None);
+        Ok(Master::new(folder, engine, Arc::new(storage), None))
     }
 }
 
-fn load(folder: &DataFolder, config: Config) -> anyhow::Result<Engine> {
-    let reader = Reader::open(&folder.database())?;
+fn load(folder: &DataFolder, database: &Database, config: Config) -> anyhow::Result<Engine> {
+    let reader = database.reader()?;
     let recovered = Recovered { secrets: secrets::unseal_all(folder, &reader)?, ..reader.recover()? };
     let mut engine = Engine::new(config, random_u64(), recovered, now());
     for id in reader.open_runs()? {
@@ -90,7 +105,7 @@ fn load(folder: &DataFolder, config: Config) -> anyhow::Result<Engine> {
         let run = Run::restore(Arc::new(Plan::new(spec)), stored.record, stored.tasks, now());
         if run.record().held {
             tracing::warn!(
-                "run {id} comes from a backup and may have gone on since; it is held until `finback release {id}`"
+                "run {id} comes from an earlier state of the database and may have gone on since; it is held until `finback release {id}`"
             );
         }
         engine.adopt(run);
@@ -99,34 +114,23 @@ fn load(folder: &DataFolder, config: Config) -> anyhow::Result<Engine> {
 }
 
 impl Master {
+    fn new(folder: DataFolder, engine: Engine, storage: Arc<Storage>, pieces: Option<Pieces>) -> Self {
+        let (sender, events) = event_loop::channel();
+        let handle = Handle::new(folder.clone(), storage, Vault::new(folder, pieces), sender);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(EventLoop::new(engine, handle.clone()).run(events));
+        Self { handle, tasks }
+    }
+
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
-    /// Accepts workers, and writes the join token, which names `advertised` as the address to dial.
-    pub fn listen(&mut self, listener: TcpListener, advertised: String) -> anyhow::Result<()> {
-        let folder = &self.handle.shared.folder;
-        let identity = folder.tls_identity()?;
-        let gate = Gate::open(folder.clone(), advertised, identity.pin())?;
-        self.handle.shared.gate.get_or_init(|| gate);
-        self.tasks.spawn(sessions::accept(listener, identity.acceptor(), self.handle()));
-        Ok(())
-    }
-
-    pub fn enforce(&mut self, retention: Retention) {
-        self.handle.shared.retention.get_or_init(|| retention);
-        self.tasks.spawn(retention::enforce(retention, self.handle()));
-    }
-
-    /// With the console's address, alerts link to it.
-    pub fn deliver_alerts(&mut self, console: Option<String>) {
-        console.into_iter().for_each(|url| _ = self.handle.shared.console.set(url));
-        self.tasks.spawn(alerts::deliver(self.handle()));
-    }
-
     /// Stores what was decided, if it can, and stops.
     pub async fn stop(mut self) {
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.handle.decide(|_, _| ())).await;
+        let store =
+            async { self.handle.shared.vault.flush_logs().await.and(self.handle.decide(|_, _| ()).await) };
+        let _ = tokio::time::timeout(Duration::from_secs(2), store).await;
         self.tasks.shutdown().await;
     }
 }

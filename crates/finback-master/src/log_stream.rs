@@ -1,8 +1,8 @@
 //! Reading an attempt's log: its file, and then the end that came with its result.
 
-use crate::storage::off_loop;
+use crate::vault::Vault;
 use crate::watchers::Watcher;
-use crate::{DataFolder, Error, Handle, LogRef, log_files};
+use crate::{Error, Handle, LogRef};
 use bytes::Bytes;
 use finback_protocol::api::LogQuery;
 use finback_protocol::{AttemptId, RunId};
@@ -31,7 +31,7 @@ struct Stored {
 
 /// A log as it was at one moment, to be read in any order.
 pub struct Log {
-    folder: DataFolder,
+    vault: Vault,
     id: Option<AttemptId>,
     in_file: u64,
     ending: Bytes,
@@ -80,7 +80,7 @@ impl Handle {
             )
             .await?;
         let Stored { id, in_file, is_over, .. } = stored;
-        Ok(Log { folder: self.shared.folder.clone(), id, in_file, ending: stored.ending(0), is_over })
+        Ok(Log { vault: self.shared.vault.clone(), id, in_file, ending: stored.ending(0), is_over })
     }
 
     async fn check_names(&self, run: RunId, query: &LogQuery) -> Result<(), Error> {
@@ -100,36 +100,25 @@ impl Handle {
     }
 
     async fn stored_log(&self, run: RunId, query: &LogQuery) -> Result<Stored, Error> {
-        let (folder, task, number) = (self.shared.folder.clone(), query.task.clone(), query.attempt);
-        self.shared
-            .storage
-            .read(move |reader| {
-                let run_is_over = reader.run_record(run)?.ok_or_else(|| Error::no_run(run))?.state.is_final();
-                let attempts = reader.task(run, &task)?.unwrap_or_default().attempts;
-                let number = number.unwrap_or(attempts.len().max(1) as u32);
-                let Some(attempt) = number.checked_sub(1).and_then(|index| attempts.get(index as usize))
-                else {
-                    return Ok(Stored { number, is_over: run_is_over, ..Stored::default() });
-                };
-                let id = AttemptId { run, ticket: attempt.ticket };
-                let end = Bytes::from(
-                    if attempt.state.is_final() { reader.small_log(id)? } else { None }.unwrap_or_default(),
-                );
-                let file_length = log_files::length(&folder, id).map_err(unreadable)?;
-                // A worker that lost its spool reports less than the master has; that is kept unless an end follows it.
-                let spooled =
-                    attempt.log_bytes.map_or(file_length, |total| total.saturating_sub(end.len() as u64));
-                let in_file = if end.is_empty() { file_length } else { file_length.min(spooled) };
-                Ok(Stored {
-                    id: Some(id),
-                    number,
-                    in_file,
-                    missing: spooled.saturating_sub(in_file),
-                    end,
-                    is_over: attempt.state.is_final(),
-                })
-            })
-            .await
+        let (task, number) = (query.task.clone(), query.attempt);
+        let read = move |reader: &finback_store::Reader| {
+            let run_is_over = reader.run_record(run)?.ok_or_else(|| Error::no_run(run))?.state.is_final();
+            let attempts = reader.task(run, &task)?.unwrap_or_default().attempts;
+            let number = number.unwrap_or(attempts.len().max(1) as u32);
+            let Some(attempt) = number.checked_sub(1).and_then(|index| attempts.get(index as usize)) else {
+                return Ok((Stored { number, is_over: run_is_over, ..Stored::default() }, None));
+            };
+            let (id, is_over) = (AttemptId { run, ticket: attempt.ticket }, attempt.state.is_final());
+            let end = if is_over { reader.small_log(id)? } else { None }.unwrap_or_default().into();
+            Ok((Stored { id: Some(id), number, end, is_over, ..Stored::default() }, attempt.log_bytes))
+        };
+        let (stored, total) = self.shared.storage.read(read).await?;
+        let Some(id) = stored.id else { return Ok(stored) };
+        let file_length = self.shared.vault.log_length(id).await?;
+        // A worker that lost its spool reports less than the master has; that is kept unless an end follows it.
+        let spooled = total.map_or(file_length, |total| total.saturating_sub(stored.end.len() as u64));
+        let in_file = if stored.end.is_empty() { file_length } else { file_length.min(spooled) };
+        Ok(Stored { in_file, missing: spooled.saturating_sub(in_file), ..stored })
     }
 }
 
@@ -139,18 +128,15 @@ impl Cursor {
         while !self.done {
             let Stored { id, in_file, missing, is_over, .. } = self.stored;
             if let Some(id) = id.filter(|_| self.position < in_file) {
-                let (folder, offset, length) = (
-                    self.handle.shared.folder.clone(),
-                    self.position,
-                    PIECE_BYTES.min(in_file - self.position),
-                );
+                let (offset, length) = (self.position, PIECE_BYTES.min(in_file - self.position));
                 self.position += length;
-                return off_loop(move || {
-                    log_files::read(&folder, id, offset, length).map(Some).map_err(unreadable)
-                })
-                .await;
+                return self.handle.shared.vault.read_log(id, offset, length).await.map(Some);
             }
             let may_grow = self.handle.is_running();
+            // A clean end would pass a part for the whole, where the client could go on with the next master.
+            if !may_grow && !is_over && self.query.follow && self.handle.shared.gate.get().is_some() {
+                return Err(Error::stopped());
+            }
             let wants_backlog = missing > 0 && (self.query.follow || self.query.tail_bytes.is_none());
             if may_grow && !is_over && self.query.follow {
                 self.watcher.changed().await;
@@ -195,15 +181,14 @@ impl Log {
     /// It blocks. Fewer bytes come at the end.
     pub fn read(&self, start: u64, length: u64) -> std::io::Result<Vec<u8>> {
         let mut bytes = match self.id.filter(|_| start < self.in_file) {
-            Some(id) => log_files::read(&self.folder, id, start, length.min(self.in_file - start))?.into(),
+            Some(id) => {
+                let read = self.vault.read_log(id, start, length.min(self.in_file - start));
+                tokio::runtime::Handle::current().block_on(read).map_err(std::io::Error::other)?.into()
+            }
             None => Vec::new(),
         };
         let rest = self.ending.iter().skip(start.saturating_sub(self.in_file) as usize);
         bytes.extend(rest.take(length as usize - bytes.len()));
         Ok(bytes)
     }
-}
-
-fn unreadable(error: std::io::Error) -> Error {
-    Error::Unavailable(format!("the master cannot read the log: {error}"))
 }

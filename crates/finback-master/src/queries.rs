@@ -42,7 +42,7 @@ impl Handle {
         let cluster = self.cluster_for(id).await?;
         let show = move |mut run: Run, reader: &Reader| {
             let choice = view::choose(&run, &query);
-            run.recall(&choice.tasks, |name| reader.task(id, name))?;
+            reader.recall(&mut run, &choice.tasks)?;
             Ok(view::run_status(&run, choice, &cluster, reader.folders(id)?))
         };
         self.with_stored_run(id, show).await
@@ -60,7 +60,8 @@ impl Handle {
             let summary = run.record().summary();
             let in_detail = query.detail_up_to.is_none_or(|most| summary.counts.total() <= most);
             if in_detail {
-                run.recall(&run.tasks().collect::<Vec<_>>(), |name| reader.task(id, name))?;
+                let tasks: Vec<_> = run.tasks().collect();
+                reader.recall(&mut run, &tasks)?;
             }
             Ok((summary, in_detail, view::touched_tasks(&run, in_detail).collect()))
         };

@@ -36,7 +36,7 @@ impl Handle {
             }
             let load = move |mut run: Run, reader: &finback_store::Reader| {
                 let also = from.map(|name| run.named(&name).map(|task| run.from_here_down(task))).unwrap_or(Ok(Vec::new()));
-                run.recall(also.as_deref().unwrap_or_default(), |name| reader.task(id, name))?;
+                reader.recall(&mut run, also.as_deref().unwrap_or_default())?;
                 Ok((run, also))
             };
             // It is adopted even for a task that it lacks, since a new spec has opened it.

@@ -1,10 +1,8 @@
 //! Deleting old runs, in steps so small that commits pass between them.
 
-use crate::storage::off_loop;
 use crate::{Error, Handle};
 use finback_store::Retention;
 use jiff::Timestamp;
-use std::io::ErrorKind;
 use std::time::Duration;
 
 /// A blob is uploaded before anything refers to it, so one that nothing uses is kept for a while.
@@ -40,14 +38,8 @@ async fn sweep(retention: Retention, handle: &Handle) -> Result<(), Error> {
     let cutoff =
         Timestamp::now().checked_sub(retention.keep_for.max(LEAST_AUDIT_AGE)).unwrap_or(Timestamp::MIN);
     while handle.shared.storage.write(move |store| store.purge_audit(cutoff)).await? {}
-    let (shelf, age) =
-        (handle.shared.folder.shelf(), retention.keep_for.clamp(LEAST_UPLOAD_GRACE, UPLOAD_GRACE));
-    let sweep = move |reader: &finback_store::Reader| {
-        shelf
-            .sweep(age, |blob| reader.is_blob_used(blob).unwrap_or(true))
-            .map_err(|error| Error::Unavailable(error.to_string()))
-    };
-    handle.shared.storage.read(sweep).await
+    let age = retention.keep_for.clamp(LEAST_UPLOAD_GRACE, UPLOAD_GRACE);
+    handle.shared.vault.sweep(age, &handle.shared.storage).await
 }
 
 /// Also finishes what a master that crashed had begun.
@@ -58,16 +50,7 @@ async fn purge(handle: &Handle) -> Result<(), Error> {
         if runs.is_empty() {
             return Ok(());
         }
-        let folders: Vec<_> = runs.iter().map(|&run| handle.shared.folder.run_logs(run)).collect();
-        off_loop(move || {
-            folders.iter().try_for_each(|folder| match std::fs::remove_dir_all(folder) {
-                Err(error) if error.kind() != ErrorKind::NotFound => {
-                    Err(Error::Unavailable(format!("{}: {error}", folder.display())))
-                }
-                _ => Ok(()),
-            })
-        })
-        .await?;
+        handle.shared.vault.delete_logs(runs.clone()).await?;
         while !runs.is_empty() {
             runs =
                 storage.write(move |store| store.purge_some(&runs).map(|done| runs.split_off(done))).await?;

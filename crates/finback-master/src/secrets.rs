@@ -1,17 +1,15 @@
 //! Users' secrets. The database holds them sealed, with a key that is in a file of its own.
 
+use crate::keys::{self, KEY_FILE};
 use crate::storage::off_loop;
 use crate::{DataFolder, Error, Handle};
 use finback_engine::SealedSecret;
+use finback_protocol::Hidden;
 use finback_protocol::api::SecretStatus;
-use finback_protocol::{Hidden, Secret};
 use finback_store::Reader;
 use finback_workflow::{is_variable_name, limits};
 use jiff::Timestamp;
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use std::collections::BTreeMap;
-
-const KEY_FILE: &str = "secret-key";
 
 impl Handle {
     pub async fn secrets(&self) -> Result<Vec<SecretStatus>, Error> {
@@ -22,11 +20,10 @@ impl Handle {
     /// Attempts that start from now on get the new value.
     pub async fn set_secret(&self, name: String, value: Hidden) -> Result<SecretStatus, Error> {
         check(&name, &value)?;
-        // Two first secrets must not each make a key.
-        self.exclusively(async move |handle| {
+        self.to_the_end(async move |handle| {
             let (folder, aad, plain) = (handle.shared.folder.clone(), name.clone(), value.clone());
             let bytes = off_loop(move || {
-                seal(&folder, &aad, &plain).map_err(|error| Error::Unavailable(format!("{error:#}")))
+                keys::seal(&folder, &aad, &plain.0).map_err(|error| Error::Unavailable(format!("{error:#}")))
             })
             .await?;
             let status = SecretStatus { name: name.clone(), set_at: Timestamp::now() };
@@ -65,31 +62,10 @@ fn check(name: &str, Hidden(value): &Hidden) -> Result<(), Error> {
     }))
 }
 
-fn key(folder: &DataFolder) -> anyhow::Result<LessSafeKey> {
-    let key = UnboundKey::new(&CHACHA20_POLY1305, folder.secret(KEY_FILE)?.as_key());
-    Ok(LessSafeKey::new(key.map_err(anyhow::Error::msg)?))
-}
-
-/// A random nonce, and then the ciphertext. The name is authenticated, so that values cannot change places.
-fn seal(folder: &DataFolder, name: &str, value: &Hidden) -> anyhow::Result<Vec<u8>> {
-    let (random, mut bytes) = (Secret::random(), value.0.clone().into_bytes());
-    let nonce = std::array::from_fn(|i| random.as_key()[i]);
-    key(folder)?
-        .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut bytes)
-        .map_err(anyhow::Error::msg)?;
-    Ok([&nonce[..], &bytes].concat())
-}
-
 pub(crate) fn unseal_all(folder: &DataFolder, reader: &Reader) -> anyhow::Result<BTreeMap<String, Hidden>> {
     let mut secrets = BTreeMap::new();
-    for (name, SealedSecret { mut bytes, .. }) in reader.secrets()? {
-        let key = key(folder)?;
-        let opened = bytes.split_first_chunk_mut::<NONCE_LEN>().and_then(|(nonce, sealed)| {
-            let plain =
-                key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(&name), sealed).ok()?;
-            String::from_utf8(plain.into()).ok()
-        });
-        match opened {
+    for (name, SealedSecret { bytes, .. }) in reader.secrets()? {
+        match keys::unseal(folder, &name, bytes)? {
             Some(value) => drop(secrets.insert(name, Hidden(value))),
             None => tracing::error!(
                 "the secret `{name}` does not open with identity/{KEY_FILE}; restore that file, or set the secret again"

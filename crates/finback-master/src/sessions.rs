@@ -2,21 +2,26 @@
 
 use crate::blobs::Drafts;
 use crate::event_loop::Event;
-use crate::storage::off_loop;
-use crate::{Error, Handle, log_files};
+use crate::{Error, Handle, Office, Relayed};
 use finback_engine::SessionId;
 use finback_protocol::wire::{
     BlobChunk, Hello, LogChunk, Refusal, ToMaster, Versions, codes, from_json, to_json,
 };
-use finback_rpc::{Connection, Lobby, Options, Processors, Request, Seat, tls};
-use std::sync::atomic::Ordering;
+use finback_rpc::{Connection, Lobby, Message, Options, Peer, Processors, Request, Seat, tls};
+use futures_util::future::OptionFuture;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpListener;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
+/// What a standby asks for in its handshake, to pass on HTTP requests.
+pub const RELAY_NAME: &str = "relay.finback.invalid";
+const STANDBY_HOLDS_FOR: Duration = Duration::from_secs(1);
 const MOST_STRANGERS: usize = 1024;
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 const STRANGER_FRAME_BYTES: usize = 4096;
@@ -48,11 +53,11 @@ struct Session {
     drafts: Mutex<Drafts>,
     /// Set once the worker is let in: its name when it has registered, for the master's log.
     admitted: OnceLock<OnceLock<Arc<str>>>,
+    let_in: Notify,
 }
 
 impl Session {
-    fn new(handle: &Handle, address: String, seat: Option<Seat>) -> Arc<Self> {
-        let id = SessionId(handle.shared.sessions_opened.fetch_add(1, Ordering::Relaxed));
+    fn new(id: SessionId, handle: &Handle, address: String, seat: Option<Seat>) -> Arc<Self> {
         Arc::new(Self {
             id,
             handle: handle.clone(),
@@ -61,13 +66,18 @@ impl Session {
             log_turn: Mutex::new(()),
             drafts: Mutex::default(),
             admitted: OnceLock::new(),
+            let_in: Notify::new(),
         })
     }
 
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite) {
         let connection = Connection::new(stream, Options::default());
         connection.peer().set_limits(STRANGER_FRAME_BYTES, STRANGER_FRAME_BYTES);
-        let closed = connection.serve(PROCESSORS.clone(), self.clone()).await;
+        let peer = connection.peer();
+        let closed = tokio::select! {
+            closed = connection.serve(PROCESSORS.clone(), self.clone()) => closed,
+            never = self.tell_of_masters(peer) => match never {},
+        };
         match self.admitted.get().and_then(OnceLock::get) {
             Some(name) => {
                 tracing::info!("worker {} at {} is disconnected: {closed}", name.escape_debug(), self.address)
@@ -76,12 +86,34 @@ impl Session {
         }
     }
 
+    /// So that the worker finds the next leader.
+    async fn tell_of_masters(&self, peer: Peer) -> Infallible {
+        self.let_in.notified().await;
+        let shared = &self.handle.shared;
+        if let Some(mut token) =
+            shared.gate.get().filter(|_| shared.storage.mandate.is_some()).map(|gate| gate.token.subscribe())
+        {
+            token.mark_changed();
+            while token.changed().await.is_ok() {
+                let _ = peer
+                    .try_notify(Message::new(codes::MASTERS, to_json(&token.borrow_and_update().addresses)));
+            }
+        }
+        std::future::pending().await
+    }
+
     async fn tell(&self, event: Event) {
         let _ = self.handle.shared.events.send(event).await;
     }
 }
 
-pub async fn accept(listener: TcpListener, acceptor: tls::Acceptor, handle: Handle) {
+/// Only the leader answers. A standby keeps the caller waiting for a moment, in case it is about to lead.
+pub async fn accept(
+    listener: TcpListener,
+    acceptor: tls::Acceptor,
+    office: watch::Receiver<Office>,
+    relay: mpsc::Sender<Relayed>,
+) {
     let lobby = Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE);
     let mut sessions = JoinSet::new();
     loop {
@@ -89,30 +121,45 @@ pub async fn accept(listener: TcpListener, acceptor: tls::Acceptor, handle: Hand
             accepted = finback_rpc::accept(&listener) => accepted,
             Some(_) = sessions.join_next() => continue,
         };
-        let (session, handshake) = (
-            Session::new(&handle, address.to_string(), Some(lobby.enter().await)),
-            Box::pin(acceptor.accept(stream)),
-        );
+        let (id, seat) = (next_id(), lobby.enter().await);
+        let (acceptor, mut office, relay) = (acceptor.clone(), office.clone(), relay.clone());
         sessions.spawn(async move {
-            let serve = async {
-                if let Ok(stream) = handshake.await {
-                    session.clone().serve(Box::new(stream)).await;
-                }
+            let greet = async {
+                let leads = office.wait_for(|office| matches!(office, Office::Here(_)));
+                let Office::Here(handle) = timeout(STANDBY_HOLDS_FOR, leads).await.ok()?.ok()?.clone() else {
+                    return None;
+                };
+                Some((handle, Box::pin(acceptor.accept(stream)).await.ok().map(Box::new)?))
             };
+            let (handle, stream) = tokio::select! {
+                greeted = greet => greeted?,
+                () = seat.evicted() => return None,
+            };
+            if stream.get_ref().1.server_name() == Some(RELAY_NAME) {
+                return relay.send(Relayed { stream, seat }).await.ok();
+            }
+            let session = Session::new(id, &handle, address.to_string(), Some(seat));
             tokio::select! {
-                () = serve => {}
-                Some(()) = futures_util::future::OptionFuture::from(session.seat.as_ref().map(Seat::evicted)) => {}
+                () = session.clone().serve(stream) => {}
+                () = handle.shared.events.closed() => {}
+                Some(()) = OptionFuture::from(session.seat.as_ref().map(Seat::evicted)) => {}
             }
             session.tell(Event::Closed(session.id)).await;
+            Some(())
         });
     }
+}
+
+fn next_id() -> SessionId {
+    static OPENED: AtomicU64 = AtomicU64::new(0);
+    SessionId(OPENED.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Handle {
     /// A connection for a worker in this process. Its session ends when the stream is dropped.
     pub fn connect_worker(&self) -> DuplexStream {
         let (near, far) = tokio::io::duplex(LOCAL_PIPE_BYTES);
-        let session = Session::new(self, "this process".into(), None);
+        let session = Session::new(next_id(), self, "this process".into(), None);
         tokio::spawn(async move {
             session.clone().serve(near).await;
             session.tell(Event::Closed(session.id)).await;
@@ -151,6 +198,7 @@ async fn hello(session: Arc<Session>, Request { message, responder }: Request) {
     session.admitted.get_or_init(OnceLock::new);
     session.seat.iter().for_each(Seat::admit);
     peer.set_limits(Options::default().max_frame_bytes, SEND_QUEUE_BYTES);
+    session.let_in.notify_one();
     session.tell(Event::Opened(id, peer)).await;
 }
 
@@ -208,12 +256,8 @@ async fn log_chunk(session: Arc<Session>, Request { message, responder }: Reques
         Err(error) => return responder.refuse(error),
     };
     let _turn = session.log_turn.lock().await;
-    let (run, folder) = (chunk.id.run, session.handle.shared.folder.clone());
-    match off_loop(move || {
-        log_files::write(&folder, &chunk).map_err(|error| Error::Unavailable(error.to_string()))
-    })
-    .await
-    {
+    let run = chunk.id.run;
+    match session.handle.shared.vault.write_log(chunk).await {
         Ok(length) => {
             responder.reply(to_json(&length));
             session.handle.shared.watchers.log_grew(run);

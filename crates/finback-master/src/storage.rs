@@ -1,7 +1,8 @@
 //! The store, for async callers. All of its work happens off the event loop's thread.
 
-use crate::{DataFolder, Error};
-use finback_store::{Reader, Store};
+use crate::Error;
+use crate::candidate::Mandate;
+use finback_store::{Database, Reader, Store};
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,25 +18,37 @@ pub async fn off_loop<T: Send + 'static>(
 }
 
 pub struct Storage {
-    folder: DataFolder,
+    database: Database,
+    /// On PostgreSQL.
+    pub mandate: Option<Mandate>,
     idle_readers: Arc<Mutex<Vec<Reader>>>,
     reader_permits: Arc<Semaphore>,
     is_in_doubt: AtomicBool,
-    /// With the folder's lock, which must outlast every write. The mutex is fair, so neither submissions nor
-    /// clean-up can starve commits.
-    writer: Option<Arc<tokio::sync::Mutex<(Store, File)>>>,
+    /// The mutex is fair, so neither submissions nor clean-up can starve commits.
+    writer: Option<Arc<tokio::sync::Mutex<Writer>>>,
+}
+
+pub struct Writer {
+    pub store: Store,
+    /// The folder's, which must outlast every write.
+    pub _lock: Arc<File>,
 }
 
 impl Storage {
-    pub fn new(folder: DataFolder, writer: Option<(Store, File)>) -> Self {
+    pub fn new(database: Database, writer: Option<Writer>, mandate: Option<Mandate>) -> Self {
         let writer = writer.map(|writer| Arc::new(writer.into()));
         Self {
-            folder,
+            database,
+            mandate,
             writer,
             idle_readers: Arc::default(),
             is_in_doubt: false.into(),
             reader_permits: Arc::new(Semaphore::new(MOST_READERS)),
         }
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.database
     }
 
     pub async fn write<T, E>(
@@ -47,7 +60,13 @@ impl Storage {
         Error: From<E>,
     {
         let mut writer = self.writer.clone().ok_or_else(Error::stopped)?.lock_owned().await;
-        let outcome = off_loop(move || Ok(work(&mut writer.0)?)).await;
+        let mandate = self.mandate.clone();
+        let outcome = off_loop(move || {
+            let outcome = work(&mut writer.store);
+            mandate.iter().for_each(|mandate| mandate.follow(&writer.store));
+            Ok(outcome?)
+        })
+        .await;
         self.is_in_doubt.fetch_or(outcome.is_err(), Relaxed);
         outcome
     }
@@ -55,7 +74,7 @@ impl Storage {
     /// Tries a write, if one has failed since the last check.
     pub async fn check(&self) -> Result<(), Error> {
         if self.is_in_doubt.load(Relaxed) {
-            self.write(|store| store.probe(jiff::Timestamp::now())).await?;
+            self.write(|store| store.put_setting("probe", &jiff::Timestamp::now())).await?;
             self.is_in_doubt.store(false, Relaxed);
         }
         Ok(())
@@ -66,11 +85,11 @@ impl Storage {
         work: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let permit = self.reader_permits.clone().acquire_owned().await.map_err(|_| Error::stopped())?;
-        let (idle, path) = (self.idle_readers.clone(), self.folder.database());
+        let (idle, database) = (self.idle_readers.clone(), self.database.clone());
         off_loop(move || {
             let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
             let reused = idle().pop();
-            let reader = reused.map_or_else(|| Reader::open(&path), Ok)?;
+            let reader = reused.map_or_else(|| database.reader(), Ok)?;
             let outcome = work(&reader);
             idle().push(reader);
             drop(permit);

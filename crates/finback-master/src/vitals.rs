@@ -3,7 +3,7 @@
 use crate::{Error, Handle};
 use finback_engine::{Census, HeldTask, Oldest};
 use finback_protocol::WorkerId;
-use finback_protocol::api::{RunState, RunSummary};
+use finback_protocol::api::{MasterState, MasterStatus, RunState, RunSummary};
 use finback_store::Reader;
 use std::sync::PoisonError;
 use std::time::Duration;
@@ -42,6 +42,17 @@ impl Handle {
         timeout(ANSWER_WITHIN, check).await.map_err(|_| Error::stopped())?
     }
 
+    /// Empty if it takes no other workers.
+    pub fn masters(&self) -> Vec<MasterStatus> {
+        let Some(gate) = self.shared.gate.get() else { return Vec::new() };
+        let me =
+            MasterStatus { state: MasterState::Leader, last_seen: jiff::Timestamp::now(), ..gate.me.clone() };
+        let others = gate.masters.borrow().clone().into_iter().filter(|other| other.address != me.address);
+        // The list may be from before this master took over.
+        let others = others.map(|it| MasterStatus { state: it.state.max(MasterState::Standby), ..it });
+        [me.clone()].into_iter().chain(others).collect()
+    }
+
     pub async fn census(&self) -> Result<Census, Error> {
         self.with_engine(|engine, _| engine.census()).await
     }
@@ -74,7 +85,10 @@ impl Handle {
             let latest = |state| reader.latest_run(&workflow, is_stored, state);
             let (success, failure) = (latest(RunState::Succeeded)?, latest(RunState::Failed)?);
             let failure =
-                failure.filter(|(place, _)| success.as_ref().is_none_or(|(other, _)| other < place));
+                match failure.filter(|(place, _)| success.as_ref().is_none_or(|(other, _)| other < place)) {
+                    Some((place, _)) if reader.is_made_up(place)? => None,
+                    failure => failure,
+                };
             let [success, failure] = [success, failure].map(|run| run.map(|(_, record)| record.summary()));
             Ok(Standing { workflow, is_stored, success, failure })
         };

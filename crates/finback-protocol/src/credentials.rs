@@ -1,13 +1,17 @@
 use crate::WorkerId;
+use crate::api::MasterStatus;
 use crate::ids::random_bytes;
 use finback_rpc::tls::Pin;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::str::FromStr;
+use tempfile::NamedTempFile;
 
 /// 256 random bits, written in hex.
 // It has no `==` and no `Display`, so that it is neither compared in variable time nor logged by accident.
@@ -37,6 +41,10 @@ impl Secret {
         Self(random_bytes())
     }
 
+    pub fn from_key(key: [u8; 32]) -> Self {
+        Self(key)
+    }
+
     pub fn digest(&self) -> Digest {
         let mut digest = [0; 32];
         digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &self.0).as_ref());
@@ -61,11 +69,19 @@ impl Secret {
 
 /// Replaces a file whole and durably, readable by its owner alone.
 pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    write_whole(path, text, |draft| Ok(draft.persist(path)?))
+}
+
+fn write_whole(
+    path: &Path,
+    text: &str,
+    persist: impl FnOnce(NamedTempFile) -> io::Result<File>,
+) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    let mut draft = NamedTempFile::new_in(folder)?;
     draft.write_all(text.as_bytes())?;
     draft.as_file().sync_all()?;
-    draft.persist(path)?;
+    persist(draft)?;
     File::open(folder)?.sync_all()
 }
 
@@ -75,7 +91,11 @@ pub fn read_or_create_private(
 ) -> io::Result<String> {
     match std::fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            create().and_then(|text| write_private(path, &text).map(|()| text))
+            // Masters that share the folder may race, and must end up with the same text.
+            match write_whole(path, &create()?, |draft| Ok(draft.persist_noclobber(path)?)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+                _ => std::fs::read_to_string(path),
+            }
         }
         text => text,
     }
@@ -102,17 +122,17 @@ impl Digest {
     }
 }
 
-/// All that a worker needs to find a master, trust it and be let in: `finback://SECRET@ADDRESS/PIN`.
+/// All that a worker needs to find a master, trust it and be let in: `finback://SECRET@ADDRESS,…/PIN`.
 #[derive(Clone, Debug)]
 pub struct JoinToken {
-    pub address: String,
+    pub addresses: Vec<String>,
     pub pin: Pin,
     pub secret: Secret,
 }
 
 impl JoinToken {
     pub fn reveal(&self) -> String {
-        format!("finback://{}@{}/{}", self.secret.reveal(), self.address, self.pin)
+        format!("finback://{}@{}/{}", self.secret.reveal(), self.addresses.join(","), self.pin)
     }
 }
 
@@ -123,8 +143,12 @@ impl FromStr for JoinToken {
         let parse = || {
             let (secret, rest) =
                 text.trim_start_matches('\u{feff}').trim().strip_prefix("finback://")?.split_once('@')?;
-            let (address, pin) = rest.rsplit_once('/')?;
-            Some(Self { address: address.to_owned(), pin: pin.parse().ok()?, secret: secret.parse().ok()? })
+            let (addresses, pin) = rest.rsplit_once('/')?;
+            Some(Self {
+                addresses: addresses.split(',').map(str::to_owned).collect(),
+                pin: pin.parse().ok()?,
+                secret: secret.parse().ok()?,
+            })
         };
         parse().ok_or("not a join token; copy the whole `join-token` file from the master's data folder")
     }
@@ -134,9 +158,31 @@ impl FromStr for JoinToken {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientConfig {
     pub url: String,
+    /// Those of the other masters, for when this one is not ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
     pub token: Secret,
     /// The certificate to trust when `url` is `https`; without one, the machine's authorities decide.
     pub pin: Option<Pin>,
     /// Where browsers reach the master, if not at `url`.
     pub console: Option<String>,
+}
+
+impl ClientConfig {
+    /// Takes the other masters' URLs, but none by which the token would cross a network in the clear.
+    pub fn learn_of(&mut self, masters: &[MasterStatus]) {
+        let is_here =
+            |address: &str| address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
+        let is_safe = |master: &&MasterStatus| match master.url.strip_prefix("http://") {
+            Some(address) => self.pin.is_none() && is_here(address) && is_here(&master.address),
+            None => true,
+        };
+        let urls: BTreeSet<_> = masters
+            .iter()
+            .filter(is_safe)
+            .map(|master| &master.url)
+            .filter(|&url| *url != self.url)
+            .collect();
+        self.others = urls.into_iter().take(crate::wire::MOST_MASTERS).cloned().collect();
+    }
 }

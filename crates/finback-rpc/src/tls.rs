@@ -14,6 +14,7 @@ use tokio_rustls::TlsConnector;
 
 pub use tokio_rustls::TlsAcceptor as Acceptor;
 pub use tokio_rustls::client::TlsStream as ClientStream;
+pub use tokio_rustls::server::TlsStream as ServerStream;
 
 /// The one name in every certificate.
 const SERVER_NAME: &str = "finback";
@@ -116,6 +117,15 @@ impl Identity {
 
 /// Connects to the server that has this pin, with `TCP_NODELAY` set.
 pub async fn connect(address: impl ToSocketAddrs, pin: Pin) -> Result<ClientStream<TcpStream>, ConnectError> {
+    connect_by_name(address, pin, PINNED_NAME).await
+}
+
+/// Like [`connect`], but asks for this name, by which a server can tell kinds of client apart.
+pub async fn connect_by_name(
+    address: impl ToSocketAddrs,
+    pin: Pin,
+    name: &'static str,
+) -> Result<ClientStream<TcpStream>, ConnectError> {
     let verifier = Arc::new(Pinned { pin, shown: OnceLock::new(), provider: provider() });
     let config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -125,7 +135,7 @@ pub async fn connect(address: impl ToSocketAddrs, pin: Pin) -> Result<ClientStre
         .with_no_client_auth();
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    let name = ServerName::try_from(PINNED_NAME).map_err(io::Error::other)?;
+    let name = ServerName::try_from(name).map_err(io::Error::other)?;
     TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(|error| {
         match (error.get_ref().and_then(|cause| cause.downcast_ref()), verifier.shown.get()) {
             (Some(rustls::Error::InvalidCertificate(_)), Some(&shown)) => ConnectError::WrongServer(shown),

@@ -1,5 +1,6 @@
 //! The master's disk.
 
+use crate::dice::Time;
 use finback_engine::{
     Changes, Edit, Now, Plan, Recovered, Run, RunRecord, StoredTasks, TaskId, TaskRecord, WorkerRecord,
 };
@@ -26,6 +27,10 @@ pub struct Disk {
     /// Without the workers.
     pub library: Recovered,
     pub logs: BTreeMap<AttemptId, LogFile>,
+    /// Only the master that started last can write.
+    pub epoch: u64,
+    /// With several masters.
+    pub lead_expires_at: Option<Time>,
 }
 
 impl StoredRun {
@@ -45,6 +50,10 @@ impl StoredRun {
 impl Disk {
     pub fn recover(&self) -> Recovered {
         Recovered { workers: self.workers.values().cloned().collect(), ..self.library.clone() }
+    }
+
+    pub fn forget_unsynced_logs(&mut self) {
+        self.logs.values_mut().for_each(|log| log.length = log.synced);
     }
 
     pub fn commit(&mut self, changes: &Changes) {

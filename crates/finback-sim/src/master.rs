@@ -4,7 +4,9 @@ use crate::dice::Time;
 use crate::disk::{LogFile, StoredRun};
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
-use finback_engine::{Batch, Config, Engine, Immediate, Lookup, Now, Plan, RunError, RunRecord, SessionId};
+use finback_engine::{
+    Batch, Config, Engine, Immediate, Lookup, Now, Plan, RunError, RunRecord, SessionId, Tenure,
+};
 use finback_protocol::api::Trigger;
 use finback_protocol::time::Tick;
 use finback_protocol::{Digest, RunId};
@@ -20,6 +22,13 @@ pub struct Master {
     pub frozen_until: Time,
     /// A full disk or a locked database: no commit ends before this.
     pub disk_stuck_until: Time,
+    /// Nor does a renewal arrive before this.
+    pub cut_off_until: Time,
+    pub epoch: u64,
+    /// With several masters, and when to renew it.
+    tenure: Option<(Tenure, Time)>,
+    /// It has found that it no longer leads.
+    pub is_deposed: bool,
     committing: Option<(Time, Batch)>,
     lookups: Vec<Lookup>,
     wake: Option<Time>,
@@ -45,13 +54,27 @@ impl Master {
             .values()
             .filter(|run| run.record.is_open())
             .for_each(|run| engine.adopt(run.load(now)));
-        let (frozen_until, disk_stuck_until) = Default::default();
+        shared.disk.epoch += 1;
+        let tenure = shared.disk.lead_expires_at.as_mut().map(|expiry| {
+            *expiry = shared.now + Tenure::LENGTH;
+            engine.succeed(now);
+            shared.ledger.count("takeovers");
+            (Tenure::begin(now.tick), shared.now + Tenure::RENEW_EVERY)
+        });
+        if tenure.is_some() {
+            shared.disk.forget_unsynced_logs();
+        }
+        let (frozen_until, disk_stuck_until, cut_off_until) = Default::default();
         Self {
             engine,
             started: shared.now,
             wall_offset,
             frozen_until,
             disk_stuck_until,
+            cut_off_until,
+            epoch: shared.disk.epoch,
+            tenure,
+            is_deposed: false,
             committing: None,
             lookups: Vec::new(),
             wake: Some(shared.now),
@@ -64,14 +87,16 @@ impl Master {
 
     pub fn crash(self, power_cut: bool, shared: &mut Shared) {
         // A commit that was under way may or may not have reached the disk.
-        if let Some((_, batch)) = self.committing.filter(|_| shared.dice.one_in(2)) {
+        if let Some((_, batch)) =
+            self.committing.as_ref().filter(|_| shared.dice.one_in(2) && self.may_write(shared))
+        {
             shared.ledger.commit(&batch.changes, &mut shared.disk);
         }
-        for id in shared.network.connections.keys().copied().collect::<Vec<_>>() {
+        for id in self.connections(shared) {
             shared.network.close_master_end(id, !power_cut, shared.now, &mut shared.dice);
         }
-        if power_cut {
-            shared.disk.logs.values_mut().for_each(|log| log.length = log.synced);
+        if power_cut && self.tenure.is_none() {
+            shared.disk.forget_unsynced_logs();
         }
     }
 
@@ -100,27 +125,37 @@ impl Master {
     }
 
     pub fn due(&self, shared: &Shared) -> Option<Time> {
-        let listening = shared.network.connections.values().filter(|connection| connection.master_listens);
+        let listening =
+            shared.network.connections.values().filter(|it| it.master_listens && it.epoch == self.epoch);
         let commit = self.committing.as_ref().map(|&(at, _)| at.max(self.disk_stuck_until));
         listening
             .filter_map(|connection| connection.up.due())
             .chain(commit)
             .chain(self.wake)
+            .chain(self.tenure.map(|(_, renew_at)| renew_at))
             .min()
             .map(|at| at.max(self.frozen_until))
     }
 
     pub fn step(&mut self, shared: &mut Shared) {
         let now = self.now(shared);
+        self.renew(now, shared);
+        if self.is_deposed {
+            return;
+        }
         if let Some((_, batch)) =
             self.committing.take_if(|(at, _)| self.disk_stuck_until.max(*at) <= shared.now)
         {
+            if !self.may_write(shared) {
+                self.is_deposed = true;
+                return shared.ledger.count("fenced commits");
+            }
             shared.ledger.commit(&batch.changes, &mut shared.disk);
             self.send(batch, shared);
         }
         // A master that wakes may see its timers before its sockets.
         if !shared.dice.one_in(10) {
-            for id in shared.network.connections.keys().copied().collect::<Vec<_>>() {
+            for id in self.connections(shared) {
                 self.read(id, now, shared);
             }
         }
@@ -144,7 +179,9 @@ impl Master {
         if self.committing.is_none() {
             self.answer_lookups(now, shared);
             match self.engine.take_batch(now) {
-                batch if batch.changes.is_empty() => self.send(batch, shared),
+                batch if batch.changes.is_empty() && (self.tenure.is_none() || batch.messages.is_empty()) => {
+                    self.send(batch, shared)
+                }
                 batch => self.committing = Some((shared.now + shared.dice.span(0.1, 15.0), batch)),
             }
         }
@@ -153,6 +190,37 @@ impl Master {
 
     pub fn is_idle(&self) -> bool {
         self.committing.is_none() && self.lookups.is_empty()
+    }
+
+    fn may_write(&self, shared: &Shared) -> bool {
+        self.epoch == shared.disk.epoch
+    }
+
+    fn connections(&self, shared: &Shared) -> Vec<ConnectionId> {
+        shared
+            .network
+            .connections
+            .iter()
+            .filter(|(_, it)| it.epoch == self.epoch)
+            .map(|(&id, _)| id)
+            .collect()
+    }
+
+    fn renew(&mut self, now: Now, shared: &mut Shared) {
+        let may_write = self.may_write(shared);
+        let Some((tenure, renew_at)) = &mut self.tenure else { return };
+        if *renew_at <= shared.now {
+            *renew_at = shared.now + Tenure::RENEW_EVERY;
+            match may_write {
+                _ if shared.now < self.cut_off_until || !tenure.holds(now.tick) => {}
+                true => {
+                    shared.disk.lead_expires_at = Some(shared.now + Tenure::LENGTH);
+                    tenure.confirm(now.tick, now.tick);
+                }
+                false => tenure.end(),
+            }
+        }
+        self.is_deposed |= !tenure.holds(now.tick);
     }
 
     fn read(&mut self, id: ConnectionId, now: Now, shared: &mut Shared) {
@@ -172,6 +240,8 @@ impl Master {
                     self.engine.receive(session, message, now);
                     continue;
                 }
+                // Its write waits at the fence, and no later chunk is answered before it.
+                Some(Up::Chunk(_)) if self.epoch != shared.disk.epoch => continue,
                 Some(Up::Chunk(chunk)) => {
                     let LogFile { length, synced } = shared.disk.logs.entry(chunk.id).or_default();
                     if chunk.offset <= *length {

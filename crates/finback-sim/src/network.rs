@@ -53,6 +53,8 @@ pub struct ConnectionId(pub u64);
 
 pub struct Connection {
     pub machine: usize,
+    /// That of the master at its other end.
+    pub epoch: u64,
     pub up: Pipe<Up>,
     pub down: Pipe<Down>,
     pub master_listens: bool,
@@ -70,12 +72,12 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn open(&mut self, machine: usize) -> ConnectionId {
+    pub fn open(&mut self, machine: usize, epoch: u64) -> ConnectionId {
         self.opened += 1;
         let (id, (up, down)) = (ConnectionId(self.opened), Default::default());
         self.connections.retain(|_, connection| connection.master_listens || connection.worker_listens);
         self.connections
-            .insert(id, Connection { machine, up, down, master_listens: true, worker_listens: true });
+            .insert(id, Connection { machine, epoch, up, down, master_listens: true, worker_listens: true });
         id
     }
 

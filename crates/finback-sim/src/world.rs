@@ -26,13 +26,16 @@ pub struct Shared {
     pub network: Network,
     pub disk: Disk,
     pub ledger: Ledger,
-    pub master_is_up: bool,
+    /// The epochs of the masters that take connections.
+    pub masters_up: Vec<u64>,
 }
 
 pub struct World {
     shared: Shared,
     config: Config,
     master: Option<Master>,
+    /// One that has lost the lead, and does not know it yet.
+    former: Option<Master>,
     master_starts_at: Time,
     machines: Vec<Machine>,
     /// The mean time between faults; none in a seed that checks that nothing is lost without them.
@@ -45,7 +48,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (network, disk, ledger) = Default::default();
         let mut shared =
-            Shared { now: Time::ZERO, dice: Dice::new(seed), network, disk, ledger, master_is_up: false };
+            Shared { now: Time::ZERO, dice: Dice::new(seed), network, disk, ledger, masters_up: Vec::new() };
         let timing = Timing { heartbeat: Time::from_secs(1), unreachable_after: Time::from_secs(2) };
         let config = Config { timing, lease: Time::from_secs(shared.dice.pick(&[3, 6, 12])) };
         let machines: Vec<_> =
@@ -53,10 +56,12 @@ impl World {
         shared.disk.library = library(machines.len(), BEGINNING, &mut shared.dice);
         let fault_gap = (!shared.dice.one_in(20)).then(|| shared.dice.span(700.0, 10_000.0));
         shared.network.is_faulty = fault_gap.is_some();
+        shared.disk.lead_expires_at = shared.dice.one_in(2).then_some(Time::ZERO);
         Self {
             shared,
             config,
             master: None,
+            former: None,
             master_starts_at: Time::ZERO,
             machines,
             fault_gap,
@@ -84,15 +89,34 @@ impl World {
         let shared = &mut self.shared;
         let master_due =
             self.master.as_ref().map_or(Some(self.master_starts_at), |master| master.due(shared));
+        let former_due = self.former.as_ref().and_then(|former| former.due(shared));
+        let takeover = shared.disk.lead_expires_at.filter(|_| self.master.is_some());
         let machines_due = self.machines.iter().filter_map(|machine| machine.due(shared));
-        let next = machines_due.chain(master_due).chain(self.next_fault).fold(self.next_user, Time::min);
+        let next = machines_due
+            .chain([master_due, former_due, takeover, self.next_fault].into_iter().flatten())
+            .fold(self.next_user, Time::min);
         shared.now = shared.now.max(next);
         let now = shared.now;
 
-        if master_due.is_some_and(|at| at <= now) {
-            self.master.get_or_insert_with(|| Master::start(self.config, shared)).step(shared);
-            shared.master_is_up = true;
+        let takes_over = takeover.is_some_and(|at| at <= now);
+        if takes_over {
+            std::mem::replace(&mut self.former, self.master.take())
+                .into_iter()
+                .for_each(|older| older.crash(false, shared));
         }
+        if takes_over || master_due.is_some_and(|at| at <= now) {
+            self.master.get_or_insert_with(|| Master::start(self.config, shared)).step(shared);
+        }
+        if let Some(former) = self.former.as_mut().filter(|_| former_due.is_some_and(|at| at <= now)) {
+            former.step(shared);
+            shared.ledger.count("steps of a former leader");
+        }
+        for seat in [&mut self.master, &mut self.former] {
+            seat.take_if(|master| master.is_deposed)
+                .into_iter()
+                .for_each(|master| master.crash(false, shared));
+        }
+        shared.masters_up = self.master.iter().chain(&self.former).map(|master| master.epoch).collect();
         self.machines.iter_mut().for_each(|machine| machine.step(shared));
         if self.next_user <= now {
             self.next_user = now + self.shared.dice.up_to(Time::from_secs(5));
@@ -108,7 +132,11 @@ impl World {
 
     fn act_as_user(&mut self) {
         let shared = &mut self.shared;
-        let Some(master) = self.master.as_mut().filter(|master| master.frozen_until <= shared.now) else {
+        let Some(master) = self
+            .master
+            .as_mut()
+            .filter(|it| it.frozen_until.max(it.cut_off_until) <= shared.now && !it.is_deposed)
+        else {
             return;
         };
         let (now, runs): (_, Vec<RunId>) = (master.now(shared), shared.disk.runs.keys().copied().collect());
@@ -148,10 +176,24 @@ impl World {
         let shared = &mut self.shared;
         let (number, until) =
             (shared.dice.below(self.machines.len()), shared.now + shared.dice.span(100.0, 30_000.0));
-        match (shared.dice.below(12), &mut self.master) {
+        match (
+            shared.dice.below(if shared.disk.lead_expires_at.is_some() { 14 } else { 12 }),
+            &mut self.master,
+        ) {
             (0 | 1, master) => {
                 master.take().into_iter().for_each(|master| master.crash(shared.dice.one_in(2), shared));
-                (self.master_starts_at, shared.master_is_up) = (until, false);
+                // Mostly a standby is there, and after a clean stop it need not wait.
+                let takeover = shared
+                    .disk
+                    .lead_expires_at
+                    .map(|expiry| shared.dice.pick(&[expiry, expiry, shared.now, until]));
+                self.master_starts_at = takeover.unwrap_or(until);
+            }
+            (12 | 13, Some(master)) => {
+                (master.cut_off_until, master.disk_stuck_until) = (until, until);
+                // The database's clock jumps ahead.
+                shared.disk.lead_expires_at =
+                    shared.disk.lead_expires_at.map(|expiry| shared.dice.pick(&[expiry, shared.now]));
             }
             (2, Some(master)) => master.frozen_until = until,
             (3, Some(master)) => master.disk_stuck_until = until,

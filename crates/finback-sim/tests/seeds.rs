@@ -42,6 +42,8 @@ fn the_promises_hold_under_seeded_faults() {
             "items",
             "starts in a pool",
             "transfers",
+            "takeovers",
+            "fenced commits",
         ] {
             assert!(total.get(what) > Some(&10), "the seeds hardly reach: {what}");
         }

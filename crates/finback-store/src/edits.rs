@@ -1,118 +1,113 @@
 //! Writing and reading what is stored apart from runs and workers.
 
-use crate::{Packed, Reader, StoreError, json_column, to_json};
+use crate::sql::{Connection, Result, params};
+use crate::{Packed, Reader, to_json};
 use finback_engine::{Definition, Edit, Recovered, SealedSecret};
 use finback_protocol::api::Version;
 use jiff::Timestamp;
-use rusqlite::{OptionalExtension, Transaction, params};
 
 const VERSIONS_KEPT: u32 = 100;
 
-pub(crate) fn write(transaction: &Transaction, edit: &Edit) -> rusqlite::Result<()> {
-    let run =
-        |sql, params: &[&dyn rusqlite::ToSql]| transaction.prepare_cached(sql)?.execute(params).map(drop);
+pub(crate) fn put_setting(db: &Connection, name: &str, value: &impl serde::Serialize) -> Result<()> {
+    db.execute(
+        "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2",
+        params![name, to_json(value)],
+    )
+}
+
+pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
     match edit {
         Edit::Version(version, workflow) => {
-            let (name, files) = (&workflow.name, version.files.map(|blob| blob.id.0));
-            run(
-                "DELETE FROM versions WHERE name = ? AND number <= ?",
-                params![name, version.number.saturating_sub(VERSIONS_KEPT)],
-            )?;
-            run("REPLACE INTO last_versions VALUES (?, ?)", params![name, version.number])?;
-            run(
-                "REPLACE INTO versions VALUES (?, ?, ?, ?, ?)",
-                params![name, version.number, files, to_json(version), Packed::new(workflow).0],
-            )
+            let (name, number, files) = (&workflow.name, version.number, version.files.map(|blob| blob.id.0));
+            let record = to_json(&Version { source: String::new(), timezone: version.timezone.clone(), ..version.clone() });
+            let sql = "DELETE FROM versions WHERE name = ?1 AND (number <= ?2 OR number = ?3)";
+            db.execute(sql, params![name, number.saturating_sub(VERSIONS_KEPT), number])?;
+            db.execute("INSERT INTO last_versions VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET number = ?2", params![name, number])?;
+            let row = params![name, number, files, &version.source, record, Packed::new(workflow).0];
+            db.execute("INSERT INTO versions VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row)
         }
         Edit::Workflow(name, Some(record)) => {
-            run("REPLACE INTO workflows VALUES (?, ?)", params![name, to_json(record)])
+            db.execute("INSERT INTO workflows VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2", params![name, to_json(record)])
         }
         Edit::Workflow(name, None) => {
-            run("DELETE FROM versions WHERE name = ?", params![name])?;
-            run("DELETE FROM workflows WHERE name = ?", params![name])
+            db.execute("DELETE FROM versions WHERE name = ?1", params![name])?;
+            db.execute("DELETE FROM workflows WHERE name = ?1", params![name])
         }
-        Edit::Pool(name, Some(size)) => run("REPLACE INTO pools VALUES (?, ?)", params![name, size]),
-        Edit::Pool(name, None) => run("DELETE FROM pools WHERE name = ?", params![name]),
-        Edit::Secret(name, Some(SealedSecret { set_at, bytes })) => {
-            run("REPLACE INTO secrets VALUES (?, ?, ?)", params![name, set_at.as_second(), bytes])
+        Edit::Pool(name, Some(size)) => {
+            db.execute("INSERT INTO pools VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET size = ?2", params![name, *size])
         }
-        Edit::Secret(name, None) => run("DELETE FROM secrets WHERE name = ?", params![name]),
-        Edit::ClusterAlerts(alerts) => {
-            run("REPLACE INTO settings VALUES ('alerts', ?)", params![to_json(alerts)])
-        }
-        Edit::Failing(name, true) => run("REPLACE INTO failing VALUES (?)", params![name]),
-        Edit::Failing(name, false) => run("DELETE FROM failing WHERE workflow = ?", params![name]),
-        Edit::Alert(alert) => run(
-            "INSERT OR IGNORE INTO alerts (id, destination, raised_at, record) VALUES (?, ?, ?, ?)",
-            params![alert.id.bits() as i64, to_json(&alert.to), alert.at.as_second(), to_json(alert)],
+        Edit::Pool(name, None) => db.execute("DELETE FROM pools WHERE name = ?1", params![name]),
+        Edit::Secret(name, Some(SealedSecret { set_at, bytes })) => db.execute(
+            "INSERT INTO secrets VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET set_at = ?2, sealed = ?3",
+            params![name, set_at.as_second(), &bytes[..]],
+        ),
+        Edit::Secret(name, None) => db.execute("DELETE FROM secrets WHERE name = ?1", params![name]),
+        Edit::ClusterAlerts(alerts) => put_setting(db, "alerts", alerts),
+        Edit::Failing(name, true) => db.execute("INSERT INTO failing VALUES (?1) ON CONFLICT DO NOTHING", params![name]),
+        Edit::Failing(name, false) => db.execute("DELETE FROM failing WHERE workflow = ?1", params![name]),
+        Edit::Alert(alert) => db.execute(
+            "INSERT INTO alerts (id, destination, raised_at, record) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
+            params![alert.id, to_json(&alert.to), alert.at.as_second(), to_json(alert)],
         ),
     }
 }
 
 impl Reader {
     /// Without the secrets, which the store cannot open.
-    pub fn recover(&self) -> Result<Recovered, StoreError> {
-        let workflows = self.rows(
+    pub fn recover(&self) -> Result<Recovered> {
+        let db = &self.connection;
+        let sql =
             "SELECT workflows.record, versions.record, workflow FROM workflows JOIN versions USING (name)
-             WHERE number = (SELECT max(number) FROM versions WHERE name = workflows.name)",
-            [],
-            |row| {
-                let Version { number: version, files, .. } = json_column(row, 1)?;
-                Ok((
-                    json_column(row, 0)?,
-                    Definition { version, files, workflow: Packed::unpack(row.get_ref(2)?.as_blob()?)? },
-                ))
-            },
-        )?;
+                   WHERE number = (SELECT max(number) FROM versions WHERE name = workflows.name)";
+        let workflows = db.rows(sql, params![], |row| {
+            let Version { number: version, files, .. } = row.json(1)?;
+            Ok((row.json(0)?, Definition { version, files, workflow: Packed::unpack(row, 2)? }))
+        })?;
         Ok(Recovered {
-            workers: self.all("SELECT record FROM workers", [])?,
+            workers: db.records("SELECT record FROM workers", params![])?,
             workflows,
-            pools: self.rows("SELECT name, size FROM pools", [], |row| row.try_into())?,
+            pools: db
+                .rows("SELECT name, size FROM pools", params![], |row| Ok((row.get(0)?, row.get(1)?)))?
+                .into_iter()
+                .collect(),
             secrets: Default::default(),
-            alerts: self
-                .all("SELECT record FROM settings WHERE name = 'alerts'", [])?
-                .pop()
-                .unwrap_or_default(),
-            failing: self.rows("SELECT workflow FROM failing", [], |row| row.get(0))?,
+            alerts: self.setting("alerts")?.unwrap_or_default(),
+            failing: db.column("SELECT workflow FROM failing", params![])?.into_iter().collect(),
         })
     }
 
-    pub fn secrets(&self) -> Result<Vec<(String, SealedSecret)>, StoreError> {
-        self.rows("SELECT name, set_at, sealed FROM secrets ORDER BY name", [], |row| {
-            Ok((
-                row.get(0)?,
-                SealedSecret {
-                    set_at: Timestamp::from_second(row.get(1)?).unwrap_or_default(),
-                    bytes: row.get(2)?,
-                },
-            ))
+    pub fn setting<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        Ok(self.connection.records("SELECT record FROM settings WHERE name = ?1", params![name])?.pop())
+    }
+
+    pub fn secrets(&self) -> Result<Vec<(String, SealedSecret)>> {
+        self.connection.rows("SELECT name, set_at, sealed FROM secrets ORDER BY name", params![], |row| {
+            let set_at = Timestamp::from_second(row.get(1)?).unwrap_or_default();
+            Ok((row.get(0)?, SealedSecret { set_at, bytes: row.get(2)? }))
         })
     }
 
     /// The latest, if no number is given.
-    pub fn version(&self, name: &str, number: Option<u32>) -> Result<Option<Version>, StoreError> {
-        let sql = "SELECT record FROM versions WHERE name = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
+    pub fn version(&self, name: &str, number: Option<u32>) -> Result<Option<Version>> {
+        let sql = "SELECT record, source FROM versions WHERE name = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
         Ok(self
             .connection
-            .prepare_cached(sql)?
-            .query_row(params![name, number], |row| json_column(row, 0))
-            .optional()?)
+            .rows(sql, params![name, number], |row| Ok(Version { source: row.get(1)?, ..row.json(0)? }))?
+            .pop())
     }
 
     /// The highest number that a workflow of this name has had, or 0.
-    pub fn last_version(&self, name: &str) -> Result<u32, StoreError> {
-        Ok(self.connection.query_row(
-            "SELECT coalesce(max(number), 0) FROM last_versions WHERE name = ?",
-            [name],
-            |row| row.get(0),
-        )?)
+    pub fn last_version(&self, name: &str) -> Result<u32> {
+        Ok(self
+            .connection
+            .column("SELECT number FROM last_versions WHERE name = ?1", params![name])?
+            .pop()
+            .unwrap_or(0))
     }
 
     /// Newest first, and without their sources.
-    pub fn versions(&self, name: &str) -> Result<Vec<Version>, StoreError> {
-        self.all(
-            "SELECT json_set(record, '$.source', '') FROM versions WHERE name = ? ORDER BY number DESC",
-            [name],
-        )
+    pub fn versions(&self, name: &str) -> Result<Vec<Version>> {
+        self.connection
+            .records("SELECT record FROM versions WHERE name = ?1 ORDER BY number DESC", params![name])
     }
 }

@@ -1,8 +1,10 @@
 use rusqlite::ErrorCode;
+use std::error::Error;
+use tokio_postgres::error::SqlState;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("the master's disk is full; free some space, and it carries on by itself")]
+    #[error("the database's disk is full; free some space, and the master carries on by itself")]
     Full,
     #[error("the master's database is locked by another program; end that, and it carries on by itself")]
     Locked,
@@ -15,6 +17,21 @@ pub enum StoreError {
     Foreign,
     #[error("the master cannot use its database ({0}); check the free space and health of its disk")]
     Sqlite(rusqlite::Error),
+    #[error("the master's database holds something that it cannot read: {0}")]
+    Damaged(String),
+    /// The same may work on another connection.
+    #[error("PostgreSQL cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("PostgreSQL refuses: {0}")]
+    Refused(String),
+    /// The database and this master do not belong together.
+    #[error("{0}")]
+    Mismatch(String),
+    #[error("this master no longer leads, so a change may or may not have taken effect")]
+    Deposed,
+    /// An earlier try of this write has succeeded unseen. It does not leave this crate.
+    #[error("this write was applied before")]
+    Repeated,
 }
 
 impl From<rusqlite::Error> for StoreError {
@@ -24,6 +41,54 @@ impl From<rusqlite::Error> for StoreError {
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
             Some(ErrorCode::NotADatabase) => Self::Foreign,
             _ => Self::Sqlite(error),
+        }
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(refusal) = error.as_db_error() else {
+            return Self::Unreachable(
+                error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")),
+            );
+        };
+        let (code, message) = (refusal.code(), refusal.message().to_owned());
+        match code.code() {
+            "FB001" => Self::Repeated,
+            "FB002" => Self::Deposed,
+            _ if *code == SqlState::DISK_FULL => Self::Full,
+            // The connection has failed, the server is going, or the session was ended.
+            text if text.starts_with("08") || text.starts_with("57") => Self::Unreachable(message),
+            _ if [
+                SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+                SqlState::READ_ONLY_SQL_TRANSACTION,
+                SqlState::TOO_MANY_CONNECTIONS,
+            ]
+            .contains(code) =>
+            {
+                Self::Unreachable(message)
+            }
+            _ => Self::Refused(message),
+        }
+    }
+}
+
+impl StoreError {
+    /// Whether the same may work later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Full | Self::Locked | Self::Unreachable(_) | Self::Deposed)
+    }
+
+    /// Waiting mends neither a missing password nor a certificate that is not trusted.
+    pub(crate) fn from_connecting(error: tokio_postgres::Error) -> Self {
+        let kind =
+            error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
+        let is_lasting = !error.is_closed()
+            && error.as_db_error().is_none()
+            && kind.is_none_or(|kind| kind == std::io::ErrorKind::InvalidData);
+        match Self::from(error) {
+            Self::Unreachable(message) if is_lasting => Self::Refused(message),
+            other => other,
         }
     }
 }

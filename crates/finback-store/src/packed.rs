@@ -1,4 +1,5 @@
-use rusqlite::types::{FromSqlError, FromSqlResult};
+use crate::StoreError;
+use crate::sql::{Result, Row};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -11,8 +12,9 @@ impl Packed {
         Self(lz4_flex::block::compress_prepend_size(crate::to_json(value).as_bytes()))
     }
 
-    pub(crate) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> FromSqlResult<T> {
-        let json = lz4_flex::block::decompress_size_prepended(bytes).map_err(FromSqlError::other)?;
-        serde_json::from_slice(&json).map_err(FromSqlError::other)
+    pub(crate) fn unpack<T: DeserializeOwned>(row: &Row, index: usize) -> Result<T> {
+        let json = lz4_flex::block::decompress_size_prepended(row.bytes(index)?.unwrap_or_default());
+        let json = json.map_err(|error| StoreError::Damaged(error.to_string()))?;
+        serde_json::from_slice(&json).map_err(|error| StoreError::Damaged(error.to_string()))
     }
 }

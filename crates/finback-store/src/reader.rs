@@ -1,13 +1,22 @@
-use crate::{Packed, StoreError, json_column, key, schema};
-use finback_engine::{RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord};
+use crate::sql::{Connection, Postgres, Result, Server, params};
+use crate::{Packed, StoreError, schema};
+use finback_engine::{Run, RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord};
 use finback_protocol::api::{Folder, RunState, RunsQuery, Trigger};
 use finback_protocol::{AttemptId, BlobId, RunId};
 use finback_workflow::TaskIndex;
 use jiff::civil::Date;
-use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, params};
-use serde::de::DeserializeOwned;
-use std::path::Path;
+use rusqlite::OpenFlags;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub enum Database {
+    Sqlite(PathBuf),
+    /// Readers give up waiting for it once the function says false.
+    Postgres(Server, Arc<dyn Fn() -> bool + Send + Sync>),
+}
 
 pub struct Reader {
     pub(crate) connection: Connection,
@@ -19,29 +28,43 @@ pub struct StoredRun {
     pub tasks: StoredTasks,
 }
 
+impl Database {
+    pub fn reader(&self) -> Result<Reader> {
+        match self {
+            Self::Sqlite(path) => Reader::open(path),
+            Self::Postgres(server, guard) => Ok(Reader {
+                connection: Connection::Postgres(Box::new(RefCell::new(Postgres::new(
+                    server.clone(),
+                    guard.clone(),
+                )))),
+            }),
+        }
+    }
+}
+
 impl Reader {
-    pub fn open(path: &Path) -> Result<Self, StoreError> {
-        let connection = Connection::open_with_flags(
+    pub fn open(path: &Path) -> Result<Self> {
+        let connection = rusqlite::Connection::open_with_flags(
             path,
             OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         schema::check(&connection)?;
-        Ok(Self { connection })
+        Ok(Self { connection: Connection::Sqlite(connection) })
     }
 
     /// The runs that an engine needs, oldest first.
-    pub fn open_runs(&self) -> Result<Vec<RunId>, StoreError> {
-        self.ids("SELECT id FROM runs WHERE closed_at IS NULL ORDER BY sequence")
+    pub fn open_runs(&self) -> Result<Vec<RunId>> {
+        self.connection.column("SELECT id FROM runs WHERE closed_at IS NULL ORDER BY sequence", params![])
     }
 
     /// Some of the runs that retention has yet to finish deleting.
-    pub fn expired_runs(&self) -> Result<Vec<RunId>, StoreError> {
-        self.ids("SELECT run FROM expired LIMIT 100")
+    pub fn expired_runs(&self) -> Result<Vec<RunId>> {
+        self.connection.column("SELECT run FROM expired LIMIT 100", params![])
     }
 
     /// Newest first.
-    pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunRecord>, StoreError> {
-        // Spelt out per case, since SQLite picks no index for `?1 IS NULL OR workflow = ?1`.
+    pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunRecord>> {
+        // Spelt out per case, since no index is picked for `?1 IS NULL OR workflow = ?1`.
         let workflow = if query.workflow.is_some() { "workflow = ?1" } else { "?1 IS NULL" };
         let state = if query.state.is_some() { "state = ?2" } else { "?2 IS NULL" };
         let before = if query.before.is_some() {
@@ -50,144 +73,179 @@ impl Reader {
             "?3 IS NULL"
         };
         let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::LARGEST_PAGE);
-        // The unary plus keeps SQLite from an index that would need a sort.
+        // The unary plus rules out an index that would need a sort.
         let others =
             "(?5 IS NULL OR +stored = ?5) AND (?6 IS NULL OR cause = ?6) AND (?7 IS NULL OR date = ?7)";
         let (state_name, trigger) = (query.state.map(RunState::as_str), query.trigger.map(Trigger::as_str));
-        self.all(
+        self.connection.records(
             &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} AND {others} ORDER BY sequence DESC LIMIT ?4"),
-            params![query.workflow, state_name, query.before.map(key), limit, query.stored, trigger, query.date.map(|it| it.to_string())],
+            params![query.workflow.as_ref(), state_name, query.before, limit, query.stored, trigger, query.date.map(|it| it.to_string())],
         )
     }
 
-    /// With its place in the order of submission.
+    /// With its place in the order of submission. The runs of a backfill are for the past, and do not count.
     pub fn latest_run(
         &self,
         workflow: &str,
         is_stored: bool,
         state: RunState,
-    ) -> Result<Option<(i64, RunRecord)>, StoreError> {
-        let sql = "SELECT sequence, record FROM runs INDEXED BY runs_by_outcome WHERE stored = ? AND workflow = ? AND state = ? ORDER BY sequence DESC LIMIT 1";
-        let mut select = self.connection.prepare_cached(sql)?;
-        Ok(select
-            .query_row(params![is_stored, workflow, state.as_str()], |row| {
-                Ok((row.get(0)?, json_column(row, 1)?))
-            })
-            .optional()?)
+    ) -> Result<Option<(i64, RunRecord)>> {
+        let sql = "SELECT sequence, record FROM runs INDEXED BY runs_by_outcome WHERE stored = ?1 AND workflow = ?2 AND state = ?3
+                   AND (cause <> 'backfill' OR stored = 0) ORDER BY sequence DESC LIMIT 1";
+        Ok(self
+            .connection
+            .rows(sql, params![is_stored, workflow, state.as_str()], |row| Ok((row.get(0)?, row.json(1)?)))?
+            .pop())
     }
 
-    pub fn stored_names(&self) -> Result<Vec<String>, StoreError> {
-        self.rows("SELECT name FROM workflows ORDER BY name", [], |row| row.get(0))
+    /// Whether a run for the same day has succeeded in a backfill since this place in the order of submission.
+    pub fn is_made_up(&self, place: i64) -> Result<bool> {
+        let sql = "SELECT EXISTS (
+                       SELECT 1 FROM runs AS failed, runs AS later INDEXED BY runs_by_date
+                       WHERE failed.sequence = ?1 AND (later.workflow, later.date) = (failed.workflow, failed.date)
+                             AND later.sequence > ?1 AND later.stored = failed.stored AND later.state = 'succeeded'
+                   )";
+        self.connection.holds(sql, params![place])
+    }
+
+    /// Whether nothing that users made is stored.
+    pub fn is_empty(&self) -> Result<bool> {
+        let tables =
+            ["runs", "workflows", "users", "secrets"].map(|table| format!("EXISTS (SELECT 1 FROM {table})"));
+        Ok(!self.connection.holds(&format!("SELECT {}", tables.join(" OR ")), params![])?)
+    }
+
+    pub fn stored_names(&self) -> Result<Vec<String>> {
+        self.connection.column("SELECT name FROM workflows ORDER BY name", params![])
     }
 
     /// Of the runs that are of no stored workflow. It steps from name to name, whatever the number of runs.
-    pub fn submitted_names(&self, most: u32) -> Result<Vec<String>, StoreError> {
+    pub fn submitted_names(&self, most: u32) -> Result<Vec<String>> {
         let sql = "WITH RECURSIVE names (name) AS (
-                       SELECT '' UNION ALL
+                       SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 UNION ALL
                        SELECT (SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 AND workflow > name)
                        FROM names WHERE name IS NOT NULL
-                   ) SELECT name FROM names WHERE name > '' LIMIT ?";
-        self.rows(sql, [most], |row| row.get(0))
+                   ) SELECT name FROM names WHERE name IS NOT NULL LIMIT ?1";
+        self.connection.column(sql, params![most])
     }
 
-    pub fn run_record(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
-        Ok(self.all("SELECT record FROM runs WHERE id = ?", [key(id)])?.pop())
+    pub fn run_record(&self, id: RunId) -> Result<Option<RunRecord>> {
+        Ok(self.connection.records("SELECT record FROM runs WHERE id = ?1", params![id])?.pop())
     }
 
-    pub fn run_with_key(&self, workflow: &str, key: &str) -> Result<Option<RunRecord>, StoreError> {
-        Ok(self.all("SELECT record FROM runs WHERE workflow = ? AND key = ?", [workflow, key])?.pop())
+    pub fn run_with_key(&self, workflow: &str, key: &str) -> Result<Option<RunRecord>> {
+        Ok(self
+            .connection
+            .records("SELECT record FROM runs WHERE workflow = ?1 AND key = ?2", params![workflow, key])?
+            .pop())
     }
 
     /// The latest run of the stored workflow that succeeded for this day.
-    pub fn succeeded_on(&self, workflow: &str, date: Date) -> Result<Option<RunId>, StoreError> {
-        let sql = "SELECT record FROM runs INDEXED BY runs_by_date WHERE workflow = ? AND date = ? AND stored AND state = 'succeeded' ORDER BY sequence DESC LIMIT 1";
-        Ok(self.all::<RunRecord>(sql, [workflow, &date.to_string()])?.pop().map(|record| record.id))
+    pub fn succeeded_on(&self, workflow: &str, date: Date) -> Result<Option<RunId>> {
+        let sql = "SELECT id FROM runs INDEXED BY runs_by_date WHERE workflow = ?1 AND date = ?2 AND stored = 1 AND state = 'succeeded'
+                   ORDER BY sequence DESC LIMIT 1";
+        Ok(self.connection.column(sql, params![workflow, date.to_string()])?.pop())
     }
 
-    pub fn is_blob_used(&self, blob: BlobId) -> Result<bool, StoreError> {
+    pub fn is_blob_used(&self, blob: BlobId) -> Result<bool> {
         let sql = "SELECT EXISTS (SELECT 1 FROM blob_uses WHERE blob = ?1) OR EXISTS (SELECT 1 FROM versions WHERE files = ?1)";
-        Ok(self.connection.prepare_cached(sql)?.query_row([blob.0], |row| row.get(0))?)
+        self.connection.holds(sql, params![blob.0])
     }
 
-    pub fn spec(&self, id: RunId) -> Result<Option<RunSpec>, StoreError> {
-        let mut select = self.connection.prepare_cached("SELECT spec FROM specs WHERE run = ?")?;
-        Ok(select.query_row([key(id)], |row| Ok(Packed::unpack(row.get_ref(0)?.as_blob()?)?)).optional()?)
+    pub fn spec(&self, id: RunId) -> Result<Option<RunSpec>> {
+        Ok(self
+            .connection
+            .rows("SELECT spec FROM specs WHERE run = ?1", params![id], |row| Packed::unpack(row, 0))?
+            .pop())
     }
 
     /// All that `work` reads is as of one commit.
-    pub fn snapshot<T, E: From<StoreError>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        let _transaction = self.connection.unchecked_transaction().map_err(StoreError::from)?;
-        work()
+    pub fn snapshot<T, E: From<StoreError>>(
+        &self,
+        work: impl FnOnce() -> std::result::Result<T, E>,
+    ) -> std::result::Result<T, E> {
+        self.connection.snapshot(work)
     }
 
     /// Needs a [`snapshot`](Self::snapshot) while a master runs.
-    pub fn run(&self, id: RunId) -> Result<Option<StoredRun>, StoreError> {
+    pub fn run(&self, id: RunId) -> Result<Option<StoredRun>> {
         let Some(record) = self.run_record(id)? else { return Ok(None) };
-        let mut select = self.connection.prepare_cached(
-            "SELECT position, iif(plain_success, NULL, record), item FROM tasks WHERE run = ? AND position IS NOT NULL",
-        )?;
-        let (mut rows, mut tasks) = (select.query([key(id)])?, StoredTasks::default());
-        while let Some(row) = rows.next()? {
-            let task = TaskId { task: TaskIndex(row.get(0)?), item: row.get(2)? };
-            match row.get_ref(1)? {
-                ValueRef::Null => tasks.plain_successes.push(task),
-                _ => tasks.others.push((task, json_column(row, 1)?)),
+        let sql =
+            "SELECT position, item, plain_success, CASE WHEN plain_success = 0 THEN record END FROM tasks
+                   WHERE run = ?1 AND position IS NOT NULL";
+        let mut tasks = StoredTasks::default();
+        self.connection.query(sql, params![id], |row| {
+            let task = TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? };
+            if row.get(2)? {
+                tasks.plain_successes.push(task)
+            } else {
+                tasks.others.push((task, row.json(3)?))
             }
-        }
+            Ok(())
+        })?;
         Ok(Some(StoredRun { record, tasks }))
     }
 
-    pub fn each_task(&self, id: RunId, mut take: impl FnMut(TaskId, TaskRecord)) -> Result<(), StoreError> {
-        self.rows(
-            "SELECT position, item, record FROM tasks WHERE run = ? AND position IS NOT NULL",
-            [key(id)],
-            |row| {
-                take(TaskId { task: TaskIndex(row.get(0)?), item: row.get(1)? }, json_column(row, 2)?);
-                Ok(())
-            },
+    pub fn each_task(&self, id: RunId, mut take: impl FnMut(TaskId, TaskRecord)) -> Result<()> {
+        let sql = "SELECT position, item, record FROM tasks WHERE run = ?1 AND position IS NOT NULL";
+        let read = |row: &crate::sql::Row| {
+            take(TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? }, row.json(2)?);
+            Ok(())
+        };
+        self.connection.query(sql, params![id], read).map(drop)
+    }
+
+    pub fn folders(&self, id: RunId) -> Result<Vec<Folder>> {
+        self.connection.rows(
+            "SELECT DISTINCT worker, path FROM folders WHERE run = ?1 ORDER BY worker, path",
+            params![id],
+            |row| Ok(Folder { worker: row.get::<String>(0)?.into(), path: row.get(1)? }),
         )
     }
 
-    pub fn folders(&self, id: RunId) -> Result<Vec<Folder>, StoreError> {
-        self.rows("SELECT worker, path FROM folders WHERE run = ?", [key(id)], |row| {
-            Ok(Folder { worker: row.get(0)?, path: row.get(1)? })
-        })
+    /// Gives the run back the records of these tasks that it has left to the store.
+    pub fn recall(&self, run: &mut Run, tasks: &[TaskId]) -> Result<()> {
+        /// One pass over a run's rows costs about as much as asking for this share of them singly.
+        const SHARE: usize = 200;
+        let mut wanted: HashSet<_> = tasks.iter().copied().filter(|&task| run.must_recall(task)).collect();
+        let (id, total) = (run.record().id, run.record().counts.total() as usize);
+        if wanted.len() <= (total / SHARE).max(3) || matches!(self.connection, Connection::Sqlite(_)) {
+            for task in wanted {
+                self.task(id, &run.name_of(task))?.into_iter().for_each(|record| run.recall(task, record));
+            }
+            return Ok(());
+        }
+        let sql = "SELECT position, item, record FROM tasks WHERE run = ?1 AND position IS NOT NULL";
+        let read = |row: &crate::sql::Row| match wanted
+            .take(&TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? })
+        {
+            Some(task) => row.json(2).map(|record| run.recall(task, record)),
+            None => Ok(()),
+        };
+        self.connection.query(sql, params![id], read).map(drop)
     }
 
-    pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>, StoreError> {
-        Ok(self.all("SELECT record FROM tasks WHERE run = ? AND name = ?", params![key(run), name])?.pop())
+    pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>> {
+        Ok(self
+            .connection
+            .records("SELECT record FROM tasks WHERE run = ?1 AND name = ?2", params![run, name])?
+            .pop())
     }
 
-    pub fn small_log(&self, id: AttemptId) -> Result<Option<Vec<u8>>, StoreError> {
-        let mut select =
-            self.connection.prepare_cached("SELECT bytes FROM small_logs WHERE run = ? AND ticket = ?")?;
-        Ok(select.query_row([key(id.run), id.ticket.bits() as i64], |row| row.get(0)).optional()?)
+    pub fn small_log(&self, id: AttemptId) -> Result<Option<Vec<u8>>> {
+        Ok(self
+            .connection
+            .column(
+                "SELECT bytes FROM small_logs WHERE run = ?1 AND ticket = ?2",
+                params![id.run, id.ticket],
+            )?
+            .pop())
     }
 
-    /// Writes the database, as of one commit, to a new file.
-    pub fn copy_to(&self, path: &Path) -> Result<(), StoreError> {
-        self.connection.execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_encoded_bytes()])?;
-        Ok(())
-    }
-
-    pub(crate) fn all<T: DeserializeOwned>(
-        &self,
-        sql: &str,
-        params: impl Params,
-    ) -> Result<Vec<T>, StoreError> {
-        self.rows(sql, params, |row| json_column(row, 0))
-    }
-
-    pub(crate) fn rows<T, All: FromIterator<T>>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<All, StoreError> {
-        Ok(self.connection.prepare_cached(sql)?.query_map(params, read)?.collect::<Result<_, _>>()?)
-    }
-
-    fn ids(&self, sql: &str) -> Result<Vec<RunId>, StoreError> {
-        self.rows(sql, [], |row| row.get(0).map(|id: i64| RunId::from_bits(id as u64)))
+    /// Writes a SQLite database, as of one commit, to a new file.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        self.connection
+            .change("VACUUM INTO CAST(?1 AS TEXT)", params![path.as_os_str().as_encoded_bytes()])
+            .map(drop)
     }
 }

@@ -1,133 +1,106 @@
 //! Writing runs and their tasks.
 
-use crate::{Packed, key, to_json};
+use crate::sql::{Connection, Result, params};
+use crate::{Packed, to_json};
 use finback_engine::{ReplacedItems, RunChange, RunRecord, RunSpec, TaskChange, TaskId};
 use finback_protocol::{Blob, RunId};
-use rusqlite::{OptionalExtension, Transaction, params};
 
 /// The items of the task named ?2. Their names start with it and `[`, which lets the key find them.
-const ITEMS: &str = r"run = ?1 AND name > ?2 || '[' AND name < ?2 || '\' AND owner = ?2";
+const ITEMS: &str = "run = ?1 AND name > ?2 || '[' AND name < ?2 || ']' AND owner = ?2";
+const PUT_TASK: &str =
+    "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (run, name) DO UPDATE SET
+    position = excluded.position, owner = excluded.owner, item = excluded.item,
+    plain_success = excluded.plain_success, record = excluded.record";
 
-pub fn insert(
-    transaction: &Transaction,
-    record: &RunRecord,
-    spec: &RunSpec,
-    packed: &Packed,
-) -> rusqlite::Result<()> {
-    transaction
-        .prepare_cached(
-            "INSERT INTO runs (id, workflow, stored, cause, state, date, key, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        )?
-        .execute(params![
-            key(record.id),
-            record.workflow,
-            record.version.is_some(),
-            record.trigger.as_str(),
-            record.state.as_str(),
-            spec.due.date.to_string(),
-            record.key,
-            to_json(record)
-        ])?;
-    write_spec(transaction, record.id, spec, packed)
+pub fn insert(db: &Connection, record: &RunRecord, spec: &RunSpec, packed: &Packed) -> Result<()> {
+    let RunRecord { id, workflow, version, trigger, state, key, .. } = record;
+    db.execute(
+        "INSERT INTO runs (id, workflow, stored, cause, state, date, key, record) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        params![*id, workflow, version.is_some(), trigger.as_str(), state.as_str(), spec.due.date.to_string(), key.as_ref(), to_json(record)],
+    )?;
+    write_spec(db, *id, spec, packed)
 }
 
-pub fn replace_spec(transaction: &Transaction, id: RunId, spec: &RunSpec) -> rusqlite::Result<()> {
-    transaction.execute(
-        "UPDATE runs SET closed_at = NULL, record = json_set(record, '$.version', ?, '$.revision', ?) WHERE id = ?",
-        params![spec.version, spec.revision, key(id)],
-    )?;
-    transaction.execute("UPDATE tasks SET position = NULL WHERE run = ?", [key(id)])?;
-    let mut place = transaction
-        .prepare("UPDATE tasks SET position = ?3, owner = NULL, item = NULL WHERE run = ?1 AND name = ?2")?;
-    let mut place_items = transaction.prepare(&format!("UPDATE tasks SET position = ?3 WHERE {ITEMS}"))?;
+pub fn replace_spec(db: &Connection, id: RunId, spec: &RunSpec) -> Result<()> {
+    for record in db.records::<RunRecord>("SELECT record FROM runs WHERE id = ?1", params![id])? {
+        let record = RunRecord { version: spec.version, revision: spec.revision, ..record };
+        db.execute(
+            "UPDATE runs SET closed_at = NULL, record = ?2 WHERE id = ?1",
+            params![id, to_json(&record)],
+        )?;
+    }
+    db.execute("UPDATE tasks SET position = NULL WHERE run = ?1", params![id])?;
+    let place_items = format!("UPDATE tasks SET position = ?3 WHERE {ITEMS}");
     for (position, task) in (0u32..).zip(&spec.workflow.tasks) {
-        place.execute(params![key(id), &*task.name, position])?;
+        let place = "UPDATE tasks SET position = ?3, owner = NULL, item = NULL WHERE run = ?1 AND name = ?2";
+        db.execute(place, params![id, &*task.name, position])?;
         if task.flow().fan.is_some() {
-            place_items.execute(params![key(id), &*task.name, position])?;
+            db.execute(&place_items, params![id, &*task.name, position])?;
         }
     }
-    write_spec(transaction, id, spec, &Packed::new(spec))
+    write_spec(db, id, spec, &Packed::new(spec))
 }
 
-pub fn write(transaction: &Transaction, change: &RunChange) -> rusqlite::Result<()> {
+pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
     let RunChange { record, plan, .. } = change;
     if change.is_new {
-        insert(transaction, record, &plan.spec, &Packed::new(&plan.spec))?;
+        insert(db, record, &plan.spec, &Packed::new(&plan.spec))?;
     }
-    let (id, state) = (key(record.id), record.state.as_str());
+    let (id, state) = (record.id, record.state.as_str());
     let closed_at = record.finished_at.filter(|_| !record.is_open()).map(|time| time.as_second());
-    let before: Option<(String, Option<i64>)> = transaction
-        .prepare_cached("UPDATE runs SET record = ? WHERE id = ? RETURNING state, closed_at")?
-        .query_row(params![to_json(record), id], |row| row.try_into())
-        .optional()?;
-    // Setting an indexed column rewrites a page of its index even when the value is the same.
-    if before.is_some_and(|before| (before.0.as_str(), before.1) != (state, closed_at)) {
-        transaction
-            .prepare_cached("UPDATE runs SET state = ?, closed_at = ? WHERE id = ?")?
-            .execute(params![state, closed_at, id])?;
-    }
-
-    let mut write_task = transaction.prepare_cached(
-        "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-         ON CONFLICT DO UPDATE SET position = ?3, owner = ?4, item = ?5, plain_success = ?6, record = ?7",
-    )?;
-    for ReplacedItems { task, kept } in &change.replaced_items {
-        let owner = &*plan.task(*task).name;
-        let earlier: Vec<(_, bool, String)> = transaction
-            .prepare(&format!("DELETE FROM tasks WHERE {ITEMS} RETURNING item, plain_success, record"))?
-            .query_map(params![id, owner], |row| row.try_into())?
-            .collect::<Result<_, _>>()?;
-        for (item, is_plain, record) in earlier {
-            if let Some((now, name)) = kept.get(&TaskId { task: *task, item }) {
-                write_task.execute(params![id, &**name, task.0, owner, now.item, is_plain, record])?;
-            }
+    match db {
+        // Setting an indexed column rewrites a page of its index even when the value is the same.
+        Connection::Sqlite(_) => {
+            db.execute("UPDATE runs SET record = ?2 WHERE id = ?1", params![id, to_json(record)])?;
+            let sql = "UPDATE runs SET state = ?2, closed_at = ?3 WHERE id = ?1 AND (state, closed_at) IS NOT (?2, ?3)";
+            db.execute(sql, params![id, state, closed_at])?;
+        }
+        Connection::Postgres(_) => {
+            let sql = "UPDATE runs SET state = ?2, closed_at = ?3, record = ?4 WHERE id = ?1";
+            db.execute(sql, params![id, state, closed_at, to_json(record)])?;
         }
     }
-    for TaskChange { id: task, name, record: task_record, .. } in &change.tasks {
+
+    for ReplacedItems { task, kept } in &change.replaced_items {
+        let (owner, delete) = (
+            &*plan.task(*task).name,
+            format!("DELETE FROM tasks WHERE {ITEMS} RETURNING item, plain_success, record"),
+        );
+        let earlier: Vec<(_, bool, String)> =
+            db.rows(&delete, params![id, owner], |row| Ok((row.optional(0)?, row.get(1)?, row.get(2)?)))?;
+        let rows = earlier.into_iter().filter_map(|(item, is_plain, record)| {
+            let (now, name) = kept.get(&TaskId { task: *task, item })?;
+            Some(params![id, &**name, task.0, owner, now.item, is_plain, record])
+        });
+        db.insert_all(PUT_TASK, rows)?;
+    }
+    let tasks = change.tasks.iter().map(|TaskChange { id: task, name, record, .. }| {
         let owner = task.item.map(|_| &*plan.task(task.task).name);
-        write_task.execute(params![
-            id,
-            &**name,
-            task.task.0,
-            owner,
-            task.item,
-            task_record.is_plain_success(),
-            to_json(task_record)
-        ])?;
-        let called = task_record.called.iter().flat_map(|called| &called.artifacts).map(|input| &input.blob);
-        use_blobs(transaction, record.id, called.chain(task_record.artifacts.as_deref()))?;
-    }
-    for folder in &change.folders {
-        transaction.prepare_cached("REPLACE INTO folders VALUES (?, ?, ?)")?.execute(params![
-            id,
-            &*folder.worker,
-            folder.path
-        ])?;
-    }
-    for (ticket, bytes) in &change.logs {
-        transaction.prepare_cached("REPLACE INTO small_logs VALUES (?, ?, ?)")?.execute(params![
-            id,
-            ticket.bits() as i64,
-            &bytes[..]
-        ])?;
-    }
-    Ok(())
+        params![id, &**name, task.task.0, owner, task.item, record.is_plain_success(), to_json(record)]
+    });
+    db.insert_all(PUT_TASK, tasks)?;
+    let blobs = change.tasks.iter().flat_map(|TaskChange { record, .. }| {
+        let called = record.called.iter().flat_map(|called| &called.artifacts).map(|input| &input.blob);
+        called.chain(record.artifacts.as_deref())
+    });
+    use_blobs(db, id, blobs)?;
+    let folders = change.folders.iter().map(|folder| params![id, &*folder.worker, &folder.path]);
+    db.insert_all("INSERT INTO folders VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", folders)?;
+    let logs = change.logs.iter().map(|(ticket, bytes)| params![id, *ticket, &bytes[..]]);
+    db.insert_all("INSERT INTO small_logs VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", logs)
 }
 
-fn write_spec(transaction: &Transaction, id: RunId, spec: &RunSpec, packed: &Packed) -> rusqlite::Result<()> {
-    transaction.prepare_cached("REPLACE INTO specs VALUES (?, ?)")?.execute(params![key(id), packed.0])?;
-    use_blobs(transaction, id, spec.inputs.iter().map(|input| &input.blob).chain(&spec.files))
+fn write_spec(db: &Connection, id: RunId, spec: &RunSpec, packed: &Packed) -> Result<()> {
+    db.execute(
+        "INSERT INTO specs VALUES (?1, ?2) ON CONFLICT (run) DO UPDATE SET spec = excluded.spec",
+        params![id, &packed.0[..]],
+    )?;
+    use_blobs(db, id, spec.inputs.iter().map(|input| &input.blob).chain(&spec.files))
 }
 
-fn use_blobs<'a>(
-    transaction: &Transaction,
-    run: RunId,
-    blobs: impl Iterator<Item = &'a Blob>,
-) -> rusqlite::Result<()> {
-    for blob in blobs {
-        transaction
-            .prepare_cached("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)")?
-            .execute(params![key(run), blob.id.0])?;
-    }
-    Ok(())
+fn use_blobs<'a>(db: &Connection, run: RunId, blobs: impl Iterator<Item = &'a Blob>) -> Result<()> {
+    db.insert_all(
+        "INSERT INTO blob_uses VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+        blobs.map(|blob| params![run, blob.id.0]),
+    )
 }

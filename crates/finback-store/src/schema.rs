@@ -1,11 +1,13 @@
 use crate::StoreError;
+use crate::sql::Postgres;
 use rusqlite::{Connection, TransactionBehavior};
 
 /// "FinB", in the file's header.
 const APPLICATION_ID: u32 = 0x4669_6E42;
 
 /// Migration `n` takes the schema from version `n` to `n + 1`. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/sqlite-1.sql")];
+const POSTGRES_MIGRATIONS: [&str; MIGRATIONS.len()] = [include_str!("../migrations/postgres-1.sql")];
 
 /// The schema's version, 0 for an empty database. Reads only.
 pub fn check(connection: &Connection) -> Result<u32, StoreError> {
@@ -28,4 +30,30 @@ pub fn migrate(connection: &mut Connection, from: u32) -> Result<(), StoreError>
         transaction.commit()?;
     }
     Ok(())
+}
+
+/// Masters that start together take turns, so the first migrates and the others find it done.
+pub fn migrate_postgres(connection: &mut Postgres) -> Result<(), StoreError> {
+    // Rights to make a schema are asked for even with `IF NOT EXISTS`.
+    connection.script(&format!(
+        "BEGIN; SELECT pg_advisory_xact_lock({APPLICATION_ID});
+         DO $$ BEGIN
+             IF current_setting('server_encoding') <> 'UTF8' THEN RAISE 'the database must have the encoding UTF8'; END IF;
+             IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'finback') THEN CREATE SCHEMA finback; END IF;
+         END $$;
+         CREATE TABLE IF NOT EXISTS finback.migrations (version BIGINT PRIMARY KEY)"
+    ))?;
+    let found = postgres_version(connection)?;
+    for (version, migration) in (1..).zip(POSTGRES_MIGRATIONS).skip(found as usize) {
+        connection.script(&format!("{migration}; INSERT INTO migrations VALUES ({version})"))?;
+    }
+    connection.script("COMMIT")
+}
+
+pub fn postgres_version(connection: &mut Postgres) -> Result<u32, StoreError> {
+    let (mut found, known) = (0, MIGRATIONS.len() as u32);
+    connection.query("SELECT count(*) FROM migrations", Vec::new(), &mut |row| {
+        row.get(0).map(|count| found = count)
+    })?;
+    if found > known { Err(StoreError::Newer { found, known }) } else { Ok(found) }
 }

@@ -1,9 +1,11 @@
 //! What all requests share.
 
 use finback_master::Handle;
-use finback_protocol::Digest;
+use finback_protocol::{Digest, Secret};
+use finback_rpc::tls::Pin;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 /// So that viewers leave some of the store's readers, and of the cores, to the master's own work.
@@ -18,18 +20,21 @@ pub struct Site {
     /// Browsers see HTTPS, whether it is ours or a proxy's.
     pub is_secure: bool,
     pub is_behind_proxy: bool,
+    /// By these, masters know each other.
+    pub pin: Pin,
+    pub relay_key: Secret,
 }
 
 pub(crate) struct App {
     pub master: Handle,
     /// Without one, only the owner can connect, and there is no console and no audit log.
-    pub site: Option<Site>,
+    pub site: Option<Arc<Site>>,
     pub replies: Family<[(&'static str, u16); 1], Counter>,
     pub page_permits: Semaphore,
 }
 
 impl App {
-    pub fn new(master: Handle, site: Option<Site>) -> Self {
+    pub fn new(master: Handle, site: Option<Arc<Site>>) -> Self {
         Self { master, site, replies: Family::default(), page_permits: Semaphore::new(MOST_PAGES_AT_ONCE) }
     }
 }

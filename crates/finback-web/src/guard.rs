@@ -139,12 +139,12 @@ async fn until_revoked(visit: Visit, shown: Option<Shown>, mut changes: watch::R
 }
 
 /// It breaks the connection, since a clean end would pass a part for the whole.
-fn cut_off(body: Body, revoked: BoxFuture<'static, ()>) -> Body {
+pub fn cut_off(body: Body, revoked: BoxFuture<'static, ()>) -> Body {
     Body::from_stream(stream::unfold(Some((body.into_data_stream(), revoked)), |state| async {
         let (mut body, mut revoked) = state?;
         tokio::select! {
             biased;
-            () = &mut revoked => Some((Err(axum::Error::new("access has ended")), None)),
+            () = &mut revoked => Some((Err(axum::Error::new("the stream was cut off")), None)),
             next = body.next() => Some((next?, Some((body, revoked)))),
         }
     }))
@@ -173,7 +173,7 @@ fn shown(site: &Site, headers: &HeaderMap) -> Option<Shown> {
 }
 
 /// A proxy appends the address that it saw, so all before the last is the client's own claim.
-fn address(site: &Site, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+pub fn address(site: &Site, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
     let forwarded = || {
         headers
             .get_all("x-forwarded-for")

@@ -5,6 +5,7 @@ mod app;
 mod certificates;
 mod console;
 mod failure;
+mod front;
 mod guard;
 mod monitoring;
 mod route;

@@ -4,7 +4,7 @@ use crate::failure::Failure;
 use crate::route::{Need, Route, VIEWER, Visit};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use finback_protocol::api::{AttemptState, RunState, WorkerState};
+use finback_protocol::api::{AttemptState, MasterState, RunState, WorkerState};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -63,6 +63,13 @@ async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
     scrape.0.register("http_responses", "Replies of the API and the console", app.replies.clone());
     scrape.gauge("build_info", "The master's release", [(by("version", env!("CARGO_PKG_VERSION")), 1.0)]);
 
+    let masters = master.masters();
+    let masters_in = |state| masters.iter().filter(|master| master.state == state).count() as f64;
+    scrape.gauge(
+        "masters",
+        "Masters by state",
+        MasterState::ALL.iter().map(|&state| (by("state", state), masters_in(state))),
+    );
     let workers_in = |state| workers.iter().filter(move |worker| worker.state == state);
     let states = WorkerState::ALL.iter().map(|&state| (by("state", state), workers_in(state).count() as f64));
     scrape.gauge("workers", "Workers by state", states);

@@ -77,7 +77,7 @@ pub fn private_router(master: Handle) -> Router {
     router(App::new(master, None), api::routes())
 }
 
-pub(crate) fn site_router(master: Handle, site: Site) -> Router {
+pub(crate) fn site_router(master: Handle, site: Arc<Site>) -> Router {
     router(App::new(master, Some(site)), api::routes().chain(monitoring::routes()).chain(console::routes()))
 }
 

@@ -1,17 +1,20 @@
 //! Connections.
 
 use crate::failure::Failure;
-use crate::route::site_router;
+use crate::front::Front;
 use crate::{Certificates, Site};
 use axum::Router;
+use axum::body::Body;
 use axum::http::{Request, header};
-use finback_master::Handle;
+use axum::response::{IntoResponse, Response};
+use finback_master::{Reception, Relayed};
 use finback_rpc::{Lobby, Seat};
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use std::io;
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,25 +42,36 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Serves the API and the console, over HTTPS if there are certificates.
-pub async fn serve(listener: TcpListener, certificates: Option<Certificates>, site: Site, master: Handle) {
-    let (lobby, router) = (Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE), site_router(master, site));
+pub async fn serve(
+    listener: TcpListener,
+    certificates: Option<Certificates>,
+    site: Site,
+    reception: Reception,
+) {
+    let Reception { office, mut relayed } = reception;
+    let (lobby, (front, follow)) = (Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE), Front::new(site, office));
     let (certificates, mut connections) = (certificates.map(Arc::new), JoinSet::new());
+    connections.spawn(follow);
     loop {
         let (stream, peer) = tokio::select! {
             accepted = finback_rpc::accept(&listener) => accepted,
+            Some(relayed) = relayed.recv() => {
+                connections.spawn(serve_standby(relayed, front.clone()));
+                continue;
+            }
             Some(_) = connections.join_next() => continue,
         };
-        let (seat, certificates, router) =
-            (Arc::new(lobby.enter().await), certificates.clone(), router.clone());
+        let (seat, certificates, front) =
+            (Arc::new(lobby.enter().await), certificates.clone(), front.clone());
         connections.spawn(async move {
             let connection = Connection { peer: peer.ip(), seat: seat.clone() };
             let serve = async {
-                let (stream, router) = match certificates {
-                    Some(certificates) => secure(stream, &certificates, router).await?,
-                    None => (Box::new(stream) as _, router),
+                let stream = match certificates {
+                    Some(certificates) => secure(stream, &certificates).await?,
+                    None => Box::new(stream),
                 };
-                serve_connection(stream, Some(connection), router).await;
-                io::Result::Ok(())
+                serve_connection(stream, |request| front.clone().serve(request, connection.clone())).await;
+                Some(())
             };
             tokio::select! {
                 _ = serve => {}
@@ -67,42 +81,50 @@ pub async fn serve(listener: TcpListener, certificates: Option<Certificates>, si
     }
 }
 
+async fn serve_standby(Relayed { stream, seat }: Relayed, front: Front) {
+    let seat = Arc::new(seat);
+    tokio::select! {
+        () = serve_connection(stream, |request| front.clone().serve_relayed(request, seat.clone())) => {}
+        () = seat.evicted() => {}
+    }
+}
+
 /// Serves a socket in a folder that only its owner can enter, which stands for the credential.
 pub async fn serve_owner(listener: UnixListener, router: Router) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
-        connections.spawn(serve_connection(Box::new(stream), None, router.clone()));
+        let router = router.clone();
+        connections.spawn(serve_connection(Box::new(stream), move |request| {
+            router.clone().oneshot(request).map(IntoResponse::into_response)
+        }));
     }
 }
 
-async fn secure(
-    stream: TcpStream,
-    certificates: &Certificates,
-    router: Router,
-) -> io::Result<(Box<dyn Stream>, Router)> {
+/// A client that does not speak TLS is told so, and gets nothing else.
+async fn secure(stream: TcpStream, certificates: &Certificates) -> Option<Box<dyn Stream>> {
     let mut first = [0];
-    stream.peek(&mut first).await?;
+    stream.peek(&mut first).await.ok()?;
     if first != [TLS_HANDSHAKE] {
-        let explain = async || {
-            (
-                [(header::CONNECTION, "close")],
-                Failure::invalid("this port speaks HTTPS; start the address with https://"),
-            )
+        let explain = async |_| {
+            let failure = Failure::invalid("this port speaks HTTPS; start the address with https://");
+            ([(header::CONNECTION, "close")], failure).into_response()
         };
-        return Ok((Box::new(stream), Router::new().fallback(explain)));
+        serve_connection(Box::new(stream), explain).await;
+        return None;
     }
-    let handshake = LazyConfigAcceptor::new(Default::default(), stream).await?;
+    let handshake = LazyConfigAcceptor::new(Default::default(), stream).await.ok()?;
     let name = handshake.client_hello().server_name().map(str::to_owned);
     let acceptor = certificates.for_name(name).await.acceptor();
-    Ok((Box::new(handshake.into_stream(acceptor.config().clone()).await?), router))
+    Some(Box::new(handshake.into_stream(acceptor.config().clone()).await.ok()?))
 }
 
-async fn serve_connection(stream: Box<dyn Stream>, connection: Option<Connection>, router: Router) {
-    let service = service_fn(|mut request: Request<Incoming>| {
-        connection.clone().map(|connection| request.extensions_mut().insert(connection));
-        router.clone().oneshot(request)
-    });
+async fn serve_connection<F: Future<Output = Response>>(
+    stream: Box<dyn Stream>,
+    answer: impl Fn(Request<Body>) -> F,
+) {
+    let service =
+        service_fn(|request: Request<Incoming>| answer(request.map(Body::new)).map(Ok::<_, Infallible>));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).max_buf_size(BUFFER_BYTES);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {

@@ -36,17 +36,45 @@ pub fn prepare(root: &Path) -> anyhow::Result<()> {
     }
     fs::create_dir_all(root.join(OWN_LEAF))?;
     fs::write(root.join(OWN_LEAF).join("cgroup.procs"), "0").context("the worker cannot move into it")?;
-    fs::write(root.join("cgroup.subtree_control"), "+cpu +memory").context("other processes are in it")
+    fs::write(root.join("cgroup.subtree_control"), "+cpu +memory").context("other processes are in it")?;
+    // A restart under systemd has turned the controllers off, which made running tasks' groups forget their limits.
+    for group in task_groups(root) {
+        let mut numbers = group.to_str().unwrap_or_default().rsplit('-').map(str::parse);
+        if let (Some(Ok(memory_bytes)), Some(Ok(millicpus))) = (numbers.next(), numbers.next()) {
+            // Its task may just have ended.
+            let _ = limit(&group, millicpus, memory_bytes);
+        }
+    }
+    Ok(())
+}
+
+fn task_groups(root: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(root).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(TASK_PREFIX.as_bytes()))
+        .map(|entry| entry.path())
+}
+
+fn limit(group: &Path, millicpus: u64, memory_bytes: u64) -> io::Result<()> {
+    if millicpus > 0 {
+        fs::write(
+            group.join("cpu.max"),
+            format!("{} {CPU_PERIOD_MICROS}", millicpus.saturating_mul(CPU_PERIOD_MICROS) / 1000),
+        )?;
+    }
+    if memory_bytes > 0 {
+        fs::write(group.join("memory.max"), memory_bytes.to_string())?;
+        // Otherwise a script would go on without the one process that was killed.
+        fs::write(group.join("memory.oom.group"), "1")?;
+        // A kernel without swap accounting has no such file.
+        let _ = fs::write(group.join("memory.swap.max"), "0");
+    }
+    Ok(())
 }
 
 /// What a keeper that died has left. The kernel refuses to remove one that has processes.
 pub fn remove_leftovers(root: &Path) {
-    let entries = fs::read_dir(root).into_iter().flatten().flatten();
-    for entry in
-        entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(TASK_PREFIX.as_bytes()))
-    {
-        let _ = fs::remove_dir(entry.path());
-    }
+    task_groups(root).for_each(|group| drop(fs::remove_dir(group)));
 }
 
 impl TaskGroup {
@@ -59,21 +87,9 @@ impl TaskGroup {
         if millicpus == 0 && memory_bytes == 0 {
             return Ok(None);
         }
-        let group = Self(root.join(format!("{TASK_PREFIX}{id}")));
+        let group = Self(root.join(format!("{TASK_PREFIX}{id}-{millicpus}-{memory_bytes}")));
         fs::create_dir(&group.0)?;
-        if millicpus > 0 {
-            fs::write(
-                group.0.join("cpu.max"),
-                format!("{} {CPU_PERIOD_MICROS}", millicpus.saturating_mul(CPU_PERIOD_MICROS) / 1000),
-            )?;
-        }
-        if memory_bytes > 0 {
-            fs::write(group.0.join("memory.max"), memory_bytes.to_string())?;
-            // Otherwise a script would go on without the one process that was killed.
-            fs::write(group.0.join("memory.oom.group"), "1")?;
-            // A kernel without swap accounting has no such file.
-            let _ = fs::write(group.0.join("memory.swap.max"), "0");
-        }
+        limit(&group.0, millicpus, memory_bytes)?;
         Ok(Some(group))
     }
 

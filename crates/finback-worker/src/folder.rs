@@ -9,6 +9,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub const KEY_FILE: &str = "worker-key";
+pub const MASTERS_FILE: &str = "masters";
+
 #[derive(Clone)]
 pub struct Folder {
     root: PathBuf,
@@ -45,7 +48,11 @@ impl Folder {
     }
 
     pub fn key(&self) -> PathBuf {
-        self.root.join("worker-key")
+        self.root.join(KEY_FILE)
+    }
+
+    pub fn known_masters(&self) -> PathBuf {
+        self.root.join(MASTERS_FILE)
     }
 
     pub fn spool(&self) -> PathBuf {

@@ -18,6 +18,10 @@ pub fn default_data_folder() -> anyhow::Result<PathBuf> {
         .context("there is no home folder to keep data in; set FINBACK_DATA")
 }
 
+pub const PACKAGED_MASTER: &str = "/var/lib/finback";
+pub const PACKAGED_WORKER: &str = "/var/lib/finback-worker";
+pub const PACKAGED_JOIN_TOKEN: &str = "/etc/finback/join-token";
+
 /// Where `finback login` keeps its token.
 pub fn login_file() -> anyhow::Result<PathBuf> {
     Ok(dirs::config_dir()
@@ -25,11 +29,18 @@ pub fn login_file() -> anyhow::Result<PathBuf> {
         .join("finback/client.toml"))
 }
 
-/// A login holds unless `FINBACK_DATA` names a master's folder.
+/// A login holds unless `FINBACK_DATA` names a master's folder. The package's master comes last.
 pub fn default_config() -> anyhow::Result<PathBuf> {
     let local = DataFolder::new(default_data_folder()?).client_config();
     let is_named = std::env::var_os("FINBACK_DATA").is_some_and(|path| !path.is_empty()) && local.exists();
-    Ok(login_file().ok().filter(|login| !is_named && login.exists()).unwrap_or(local))
+    let packaged = Some(DataFolder::new(PACKAGED_MASTER).client_config())
+        .filter(|_| std::env::var_os("FINBACK_DATA").is_none());
+    let login = login_file().ok().filter(|_| !is_named);
+    Ok([login, Some(local.clone()), packaged]
+        .into_iter()
+        .flatten()
+        .find(|file| file.exists())
+        .unwrap_or(local))
 }
 
 /// A scheme, a host and perhaps a port.

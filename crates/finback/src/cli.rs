@@ -1,8 +1,8 @@
 //! The commands and their help. Each command's own options stand beside its code.
 
 use crate::commands::{
-    admin, alerts, apply, artifacts, check, debug, graph, import, inspect, login, logs, master, run,
-    schedule, shared, start, steer, stored_runs, users, worker, workflows,
+    admin, alerts, apply, artifacts, check, database, debug, doctor, graph, import, inspect, login, logs,
+    master, run, schedule, shared, start, steer, stored_runs, users, worker, workflows,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -114,6 +114,8 @@ pub enum Command {
     Runs(inspect::Runs),
     /// List workers
     Workers(inspect::Workers),
+    /// List masters, the leader first
+    Masters(admin::Masters),
 
     /// Set, list and delete secrets
     #[command(subcommand, alias = "secrets")]
@@ -136,6 +138,10 @@ pub enum Command {
     RotateToken,
     /// Copy a master's data folder, even while it runs
     Backup(admin::Backup),
+    /// Check this machine and its way to the cluster, and say what to mend
+    Doctor(doctor::Doctor),
+    /// Move an installation from SQLite to PostgreSQL
+    Migrate(database::Migrate),
     /// Let runs that were restored from a backup go on
     Release(admin::Release),
 
@@ -161,6 +167,8 @@ pub enum Command {
     /// Print a shell's completion script
     #[command(visible_alias = "completion")]
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    Man { folder: PathBuf },
     /// Tools for looking inside
     #[command(subcommand)]
     Debug(debug::Debug),

@@ -4,6 +4,7 @@ mod arguments;
 mod cli;
 mod client;
 mod commands;
+mod init;
 mod local_needs;
 mod local_runs;
 mod signals;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
         return finback_worker::launcher::run();
     }
     let logs_json = matches!(cli.log_format, LogFormat::Json) && cli.command.is_service();
-    ExitCode::from(run(cli).unwrap_or_else(|error| report(error, logs_json)) as u8)
+    ExitCode::from(run(cli).unwrap_or_else(|error| report(error, logs_json) as u8))
 }
 
 /// A master or keeper that breaks an invariant must stop whole, not limp on without one thread or task.
@@ -57,10 +58,13 @@ fn abort_on_panic() {
     }));
 }
 
-fn run(cli: Cli) -> anyhow::Result<Exit> {
+fn run(cli: Cli) -> anyhow::Result<u8> {
     // One thread: the master's and the agent's own work is small, and what blocks goes to the blocking pool.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(commands::run(cli));
+    let outcome = match cli.command {
+        Command::Worker(_) | Command::Up(_) if init::is_needed() => runtime.block_on(init::supervise()),
+        _ => runtime.block_on(commands::run(cli)).map(|exit| exit as u8),
+    };
     runtime.shutdown_background();
     outcome
 }

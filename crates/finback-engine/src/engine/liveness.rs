@@ -2,7 +2,7 @@
 
 use super::{Engine, Timer, move_timer};
 use crate::run::Loss;
-use crate::{Now, Presence};
+use crate::{Now, Presence, Tenure};
 use finback_protocol::WorkerId;
 use finback_protocol::time::Tick;
 use std::collections::BTreeSet;
@@ -12,13 +12,19 @@ use std::time::Duration;
 const REMEMBERED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 impl Engine {
+    /// For a master that takes over from another, before its first tick. Should the database's clock have jumped, that
+    /// one may go on renewing leases until its tenure ends. And the cluster was not away, so it has missed no firing.
+    pub fn succeed(&mut self, now: Now) {
+        (self.listening_since, self.started_at) = (now.tick + Tenure::LENGTH, jiff::Timestamp::MIN);
+    }
+
     pub fn tick(&mut self, now: Now) {
         if self
             .promised_wake
             .take()
             .is_some_and(|wake| now.tick.since(wake) > self.config.timing.heartbeat / 2)
         {
-            self.listening_since = now.tick;
+            self.listening_since = self.listening_since.max(now.tick);
         }
         while let Some(&(_, timer)) = self.timers.first().filter(|(due, _)| *due <= now.tick) {
             match timer {

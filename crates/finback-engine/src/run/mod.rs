@@ -216,18 +216,14 @@ impl Run {
         self.slot(task).record.as_deref()
     }
 
-    /// Brings back the records of these tasks that the run has left to the store, so that they can be shown.
-    pub fn recall<E>(
-        &mut self,
-        tasks: &[TaskId],
-        mut read: impl FnMut(&str) -> Result<Option<TaskRecord>, E>,
-    ) -> Result<(), E> {
-        for &task in tasks {
-            if self.slot(task).plain_success {
-                self.slot_mut(task).record = read(&self.name_of(task))?.map(Box::new);
-            }
-        }
-        Ok(())
+    /// Whether the run has left the task's record to the store.
+    pub fn must_recall(&self, task: TaskId) -> bool {
+        self.slot(task).plain_success && self.slot(task).record.is_none()
+    }
+
+    /// Brings such a record back, so that it can be shown.
+    pub fn recall(&mut self, task: TaskId, record: TaskRecord) {
+        self.slot_mut(task).record = Some(Box::new(record));
     }
 
     /// The attempts that workers may hold. Each is its task's latest.

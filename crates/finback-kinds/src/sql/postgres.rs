@@ -1,5 +1,5 @@
 use super::Table;
-use crate::tls;
+use crate::postgres_access;
 use anyhow::Context;
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
@@ -9,8 +9,7 @@ use std::pin::pin;
 use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{Client, Config, SimpleQueryMessage};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -21,14 +20,7 @@ type Conversion<T> = Result<T, Box<dyn Error + Sync + Send>>;
 struct Untyped(Option<Vec<u8>>, Format);
 
 pub async fn run(url: &str, script: &str, params: &[Value], table: &mut Table) -> anyhow::Result<()> {
-    // The driver leaves verifying to us, and so knows only `require`.
-    let required =
-        url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
-    let tls = MakeRustlsConnect::new(if required == url { tls::unverified() } else { tls::verifying() }?);
-    let mut config: Config = required.parse().context("the URL is not PostgreSQL's")?;
-    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-        config.password(password);
-    }
+    let (mut config, tls) = postgres_access::resolve(url)?;
     config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_PATIENCE));
     let (client, connection) = config.connect(tls.clone()).await.context("cannot connect")?;
     tokio::spawn(connection);

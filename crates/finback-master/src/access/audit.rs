@@ -16,7 +16,7 @@ impl Handle {
         {
             field.replace_range(field.floor_char_boundary(FIELD_BYTES).., "…");
         }
-        let stored = self.shared.storage.write(move |store| store.put_audit(entry)).await;
+        let stored = self.shared.storage.write(move |store| store.put_audit(&entry)).await;
         stored.map_err(|error| Error::Unavailable(format!("nothing was changed: {error}")))
     }
 

@@ -1,4 +1,4 @@
-//! What a whole cluster shares: pools, secrets, alerts and files.
+//! What a whole cluster shares: masters, pools, secrets, alerts and files.
 
 use super::Time;
 use crate::{Hidden, RunId};
@@ -6,6 +6,24 @@ use finback_workflow::alerts::Event;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MasterStatus {
+    /// Where workers and other masters reach it.
+    pub address: String,
+    /// Where clients do.
+    pub url: String,
+    pub release: String,
+    pub state: MasterState,
+    #[schemars(with = "Time")]
+    pub last_seen: Timestamp,
+}
+
+states!(MasterState {
+    Leader = "leader",
+    Standby = "standby",
+    Away = "away",
+});
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PoolStatus {

@@ -65,8 +65,8 @@ pub use access::{
     Outcome, PASSWORD_CHARS, PasswordChange, Role, Session, SignIn, UserChange, UserStatus,
 };
 pub use cluster::{
-    AlertStatus, AlertsFile, AlertsStatus, AlertsTest, ArchivedFile, BlobQuery, Delivery, PoolSize,
-    PoolStatus, SecretStatus, SecretValue,
+    AlertStatus, AlertsFile, AlertsStatus, AlertsTest, ArchivedFile, BlobQuery, Delivery, MasterState,
+    MasterStatus, PoolSize, PoolStatus, SecretStatus, SecretValue,
 };
 pub use workflows::{
     Application, Applied, Backfill, Change, ScheduleStatus, Skipped, Start, Version, WorkflowFile,

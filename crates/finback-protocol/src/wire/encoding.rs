@@ -18,6 +18,7 @@ pub mod codes {
     pub const HEARTBEAT: TypeCode = TypeCode(5);
     pub const HEARTBEAT_REPLY: TypeCode = TypeCode(6);
     pub const LEAVE: TypeCode = TypeCode(7);
+    pub const MASTERS: TypeCode = TypeCode(8);
     pub const DISPATCH: TypeCode = TypeCode(10);
     pub const RUNNING: TypeCode = TypeCode(11);
     pub const RUNNING_ACK: TypeCode = TypeCode(12);

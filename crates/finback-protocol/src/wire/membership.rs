@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// The most addresses in a join token, or in the list of masters that a worker is sent.
+pub const MOST_MASTERS: usize = 8;
+
 /// A release, and the range of protocol versions that it speaks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {

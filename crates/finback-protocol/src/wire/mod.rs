@@ -10,4 +10,4 @@ pub use attempts::{
 };
 pub use encoding::{ToMaster, ToWorker, WireError, codes, from_json, to_json};
 pub use files::{BlobChunk, BlobRequest, Fate, FateQuestion, LARGEST_BLOB_CHUNK};
-pub use membership::{Heartbeat, Hello, Load, Profile, Refusal, Register, Timing, Versions};
+pub use membership::{Heartbeat, Hello, Load, MOST_MASTERS, Profile, Refusal, Register, Timing, Versions};

@@ -140,10 +140,10 @@ impl Machine {
         if agent.dial_at.is_none_or(|at| shared.now < at) {
             return;
         }
-        if agent.connection.is_some() || !shared.master_is_up {
+        if agent.connection.is_some() || shared.masters_up.is_empty() {
             return agent.hang_up(tick, shared);
         }
-        let id = shared.network.open(self.number);
+        let id = shared.network.open(self.number, shared.dice.pick(&shared.masters_up));
         shared.network.send_up(id, Up::Hello, shared.now, &mut shared.dice);
         (agent.connection, agent.dial_at) = (Some(id), Some(shared.now + DIAL_DEADLINE));
     }

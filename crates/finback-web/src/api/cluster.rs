@@ -53,6 +53,7 @@ pub fn endpoints() -> Vec<Endpoint> {
             "Replace the join token",
             rotate_join_token,
         ),
+        read("GET /api/v1/masters", VIEWER, "List masters, the leader first", masters),
         read("GET /api/v1/pools", VIEWER, "List pools", pools),
         change("PUT /api/v1/pools/{name}", OPERATOR, "set pool", "Make or resize a pool", set_pool),
         change("DELETE /api/v1/pools/{name}", OPERATOR, "delete pool", "Delete a pool", delete_pool),
@@ -111,6 +112,10 @@ async fn join_token(call: Call) -> Result<String, Failure> {
 
 async fn rotate_join_token(call: Call) -> Result<String, Failure> {
     Ok(call.master.rotate_join_token().await?.reveal())
+}
+
+async fn masters(call: Call) -> Result<Vec<MasterStatus>, Failure> {
+    Ok(call.master.masters())
 }
 
 async fn pools(call: Call) -> Result<Vec<PoolStatus>, Failure> {

@@ -15,12 +15,12 @@ pub fn icon(name: &str) -> Markup {
 /// The class, and the icon, that a state shares with those that mean the same to a viewer.
 pub fn look(state: impl Display) -> &'static str {
     match state.to_string().as_str() {
-        "succeeded" | "live" | "delivered" | "done" => "succeeded",
+        "succeeded" | "live" | "leader" | "delivered" | "done" => "succeeded",
         "failed" | "timed_out" | "abandoned" | "refused" => "failed",
         "running" | "assigned" => "running",
         "queued" | "pending" => "queued",
         "cancelled" | "cancelling" => "cancelled",
-        "lost" | "unreachable" | "unknown" => "lost",
+        "lost" | "unreachable" | "away" | "unknown" => "lost",
         "held" | "draining" | "paused" => "paused",
         "skipped" => "skipped",
         _ => "waiting",

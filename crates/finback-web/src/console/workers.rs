@@ -6,7 +6,7 @@ use super::{Page, View, links};
 use crate::failure::Failure;
 use crate::route::{ADMIN, OPERATOR};
 use finback_master::HeldTask;
-use finback_protocol::api::{WorkerState, WorkerStatus};
+use finback_protocol::api::{MasterState, MasterStatus, WorkerState, WorkerStatus};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
@@ -71,13 +71,14 @@ pub async fn page(view: View<(), Filter>) -> Result<Page, Failure> {
                 (pager)
             }
         }
+        (masters(&view.master.masters()))
     };
     Ok(Page::new("Workers", body))
 }
 
 fn row(view: &View<(), Filter>, worker: &WorkerStatus, tasks: &[HeldTask]) -> Markup {
     let (profile, load) = (&worker.profile, worker.load);
-    let is_connected = matches!(worker.state, WorkerState::Live | WorkerState::Draining);
+    let is_connected = !worker.state.is_away();
     let call = |action: &str| Form::post(format!("/api/v1/workers/{}/{action}", worker.id));
     html! {
         tr.cardlike id={ "worker-" (worker.id) } {
@@ -129,8 +130,18 @@ fn row(view: &View<(), Filter>, worker: &WorkerStatus, tasks: &[HeldTask]) -> Ma
     }
 }
 
+fn masters(masters: &[MasterStatus]) -> Markup {
+    let rows = html! { @for master in masters { tr {
+        td.main { b { (master.address) } small { (master.url) } }
+        td { (badge(master.state)) }
+        td.wide { (master.release) }
+        td { @if master.state == MasterState::Away { (relative(master.last_seen)) } @else { "Now" } }
+    } } };
+    html! { @if masters.len() > 1 { .below { (card("Masters", html! {}, table(&["Master", "State", "-Release", "Heard"], rows))) } } }
+}
+
 fn guide(view: &View<(), Filter>) -> Markup {
-    let address = view.master.join_token().map(|token| token.address).unwrap_or_default();
+    let address = view.master.masters().first().map(|me| me.address.clone()).unwrap_or_default();
     let is_local = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
     html! {
         ol.guide {

@@ -1,82 +1,46 @@
-//! Dialling the master, being let in, and dialling again.
+//! Being let in by the master, and again whenever the connection ends.
 
 use super::Event;
-use anyhow::Context;
-use finback_protocol::wire::{Hello, Refusal, ToWorker, Versions, codes, from_json, to_json};
-use finback_protocol::{JoinToken, Secret};
-use finback_rpc::{Backoff, Closed, Connection, Message, Options, Processors, Request, tls};
+use super::dialling::{
+    DIAL_DEADLINE, FIRST_PAUSE, Failure, JoinError, LONGEST_PAUSE, MasterAddress, candidates, connect_to_any,
+};
+use finback_protocol::wire::{Hello, MOST_MASTERS, Refusal, ToWorker, Versions, codes, from_json, to_json};
+use finback_protocol::{Secret, write_private};
+use finback_rpc::{Backoff, Closed, Connection, Message, Options, Processors, Request};
 use std::path::PathBuf;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-const DIAL_DEADLINE: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Until a master has named its heartbeat interval, which then takes this place.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Room for the reports of every attempt that a worker can hold. Logs have a far smaller window of their own.
 const SEND_QUEUE_BYTES: usize = 256 << 20;
-
-pub enum MasterAddress {
-    /// `addresses`, if any, are tried in turn in place of the token's.
-    Remote { token: TokenSource, addresses: Vec<String> },
-    /// A master in this process, which asks for no join secret.
-    Local(Box<dyn Fn() -> DuplexStream + Send + Sync>),
-}
-
-pub enum TokenSource {
-    Given(JoinToken),
-    /// Read anew for each try, so that a replaced file takes effect without a restart.
-    File(PathBuf),
-}
-
-/// Why the worker gave up on joining.
-#[derive(Debug, thiserror::Error)]
-pub enum JoinError {
-    #[error("the master refused this worker: {0}")]
-    Refused(Refusal),
-    #[error(
-        "{0} is not the master that issued this join token; check the address, or copy its current `join-token`"
-    )]
-    WrongMaster(String),
-}
-
-impl TokenSource {
-    fn read(&self) -> anyhow::Result<JoinToken> {
-        match self {
-            Self::Given(token) => Ok(token.clone()),
-            Self::File(path) => {
-                let read = || std::fs::read_to_string(path)?.parse().map_err(anyhow::Error::msg);
-                read().with_context(|| format!("cannot use the join file {}", path.display()))
-            }
-        }
-    }
-}
-
-enum Failure {
-    Fatal(anyhow::Error),
-    /// A mistake at start-up, but later more likely to pass.
-    FatalAtFirst(anyhow::Error),
-    Passing(String),
-}
 
 #[derive(Clone)]
 struct Link {
     events: mpsc::Sender<Event>,
     heartbeat_millis: Arc<AtomicU64>,
+    /// Holds the addresses that the last leader named, one on each line.
+    known_masters: PathBuf,
 }
 
-pub(super) async fn maintain(master: MasterAddress, key: Secret, events: mpsc::Sender<Event>) {
-    let link = Link { events, heartbeat_millis: Arc::new((LONGEST_PAUSE.as_millis() as u64).into()) };
+pub(super) async fn maintain(
+    master: MasterAddress,
+    key: Secret,
+    known_masters: PathBuf,
+    events: mpsc::Sender<Event>,
+) {
+    let link =
+        Link { events, known_masters, heartbeat_millis: Arc::new((LONGEST_PAUSE.as_millis() as u64).into()) };
     let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     let (mut has_joined, mut last_fault) = (false, String::new());
     for round in 0.. {
         let began = Instant::now();
-        let fault = match link.dial(&master, &key, round).await {
+        let fault = match link.dial(&master, &key).await {
             Ok(closed) => {
                 has_joined = true;
                 let longest =
@@ -91,7 +55,11 @@ pub(super) async fn maintain(master: MasterAddress, key: Secret, events: mpsc::S
             Err(Failure::Fatal(error) | Failure::FatalAtFirst(error)) => {
                 return drop(link.events.send(Event::Fatal(error)).await);
             }
-            Err(Failure::Passing(fault)) => fault,
+            Err(Failure::NoLeader(fault)) => {
+                backoff.reset();
+                fault
+            }
+            Err(failure) => failure.describe(),
         };
         backoff.wait().await;
         if fault != last_fault {
@@ -103,7 +71,7 @@ pub(super) async fn maintain(master: MasterAddress, key: Secret, events: mpsc::S
 
 impl Link {
     /// Returns when a connection that the master had let in has ended.
-    async fn dial(&self, master: &MasterAddress, key: &Secret, round: usize) -> Result<Closed, Failure> {
+    async fn dial(&self, master: &MasterAddress, key: &Secret) -> Result<Closed, Failure> {
         let hello = |join_secret| Hello { versions: Versions::ours(), key: key.clone(), join_secret };
         let (token, addresses) = match master {
             MasterAddress::Remote { token, addresses } => {
@@ -111,18 +79,9 @@ impl Link {
             }
             MasterAddress::Local(connect) => return self.converse(connect(), hello(Secret::random())).await,
         };
-        let address = addresses.get(round % addresses.len().max(1)).unwrap_or(&token.address);
-        let unreachable = |cause: &dyn std::fmt::Display| {
-            Failure::Passing(format!("cannot reach the master at {address}: {cause}"))
-        };
-        match timeout(DIAL_DEADLINE, tls::connect(address, token.pin)).await {
-            Ok(Ok(stream)) => self.converse(stream, hello(token.secret)).await,
-            Ok(Err(tls::ConnectError::WrongServer(_))) => {
-                Err(Failure::FatalAtFirst(JoinError::WrongMaster(address.clone()).into()))
-            }
-            Ok(Err(error)) => Err(unreachable(&error)),
-            Err(_) => Err(unreachable(&"no answer")),
-        }
+        let stream =
+            connect_to_any(&candidates(&token, addresses, Some(&self.known_masters)), token.pin).await?;
+        self.converse(stream, hello(token.secret)).await
     }
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite, hello: Hello) -> Result<Closed, Failure> {
@@ -131,7 +90,9 @@ impl Link {
         let peer = connection.peer();
         let processors = codes::TO_WORKER
             .into_iter()
-            .fold(Processors::new(), |all, code| all.ordered(code, Self::forward));
+            .fold(Processors::new().ordered(codes::MASTERS, Self::remember_masters), |all, code| {
+                all.ordered(code, Self::forward)
+            });
         let mut serving = pin!(connection.serve(processors, self.clone()));
         let mut calling = pin!(peer.call(Message::new(codes::HELLO, to_json(&hello)), DIAL_DEADLINE));
         // A refusal arrives together with the close, and is then waiting in the call.
@@ -152,6 +113,20 @@ impl Link {
         let closed = serving.await;
         let _ = self.events.send(Event::MasterClosed).await;
         Ok(closed)
+    }
+
+    async fn remember_masters(self, Request { message, .. }: Request) {
+        let Ok(addresses) = from_json::<Vec<String>>(&message.body) else { return };
+        let text =
+            addresses.iter().take(MOST_MASTERS).map(|address| format!("{address}\n")).collect::<String>();
+        let write = move || match std::fs::read_to_string(&self.known_masters) {
+            Ok(known) if known == text => {}
+            _ => drop(
+                write_private(&self.known_masters, &text)
+                    .inspect_err(|error| tracing::warn!("cannot note the masters' addresses: {error}")),
+            ),
+        };
+        tokio::task::spawn_blocking(write);
     }
 
     async fn forward(self, Request { message, responder }: Request) {

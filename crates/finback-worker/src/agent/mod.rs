@@ -1,5 +1,6 @@
 //! The agent: the worker's process that talks to the master. It can die at any moment without harm to tasks.
 
+mod dialling;
 mod files;
 mod host;
 mod keeper_link;
@@ -7,8 +8,8 @@ mod master_link;
 
 pub use crate::core::Mode;
 pub use crate::folder::let_users_pass;
+pub use dialling::{JoinError, MasterAddress, TokenSource, probe};
 pub use host::{Reserves, allowed_users, host_name, machine_size, user_name};
-pub use master_link::{JoinError, MasterAddress, TokenSource};
 
 use crate::clock;
 use crate::core::{Agent, AgentAction, ToAgent, Upload};
@@ -137,7 +138,7 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
     let (sender, mut events) = mpsc::channel(EVENT_QUEUE);
     let mut links = JoinSet::new();
     links.spawn(keeper_link::maintain(folder.clone(), setup, sender.clone()));
-    links.spawn(master_link::maintain(master, key, sender));
+    links.spawn(master_link::maintain(master, key, folder.known_masters(), sender));
     let (master, master_for_files) = watch::channel(None);
     let files = Files::new(folder.clone(), master_for_files);
     links.spawn(files.clone().tidy(profile.name.clone()));

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod console;
+mod failover;
 mod figures;
 mod fleet;
 mod footprint;
@@ -15,9 +16,11 @@ mod harness;
 mod rpc;
 mod throughput;
 
-const ROWS: [(&str, fn()); 11] = [
+const ROWS: [(&str, fn()); 13] = [
     ("fan-out", throughput::fan_out),
     ("chain", throughput::chain),
+    ("postgres", throughput::postgres),
+    ("failover", failover::gaps),
     ("graphs", graphs::makespans),
     ("master", fleet::master_alone),
     ("million", fleet::million_tasks),

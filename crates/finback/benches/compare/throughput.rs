@@ -82,6 +82,19 @@ pub fn fan_out() {
     }
 }
 
+pub fn postgres() {
+    const TASKS: usize = 10_000;
+    let [sqlite, postgres] =
+        [None, Some(Postgres::with("-c fsync=on"))].map(|store| two_by_two(Cluster::prepare_on(store, &[])));
+    [&sqlite.1, &postgres.1]
+        .iter()
+        .for_each(|cluster| cluster.write("w.yaml", many(TASKS, "{run: [/bin/true]}")));
+    let rate = |cluster| TASKS as f64 / time_run(cluster, "w.yaml", TASKS);
+    let [sqlite, postgres] = interleave(ROUNDS, [&|| rate(&sqlite.1), &|| rate(&postgres.1)]);
+    postgres.print("the fan-out on PostgreSQL", "tasks/s");
+    postgres.over(&sqlite).print("  / that on SQLite", "x");
+}
+
 pub fn chain() {
     const TASKS: usize = 1000;
     let setup = two_by_two(Cluster::prepare(&[]));

@@ -13,8 +13,8 @@ use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
 use finback_protocol::RunId;
 use finback_protocol::api::{
-    CancelQuery, Failure, LogQuery, RetryQuery, Ruling, RunStatus, RunSummary, RunsQuery, StatusQuery,
-    Submission, WorkerAction, WorkerStatus,
+    CancelQuery, Failure, LogQuery, MasterStatus, RetryQuery, Ruling, RunStatus, RunSummary, RunsQuery,
+    StatusQuery, Submission, WorkerAction, WorkerStatus,
 };
 use finback_protocol::wire::to_json;
 use http_body_util::BodyExt;
@@ -123,6 +123,10 @@ impl Client {
 
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>, ClientError> {
         json(self.get("workers", &()).await?).await
+    }
+
+    pub async fn masters(&self) -> Result<Vec<MasterStatus>, ClientError> {
+        json(self.get("masters", &()).await?).await
     }
 
     pub async fn command_worker(

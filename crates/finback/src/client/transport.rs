@@ -5,10 +5,11 @@ use crate::arguments::base_url;
 use crate::local_runs::LocalRun;
 use axum::Router;
 use axum::body::Body;
-use axum::http::{Method, Request, Response, Uri, header};
+use axum::http::{HeaderMap, Method, Request, Response, Uri, header};
 use finback_master::Handle;
 use finback_protocol::ClientConfig;
 use finback_rpc::tls::{self, Pin};
+use futures_util::future::select_ok;
 use hyper_util::rt::TokioIo;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -16,11 +17,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsConnector, rustls};
 use tower::ServiceExt;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+/// Of each master over the next in the list.
+const HEAD_START: Duration = Duration::from_millis(100);
 const REPLY_DEADLINE: Duration = Duration::from_secs(60);
 /// The deadline grows by a second for each of these in the request.
 const SLOWEST_BYTES_PER_SECOND: u64 = 100_000;
@@ -87,7 +90,7 @@ impl Target {
     }
 }
 
-fn read_config(file: &Path) -> Result<ClientConfig, ClientError> {
+pub fn read_config(file: &Path) -> Result<ClientConfig, ClientError> {
     let unusable = |cause: &dyn std::fmt::Display| {
         ClientError::NotConfigured(format!("cannot use {}: {cause}", file.display()))
     };
@@ -114,7 +117,7 @@ async fn send_to(
     mut request: Request<Body>,
     bytes: u64,
 ) -> Result<Response<Body>, ClientError> {
-    let url = base_url(&config.url).map_err(ClientError::NotConfigured)?;
+    let url = choose(config).await?;
     let stream = connect(&url, config.pin).await.map_err(|error| unreachable(&url, error))?;
     let authority = url.authority().map_or("", |authority| authority.as_str());
     for (name, value) in
@@ -123,6 +126,46 @@ async fn send_to(
         request.headers_mut().insert(name, value.parse().map_err(ClientError::no_answer)?);
     }
     exchange(stream, request, bytes).await
+}
+
+/// Any master that is ready will do, since a standby passes requests on. No request goes to two of them.
+async fn choose(config: &ClientConfig) -> Result<Uri, ClientError> {
+    let urls = [&config.url].into_iter().chain(&config.others).map(|url| base_url(url));
+    let urls = urls.collect::<Result<Vec<_>, _>>().map_err(ClientError::NotConfigured)?;
+    if let [only] = &urls[..] {
+        return Ok(only.clone());
+    }
+    let probes = (0..).zip(&urls).map(|(place, url)| {
+        Box::pin(async move {
+            sleep(HEAD_START * place).await;
+            check_readiness(url, config.pin).await.map(|_| url.clone())
+        })
+    });
+    select_ok(probes).await.map(|(url, _)| url).map_err(|last| ClientError::Unreachable {
+        address: urls.iter().map(shown).collect::<Vec<_>>().join(" or "),
+        cause: last.to_string(),
+    })
+}
+
+/// Gives the head of the master's reply.
+pub async fn check_readiness(url: &Uri, pin: Option<Pin>) -> io::Result<HeaderMap> {
+    let probe = async {
+        let request =
+            Request::get("/readyz").header(header::HOST, url.authority().map_or("", |it| it.as_str()));
+        let request = request.body(Body::empty()).map_err(io::Error::other)?;
+        match exchange(connect(url, pin).await?, request, 0)
+            .await
+            .map_err(|_| io::Error::other("it hung up"))?
+        {
+            reply if reply.status().is_success() => Ok(reply.into_parts().0.headers),
+            reply => Err(io::Error::other(format!("it is not ready ({}); see its log", reply.status()))),
+        }
+    };
+    timeout(2 * CONNECT_DEADLINE, probe).await.map_err(|_| io::Error::other("no answer"))?
+}
+
+fn shown(url: &Uri) -> String {
+    url.to_string().trim_end_matches('/').into()
 }
 
 /// The pin of the master's own certificate, if no authority vouches for the one that it shows.
@@ -142,10 +185,7 @@ pub async fn unvouched_pin(url: &Uri) -> Result<Option<Pin>, ClientError> {
 }
 
 fn unreachable(url: &Uri, cause: io::Error) -> ClientError {
-    ClientError::Unreachable {
-        address: url.to_string().trim_end_matches('/').into(),
-        cause: cause.to_string(),
-    }
+    ClientError::Unreachable { address: shown(url), cause: cause.to_string() }
 }
 
 async fn connect(url: &Uri, pin: Option<Pin>) -> io::Result<Box<dyn Stream>> {

@@ -6,7 +6,7 @@ use crate::ui::{self, Channel, printable, shell_word};
 use anyhow::Context;
 use finback_master::DataFolder;
 use finback_protocol::RunId;
-use finback_protocol::api::{RunState, RunsQuery, WorkerAction};
+use finback_protocol::api::{MasterStatus, RunState, RunsQuery, WorkerAction};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -40,6 +40,29 @@ pub struct Release {
     /// Release every held run
     #[arg(long, conflicts_with = "runs")]
     all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Masters {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Masters {
+    pub async fn run(self, client: &Client) -> anyhow::Result<()> {
+        let row = |MasterStatus { address, url, release, state, last_seen }: &MasterStatus| {
+            let heard = format!("{} ago", ui::span(*last_seen, None));
+            [address, state.as_str(), release, &heard, url].map(|text| printable(text).into_owned())
+        };
+        Ok(ui::list(
+            &client.masters().await?,
+            self.json,
+            "no masters",
+            ["ADDRESS", "STATE", "RELEASE", "HEARD", "URL"],
+            row,
+        )?)
+    }
 }
 
 impl Named {

@@ -69,8 +69,13 @@ impl Login {
             file.display()
         );
         let url = self.url.to_string().trim_end_matches('/').to_owned();
-        let mut config =
-            ClientConfig { url, token: Secret::random(), pin: self.trust().await?, console: None };
+        let mut config = ClientConfig {
+            url,
+            others: Vec::new(),
+            token: Secret::random(),
+            pin: self.trust().await?,
+            console: None,
+        };
         let client = |config: &ClientConfig| Client { target: Target::Given(config.clone()) };
 
         config.token = if self.token {
@@ -91,6 +96,7 @@ impl Login {
                 .token
         };
         let caller = client(&config).me().await?;
+        config.learn_of(&client(&config).masters().await?);
         let folder = file.parent().map_or(Ok(()), std::fs::create_dir_all);
         let text = toml::to_string(&config)?;
         folder

@@ -1,19 +1,21 @@
+use super::database::Database;
 use super::site;
 use super::worker::{Offer, address, obey_signals};
 use crate::arguments::{data_folder, default_config, positive_duration};
 use crate::signals::Signals;
 use crate::ui::{Channel, shell_word};
 use anyhow::{Context, ensure};
-use finback_master::{Config, DataFolder, Master, Opened, Retention};
-use finback_protocol::api::Caller;
+use finback_master::{Config, DataFolder, Duties, Office, Retention, Seated, Service};
+use finback_protocol::api::{Caller, MasterState, MasterStatus};
 use finback_protocol::wire::Timing;
-use finback_protocol::write_private;
-use finback_worker::agent::{MasterAddress, host_name};
+use finback_protocol::{ClientConfig, write_private};
+use finback_worker::agent::{MasterAddress, TokenSource, host_name};
 use finback_workflow::format_duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 /// Room for a whole fleet that reconnects at once. The kernel may allow less.
@@ -24,6 +26,8 @@ pub struct Options {
     /// Where the master keeps its database, logs and credentials [default: ~/.local/share/finback]
     #[arg(long, env = "FINBACK_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
+    #[command(flatten)]
+    database: Database,
     /// Where workers connect; 0.0.0.0:7470 lets in other machines
     #[arg(long, env = "FINBACK_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:7470", value_parser = address)]
     listen: String,
@@ -58,7 +62,8 @@ pub struct Up {
 }
 
 struct Serving {
-    master: Master,
+    service: Service,
+    office: watch::Receiver<Office>,
     folder: DataFolder,
     console: String,
     _api: JoinSet<()>,
@@ -66,26 +71,33 @@ struct Serving {
 
 impl Up {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Serving { master, folder, console, _api } = self.master.start().await?;
-        let handle = master.handle();
-        // On standard output, since others may read the log. A full disk must not keep the master down.
-        if let Ok(link) = handle.make_link(&Caller::owner()).await {
-            let link = finback_web::sign_in_link(&console, &link.token);
-            Channel::Stdout
-                .say(format_args!("open the console with this link, once, within 15 minutes:\n{link}"));
+        let withheld = self.master.database.variables();
+        let Serving { service, mut office, folder, console, _api } = self.master.start().await?;
+        let is_alone = folder.writes_seen()?.is_none();
+        let settled = office
+            .wait_for(|office| matches!(office, Office::Here(_) | Office::Elsewhere { .. }))
+            .await
+            .map(|it| it.clone());
+        let mut master =
+            MasterAddress::Remote { token: TokenSource::File(folder.join_token()), addresses: Vec::new() };
+        if let Ok(Office::Here(handle)) = settled {
+            // On standard output, since others may read the log. A full disk must not keep the master down.
+            if let Ok(link) = handle.make_link(&Caller::owner()).await {
+                let link = finback_web::sign_in_link(&console, &link.token);
+                Channel::Stdout
+                    .say(format_args!("open the console with this link, once, within 15 minutes:\n{link}"));
+            }
+            if is_alone {
+                master = MasterAddress::Local(Box::new(move || handle.connect_worker()));
+            }
         }
         if !self.offer.allowed_users.is_empty() {
             finback_worker::agent::let_users_pass(folder.path())?;
         }
-        let config = self.offer.service_config(
-            folder.path().join("local-worker"),
-            MasterAddress::Local(Box::new(move || handle.connect_worker())),
-        )?;
+        let config = self.offer.service_config(folder.path().join("local-worker"), master)?;
         // Only now, so that tasks keep the limit that this process was given.
         allow_many_connections()?;
-        obey_signals(config).await?;
-        master.stop().await;
-        Ok(())
+        service.run(obey_signals(finback_worker::agent::Config { withheld, ..config })).await?
     }
 }
 
@@ -93,11 +105,16 @@ impl Options {
     pub async fn run(self) -> anyhow::Result<()> {
         allow_many_connections()?;
         let mut stop = Signals::to_stop()?;
-        let Serving { master, _api, .. } = self.start().await?;
-        stop.next().await;
-        tracing::info!("stopping; running tasks carry on, and report when the master is back");
-        master.stop().await;
-        Ok(())
+        let Serving { service, _api, .. } = tokio::select! {
+            serving = self.start() => serving?,
+            () = stop.next() => return Ok(()),
+        };
+        service
+            .run(async {
+                stop.next().await;
+                tracing::info!("stopping; running tasks carry on, and report when a master is there");
+            })
+            .await
     }
 
     fn engine_config(&self) -> anyhow::Result<Config> {
@@ -126,7 +143,7 @@ impl Options {
     async fn start(self) -> anyhow::Result<Serving> {
         let config = self.engine_config()?;
         let folder = DataFolder::new(data_folder(self.data)?);
-        let opened = Opened::new(folder.clone())?;
+        let seated = Seated::open(folder.clone(), self.database.remote()?).await?;
         let (rpc, http) = (bind(&self.listen, "--listen").await?, bind(&self.site.http, "--http").await?);
         let (rpc_address, http_address) = (rpc.local_addr()?, http.local_addr()?);
         let advertised = match self.advertise.clone() {
@@ -143,18 +160,25 @@ impl Options {
         let client = site.client.clone();
         let console = client.console.clone().unwrap_or(client.url.clone());
 
-        let mut master = opened.start(config)?;
-        master.enforce(Retention { keep_for: self.retention, keep_latest: self.keep_runs });
-        // A link to loopback would be of no use where an alert is read.
-        master.deliver_alerts(
-            (client.console.is_some() || !http_address.ip().is_loopback()).then(|| console.clone()),
-        );
-        let mut api = JoinSet::new();
-        api.spawn(site.serve(http, master.handle()));
-        master.listen(rpc, advertised.clone())?;
-        let client_file = folder.client_config();
-        write_private(&client_file, &toml::to_string(&client)?)
-            .with_context(|| format!("cannot write {}", client_file.display()))?;
+        let duties = Duties {
+            config,
+            retention: Retention { keep_for: self.retention, keep_latest: self.keep_runs },
+            // A link to loopback would be of no use where an alert is read.
+            console: (client.console.is_some() || !http_address.ip().is_loopback()).then(|| console.clone()),
+        };
+        let me = MasterStatus {
+            address: advertised.clone(),
+            url: console.clone(),
+            release: env!("CARGO_PKG_VERSION").into(),
+            state: MasterState::Standby,
+            last_seen: jiff::Timestamp::now(),
+        };
+        let (service, reception) = seated.serve(rpc, me, duties)?;
+        let (office, client_file, mut api) =
+            (reception.office.clone(), folder.client_config(), JoinSet::new());
+        api.spawn(site.serve(http, reception));
+        write_client_file(&client_file, &client)?;
+        api.spawn(keep_client_file(client_file.clone(), client.clone(), service.masters()));
 
         let quoted = |path: PathBuf| shell_word(&path.to_string_lossy());
         tracing::info!(
@@ -169,7 +193,28 @@ impl Options {
         if default_config().is_ok_and(|default| default != client_file) {
             tracing::info!("point commands at it with: export FINBACK_CONFIG={}", quoted(client_file));
         }
-        Ok(Serving { master, folder, console, _api: api })
+        Ok(Serving { service, office, folder, console, _api: api })
+    }
+}
+
+fn write_client_file(path: &std::path::Path, client: &ClientConfig) -> anyhow::Result<()> {
+    write_private(path, &toml::to_string(client)?).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// So that commands on this machine find another master while this one is down.
+async fn keep_client_file(
+    path: PathBuf,
+    mut client: ClientConfig,
+    mut masters: watch::Receiver<Vec<MasterStatus>>,
+) {
+    while masters.changed().await.is_ok() {
+        let before = client.others.clone();
+        client.learn_of(&masters.borrow_and_update());
+        if client.others != before
+            && let Err(error) = write_client_file(&path, &client)
+        {
+            tracing::warn!("{error:#}");
+        }
     }
 }
 

@@ -3,7 +3,9 @@ pub mod alerts;
 pub mod apply;
 pub mod artifacts;
 pub mod check;
+pub mod database;
 pub mod debug;
+pub mod doctor;
 pub mod graph;
 pub mod import;
 pub mod inspect;
@@ -24,6 +26,7 @@ pub mod workflows;
 use crate::Exit;
 use crate::cli::{Cli, Command, LogFormat};
 use crate::client::Client;
+use anyhow::Context;
 use clap::CommandFactory;
 use finback_protocol::api::{TaskAction, WorkerAction};
 use std::io::{IsTerminal, Write};
@@ -54,6 +57,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Apply(command) => return command.run(&master()?).await,
         Command::Start(command) => return command.run(&master()?).await,
         Command::Backfill(command) => return command.run(&master()?).await,
+        Command::Doctor(command) => return command.run(config).await,
         Command::Alerts(command) => return command.run(&master()?).await,
 
         Command::Schedule(command) => command.run()?,
@@ -82,6 +86,8 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Forget(worker) => worker.apply(WorkerAction::Forget, &master()?).await?,
         Command::Revoke(worker) => worker.apply(WorkerAction::Revoke, &master()?).await?,
         Command::RotateToken => crate::ui::print(master()?.rotate_join_token().await?)?,
+        Command::Migrate(command) => command.run().await?,
+        Command::Masters(command) => command.run(&master()?).await?,
         Command::Backup(command) => command.run(config)?,
         Command::Release(command) => command.run(&master()?).await?,
         Command::Console => login::print_link(&master()?).await?,
@@ -97,6 +103,13 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "finback", &mut script);
             std::io::stdout().write_all(&script)?;
+        }
+        Command::Man { folder } => {
+            let write = || {
+                std::fs::create_dir_all(&folder)
+                    .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            };
+            write().with_context(|| format!("cannot write to {}", folder.display()))?
         }
         Command::Keeper { .. } | Command::Task => unreachable!("these run without a runtime"),
     }

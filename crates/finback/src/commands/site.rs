@@ -4,7 +4,7 @@ use super::worker::address;
 use crate::arguments::base_url;
 use anyhow::ensure;
 use axum::http::Uri;
-use finback_master::{DataFolder, Handle};
+use finback_master::{DataFolder, Reception};
 use finback_protocol::ClientConfig;
 use finback_web::{Certificates, Site};
 use std::net::SocketAddr;
@@ -69,6 +69,7 @@ impl Port {
         let client = ClientConfig {
             console: Some(console).filter(|it| *it != url),
             url,
+            others: Vec::new(),
             pin: speaks_tls.then(|| identity.pin()),
             token,
         };
@@ -77,6 +78,8 @@ impl Port {
             id: format!("{:.8}", identity.pin().to_string()),
             is_secure: speaks_tls || self.behind_proxy,
             is_behind_proxy: self.behind_proxy,
+            pin: identity.pin(),
+            relay_key: folder.relay_key()?,
         };
         let files = self.http_cert.map(|chain| [chain.clone(), self.http_key.unwrap_or(chain)]);
         Ok(Prepared {
@@ -88,7 +91,7 @@ impl Port {
 }
 
 impl Prepared {
-    pub async fn serve(self, listener: TcpListener, master: Handle) {
-        finback_web::serve(listener, self.certificates, self.site, master).await;
+    pub async fn serve(self, listener: TcpListener, reception: Reception) {
+        finback_web::serve(listener, self.certificates, self.site, reception).await;
     }
 }

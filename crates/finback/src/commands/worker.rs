@@ -1,4 +1,4 @@
-use crate::arguments::{byte_size, data_folder, default_data_folder, key_value, unique};
+use crate::arguments::{PACKAGED_JOIN_TOKEN, byte_size, data_folder, default_data_folder, key_value, unique};
 use crate::signals::Signals;
 use anyhow::{Context, ensure};
 use finback_protocol::wire::Profile;
@@ -15,17 +15,23 @@ pub const SIGNALS: &str = "SIGTERM or Ctrl-C lets the running tasks finish and t
 
 #[derive(clap::Args)]
 pub struct Worker {
-    /// A copy of the master's `join-token` file
-    #[arg(long, env = "FINBACK_JOIN_FILE", value_name = "FILE")]
-    join_file: Option<PathBuf>,
-    /// The master's address, in place of the token's; repeat it to try several in turn
-    #[arg(long, env = "FINBACK_MASTER", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
-    master: Vec<String>,
+    #[command(flatten)]
+    joining: Joining,
     /// Where the worker keeps its identity, its spool and the runs' folders [default: `worker` in the default data folder]
     #[arg(long, env = "FINBACK_WORKER_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
     #[command(flatten)]
     offer: Offer,
+}
+
+#[derive(clap::Args)]
+pub struct Joining {
+    /// A copy of the master's `join-token` file
+    #[arg(long, env = "FINBACK_JOIN_FILE", value_name = "FILE")]
+    join_file: Option<PathBuf>,
+    /// The master's address, in place of the token's; repeat it for each of several masters
+    #[arg(long, env = "FINBACK_MASTER", value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
+    master: Vec<String>,
 }
 
 /// What a worker offers, under `worker` and under `up`.
@@ -144,25 +150,36 @@ impl Offer {
     }
 }
 
-impl Worker {
-    pub async fn run(self) -> anyhow::Result<()> {
+impl Joining {
+    pub fn or_packaged(self) -> Self {
+        let is_given = std::env::var_os("FINBACK_JOIN_TOKEN").is_some();
+        let packaged = Some(PathBuf::from(PACKAGED_JOIN_TOKEN)).filter(|file| !is_given && file.exists());
+        Self { join_file: self.join_file.or(packaged), ..self }
+    }
+
+    /// `None` if no token is given.
+    pub fn address(self) -> anyhow::Result<Option<MasterAddress>> {
         let token = match (self.join_file, std::env::var("FINBACK_JOIN_TOKEN")) {
             (Some(file), _) => TokenSource::File(file),
             (None, Ok(token)) => TokenSource::Given(
                 token.parse().map_err(|fault| anyhow::anyhow!("FINBACK_JOIN_TOKEN is {fault}"))?,
             ),
-            (None, Err(_)) => anyhow::bail!(
-                "a worker needs the join token: copy `join-token` from the master's data folder and name it with \
-                 --join-file, or put its text in FINBACK_JOIN_TOKEN"
-            ),
+            (None, Err(_)) => return Ok(None),
         };
+        Ok(Some(MasterAddress::Remote { token, addresses: self.master }))
+    }
+}
+
+impl Worker {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let master = self.joining.address()?.context(
+            "a worker needs the join token: copy `join-token` from the master's data folder and name it with \
+             --join-file, or put its text in FINBACK_JOIN_TOKEN",
+        )?;
         let folder = data_folder(Some(
             self.data.map_or_else(|| anyhow::Ok(default_data_folder()?.join("worker")), Ok)?,
         ))?;
-        obey_signals(
-            self.offer.service_config(folder, MasterAddress::Remote { token, addresses: self.master })?,
-        )
-        .await
+        obey_signals(self.offer.service_config(folder, master)?).await
     }
 }
 

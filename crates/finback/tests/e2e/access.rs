@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 #[test]
 fn the_api_refuses_all_but_its_token() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::on_sqlite(&[]);
     let other = Cluster::start();
     let submission = json!({"source": "tasks: {t: {run: 'true'}}"}).to_string();
     let join_secret = format!("Authorization: Bearer {}\r\n", cluster.join_token().secret.reveal());
@@ -103,12 +103,12 @@ fn the_worker_port_refuses_strangers_and_real_workers_are_undisturbed() {
             b"GET / HTTP/1.1\r\n".to_vec(),
             header(0),
         ] {
-            let mut stream = tls::connect(&token.address, token.pin).await.unwrap();
+            let mut stream = tls::connect(&token.addresses[0], token.pin).await.unwrap();
             stream.write_all(&bytes).await.unwrap();
             assert_eq!(stream.read(&mut [0]).await.unwrap_or(0), 0);
         }
         // A frame that is cut off, on a connection that stays open.
-        let mut dawdler = tls::connect(&token.address, token.pin).await.unwrap();
+        let mut dawdler = tls::connect(&token.addresses[0], token.pin).await.unwrap();
         dawdler.write_all(&header(100)).await.unwrap();
 
         let chunk = LogChunk {

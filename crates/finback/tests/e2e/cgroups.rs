@@ -34,15 +34,7 @@ fn a_task_is_held_to_its_cpus_and_memory() {
         .launch(sandbox.program("sh").args(["-c", PACK, "sh", env!("CARGO_BIN_EXE_finback")]))
         .finish()
         .exits(0);
-    let mut machine = sandbox.program("qemu-system-x86_64");
-    machine
-        .args("-m 1024 -nographic -no-reboot -nic none -initrd initrd -kernel".split(' '))
-        .arg(repository("target/vmlinuz"));
-    let console = sandbox
-        .launch(machine.args(["-append", "console=ttyS0 loglevel=1 panic=-1"]))
-        .finish()
-        .exits(0)
-        .stdout;
+    let console = sandbox.boot("initrd");
     ["hog failed: killed by signal 9", "more than its `memory`", "| 4000000", "nr_throttled", "left: 0"]
         .iter()
         .for_each(|it| assert_has(&console, it));

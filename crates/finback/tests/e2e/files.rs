@@ -7,6 +7,12 @@ fn entries(cluster: &Cluster, folder: &str) -> usize {
     std::fs::read_dir(cluster.path(folder)).map_or(0, Iterator::count)
 }
 
+/// With those that are being uploaded.
+fn archives(cluster: &Cluster) -> usize {
+    let count = |postgres: &Postgres| postgres.ask("SELECT count(*) FROM archives").parse().unwrap();
+    entries(cluster, "data/files") + cluster.postgres.as_ref().map_or(0, count)
+}
+
 #[test]
 fn files_and_artifacts_cross_workers_and_keep_their_modes() {
     let mut cluster = Cluster::start();
@@ -42,7 +48,7 @@ tasks:
         (0o100, vec!["x".to_owned()])
     );
     assert_has(cluster.run(&["artifacts", &run, "--out", "got"]).exits(2).stderr, "in the way");
-    assert_eq!((entries(&cluster, "a/cache"), entries(&cluster, "data/files")), (1, 3));
+    assert_eq!((entries(&cluster, "a/cache"), archives(&cluster)), (1, 3));
     until("the copies are gone, and the tasks' own files are left", || {
         entries(&cluster, &format!("b/runs/{run}")) == 2
     });
@@ -83,7 +89,7 @@ tasks:
     ] {
         assert_has(&task(&status, name)["reason"], fault);
     }
-    assert_eq!(entries(&cluster, "data/files"), 0);
+    assert_eq!(archives(&cluster), 0);
 }
 
 #[test]
@@ -99,13 +105,13 @@ fn a_large_artifact_streams_and_outlasts_a_cut_link_and_a_killed_agent() {
   use: {{on: {{worker: b}}, needs: make, run: cksum big}}",
         sized(150, 4000)
     ));
-    until("the upload has begun", || entries(&cluster, "data/files") == 1);
+    until("the upload has begun", || archives(&cluster) == 1);
     throughout(Duration::from_secs(1), "heartbeats pass it", || {
         cluster.worker_status("a")["state"] == "live"
     });
     maker.kill();
     let maker = cluster.worker("a", &["--master", &proxy.address]);
-    until("it has begun again", || entries(&cluster, "data/files") == 1);
+    until("it has begun again", || archives(&cluster) == 1);
     cluster.kill_master();
     proxy.set(Flow::Open);
     cluster.start_master();
@@ -128,7 +134,7 @@ fn a_cancel_ends_a_transfer() {
     let _worker = cluster.worker("w", &["--master", &proxy.address]);
     proxy.set(Flow::BytesPerSecond(50_000));
     let run = cluster.submit("tasks: {t: {run: head -c 50M /dev/zero > big, artifacts: [big]}}");
-    until("the upload has begun", || entries(&cluster, "data/files") == 1);
+    until("the upload has begun", || archives(&cluster) == 1);
     cluster.ok(&["cancel", &run]);
     assert_has(cluster.wait(&run, "cancelled"), "before its artifacts were stored");
 }
@@ -151,7 +157,7 @@ fn retention_and_keep_files_delete_what_they_should() {
         .map(|end| cluster.submit(&format!("keep_files: 0\ntasks: {{t: {{run: touch left; {end}}}}}")));
     cluster.wait(&failed, "failed");
     until("the folder of a success is gone", || {
-        !cluster.path(&format!("w/runs/{tidy}")).exists() && entries(&cluster, "data/files") == 2
+        !cluster.path(&format!("w/runs/{tidy}")).exists() && archives(&cluster) == 2
     });
     until("only the old run's notes are left", || entries(&cluster, &format!("w/runs/{old}")) == 1);
     assert!(

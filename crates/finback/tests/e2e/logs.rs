@@ -91,8 +91,9 @@ fn a_huge_log_keeps_its_head_and_tail_in_flat_memory() {
     let endless = cluster.submit("tasks: {t: {run: [yes]}}");
     cluster.await_task(&endless, "t", "running: running");
     cluster.ok(&["cancel", &endless, "--wait"]);
+    let most = if cluster.postgres.is_some() { 90 } else { 60 };
     for pid in [cluster.master().pid(), worker.pid(), cluster.keeper(&worker)] {
-        assert!(Cluster::peak_memory(pid) < 60, "process {pid} took {} MiB", Cluster::peak_memory(pid));
+        assert!(Cluster::peak_memory(pid) < most, "process {pid} took {} MiB", Cluster::peak_memory(pid));
     }
     until("the worker has deleted its copies", || !cluster.has_spooled_logs("w"));
 }

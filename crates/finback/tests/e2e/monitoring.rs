@@ -34,7 +34,7 @@ fn metrics_count_what_happened_and_escape_names() {
 
 #[test]
 fn a_master_that_cannot_store_is_healthy_but_not_ready_and_can_still_be_read() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::on_sqlite(&[]);
     let token = cluster.stranger().with_token(&cluster.ok(&["token", "create", "t"]).stdout);
     let probes = || ["/healthz", "/readyz"].map(|path| cluster.stranger().get(path).status);
     assert_eq!(probes(), [200, 200]);

@@ -142,7 +142,10 @@ fn missed_firings_follow_their_policy() {
     cluster.ok(&["apply", "jobs"]);
     cluster.kill_master();
     assert!(Timestamp::now() < due[0], "the machine is too slow for this test");
-    cluster.ok(&["backup", "copy"]);
+    match &cluster.postgres {
+        Some(postgres) => postgres.run("pg_dump", "--schema finback -f dump.sql"),
+        None => drop(cluster.ok(&["backup", "copy"])),
+    }
     until("the firings have passed", || Timestamp::now() > due[4]);
     cluster.start_master();
     cluster.await_lines("all", 5);
@@ -156,8 +159,13 @@ fn missed_firings_follow_their_policy() {
     );
 
     cluster.kill_master();
-    std::fs::remove_dir_all(cluster.path("data")).unwrap();
-    std::fs::rename(cluster.path("copy"), cluster.path("data")).unwrap();
+    if let Some(postgres) = &cluster.postgres {
+        postgres.ask("DROP SCHEMA finback CASCADE");
+        postgres.run("psql", "-Xq -f dump.sql");
+    } else {
+        std::fs::remove_dir_all(cluster.path("data")).unwrap();
+        std::fs::rename(cluster.path("copy"), cluster.path("data")).unwrap();
+    }
     cluster.start_master();
     assert_has(
         eventually("the firings are listed", || skipped(&cluster, "all").pop()),

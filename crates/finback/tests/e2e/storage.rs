@@ -73,7 +73,7 @@ fn assert_nothing_is_acknowledged_until_healed(
 
 #[test]
 fn a_locked_database_acknowledges_nothing_and_heals() {
-    let cluster = Cluster::with_short_lease();
+    let cluster = Cluster::on_sqlite(&Cluster::SHORT_LEASE_OPTIONS);
     let _worker = cluster.worker("w", &[]);
     let run = cluster.submit(ACROSS_THE_FAULT);
     cluster.await_task(&run, "a", "running: running");
@@ -88,7 +88,7 @@ fn a_locked_database_acknowledges_nothing_and_heals() {
 #[ignore = "needs root"]
 fn a_full_disk_on_the_master_acknowledges_nothing_and_heals() {
     let mut cluster =
-        Cluster::prepare(&["--lease", "5s", "--heartbeat", "500ms", "--unreachable-after", "2s"]);
+        Cluster::prepare_on(None, &["--lease", "5s", "--heartbeat", "500ms", "--unreachable-after", "2s"]);
     let volume = Volume::mount(cluster.path("data"));
     cluster.start_master();
     let _worker = cluster.worker("w", &[]);
@@ -141,7 +141,7 @@ fn a_full_disk_on_a_worker_flags_lost_output_and_heals() {
 
 #[test]
 fn a_database_from_a_newer_release_or_another_program_is_refused_untouched() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::on_sqlite(&[]);
     assert_has(
         cluster.launch(&mut cluster.master_command("master")).finish().exits(2).stderr,
         "another master is using",
@@ -161,7 +161,7 @@ fn a_database_from_a_newer_release_or_another_program_is_refused_untouched() {
 
 #[test]
 fn a_restored_backup_holds_unfinished_runs_until_they_are_released() {
-    let mut cluster = Cluster::start();
+    let mut cluster = Cluster::on_sqlite(&[]);
     let _worker = cluster.worker("w", &[]);
     let finished = cluster.submit("tasks: {large: {run: seq 30000}, small: {run: echo small}}");
     cluster.wait(&finished, "succeeded");
@@ -195,7 +195,7 @@ fn a_restored_backup_holds_unfinished_runs_until_they_are_released() {
 #[test]
 fn retention_deletes_old_runs_beside_live_work_and_keeps_each_workflows_latest() {
     let (rounds, tasks) = sized((8, 300), (200, 5000));
-    let cluster = Cluster::with(&["--retention", "1s", "--keep-runs", "2"]);
+    let cluster = Cluster::on_sqlite(&["--retention", "1s", "--keep-runs", "2"]);
     let _worker = cluster.worker("w", &["--slots", "5"]);
     let rare = cluster.submit("name: rare\ntasks: {t: {run: seq 30000}}");
     let active = cluster.submit("name: busy\ntasks: {first: {run: seq 30000}, t: {run: gate go}}");

@@ -172,9 +172,14 @@ fn each_change_leaves_one_record_and_no_secret_does() {
         ]
     );
     assert_eq!(trail(&cluster, &run).len(), 3);
-    let stored = ["finback.db", "finback.db-wal"]
-        .map(|file| std::fs::read(cluster.path("data").join(file)).unwrap())
-        .concat();
+    let files = match &cluster.postgres {
+        Some(postgres) => {
+            let log = std::fs::read_dir(postgres.sandbox.path("db/pg_wal")).unwrap().flatten();
+            log.map(|entry| entry.path()).filter(|path| path.is_file()).collect()
+        }
+        None => vec![cluster.path("data/finback.db"), cluster.path("data/finback.db-wal")],
+    };
+    let stored: Vec<_> = files.iter().flat_map(|file| std::fs::read(file).unwrap()).collect();
     let stored = String::from_utf8_lossy(&stored);
     assert!(stored.contains("$argon2id$"));
     assert!(

@@ -12,6 +12,7 @@ pub struct Cluster {
     pub rpc_host: Ipv4Addr,
     pub options: Vec<String>,
     pub environment: Vec<(&'static str, String)>,
+    pub postgres: Option<Postgres>,
     sandbox: Sandbox,
 }
 
@@ -44,13 +45,15 @@ impl DerefMut for Worker {
 
 impl Cluster {
     pub const SHORT_LEASE: Duration = Duration::from_secs(5);
+    pub const SHORT_LEASE_OPTIONS: [&str; 6] =
+        ["--lease", "5s", "--heartbeat", "500ms", "--unreachable-after", "2s"];
 
     pub fn start() -> Self {
         Self::with(&[])
     }
 
     pub fn with_short_lease() -> Self {
-        Self::with(&["--lease", "5s", "--heartbeat", "500ms", "--unreachable-after", "2s"])
+        Self::with(&Self::SHORT_LEASE_OPTIONS)
     }
 
     pub fn with(options: &[&str]) -> Self {
@@ -59,10 +62,30 @@ impl Cluster {
         cluster
     }
 
+    /// Its store is PostgreSQL if `FINBACK_TEST_POSTGRES` is set.
     pub fn prepare(options: &[&str]) -> Self {
+        Self::prepare_on(std::env::var_os("FINBACK_TEST_POSTGRES").map(|_| Postgres::start()), options)
+    }
+
+    /// For what is particular to the files of that store.
+    pub fn on_sqlite(options: &[&str]) -> Self {
+        let mut cluster = Self::prepare_on(None, options);
+        cluster.start_master();
+        cluster
+    }
+
+    pub fn prepare_on(postgres: Option<Postgres>, options: &[&str]) -> Self {
         let host = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
         let options = options.iter().map(|&option| option.to_owned()).collect();
-        Self { master: None, host, rpc_host: host, options, environment: Vec::new(), sandbox: Sandbox::new() }
+        Self {
+            master: None,
+            host,
+            rpc_host: host,
+            options,
+            environment: Vec::new(),
+            postgres,
+            sandbox: Sandbox::new(),
+        }
     }
 
     pub fn rpc_address(&self) -> SocketAddr {
@@ -81,6 +104,7 @@ impl Cluster {
             "--http",
             &self.http_address().to_string(),
         ]);
+        command.envs(self.postgres.as_ref().map(|postgres| ("FINBACK_DB", postgres.url())));
         command.args(&self.options).envs(self.environment.iter().cloned());
         command
     }
@@ -89,7 +113,11 @@ impl Cluster {
         let mut master = self.launch(&mut self.master_command("master"));
         until("the master is up", || {
             assert!(!master.has_exited());
-            master.stderr().contains("master is up")
+            master.stderr().contains(if self.postgres.is_some() {
+                "this master leads"
+            } else {
+                "master is up"
+            })
         });
         self.master = Some(master);
     }

@@ -1,17 +1,21 @@
 mod browser;
 mod cluster;
+mod masters;
 mod postgres;
 mod process;
 mod proxy;
+mod s3;
 mod scripted_worker;
 mod servers;
 mod visitor;
 
 pub use browser::Browser;
 pub use cluster::{Cluster, Worker};
+pub use masters::Masters;
 pub use postgres::Postgres;
 pub use process::{Process, Sandbox, is_alive, signal};
 pub use proxy::{Flow, Proxy};
+pub use s3::S3;
 pub use scripted_worker::{ScriptedWorker, block_on};
 pub use servers::Server;
 pub use visitor::{PASSWORD, Visitor};

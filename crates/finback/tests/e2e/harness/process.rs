@@ -157,6 +157,27 @@ impl Sandbox {
         Process { child: command.process_group(0).spawn().unwrap(), stdout, stderr }
     }
 
+    /// Boots Debian's kernel in QEMU, with no network, and gives all that its console showed.
+    pub fn boot(&self, initrd: &str) -> String {
+        let mut machine = self.program("qemu-system-x86_64");
+        machine.args("-m 1024 -nographic -no-reboot -nic none".split(' '));
+        machine.args([
+            "-initrd",
+            initrd,
+            "-kernel",
+            &repository("target/vmlinuz"),
+            "-append",
+            "console=ttyS0 loglevel=1 panic=-1",
+        ]);
+        let mut machine = self.launch(&mut machine);
+        // An emulated machine is slow, so only silence counts against it.
+        while !machine.has_exited() {
+            let shown = machine.stdout().len();
+            until("the machine says more", || machine.has_exited() || machine.stdout().len() > shown);
+        }
+        machine.finish().exits(0).stdout
+    }
+
     /// Runs a command with this on its standard input.
     pub fn feed(&self, input: &str, command: &mut Command) -> Output {
         let name = self.unique_name("input");

@@ -10,14 +10,14 @@ pub enum Flow {
     Open,
     /// Connections stay open, and nothing passes.
     Stalled,
-    /// Only what the worker sends passes.
+    /// Only what the client sends passes.
     RepliesStalled,
     /// Connections are closed, with all that was stalled in them.
     Cut,
     BytesPerSecond(u32),
 }
 
-/// A link between a worker and its master that can misbehave.
+/// A link between a client and its server that can misbehave.
 pub struct Proxy {
     pub address: String,
     flow: watch::Sender<Flow>,

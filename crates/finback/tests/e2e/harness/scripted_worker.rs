@@ -17,7 +17,7 @@ pub struct ScriptedWorker {
 impl ScriptedWorker {
     pub async fn connect(token: &JoinToken) -> Self {
         let connection =
-            Connection::new(tls::connect(&token.address, token.pin).await.unwrap(), Options::default());
+            Connection::new(tls::connect(&token.addresses[0], token.pin).await.unwrap(), Options::default());
         let forward = |sender: mpsc::Sender<ToWorker>, request: Request| async move {
             let _ = sender.send(ToWorker::decode(&request.message).unwrap()).await;
         };

@@ -74,7 +74,8 @@ CREATE TABLE versions (
     name     TEXT NOT NULL,
     number   INTEGER NOT NULL,
     files    BLOB,
-    record   TEXT NOT NULL,
+    source   TEXT NOT NULL,
+    record   TEXT NOT NULL, -- without the source
     workflow BLOB NOT NULL, -- packed like a spec, so that it means the same to a later parser
     PRIMARY KEY (name, number)
 ) STRICT;

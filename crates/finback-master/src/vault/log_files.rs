@@ -2,8 +2,8 @@
 
 use crate::DataFolder;
 use bytes::Bytes;
-use finback_protocol::AttemptId;
 use finback_protocol::wire::LogChunk;
+use finback_protocol::{AttemptId, RunId};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -46,4 +46,11 @@ pub fn length(folder: &DataFolder, id: AttemptId) -> io::Result<u64> {
 
 pub fn read(folder: &DataFolder, id: AttemptId, offset: u64, length: u64) -> io::Result<Bytes> {
     finback_files::read_range(&folder.log(id), offset, length).map(Bytes::from)
+}
+
+pub fn delete(folder: &DataFolder, run: RunId) -> io::Result<()> {
+    match fs::remove_dir_all(folder.run_logs(run)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
 }

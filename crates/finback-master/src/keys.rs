@@ -1,0 +1,48 @@
+//! The cluster's secret key, which is in a file and never in the database, and what is done with it.
+
+use crate::DataFolder;
+use finback_protocol::Secret;
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::hmac;
+
+pub const KEY_FILE: &str = "secret-key";
+
+pub fn exists(folder: &DataFolder) -> bool {
+    folder.identity().join(KEY_FILE).exists()
+}
+
+/// Another for each purpose. None gives the key away.
+pub fn derive(folder: &DataFolder, purpose: &str) -> anyhow::Result<Secret> {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, folder.secret(KEY_FILE)?.as_key());
+    Ok(Secret::from_key(hmac::sign(&key, purpose.as_bytes()).as_ref().try_into()?))
+}
+
+/// Tells whether two masters have the same key and certificate.
+pub fn fingerprint(folder: &DataFolder) -> anyhow::Result<String> {
+    Ok(derive(folder, &format!("fingerprint {}", folder.tls_identity()?.pin()))?.reveal())
+}
+
+fn cipher(folder: &DataFolder) -> anyhow::Result<LessSafeKey> {
+    let key = UnboundKey::new(&CHACHA20_POLY1305, folder.secret(KEY_FILE)?.as_key());
+    Ok(LessSafeKey::new(key.map_err(anyhow::Error::msg)?))
+}
+
+/// A random nonce, and then the ciphertext. The name is authenticated, so that values cannot change places.
+pub fn seal(folder: &DataFolder, name: &str, value: &str) -> anyhow::Result<Vec<u8>> {
+    let (random, mut bytes) = (Secret::random(), Vec::from(value));
+    let nonce = std::array::from_fn(|i| random.as_key()[i]);
+    cipher(folder)?
+        .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut bytes)
+        .map_err(anyhow::Error::msg)?;
+    Ok([&nonce[..], &bytes].concat())
+}
+
+/// `None` if it was sealed with another key or name.
+pub fn unseal(folder: &DataFolder, name: &str, mut bytes: Vec<u8>) -> anyhow::Result<Option<String>> {
+    let cipher = cipher(folder)?;
+    Ok(bytes.split_first_chunk_mut::<NONCE_LEN>().and_then(|(nonce, sealed)| {
+        let plain =
+            cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), sealed).ok()?;
+        String::from_utf8(plain.into()).ok()
+    }))
+}

@@ -1,0 +1,52 @@
+//! What a PostgreSQL server is like, found out without changing it.
+
+use crate::sql::{Connection, Postgres, Result, Row, Server, params};
+use crate::{StoreError, schema};
+use jiff::Timestamp;
+use std::cell::RefCell;
+use std::sync::Arc;
+
+pub struct ServerFacts {
+    pub version: String,
+    pub now: Timestamp,
+    pub is_encrypted: bool,
+    pub syncs: bool,
+    pub has_only_asynchronous_replicas: bool,
+    /// That of the masters that have used it.
+    pub identity: Option<String>,
+}
+
+impl Server {
+    pub fn examine(&self) -> Result<ServerFacts> {
+        let db = Connection::Postgres(Box::new(RefCell::new(Postgres::new(self.clone(), Arc::new(|| true)))));
+        let sql = "SELECT split_part(current_setting('server_version'), ' ', 1), extract(epoch FROM now())::bigint,
+                          EXISTS (SELECT FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl), current_setting('fsync') = 'on',
+                          EXISTS (SELECT FROM pg_stat_replication) AND current_setting('synchronous_standby_names') = ''";
+        let read = |row: &Row| {
+            Ok(ServerFacts {
+                version: row.get(0)?,
+                now: Timestamp::from_second(row.get(1)?).unwrap_or_default(),
+                is_encrypted: row.get(2)?,
+                syncs: row.get(3)?,
+                has_only_asynchronous_replicas: row.get(4)?,
+                identity: None,
+            })
+        };
+        let mut facts = db.rows(sql, params![], read)?.remove(0);
+        let may_create = "SELECT CASE WHEN to_regnamespace('finback') IS NULL THEN has_database_privilege(current_database(), 'CREATE')
+                                      ELSE has_schema_privilege('finback', 'CREATE') END";
+        if !db.holds(may_create, params![])? {
+            return Err(StoreError::Refused(
+                "this user may not make tables; make it the database's owner".into(),
+            ));
+        }
+        if let (true, Connection::Postgres(postgres)) =
+            (db.holds("SELECT to_regclass('cluster') IS NOT NULL", params![])?, &db)
+        {
+            schema::postgres_version(&mut postgres.borrow_mut())?;
+            facts.identity =
+                db.rows("SELECT identity FROM cluster", params![], |row| row.optional(0))?.pop().flatten();
+        }
+        Ok(facts)
+    }
+}

@@ -1,0 +1,318 @@
+//! A connection that blocks, reconnects by itself, and sends a whole transaction in one round trip.
+
+use super::{Result, Row, Value};
+use crate::StoreError;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::runtime::Runtime;
+use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+/// The longest that a statement may go without any answer.
+const USUAL_PATIENCE: Duration = Duration::from_secs(60);
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+const MOST_IN_FLIGHT: usize = 256;
+const BYTES_PER_INSERT: usize = 4 << 20;
+
+/// A cached plan must not be one that suited a table only while it was empty. A commit must wait for the disk,
+/// whatever the server's default. A client that freezes within a transaction must not keep its locks.
+const SETUP: &str =
+    "SET search_path = finback; SET enable_seqscan = off; SET jit = off; SET statement_timeout = 0;
+    SET default_transaction_isolation = 'read committed'; SET idle_in_transaction_session_timeout = '30s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Where the database is, and how to get in.
+#[derive(Clone)]
+pub struct Server {
+    config: Arc<Config>,
+    tls: MakeRustlsConnect,
+    /// Tells this process's connections from other masters'.
+    pub(crate) holder: i64,
+}
+
+/// Says whether waiting is still of any use.
+pub type Guard = Arc<dyn Fn() -> bool + Send + Sync>;
+
+pub struct Postgres {
+    server: Server,
+    guard: Guard,
+    pub(crate) patience: Duration,
+    session: Option<Session>,
+    /// The server's process of a session that was given up, which may yet get a commit that was on its way.
+    abandoned: Option<String>,
+    queued: Vec<Step>,
+    transaction: Transaction,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transaction {
+    None,
+    /// The server knows nothing of it yet, so a new connection can take it over.
+    Queued,
+    Begun,
+    Broken,
+}
+
+struct Step {
+    sql: String,
+    params: Vec<(Box<dyn ToSql + Send + Sync>, Type)>,
+}
+
+struct Session {
+    client: Client,
+    process: String,
+    statements: HashMap<String, Statement>,
+    runtime: OwnRuntime,
+}
+
+/// It may be dropped within another runtime.
+struct OwnRuntime(Option<Runtime>);
+
+impl Drop for OwnRuntime {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Server {
+    pub fn new(mut config: Config, tls: MakeRustlsConnect) -> Self {
+        let holder = (finback_protocol::random_u64() >> 1) as i64;
+        config
+            .application_name(format!("finback {holder}"))
+            .target_session_attrs(TargetSessionAttrs::ReadWrite);
+        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_PATIENCE));
+        config
+            .tcp_user_timeout(Duration::from_secs(10))
+            .keepalives_idle(Duration::from_secs(5))
+            .keepalives_interval(Duration::from_secs(2));
+        Self { config: Arc::new(config), tls, holder }
+    }
+}
+
+impl Postgres {
+    /// It connects when it is first used.
+    pub(crate) fn new(server: Server, guard: Guard) -> Self {
+        let (session, abandoned, queued) = Default::default();
+        Self {
+            server,
+            guard,
+            patience: USUAL_PATIENCE,
+            session,
+            abandoned,
+            queued,
+            transaction: Transaction::None,
+        }
+    }
+
+    pub(crate) fn begin(&mut self, sql: &str) {
+        self.queued.clear();
+        self.transaction = Transaction::Queued;
+        self.queue(sql, Vec::new());
+    }
+
+    pub(crate) fn commit(&mut self) -> Result<()> {
+        let outcome = self.query("COMMIT", Vec::new(), &mut |_| Ok(()));
+        self.transaction = Transaction::None;
+        outcome.map(drop)
+    }
+
+    /// Ends a transaction without its effects.
+    pub(crate) fn abandon(&mut self) {
+        self.queued.clear();
+        if std::mem::replace(&mut self.transaction, Transaction::None) == Transaction::Begun {
+            self.disconnect();
+        }
+    }
+
+    pub(crate) fn queue(&mut self, sql: &str, params: Vec<Value>) {
+        let param = |value| -> (Box<dyn ToSql + Send + Sync>, _) {
+            match value {
+                Value::Integer(number) => (Box::new(number), Type::INT8),
+                Value::Text(text) => (Box::new(text.map(escaped)), Type::TEXT),
+                Value::Bytes(bytes) => (Box::new(bytes), Type::BYTEA),
+            }
+        };
+        self.queued.push(Step { sql: sql.into(), params: params.into_iter().map(param).collect() });
+    }
+
+    /// Many rows go as one statement, with an array for each column.
+    pub(crate) fn queue_rows(&mut self, sql: &str, rows: impl Iterator<Item = Vec<Value>>) {
+        let mut rows = rows.peekable();
+        while let Some(first) = rows.peek() {
+            let (mut columns, mut bytes) = (vec![Vec::new(); first.len()], 0);
+            while let Some(row) = rows.next_if(|_| bytes < BYTES_PER_INSERT) {
+                bytes += row.iter().map(Value::size).sum::<usize>();
+                columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+            }
+            let sql = sql.replacen("VALUES (", "SELECT * FROM unnest(", 1);
+            self.queued.push(Step { sql, params: columns.into_iter().map(array).collect() });
+        }
+    }
+
+    /// Sends what is queued, and then this.
+    pub(crate) fn query(
+        &mut self,
+        sql: &str,
+        params: Vec<Value>,
+        take: &mut dyn FnMut(&Row) -> Result<()>,
+    ) -> Result<u64> {
+        self.queue(sql, params);
+        let (steps, has_given_rows) = (std::mem::take(&mut self.queued), Cell::new(false));
+        let mut take = |row: &Row| {
+            has_given_rows.set(true);
+            take(row)
+        };
+        // A connection that has been idle may have died unnoticed. Whoever commits knows best what to do then.
+        let may_repeat = self.session.is_some() && self.transaction != Transaction::Begun && sql != "COMMIT";
+        let outcome = match self.exchange(&steps, &mut take) {
+            Err(StoreError::Unreachable(_)) if may_repeat && !has_given_rows.get() => {
+                self.exchange(&steps, &mut take)
+            }
+            outcome => outcome,
+        };
+        if self.transaction != Transaction::None {
+            self.transaction = if outcome.is_ok() { Transaction::Begun } else { Transaction::Broken };
+        }
+        outcome
+    }
+
+    /// Several statements, which are one transaction.
+    pub(crate) fn script(&mut self, sql: &str) -> Result<()> {
+        let mut session = self.session.take().map_or_else(|| self.connect(), Ok)?;
+        let Session { client, runtime, .. } = &mut session;
+        self.wait(runtime, &Cell::new(Instant::now()), async { Ok(client.batch_execute(sql).await?) })?;
+        self.session = Some(session);
+        Ok(())
+    }
+
+    fn exchange(&mut self, steps: &[Step], take: &mut dyn FnMut(&Row) -> Result<()>) -> Result<u64> {
+        if self.transaction == Transaction::Broken {
+            return Err(StoreError::Unreachable("the connection broke within a transaction".into()));
+        }
+        let mut session = self.session.take().map_or_else(|| self.connect(), Ok)?;
+        let (Session { client, statements, runtime, .. }, heard_at) =
+            (&mut session, Cell::new(Instant::now()));
+        let work = async {
+            for Step { sql, params } in steps {
+                if !statements.contains_key(sql) {
+                    let types: Vec<_> = params.iter().map(|(_, kind)| kind.clone()).collect();
+                    statements.insert(sql.clone(), client.prepare_typed(&translated(sql), &types).await?);
+                }
+            }
+            let requests = steps.iter().map(|Step { sql, params }| {
+                client.query_raw(&statements[sql], params.iter().map(|(value, _)| &**value as &dyn ToSql))
+            });
+            let (mut replies, mut changed) = (stream::iter(requests).buffered(MOST_IN_FLIGHT).enumerate(), 0);
+            while let Some((place, rows)) = replies.next().await {
+                let mut rows = pin!(rows?);
+                while let Some(row) = rows.try_next().await? {
+                    if place + 1 == steps.len() {
+                        take(&Row::Postgres(&row))?;
+                    }
+                    heard_at.set(Instant::now());
+                }
+                changed = rows.rows_affected().unwrap_or_default();
+                heard_at.set(Instant::now());
+            }
+            Ok(changed)
+        };
+        let outcome = self.wait(runtime, &heard_at, work);
+        self.session = Some(session);
+        // Replies may still be on their way, and a transaction may be open.
+        outcome.inspect_err(|_| self.disconnect())
+    }
+
+    fn disconnect(&mut self) {
+        self.abandoned = self.session.take().map(|session| session.process).or(self.abandoned.take());
+    }
+
+    fn connect(&mut self) -> Result<Session> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = OwnRuntime(Some(runtime.map_err(|error| StoreError::Unreachable(error.to_string()))?));
+        let Server { config, tls, .. } = &self.server;
+        let work = async {
+            let (client, connection) =
+                config.connect(tls.clone()).await.map_err(StoreError::from_connecting)?;
+            tokio::spawn(connection);
+            client.batch_execute(SETUP).await?;
+            // With its start time, since the number of a process is used again.
+            let sql = "SELECT pid || ' ' || backend_start,
+                              (SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE pid || ' ' || backend_start = $1)
+                       FROM pg_stat_activity WHERE pid = pg_backend_pid()";
+            let process = client.query_one(sql, &[&self.abandoned]).await?.try_get(0)?;
+            Ok((client, process))
+        };
+        let (client, process) = self.wait(&runtime, &Cell::new(Instant::now()), work)?;
+        self.abandoned = None;
+        Ok(Session { client, process, statements: HashMap::new(), runtime })
+    }
+
+    fn wait<T>(
+        &self,
+        runtime: &OwnRuntime,
+        heard_at: &Cell<Instant>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        runtime.0.as_ref().expect("until it is dropped").block_on(async {
+            let mut work = pin!(work);
+            while (self.guard)() {
+                match tokio::time::timeout(WATCH_EVERY, &mut work).await {
+                    Ok(outcome) => return outcome,
+                    Err(_) if heard_at.get().elapsed() > self.patience => {
+                        return Err(StoreError::Unreachable("no answer".into()));
+                    }
+                    Err(_) => {}
+                }
+            }
+            Err(StoreError::Deposed)
+        })
+    }
+}
+
+fn array(column: Vec<Value>) -> (Box<dyn ToSql + Send + Sync>, Type) {
+    let (mut numbers, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+    for value in column {
+        match value {
+            Value::Integer(number) => numbers.push(number),
+            Value::Text(text) => texts.push(text.map(escaped)),
+            Value::Bytes(bytes) => blobs.push(bytes),
+        }
+    }
+    match (texts.is_empty(), blobs.is_empty()) {
+        (false, _) => (Box::new(texts), Type::TEXT_ARRAY),
+        (_, false) => (Box::new(blobs), Type::BYTEA_ARRAY),
+        _ => (Box::new(numbers), Type::INT8_ARRAY),
+    }
+}
+
+/// Without the hints that SQLite's planner needs.
+fn translated(sql: &str) -> String {
+    let mut parts = sql.split(" INDEXED BY ");
+    let first = parts.next().into_iter();
+    first.chain(parts.map(|part| part.trim_start_matches(|c| c != ' '))).collect::<String>().replace('?', "$")
+}
+
+/// PostgreSQL's text cannot hold a NUL, and users' can. This keeps the order of texts.
+fn escaped(text: String) -> String {
+    if text.bytes().any(|byte| byte <= 1) {
+        text.replace('\x01', "\x01\x02").replace('\0', "\x01\x01")
+    } else {
+        text
+    }
+}
+
+pub(super) fn unescaped(text: &str) -> Cow<'_, str> {
+    if text.contains('\x01') {
+        text.replace("\x01\x01", "\0").replace("\x01\x02", "\x01").into()
+    } else {
+        text.into()
+    }
+}

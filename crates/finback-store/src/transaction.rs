@@ -1,0 +1,89 @@
+//! A write that is applied whole and at most once, and on PostgreSQL only for the leader.
+
+use crate::sql::{Connection, Postgres, Result, params};
+use crate::{Store, StoreError, Term};
+use rusqlite::{Transaction, TransactionBehavior};
+use std::cell::RefCell;
+use std::time::Duration;
+
+const RECONNECT_AFTER: Duration = Duration::from_millis(50);
+
+impl Store {
+    /// `work` may be called more than once.
+    pub(crate) fn write<T>(&mut self, mut work: impl FnMut(&Connection) -> Result<T>) -> Result<T> {
+        match (&self.connection, &mut self.term) {
+            (Connection::Sqlite(sqlite), _) => {
+                let transaction = Transaction::new_unchecked(sqlite, TransactionBehavior::Immediate)?;
+                let outcome = work(&self.connection)?;
+                transaction.commit()?;
+                Ok(outcome)
+            }
+            (Connection::Postgres(postgres), term) => {
+                let outcome =
+                    fenced(postgres, term.as_mut().ok_or(StoreError::Deposed)?, || work(&self.connection));
+                term.take_if(|_| matches!(outcome, Err(StoreError::Deposed)));
+                outcome
+            }
+        }
+    }
+
+    /// On SQLite it costs no sync. The log is written in order, so the next sync covers this too.
+    pub(crate) fn write_unsynced<T>(&mut self, work: impl FnMut(&Connection) -> Result<T>) -> Result<T> {
+        self.set_synchronous("NORMAL")?;
+        let outcome = self.write(work);
+        self.set_synchronous("FULL").expect("no transaction is open");
+        outcome
+    }
+
+    fn set_synchronous(&self, level: &str) -> Result<()> {
+        match &self.connection {
+            Connection::Sqlite(sqlite) => Ok(sqlite.pragma_update(None, "synchronous", level)?),
+            Connection::Postgres(_) => Ok(()),
+        }
+    }
+
+    /// Whether it can write no more, and its master must give up all that it has in memory.
+    pub fn is_deposed(&self) -> bool {
+        matches!(self.connection, Connection::Postgres(_)) && self.term.is_none()
+    }
+}
+
+/// If the connection breaks, nobody knows whether the commit went through. So the write is sent again under the same
+/// number, and the fence lets at most one of them pass. This goes on until it is known, or the lead is lost.
+fn fenced<T>(
+    postgres: &RefCell<Postgres>,
+    term: &mut Term,
+    mut work: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let mut in_doubt = None;
+    loop {
+        postgres.borrow_mut().begin("BEGIN");
+        postgres
+            .borrow_mut()
+            .queue("SELECT fence(?1, ?2, ?3)", params![term.epoch, term.holder, term.writes + 1]);
+        // Only once the fence has let this try pass is the one before known to have failed.
+        let fence = if in_doubt.is_some() {
+            postgres.borrow_mut().query("SELECT 1", params![], &mut |_| Ok(())).map(drop)
+        } else {
+            Ok(())
+        };
+        in_doubt.take_if(|_| fence.is_ok());
+        let outcome = fence.and_then(|()| work()).and_then(|value| {
+            in_doubt = Some(value);
+            postgres.borrow_mut().commit().inspect_err(|error| {
+                in_doubt.take_if(|_| !matches!(error, StoreError::Unreachable(_)));
+            })
+        });
+        postgres.borrow_mut().abandon();
+        match (outcome, in_doubt.take()) {
+            (Ok(()) | Err(StoreError::Repeated), Some(value)) => {
+                term.writes += 1;
+                return Ok(value);
+            }
+            (Ok(()) | Err(StoreError::Repeated | StoreError::Deposed), _) => return Err(StoreError::Deposed),
+            (Err(StoreError::Unreachable(_)), value) | (Err(_), value @ Some(_)) => in_doubt = value,
+            (Err(error), None) => return Err(error),
+        }
+        std::thread::sleep(RECONNECT_AFTER);
+    }
+}

@@ -152,10 +152,13 @@ fn missed_firings_follow_their_policy() {
     cluster.await_lines("latest", 1);
     let seen =
         |name| cluster.lines(name).iter().map(|line| line.parse().unwrap()).collect::<Vec<Timestamp>>();
-    assert_eq!((seen("skip"), seen("latest"), seen("all")), (vec![], vec![due[4]], due.clone()));
+    // On PostgreSQL a master takes over, and then the last firing is only late.
+    let late = Vec::from_iter(cluster.postgres.as_ref().map(|_| due[4]));
+    cluster.await_lines("skip", late.len());
+    assert_eq!((seen("skip"), seen("latest"), seen("all")), (late.clone(), vec![due[4]], due.clone()));
     assert_eq!(
         ["skip", "latest", "all"].map(|name| skipped(&cluster, name).first().map(|it| it["count"].clone())),
-        [Some(json!(5)), Some(json!(4)), None]
+        [Some(json!(5 - late.len())), Some(json!(4)), None]
     );
 
     cluster.kill_master();

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 const MOST_REDIRECTS: usize = 10;
-/// Of a body from which outputs are taken.
+/// Of a body that is looked into.
 const BODY_BYTES: usize = 16 << 20;
 
 pub const BUILTIN: Builtin = Builtin {
@@ -29,6 +29,8 @@ pub const BUILTIN: Builtin = Builtin {
             Field::optional("json", Shape::Json, "The body, as JSON."),
             Field::optional("status", Shape::List, "The statuses that are a success; by default 2xx.")
                 .checked(check_status),
+            Field::optional("contains", Shape::Text(Escape::None), "Text that the reply's body must hold."),
+            Field::optional("lacks", Shape::Text(Escape::None), "Text that the reply's body must not hold."),
             Field::optional("outputs", Shape::Map, "Each is body, headers.NAME, json or json.PATH.")
                 .checked(check_output),
             Field::optional(
@@ -38,6 +40,7 @@ pub const BUILTIN: Builtin = Builtin {
             ),
         ],
         polls: false,
+        is_bridged: false,
     },
     run: |fields, outputs| Box::pin(async { request(serde_json::from_str(fields)?, outputs).await }),
 };
@@ -51,6 +54,8 @@ struct Fields {
     body: Option<String>,
     json: Option<String>,
     status: Vec<String>,
+    contains: Option<String>,
+    lacks: Option<String>,
     outputs: Variables,
     save: Option<String>,
 }
@@ -106,8 +111,8 @@ async fn request(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Endi
         }
         None => Box::new(std::io::stdout()),
     };
-    let wants_body =
-        is_expected && fields.outputs.values().any(|source| source == "body" || source.starts_with("json"));
+    let is_read = fields.outputs.values().any(|source| source == "body" || source.starts_with("json"));
+    let wants_body = is_expected && (is_read || fields.contains.is_some() || fields.lacks.is_some());
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         sink.write_all(&chunk)?;
@@ -115,12 +120,23 @@ async fn request(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Endi
             body.extend_from_slice(&chunk);
             ensure!(
                 body.len() <= BODY_BYTES,
-                "outputs come from a body of at most {} MiB; use `save`",
+                "outputs, `contains` and `lacks` need a body of at most {} MiB; use `save`",
                 BODY_BYTES >> 20
             );
         }
     }
     sink.flush()?;
+    let text = String::from_utf8_lossy(&body);
+    if is_expected {
+        ensure!(
+            fields.contains.as_ref().is_none_or(|part| text.contains(part)),
+            "the body lacks the text under `contains`"
+        );
+        ensure!(
+            fields.lacks.as_ref().is_none_or(|part| !text.contains(part)),
+            "the body holds the text under `lacks`"
+        );
+    }
     saved.zip(draft).map(|(path, draft)| std::fs::rename(draft, path)).transpose()?;
 
     match status {

@@ -4,6 +4,7 @@
 //! To add one, write a module with a `BUILTIN` and list that in [`TABLE`]. Checking, the JSON Schema, expressions,
 //! secrets, retries and cancelling then work for it.
 
+pub mod dolphin;
 mod http;
 pub mod postgres_access;
 mod sql;
@@ -31,7 +32,8 @@ pub enum Ending {
 }
 
 pub fn kinds() -> &'static [Kind] {
-    static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| TABLE.iter().map(|builtin| builtin.kind).collect());
+    static KINDS: LazyLock<Vec<Kind>> =
+        LazyLock::new(|| TABLE.iter().map(|builtin| builtin.kind).chain([dolphin::KIND]).collect());
     &KINDS
 }
 

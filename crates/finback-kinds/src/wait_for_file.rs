@@ -19,6 +19,7 @@ pub const BUILTIN: Builtin = Builtin {
                 .map_err(|error| format!("this is not a pattern: {}", error.msg))
         })],
         polls: true,
+        is_bridged: false,
     },
     run: |fields, outputs| Box::pin(async { look(serde_json::from_str(fields)?, outputs) }),
 };

@@ -1,5 +1,5 @@
 use crate::processors::Router;
-use crate::{FrameError, Message, Peer, Processors, TypeCode};
+use crate::{FrameError, Peer, Processors, TypeCode, Version};
 use bytes::BytesMut;
 use std::pin::pin;
 use std::time::Duration;
@@ -15,6 +15,8 @@ const CLOSE_GRACE: Duration = Duration::from_secs(1);
 /// The limits and timers of a connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
+    /// What both ends speak. Default: Finback's.
+    pub version: Version,
     /// The largest frame sent or accepted. Default: 16 MiB.
     pub max_frame_bytes: usize,
     /// Senders wait while this much is queued. Default: 256 KiB.
@@ -28,6 +30,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            version: Version::Finback,
             max_frame_bytes: 16 << 20,
             send_queue_bytes: 256 << 10,
             ping_after: Duration::from_secs(15),
@@ -110,6 +113,12 @@ async fn read_frames<S: Clone>(
     loop {
         while let Some(frame) = peer.incoming_codec().decode(&mut input)? {
             match frame.opaque {
+                opaque if frame.version == Version::Dolphin => {
+                    match frame.message.type_code.is_dolphin_reply() {
+                        true => peer.complete_call(opaque, frame.message),
+                        false => router.route(Some(opaque), frame.message).await,
+                    }
+                }
                 ..0 => peer.complete_call(frame.opaque.wrapping_neg(), frame.message),
                 _ if frame.message.type_code == TypeCode::PING => {}
                 0 => router.route(None, frame.message).await,
@@ -168,7 +177,7 @@ async fn write_frames(mut writer: impl AsyncWrite + Unpin, peer: &Peer) -> std::
                 let left = ping_after.saturating_sub(last_write.elapsed());
                 if left.is_zero() {
                     // This fails only if there is something else to write, or no connection left.
-                    let _ = peer.try_notify(Message::new(TypeCode::PING, ""));
+                    let _ = peer.try_notify(peer.options().version.ping());
                 }
                 idle.set(sleep(if left.is_zero() { ping_after } else { left }));
             }

@@ -6,10 +6,21 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Version {
-    /// Apache DolphinScheduler 3.1.
+    /// Apache DolphinScheduler 3.1. A reply has its call's opaque and a type of its own, and there are no errors.
     Dolphin = 0,
-    /// The one that a [`Connection`](crate::Connection) speaks.
+    /// The one that a [`Connection`](crate::Connection) speaks by default.
     Finback = 1,
+}
+
+impl Version {
+    pub(crate) fn ping(self) -> Message {
+        match self {
+            Self::Dolphin => {
+                Message { context: Context::from_items([]), ..Message::new(TypeCode(24), "heart_beat") }
+            }
+            Self::Finback => Message::new(TypeCode::PING, ""),
+        }
+    }
 }
 
 /// The type of a message, which picks its processor.
@@ -21,6 +32,11 @@ impl TypeCode {
     pub const PING: Self = Self(254);
     /// Reserved: the reply to a call that failed. Its body says why, in UTF-8.
     pub const ERROR: Self = Self(255);
+
+    /// DolphinScheduler's other messages have opaques too, which must complete no call.
+    pub(crate) fn is_dolphin_reply(self) -> bool {
+        matches!(self.0, 1 | 3 | 5 | 7 | 9 | 28 | 36)
+    }
 }
 
 /// Text items that travel beside a body. Kept as received, so that a frame encodes back to the same bytes.

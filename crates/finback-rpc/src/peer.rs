@@ -1,5 +1,5 @@
 use crate::calls::Calls;
-use crate::{Frame, FrameCodec, FrameError, Message, Options, Version};
+use crate::{Frame, FrameCodec, FrameError, Message, Options, TypeCode, Version};
 use bytes::{Bytes, BytesMut};
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -95,12 +95,12 @@ impl Peer {
 
     /// Queues a message that gets no reply, waiting while the queue is full.
     pub async fn notify(&self, message: Message) -> Result<(), SendError> {
-        self.send(&Frame::notification(message)).await
+        self.send(&self.frame(0, message)).await
     }
 
     /// Like [`notify`](Self::notify), but fails with [`SendError::Full`] in place of waiting.
     pub fn try_notify(&self, message: Message) -> Result<(), SendError> {
-        self.enqueue(&Frame::notification(message), self.0.queue_limit.load(Ordering::Relaxed))
+        self.enqueue(&self.frame(0, message), self.0.queue_limit.load(Ordering::Relaxed))
     }
 
     /// Sends a message and waits for the body of its reply. The deadline includes time in the queue.
@@ -111,7 +111,7 @@ impl Peer {
         if is_earliest {
             self.0.deadline_moved.notify_one();
         }
-        let frame = Frame { version: Version::Finback, opaque, message };
+        let frame = self.frame(opaque, message);
         match self.enqueue(&frame, self.0.queue_limit.load(Ordering::Relaxed)) {
             Err(SendError::Full) => Box::pin(timeout_at(due, self.send(&frame)))
                 .await
@@ -165,7 +165,11 @@ impl Peer {
     pub(crate) fn send_reply(&self, call: i64, message: Message) {
         let limit =
             self.0.queue_limit.load(Ordering::Relaxed) + 2 * self.0.incoming_limit.load(Ordering::Relaxed);
-        let frame = Frame { version: Version::Finback, opaque: -call, message };
+        let frame = match self.0.options.version {
+            Version::Finback => self.frame(-call, message),
+            Version::Dolphin if message.type_code == TypeCode::ERROR => return,
+            Version::Dolphin => self.frame(call, message),
+        };
         match self.enqueue(&frame, limit) {
             Ok(()) | Err(SendError::Closed) => {}
             Err(error) => {
@@ -173,6 +177,10 @@ impl Peer {
                 self.close();
             }
         }
+    }
+
+    fn frame(&self, opaque: i64, message: Message) -> Frame {
+        Frame { version: self.0.options.version, opaque, message }
     }
 
     fn enqueue(&self, frame: &Frame, limit: usize) -> Result<(), SendError> {
@@ -226,7 +234,7 @@ impl Peer {
     }
 
     pub(crate) fn incoming_codec(&self) -> FrameCodec {
-        FrameCodec::new(self.0.incoming_limit.load(Ordering::Relaxed)).only(Version::Finback)
+        FrameCodec::new(self.0.incoming_limit.load(Ordering::Relaxed)).only(self.0.options.version)
     }
 
     pub(crate) fn options(&self) -> Options {

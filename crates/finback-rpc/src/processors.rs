@@ -1,4 +1,4 @@
-use crate::{Message, Peer, TypeCode};
+use crate::{Message, Peer, TypeCode, Version};
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -30,6 +30,11 @@ impl Responder {
     /// Completes the call with this body.
     pub fn reply(mut self, body: impl Into<Bytes>) {
         self.send(Message::new(self.type_code, body));
+    }
+
+    /// Completes the call with a message of another type, as [`Version::Dolphin`] does.
+    pub fn reply_with(mut self, message: Message) {
+        self.send(message);
     }
 
     /// Fails the call with [`CallError::Refused`](crate::CallError::Refused).
@@ -140,7 +145,8 @@ impl<S: Clone> Router<S> {
         };
 
         let permits = self.permits.entry(type_code).or_insert_with(|| Arc::new(Semaphore::new(limit)));
-        if call.is_some() && permits.available_permits() == 0 {
+        let can_refuse = call.is_some() && self.peer.options().version == Version::Finback;
+        if can_refuse && permits.available_permits() == 0 {
             return responder.refuse(format_args!("busy with {limit} calls of type {}", type_code.0));
         }
         let permit = permits.clone().acquire_owned().await;

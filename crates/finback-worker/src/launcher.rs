@@ -42,10 +42,15 @@ pub(crate) enum Then {
     },
 }
 
+/// Carries out the kind of this name with these fields, and adds to the outputs.
+pub trait RunKind: AsyncFn(&str, &str, &mut Variables) -> anyhow::Result<Ending> {}
+
+impl<F: AsyncFn(&str, &str, &mut Variables) -> anyhow::Result<Ending>> RunKind for F {}
+
 /// Must be called before the process has a second thread.
-pub fn run() -> ExitCode {
+pub fn run(run_kind: impl RunKind) -> ExitCode {
     let mut outputs = Variables::new();
-    let code = match launch(&mut outputs) {
+    let code = match launch(run_kind, &mut outputs) {
         Ok(Ending::Done) => 0,
         Ok(Ending::NotYet) => Work::NOT_YET as u8,
         Err(error) => {
@@ -64,7 +69,7 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn launch(outputs: &mut Variables) -> anyhow::Result<Ending> {
+fn launch(run_kind: impl RunKind, outputs: &mut Variables) -> anyhow::Result<Ending> {
     let Launch { cgroup, account, hand_over, then } = serde_json::from_reader(std::io::stdin().lock())?;
     if let Some(cgroup) = cgroup {
         std::fs::write(cgroup.join("cgroup.procs"), "0").context("cannot join the task's cgroup")?;
@@ -87,7 +92,9 @@ fn launch(outputs: &mut Variables) -> anyhow::Result<Ending> {
         }
         Then::Kind { name, fields } => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(finback_kinds::run(&name, &fields.0, outputs))
+            let ending = runtime.block_on(run_kind(&name, &fields.0, outputs));
+            runtime.shutdown_background();
+            ending
         }
     }
 }

@@ -4,10 +4,11 @@
 
 pub mod agent;
 pub mod cgroups;
-mod clock;
+pub mod clock;
 pub mod core;
-mod folder;
+pub mod folder;
 pub mod keeper;
+pub mod keeper_link;
 pub mod launcher;
 mod outputs;
 mod processes;

@@ -14,6 +14,8 @@ pub struct Kind {
     pub fields: &'static [Field],
     /// It only looks for something, and is started again and again until that is there.
     pub polls: bool,
+    /// It is carried out elsewhere, through a worker that is [`DEDICATED`](crate::DEDICATED) to its name.
+    pub is_bridged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -26,7 +28,7 @@ pub struct Field {
     pub check: fn(&str) -> Result<(), String>,
 }
 
-/// All but `Code` may hold expressions.
+/// All but `Code` and `Verbatim` may hold expressions.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
     Text(Escape),
@@ -37,6 +39,8 @@ pub enum Shape {
     Map,
     /// Any structure, in which unquoted numbers, `true`, `false` and `null` are those of JSON. It arrives as text.
     Json,
+    /// The same, but it may be code.
+    Verbatim,
 }
 
 impl Field {

@@ -27,7 +27,10 @@ pub use model::{
 pub use params::{BindError, check_value, is_variable_name};
 pub use problem::{Position, Problem, nearest, quoted};
 pub use schema::json_schema;
-pub use yaml::scalar;
+pub use yaml::{is_special, scalar};
+
+/// A worker with this label takes only tasks that ask for it.
+pub const DEDICATED: &str = "dedicated";
 
 /// Reads a workflow, or returns every problem found in it, in file order.
 ///
@@ -41,6 +44,12 @@ pub fn parse(source: &str, default_name: &str, kinds: &[kind::Kind]) -> Result<W
 pub fn parse_alerts(source: &str) -> Result<alerts::ClusterAlerts, Vec<Problem>> {
     let root = yaml::parse(source).map_err(|problem| vec![problem])?;
     reader::read(&[], |reader| reader.cluster_alerts(&root))
+}
+
+/// Reads another program's YAML, within the same limits.
+pub fn parse_as_json(source: &str) -> Result<serde_json::Value, Vec<Problem>> {
+    let root = yaml::parse(source).map_err(|problem| vec![problem])?;
+    reader::read(&[], |reader| reader.json(&root))
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

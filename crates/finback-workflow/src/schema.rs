@@ -67,7 +67,7 @@ fn of_kind(kind: &Kind) -> Value {
             Shape::Flag => Type::Flag,
             Shape::List => Type::List,
             Shape::Map => Type::Map,
-            Shape::Json => Type::Any,
+            Shape::Json | Shape::Verbatim => Type::Any,
         };
         described(field.name, of_type(takes, &[]), field.doc)
     });

@@ -1,8 +1,8 @@
 //! The commands and their help. Each command's own options stand beside its code.
 
 use crate::commands::{
-    admin, alerts, apply, artifacts, check, database, debug, doctor, graph, import, inspect, login, logs,
-    master, run, schedule, shared, start, steer, stored_runs, users, worker, workflows,
+    admin, alerts, apply, artifacts, check, database, debug, doctor, dolphin, graph, import, inspect, login,
+    logs, master, run, schedule, shared, start, steer, stored_runs, users, worker, workflows,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -67,6 +67,9 @@ pub enum Command {
     /// Start a worker
     #[command(after_help = worker::SIGNALS)]
     Worker(worker::Worker),
+    /// Work with DolphinScheduler's masters or workers
+    #[command(subcommand)]
+    Dolphin(dolphin::Dolphin),
 
     /// Store workflows on the master, which then keeps their schedules
     Apply(apply::Apply),
@@ -182,7 +185,7 @@ pub enum Command {
 
 impl Command {
     pub fn is_service(&self) -> bool {
-        matches!(self, Self::Up(_) | Self::Master(_) | Self::Worker(_))
+        matches!(self, Self::Up(_) | Self::Master(_) | Self::Worker(_) | Self::Dolphin(_))
     }
 }
 

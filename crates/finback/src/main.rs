@@ -43,7 +43,7 @@ fn main() -> ExitCode {
         return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     if let Command::Task = cli.command {
-        return finback_worker::launcher::run();
+        return finback_worker::launcher::run(finback_dolphin::run_kind);
     }
     let logs_json = matches!(cli.log_format, LogFormat::Json) && cli.command.is_service();
     ExitCode::from(run(cli).unwrap_or_else(|error| report(error, logs_json) as u8))
@@ -62,7 +62,9 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
     // One thread: the master's and the agent's own work is small, and what blocks goes to the blocking pool.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = match cli.command {
-        Command::Worker(_) | Command::Up(_) if init::is_needed() => runtime.block_on(init::supervise()),
+        Command::Worker(_) | Command::Up(_) | Command::Dolphin(_) if init::is_needed() => {
+            runtime.block_on(init::supervise())
+        }
         _ => runtime.block_on(commands::run(cli)).map(|exit| exit as u8),
     };
     runtime.shutdown_background();

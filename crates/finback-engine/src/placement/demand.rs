@@ -2,7 +2,7 @@
 
 use finback_protocol::WorkerId;
 use finback_protocol::wire::Profile;
-use finback_workflow::{Labels, Resources, Settings};
+use finback_workflow::{DEDICATED, Labels, Resources, Settings};
 use std::collections::BTreeSet;
 
 /// Which workers could take a task, if they were idle.
@@ -64,6 +64,7 @@ impl Filter {
 
     pub fn has_labels(&self, profile: &Profile) -> bool {
         self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
+            && (self.labels.contains_key(DEDICATED) || !profile.labels.contains_key(DEDICATED))
     }
 
     /// What a worker with the right labels lacks, to follow "no worker".

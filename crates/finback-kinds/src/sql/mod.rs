@@ -34,6 +34,7 @@ pub const BUILTIN: Builtin = Builtin {
             ),
         ],
         polls: false,
+        is_bridged: false,
     },
     run: |fields, outputs| Box::pin(async { run(serde_json::from_str(fields)?, outputs).await }),
 };

@@ -3,7 +3,6 @@
 mod dialling;
 mod files;
 mod host;
-mod keeper_link;
 mod master_link;
 
 pub use crate::core::Mode;
@@ -12,14 +11,15 @@ pub use dialling::{JoinError, MasterAddress, TokenSource, probe};
 pub use host::{Reserves, allowed_users, host_name, machine_size, user_name};
 
 use crate::clock;
-use crate::core::{Agent, AgentAction, ToAgent, Upload};
+use crate::core::{Agent, AgentAction, Upload};
 use crate::folder::Folder;
-use crate::keeper::{MESSAGE, Setup};
+use crate::keeper::Setup;
+use crate::keeper_link::{self, KeeperEvent};
 use crate::processes::{Tag, kill_tagged};
 use anyhow::Context;
 use files::Files;
 use finback_protocol::time::Tick;
-use finback_protocol::wire::{LogChunk, NotStarted, Profile, Refusal, ToWorker, from_json, to_json};
+use finback_protocol::wire::{LogChunk, NotStarted, Profile, Refusal, ToWorker, from_json};
 use finback_protocol::{AttemptId, Blob, Secret};
 use finback_rpc::{CallError, Message, Peer};
 use std::collections::HashMap;
@@ -56,13 +56,17 @@ pub struct Config {
 }
 
 enum Event {
-    KeeperConnected(Peer),
-    Keeper(ToAgent),
-    KeeperClosed,
+    Keeper(KeeperEvent),
     MasterConnected(Peer),
     Master(ToWorker),
     MasterClosed,
     Fatal(anyhow::Error),
+}
+
+impl From<KeeperEvent> for Event {
+    fn from(event: KeeperEvent) -> Self {
+        Self::Keeper(event)
+    }
 }
 
 enum Uploaded {
@@ -91,8 +95,6 @@ struct Driver {
 }
 
 /// Runs the worker until it has shut down as `orders` told it to. Dropping the future leaves tasks running.
-///
-/// The keeper is this same program, started with the arguments `keeper FOLDER`.
 pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Result<()> {
     let Config {
         folder: path,
@@ -203,9 +205,9 @@ impl Driver {
 
     fn handle(&mut self, event: Event, now: Tick) -> anyhow::Result<()> {
         match event {
-            Event::KeeperConnected(peer) => self.keeper = Some(peer),
-            Event::Keeper(message) => self.core.on_keeper(message, now),
-            Event::KeeperClosed => {
+            Event::Keeper(KeeperEvent::Connected(peer)) => self.keeper = Some(peer),
+            Event::Keeper(KeeperEvent::Message(message)) => self.core.on_keeper(message, now),
+            Event::Keeper(KeeperEvent::Closed) => {
                 self.core.keeper_detached();
                 self.keeper = None;
             }
@@ -229,7 +231,7 @@ impl Driver {
                 self.core.disconnected();
                 self.master.send_replace(None);
             }
-            Event::Fatal(error) => return Err(error),
+            Event::Fatal(error) | Event::Keeper(KeeperEvent::Fatal(error)) => return Err(error),
         }
         Ok(())
     }
@@ -241,7 +243,7 @@ impl Driver {
             match action {
                 AgentAction::ToMaster(message) => send(&self.master.borrow(), message.encode()),
                 AgentAction::ToKeeper(message) => {
-                    send(&self.keeper, Message::new(MESSAGE, to_json(&message)))
+                    self.keeper.iter().for_each(|keeper| keeper_link::send(keeper, &message))
                 }
                 AgentAction::Upload(upload) => self.upload(upload),
                 AgentAction::Stage(staging) => {
@@ -336,7 +338,8 @@ impl Driver {
             while open > 0
                 && let Some(event) = events.recv().await
             {
-                open -= usize::from(matches!(event, Event::MasterClosed | Event::KeeperClosed));
+                open -=
+                    usize::from(matches!(event, Event::MasterClosed | Event::Keeper(KeeperEvent::Closed)));
             }
         };
         let _ = timeout(FAREWELL, closing).await;

@@ -12,7 +12,8 @@ mod spawner;
 mod spool;
 mod start;
 
-pub(crate) use agent_socket::{MESSAGE, SETUP, Setup, VERSION};
+pub use agent_socket::Setup;
+pub(crate) use agent_socket::{MESSAGE, SETUP, VERSION};
 
 use crate::clock;
 use crate::core::{Keeper, KeeperAction, ToAgent, ToKeeper};

@@ -117,6 +117,7 @@ impl Reader<'_> {
             Shape::Text(escape) => text(self, node, escape),
             Shape::Flag => Some(Data::Raw(self.flag(entry).to_string())),
             Shape::Json => self.data(node, true, Secrets::Allowed).map(|data| Data::Quoted(Box::new(data))),
+            Shape::Verbatim => Some(Data::Raw(self.json(node).to_string())),
             Shape::Code => self.parsed(node, &what, |code| {
                 (field.check)(code).map(|()| Data::Raw(serde_json::Value::from(code).to_string()))
             }),

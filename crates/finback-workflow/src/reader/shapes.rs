@@ -79,6 +79,23 @@ impl Reader<'_> {
         entries
     }
 
+    /// Unquoted numbers, `true`, `false` and `null` are JSON's, where JSON would write them back as they stand.
+    pub(crate) fn json(&mut self, node: &Node) -> serde_json::Value {
+        match &node.value {
+            Value::List(items) => items.iter().map(|item| self.json(item)).collect(),
+            Value::Map(_) => {
+                let entries = self.entries(node, "a mapping", "key");
+                entries.iter().map(|entry| (entry.key, self.json(entry.value))).collect()
+            }
+            _ if node.is_null() => serde_json::Value::Null,
+            Value::Text(text, style) => {
+                let typed = text.parse::<serde_json::Value>().ok();
+                let typed = typed.filter(|json| *style == Style::Plain && json.to_string().as_str() == text);
+                typed.unwrap_or_else(|| text.as_ref().into())
+            }
+        }
+    }
+
     /// The items of a list; a lone value is a list of one.
     pub(super) fn items<'n, 's>(node: &'n Node<'s>) -> &'n [Node<'s>] {
         match &node.value {

@@ -5,11 +5,14 @@ use super::expressions::Mention;
 use super::shapes::Entry;
 use crate::problem::{Position, Problem, nearest, quoted};
 use crate::yaml::{Node, Value};
-use crate::{Action, Flow, Graph, OnLost, Settings, Task, TaskIndex, Workflow, keys, limits};
+use crate::{Action, DEDICATED, Flow, Graph, OnLost, Settings, Task, TaskIndex, Workflow, keys, limits};
 use std::collections::{HashMap, HashSet};
 
 /// How many edges are followed, in all, to see that tasks name only tasks above them.
 const MOST_EDGES_FOLLOWED: usize = 5_000_000;
+
+/// Time for the other side to say that the task has stopped.
+const BRIDGED_KILL_GRACE: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub struct Names<'n, 's> {
     entries: &'n [Entry<'n, 's>],
@@ -119,6 +122,14 @@ impl Reader<'_> {
         let own = |key| entries.iter().find(|entry| entry.key == key);
         if matches!(action, Action::Script(script) if script.starts_with("#!")) && own("shell").is_none() {
             settings.shell = None;
+        }
+        if let Action::Kind(job) = action
+            && self.kinds.iter().any(|kind| kind.is_bridged && kind.name == job.kind)
+        {
+            settings.on.insert(DEDICATED.into(), job.kind.clone());
+            if own("kill_grace").is_none() {
+                settings.kill_grace = settings.kill_grace.max(BRIDGED_KILL_GRACE);
+            }
         }
         // A limit that suits a command would cut short a wait or a whole workflow.
         if !action.needs_worker() || action.polls() {

@@ -40,14 +40,14 @@ pub fn pages() {
     }
 
     let run = finished(
-        "tasks: {t: {run: 'head -c 1000000000 < <(yes a line of a log with nothing of note in it); echo Needle'}}",
+        "tasks: {t: {run: 'head -c 1000000000 < <(yes a line of a log with nothing of note in it); echo Needle; seq 20000'}}",
     );
     cluster.owner().get(&format!("/api/v1/runs/{run}/log?task=t&offset=1000000000"));
     let grep = || time(cluster.program("grep").args(["-rci", "needle", &format!("data/logs/{run}")])).0 * 1e3;
     // The master keeps a new log out of the page cache.
     grep();
     let search = || fetch(&format!("/runs/{run}?find=needle"), "1 matching line");
-    let [end, search, grep] = interleave(5, [&|| fetch(&format!("/runs/{run}"), "Needle"), &search, &grep]);
+    let [end, search, grep] = interleave(5, [&|| fetch(&format!("/runs/{run}"), "19999"), &search, &grep]);
     end.print("the end of a 1 GB log", "ms");
     search.print("a search through it", "ms");
     search.over(&grep).print("  / grep -i", "x");

@@ -11,6 +11,18 @@ use std::path::{Path, PathBuf};
 pub enum Import {
     /// Write a workflow file for each job of a crontab, and name the lines that cannot be carried over
     Crontab(Crontab),
+    /// Write a workflow file for each of DolphinScheduler's workflows, and name what needs attention
+    Dolphin(Dolphin),
+}
+
+#[derive(clap::Args)]
+pub struct Dolphin {
+    /// The console's JSON exports, or the Python SDK's YAML; name together those that call or wait for each other
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The folder for the workflow files
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
 }
 
 #[derive(clap::Args)]
@@ -36,7 +48,60 @@ pub struct Crontab {
 
 impl Import {
     pub fn run(self) -> anyhow::Result<()> {
-        let Self::Crontab(Crontab { file, out, system, user, on, timezone }) = self;
+        match self {
+            Self::Crontab(crontab) => crontab.run(),
+            Self::Dolphin(dolphin) => dolphin.run(),
+        }
+    }
+}
+
+fn path_of(out: &Path, name: &str) -> PathBuf {
+    out.join(format!("{name}.yaml"))
+}
+
+/// Takes each workflow's name and text, and prints its path. It overwrites nothing.
+fn write_all(out: &Path, workflows: &[(&String, &String)]) -> anyhow::Result<()> {
+    for (name, text) in workflows {
+        ensure!(
+            fs::read(path_of(out, name)).map_or(true, |earlier| earlier == text.as_bytes()),
+            "{} exists and differs, so nothing was written; remove it, or choose another --out",
+            path_of(out, name).display()
+        );
+    }
+    fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
+    workflows.iter().try_for_each(|(name, text)| {
+        let path = path_of(out, name);
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(ui::print(printable(&path.to_string_lossy()))?)
+    })
+}
+
+impl Dolphin {
+    fn run(self) -> anyhow::Result<()> {
+        let imported =
+            finback_dolphin::import::import(&self.files, &|path| Ok(SourceFile::read(path)?.text))?;
+        write_all(&self.out, &imported.iter().map(|it| (&it.file_name, &it.text)).collect::<Vec<_>>())?;
+        for workflow in imported.iter().filter(|it| !it.notes.is_empty()) {
+            ui::note(format_args!(
+                "\n{}:",
+                printable(&path_of(&self.out, &workflow.file_name).to_string_lossy())
+            ));
+            workflow.notes.iter().for_each(|note| ui::note(format_args!("  {}", printable(note))));
+        }
+        ui::note(format_args!(
+            "\nwrote {}, with {} to see to\n\
+             take their schedules offline in DolphinScheduler, or they run twice, and then: finback apply {}",
+            ui::count(imported.len(), "workflow"),
+            ui::count(imported.iter().map(|it| it.notes.len()).sum::<usize>(), "note"),
+            shell_word(&self.out.to_string_lossy())
+        ));
+        Ok(())
+    }
+}
+
+impl Crontab {
+    fn run(self) -> anyhow::Result<()> {
+        let Self { file, out, system, user, on, timezone } = self;
         let source = SourceFile::read(&file)?;
         let whole_path = std::path::absolute(&file)?;
         let folder =
@@ -66,29 +131,15 @@ impl Import {
         let origin =
             Origin { prefix: &prefix, machine: &machine, owner: owner.as_deref(), timezone: &timezone };
         let outcomes = crontab::import(&source.text, &origin);
-        let path_of = |name: &str| out.join(format!("{name}.yaml"));
-        for (_, outcome) in &outcomes {
-            if let Outcome::Workflow(name, text) = outcome {
-                let is_free = fs::read(path_of(name)).map_or(true, |earlier| earlier == text.as_bytes());
-                ensure!(
-                    is_free,
-                    "{} exists and differs, so nothing was written; remove it, or choose another --out",
-                    path_of(name).display()
-                );
-            }
-        }
-
-        fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
+        let workflows = outcomes.iter().filter_map(|(_, it)| {
+            if let Outcome::Workflow(name, text) = it { Some((name, text)) } else { None }
+        });
+        write_all(&out, &workflows.collect::<Vec<_>>())?;
         let (mut written, mut left) = (0, 0);
         for (line, outcome) in &outcomes {
             let place = format!("{}:{line}:", printable(&source.label));
             match outcome {
-                Outcome::Workflow(name, text) => {
-                    fs::write(path_of(name), text)
-                        .with_context(|| format!("cannot write {}", path_of(name).display()))?;
-                    ui::print(printable(&path_of(name).to_string_lossy()))?;
-                    written += 1;
-                }
+                Outcome::Workflow(..) => written += 1,
                 Outcome::Left(why) => {
                     ui::note(format_args!(
                         "{place} {} {}",

@@ -225,7 +225,7 @@ fn allow_many_connections() -> nix::Result<()> {
     Ok(())
 }
 
-async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     let bind = async {
         let address = tokio::net::lookup_host(address).await?.next().ok_or(std::io::ErrorKind::NotFound)?;
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

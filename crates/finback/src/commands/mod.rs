@@ -6,6 +6,7 @@ pub mod check;
 pub mod database;
 pub mod debug;
 pub mod doctor;
+pub mod dolphin;
 pub mod graph;
 pub mod import;
 pub mod inspect;
@@ -77,6 +78,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Up(command) => command.run().await?,
         Command::Master(options) => options.run().await?,
         Command::Worker(command) => command.run().await?,
+        Command::Dolphin(command) => command.run().await?,
         Command::Status(command) => command.run(&holder(command.run)?).await?,
         Command::Logs(command) => command.run(&holder(command.run)?).await?,
         Command::Runs(command) => command.run(config).await?,

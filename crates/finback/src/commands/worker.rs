@@ -10,6 +10,7 @@ use std::pin::pin;
 use tokio::signal::unix::SignalKind;
 use tokio::sync::mpsc;
 
+pub const DEFAULT_MAX_LOG: u64 = 2 << 30;
 pub const SIGNALS: &str = "SIGTERM or Ctrl-C lets the running tasks finish and then exits; a second one stops them. \
                            SIGQUIT exits at once and leaves them running, for a restart or an upgrade.";
 
@@ -111,7 +112,6 @@ impl Offer {
     }
 
     pub fn config(&self, folder: PathBuf, master: MasterAddress) -> anyhow::Result<agent::Config> {
-        const DEFAULT_MAX_LOG: u64 = 2 << 30;
         let profile = self.profile()?;
         let reserves = Reserves { memory_bytes: self.min_free_memory, disk_bytes: self.min_free_disk };
         Ok(agent::Config {
@@ -157,6 +157,13 @@ impl Joining {
         Self { join_file: self.join_file.or(packaged), ..self }
     }
 
+    pub fn required(self) -> anyhow::Result<MasterAddress> {
+        self.address()?.context(
+            "a worker needs the join token: copy `join-token` from the master's data folder and name it with \
+             --join-file, or put its text in FINBACK_JOIN_TOKEN",
+        )
+    }
+
     /// `None` if no token is given.
     pub fn address(self) -> anyhow::Result<Option<MasterAddress>> {
         let token = match (self.join_file, std::env::var("FINBACK_JOIN_TOKEN")) {
@@ -172,10 +179,7 @@ impl Joining {
 
 impl Worker {
     pub async fn run(self) -> anyhow::Result<()> {
-        let master = self.joining.address()?.context(
-            "a worker needs the join token: copy `join-token` from the master's data folder and name it with \
-             --join-file, or put its text in FINBACK_JOIN_TOKEN",
-        )?;
+        let master = self.joining.required()?;
         let folder = data_folder(Some(
             self.data.map_or_else(|| anyhow::Ok(default_data_folder()?.join("worker")), Ok)?,
         ))?;
@@ -185,10 +189,16 @@ impl Worker {
 
 /// Runs a worker until signals end it.
 pub async fn obey_signals(config: agent::Config) -> anyhow::Result<()> {
+    obey(|orders| agent::run(config, orders)).await
+}
+
+pub async fn obey<W: Future<Output = anyhow::Result<()>>>(
+    start: impl FnOnce(mpsc::Receiver<Mode>) -> W,
+) -> anyhow::Result<()> {
     let (mut stop, mut quit) = (Signals::to_stop()?, Signals::of(&[SignalKind::quit()])?);
     let mut modes = [Mode::Draining, Mode::Stopping, Mode::Killing].into_iter();
     let (orders, inbox) = mpsc::channel(modes.len());
-    let mut worker = pin!(agent::run(config, inbox));
+    let mut worker = pin!(start(inbox));
     loop {
         tokio::select! {
             outcome = &mut worker => return outcome,

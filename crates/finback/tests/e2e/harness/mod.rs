@@ -1,5 +1,6 @@
 mod browser;
 mod cluster;
+mod dolphin;
 mod masters;
 mod postgres;
 mod process;
@@ -11,6 +12,7 @@ mod visitor;
 
 pub use browser::Browser;
 pub use cluster::{Cluster, Worker};
+pub use dolphin::{DolphinPeer, ZooKeeper};
 pub use masters::Masters;
 pub use postgres::Postgres;
 pub use process::{Process, Sandbox, is_alive, signal};

@@ -1,13 +1,12 @@
 //! Finding or starting the keeper, and staying attached to it.
 
-use super::Event;
-use crate::core::KEEPER_PROTOCOL;
+use crate::core::{KEEPER_PROTOCOL, ToAgent, ToKeeper};
 use crate::folder::Folder;
 use crate::keeper::{MESSAGE, SETUP, Setup, VERSION};
 use crate::spawn::{Detach, c_string, spawn, variable};
 use anyhow::{Context, anyhow, bail};
 use finback_protocol::wire::{from_json, to_json};
-use finback_rpc::{Backoff, Connection, Message, Options, Processors, Request};
+use finback_rpc::{Backoff, Connection, Message, Options, Peer, Processors, Request, Version};
 use rustix::process::{WaitOptions, waitpid};
 use std::ffi::CString;
 use std::fs::File;
@@ -21,13 +20,33 @@ use tokio::sync::mpsc;
 
 /// A local socket closes when the other end dies, and a keeper that is only stuck must not be replaced.
 const OPTIONS: Options = Options {
+    version: Version::Finback,
     max_frame_bytes: 16 << 20,
     send_queue_bytes: 256 << 20,
     ping_after: Duration::MAX,
     close_after: Duration::MAX,
 };
 
-pub(super) async fn maintain(folder: Folder, setup: Setup, events: mpsc::Sender<Event>) {
+pub enum KeeperEvent {
+    Connected(Peer),
+    Message(ToAgent),
+    Closed,
+    Fatal(anyhow::Error),
+}
+
+/// A link whose queue is full is dropped. Nothing is lost: every new link starts by telling all.
+pub fn send(keeper: &Peer, message: &ToKeeper) {
+    if keeper.try_notify(Message::new(MESSAGE, to_json(message))).is_err() {
+        keeper.close();
+    }
+}
+
+/// The keeper is this same program, started with the arguments `keeper FOLDER`.
+pub async fn maintain<E: From<KeeperEvent> + Send + 'static>(
+    folder: Folder,
+    setup: Setup,
+    events: mpsc::Sender<E>,
+) {
     let processors = Processors::new().ordered(VERSION, greet).ordered(MESSAGE, forward);
     let state = (events.clone(), Arc::new(setup));
     let mut backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(2));
@@ -38,7 +57,7 @@ pub(super) async fn maintain(folder: Folder, setup: Setup, events: mpsc::Sender<
                 has_attached = true;
                 let began = tokio::time::Instant::now();
                 let closed = Connection::new(stream, OPTIONS).serve(processors.clone(), state.clone()).await;
-                let _ = events.send(Event::KeeperClosed).await;
+                let _ = events.send(KeeperEvent::Closed.into()).await;
                 if began.elapsed() > Duration::from_secs(1) {
                     backoff.reset();
                 }
@@ -50,34 +69,34 @@ pub(super) async fn maintain(folder: Folder, setup: Setup, events: mpsc::Sender<
             }
             Ok(None) => {}
             Err(error) if has_attached => tracing::warn!("{error:#}"),
-            Err(error) => return drop(events.send(Event::Fatal(error)).await),
+            Err(error) => return drop(events.send(KeeperEvent::Fatal(error).into()).await),
         }
         backoff.wait().await;
     }
 }
 
-type State = (mpsc::Sender<Event>, Arc<Setup>);
+type State<E> = (mpsc::Sender<E>, Arc<Setup>);
 
-async fn greet((events, setup): State, Request { message, responder }: Request) {
+async fn greet<E: From<KeeperEvent>>((events, setup): State<E>, Request { message, responder }: Request) {
     let event = match from_json::<u32>(&message.body) {
         Ok(KEEPER_PROTOCOL) => {
             let _ = responder.peer().try_notify(Message::new(SETUP, to_json(&*setup)));
-            Event::KeeperConnected(responder.peer().clone())
+            KeeperEvent::Connected(responder.peer().clone())
         }
-        version => Event::Fatal(anyhow!(
+        version => KeeperEvent::Fatal(anyhow!(
             "the running keeper speaks protocol {} and this agent {KEEPER_PROTOCOL}; start the worker's earlier \
              release, or wait until the keeper's tasks have ended",
             version.unwrap_or_default()
         )),
     };
-    let _ = events.send(event).await;
+    let _ = events.send(event.into()).await;
 }
 
-async fn forward((events, _): State, request: Request) {
+async fn forward<E: From<KeeperEvent>>((events, _): State<E>, request: Request) {
     let event = from_json(&request.message.body)
         .context("cannot understand the keeper")
-        .map_or_else(Event::Fatal, Event::Keeper);
-    let _ = events.send(event).await;
+        .map_or_else(KeeperEvent::Fatal, KeeperEvent::Message);
+    let _ = events.send(event.into()).await;
 }
 
 /// `None` if a keeper is just coming or going.

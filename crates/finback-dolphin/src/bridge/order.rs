@@ -1,0 +1,139 @@
+//! From a `dolphin` task's keys to a dispatch, as a Java master would make it.
+
+use super::Seat;
+use crate::messages::*;
+use crate::placeholders::{SCHEDULED_TIME, SCHEDULED_TIME_FORMAT};
+use anyhow::{Context as _, ensure};
+use finback_protocol::RunId;
+use finback_workflow::Variables;
+use jiff::civil::DateTime;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+/// The keys under which plug-ins name a data source, and its type.
+const DATA_SOURCE_KEYS: [(&str, &str); 3] =
+    [("datasource", "type"), ("dataSource", "dsType"), ("dataTarget", "dtType")];
+const SCHEDULED: i32 = 6;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Order {
+    #[serde(rename = "type")]
+    plugin: String,
+    params: Value,
+    values: Variables,
+    pub outputs: Vec<String>,
+    tenant: Option<String>,
+    environment: Option<String>,
+    datasources: Variables,
+    resources: Vec<String>,
+}
+
+pub struct Attempt {
+    pub run: RunId,
+    pub task: String,
+    /// On the clock of the schedule's zone.
+    pub scheduled_at: DateTime,
+}
+
+impl Order {
+    /// The worker logs all that it is sent, in forms that the keeper's mask does not know.
+    pub fn passwords(&self) -> Vec<String> {
+        let password = |json: &String| Some(json.parse::<Value>().ok()?["password"].as_str()?.to_owned());
+        self.datasources.values().filter_map(password).filter(|password| !password.is_empty()).collect()
+    }
+
+    pub(super) fn dispatch(
+        &self,
+        seat: &Seat,
+        attempt: &Attempt,
+        now: jiff::Timestamp,
+    ) -> anyhow::Result<Dispatch> {
+        let mut params = self.params.as_object().context("`params` must be a mapping")?.clone();
+        let mut locals: Vec<Property> = match params.remove("localParams") {
+            Some(list @ Value::Array(_)) => serde_json::from_value(list).context(
+                "`localParams` must be a list of {prop, direct, type, value}, with each value in quotes",
+            )?,
+            _ => Vec::new(),
+        };
+        let undeclared = self
+            .outputs
+            .iter()
+            .filter(|&name| !locals.iter().any(|local| local.is_output() && local.prop == *name));
+        locals.extend(undeclared.map(|name| Property::text(name, Direction::Out, "")).collect::<Vec<_>>());
+
+        let scheduled = attempt.scheduled_at.strftime(SCHEDULED_TIME_FORMAT).to_string();
+        let scheduled =
+            (SCHEDULED_TIME.to_owned(), Property::text(SCHEDULED_TIME, Direction::In, &scheduled));
+        let mut prepared: BTreeMap<_, _> =
+            locals.iter().filter(|it| !it.is_output()).map(|it| (it.prop.clone(), it.clone())).collect();
+        for (name, value) in &self.values {
+            // One that is also under `localParams` keeps its type, by which SQL binds it.
+            prepared.entry(name.clone()).or_insert_with(|| Property::text(name, Direction::In, "")).value =
+                Some(value.clone());
+        }
+        prepared.extend([scheduled.clone()]);
+        params.insert("localParams".into(), serde_json::to_value(locals)?);
+        params.entry("resourceList").or_insert(json!([]));
+        let sources = self.data_sources(&mut params)?;
+
+        let tenant = self.tenant.clone().unwrap_or_else(|| seat.tenant.clone());
+        let context = Context {
+            task_instance_id: seat.id,
+            process_instance_id: (attempt.run.bits() % i32::MAX as u64) as i32,
+            task_name: Some(attempt.task.clone()),
+            task_type: self.plugin.to_uppercase(),
+            process_define_code: attempt.run.bits() as i64,
+            process_define_version: 1,
+            worker_group: Some("default".into()),
+            queue: Some("default".into()),
+            first_submit_time: Some(Date(jiff::tz::TimeZone::UTC.to_datetime(now))),
+            schedule_time: Some(Date(attempt.scheduled_at)),
+            cmd_type_if_complement: SCHEDULED,
+            task_params: Some(Value::Object(params).to_string()),
+            prepare_params_map: Some(prepared),
+            params_map: Some([scheduled].into()),
+            environment_config: self.environment.clone(),
+            // Finback's own timeout ends in a kill.
+            task_timeout: Context::NO_TIMEOUT,
+            cpu_quota: Some(-1),
+            memory_max: Some(-1),
+            resources: Some(self.resources.iter().map(|name| (name.clone(), Some(tenant.clone()))).collect()),
+            resource_parameters_helper: json!({"resourceMap": {"DATASOURCE": sources}}),
+            k8s_task_execution_context: json!({"configYaml": null}),
+            current_execution_status: Some(Status::SubmittedSuccess),
+            tenant_code: Some(tenant),
+            ..Context::default()
+        };
+        Ok(Dispatch {
+            envelope: Envelope::new(&seat.master, None, now),
+            task_execution_context: Box::new(context),
+        })
+    }
+
+    /// A type that `params` leaves out is that of the JDBC URL.
+    fn data_sources(&self, params: &mut Map<String, Value>) -> anyhow::Result<Map<String, Value>> {
+        let mut sources = Map::new();
+        for (id, connection) in &self.datasources {
+            ensure!(
+                id.parse::<i32>().is_ok(),
+                "the keys of `datasources` are the numbers that `params` names"
+            );
+            let parsed = connection.parse::<Value>().unwrap_or_default();
+            let scheme = parsed["jdbcUrl"].as_str().and_then(|url| url.split(':').nth(1));
+            let scheme = scheme.with_context(|| format!("the data source {id} must be JSON with a `jdbcUrl`, as in DolphinScheduler's table t_ds_datasource"))?;
+            let mut kind = Value::from(scheme.replace("hive2", "hive").to_uppercase());
+            for (id_key, type_key) in DATA_SOURCE_KEYS {
+                if params.get(id_key).is_some_and(|named| named.to_string().trim_matches('"') == id) {
+                    kind = params.entry(type_key).or_insert(kind).clone();
+                }
+            }
+            sources.insert(
+                id.clone(),
+                json!({"resourceType": "DATASOURCE", "type": kind, "connectionParams": connection}),
+            );
+        }
+        Ok(sources)
+    }
+}

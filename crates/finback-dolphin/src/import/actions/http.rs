@@ -1,0 +1,87 @@
+//! HTTP tasks.
+
+use super::Draft;
+use crate::import::loose::Loose;
+use crate::import::values::{Piece, Untranslatable, Value};
+use crate::import::yaml::{Entries, Node};
+use finback_workflow::expression::Escape;
+use finback_workflow::{format_duration, quoted};
+use std::time::Duration;
+
+pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
+    let (scope, written) = (draft.scope.clone(), draft.take("url").text());
+    let mut url = scope.expand(written.trim())?;
+    let is_inside = |name: &str| written.trim().find(&format!("${{{name}}}")).is_some_and(|start| start > 0);
+    for global in scope
+        .flow
+        .definition
+        .globals
+        .iter()
+        .filter(|it| is_inside(&it.prop) && it.value().contains(['/', '?', '&', '%']))
+    {
+        draft.notes.push(format!(
+            "{} was pasted into the URL, and is now percent-encoded; put it at the URL's start, or split it",
+            quoted(&global.prop)
+        ));
+    }
+    let (mut headers, mut json, mut has_query) =
+        (Entries::default(), Entries::default(), written.contains('?'));
+    let params = draft.take("httpParams");
+    for param in params.items() {
+        let (name, value) = (scope.expand(&param["prop"].text())?, scope.expand(&param["value"].text())?);
+        let name = name.constant().ok_or("the name of one of its parameters is computed")?;
+        match &param["httpParametersType"].text()[..] {
+            "PARAMETER" => {
+                let separator = if std::mem::replace(&mut has_query, true) { '&' } else { '?' };
+                let encode = |piece| {
+                    if let Piece::Text(text) = piece { Piece::Text(Escape::Url.apply(text)) } else { piece }
+                };
+                url = url.then(Piece::Text(format!("{separator}{}=", Escape::Url.apply(name.into()))));
+                url = value.0.into_iter().map(encode).fold(url, Value::then);
+            }
+            "HEADERS" if headers.get(name).is_none() => _ = headers.set(name, value.template()),
+            "BODY" if json.get(name).is_none() => _ = json.set(name, Node::string(value.template())),
+            "HEADERS" | "BODY" => return Err(format!("it has {} twice", quoted(name))),
+            other => draft.notes.push(format!(
+                "its parameter {} is left out, as DolphinScheduler ignores the type {}",
+                quoted(name),
+                quoted(other)
+            )),
+        }
+    }
+
+    let (method, mut http) = (draft.take("httpMethod").text(), Entries::default());
+    let body = scope.expand(&draft.take("httpBody").text())?.template();
+    let has_json = body.is_empty()
+        && (!json.0.is_empty() || (!params.is_blank() && matches!(&method[..], "POST" | "PUT")));
+    http.set("url", url.template());
+    if method != "GET" || has_json || !body.is_empty() {
+        http.offer("method", method);
+    }
+    if !body.is_empty() && headers.0.iter().all(|header| !header.key.eq_ignore_ascii_case("content-type")) {
+        headers.set("Content-Type", "application/json");
+    }
+    http.offer("headers", Node::Map(headers));
+    http.offer("body", body);
+    has_json.then(|| http.set("json", Node::Map(json)));
+    let (check, condition) = (draft.take("httpCheckCondition").text(), draft.take("condition").text());
+    let any_status = Node::list(["2xx", "3xx", "4xx", "5xx"]);
+    match &check[..] {
+        "STATUS_CODE_CUSTOM" => _ = http.set("status", condition.trim()),
+        "BODY_CONTAINS" | "BODY_NOT_CONTAINS" => {
+            http.set("status", any_status).remark = Some("as in DolphinScheduler, only the body counts");
+            http.set(
+                if check == "BODY_CONTAINS" { "contains" } else { "lacks" },
+                Value::text(&condition).template(),
+            );
+        }
+        _ => _ = http.set("status", 200),
+    }
+    draft.entries.set("http", Node::Map(http));
+    let [connect, socket] =
+        ["connectTimeout", "socketTimeout"].map(|key| draft.take(key).count().min(u32::MAX.into()));
+    if socket > 0 {
+        draft.entries.set("timeout", format_duration(Duration::from_millis(connect + socket)));
+    }
+    Ok(())
+}

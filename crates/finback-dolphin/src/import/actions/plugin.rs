@@ -1,0 +1,94 @@
+//! Tasks that stay with a DolphinScheduler worker.
+
+use super::Draft;
+use crate::import::loose::Loose;
+use crate::import::yaml::{Entries, Node};
+use serde_json::{Value as Json, json};
+
+const DATA_SOURCE_KEYS: [&str; 3] = ["datasource", "dataSource", "dataTarget"];
+/// These get every parameter, whether their text names it or not.
+const TAKE_ALL_PARAMETERS: [&str; 2] = ["K8S", "DATAX"];
+/// A master carried these out, so no worker knows them.
+const MASTERS_OWN: [&str; 2] = ["BLOCKING", "DYNAMIC"];
+
+pub fn convert(draft: &mut Draft) {
+    let (kind, mut dolphin) = (draft.task.settings["taskType"].text(), Entries::default());
+    if MASTERS_OWN.contains(&&kind[..]) {
+        return draft.unfinished(format!("a {kind} task has no counterpart; `approval` or `foreach` may do"));
+    }
+    let mut resources = draft.take_resources();
+    let mut params = std::mem::take(&mut draft.left);
+    let named = |name: &String| json!({"resourceName": name, "res": name});
+    params.extend(
+        (!resources.is_empty()).then(|| ("resourceList".into(), resources.iter().map(named).collect())),
+    );
+    if let Some((jar, name)) =
+        params.get_mut("mainJar").and_then(|jar| draft.resource(jar).map(|name| (jar, name)))
+    {
+        *jar = named(&name);
+        resources.push(name);
+    }
+    // The others need no more than their names.
+    let special = draft.task.locals.iter().filter(|it| {
+        it.data_type.as_deref() != Some("VARCHAR") || (it.is_output() && !it.value().is_empty())
+    });
+    params.extend(
+        Some(Json::from_iter(special.map(|it| json!(it))))
+            .filter(|list| !list.is_blank())
+            .map(|list| ("localParams".into(), list)),
+    );
+
+    let ids = DATA_SOURCE_KEYS
+        .iter()
+        .filter_map(|key| params.get(*key))
+        .filter(|id| id.count() > 0)
+        .map(Loose::text);
+    let sources: std::collections::BTreeMap<_, _> =
+        ids.map(|id| (id.clone(), draft.secret_of(&id))).collect();
+    for secret in sources.values() {
+        draft.note(format!("run `finback secret set {secret}` with the data source's `connection_params` from the table t_ds_datasource"));
+    }
+    let params = Json::Object(params);
+    let values = values(draft, &params.to_string(), TAKE_ALL_PARAMETERS.contains(&&kind[..]));
+    dolphin.set("type", &kind);
+    dolphin.set("params", Node::json(&params));
+    dolphin.offer("values", Node::Map(values));
+    dolphin.offer("outputs", Node::list(draft.task.outputs().map(|output| &output.prop)));
+    dolphin.offer(
+        "datasources",
+        Node::map(sources.iter().map(|(id, secret)| (id, format!("{{{{ secrets.{secret} }}}}")))),
+    );
+    dolphin.offer("resources", Node::list(resources));
+    dolphin.offer("tenant", draft.scope.flow.definition.tenant().unwrap_or_default());
+    draft.entries.set("dolphin", Node::Map(dolphin));
+}
+
+fn values(draft: &Draft, text: &str, takes_all: bool) -> Entries {
+    let (flow, mut values) = (draft.scope.flow, Entries::default());
+    let outputs = flow.tasks.iter().flat_map(|task| task.outputs());
+    let declared = draft.task.inputs().chain(&flow.definition.globals).chain(outputs).map(|it| &it.prop[..]);
+    let known: Vec<_> = declared.chain(["system.biz.date", "system.biz.curdate"]).collect();
+    // A name that is made from another could be any.
+    let is_nested = |text: &str| {
+        text.split("${").skip(1).any(|rest| !rest.contains('}') && !rest.starts_with("setValue("))
+    };
+    let mut texts = vec![text.to_owned()];
+    while let Some(text) = texts.pop() {
+        for &name in &known {
+            let is_own = draft.task.inputs().any(|it| it.prop == name);
+            let is_wanted = is_own
+                || text.contains(&format!("{{{name}}}"))
+                || ((takes_all || is_nested(&text)) && !name.starts_with("system."));
+            if !is_wanted || values.get(name).is_some() {
+                continue;
+            }
+            let value = draft.scope.value(name).unwrap_or_else(|_| {
+                let (value, text) = draft.scope.unexpanded(name)?;
+                texts.push(text);
+                Some(value)
+            });
+            value.into_iter().for_each(|value| _ = values.set(name, value.template()));
+        }
+    }
+    values
+}

@@ -1,0 +1,190 @@
+//! PYTHON tasks.
+
+use super::Draft;
+use super::slots::{Script, Token, starts_with, text_of};
+use crate::import::values::Untranslatable;
+use std::collections::BTreeSet;
+
+const SYNTAX: &str = "\"'\\\n";
+const KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else except finally for from global \
+                        if import in is lambda nonlocal not or pass raise return try while with yield ast os";
+
+enum Part<'a> {
+    Code(&'a [Token]),
+    Comment(&'a [Token]),
+    /// Its letters, its quotes, and what stands between those.
+    Text(String, String, &'a [Token]),
+}
+
+pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
+    let text = draft.script()?;
+    let has_outputs = draft.task.outputs().next().is_some() && text.contains("{setValue(");
+    let text = if has_outputs { write_outputs(&text)? } else { text };
+    if text.lines().any(|line| {
+        line.trim_start().strip_prefix("print ").is_some_and(|rest| !rest.trim_start().starts_with('('))
+    }) {
+        draft.notes.push("this looks like Python 2; convert it, or change `shell`".into());
+    }
+    if draft.task.outputs().next().is_some() && !has_outputs {
+        draft.notes.push("it declares outputs and sets none itself; a program that it starts must write them to $FINBACK_OUTPUT".into());
+    }
+    let script = Script::read(draft, &text, SYNTAX)?;
+    let parts = split(&script.tokens);
+    let code: String = parts
+        .iter()
+        .filter_map(|part| if let Part::Code(tokens) = part { Some(plain(tokens) + " ") } else { None })
+        .collect();
+    let taken: BTreeSet<_> =
+        code.split(|c: char| !c.is_alphanumeric() && c != '_').chain(KEYWORDS.split(' ')).collect();
+    let name_of = |slot: usize| match &script.slots[slot].variable {
+        variable if taken.contains(&variable[..]) => format!("param_{variable}"),
+        variable => variable.clone(),
+    };
+
+    let (mut body, mut in_text) = (String::new(), BTreeSet::new());
+    for part in &parts {
+        match part {
+            Part::Comment(tokens) => body.extend(tokens.iter().map(|token| match *token {
+                Token::Char(c) => c.to_string(),
+                Token::Slot(slot) => script.slots[slot].variable.clone(),
+            })),
+            Part::Code(tokens) => write_code(&script, tokens, &mut body)?,
+            Part::Text(letters, quotes, tokens) if text_of(tokens).count() == tokens.len() => {
+                body += &format!("{letters}{quotes}{}{quotes}", plain(tokens))
+            }
+            Part::Text(letters, ..) if letters.contains(['b', 'B']) => {
+                return Err("a parameter stands in a literal of bytes".into());
+            }
+            Part::Text(letters, quotes, tokens) => {
+                let is_formatted = letters.contains(['f', 'F']);
+                body += &format!(
+                    "{}{}{quotes}",
+                    if is_formatted { "" } else { "f" },
+                    letters.replace(['u', 'U'], "")
+                );
+                for token in *tokens {
+                    match *token {
+                        Token::Char(c @ ('{' | '}')) if !is_formatted => body.extend([c, c]),
+                        Token::Char(c) => body.push(c),
+                        Token::Slot(slot) => {
+                            in_text.insert(slot);
+                            body += &format!("{{{}}}", name_of(slot));
+                        }
+                    }
+                }
+                body += quotes;
+            }
+        }
+    }
+    let imports =
+        [("import ast\n", "ast.literal_eval(os.environ["), ("import os\n", "os.environ[")].into_iter();
+    let variables: String = in_text
+        .iter()
+        .map(|&slot| format!("{} = os.environ[\"{}\"]\n", name_of(slot), script.slots[slot].variable))
+        .collect();
+    let is_needed = |(_, sign): &(&str, &str)| {
+        (has_outputs || !script.is_plain()) && (body.contains(sign) || variables.contains(sign))
+    };
+    let imports: String = imports.filter(is_needed).map(|(line, _)| line).collect();
+    let head: String = [imports, variables]
+        .iter()
+        .filter(|lines| !lines.is_empty())
+        .map(|lines| format!("{lines}\n"))
+        .collect();
+    body.insert_str(end_of_preamble(&body), &head);
+    script.declare(draft);
+    draft.entries.set("shell", "python3");
+    draft.set_run(&body);
+    Ok(())
+}
+
+/// Sends each `print('${setValue(a=b)}')` to the file of outputs.
+fn write_outputs(text: &str) -> Result<String, Untranslatable> {
+    let rewrite = |line: &str| {
+        let (before, call) = line.trim_end().strip_suffix(')')?.split_once("{setValue(")?;
+        let closing = if before.ends_with('{') { ")}}" } else { ")}" };
+        let start = before.trim_end_matches('{').strip_suffix(['$', '#'])?;
+        let (inside, end) = call.rsplit_once(closing)?;
+        let opening = start.trim_start().strip_prefix("print(")?.trim_start_matches('f');
+        matches!(opening, "\"" | "'")
+            .then(|| format!("{start}{inside}{end}, file=open(os.environ[\"FINBACK_OUTPUT\"], \"a\"))"))
+    };
+    let is_call = |line: &str| line.contains("{setValue(") && !line.trim_start().starts_with('#');
+    let lines: Option<Vec<_>> =
+        text.lines().map(|line| if is_call(line) { rewrite(line) } else { Some(line.into()) }).collect();
+    lines
+        .map(|lines| lines.join("\n"))
+        .ok_or_else(|| "it sets its outputs in another way than with a plain `print`".into())
+}
+
+/// A value was pasted in as a literal, so it is read as one.
+fn write_code(script: &Script, tokens: &[Token], out: &mut String) -> Result<(), Untranslatable> {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
+    for (place, token) in tokens.iter().enumerate() {
+        let slot = match *token {
+            Token::Char(c) => {
+                out.push(c);
+                continue;
+            }
+            Token::Slot(slot) => &script.slots[slot],
+        };
+        let is_joined = out.ends_with(is_word)
+            || tokens.get(place + 1).is_some_and(|next| !matches!(*next, Token::Char(c) if !is_word(c)));
+        let read = format!("os.environ[\"{}\"]", slot.variable);
+        *out += &match (slot.value.constant(), &slot.data_type[..]) {
+            (Some(code), _) if is_joined || code.parse::<f64>().is_err() => code.into(),
+            (None, _) if is_joined => return Err("a parameter is a part of a name in its code".into()),
+            (_, "INTEGER" | "LONG") => format!("int({read})"),
+            _ => format!("ast.literal_eval({read})"),
+        };
+    }
+    Ok(())
+}
+
+fn plain(tokens: &[Token]) -> String {
+    tokens.iter().map(|token| if let Token::Char(c) = token { *c } else { ' ' }).collect()
+}
+
+fn split(mut rest: &[Token]) -> Vec<Part<'_>> {
+    let mut parts = Vec::new();
+    while let Some(start) = rest.iter().position(|token| matches!(token, Token::Char('#' | '"' | '\''))) {
+        let (code, marked) = rest.split_at(start);
+        if starts_with(marked, "#") {
+            let (comment, after) =
+                marked.split_at(marked.iter().take_while(|&&token| token != Token::Char('\n')).count());
+            parts.extend([Part::Code(code), Part::Comment(comment)]);
+            rest = after;
+            continue;
+        }
+        let word = code
+            .iter()
+            .rev()
+            .take_while(|token| matches!(token, Token::Char(c) if c.is_alphanumeric()))
+            .count();
+        let is_prefix = word <= 2 && text_of(&code[start - word..]).all(|c| "bfruBFRU".contains(c));
+        let (code, letters) = code.split_at(if is_prefix { start - word } else { start });
+        let quote = plain(&marked[..1]);
+        let quotes = Some(quote.repeat(3)).filter(|three| starts_with(marked, three)).unwrap_or(quote);
+        let (inside, mut end) = (&marked[quotes.len()..], 0);
+        while end < inside.len() && !starts_with(&inside[end..], &quotes) {
+            end += if inside[end] == Token::Char('\\') { 2 } else { 1 };
+        }
+        rest = inside.get(end + quotes.len()..).unwrap_or_default();
+        parts
+            .extend([Part::Code(code), Part::Text(plain(letters), quotes, &inside[..end.min(inside.len())])]);
+    }
+    parts.push(Part::Code(rest));
+    parts
+}
+
+/// Nothing may stand before `from __future__`.
+fn end_of_preamble(script: &str) -> usize {
+    let comments = script
+        .split_inclusive('\n')
+        .take_while(|line| line.starts_with('#') && line.ends_with('\n'))
+        .map(str::len)
+        .sum();
+    let future =
+        script.rfind("from __future__ ").and_then(|start| Some(start + script[start..].find('\n')? + 1));
+    future.unwrap_or(comments)
+}

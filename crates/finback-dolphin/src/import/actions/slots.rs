@@ -1,0 +1,144 @@
+//! A script with a slot for each placeholder. Values reach it in variables, and are not pasted in.
+
+use super::Draft;
+use crate::import::values::{Piece, Untranslatable, Value};
+use crate::import::yaml::{Entries, Node};
+use crate::placeholders::{find_name, find_time, inside};
+use finback_workflow::quoted;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Token {
+    Char(char),
+    Slot(usize),
+}
+
+pub struct Slot {
+    pub variable: String,
+    pub value: Value,
+    pub data_type: String,
+}
+
+#[derive(Default)]
+pub struct Script {
+    pub tokens: Vec<Token>,
+    pub slots: Vec<Slot>,
+    /// The parameters that the text uses.
+    used: Vec<String>,
+}
+
+/// The characters at the start of `tokens`, up to a slot.
+pub fn text_of(tokens: &[Token]) -> impl Iterator<Item = char> + Clone {
+    tokens.iter().map_while(|token| if let Token::Char(c) = token { Some(*c) } else { None })
+}
+
+pub fn starts_with(tokens: &[Token], text: &str) -> bool {
+    text_of(tokens).take(text.chars().count()).eq(text.chars())
+}
+
+impl Script {
+    /// A fixed value with any of `syntax` in it means more than text, and is written into the script, as it was pasted.
+    pub fn read(draft: &mut Draft, mut text: &str, syntax: &str) -> Result<Self, Untranslatable> {
+        let (mut script, scope) = (Self::default(), draft.scope.clone());
+        while let Some(place) = find_name(text) {
+            script.add_times(draft, &text[..place.start])?;
+            match scope.placeholder(inside(text, &place))? {
+                None => script.add_text(&text[place.clone()]),
+                Some((name, value)) => {
+                    script.used.push(name.clone());
+                    match value.constant().filter(|text| text.contains(|c| syntax.contains(c))) {
+                        Some(code) => script.add_text(code),
+                        None => script.add_parameter(draft, &name, value, syntax),
+                    }
+                }
+            }
+            text = &text[place.end..];
+        }
+        script.add_times(draft, text)?;
+        Ok(script)
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    /// Adds `env`. It keeps the task's unused parameters too, which may be there for a person.
+    pub fn declare(&self, draft: &mut Draft) {
+        let (flow, mut env) = (draft.scope.flow, Entries::default());
+        for Slot { variable, value, .. } in self
+            .slots
+            .iter()
+            .filter(|it| it.value.0 != [Piece::Expression(format!("params.{}", it.variable))])
+        {
+            env.set(variable, value.template());
+        }
+        let unused: Vec<_> = draft.task.inputs().filter(|it| !self.used.contains(&it.prop)).collect();
+        for local in unused {
+            let (variable, value) =
+                (flow.variable(&local.prop), draft.scope.value(&local.prop).ok().flatten());
+            if env.get(&variable).is_none() {
+                env.set(variable, value.unwrap_or_else(|| Value::text(local.value())).template());
+            }
+        }
+        draft.entries.offer("env", Node::Map(env));
+    }
+
+    fn add_text(&mut self, text: &str) {
+        self.tokens.extend(text.chars().map(Token::Char));
+    }
+
+    fn add_parameter(&mut self, draft: &mut Draft, name: &str, value: Value, syntax: &str) {
+        let (declared, flow) = (draft.scope.declaration(name), draft.scope.flow);
+        let fixed = value
+            .0
+            .iter()
+            .filter_map(|piece| if let Piece::Text(text) = piece { Some(text.clone()) } else { None });
+        let default = declared.and_then(|it| draft.scope.default_of(it).ok()?.constant().map(str::to_owned));
+        if fixed.chain(default).any(|text| text.contains(|c| syntax.contains(c))) {
+            draft.note(format!("{} was pasted in, and is now a variable, so the quotes and signs in its value no longer count as code", quoted(name)));
+        }
+        if name.ends_with(".instance.id") && declared.is_none() {
+            draft.note(format!("{} is now the run's id, which is no number", quoted(name)));
+        }
+        let setters = draft.scope.setters(name);
+        if setters
+            .split_last()
+            .is_some_and(|(last, others)| others.iter().any(|other| !flow.is_above(other.0, last.0)))
+        {
+            draft.note(format!("several tasks set {}; the one that stands last in this file wins, not the one that ends first", quoted(name)));
+        }
+        self.add_slot(
+            &flow.variable(name),
+            value,
+            declared.and_then(|it| it.data_type.clone()).unwrap_or_default(),
+        );
+    }
+
+    fn add_times(&mut self, draft: &Draft, mut text: &str) -> Result<(), Untranslatable> {
+        while let Some(place) = find_time(text) {
+            self.add_text(&text[..place.start]);
+            let value = draft.scope.time(inside(text, &place))?;
+            let names = [("yesterday", "YESTERDAY"), ("tomorrow", "TOMORROW"), ("scheduled_at", "TIME")];
+            let name = names
+                .iter()
+                .find(|(word, _)| value.template().contains(word))
+                .map_or("DAY", |(_, name)| name);
+            self.add_slot(name, value, String::new());
+            text = &text[place.end..];
+        }
+        if text.rsplit_once("$[").is_some_and(|(_, rest)| !rest.contains([']', '$', '\n'])) {
+            return Err("a time expression holds a parameter".into());
+        }
+        self.add_text(text);
+        Ok(())
+    }
+
+    fn add_slot(&mut self, stem: &str, value: Value, data_type: String) {
+        let mut names = [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
+        let variable = names
+            .find(|name| self.slots.iter().all(|slot| slot.variable != *name || slot.value == value))
+            .unwrap_or_default();
+        let place = self.slots.iter().position(|slot| slot.variable == variable).unwrap_or(self.slots.len());
+        self.slots.extend((place == self.slots.len()).then_some(Slot { variable, value, data_type }));
+        self.tokens.push(Token::Slot(place));
+    }
+}

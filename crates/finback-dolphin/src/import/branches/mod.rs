@@ -1,0 +1,208 @@
+//! Conditions, switches and tasks that are switched off, as `when` and `if`.
+//!
+//! DolphinScheduler skips a branch that was not chosen, and any task of which all that it needs were skipped.
+
+mod script;
+
+use super::definition::{Kind, Task};
+use super::flow::Flow;
+use super::loose::Loose;
+use super::values::{Scope, Untranslatable};
+use super::yaml::Entries;
+use serde_json::Value as Json;
+
+pub struct Branches<'a> {
+    flow: &'a Flow<'a>,
+    /// For each task: what must hold for it to run, beside that not all it needs were skipped.
+    guards: Vec<Vec<String>>,
+    may_be_skipped: Vec<bool>,
+}
+
+/// Brackets go around a part that has the other operator in it.
+fn joined(parts: impl IntoIterator<Item = String>, operator: &str) -> String {
+    let parts: Vec<_> = parts.into_iter().collect();
+    let other = if operator == "and" { " or " } else { " and " };
+    let enclose = |part: &String| {
+        if parts.len() > 1 && part.contains(other) { format!("({part})") } else { part.clone() }
+    };
+    match parts.is_empty() {
+        true => (operator == "and").to_string(),
+        false => parts.iter().map(enclose).collect::<Vec<_>>().join(&format!(" {operator} ")),
+    }
+}
+
+fn operator(group: &Json) -> &'static str {
+    if group["relation"] == "OR" { "or" } else { "and" }
+}
+
+impl<'a> Branches<'a> {
+    pub fn new(flow: &'a Flow<'a>) -> Self {
+        let count = flow.tasks.len();
+        let mut branches = Self { flow, guards: vec![Vec::new(); count], may_be_skipped: vec![false; count] };
+        for &place in &flow.order {
+            let needs = &flow.tasks[place].needs;
+            let guards: Vec<_> = needs.iter().filter_map(|&need| branches.guard(need, place)).collect();
+            branches.may_be_skipped[place] = !guards.is_empty() || branches.all_may_be_skipped(needs);
+            branches.guards[place] = guards;
+        }
+        branches
+    }
+
+    /// A failure that a condition follows does not fail the run.
+    pub fn allows_failure(&self, place: usize) -> bool {
+        self.flow
+            .definition
+            .tasks
+            .iter()
+            .any(|task| is_gate(task, Kind::Conditions) && task.needs.contains(&place))
+    }
+
+    pub fn write(&self, place: usize, entries: &mut Entries) {
+        let task = &self.flow.tasks[place];
+        let is_off = |&need: &usize| !self.flow.tasks[need].is_on;
+        let is_join = task
+            .needs
+            .iter()
+            .any(|need| is_off(need) || (task.needs.len() > 1 && self.may_be_skipped[*need]));
+        if is_join {
+            entries.set("when", "no_failure");
+        }
+        let tests: Vec<_> =
+            self.any_ran(place).filter(|_| is_join).into_iter().chain(self.guards[place].clone()).collect();
+        if !task.is_on {
+            entries.set("if", false).remark = Some("it was switched off");
+        } else if !tests.is_empty() {
+            entries.set("if", joined(tests, "and"));
+        }
+    }
+
+    /// What needs attention in a condition or a switch.
+    pub fn review(&self, place: usize) -> Result<Vec<String>, Untranslatable> {
+        let gate = &self.flow.tasks[place];
+        let (targets, has_default) = match gate.kind {
+            Kind::Switch => {
+                let cases = self.cases(place)?;
+                let has_default = cases.last().is_some_and(|(_, targets)| !targets.is_empty());
+                (cases.into_iter().flat_map(|(_, targets)| targets).collect(), has_default)
+            }
+            _ => (
+                ["successNode", "failedNode"]
+                    .map(|key| self.places(&gate.params["conditionResult"][key]))
+                    .concat(),
+                true,
+            ),
+        };
+        let strays = self
+            .flow
+            .tasks
+            .iter()
+            .enumerate()
+            .filter(|(other, task)| task.needs.contains(&place) && !targets.contains(other));
+        let mut notes: Vec<_> = strays
+            .map(|(_, task)| {
+                format!(
+                    "{} follows it, is none of its branches, and now always runs",
+                    finback_workflow::quoted(&task.name)
+                )
+            })
+            .collect();
+        notes.extend(
+            (!has_default)
+                .then(|| "it has no default branch, and no longer fails when none is chosen".into()),
+        );
+        Ok(notes)
+    }
+
+    fn all_may_be_skipped(&self, needs: &[usize]) -> bool {
+        !needs.is_empty() && needs.iter().all(|&need| self.may_be_skipped[need])
+    }
+
+    /// `None` if that always holds. A task that is switched off passes on what came before it.
+    fn any_ran(&self, place: usize) -> Option<String> {
+        let needs = &self.flow.tasks[place].needs;
+        let ran = |&need: &usize| match self.flow.tasks[need].is_on {
+            true => format!("{}.state != 'skipped'", self.flow.task(need)),
+            false => joined(self.any_ran(need).into_iter().chain(self.guards[need].clone()), "and"),
+        };
+        self.all_may_be_skipped(needs).then(|| joined(needs.iter().map(ran), "or"))
+    }
+
+    /// What `need` asks of the task that follows it.
+    fn guard(&self, need: usize, place: usize) -> Option<String> {
+        let (gate, name) = (&self.flow.tasks[need], self.flow.task(need));
+        let test = if is_gate(gate, Kind::Conditions) {
+            let leads_here = |key| self.places(&gate.params["conditionResult"][key]).contains(&place);
+            match (leads_here("successNode"), leads_here("failedNode")) {
+                (true, false) => self.condition(gate),
+                (false, true) => format!("not ({})", self.condition(gate)),
+                _ => return None,
+            }
+        } else if is_gate(gate, Kind::Switch) {
+            let cases = self
+                .cases(need)
+                .ok()
+                .filter(|cases| cases.iter().any(|(_, targets)| targets.contains(&place)))?;
+            // A branch runs also if it lies below the one that was chosen.
+            let reaching = cases.into_iter().filter(|(_, targets)| {
+                targets.iter().any(|&it| it == place || self.flow.is_above(it, place))
+            });
+            joined(reaching.map(|(test, _)| test), "or")
+        } else {
+            let is_blocked = self.allows_failure(need) && !is_gate(&self.flow.tasks[place], Kind::Conditions);
+            return is_blocked.then(|| format!("{name}.state != 'failed'"));
+        };
+        let has_another_way = self.may_be_skipped[need] && self.flow.tasks[place].needs.len() > 1;
+        Some(joined(
+            has_another_way.then(|| format!("{name}.state == 'skipped'")).into_iter().chain([test]),
+            "or",
+        ))
+    }
+
+    fn condition(&self, gate: &Task) -> String {
+        let gate_place = self.flow.place_of(&gate.code).unwrap_or_default();
+        let item = |item: &Json| match self
+            .flow
+            .place_of(&item["depTaskCode"].text())
+            .filter(|&it| self.flow.is_above(it, gate_place))
+        {
+            Some(asked) => format!(
+                "{}.state == '{}'",
+                self.flow.task(asked),
+                if item["status"] == "FAILURE" { "failed" } else { "succeeded" }
+            ),
+            None => "false".into(),
+        };
+        let (whole, group) = (&gate.params["dependence"], |it: &Json| {
+            joined(it["dependItemList"].items().iter().map(item), operator(it))
+        });
+        joined(whole["dependTaskList"].items().iter().map(group), operator(whole))
+    }
+
+    /// For each case of a switch, and last for none: when it is chosen, and where it leads.
+    fn cases(&self, place: usize) -> Result<Vec<(String, Vec<usize>)>, Untranslatable> {
+        let (whole, scope) =
+            (&self.flow.tasks[place].params["switchResult"], Scope::new(self.flow, Some(place)));
+        let (mut cases, mut earlier) = (Vec::new(), Vec::new());
+        for case in whole["dependTaskList"].items().iter().chain([whole]) {
+            let test = Some(case["condition"].text())
+                .filter(|text| !text.trim().is_empty())
+                .map(|text| script::translate(&text, &scope))
+                .transpose()?;
+            cases.push((
+                joined(earlier.iter().cloned().chain(test.clone()), "and"),
+                self.places(&case["nextNode"]),
+            ));
+            let Some(test) = test else { break };
+            earlier.push(format!("not ({test})"));
+        }
+        Ok(cases)
+    }
+
+    fn places(&self, codes: &Json) -> Vec<usize> {
+        codes.texts().iter().filter_map(|code| self.flow.place_of(code)).collect()
+    }
+}
+
+fn is_gate(task: &Task, kind: Kind) -> bool {
+    task.is_on && task.kind == kind
+}

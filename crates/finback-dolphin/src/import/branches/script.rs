@@ -1,0 +1,66 @@
+//! From a switch's JavaScript to an expression, where it only compares and calculates.
+
+use crate::import::flow::literal;
+use crate::import::values::{Scope, Untranslatable};
+use crate::placeholders::{find_name, inside};
+use finback_workflow::expression::Expression;
+use finback_workflow::quoted;
+
+/// The longer come first.
+const OPERATORS: [(&str, &str); 17] = [
+    ("===", " == "),
+    ("!==", " != "),
+    ("==", " == "),
+    ("!=", " != "),
+    ("<=", " <= "),
+    (">=", " >= "),
+    ("&&", " and "),
+    ("||", " or "),
+    ("!(", "not ("),
+    ("<", " < "),
+    (">", " > "),
+    ("(", "("),
+    (")", ")"),
+    ("-", " - "),
+    ("*", " * "),
+    ("/", " / "),
+    ("%", " % "),
+];
+
+pub fn translate(condition: &str, scope: &Scope) -> Result<String, Untranslatable> {
+    let foreign =
+        || format!("the condition {} is more than a comparison of known parameters", quoted(condition));
+    let (mut rest, mut expression, mut has_text) = (condition.trim(), String::new(), false);
+    while !rest.is_empty() {
+        let quote = rest.chars().next().filter(|c| matches!(c, '"' | '\''));
+        let length = if let Some(quote) = quote {
+            let text =
+                rest[1..].split_once(quote).filter(|(text, _)| !text.contains('\\')).ok_or_else(foreign)?.0;
+            expression += &if text.contains("${") { scope.expand(text)?.operand() } else { literal(text) };
+            has_text = true;
+            text.len() + 2
+        } else if let Some(place) = find_name(rest).filter(|place| place.start == 0) {
+            let (name, value) = scope.placeholder(inside(rest, &place))?.ok_or_else(foreign)?;
+            has_text |= scope.declaration(&name).is_none_or(|it| it.data_type.as_deref() == Some("VARCHAR"));
+            expression += &value.operand();
+            place.end
+        } else if let Some((from, to)) =
+            OPERATORS.iter().chain(&[("+", " + ")]).find(|(from, _)| rest.starts_with(from))
+        {
+            expression += to;
+            from.len()
+        } else {
+            let word =
+                rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').next().unwrap_or_default();
+            let is_number = word.starts_with(|c: char| c.is_ascii_digit()) && word.parse::<f64>().is_ok();
+            expression += Some(word)
+                .filter(|word| is_number || matches!(*word, "true" | "false"))
+                .ok_or_else(foreign)?;
+            word.len()
+        };
+        rest = rest[length..].trim_start();
+    }
+    // JavaScript's `+` joins texts.
+    let is_alike = !(has_text && condition.contains('+')) && Expression::new(&expression).is_ok();
+    if is_alike { Ok(expression.trim().into()) } else { Err(foreign()) }
+}

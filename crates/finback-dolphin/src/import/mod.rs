@@ -1,0 +1,108 @@
+//! From DolphinScheduler's exports, and its Python SDK's YAML, to workflow files.
+//!
+//! The 1.x exports and the YAML are first put into the form of a 3.x export. A task becomes a native one where that
+//! behaves the same, and otherwise a `dolphin` task. What is lost on the way becomes a note.
+
+mod actions;
+mod branches;
+mod definition;
+mod first_edition;
+mod flow;
+mod loose;
+mod sdk;
+mod values;
+mod waits;
+mod workflow;
+mod yaml;
+
+use anyhow::{Context, bail};
+use definition::Definition;
+use finback_workflow::quoted;
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+pub struct Imported {
+    /// Without its ending, and unlike any other's.
+    pub file_name: String,
+    pub text: String,
+    /// What needs attention. The file has the same as comments.
+    pub notes: Vec<String>,
+}
+
+/// Gives a file's text.
+pub type Read<'a> = &'a dyn Fn(&Path) -> anyhow::Result<String>;
+
+/// Workflows that name each other must be imported together, since exports know only each other's codes.
+pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<Imported>> {
+    let (mut exports, mut sdk) = (Vec::new(), sdk::Loader::new(read));
+    for file in files {
+        let text = read(file)?;
+        let text = text.trim_start_matches('\u{feff}').trim_start();
+        let found = if text.starts_with(['[', '{']) { console_export(text) } else { sdk.load(file, text) };
+        exports.extend(found.with_context(|| format!("cannot import {}", file.display()))?);
+    }
+    let mut definitions = Vec::<Definition>::new();
+    for definition in exports.iter().map(Definition::read) {
+        let definition = definition?;
+        if !definitions.contains(&definition) {
+            definitions.push(definition);
+        }
+    }
+    let mut names = BTreeSet::new();
+    for definition in &mut definitions {
+        let name = unique(&definition.name, &mut names);
+        if name != definition.name {
+            definition.notes.push(format!(
+                "another workflow is named {} too, so this one is {}",
+                quoted(&definition.name),
+                quoted(&name)
+            ));
+            definition.name = name;
+        }
+    }
+    definition::hand_down_globals(&mut definitions);
+
+    let mut file_names = BTreeSet::new();
+    let convert = |definition: &Definition| {
+        let (text, notes) = workflow::convert(definition, &definitions)?;
+        if let Err(problems) = finback_workflow::parse(&text, &definition.name, finback_kinds::kinds()) {
+            let line = text.lines().nth(problems[0].at.line as usize - 1).unwrap_or_default();
+            bail!("{}, in {}", problems[0].message, quoted(line.trim()));
+        }
+        let words: Vec<_> = definition
+            .name
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|it| !it.is_empty())
+            .collect();
+        let stem: String =
+            if words.is_empty() { "workflow".into() } else { words.join("-").chars().take(60).collect() };
+        Ok((stem, text, notes))
+    };
+    let imported = definitions.iter().map(|definition| {
+        let (stem, text, notes) = convert(definition)
+            .with_context(|| format!("cannot import the workflow {}", quoted(&definition.name)))?;
+        Ok(Imported { file_name: unique(&stem, &mut file_names), text, notes })
+    });
+    imported.collect()
+}
+
+fn console_export(text: &str) -> anyhow::Result<Vec<Value>> {
+    let entry = |entry: Value| match () {
+        () if entry.get("processDefinitionJson").is_some() => first_edition::upgrade(&entry),
+        () if definition::head(&entry).is_object() => Ok(entry),
+        () => bail!(
+            "it holds no `processDefinition` or `workflowDefinition`; export the workflow from the console's list of definitions"
+        ),
+    };
+    match serde_json::from_str(text).context("it is not valid JSON")? {
+        Value::Array(entries) if entries.is_empty() => bail!("it holds no workflow"),
+        Value::Array(entries) => entries.into_iter().map(entry).collect(),
+        one => Ok(vec![entry(one)?]),
+    }
+}
+
+fn unique(name: &str, taken: &mut BTreeSet<String>) -> String {
+    let mut names = [name.to_owned()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
+    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+}

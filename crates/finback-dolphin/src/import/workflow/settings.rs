@@ -1,0 +1,108 @@
+//! Where, when and how often a task runs.
+
+use crate::import::actions::Draft;
+use crate::import::loose::Loose;
+use crate::import::yaml::Node;
+use finback_workflow::{format_duration, quoted};
+use serde_json::Value as Json;
+use std::time::Duration;
+
+pub fn minutes(count: u64) -> String {
+    format_duration(Duration::from_secs(count.saturating_mul(60)))
+}
+
+fn rank(priority: &Json) -> i32 {
+    ["LOWEST", "LOW", "MEDIUM", "HIGH", "HIGHEST"]
+        .iter()
+        .position(|name| priority == name)
+        .map_or(0, |place| place as i32 - 2)
+}
+
+pub fn write(draft: &mut Draft) {
+    let (old, has) = (&draft.task.settings, |key| draft.entries.get(key).is_some());
+    let (is_wait, is_call) = (has("wait_for_run"), has("workflow"));
+    if !is_wait && !is_call {
+        write_place(draft);
+    }
+    let (entries, notes) = (&mut draft.entries, &mut draft.notes);
+    if let retries @ 1.. = if is_wait { 0 } else { old["failRetryTimes"].count() } {
+        let pause =
+            minutes(if old["failRetryInterval"].is_null() { 1 } else { old["failRetryInterval"].count() });
+        entries.set("retries", retries.min(finback_workflow::limits::RETRIES.into()));
+        entries.set("retry_delay", &pause);
+        // DolphinScheduler's pause does not grow.
+        (retries > 1).then(|| entries.set("max_retry_delay", pause));
+    }
+    match (
+        old["timeoutFlag"] == "OPEN",
+        old["timeout"].count(),
+        old["timeoutNotifyStrategy"].text().contains("FAILED"),
+    ) {
+        (false, ..) | (_, 0, _) => {}
+        (true, count, true) => {
+            entries.0.retain(|entry| entry.key != "timeout");
+            entries.set("timeout", minutes(count));
+        }
+        (true, count, false) => notes.push(format!(
+            "its timeout of {} did not stop it, and is left out; the workflow's `deadline` warns",
+            minutes(count)
+        )),
+    }
+    if let delay @ 1.. = old["delayTime"].count() {
+        entries.set("delay", minutes(delay));
+    }
+    if old["isCache"] == "YES" {
+        notes.push("its results were cached, and it now runs every time".into());
+    }
+    if old["taskExecuteType"] == "STREAM" {
+        notes.push("it was a streaming task, and now runs like any other".into());
+    }
+    let files = draft.task.locals.iter().filter(|it| it.data_type.as_deref() == Some("FILE"));
+    notes.extend(files.map(|it| {
+        format!(
+            "its parameter {} passed a file; use `artifacts` for {}",
+            quoted(&it.prop),
+            quoted(it.value())
+        )
+    }));
+}
+
+fn write_place(draft: &mut Draft) {
+    let (old, definition) = (&draft.task.settings, draft.scope.flow.definition);
+    let (entries, notes) = (&mut draft.entries, &mut draft.notes);
+    let is_bridged = entries.get("dolphin").is_some();
+    let group = [&old["workerGroup"], &definition.schedule["workerGroup"]]
+        .map(Loose::text)
+        .into_iter()
+        .find(|it| !it.is_empty() && it != "default");
+    if let Some(group) = group {
+        notes.push(format!(
+            "it needs a {} with `--label group={group}`",
+            if is_bridged { "bridge" } else { "worker" }
+        ));
+        entries.set("on", Node::map([("group", group)]));
+    }
+    entries.offer("user", definition.tenant().filter(|_| !is_bridged).unwrap_or_default());
+    // The workflow's priority came first.
+    let priority = 10 * rank(&definition.schedule["processInstancePriority"]) + rank(&old["taskPriority"]);
+    if priority != 0 {
+        entries.set("priority", priority);
+    }
+    if let id @ 1.. = old["taskGroupId"].count() {
+        notes.push(format!("run `finback pool set task-group-{id} SIZE` with the size of its task group"));
+        entries.set("pool", format!("task-group-{id}"));
+    }
+    match (old["cpuQuota"].count(), old["memoryMax"].count()) {
+        (0, 0) => {}
+        _ if is_bridged => notes.push("its limits on CPU and memory are left out".into()),
+        (percent, megabytes) => {
+            (percent > 0).then(|| entries.set("cpus", percent as f64 / 100.0));
+            (megabytes > 0).then(|| entries.set("memory", format!("{megabytes}MiB")));
+        }
+    }
+    if old["environmentCode"].count() > 0 || !old["environmentName"].is_blank() {
+        let name = crate::import::loose::either(old, &["environmentName", "environmentCode"]).text();
+        let place = if is_bridged { "`environment`" } else { "`env`, or into its script" };
+        notes.push(format!("the export lacks the text of its environment {name}; put that under {place}"));
+    }
+}

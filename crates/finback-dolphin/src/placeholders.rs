@@ -1,0 +1,128 @@
+//! `${name}` and `$[time]`, which DolphinScheduler pastes into a task's text.
+
+use crate::messages::Context;
+use crate::time::TimeExpression;
+use finback_workflow::quoted;
+use jiff::ZonedDateTime;
+use jiff::civil::DateTime;
+use std::ops::Range;
+
+pub const SCHEDULED_TIME: &str = "system.datetime";
+pub const SCHEDULED_TIME_FORMAT: &str = "%Y%m%d%H%M%S";
+/// Of all that one text makes the worker read and write.
+const MOST_BYTES: usize = 64 << 20;
+const MOST_DEPTH: usize = 32;
+
+/// The first `${…}`, with braces inside it paired. One that never closes ends the search.
+pub fn find_name(text: &str) -> Option<Range<usize>> {
+    let (start, mut depth) = (text.find("${")?, 0);
+    let closes = |byte| {
+        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        depth == 0
+    };
+    Some(start..start + 2 + text.bytes().skip(start + 1).position(closes)?)
+}
+
+/// The first `$[…]`. A lone digit in it is left to the shell.
+pub fn find_time(text: &str) -> Option<Range<usize>> {
+    text.match_indices("$[").find_map(|(start, _)| {
+        let rest = &text[start + 2..];
+        let inside = &rest[..rest.find(['$', ']']).filter(|&end| rest[end..].starts_with(']'))?];
+        (!matches!(inside.as_bytes(), [] | [b'0'..=b'9'])).then(|| start..start + inside.len() + 3)
+    })
+}
+
+/// What stands between a placeholder's brackets.
+pub fn inside<'a>(text: &'a str, place: &Range<usize>) -> &'a str {
+    &text[place.start + 2..place.end - 1]
+}
+
+struct Expansion<'a> {
+    context: &'a Context,
+    open: Vec<String>,
+    bytes_left: usize,
+}
+
+impl Expansion<'_> {
+    fn names(&mut self, mut text: &str) -> Result<String, String> {
+        self.bytes_left = self
+            .bytes_left
+            .checked_sub(text.len() + 64)
+            .ok_or("its parameters expand past the limit of 64 MiB")?;
+        let mut expanded = String::new();
+        while let Some(place) = find_name(text) {
+            let written = inside(text, &place);
+            if self.open.len() >= MOST_DEPTH || self.open.iter().any(|open| open == written) {
+                return Err(format!("the parameter {} refers to itself, or nests too deep", quoted(written)));
+            }
+            self.open.push(written.into());
+            let name = self.names(written)?;
+            expanded += &text[..place.start];
+            match value(self.context, &name) {
+                Some(value) => expanded += &self.names(value)?,
+                None => expanded += &text[place.clone()],
+            }
+            self.open.pop();
+            text = &text[place.end..];
+        }
+        Ok(expanded + text)
+    }
+}
+
+fn value<'a>(context: &'a Context, name: &str) -> Option<&'a str> {
+    context.prepare_params_map.as_ref()?.get(name)?.value.as_deref()
+}
+
+/// Times count from the task's scheduled one, or else from `now`.
+pub fn substitute(text: &str, context: &Context, now: &ZonedDateTime) -> Result<String, String> {
+    let named = Expansion { context, open: Vec::new(), bytes_left: MOST_BYTES }.names(text)?;
+    let (mut rest, mut expanded) = (&named[..], String::new());
+    while let Some(place) = find_time(rest) {
+        let scheduled = value(context, SCHEDULED_TIME).map(|text| {
+            let time = DateTime::strptime(SCHEDULED_TIME_FORMAT, text)
+                .and_then(|it| now.time_zone().to_zoned_datetime(it));
+            time.map_err(|_| format!("{SCHEDULED_TIME} is {}, which is no time", quoted(text)))
+        });
+        let time = scheduled.transpose()?.unwrap_or_else(|| now.clone());
+        let value =
+            TimeExpression::parse(inside(rest, &place)).and_then(|expression| expression.evaluate(&time));
+        let value =
+            value.map_err(|why| format!("{} is no time expression: {why}", quoted(&rest[place.clone()])))?;
+        expanded.extend([&rest[..place.start], &value]);
+        rest = &rest[place.end..];
+    }
+    Ok(expanded + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::messages::{Direction, Property};
+
+    fn with(values: &[(String, String)], text: &str) -> Result<String, String> {
+        let map =
+            values.iter().map(|(name, value)| (name.clone(), Property::text(name, Direction::In, value)));
+        let context = Context { prepare_params_map: Some(map.collect()), ..Context::default() };
+        substitute(text, &context, &"2024-03-15T02:00[UTC]".parse().unwrap())
+    }
+
+    #[test]
+    fn what_is_no_placeholder_stays_and_a_bomb_is_refused() {
+        let values = [("a".into(), "é".into())];
+        assert_eq!(
+            with(&values, "$[1] $[$a] $[] ${a} ${b${a}} $[1+2] ${ ${a}").unwrap(),
+            "$[1] $[$a] $[] é ${b${a}} 1 ${ ${a}"
+        );
+        assert!(with(&values, "$[i+1]").unwrap_err().contains("no time expression"));
+        let bomb: Vec<_> = (0..30).map(|n| (format!("p{n}"), format!("${{p{0}}}${{p{0}}}", n + 1))).collect();
+        assert!(with(&bomb, "${p0}").unwrap_err().contains("limit"));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_text_panics(text in r"(\$\{|\$\[|[\]}{a(),*/+'é-]|yyyy|S{1,12}|add_months\(|year_week\(|timestamp\(|[0-9]{1,11}){0,12}") {
+            let outcome = with(&[("a".into(), "$[".into())], &text);
+            proptest::prop_assert!(text.contains('$') || outcome == Ok(text));
+        }
+    }
+}

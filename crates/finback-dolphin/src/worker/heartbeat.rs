@@ -1,0 +1,185 @@
+//! The worker's node in ZooKeeper. Masters run a worker's tasks again when that goes, so the session is their lease.
+
+use super::Event;
+use crate::ZooKeeper;
+use crate::zookeeper::Role;
+use anyhow::{Context, ensure};
+use finback_worker::clock;
+use procfs::{Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
+use serde::Serialize;
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+use zookeeper_client::{Client, CreateMode, Error};
+
+const BEAT_EVERY: Duration = Duration::from_secs(10);
+const JOIN_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const RESERVED_GIB: f64 = 0.3;
+
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub waiting: usize,
+    pub is_leaving: bool,
+}
+
+#[derive(Clone)]
+pub struct Membership {
+    pub zookeeper: ZooKeeper,
+    pub address: String,
+    pub slots: u32,
+    pub weight: u32,
+    pub folder: PathBuf,
+    pub load: watch::Receiver<Load>,
+    pub masters: watch::Sender<Vec<String>>,
+    pub(super) events: mpsc::Sender<Event>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Heartbeat {
+    startup_time: i64,
+    report_time: i64,
+    cpu_usage: f64,
+    memory_usage: f64,
+    load_average: f64,
+    available_physical_memory_size: f64,
+    max_cpuload_avg: f64,
+    reserved_memory: f64,
+    disk_available: f64,
+    /// 0 takes work, 1 is overloaded, 2 is busy.
+    server_status: u8,
+    process_id: u32,
+    worker_host_weight: u32,
+    worker_waiting_task_count: usize,
+    worker_exec_thread_count: u32,
+}
+
+/// What one heartbeat needs of the one before.
+struct Gauge {
+    startup_time: i64,
+    busy_and_all_ticks: (u64, u64),
+}
+
+impl Membership {
+    /// Registers, and returns when that no longer holds or the worker has left.
+    pub async fn hold(self) {
+        let mut last_fault = String::new();
+        let (client, gauge) = loop {
+            match self.join().await {
+                Ok(joined) => break joined,
+                Err(_) if self.load.has_changed().is_err() => return,
+                Err(error) if std::mem::replace(&mut last_fault, format!("{error:#}")) != last_fault => {
+                    tracing::warn!("{last_fault}; this worker takes no tasks, and keeps trying")
+                }
+                Err(_) => {}
+            }
+            sleep(JOIN_AGAIN_AFTER).await;
+        };
+        tracing::info!("registered in ZooKeeper as {}", self.node());
+        let outcome = tokio::select! {
+            outcome = self.beat(&client, gauge) => outcome,
+            error = self.zookeeper.follow(&client, Role::Master, &self.masters) => Err(error),
+        };
+        if let Err(error) = outcome {
+            tracing::warn!("{error:#}; stopping all tasks, since masters will run them again");
+            let _ = self.events.send(Event::Lapsed).await;
+        }
+    }
+
+    fn node(&self) -> String {
+        format!("{}/{}", self.zookeeper.folder(Role::Worker), self.address)
+    }
+
+    async fn join(&self) -> anyhow::Result<(Client, Gauge)> {
+        let (client, node, acls) = (self.zookeeper.connect().await?, self.node(), self.zookeeper.acls());
+        let mut gauge =
+            Gauge { startup_time: jiff::Timestamp::now().as_millisecond(), busy_and_all_ticks: (0, 0) };
+        let beat = self.heartbeat(&mut gauge)?;
+        let register = async {
+            client
+                .mkdir(&self.zookeeper.folder(Role::Worker), &CreateMode::Persistent.with_acls(acls))
+                .await?;
+            client
+                .delete(&node, None)
+                .await
+                .or_else(|error| if error == Error::NoNode { Ok(()) } else { Err(error) })?;
+            // A master may dispatch as soon as the node is there.
+            let _ = self.events.send(Event::Confirmed(clock::now(), client.session_timeout())).await;
+            client.create(&node, &beat, &CreateMode::Ephemeral.with_acls(acls)).await
+        };
+        register.await.with_context(|| format!("cannot make {node} in ZooKeeper"))?;
+        Ok((client, gauge))
+    }
+
+    async fn beat(&self, client: &Client, mut gauge: Gauge) -> anyhow::Result<()> {
+        let (node, lease, mut load) = (self.node(), client.session_timeout(), self.load.clone());
+        let (mut confirmed_at, mut written_at) = (clock::now(), Instant::now());
+        loop {
+            let has_news = match timeout(lease / 10, load.changed()).await {
+                Ok(Err(_)) => return Ok(client.delete(&node, None).await?),
+                changed => changed.is_ok() || written_at.elapsed() + lease / 20 >= BEAT_EVERY,
+            };
+            let sent_at = clock::now();
+            let request = async {
+                let owner = client.check_stat(&node).await?.map(|stat| stat.ephemeral_owner);
+                let is_ours = owner == Some(client.session_id().0);
+                if let Some(beat) = self.heartbeat(&mut gauge).ok().filter(|_| is_ours && has_news) {
+                    client.set_data(&node, &beat, None).await?;
+                    written_at = Instant::now();
+                }
+                Ok(is_ours)
+            };
+            let left = (confirmed_at + lease * 4 / 5).since(sent_at);
+            match timeout(left, request)
+                .await
+                .ok()
+                .filter(|_| !left.is_zero())
+                .context("ZooKeeper has not answered in time")?
+            {
+                Ok(is_ours) => ensure!(
+                    is_ours,
+                    "{node} was deleted or taken over; each worker needs an address of its own"
+                ),
+                Err(Error::ConnectionLoss) => continue,
+                Err(error) => return Err(error).context("the session in ZooKeeper has failed"),
+            }
+            confirmed_at = sent_at;
+            let _ = self.events.send(Event::Confirmed(sent_at, lease)).await;
+        }
+    }
+
+    fn heartbeat(&self, gauge: &mut Gauge) -> anyhow::Result<Vec<u8>> {
+        let rounded = |value: f64| (value * 100.0).round() / 100.0;
+        let gib = |bytes: u64| rounded(bytes as f64 / f64::from(1 << 30));
+        let (memory, cpu, disk) =
+            (Meminfo::current()?, KernelStats::current()?.total, nix::sys::statvfs::statvfs(&self.folder)?);
+        let busy = cpu.user + cpu.nice + cpu.system;
+        let all = busy + cpu.idle + cpu.iowait.unwrap_or_default();
+        let (busy_before, all_before) = std::mem::replace(&mut gauge.busy_and_all_ticks, (busy, all));
+        let (free, load) = (memory.mem_available.unwrap_or(memory.mem_free), *self.load.borrow());
+        let (load_average, most_load) = (
+            f64::from(LoadAverage::current()?.one),
+            2.0 * std::thread::available_parallelism()?.get() as f64,
+        );
+        let is_overloaded = load.is_leaving || load_average > most_load || gib(free) < RESERVED_GIB;
+        Ok(serde_json::to_vec(&Heartbeat {
+            startup_time: gauge.startup_time,
+            report_time: jiff::Timestamp::now().as_millisecond(),
+            cpu_usage: rounded(
+                busy.saturating_sub(busy_before) as f64 / all.saturating_sub(all_before).max(1) as f64,
+            ),
+            memory_usage: rounded(1.0 - free as f64 / memory.mem_total.max(1) as f64),
+            load_average: rounded(load_average),
+            available_physical_memory_size: gib(free),
+            max_cpuload_avg: most_load,
+            reserved_memory: RESERVED_GIB,
+            disk_available: gib(disk.blocks_available().saturating_mul(disk.fragment_size())),
+            server_status: if is_overloaded { 1 } else { 2 * u8::from(load.waiting >= self.slots as usize) },
+            process_id: std::process::id(),
+            worker_host_weight: self.weight,
+            worker_waiting_task_count: load.waiting,
+            worker_exec_thread_count: self.slots,
+        })?)
+    }
+}

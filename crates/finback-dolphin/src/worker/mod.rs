@@ -1,0 +1,259 @@
+//! A worker for DolphinScheduler's masters. Its tasks belong to the same keeper as those of Finback's own worker.
+
+mod core;
+mod heartbeat;
+mod logs;
+mod masters;
+mod record;
+mod task;
+mod workplace;
+
+pub(crate) use self::core::ABANDONED;
+pub(crate) use task::{KIND, run as run_task};
+pub use workplace::Rules;
+
+use self::core::{Action, Core, Now, Standing};
+use crate::messages::TaskId;
+use crate::{Port, ZooKeeper};
+use anyhow::Context;
+use finback_protocol::time::Tick;
+use finback_rpc::Peer;
+use finback_worker::core::{Mode, ToKeeper};
+use finback_worker::folder::Folder;
+use finback_worker::keeper::Setup;
+use finback_worker::keeper_link::{self, KeeperEvent};
+use heartbeat::{Load, Membership};
+use masters::{Heard, Masters};
+use record::{Record, Records};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use workplace::Workplace;
+
+const EVENT_QUEUE: usize = 64;
+const REVIEW_EVERY: Duration = Duration::from_secs(3600);
+/// A worker that leaves waits this long for acknowledgements. What lacks one is sent after its next start.
+const LAST_REPORTS_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Config {
+    pub folder: PathBuf,
+    pub port: Port,
+    pub zookeeper: Option<ZooKeeper>,
+    pub weight: u32,
+    pub rules: Rules,
+    pub setup: Setup,
+}
+
+enum Event {
+    Keeper(KeeperEvent),
+    Master(Heard),
+    /// ZooKeeper has answered a request that was sent then, in a session that lasts this long.
+    Confirmed(Tick, Duration),
+    Lapsed,
+}
+
+impl From<KeeperEvent> for Event {
+    fn from(event: KeeperEvent) -> Self {
+        Self::Keeper(event)
+    }
+}
+
+struct Driver {
+    core: Core,
+    workplace: Workplace,
+    records: Records,
+    keeper: Option<Peer>,
+    masters: Masters,
+    /// The connections on which kills are to be answered.
+    killers: HashMap<TaskId, Peer>,
+    membership: Option<Membership>,
+    session: JoinSet<()>,
+    lease: Option<Duration>,
+}
+
+/// Runs until it has shut down as `orders` told it to. Dropping the future leaves tasks running.
+pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Result<()> {
+    let Config { folder: path, port, zookeeper, weight, rules, setup } = config;
+    let unusable = || format!("cannot use the data folder {}", path.display());
+    let folder = Folder::open(&path).with_context(unusable)?;
+    let _lock = folder
+        .try_lock("agent.lock")?
+        .with_context(|| format!("another worker is using {}; give each its own --data", path.display()))?;
+    let workplace = Workplace::open(folder.clone(), rules, setup.users.clone()).with_context(unusable)?;
+    let records = workplace.records();
+    let (address, slots) = (port.address.clone(), setup.slots);
+    let standing = if zookeeper.is_some() { Standing::Lapsed } else { Standing::Independent };
+    let core = Core::new(
+        address.clone(),
+        slots as usize,
+        standing,
+        records.review().with_context(unusable)?,
+        &workplace.now(),
+    );
+
+    let ((sender, mut events), (found, known), mut links) =
+        (mpsc::channel(EVENT_QUEUE), watch::channel(Vec::new()), JoinSet::new());
+    let (load, ear) =
+        (watch::Sender::new(Load::default()), masters::Ear::new(sender.clone(), workplace.logs()));
+    links.spawn(keeper_link::maintain(folder.clone(), setup, sender.clone()));
+    links.spawn(port.serve(known, masters::processors(), ear.clone()));
+    links.spawn(review(records.clone()));
+    tracing::info!(
+        "DolphinScheduler worker is up at {address}, with {slots} slots and its data in {}",
+        folder.root().display()
+    );
+    let membership = zookeeper.map(|zookeeper| Membership {
+        zookeeper,
+        address,
+        slots,
+        weight,
+        folder: folder.root().into(),
+        load: load.subscribe(),
+        masters: found,
+        events: sender,
+    });
+    let (masters, session) = (Masters::new(ear), JoinSet::new());
+    let mut driver = Driver {
+        core,
+        workplace,
+        records,
+        keeper: None,
+        masters,
+        killers: HashMap::new(),
+        membership,
+        session,
+        lease: None,
+    };
+
+    let (mut is_leaving, mut leave_at) = (false, None::<Tick>);
+    loop {
+        let now = driver.workplace.now();
+        driver.act(&now);
+        load.send_if_modified(|load| {
+            std::mem::replace(load, Load { waiting: driver.core.ready(now.tick), is_leaving }).is_leaving
+                != is_leaving
+        });
+        if let (true, (0, untold)) = (is_leaving, driver.core.outstanding())
+            && (*leave_at.get_or_insert(now.tick + LAST_REPORTS_PATIENCE) <= now.tick || untold == 0)
+        {
+            break;
+        }
+        let pause = driver
+            .core
+            .next_wake()
+            .into_iter()
+            .chain(leave_at)
+            .min()
+            .map_or(Duration::MAX, |wake| wake.since(now.tick));
+        tokio::select! {
+            Some(event) = events.recv() => driver.handle(event)?,
+            Some(mode) = orders.recv() => {
+                is_leaving = true;
+                driver.shut_down(mode);
+            }
+            () = sleep(pause) => {}
+        }
+    }
+    // The session ends when it finds that nobody tells of the load any more.
+    drop((load, events));
+    let _ = tokio::time::timeout(LAST_REPORTS_PATIENCE, driver.session.join_next()).await;
+    Ok(())
+}
+
+async fn review(records: Records) {
+    loop {
+        sleep(REVIEW_EVERY).await;
+        let records = records.clone();
+        let _ = tokio::task::spawn_blocking(move || records.review()).await;
+    }
+}
+
+impl Driver {
+    fn shut_down(&mut self, mode: Mode) {
+        self.core.drain(&self.workplace.now());
+        match (mode, self.core.outstanding().0) {
+            (Mode::Working | Mode::Draining, running) => {
+                tracing::info!("leaving once {running} running tasks have ended; signal again to stop them")
+            }
+            (Mode::Stopping | Mode::Killing, _) => {
+                self.tell_keeper(&ToKeeper::StopAll { force: mode == Mode::Killing })
+            }
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> anyhow::Result<()> {
+        let now = &self.workplace.now();
+        match event {
+            Event::Keeper(KeeperEvent::Connected(peer)) => self.keeper = Some(peer),
+            Event::Keeper(KeeperEvent::Message(message)) => self.core.on_keeper(message, now),
+            Event::Keeper(KeeperEvent::Closed) => self.core.keeper_detached(),
+            Event::Keeper(KeeperEvent::Fatal(error)) => return Err(error),
+            Event::Master(Heard::Dispatch(dispatch)) => {
+                let record = Record::new(dispatch, self.workplace.root());
+                let earlier = self.records.get(record.id());
+                self.core.dispatch(record, earlier, now);
+            }
+            Event::Master(Heard::Kill(id, peer)) => {
+                self.killers.extend(self.core.kill(id, now).then_some((id, peer)))
+            }
+            Event::Master(Heard::Redirect(id, master)) => self.core.redirect(id, master, now),
+            Event::Master(Heard::Ack(id, kind)) => self.core.acknowledged(id, kind),
+            Event::Master(Heard::Disconnected(master)) => self.core.disconnected_from(&master, now),
+            Event::Confirmed(sent_at, lease) => {
+                self.lease = Some(lease);
+                self.core.confirmed(sent_at);
+            }
+            Event::Lapsed => self.core.lapse(),
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, now: &Now) {
+        self.core.tick(now);
+        while let Some(action) = self.core.next_action() {
+            if let Err(error) = self.perform(action, now) {
+                tracing::warn!("cannot write to {}: {error}", self.workplace.root().display());
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action, now: &Now) -> std::io::Result<()> {
+        match action {
+            Action::Save(record) => self.records.save(&record)?,
+            Action::Delete(id) => self.records.delete(id)?,
+            Action::Publish(record) => self.workplace.publish_log(&record)?,
+            Action::Finish(record, report, reason) => {
+                self.workplace.finish(&record, report.as_deref(), reason)?
+            }
+            Action::Start(record) => match self.workplace.prepare(&record, self.lease) {
+                Ok(assignment) => self.tell_keeper(&ToKeeper::Start {
+                    assignment,
+                    start_by: now.tick + Duration::from_secs(3600),
+                }),
+                Err(error) => self.core.refuse(record.attempt, format!("{error:#}"), now),
+            },
+            Action::ToKeeper(message) => self.tell_keeper(&message),
+            Action::ToMaster(master, message) => self.masters.send(master, message),
+            Action::AnswerKill(killed) => self
+                .killers
+                .remove(&killed.task_instance_id)
+                .iter()
+                .for_each(|peer| masters::answer(peer, &killed)),
+            Action::Register => {
+                self.session.abort_all();
+                self.session.detach_all();
+                self.membership
+                    .iter()
+                    .for_each(|membership| drop(self.session.spawn(membership.clone().hold())));
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_keeper(&self, message: &ToKeeper) {
+        self.keeper.iter().for_each(|keeper| keeper_link::send(keeper, message));
+    }
+}

@@ -1,0 +1,84 @@
+//! One task, in a process of its own under the keeper. Its standard output is the log, and its one output the verdict.
+
+mod http;
+mod script;
+
+use super::logs::{Level, entry};
+use super::record::Verdict;
+use crate::messages::{Context, Property, Status};
+use anyhow::{Context as _, bail, ensure};
+use finback_workflow::{Variables, quoted};
+use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::io::Write;
+use std::path::PathBuf;
+
+pub const KIND: &str = "dolphin task";
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub context: Box<Context>,
+    pub zone: String,
+    pub environment_file: PathBuf,
+    /// It runs as its tenant, whose profile counts.
+    pub is_login: bool,
+}
+
+struct Task {
+    order: Order,
+    zone: TimeZone,
+}
+
+pub async fn run(order: Order, outputs: &mut Variables) -> anyhow::Result<()> {
+    let task = Task { zone: TimeZone::get(&order.zone)?, order };
+    let verdict = task.carry_out().await.unwrap_or_else(|error| {
+        task.log(Level::Error, &format!("{error:#}"));
+        Verdict::of(Status::Failure)
+    });
+    *outputs = verdict.into_outputs()?;
+    Ok(())
+}
+
+impl Task {
+    async fn carry_out(&self) -> anyhow::Result<Verdict> {
+        let context = &self.order.context;
+        let files: Vec<_> = context.resources.iter().flatten().map(|(name, _)| quoted(name)).collect();
+        ensure!(
+            files.is_empty(),
+            "it needs the resource files {}, which Finback's worker cannot fetch; give it a worker group of Java workers",
+            files.join(", ")
+        );
+        let mut pool =
+            Property::list(context.var_pool.as_deref()).context("its varPool is no list of parameters")?;
+        let (status, process_id) = match &context.task_type[..] {
+            "SHELL" => script::run(self, script::Language::Shell, &mut pool).await?,
+            "PYTHON" => script::run(self, script::Language::Python, &mut pool).await?,
+            "HTTP" => (http::run(self).await?, 0),
+            other => bail!(
+                "Finback's worker runs SHELL, PYTHON and HTTP tasks, not {}; give it a worker group of Java workers",
+                quoted(other)
+            ),
+        };
+        Ok(Verdict { status, process_id, var_pool: Some(serde_json::to_string(&pool)?) })
+    }
+
+    fn params<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+        serde_json::from_str(self.order.context.task_params.as_deref().unwrap_or_default())
+            .context("its taskParams are not valid")
+    }
+
+    fn substitute(&self, text: &str) -> anyhow::Result<String> {
+        crate::placeholders::substitute(text, &self.order.context, &self.now()).map_err(anyhow::Error::msg)
+    }
+
+    fn now(&self) -> ZonedDateTime {
+        jiff::Timestamp::now().to_zoned_datetime(self.zone.clone())
+    }
+
+    fn log(&self, level: Level, text: &str) {
+        // The keeper reads it for as long as the task may run.
+        let _ = std::io::stdout().write_all(entry(level, &self.now(), text).as_bytes());
+    }
+}

@@ -1,0 +1,171 @@
+//! The worker's data folder: each task's own folder, and its log.
+
+use super::core::Now;
+use super::logs::{Level, Logs, entry};
+use super::record::{Record, Records};
+use super::task::{KIND, Order};
+use crate::messages::Context;
+use anyhow::{Context as _, ensure};
+use finback_protocol::Hidden;
+use finback_protocol::wire::{Assignment, Report, Work};
+use finback_worker::folder::{Folder, let_users_pass};
+use finback_workflow::{Resources, quoted};
+use jiff::tz::TimeZone;
+use nix::unistd::User;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const KILL_GRACE: Duration = Duration::from_secs(5);
+/// With its escapes, a task must fit into one frame to the keeper.
+const MOST_ORDER_BYTES: usize = 7 << 20;
+
+pub struct Rules {
+    /// That of the whole cluster, since its dates name none.
+    pub zone: TimeZone,
+    /// What a task without an environment of its own reads first.
+    pub environment_file: PathBuf,
+    /// Every task runs as the worker's user.
+    pub ignores_tenants: bool,
+}
+
+pub struct Workplace {
+    folder: Folder,
+    rules: Rules,
+    /// The worker's own is the first.
+    users: Vec<String>,
+}
+
+impl Workplace {
+    pub fn open(folder: Folder, rules: Rules, users: Vec<String>) -> io::Result<Self> {
+        for name in ["tasks", "logs"] {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder.root().join(name))?;
+        }
+        if users.len() > 1 {
+            let_users_pass(folder.root())?;
+        }
+        Ok(Self { folder, rules, users })
+    }
+
+    pub fn root(&self) -> &Path {
+        self.folder.root()
+    }
+
+    pub fn records(&self) -> Records {
+        Records(self.root().join("tasks"))
+    }
+
+    pub fn logs(&self) -> Logs {
+        Logs::new(self.root().join("logs"))
+    }
+
+    pub fn now(&self) -> Now {
+        Now {
+            tick: finback_worker::clock::now(),
+            wall: jiff::Timestamp::now().to_zoned_datetime(self.rules.zone.clone()),
+        }
+    }
+
+    /// Makes the task's folder.
+    pub fn prepare(&self, record: &Record, lease: Option<Duration>) -> anyhow::Result<Box<Assignment>> {
+        let context = &record.context;
+        let user = self.user(context.tenant_code.as_deref().unwrap_or_default())?;
+        let dir = record.execute_path.as_ref().context("its tenant cannot be the name of a folder")?;
+        let order = serde_json::to_string(&Order {
+            context: context.clone(),
+            zone: self.rules.zone.iana_name().unwrap_or("UTC").into(),
+            environment_file: self.rules.environment_file.clone(),
+            is_login: user.is_some(),
+        })?;
+        ensure!(
+            order.len() <= MOST_ORDER_BYTES,
+            "it is over the limit of {} MiB; move its script into a file",
+            MOST_ORDER_BYTES >> 20
+        );
+        self.make_folder(dir.as_ref(), user.as_ref()).with_context(|| format!("cannot make {dir}"))?;
+        // An earlier try that was given up may have left one.
+        let _ = fs::remove_file(&record.log_path);
+        let positive = |value: Option<i32>| u64::try_from(value.unwrap_or(0)).unwrap_or(0);
+        let timeout = (context.task_timeout != Context::NO_TIMEOUT)
+            .then(|| Duration::from_secs(positive(Some(context.task_timeout))));
+        Ok(Box::new(Assignment {
+            id: record.attempt,
+            run: Work::Kind { name: KIND.into(), fields: Hidden(order) },
+            shell: None,
+            env: Default::default(),
+            dir: Some(dir.clone()),
+            timeout,
+            kill_grace: KILL_GRACE,
+            lease,
+            user: user.map(|user| user.name),
+            resources: Resources {
+                millicpus: 10 * positive(context.cpu_quota),
+                memory_bytes: positive(context.memory_max) << 20,
+                gpus: 0,
+            },
+            secrets: Vec::new(),
+            inputs: Vec::new(),
+            artifacts: Vec::new(),
+            keep_files: None,
+        }))
+    }
+
+    /// The log is a second name for the keeper's file, so nothing is copied.
+    pub fn publish_log(&self, record: &Record) -> io::Result<()> {
+        Path::new(&record.log_path).parent().map_or(Ok(()), fs::create_dir_all)?;
+        match fs::hard_link(self.folder.log(record.attempt), &record.log_path) {
+            Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => Ok(()),
+            linked => linked,
+        }
+    }
+
+    /// Doing it twice changes nothing.
+    pub fn finish(&self, record: &Record, report: Option<&Report>, reason: Option<String>) -> io::Result<()> {
+        if let Some(dir) = record.execute_path.clone() {
+            // The folder of a run goes with its last task.
+            let run = Path::new(&dir).parent().map(Path::to_owned);
+            tokio::task::spawn_blocking(move || fs::remove_dir_all(dir).map(|()| run.map(fs::remove_dir)));
+        }
+        self.publish_log(record)?;
+        let log = File::options().write(true).create(true).truncate(false).open(&record.log_path)?;
+        let (start, mut end) = match report.filter(|report| report.log_bytes > 0) {
+            Some(report) => (report.spooled_bytes(), report.log.to_vec()),
+            None => (log.metadata()?.len(), Vec::new()),
+        };
+        let has_failed = record
+            .result
+            .as_ref()
+            .is_none_or(|(verdict, _)| verdict.status != crate::messages::Status::Success);
+        let level = if has_failed { Level::Error } else { Level::Info };
+        end.extend(reason.iter().flat_map(|reason| entry(level, &self.now().wall, reason).into_bytes()));
+        log.write_all_at(&end, start)
+    }
+
+    /// `None` for the worker's own.
+    fn user(&self, tenant: &str) -> anyhow::Result<Option<User>> {
+        if self.rules.ignores_tenants || self.users.first().is_some_and(|own| own == tenant) {
+            return Ok(None);
+        }
+        let user = User::from_name(tenant).ok().flatten().filter(|user| self.users.contains(&user.name));
+        user.map(Some).with_context(|| {
+            format!(
+                "this worker has or allows no user for the tenant {}; make the user and name it with --allow-user, or use --ignore-tenants",
+                quoted(tenant)
+            )
+        })
+    }
+
+    /// Others may pass through the folders above it, which stay the worker's.
+    fn make_folder(&self, dir: &Path, user: Option<&User>) -> io::Result<()> {
+        // The run's folder may be removed meanwhile, as another task ends.
+        let make = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+            let mut above = dir.ancestors().skip(1).take_while(|folder| *folder != self.root());
+            above.try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o711)))
+        };
+        make().or_else(|_| make())?;
+        user.map_or(Ok(()), |user| chown(dir, Some(user.uid.as_raw()), Some(user.gid.as_raw())))
+    }
+}

@@ -1,0 +1,186 @@
+//! The two ends of DolphinScheduler's conversation.
+
+use super::master::bind;
+use super::worker::{DEFAULT_MAX_LOG, Joining, Offer, SIGNALS, address, obey, obey_signals};
+use crate::arguments::{byte_size, data_folder, default_data_folder, key_value, positive_duration};
+use anyhow::{Context, ensure};
+use finback_dolphin::{Peers, Port, ZooKeeper, bridge, worker};
+use finback_protocol::wire::Profile;
+use finback_worker::agent::{allowed_users, host_name, user_name};
+use finback_worker::keeper::Setup;
+use finback_workflow::DEDICATED;
+use nix::sys::resource::{Resource, getrlimit};
+use std::path::PathBuf;
+use std::time::Duration;
+
+const DIGEST_VARIABLE: &str = "FINBACK_ZOOKEEPER_DIGEST";
+
+#[derive(clap::Subcommand)]
+pub enum Dolphin {
+    /// Take a Java worker's place in a DolphinScheduler 3.1 cluster
+    #[command(after_help = SIGNALS)]
+    Worker(Worker),
+    /// Run `dolphin` tasks on DolphinScheduler 3.1's workers
+    #[command(after_help = SIGNALS)]
+    Bridge(Bridge),
+}
+
+#[derive(clap::Args)]
+struct Network {
+    /// Where DolphinScheduler's processes connect; 0.0.0.0:PORT lets in other machines
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    listen: String,
+    /// The name or address by which they reach this machine [default: that of --listen, or the one toward them]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    advertise: Option<String>,
+    /// An address, network or name that may connect, beside loopback and the known peers; repeat it for more
+    #[arg(long, value_name = "PEER", value_delimiter = ',', value_parser = Peers::check)]
+    allow: Vec<String>,
+    /// The cluster's ZooKeeper; FINBACK_ZOOKEEPER_DIGEST holds any USER:PASSWORD
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = address)]
+    zookeeper: Vec<String>,
+    /// The cluster's registry.zookeeper.namespace
+    #[arg(long, value_name = "NAME", default_value = "dolphinscheduler")]
+    namespace: String,
+    /// How long ZooKeeper may be away; a worker then stops its tasks
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
+    session_timeout: Duration,
+    /// Its own data folder [default: `dolphin-worker` or `dolphin-bridge` in the default data folder]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// How many tasks run at once
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=i64::from(Profile::MOST_SLOTS)))]
+    slots: u32,
+}
+
+#[derive(clap::Args)]
+pub struct Worker {
+    #[command(flatten)]
+    network: Network,
+    /// A tenant that tasks may run as, if the worker is root; repeat it for more
+    #[arg(long = "allow-user", value_name = "NAME", value_delimiter = ',')]
+    allowed_users: Vec<String>,
+    /// Run every task as the worker's own user, as sudo.enable=false does
+    #[arg(long, conflicts_with = "allowed_users")]
+    ignore_tenants: bool,
+    /// What a task without an environment reads first, such as dolphinscheduler_env.sh
+    #[arg(long, value_name = "FILE", default_value = "/etc/profile")]
+    env_file: PathBuf,
+    /// The zone that the cluster's Java processes run in
+    #[arg(long, value_name = "ZONE", default_value = "UTC", value_parser = finback_workflow::schedule::time_zone)]
+    timezone: jiff::tz::TimeZone,
+    /// Its share of the tasks, as worker.host-weight
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    weight: u32,
+    /// A cgroup v2 folder in which tasks are held to their CPU quota and their memory
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
+    /// Past this, a log keeps its head and its last 1 MiB [default: 2GiB]
+    #[arg(long, value_name = "SIZE", value_parser = byte_size)]
+    max_log: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub struct Bridge {
+    #[command(flatten)]
+    joining: Joining,
+    /// A DolphinScheduler worker; name several, or find them with --zookeeper
+    #[arg(long = "worker", value_name = "HOST:PORT", num_args = 1.., value_delimiter = ',', value_parser = address, required_unless_present = "zookeeper")]
+    workers: Vec<String>,
+    #[command(flatten)]
+    network: Network,
+    /// The tenant of tasks that name none [default: this process's user]
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// How long a worker may be away before its tasks fail
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = positive_duration)]
+    lost_after: Duration,
+    /// Its name among Finback's workers [default: the host name, and `-bridge`]
+    #[arg(long)]
+    name: Option<String>,
+    /// A label that tasks can ask for with `on`, such as group=spark; repeat it for more
+    #[arg(long = "label", value_name = "K=V", value_delimiter = ',', value_parser = key_value)]
+    labels: Vec<(String, String)>,
+}
+
+impl Dolphin {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Worker(worker) => worker.run().await,
+            Self::Bridge(bridge) => bridge.run().await,
+        }
+    }
+}
+
+impl Network {
+    async fn open(
+        self,
+        peers: &[String],
+        default_folder: &str,
+    ) -> anyhow::Result<(Port, Option<ZooKeeper>, PathBuf)> {
+        let zookeeper = (!self.zookeeper.is_empty()).then(|| ZooKeeper {
+            servers: self.zookeeper.join(","),
+            namespace: self.namespace,
+            session_timeout: self.session_timeout,
+            digest: std::env::var(DIGEST_VARIABLE).ok().filter(|digest| !digest.is_empty()),
+        });
+        let neighbour = peers.first().or(self.zookeeper.first()).map(String::as_str);
+        let listener = bind(&self.listen, "--listen").await?;
+        let port =
+            Port::new(listener, self.advertise, neighbour, Peers([&self.allow, peers].concat())).await?;
+        let folder = self.data.map_or_else(|| anyhow::Ok(default_data_folder()?.join(default_folder)), Ok)?;
+        Ok((port, zookeeper, data_folder(Some(folder))?))
+    }
+}
+
+impl Worker {
+    async fn run(self) -> anyhow::Result<()> {
+        let environment_file = std::path::absolute(&self.env_file)?;
+        ensure!(
+            environment_file.exists(),
+            "there is no file {}; name another with --env-file",
+            environment_file.display()
+        );
+        let prepare = |root: PathBuf| {
+            finback_worker::cgroups::prepare(&root)
+                .with_context(|| format!("cannot use the cgroup {}", root.display()))?;
+            anyhow::Ok(root.canonicalize()?)
+        };
+        let setup = Setup {
+            slots: self.network.slots,
+            max_log_bytes: self.max_log.unwrap_or(DEFAULT_MAX_LOG),
+            open_files_limit: getrlimit(Resource::RLIMIT_NOFILE)?.0,
+            environment: std::env::vars_os()
+                .filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"FINBACK_"))
+                .collect(),
+            gpus: Vec::new(),
+            users: allowed_users(&self.allowed_users)?,
+            cgroup: self.cgroup.map(prepare).transpose()?,
+        };
+        let rules =
+            worker::Rules { zone: self.timezone, environment_file, ignores_tenants: self.ignore_tenants };
+        let (port, zookeeper, folder) = self.network.open(&[], "dolphin-worker").await?;
+        obey(|orders| {
+            worker::run(worker::Config { folder, port, zookeeper, weight: self.weight, rules, setup }, orders)
+        })
+        .await
+    }
+}
+
+impl Bridge {
+    async fn run(self) -> anyhow::Result<()> {
+        let (master, slots) = (self.joining.required()?, Some(self.network.slots));
+        let (port, zookeeper, folder) = self.network.open(&self.workers, "dolphin-bridge").await?;
+        let name = Some(self.name.map_or_else(|| host_name().map(|host| format!("{host}-bridge")), Ok)?);
+        let labels =
+            [self.labels, vec![(DEDICATED.into(), finback_kinds::dolphin::KIND.name.into())]].concat();
+        let config = Offer { name, slots, labels, ..Offer::default() }.config(folder.clone(), master)?;
+        let tenant = self.tenant.map_or_else(user_name, Ok)?;
+        let hub = bridge::Hub { port, workers: self.workers, zookeeper, tenant, lost_after: self.lost_after }
+            .open(&folder)?;
+        tokio::select! {
+            outcome = obey_signals(finback_worker::agent::Config { withheld: vec![DIGEST_VARIABLE.into()], ..config }) => outcome,
+            () = hub => Ok(()),
+        }
+    }
+}

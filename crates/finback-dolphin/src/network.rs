@@ -88,6 +88,11 @@ impl Port {
         neighbour: Option<&str>,
         peers: Peers,
     ) -> anyhow::Result<Self> {
+        for peer in &peers.0 {
+            if Peers(vec![peer.clone()]).resolve(&[]).await.is_empty() {
+                tracing::warn!("{peer} is no address, and no name that can be looked up now");
+            }
+        }
         let local = listener.local_addr()?;
         let address = match (advertised, neighbour) {
             (Some(given), _) if given.contains(':') => given,

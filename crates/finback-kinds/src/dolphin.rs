@@ -20,7 +20,6 @@ pub const KIND: Kind = Kind {
             Shape::Map,
             "For each data source's id, its connection parameters as JSON.",
         ),
-        Field::optional("resources", Shape::List, "Files that the worker fetches from its resource storage."),
     ],
     polls: false,
     is_bridged: true,

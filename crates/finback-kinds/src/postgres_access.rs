@@ -4,6 +4,7 @@ use crate::tls::{self, Check};
 use anyhow::{Context, bail, ensure};
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use tokio_postgres::Config;
@@ -40,9 +41,11 @@ pub fn resolve(url: &str) -> anyhow::Result<(Config, MakeRustlsConnect)> {
             None => others.push(pair),
         }
     }
-    let mut config: Config = format!("{base}?{}", others.join("&")).parse().context(
-        "the URL is not PostgreSQL's; in a password, write `@`, `/`, `?` and `%` as %40, %2F, %3F and %25",
-    )?;
+    const ESCAPES: &str = "in a password, write `@`, `/`, `?`, `#` and `%` as %40, %2F, %3F, %23 and %25";
+    ensure!(base.matches('@').count() <= 1, "the URL has several `@`; {ESCAPES}");
+    base.parse::<Config>().with_context(|| format!("the URL is not PostgreSQL's; {ESCAPES}"))?;
+    let mut config: Config =
+        format!("{base}?{}", others.join("&")).parse().context("an option of the URL is not valid")?;
     fill_in(&mut config, base)?;
 
     let option =
@@ -80,7 +83,7 @@ fn fill_in(config: &mut Config, base: &str) -> anyhow::Result<()> {
     {
         let ports: Vec<u16> =
             ports.split(',').map(str::parse).collect::<Result<_, _>>().context("PGPORT is no port")?;
-        *config = with_ports(config, &ports);
+        *config = rebuilt(config, 0..usize::MAX, &ports);
     }
     if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
         config.user(user);
@@ -105,11 +108,31 @@ fn fill_in(config: &mut Config, base: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Ports can only be added to a `Config`.
-fn with_ports(old: &Config, ports: &[u16]) -> Config {
+/// One for each host, with its name for messages.
+pub fn each_host(config: &Config) -> Vec<(String, Config)> {
+    let one = |place: usize| {
+        let ports = config.get_ports();
+        let port = *ports.get(place).or(ports.first()).unwrap_or(&DEFAULT_PORT);
+        let host = config
+            .get_hosts()
+            .get(place)
+            .map(host_name)
+            .or(config.get_hostaddrs().get(place).map(ToString::to_string));
+        (format!("{}:{port}", host.unwrap_or_default()), rebuilt(config, place..place + 1, &[port]))
+    };
+    (0..config.get_hosts().len().max(config.get_hostaddrs().len())).map(one).collect()
+}
+
+/// Hosts and ports can only be added to a `Config`.
+fn rebuilt(old: &Config, hosts: Range<usize>, ports: &[u16]) -> Config {
     let mut new = Config::new();
-    old.get_hosts().iter().for_each(|host| _ = new.host(host_name(host)));
-    old.get_hostaddrs().iter().for_each(|&address| _ = new.hostaddr(address));
+    old.get_hosts().iter().take(hosts.end).skip(hosts.start).for_each(|host| _ = new.host(host_name(host)));
+    old.get_hostaddrs()
+        .iter()
+        .take(hosts.end)
+        .skip(hosts.start)
+        .for_each(|&address| _ = new.hostaddr(address));
+    new.ssl_mode(old.get_ssl_mode()).ssl_negotiation(old.get_ssl_negotiation());
     ports.iter().for_each(|&port| _ = new.port(port));
     old.get_user().map(|it| new.user(it));
     old.get_password().map(|it| new.password(it));

@@ -19,10 +19,27 @@ fn other_identity(folder: &DataFolder) -> anyhow::Error {
 }
 
 impl Remote {
+    /// Takes the cluster's bucket, which another master may have added.
+    pub(crate) fn adopt(&mut self, storage: Option<String>) -> anyhow::Result<()> {
+        match (storage, &self.bucket) {
+            (Some(theirs), Some(ours)) => ensure!(
+                theirs == ours.url(),
+                "this cluster keeps its logs and files in {theirs}; name that with --storage"
+            ),
+            (Some(theirs), None) => {
+                self.bucket =
+                    Some(Bucket::new(&theirs).context("this cluster keeps its logs and files in a bucket")?)
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
     /// Whether the folder's master could use the database. It changes nothing.
     pub async fn examine(self, folder: Option<DataFolder>) -> anyhow::Result<ServerFacts> {
         let examine = move || {
             let facts = self.server.examine().context("check --db and the PG* variables")?;
+            folder.iter().try_for_each(|folder| check_not_empty(folder, &facts))?;
             if let Some((theirs, folder)) = facts.identity.as_ref().zip(folder) {
                 ensure!(
                     keys::exists(&folder) && *theirs == keys::fingerprint(&folder)?,
@@ -33,6 +50,17 @@ impl Remote {
         };
         spawn_blocking(examine).await?
     }
+}
+
+/// It would lead a second cluster with the same identity, which takes the workers and stops their tasks.
+fn check_not_empty(folder: &DataFolder, facts: &ServerFacts) -> anyhow::Result<()> {
+    ensure!(
+        facts.has_been_written_to || folder.writes_seen()?.unwrap_or_default() == 0,
+        "this database is empty, and this master has used another; check --db, or load the dump first; to start afresh, delete \
+         `uses-postgres` in {}",
+        folder.path().display()
+    );
+    Ok(())
 }
 
 /// Its runs and workflows must not seem to have vanished.
@@ -51,12 +79,17 @@ pub fn check_folder(folder: &DataFolder) -> anyhow::Result<()> {
 
 /// The first master's identity and the first bucket are the cluster's. `remote` gets that bucket if it names none.
 pub async fn admit(folder: &DataFolder, remote: &mut Remote, is_migration: bool) -> anyhow::Result<Election> {
-    if let Some(bucket) = &remote.bucket {
-        bucket.check().await?;
-    }
+    let checked = match &remote.bucket {
+        Some(bucket) => bucket.check().await,
+        None => Ok(()),
+    };
     let mut last_fault = String::new();
     let (election, storage) = loop {
-        let (folder, remote) = (folder.clone(), remote.clone());
+        // A bucket becomes the cluster's only once it has worked.
+        let (folder, remote) = (
+            folder.clone(),
+            Remote { bucket: remote.bucket.clone().filter(|_| checked.is_ok()), ..remote.clone() },
+        );
         match spawn_blocking(move || enter(&folder, &remote, is_migration)).await? {
             Err(error)
                 if !is_migration && matches!(error.downcast_ref(), Some(StoreError::Unreachable(_))) =>
@@ -69,20 +102,12 @@ pub async fn admit(folder: &DataFolder, remote: &mut Remote, is_migration: bool)
             entered => break entered?,
         }
     };
-    match (storage, &remote.bucket) {
-        (Some(theirs), Some(ours)) => {
-            ensure!(
-                theirs == ours.url(),
-                "this cluster keeps its logs and files in {theirs}; name that with --storage"
-            )
-        }
-        (Some(theirs), None) => {
-            let bucket = Bucket::new(&theirs).context("this cluster keeps its logs and files in a bucket")?;
-            bucket.check().await?;
-            remote.bucket = Some(bucket);
-        }
-        (None, _) => {}
+    if let Err(error) = checked {
+        let error = format!("{error}; check the bucket's name, and the AWS_* variables");
+        ensure!(storage.is_some() && !is_migration, error);
+        tracing::warn!("{error}; logs and files wait until it works");
     }
+    remote.adopt(storage)?;
     Ok(election)
 }
 
@@ -91,6 +116,7 @@ fn enter(
     remote: &Remote,
     is_migration: bool,
 ) -> anyhow::Result<(Election, Option<String>)> {
+    check_not_empty(folder, &remote.server.examine()?)?;
     let election = Election::open(&remote.server, folder.lock_name()?)?;
     let stranger = || match is_migration {
         true => anyhow::anyhow!("this database belongs to another installation; name an empty one"),

@@ -7,6 +7,7 @@ use crate::storage::{Storage, Writer};
 use crate::vault::{Bucket, Pieces};
 use crate::{DataFolder, Master, load};
 use finback_engine::Tenure;
+use finback_kinds::postgres_access::{each_host, resolve};
 use finback_protocol::api::{MasterState, MasterStatus};
 use finback_protocol::time::Tick;
 use finback_store::{Database, Election, Server, Store, StoreError, Term};
@@ -82,8 +83,11 @@ impl Mandate {
 
 impl Remote {
     pub fn new(url: &str, storage: Option<&str>) -> anyhow::Result<Self> {
-        let (config, tls) = finback_kinds::postgres_access::resolve(url)?;
-        Ok(Self { server: Server::new(config, tls), bucket: storage.map(Bucket::new).transpose()? })
+        let (config, tls) = resolve(url)?;
+        Ok(Self {
+            server: Server::new(each_host(&config), tls),
+            bucket: storage.map(Bucket::new).transpose()?,
+        })
     }
 }
 
@@ -129,11 +133,15 @@ impl Candidate {
             match led {
                 Ok(true) => break Ok(()),
                 Ok(false) => {
-                    tracing::warn!("this master has lost the lead, and stands by; running tasks carry on")
+                    tracing::warn!("this master has lost the lead, and stands by; running tasks carry on");
+                    // Another gets the first look.
+                    sleep(2 * LOOK_EVERY).await;
                 }
                 Err(error)
                     if error.is::<crate::Error>()
-                        || error.downcast_ref().is_some_and(StoreError::may_pass) =>
+                        || error.downcast_ref().is_some_and(|it: &StoreError| {
+                            it.may_pass() || matches!(it, StoreError::Refused(_))
+                        }) =>
                 {
                     self.complain(format_args!("cannot take the lead: {error:#}"));
                     sleep(Tenure::RENEW_EVERY).await;
@@ -250,6 +258,8 @@ impl Candidate {
     ) -> anyhow::Result<bool> {
         office.send_replace(Office::Vacant);
         let is_behind = term.writes < self.writes || self.ask(Election::is_restored).await?;
+        let storage = self.ask(Election::storage).await?;
+        self.remote.adopt(storage)?;
         let pieces = Pieces { storage: self.storage(term, mandate), bucket: self.remote.bucket.clone() };
         let (folder, most_seen) = (self.folder.clone(), self.writes);
         let serve = async {

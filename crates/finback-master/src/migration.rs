@@ -24,6 +24,11 @@ pub struct Moved {
 /// starts on the database.
 pub async fn migrate(folder: DataFolder, mut remote: Remote) -> anyhow::Result<Moved> {
     ensure!(
+        folder.database().exists() || folder.writes_seen()?.is_none(),
+        "{} is on PostgreSQL already; start its master with --db",
+        folder.path().display()
+    );
+    ensure!(
         folder.database().exists(),
         "{} holds no installation on SQLite; name its folder with --data",
         folder.path().display()

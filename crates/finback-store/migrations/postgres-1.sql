@@ -140,14 +140,21 @@ CREATE TABLE audit (
 -- SQLite's name for it.
 CREATE FUNCTION instr(text, text) RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT strpos($1, $2)';
 
+-- Where the tables are. It differs in a restored dump, even where OIDs repeat on another server.
+CREATE FUNCTION place() RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN concat_ws(' ', (SELECT system_identifier FROM pg_control_system()),
+                     (SELECT oid FROM pg_database WHERE datname = current_database()), 'cluster'::regclass::oid);
+END $$;
+
 -- One row.
 CREATE TABLE cluster (
     identity  TEXT,            -- tells one set of keys from another, and gives none away
     storage   TEXT,            -- the URL of the bucket
     is_moving BIGINT NOT NULL, -- `finback migrate` has begun and not finished
-    table_id  BIGINT NOT NULL  -- this table's OID, which differs in a restored dump
+    place     TEXT NOT NULL    -- where a master last led
 );
-INSERT INTO cluster VALUES (NULL, NULL, 0, 'cluster'::regclass::oid::bigint);
+INSERT INTO cluster VALUES (NULL, NULL, 0, place());
 
 -- One row.
 CREATE TABLE leader (

@@ -65,6 +65,15 @@ impl Election {
         Ok((!found.is_empty(), found.pop().flatten()))
     }
 
+    /// The URL of the cluster's bucket.
+    pub fn storage(&self) -> Result<Option<String>> {
+        Ok(self
+            .connection
+            .rows("SELECT storage FROM cluster", params![], |row| row.optional(0))?
+            .pop()
+            .flatten())
+    }
+
     pub fn is_moving(&self) -> Result<bool> {
         self.connection.holds("SELECT is_moving FROM cluster", params![])
     }
@@ -120,7 +129,7 @@ impl Election {
 
     /// Whether the tables were made from a dump since a master last led.
     pub fn is_restored(&self) -> Result<bool> {
-        self.connection.holds("SELECT table_id <> 'cluster'::regclass::oid::bigint FROM cluster", params![])
+        self.connection.holds("SELECT place <> place() FROM cluster", params![])
     }
 
     /// Notes that this master is there, or that it has stopped.
@@ -165,7 +174,7 @@ impl crate::Store {
         const LEAP: u64 = 1_000_000_000;
         let writes = self.writes().max(most_seen) + LEAP;
         let held = self.write(|db| {
-            db.execute("UPDATE cluster SET table_id = 'cluster'::regclass::oid::bigint", params![])?;
+            db.execute("UPDATE cluster SET place = place()", params![])?;
             db.execute("UPDATE progress SET writes = ?1", params![writes])?;
             crate::writer::hold_unfinished_runs(db)
         })?;

@@ -14,6 +14,7 @@ pub struct ServerFacts {
     pub has_only_asynchronous_replicas: bool,
     /// That of the masters that have used it.
     pub identity: Option<String>,
+    pub has_been_written_to: bool,
 }
 
 impl Server {
@@ -30,9 +31,16 @@ impl Server {
                 syncs: row.get(3)?,
                 has_only_asynchronous_replicas: row.get(4)?,
                 identity: None,
+                has_been_written_to: false,
             })
         };
         let mut facts = db.rows(sql, params![], read)?.remove(0);
+        if !db.holds("SELECT current_setting('server_encoding') = 'UTF8'", params![])? {
+            return Err(StoreError::Mismatch(
+                "the database must have the encoding UTF8; make it with `createdb -E UTF8 -T template0`"
+                    .into(),
+            ));
+        }
         let may_create = "SELECT CASE WHEN to_regnamespace('finback') IS NULL THEN has_database_privilege(current_database(), 'CREATE')
                                       ELSE has_schema_privilege('finback', 'CREATE') END";
         if !db.holds(may_create, params![])? {
@@ -44,6 +52,7 @@ impl Server {
             (db.holds("SELECT to_regclass('cluster') IS NOT NULL", params![])?, &db)
         {
             schema::postgres_version(&mut postgres.borrow_mut())?;
+            facts.has_been_written_to = db.holds("SELECT writes > 0 FROM progress", params![])?;
             facts.identity =
                 db.rows("SELECT identity FROM cluster", params![], |row| row.optional(0))?.pop().flatten();
         }

@@ -38,7 +38,6 @@ pub fn migrate_postgres(connection: &mut Postgres) -> Result<(), StoreError> {
     connection.script(&format!(
         "BEGIN; SELECT pg_advisory_xact_lock({APPLICATION_ID});
          DO $$ BEGIN
-             IF current_setting('server_encoding') <> 'UTF8' THEN RAISE 'the database must have the encoding UTF8'; END IF;
              IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'finback') THEN CREATE SCHEMA finback; END IF;
          END $$;
          CREATE TABLE IF NOT EXISTS finback.migrations (version BIGINT PRIMARY KEY)"

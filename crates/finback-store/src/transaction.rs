@@ -6,6 +6,7 @@ use rusqlite::{Transaction, TransactionBehavior};
 use std::cell::RefCell;
 use std::time::Duration;
 
+const LOCKOUT_PATIENCE: Duration = Duration::from_secs(5);
 const RECONNECT_AFTER: Duration = Duration::from_millis(50);
 
 impl Store {
@@ -55,6 +56,23 @@ fn fenced<T>(
     term: &mut Term,
     mut work: impl FnMut() -> Result<T>,
 ) -> Result<T> {
+    let (value, mut is_acknowledged) = apply_once(postgres, term, &mut work)?;
+    // A commit that was not answered may not have reached a synchronous replica. One that follows it does, with it.
+    while !is_acknowledged {
+        match apply_once(postgres, term, &mut || Ok(())) {
+            Ok(((), is_answered)) => is_acknowledged = is_answered,
+            Err(_) => return Err(StoreError::Deposed),
+        }
+    }
+    Ok(value)
+}
+
+/// Also says whether the server answered the commit itself.
+fn apply_once<T>(
+    postgres: &RefCell<Postgres>,
+    term: &mut Term,
+    work: &mut dyn FnMut() -> Result<T>,
+) -> Result<(T, bool)> {
     let mut in_doubt = None;
     loop {
         postgres.borrow_mut().begin("BEGIN");
@@ -75,12 +93,20 @@ fn fenced<T>(
             })
         });
         postgres.borrow_mut().abandon();
+        let locked_out_for = postgres.borrow().locked_out_for();
         match (outcome, in_doubt.take()) {
-            (Ok(()) | Err(StoreError::Repeated), Some(value)) => {
+            (outcome @ (Ok(()) | Err(StoreError::Repeated)), Some(value)) => {
                 term.writes += 1;
-                return Ok(value);
+                return Ok((value, outcome.is_ok()));
             }
             (Ok(()) | Err(StoreError::Repeated | StoreError::Deposed), _) => return Err(StoreError::Deposed),
+            // Its renewals may go on, on the connection that they have, and another master may do better.
+            (Err(error), _)
+                if locked_out_for.is_some_and(|time| time > LOCKOUT_PATIENCE || !error.may_pass()) =>
+            {
+                tracing::warn!("{error}; this master cannot write, and gives up the lead");
+                return Err(StoreError::Deposed);
+            }
             (Err(StoreError::Unreachable(_)), value) | (Err(_), value @ Some(_)) => in_doubt = value,
             (Err(error), None) => return Err(error),
         }

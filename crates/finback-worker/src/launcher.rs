@@ -14,6 +14,9 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
+/// Tells a kind of its timeout, in whole seconds.
+pub const TIMEOUT_VARIABLE: &str = "FINBACK_TIMEOUT";
+
 /// It comes on standard input, since it may hold secrets.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Launch {

@@ -1,6 +1,6 @@
 //! The port to which workers report, and the choice of a worker for each task.
 
-use super::{CLAIM, Claim, NEWS, News, RELEASE, Seat, local, socket};
+use super::{CLAIM, Claim, NEWS, News, RELEASE, Seat, badge, local, socket};
 use crate::messages::*;
 use crate::zookeeper::Role;
 use crate::{Port, ZooKeeper, network};
@@ -16,12 +16,11 @@ use std::time::Duration;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 /// Far above those of a Java master that shares the workers.
 const FIRST_ID: i32 = 1 << 30;
-/// How long stand-ins get to come back after the hub's start.
-const RETURN_PATIENCE: Duration = Duration::from_secs(3);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const NEWS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Hub {
@@ -39,7 +38,6 @@ struct Shared {
     found: watch::Receiver<Vec<String>>,
     tenant: String,
     lost_after: Duration,
-    started_at: Instant,
     /// Each task's worker and stand-in.
     tasks: Mutex<HashMap<TaskId, (String, Peer)>>,
 }
@@ -67,15 +65,7 @@ impl Hub {
         let (registry, found) = watch::channel(Vec::new());
         let (address, tasks) = (port.address.clone(), Mutex::default());
         tracing::info!("DolphinScheduler's workers report to {address}");
-        let shared = Arc::new(Shared {
-            address,
-            given,
-            found: found.clone(),
-            tenant,
-            lost_after,
-            started_at: Instant::now(),
-            tasks,
-        });
+        let shared = Arc::new(Shared { address, given, found: found.clone(), tenant, lost_after, tasks });
         let reports = [Running::CODE, TaskResult::CODE, Reject::CODE]
             .into_iter()
             .fold(Processors::new(), |all, code| all.ordered(code, pass_on));
@@ -88,7 +78,7 @@ impl Hub {
             loop {
                 match listener.accept().await {
                     Ok((stream, _)) => drop(tasks.spawn(host(stream, shared.clone()))),
-                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                    Err(_) => sleep(LOOK_AGAIN_AFTER).await,
                 }
                 while tasks.try_join_next().is_some() {}
             }
@@ -172,8 +162,13 @@ async fn pass_on(shared: Arc<Shared>, Request { message, responder }: Request) {
     let Some(news) = news else { return };
     let (id, sender) = news.about();
     let stand_in = || locked(&shared.tasks).get(&id).map(|(_, peer)| peer.clone());
-    if stand_in().is_none() {
-        sleep_until(shared.started_at + RETURN_PATIENCE).await;
+    let returned = async {
+        while stand_in().is_none() && badge(id).is_err() {
+            sleep(LOOK_AGAIN_AFTER).await;
+        }
+    };
+    if timeout(NEWS_PATIENCE, returned).await.is_err() {
+        return;
     }
     match stand_in() {
         Some(peer) if peer.call(Message::new(NEWS, to_json(&news)), NEWS_PATIENCE).await.is_err() => return,

@@ -18,6 +18,8 @@ use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -73,6 +75,11 @@ fn local() -> Options {
         send_queue_bytes: 16 << 20,
         ..Options::default()
     }
+}
+
+/// A name that only one process can hold, and that goes with it. It tells a hub that a stand-in has yet to come back.
+fn badge(id: TaskId) -> io::Result<UnixDatagram> {
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("finback-dolphin-{id}"))?)
 }
 
 /// Through a descriptor, which must stay open, since a socket's path is limited to 107 bytes.

@@ -2,14 +2,16 @@
 
 use super::Seat;
 use crate::messages::*;
-use crate::placeholders::{SCHEDULED_TIME, SCHEDULED_TIME_FORMAT};
+use crate::placeholders::{SCHEDULED_TIME, SCHEDULED_TIME_FORMAT, substitute};
 use anyhow::{Context as _, ensure};
 use finback_protocol::RunId;
 use finback_workflow::Variables;
 use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// The keys under which plug-ins name a data source, and its type.
 const DATA_SOURCE_KEYS: [(&str, &str); 3] =
@@ -27,7 +29,6 @@ pub struct Order {
     tenant: Option<String>,
     environment: Option<String>,
     datasources: Variables,
-    resources: Vec<String>,
 }
 
 pub struct Attempt {
@@ -35,6 +36,7 @@ pub struct Attempt {
     pub task: String,
     /// On the clock of the schedule's zone.
     pub scheduled_at: DateTime,
+    pub timeout: Option<Duration>,
 }
 
 impl Order {
@@ -52,9 +54,8 @@ impl Order {
     ) -> anyhow::Result<Dispatch> {
         let mut params = self.params.as_object().context("`params` must be a mapping")?.clone();
         let mut locals: Vec<Property> = match params.remove("localParams") {
-            Some(list @ Value::Array(_)) => serde_json::from_value(list).context(
-                "`localParams` must be a list of {prop, direct, type, value}, with each value in quotes",
-            )?,
+            Some(list @ Value::Array(_)) => serde_json::from_value(list)
+                .context("`localParams` must be a list of {prop, direct, type, value}")?,
             _ => Vec::new(),
         };
         let undeclared = self
@@ -68,6 +69,7 @@ impl Order {
             (SCHEDULED_TIME.to_owned(), Property::text(SCHEDULED_TIME, Direction::In, &scheduled));
         let mut prepared: BTreeMap<_, _> =
             locals.iter().filter(|it| !it.is_output()).map(|it| (it.prop.clone(), it.clone())).collect();
+        self.expand(&mut prepared, attempt)?;
         for (name, value) in &self.values {
             // One that is also under `localParams` keeps its type, by which SQL binds it.
             prepared.entry(name.clone()).or_insert_with(|| Property::text(name, Direction::In, "")).value =
@@ -76,7 +78,7 @@ impl Order {
         prepared.extend([scheduled.clone()]);
         params.insert("localParams".into(), serde_json::to_value(locals)?);
         params.entry("resourceList").or_insert(json!([]));
-        let sources = self.data_sources(&mut params)?;
+        let (sources, resources) = (self.data_sources(&mut params)?, resources(&mut params)?);
 
         let tenant = self.tenant.clone().unwrap_or_else(|| seat.tenant.clone());
         let context = Context {
@@ -87,19 +89,26 @@ impl Order {
             process_define_code: attempt.run.bits() as i64,
             process_define_version: 1,
             worker_group: Some("default".into()),
-            queue: Some("default".into()),
-            first_submit_time: Some(Date(jiff::tz::TimeZone::UTC.to_datetime(now))),
+            queue: params.get("queue").and_then(Value::as_str).map(str::to_owned),
+            // A worker reads it in its own zone, and waits for a time that lies ahead.
+            first_submit_time: Some(Date(
+                TimeZone::UTC.to_datetime(now - jiff::SignedDuration::from_hours(24)),
+            )),
             schedule_time: Some(Date(attempt.scheduled_at)),
             cmd_type_if_complement: SCHEDULED,
             task_params: Some(Value::Object(params).to_string()),
             prepare_params_map: Some(prepared),
             params_map: Some([scheduled].into()),
             environment_config: self.environment.clone(),
-            // Finback's own timeout ends in a kill.
-            task_timeout: Context::NO_TIMEOUT,
+            // Finback's own ends in a kill, but only this stops SQL.
+            task_timeout: attempt
+                .timeout
+                .and_then(|it| i32::try_from(it.as_secs() + 1).ok())
+                .unwrap_or(Context::NO_TIMEOUT),
+            task_timeout_strategy: attempt.timeout.map(|_| "FAILED".into()),
             cpu_quota: Some(-1),
             memory_max: Some(-1),
-            resources: Some(self.resources.iter().map(|name| (name.clone(), Some(tenant.clone()))).collect()),
+            resources: Some(resources.into_iter().map(|name| (name, Some(tenant.clone()))).collect()),
             resource_parameters_helper: json!({"resourceMap": {"DATASOURCE": sources}}),
             k8s_task_execution_context: json!({"configYaml": null}),
             current_execution_status: Some(Status::SubmittedSuccess),
@@ -110,6 +119,29 @@ impl Order {
             envelope: Envelope::new(&seat.master, None, now),
             task_execution_context: Box::new(context),
         })
+    }
+
+    /// A master expands the local values that start with `$`, and only it knows the business dates.
+    fn expand(&self, locals: &mut BTreeMap<String, Property>, attempt: &Attempt) -> anyhow::Result<()> {
+        let (time, scheduled) = (
+            TimeZone::UTC.to_zoned_datetime(attempt.scheduled_at)?,
+            attempt.scheduled_at.strftime(SCHEDULED_TIME_FORMAT).to_string(),
+        );
+        let dates = [
+            ("system.biz.date", "$[last_day(yyyyMMdd)]"),
+            ("system.biz.curdate", "$[yyyyMMdd]"),
+            (SCHEDULED_TIME, &scheduled),
+        ];
+        let known = self.values.iter().map(|(name, value)| (&name[..], &value[..])).chain(dates);
+        let known = known.map(|(name, value)| (name.to_owned(), Property::text(name, Direction::In, value)));
+        let context = Context { prepare_params_map: Some(known.collect()), ..Context::default() };
+        for local in locals
+            .values_mut()
+            .filter(|it| it.value().starts_with('$') && !self.values.contains_key(&it.prop))
+        {
+            local.value = Some(substitute(local.value(), &context, &time).map_err(anyhow::Error::msg)?);
+        }
+        Ok(())
     }
 
     /// A type that `params` leaves out is that of the JDBC URL.
@@ -136,4 +168,22 @@ impl Order {
         }
         Ok(sources)
     }
+}
+
+/// Gives the files that the worker is to fetch, and names each as a master does after it has looked up its id.
+fn resources(params: &mut Map<String, Value>) -> anyhow::Result<Vec<String>> {
+    let listed = params.iter_mut().flat_map(|(key, value)| match (&key[..], value) {
+        ("resourceList", Value::Array(items)) => &mut items[..],
+        ("mainJar", jar @ Value::Object(_)) => std::slice::from_mut(jar),
+        _ => &mut [],
+    });
+    let complete = |resource: &mut Value| {
+        let name = resource["resourceName"].as_str().context(
+            "each resource file needs its `resourceName`, since only DolphinScheduler knows the ids",
+        )?;
+        let name = name.trim_start_matches('/').to_owned();
+        *resource = json!({"resourceName": format!("/{name}"), "res": name});
+        Ok(format!("/{name}"))
+    };
+    listed.map(complete).collect()
 }

@@ -2,7 +2,7 @@
 
 use super::order::{Attempt, Order};
 use super::vigil::{Sign, Vigil};
-use super::{CLAIM, Claim, NEWS, News, RELEASE, Seat, local, socket};
+use super::{CLAIM, Claim, NEWS, News, RELEASE, Seat, badge, local, socket};
 use crate::messages::*;
 use crate::network::dial;
 use crate::worker::ABANDONED;
@@ -10,6 +10,7 @@ use anyhow::{Context as _, bail, ensure};
 use finback_protocol::wire::{from_json, to_json};
 use finback_rpc::{Connection, Message, Peer, Processors, Request};
 use finback_worker::clock;
+use finback_worker::launcher::TIMEOUT_VARIABLE;
 use finback_workflow::Variables;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -66,6 +67,10 @@ pub async fn run(order: Order, outputs: &mut Variables) -> anyhow::Result<()> {
         run: variable("FINBACK_RUN")?.parse()?,
         task: variable("FINBACK_TASK")?,
         scheduled_at: wall_clock(&variable("FINBACK_SCHEDULED_AT")?)?,
+        timeout: variable(TIMEOUT_VARIABLE)
+            .ok()
+            .and_then(|seconds| seconds.parse().ok())
+            .map(Duration::from_secs),
     };
     let run_folder = PathBuf::from(variable("FINBACK_RUN_DIR")?);
     let found = run_folder
@@ -83,6 +88,7 @@ pub async fn run(order: Order, outputs: &mut Variables) -> anyhow::Result<()> {
     let (ending, worker) = loop {
         let (seat, connection) = stand_in.find_worker(&mut except).await?;
         let dispatch = order.dispatch(&seat, &attempt, jiff::Timestamp::now())?;
+        let _badge = badge(seat.id).context("cannot make a socket")?;
         // A task is never sent twice, since a Java worker would run it twice.
         connection.peer().try_notify(dispatch.encode())?;
         println!("[finback: sent to {} as the task instance {}]", seat.worker, seat.id);
@@ -199,12 +205,13 @@ impl StandIn {
         let log = LogCopy {
             seat: seat.clone(),
             lines: 0,
+            single_lines: 0,
             passwords,
             events: self.sender.clone(),
             wishes: wishes.subscribe(),
         };
         link.spawn(log.keep_up(connection));
-        let mut returning = JoinSet::new();
+        let (mut returning, mut hint_at) = (JoinSet::new(), Some(Instant::now() + CALL_PATIENCE));
         let ending = loop {
             tokio::select! {
                 biased;
@@ -224,7 +231,7 @@ impl StandIn {
                         }
                     },
                     Event::Killed(Status::Kill | Status::Success) => break Ending::Killed,
-                    Event::Abandoned => return Ending::Lost("has lost its place in ZooKeeper, and stopped it"),
+                    Event::Abandoned => return Ending::Lost("has left ZooKeeper, and stopped it"),
                     Event::Sign(sign) => vigil.note(sign, clock::now()),
                     Event::Killed(_) => {}
                 },
@@ -238,6 +245,12 @@ impl StandIn {
                     vigil.note(Sign::HubReturned, clock::now());
                 }
                 () = sleep(LOOK_EVERY) => {}
+            }
+            if hint_at.take_if(|at| *at <= Instant::now()).is_some() && wishes.borrow().log_path.is_none() {
+                println!(
+                    "[finback: no word yet; it may be in the worker's queue, or the worker cannot reach {}]",
+                    seat.master
+                );
             }
             if let Some(why) =
                 vigil.verdict(clock::now()).filter(|_| returning.is_empty() && self.events.is_empty())
@@ -266,6 +279,8 @@ impl StandIn {
 struct LogCopy {
     seat: Seat,
     lines: u32,
+    /// How many more are asked for one by one, to find one that the worker chokes on.
+    single_lines: u32,
     passwords: Vec<String>,
     events: mpsc::Sender<Event>,
     wishes: watch::Receiver<Wishes>,
@@ -328,9 +343,18 @@ impl LogCopy {
 
     /// Gives the number of new lines, or `None` if there was no answer.
     async fn copy(&mut self, worker: &Peer, path: String) -> Option<u32> {
-        let request = LogLinesRequest { path, skip_line_num: self.lines, limit: LINES_PER_REQUEST };
-        let reply = worker.call(request.encode(), CALL_PATIENCE.min(self.seat.lost_after)).await;
-        let text = reply.ok().and_then(|reply| LogLines::decode(&reply)).map(|lines| lines.msg);
+        let limit = if self.single_lines > 0 { 1 } else { LINES_PER_REQUEST };
+        let mut text = self.ask(worker, &path, limit).await;
+        // A Java worker fails on a line of over 64 KiB that has fewer characters than that.
+        if text.is_none() && !self.wishes.borrow().kill && self.ask(worker, &path, 0).await.is_some() {
+            self.tell(Sign::LogAnswered).await;
+            if limit > 1 {
+                self.single_lines = LINES_PER_REQUEST;
+                return Box::pin(self.copy(worker, path)).await;
+            }
+            (text, self.single_lines) = (Some("[finback: the worker cannot send this line]\r\n".into()), 0);
+        }
+        self.single_lines = self.single_lines.saturating_sub(1);
         self.tell(if text.is_some() { Sign::LogAnswered } else { Sign::LogUnanswered }).await;
         let before = self.lines;
         for line in text?.split_terminator("\r\n") {
@@ -344,6 +368,12 @@ impl LogCopy {
             }
         }
         Some(self.lines - before)
+    }
+
+    async fn ask(&self, worker: &Peer, path: &str, limit: u32) -> Option<String> {
+        let request = LogLinesRequest { path: path.into(), skip_line_num: self.lines, limit };
+        let reply = worker.call(request.encode(), CALL_PATIENCE.min(self.seat.lost_after / 3)).await.ok()?;
+        LogLines::decode(&reply).map(|lines| lines.msg)
     }
 
     async fn tell(&self, sign: Sign) {

@@ -3,7 +3,7 @@
 use super::loose::{Loose, either};
 use super::unique;
 use crate::messages::Property;
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use finback_workflow::quoted;
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
@@ -69,16 +69,20 @@ impl Definition {
             tasks.len()
         );
         let places: HashMap<_, _> = tasks.iter().map(|task| task.code.clone()).zip(0..).collect();
-        let place = |code: &Value| {
-            places.get(&code.text()).copied().with_context(|| {
-                format!("the workflow {} names a task {} that it lacks", quoted(&name), quoted(&code.text()))
-            })
-        };
+        let mut notes = export["notes"].texts();
         for relation in either(export, &["processTaskRelationList", "workflowTaskRelationList"]).items() {
-            if relation["preTaskCode"] != 0 {
-                let (before, needs) =
-                    (place(&relation["preTaskCode"])?, &mut tasks[place(&relation["postTaskCode"])?].needs);
-                needs.extend(Some(before).filter(|before| !needs.contains(before)));
+            let [before, after] = ["preTaskCode", "postTaskCode"].map(|key| relation[key].text());
+            match (places.get(&before), places.get(&after)) {
+                (Some(before), Some(&after)) if !tasks[after].needs.contains(before) => {
+                    tasks[after].needs.push(*before)
+                }
+                (Some(_), Some(_)) => {}
+                _ if before == "0" => {}
+                _ => notes.push(format!(
+                    "the edge from {} to {} is left out, since one of them is no task",
+                    quoted(&before),
+                    quoted(&after)
+                )),
             }
         }
         Ok(Self {
@@ -90,7 +94,7 @@ impl Definition {
             execution_type: head["executionType"].text().to_uppercase(),
             timeout_minutes: head["timeout"].count(),
             has_tenant: head["tenantId"].count() > 0,
-            notes: export["notes"].texts(),
+            notes,
             name,
         })
     }
@@ -124,7 +128,7 @@ impl Task {
     fn read(task: &Value, names: &mut BTreeSet<String>) -> Self {
         let params =
             Some(task["taskParams"].unpacked()).filter(Value::is_object).unwrap_or(serde_json::json!({}));
-        let kind = match &task["taskType"].text()[..] {
+        let kind = match &task["taskType"].text().trim().to_uppercase()[..] {
             "SHELL" => Kind::Shell,
             "PYTHON" => Kind::Python,
             "HTTP" => Kind::Http,
@@ -172,7 +176,7 @@ impl Task {
     }
 }
 
-/// A sub-workflow sees its caller's parameters without declaring them, and a file must declare them.
+/// A sub-workflow sees its caller's parameters and outputs without declaring them, and a file must declare them.
 pub fn hand_down_globals(all: &mut [Definition]) {
     for _ in 0..all.len() {
         let mut handed = Vec::new();
@@ -188,7 +192,11 @@ pub fn hand_down_globals(all: &mut [Definition]) {
                     task.kind == Kind::SubWorkflow || task.params.to_string().contains(&format!("{{{name}}}"))
                 })
             };
-            let wanted = call.inputs().chain(&caller.globals).filter(|given| uses(&given.prop));
+            let wanted = call
+                .inputs()
+                .chain(&caller.globals)
+                .chain(caller.tasks.iter().flat_map(Task::outputs))
+                .filter(|given| uses(&given.prop));
             handed.extend(wanted.map(|given| (place, Property { value: None, ..given.clone() })));
         }
         handed.retain(|(place, given)| {

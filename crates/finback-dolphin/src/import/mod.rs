@@ -33,8 +33,9 @@ pub struct Imported {
 /// Gives a file's text.
 pub type Read<'a> = &'a dyn Fn(&Path) -> anyhow::Result<String>;
 
-/// Workflows that name each other must be imported together, since exports know only each other's codes.
-pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<Imported>> {
+/// Workflows that name each other must be imported together, since exports know only each other's codes. One that
+/// cannot be imported stops no other.
+pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<anyhow::Result<Imported>>> {
     let (mut exports, mut sdk) = (Vec::new(), sdk::Loader::new(read));
     for file in files {
         let text = read(file)?;
@@ -42,11 +43,12 @@ pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<Imported>> {
         let found = if text.starts_with(['[', '{']) { console_export(text) } else { sdk.load(file, text) };
         exports.extend(found.with_context(|| format!("cannot import {}", file.display()))?);
     }
-    let mut definitions = Vec::<Definition>::new();
+    let (mut definitions, mut outcomes) = (Vec::<Definition>::new(), Vec::new());
     for definition in exports.iter().map(Definition::read) {
-        let definition = definition?;
-        if !definitions.contains(&definition) {
-            definitions.push(definition);
+        match definition {
+            Ok(definition) if definitions.contains(&definition) => {}
+            Ok(definition) => definitions.push(definition),
+            Err(error) => outcomes.push(Err(error)),
         }
     }
     let mut names = BTreeSet::new();
@@ -64,12 +66,9 @@ pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<Imported>> {
     definition::hand_down_globals(&mut definitions);
 
     let mut file_names = BTreeSet::new();
-    let convert = |definition: &Definition| {
-        let (text, notes) = workflow::convert(definition, &definitions)?;
-        if let Err(problems) = finback_workflow::parse(&text, &definition.name, finback_kinds::kinds()) {
-            let line = text.lines().nth(problems[0].at.line as usize - 1).unwrap_or_default();
-            bail!("{}, in {}", problems[0].message, quoted(line.trim()));
-        }
+    outcomes.extend(definitions.iter().map(|definition| {
+        let (text, notes) = workflow::convert(definition, &definitions)
+            .with_context(|| format!("the workflow {}", quoted(&definition.name)))?;
         let words: Vec<_> = definition
             .name
             .split(|c: char| !c.is_alphanumeric() && c != '_')
@@ -77,14 +76,9 @@ pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<Imported>> {
             .collect();
         let stem: String =
             if words.is_empty() { "workflow".into() } else { words.join("-").chars().take(60).collect() };
-        Ok((stem, text, notes))
-    };
-    let imported = definitions.iter().map(|definition| {
-        let (stem, text, notes) = convert(definition)
-            .with_context(|| format!("cannot import the workflow {}", quoted(&definition.name)))?;
         Ok(Imported { file_name: unique(&stem, &mut file_names), text, notes })
-    });
-    imported.collect()
+    }));
+    Ok(outcomes)
 }
 
 fn console_export(text: &str) -> anyhow::Result<Vec<Value>> {

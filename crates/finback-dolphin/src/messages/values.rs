@@ -94,7 +94,14 @@ pub struct Property {
     /// Such as `VARCHAR`.
     #[serde(rename = "type")]
     pub data_type: Option<String>,
+    #[serde(deserialize_with = "any_as_text")]
     pub value: Option<String>,
+}
+
+/// As Jackson reads a number into a string.
+fn any_as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let value = Option::<serde_json::Value>::deserialize(deserializer)?;
+    Ok(value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
 }
 
 impl Property {

@@ -21,7 +21,7 @@ const MOST_TASKS: usize = 10_000;
 
 /// The last line in the log of a task that is stopped and not reported.
 pub const ABANDONED: &str =
-    "the worker lost its place in ZooKeeper, so it has given up this task, and a master runs it again";
+    "the worker has left ZooKeeper, so it has given up this task, and a master runs it again";
 
 pub struct Now {
     pub tick: Tick,
@@ -263,10 +263,27 @@ impl Core {
         }
     }
 
-    /// What has not started goes back to its master.
+    /// Delayed tasks go back to their master. A Java master may run a task twice that it had to place anew, so those that
+    /// wait only for a slot stay.
     pub fn drain(&mut self, now: &Now) {
         self.is_draining = true;
-        for (_, id) in std::mem::take(&mut self.waiting) {
+        let delayed = self.waiting.split_off(&(now.tick, TaskId(i32::MAX)));
+        self.give_back(delayed, now);
+    }
+
+    pub fn stop(&mut self, force: bool, now: &Now) {
+        match self.standing {
+            Standing::Independent => {
+                let waiting = std::mem::take(&mut self.waiting);
+                self.give_back(waiting, now)
+            }
+            _ => self.lapse(),
+        }
+        self.actions.push_back(Action::ToKeeper(ToKeeper::StopAll { force }));
+    }
+
+    fn give_back(&mut self, tasks: BTreeSet<(Tick, TaskId)>, now: &Now) {
+        for (_, id) in tasks {
             self.actions.push_back(Action::Delete(id));
             self.report(id, Kind::Reject, now);
         }
@@ -309,9 +326,10 @@ impl Core {
         self.waiting.range(..=(now, TaskId(i32::MAX))).count()
     }
 
-    /// How many tasks run, and how many others it has to tell of.
+    /// How many tasks have yet to end, and how many others it has to tell of.
     pub fn outstanding(&self) -> (usize, usize) {
-        (self.running.len(), self.tasks.len() - self.running.len())
+        let unfinished = self.running.len() + self.waiting.len();
+        (unfinished, self.tasks.len() - unfinished)
     }
 
     fn has_room(&self) -> bool {

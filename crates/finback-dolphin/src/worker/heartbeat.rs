@@ -3,7 +3,7 @@
 use super::Event;
 use crate::ZooKeeper;
 use crate::zookeeper::Role;
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use finback_worker::clock;
 use procfs::{Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
 use serde::Serialize;
@@ -77,6 +77,11 @@ impl Membership {
             sleep(JOIN_AGAIN_AFTER).await;
         };
         tracing::info!("registered in ZooKeeper as {}", self.node());
+        if client.list_children(&self.zookeeper.folder(Role::Master)).await.unwrap_or_default().is_empty() {
+            tracing::warn!(
+                "no master is registered there; unless a bridge uses this worker, check --namespace"
+            );
+        }
         let outcome = tokio::select! {
             outcome = self.beat(&client, gauge) => outcome,
             error = self.zookeeper.follow(&client, Role::Master, &self.masters) => Err(error),
@@ -128,7 +133,7 @@ impl Membership {
                     client.set_data(&node, &beat, None).await?;
                     written_at = Instant::now();
                 }
-                Ok(is_ours)
+                Ok(owner.map(|_| is_ours))
             };
             let left = (confirmed_at + lease * 4 / 5).since(sent_at);
             match timeout(left, request)
@@ -137,10 +142,12 @@ impl Membership {
                 .filter(|_| !left.is_zero())
                 .context("ZooKeeper has not answered in time")?
             {
-                Ok(is_ours) => ensure!(
-                    is_ours,
-                    "{node} was deleted or taken over; each worker needs an address of its own"
-                ),
+                Ok(Some(true)) => {}
+                Ok(Some(false)) => {
+                    let _ = self.events.send(Event::Displaced).await;
+                    return Ok(());
+                }
+                Ok(None) => bail!("{node} was deleted"),
                 Err(Error::ConnectionLoss) => continue,
                 Err(error) => return Err(error).context("the session in ZooKeeper has failed"),
             }

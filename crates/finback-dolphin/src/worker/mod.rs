@@ -53,6 +53,8 @@ enum Event {
     /// ZooKeeper has answered a request that was sent then, in a session that lasts this long.
     Confirmed(Tick, Duration),
     Lapsed,
+    /// Another worker has registered under this one's address.
+    Displaced,
 }
 
 impl From<KeeperEvent> for Event {
@@ -176,10 +178,10 @@ impl Driver {
         self.core.drain(&self.workplace.now());
         match (mode, self.core.outstanding().0) {
             (Mode::Working | Mode::Draining, running) => {
-                tracing::info!("leaving once {running} running tasks have ended; signal again to stop them")
+                tracing::info!("leaving once {running} tasks have ended; signal again to stop them")
             }
             (Mode::Stopping | Mode::Killing, _) => {
-                self.tell_keeper(&ToKeeper::StopAll { force: mode == Mode::Killing })
+                self.core.stop(mode == Mode::Killing, &self.workplace.now())
             }
         }
     }
@@ -207,6 +209,11 @@ impl Driver {
                 self.core.confirmed(sent_at);
             }
             Event::Lapsed => self.core.lapse(),
+            Event::Displaced => {
+                anyhow::bail!(
+                    "another worker has registered under this one's address; give each its own with --advertise"
+                );
+            }
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use finback_protocol::wire::{Assignment, Report, Work};
 use finback_worker::folder::{Folder, let_users_pass};
 use finback_workflow::{Resources, quoted};
 use jiff::tz::TimeZone;
-use nix::unistd::User;
+use nix::unistd::{Uid, User};
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt, chown};
@@ -29,6 +29,8 @@ pub struct Rules {
     pub environment_file: PathBuf,
     /// Every task runs as the worker's user.
     pub ignores_tenants: bool,
+    /// Otherwise any user of the machine could become root through loopback.
+    pub allows_root: bool,
 }
 
 pub struct Workplace {
@@ -45,6 +47,14 @@ impl Workplace {
         }
         if users.len() > 1 {
             let_users_pass(folder.root())?;
+            let is_closed =
+                |above: &&Path| above.metadata().is_ok_and(|it| it.permissions().mode() & 0o001 == 0);
+            if let Some(closed) = folder.root().ancestors().find(is_closed) {
+                return Err(io::Error::other(format!(
+                    "tenants cannot pass through {}; choose a --data such as /var/lib/finback-dolphin",
+                    closed.display()
+                )));
+            }
         }
         Ok(Self { folder, rules, users })
     }
@@ -145,10 +155,12 @@ impl Workplace {
 
     /// `None` for the worker's own.
     fn user(&self, tenant: &str) -> anyhow::Result<Option<User>> {
-        if self.rules.ignores_tenants || self.users.first().is_some_and(|own| own == tenant) {
+        let is_own = self.users.first().is_some_and(|own| own == tenant);
+        if self.rules.ignores_tenants || (is_own && (self.rules.allows_root || !Uid::effective().is_root())) {
             return Ok(None);
         }
-        let user = User::from_name(tenant).ok().flatten().filter(|user| self.users.contains(&user.name));
+        let user =
+            User::from_name(tenant).ok().flatten().filter(|user| !is_own && self.users.contains(&user.name));
         user.map(Some).with_context(|| {
             format!(
                 "this worker has or allows no user for the tenant {}; make the user and name it with --allow-user, or use --ignore-tenants",

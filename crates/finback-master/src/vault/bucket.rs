@@ -111,6 +111,10 @@ impl Bucket {
     }
 
     fn fault(&self, error: object_store::Error) -> Error {
-        Error::Unavailable(format!("the master cannot use {}: {error}", self.url))
+        Error::Unavailable(format!(
+            "the master cannot use {}: {:#}",
+            self.url,
+            anyhow::Error::new(error).root_cause()
+        ))
     }
 }

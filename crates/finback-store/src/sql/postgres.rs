@@ -2,6 +2,7 @@
 
 use super::{Result, Row, Value};
 use crate::StoreError;
+use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -18,6 +19,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 /// The longest that a statement may go without any answer.
 const USUAL_PATIENCE: Duration = Duration::from_secs(60);
+/// Of each host over the next in the URL.
+const HEAD_START: Duration = Duration::from_millis(250);
+const WARN_AFTER: Duration = Duration::from_secs(10);
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 const MOST_IN_FLIGHT: usize = 256;
 const BYTES_PER_INSERT: usize = 4 << 20;
@@ -32,7 +36,8 @@ const SETUP: &str =
 /// Where the database is, and how to get in.
 #[derive(Clone)]
 pub struct Server {
-    config: Arc<Config>,
+    /// Each with its name.
+    hosts: Arc<[(String, Config)]>,
     tls: MakeRustlsConnect,
     /// Tells this process's connections from other masters'.
     pub(crate) holder: i64,
@@ -48,6 +53,8 @@ pub struct Postgres {
     session: Option<Session>,
     /// The server's process of a session that was given up, which may yet get a commit that was on its way.
     abandoned: Option<String>,
+    /// While it cannot connect.
+    locked_out_since: Option<Instant>,
     queued: Vec<Step>,
     transaction: Transaction,
 }
@@ -83,17 +90,44 @@ impl Drop for OwnRuntime {
 }
 
 impl Server {
-    pub fn new(mut config: Config, tls: MakeRustlsConnect) -> Self {
+    pub fn new(mut hosts: Vec<(String, Config)>, tls: MakeRustlsConnect) -> Self {
         let holder = (finback_protocol::random_u64() >> 1) as i64;
-        config
-            .application_name(format!("finback {holder}"))
-            .target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_PATIENCE));
-        config
-            .tcp_user_timeout(Duration::from_secs(10))
-            .keepalives_idle(Duration::from_secs(5))
-            .keepalives_interval(Duration::from_secs(2));
-        Self { config: Arc::new(config), tls, holder }
+        for (_, config) in &mut hosts {
+            config
+                .application_name(format!("finback {holder}"))
+                .target_session_attrs(TargetSessionAttrs::ReadWrite);
+            config
+                .tcp_user_timeout(Duration::from_secs(10))
+                .keepalives_idle(Duration::from_secs(5))
+                .keepalives_interval(Duration::from_secs(2));
+        }
+        Self { hosts: hosts.into(), tls, holder }
+    }
+
+    /// To the first host that takes writes. They are tried side by side, so that one which hangs costs little time.
+    async fn connect(&self) -> Result<Client> {
+        let try_host = async |(place, (name, config)): (u32, &(String, Config))| {
+            tokio::time::sleep(HEAD_START * place).await;
+            let patience = config.get_connect_timeout().copied().unwrap_or(CONNECT_PATIENCE);
+            let connected = tokio::time::timeout(patience, config.connect(self.tls.clone())).await;
+            let connected =
+                connected.map_err(|_| StoreError::Unreachable(format!("{name} does not answer")))?;
+            let (client, connection) = connected.map_err(|error| StoreError::from_connecting(error, name))?;
+            tokio::spawn(connection);
+            Ok(client)
+        };
+        let (mut tries, mut faults) =
+            (FuturesUnordered::from_iter((0..).zip(self.hosts.iter()).map(try_host)), Vec::new());
+        while let Some(outcome) = tries.next().await {
+            match outcome {
+                Ok(client) => return Ok(client),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        Err(faults
+            .into_iter()
+            .min_by_key(StoreError::may_pass)
+            .unwrap_or(StoreError::Refused("the URL names no host".into())))
     }
 }
 
@@ -107,9 +141,14 @@ impl Postgres {
             patience: USUAL_PATIENCE,
             session,
             abandoned,
+            locked_out_since: None,
             queued,
             transaction: Transaction::None,
         }
+    }
+
+    pub(crate) fn locked_out_for(&self) -> Option<Duration> {
+        self.locked_out_since.map(|since| since.elapsed())
     }
 
     pub(crate) fn begin(&mut self, sql: &str) {
@@ -237,11 +276,9 @@ impl Postgres {
     fn connect(&mut self) -> Result<Session> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = OwnRuntime(Some(runtime.map_err(|error| StoreError::Unreachable(error.to_string()))?));
-        let Server { config, tls, .. } = &self.server;
+        self.locked_out_since.get_or_insert_with(Instant::now);
         let work = async {
-            let (client, connection) =
-                config.connect(tls.clone()).await.map_err(StoreError::from_connecting)?;
-            tokio::spawn(connection);
+            let client = self.server.connect().await?;
             client.batch_execute(SETUP).await?;
             // With its start time, since the number of a process is used again.
             let sql = "SELECT pid || ' ' || backend_start,
@@ -250,8 +287,9 @@ impl Postgres {
             let process = client.query_one(sql, &[&self.abandoned]).await?.try_get(0)?;
             Ok((client, process))
         };
-        let (client, process) = self.wait(&runtime, &Cell::new(Instant::now()), work)?;
-        self.abandoned = None;
+        // Each host has its own patience first.
+        let (client, process) = self.wait(&runtime, &Cell::new(Instant::now() + CONNECT_PATIENCE), work)?;
+        (self.abandoned, self.locked_out_since) = (None, None);
         Ok(Session { client, process, statements: HashMap::new(), runtime })
     }
 
@@ -262,12 +300,15 @@ impl Postgres {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         runtime.0.as_ref().expect("until it is dropped").block_on(async {
-            let mut work = pin!(work);
+            let (mut work, mut has_warned) = (pin!(work), false);
             while (self.guard)() {
                 match tokio::time::timeout(WATCH_EVERY, &mut work).await {
                     Ok(outcome) => return outcome,
                     Err(_) if heard_at.get().elapsed() > self.patience => {
                         return Err(StoreError::Unreachable("no answer".into()));
+                    }
+                    Err(_) if heard_at.get().elapsed() > WARN_AFTER && !std::mem::replace(&mut has_warned, true) => {
+                        tracing::warn!("PostgreSQL is slow to answer; look for a lock, or a synchronous replica that is away")
                     }
                     Err(_) => {}
                 }

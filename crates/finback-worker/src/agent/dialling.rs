@@ -146,7 +146,7 @@ pub async fn connect_to_any(
     if let [only] = addresses[..] {
         return connect(only, pin).await;
     }
-    let faults = Mutex::new(BTreeMap::new());
+    let (faults, strangers) = (Mutex::new(BTreeMap::new()), &Mutex::new(BTreeSet::new()));
     let faults = || faults.lock().unwrap_or_else(PoisonError::into_inner);
     let insist = |address| async move {
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE / 3);
@@ -155,6 +155,10 @@ pub async fn connect_to_any(
             let pause = tokio::time::sleep(backoff.next_delay());
             let fault = match connect(address, pin).await {
                 Ok(stream) => return stream,
+                Err(failure @ Failure::FatalAtFirst(_)) => {
+                    strangers.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
+                    failure.describe()
+                }
                 Err(failure) => failure.describe(),
             };
             faults().insert(address, fault);
@@ -164,6 +168,10 @@ pub async fn connect_to_any(
     let first =
         timeout(DIAL_DEADLINE, select_all(addresses.iter().map(|&address| Box::pin(insist(address))))).await;
     first.map(|(stream, ..)| stream).map_err(|_| {
+        // A standby shows no certificate, so the leader's is all there is to go by.
+        if let Some(&address) = strangers.lock().unwrap_or_else(PoisonError::into_inner).first() {
+            return Failure::FatalAtFirst(JoinError::WrongMaster(address.into()).into());
+        }
         let fault =
             |address: &&str| faults().get(address).cloned().unwrap_or(format!("{address} does not answer"));
         Failure::NoLeader(format!(

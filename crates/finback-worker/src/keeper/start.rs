@@ -127,6 +127,11 @@ pub fn start(
     if let Some(Account { name, home, .. }) = &account {
         own.extend([("USER", name.as_ref()), ("LOGNAME", name.as_ref()), ("HOME", home.as_os_str())]);
     }
+    let timeout = assignment
+        .timeout
+        .filter(|_| matches!(assignment.run, Work::Kind { .. }))
+        .map(|it| OsString::from(it.as_secs().to_string()));
+    own.extend(timeout.as_deref().map(|seconds| (crate::launcher::TIMEOUT_VARIABLE, seconds)));
     own.extend(assignment.env.iter().map(|(name, value)| (name.as_str(), value.as_ref())));
     // The worker's variables may hold credentials that are not for another user.
     let is_inherited = |name: &str| {

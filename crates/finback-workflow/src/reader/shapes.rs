@@ -79,7 +79,7 @@ impl Reader<'_> {
         entries
     }
 
-    /// Unquoted numbers, `true`, `false` and `null` are JSON's, where JSON would write them back as they stand.
+    /// Unquoted truths and `null` are JSON's, and so are numbers that JSON would write back as they stand.
     pub(crate) fn json(&mut self, node: &Node) -> serde_json::Value {
         match &node.value {
             Value::List(items) => items.iter().map(|item| self.json(item)).collect(),
@@ -88,6 +88,9 @@ impl Reader<'_> {
                 entries.iter().map(|entry| (entry.key, self.json(entry.value))).collect()
             }
             _ if node.is_null() => serde_json::Value::Null,
+            Value::Text(text, Style::Plain) if matches!(&**text, "True" | "TRUE" | "False" | "FALSE") => {
+                text.starts_with('T').into()
+            }
             Value::Text(text, style) => {
                 let typed = text.parse::<serde_json::Value>().ok();
                 let typed = typed.filter(|json| *style == Style::Plain && json.to_string().as_str() == text);

@@ -127,6 +127,18 @@ impl Reader<'_> {
             && self.kinds.iter().any(|kind| kind.is_bridged && kind.name == job.kind)
         {
             settings.on.insert(DEDICATED.into(), job.kind.clone());
+            (settings.user, settings.resources) = Default::default();
+            for entry in ["env", "secrets", "user", "dir", "cpus", "memory", "gpus", "artifacts"]
+                .into_iter()
+                .filter_map(own)
+            {
+                let help = "remove it; `values`, `environment` and `tenant` reach the other side";
+                self.refuse(
+                    entry.at,
+                    format!("`{}` has no effect on a `{}` task", entry.key, job.kind),
+                    help,
+                );
+            }
             if own("kill_grace").is_none() {
                 settings.kill_grace = settings.kill_grace.max(BRIDGED_KILL_GRACE);
             }

@@ -13,12 +13,14 @@ use nix::sys::resource::{Resource, getrlimit};
 use std::path::PathBuf;
 use std::time::Duration;
 
+const WORKER_SIGNALS: &str = "SIGTERM or Ctrl-C lets its tasks finish and then exits; a second one stops them. SIGQUIT exits at once, \
+                              which they outlast only without --zookeeper.";
 const DIGEST_VARIABLE: &str = "FINBACK_ZOOKEEPER_DIGEST";
 
 #[derive(clap::Subcommand)]
 pub enum Dolphin {
     /// Take a Java worker's place in a DolphinScheduler 3.1 cluster
-    #[command(after_help = SIGNALS)]
+    #[command(after_help = WORKER_SIGNALS)]
     Worker(Worker),
     /// Run `dolphin` tasks on DolphinScheduler 3.1's workers
     #[command(after_help = SIGNALS)]
@@ -57,7 +59,7 @@ struct Network {
 pub struct Worker {
     #[command(flatten)]
     network: Network,
-    /// A tenant that tasks may run as, if the worker is root; repeat it for more
+    /// A tenant that tasks may run as, if the worker is root, and even `root` must be named; repeat it for more
     #[arg(long = "allow-user", value_name = "NAME", value_delimiter = ',')]
     allowed_users: Vec<String>,
     /// Run every task as the worker's own user, as sudo.enable=false does
@@ -157,8 +159,12 @@ impl Worker {
             users: allowed_users(&self.allowed_users)?,
             cgroup: self.cgroup.map(prepare).transpose()?,
         };
-        let rules =
-            worker::Rules { zone: self.timezone, environment_file, ignores_tenants: self.ignore_tenants };
+        let rules = worker::Rules {
+            zone: self.timezone,
+            environment_file,
+            ignores_tenants: self.ignore_tenants,
+            allows_root: self.allowed_users.iter().any(|user| user == "root"),
+        };
         let (port, zookeeper, folder) = self.network.open(&[], "dolphin-worker").await?;
         obey(|orders| {
             worker::run(worker::Config { folder, port, zookeeper, weight: self.weight, rules, setup }, orders)

@@ -78,8 +78,9 @@ fn write_all(out: &Path, workflows: &[(&String, &String)]) -> anyhow::Result<()>
 
 impl Dolphin {
     fn run(self) -> anyhow::Result<()> {
-        let imported =
+        let outcomes =
             finback_dolphin::import::import(&self.files, &|path| Ok(SourceFile::read(path)?.text))?;
+        let imported: Vec<_> = outcomes.iter().flatten().collect();
         write_all(&self.out, &imported.iter().map(|it| (&it.file_name, &it.text)).collect::<Vec<_>>())?;
         for workflow in imported.iter().filter(|it| !it.notes.is_empty()) {
             ui::note(format_args!(
@@ -95,6 +96,14 @@ impl Dolphin {
             ui::count(imported.iter().map(|it| it.notes.len()).sum::<usize>(), "note"),
             shell_word(&self.out.to_string_lossy())
         ));
+        let faults: Vec<_> =
+            outcomes.iter().filter_map(|it| Some(format!("{:#}", it.as_ref().err()?))).collect();
+        ensure!(
+            faults.is_empty(),
+            "{} not imported:\n{}",
+            ui::count(faults.len(), "workflow"),
+            faults.join("\n")
+        );
         Ok(())
     }
 }

@@ -21,7 +21,17 @@ fn bridge(cluster: &Cluster, address: &str, options: &[&str]) -> Worker {
 fn worker(cluster: &Cluster, address: &str, options: &[&str]) -> Process {
     cluster.spawn(
         &[
-            &["dolphin", "worker", "--listen", address, "--data", "remote", "--env-file", "/dev/null"],
+            &[
+                "dolphin",
+                "worker",
+                "--listen",
+                address,
+                "--ignore-tenants",
+                "--data",
+                "remote",
+                "--env-file",
+                "/dev/null",
+            ],
             options,
         ]
         .concat(),
@@ -84,8 +94,25 @@ fn tasks_outlast_restarts_at_both_ends_and_stop_on_cancel_and_timeout() {
     far.kill();
     let mut far = worker(&cluster, &there, &[]);
     near.kill();
+    let keeper = cluster.keepers("bridge")[0];
+    let stand_in = procfs::process::all_processes()
+        .unwrap()
+        .flatten()
+        .filter_map(|it| it.stat().ok())
+        .find(|it| it.ppid == keeper as i32)
+        .unwrap()
+        .pid as u32;
+    signal(stand_in, Signal::SIGSTOP);
     cluster.write("go", "");
     let _near = bridge(&cluster, &here, &options);
+    let is_unacknowledged = || {
+        std::fs::read_dir(cluster.path("remote/tasks"))
+            .unwrap()
+            .flatten()
+            .all(|it| !std::fs::read_to_string(it.path()).unwrap_or_default().contains(":true"))
+    };
+    throughout(Duration::from_secs(5), "the result waits for its stand-in", is_unacknowledged);
+    signal(stand_in, Signal::SIGCONT);
     cluster.wait(&run, "succeeded");
     assert_eq!((cluster.lines("starts").len(), cluster.log(&run, "t").matches("-> ").count()), (1, 2));
 
@@ -135,13 +162,15 @@ fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() 
     cluster.set_secret("SALES", connection).exits(0);
     let source = r#"tasks:
   t:
+    timeout: 1h
     dolphin:
       type: SQL
-      params: {datasource: 3, sql: "select ${n}", sqlType: "0", limit: 1.10, localParams: [{prop: n, direct: IN, type: LONG}]}
+      params: {datasource: 3, sql: "select ${n}", sqlType: "0", limit: 1.10, mainJar: {id: 5, resourceName: a.jar},
+               localParams: [{prop: n, direct: IN, type: LONG, value: 0}, {prop: day, value: "${system.biz.date}"}]}
       values: {n: "{{ 1 + 1 }}"}
       outputs: total
       datasources: {3: "{{ secrets.SALES }}"}"#;
-    let run = cluster.submit(source);
+    let run = cluster.submit_with(source, &["--at", "2024-03-15"]);
     let dispatch_to =
         |which: usize, number: usize| workers[which].letters(|it| it.code == 13).into_iter().nth(number);
     let (full, first) =
@@ -153,7 +182,7 @@ fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() 
         (46, &json!("etl"), &json!(here))
     );
     assert_eq!(
-        [&params["type"], &params["sqlType"], &params["limit"], &params["localParams"][1]["prop"]],
+        [&params["type"], &params["sqlType"], &params["limit"], &params["localParams"][2]["prop"]],
         ["MYSQL", "0", "1.10", "total"]
     );
     assert_eq!(
@@ -163,6 +192,24 @@ fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() 
     assert_eq!(
         context["resourceParametersHelper"]["resourceMap"]["DATASOURCE"]["3"],
         json!({"resourceType": "DATASOURCE", "type": "MYSQL", "connectionParams": connection})
+    );
+
+    let some = [
+        &context["prepareParamsMap"]["day"]["value"],
+        &context["resources"],
+        &context["taskTimeout"],
+        &context["queue"],
+        &params["mainJar"],
+    ];
+    assert_eq!(
+        json!(some),
+        json!(["20240314", {"/a.jar": "etl"}, 3601, null, {"resourceName": "/a.jar", "res": "a.jar"}])
+    );
+    // In no zone does it lie ahead.
+    let submitted: jiff::civil::DateTime = context["firstSubmitTime"].as_str().unwrap().parse().unwrap();
+    assert!(
+        jiff::tz::TimeZone::fixed(jiff::tz::offset(-12)).to_timestamp(submitted).unwrap()
+            < jiff::Timestamp::now()
     );
 
     let report = |which: usize, code: u8, dispatch: &Value, mut body: Value| {
@@ -186,7 +233,9 @@ fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() 
         request.line.send(5, request.opaque, &json!({"msg": text}));
     };
     answer(0, 0, "password=hunter22\r\n\r\n");
-    answer(1, 2, "");
+    // It chokes on the third line, so the requests 1 and 3 get no answer.
+    [2, 4].into_iter().for_each(|probe| answer(probe, 2, ""));
+    answer(5, 3, "");
     report(
         other,
         16,
@@ -198,7 +247,10 @@ fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() 
         (&task(&status, "t")["outputs"], dispatch_to(0, 1).or(dispatch_to(1, 1)).is_none()),
         (&json!({"total": "9"}), true)
     );
-    assert_has(cluster.log(&run, "t"), "]\npassword=***\n\n[finback: this log may lack its end");
+    assert_has(
+        cluster.log(&run, "t"),
+        "]\npassword=***\n\n[finback: the worker cannot send this line]\n[finback: this log may lack its end",
+    );
 
     let run = cluster.submit(source);
     eventually("a worker gets it", || dispatch_to(0, 1).or(dispatch_to(1, 1))).line.close();

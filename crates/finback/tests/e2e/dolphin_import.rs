@@ -87,7 +87,11 @@ $HOME `x` \ ${dt} 'q'
 END
 '${n}' $((1 << 2))
 END
-n=3; echo ${n} $n ${nope:-unset} ${biz} '$[yyyyMMdd] $[HH:mm-1/24] $[month_end(yyyy/MM/dd,0)] {{ date }}'"#;
+n=3; echo ${n} $n ${nope:-unset} ${biz} '$[yyyyMMdd] $[HH:mm-1/24] $[month_end(yyyy/MM/dd,0)] {{ date }}'
+cat <<END
+'$(date -d '${dt} -7 day' +%F)' "${1:-$[yyyyMMdd-1]}"
+END
+echo 'dt=other' > conf; . ./conf; echo ${dt}"#;
     let python = r#"# it's ${n}
 n = ${n}
 print(n + 1, '${region}', "{} ${dt} {x}".format(1, x=2), f"{n}${n}" ' %d' % 5, r"""\${城市}""")
@@ -104,7 +108,7 @@ print('${setValue(square=%d)}' % (n * n))"#;
         script(
             "prints",
             "SHELL",
-            "printf '$%s\\n' '{setValue(hidden=a b)}'; echo shown",
+            "printf '$%s\\n' '{setValue(hidden=a b)}'; true & wait; echo shown",
             &[out("hidden"), property("unset", "OUT", "declared")],
         ),
         script("last", "SHELL", "echo ${square} ${rows} ${region} ${hidden} ${unset}", &[]),
@@ -115,7 +119,7 @@ print('${setValue(square=%d)}' % (n * n))"#;
     cluster.ok(&["apply", "out"]);
     let run = cluster.start_run("job", &["--at", "2024-03-15T02:00:00Z", "--wait"]);
     let expected = "12 eu west eu west! a 2024-03-14 b \t北京 12 12 /in\nQUIET\n$HOME `x` \\ 2024-03-14 'q'\n'12' 4\n\
-                    12 3 unset d20240314/eu west 20240315 01:00 2024/03/31 {{ date }}\n";
+                    12 3 unset d20240314/eu west 20240315 01:00 2024/03/31 {{ date }}\n'2024-03-07' \"20240314\"\n2024-03-14\n";
     assert_eq!(cluster.log(&run, "shell"), expected);
     assert_eq!(cluster.log(&run, "python"), "13 eu west 1 2024-03-14 2 1212 5 \\北京\n");
     assert_eq!(
@@ -123,9 +127,11 @@ print('${setValue(square=%d)}' % (n * n))"#;
         ["shown\n", "144 7 us a b declared\n"]
     );
 
-    let run = cluster
-        .start_run("job", &["-p", "dt='; touch $T/ran; '", "-p", "region=\"$(touch $T/ran)'", "--wait"]);
-    assert_has(cluster.log(&run, "shell"), "a '; touch $T/ran; ' b");
+    let run = cluster.start_run(
+        "job",
+        &["-p", "dt=2024-01-01 ('; touch $T/ran; ')", "-p", "region=\"$(touch $T/ran)'", "--wait"],
+    );
+    assert_has(cluster.log(&run, "shell"), "a 2024-01-01 ('; touch $T/ran; ') b");
     assert!(!cluster.path("ran").exists());
 }
 
@@ -225,9 +231,9 @@ fn http_and_sql_become_native() {
         ),
         sql(
             "ask",
-            "select count(*) as total from public.t where who = '${who}' and day = '$[yyyy-MM-dd-1]'",
+            "select count(*) as total from public.t where who = '${who}' and ${ten} > ${nine} -- it's $[yyyy]\n and day = '$[yyyy-MM-dd-1]'",
             "0",
-            &[property("total", "OUT", "")],
+            &[property("total", "OUT", ""), property("ten", "IN", "10"), property("nine", "IN", "9")],
         ),
         http("tell", "BODY_CONTAINS"),
         http("fails", "BODY_NOT_CONTAINS"),
@@ -305,5 +311,77 @@ fn settings_carry_over_and_nothing_is_dropped_in_silence() {
             fault,
         );
     }
-    assert!(!sandbox.path("none").exists());
+    sandbox.write("bad", &circle);
+    sandbox.run(&["import", "dolphin", "bad", "export.json", "--out", "some"]).exits(2);
+    assert!(sandbox.path("some/a-job.yaml").exists());
+}
+
+#[test]
+fn what_depends_on_pasting_stays_with_dolphinscheduler() {
+    let sandbox = Sandbox::new();
+    let globals = [
+        property("n", "IN", "3"),
+        property("code", "IN", "$(date -d $[yyyyMMdd])"),
+        property("sum", "IN", "60*60"),
+        property("braces", "IN", "{{ date }}"),
+    ];
+    let shell = [
+        "for i in {1..${n}}; do :; done",
+        "echo ${code}",
+        "t_${n}=1",
+        "echo \"$(case a in a) echo '${n}';; esac)\"",
+        "IFS=,; for i in ${n}; do :; done",
+    ];
+    let python = ["print(f\"{d['${n}']}\")", "a = ${sum}", "t_${n} = 1"];
+    let sql = [
+        "create view v as select '$[yyyy]'",
+        "select * from t_$[yyyy]",
+        "select '{{ date }}'",
+        "select ${n}; select 2",
+        "",
+    ];
+    let sql =
+        sql.map(|text| of_type("t", "SQL", json!({"type": "POSTGRESQL", "datasource": 1, "sql": text})));
+    let tasks = [
+        &shell.map(|text| script("t", "SHELL", text, &[]))[..],
+        &python.map(|text| script("t", "PYTHON", text, &[])),
+        &sql,
+    ]
+    .concat();
+    import(&sandbox, &[export("job", &globals, &tasks, "")]);
+    assert_eq!(
+        sandbox.lines("out/job.yaml").iter().filter(|line| *line == "    dolphin:").count(),
+        tasks.len()
+    );
+}
+
+#[test]
+fn large_gates_work_and_a_failure_that_another_task_follows_fails_the_run() {
+    let (sandbox, step) =
+        (Sandbox::new(), |name: &str| script(name, "SHELL", &format!("echo {name} ${{k}} >> $T/ran"), &[]));
+    let names: Vec<_> = (0..30).map(|n| format!("t{n}")).collect();
+    let items = Value::from_iter(names.iter().map(|name| json!({"depTaskCode": name, "status": "SUCCESS"})));
+    let cases = Value::from_iter((1..=12).map(|day| json!({"condition": format!("${{day}} == {day}"), "nextNode": if day == 11 { "then" } else { "good" }})));
+    let mut tasks: Vec<_> = names
+        .iter()
+        .map(|name| script(name, "SHELL", if name == "t0" { "exit 1" } else { "true" }, &[]))
+        .collect();
+    tasks.extend(["good", "bad", "blocked", "join", "then"].map(step));
+    tasks.extend([
+        of_type("check", "CONDITIONS", json!({"dependence": {"dependTaskList": [{"dependItemList": items}]}, "conditionResult": {"successNode": "good", "failedNode": "bad"}})),
+        of_type("pick", "SWITCH", json!({"switchResult": {"dependTaskList": cases, "nextNode": "good"}})),
+        script("sets", "SHELL", "echo '${setValue(k=up)}'", &[property("k", "OUT", "")]),
+        of_type("call", "SUB_PROCESS", json!({"processDefinitionCode": 5, "localParams": [property("k", "IN", "")]})),
+    ]);
+    let edges = names.iter().map(|name| format!("{name}>check ")).collect::<String>()
+        + "t0>blocked check>good check>bad blocked>join bad>join pick>then pick>good sets>call";
+    import(
+        &sandbox,
+        &[
+            export("job", &[property("day", "IN", "$[dd]"), property("k", "IN", "own")], &tasks, &edges),
+            export("child", &[], &[step("child")], ""),
+        ],
+    );
+    sandbox.run(&["run", "out/job.yaml", "--at", "2026-03-11"]).exits(1);
+    assert_eq!(sandbox.sorted_lines("ran"), ["bad own", "child up", "then own"]);
 }

@@ -25,9 +25,25 @@ fn now(offset: i64) -> String {
 }
 
 fn launch(sandbox: &Sandbox, address: &str, options: &[&str]) -> Process {
+    let user = finback_worker::agent::user_name().unwrap();
+    let user = if options.contains(&"--allow-user") { "nobody" } else { &user };
     let mut worker = sandbox.spawn(
-        &[&["dolphin", "worker", "--listen", address, "--data", "w", "--env-file", "/dev/null"], options]
-            .concat(),
+        &[
+            &[
+                "dolphin",
+                "worker",
+                "--allow-user",
+                user,
+                "--listen",
+                address,
+                "--data",
+                "w",
+                "--env-file",
+                "/dev/null",
+            ],
+            options,
+        ]
+        .concat(),
     );
     until("the worker is up", || {
         assert!(!worker.has_exited());
@@ -43,6 +59,7 @@ fn launch(sandbox: &Sandbox, address: &str, options: &[&str]) -> Process {
 impl Scene {
     fn new(options: &[&str]) -> Self {
         let (sandbox, address) = (Sandbox::new(), DolphinPeer::free_address());
+        std::fs::set_permissions(sandbox.root(), std::fs::Permissions::from_mode(0o711)).unwrap();
         Self { worker: launch(&sandbox, &address, options), master: DolphinPeer::listen(), address, sandbox }
     }
 
@@ -234,6 +251,8 @@ fn no_output_of_many_short_tasks_is_lost() {
     let (scene, count) = (Scene::new(&[]), sized(60, 200));
     (1..=count)
         .for_each(|id| drop(scene.dispatch(id, &format!("printf '#{{setValue(out={id})}}'"), Value::Null)));
+    scene.dispatch(1000, "printf '#{setValue(out=%01200000d)}' 0", Value::Null);
+    assert_has(scene.log(&scene.result(1000)), "an output is over the limit");
     (1..=count).for_each(|id| assert_has(&scene.result(id)["varPool"], &format!(r#"\"value\":\"{id}\""#)));
 }
 
@@ -368,7 +387,11 @@ fn log_requests_are_bounded_and_reach_only_its_own_logs() {
 #[ignore = "needs root"]
 fn tenants_are_users_that_the_worker_allows() {
     let scene = Scene::new(&["--allow-user", "nobody"]);
-    std::fs::set_permissions(scene.sandbox.root(), std::fs::Permissions::from_mode(0o755)).unwrap();
+    std::fs::create_dir(scene.sandbox.path("home")).unwrap();
+    std::fs::set_permissions(scene.sandbox.path("home"), std::fs::Permissions::from_mode(0o700)).unwrap();
+    let closed =
+        ["dolphin", "worker", "--listen", "127.0.0.1:0", "--data", "home/w", "--allow-user", "nobody"];
+    assert_has(scene.sandbox.run(&closed).exits(2).stderr, "tenants cannot pass");
     scene.dispatch(
         1,
         "id -un; touch mine && echo '${setValue(out=1)}'; ls ../../../../../../../logs 2>/dev/null",
@@ -376,8 +399,10 @@ fn tenants_are_users_that_the_worker_allows() {
     );
     assert_eq!(scene.output(&scene.result(1)), ["nobody"]);
     assert_has(&scene.result(1)["varPool"], r#"\"value\":\"1\""#);
-    scene.dispatch(2, "true", json!({"tenantCode": "daemon"}));
-    assert_has(scene.log(&scene.result(2)), "--allow-user");
+    for (id, tenant) in [(2, "daemon"), (3, "root")] {
+        scene.dispatch(id, "true", json!({"tenantCode": tenant}));
+        assert_has(scene.log(&scene.result(id)), "--allow-user");
+    }
 }
 
 #[test]
@@ -464,7 +489,11 @@ fn it_beats_in_zookeeper_and_its_tasks_end_before_its_node_does() {
     scene.dispatch(4, "true", Value::Null);
     assert_eq!(scene.result(4)["status"], 7);
     assert!(scene.master.letters(|it| it.code == 16 && it.body["taskInstanceId"] != 4).is_empty());
-    scene.worker.signal(Signal::SIGTERM);
-    scene.worker.finish().exits(0);
+    let twin = ["--advertise", &scene.address, "--zookeeper", &zookeeper.address];
+    let elsewhere = Sandbox::new();
+    let mut twin = launch(&elsewhere, &DolphinPeer::free_address(), &twin);
+    assert_has(scene.worker.finish().exits(2).stderr, "another worker has registered");
+    twin.signal(Signal::SIGTERM);
+    twin.finish().exits(0);
     assert_eq!(zookeeper.worker(&scene.address), None);
 }

@@ -28,8 +28,21 @@ fn masters_that_start_together_migrate_once_and_strangers_are_turned_away() {
     assert_has(refusal(&["--data", "other", "--db", "mysql://db"]), "write it as postgres://");
     assert_has(refusal(&["--data", "other", "--db", &url, "--storage", "s3://results"]), "AWS_ACCESS_KEY_ID");
     assert_has(masters.run(&["backup", "copy"]).exits(2).stderr, "pg_dump");
+    masters.ok(&["pool", "set", "p", "1"]);
+    for mut master in masters.processes.each_mut().map(|it| it.take().unwrap()) {
+        master.signal(Signal::SIGTERM);
+        master.finish().exits(0);
+    }
+    masters.postgres().ask("CREATE DATABASE other");
+    let elsewhere = masters.run(&[
+        "master",
+        "--data",
+        ["data2", "data"][usize::from(masters.lines("data/uses-postgres") != ["0"])],
+        "--db",
+        &url.replace("5432/postgres", "5432/other"),
+    ]);
+    assert_has(elsewhere.exits(2).stderr, "this database is empty");
     masters.postgres().ask("INSERT INTO migrations VALUES (2)");
-    masters.processes = [None, None];
     assert_has(masters.run(&["master"]).exits(2).stderr, "name that with --db");
     assert_has(masters.launch(&mut masters.command_of(0)).finish().exits(2).stderr, "from a newer Finback");
 }
@@ -249,4 +262,75 @@ fn results_arrive_while_the_bucket_hangs_and_tasks_see_none_of_the_masters_passw
     s3.signal(Signal::SIGCONT);
     until("the log is stored", || s3.bytes() == 588_895);
     assert_eq!(cluster.log(&run, "t").lines().count(), 100_000);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dump_is_noticed_on_a_server_where_its_tables_get_the_same_numbers() {
+    let mut cluster = Cluster::prepare_on(Some(Postgres::start()), &[]);
+    cluster.start_master();
+    let run = cluster.submit("tasks: {t: {run: 'true'}}");
+    for _ in 0..2 {
+        cluster.kill_master();
+        let (old, new) = (cluster.postgres.take().unwrap(), Postgres::of_its_own());
+        old.run("pg_dump", "--schema finback -f dump.sql");
+        new.sandbox.write("copy.sql", std::fs::read(old.sandbox.path("dump.sql")).unwrap());
+        new.run("psql", "-Xq -f copy.sql");
+        cluster.postgres = Some(new);
+        cluster.write("data/uses-postgres", "0");
+        cluster.start_master();
+        assert_eq!(cluster.status(&run)["state"], "held");
+        cluster.ok(&["release", &run]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_write_that_no_synchronous_replica_has_is_not_acknowledged() {
+    let mut cluster = Cluster::prepare_on(Some(Postgres::start()), &[]);
+    cluster.start_master();
+    let (postgres, _worker) = (cluster.postgres.as_ref().unwrap(), cluster.worker("w", &[]));
+    let want_replica = |name: &str| {
+        postgres.ask(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"));
+        postgres.ask("SELECT pg_reload_conf()");
+    };
+    want_replica("absent");
+    // The server's own processes take a moment to hear of it.
+    let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    let mut command = eventually("a commit waits", || {
+        let mut command = cluster.spawn(&["pool", "set", "p", "1"]);
+        let waits = || postgres.ask(&format!("SELECT count(*) {waiting}")) == "1";
+        until("it waits or ends", || command.has_exited() || waits());
+        Some(command).filter(|_| waits())
+    });
+    for _ in 0..4 {
+        until("a commit waits again", || {
+            postgres.ask(&format!("SELECT count(pg_terminate_backend(pid, 5000)) {waiting}")) == "1"
+        });
+        assert!(!command.has_exited());
+    }
+    want_replica("");
+    command.finish().exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_host_that_hangs_is_passed_over_and_a_leader_that_is_locked_out_hands_over() {
+    let mut masters = Masters::start(&[]);
+    let hung = Proxy::from([127, 0, 0, 1].into(), masters.postgres().address);
+    hung.set(Flow::Stalled);
+    masters.postgres().ask("CREATE ROLE second SUPERUSER LOGIN PASSWORD 'pass-word'");
+    let url = Postgres::url_at(format!("{},{}", hung.address, masters.links[1].address))
+        .replace("tester", "second");
+    masters.processes[1] = None;
+    masters.processes[1] = Some(masters.launch(masters.command_of(1).env("FINBACK_DB", url)));
+    until("it stands by", || masters.process(1).stderr().contains("standing by"));
+    // All but the connection of the first master's renewals.
+    masters.postgres().ask(
+        "ALTER ROLE tester PASSWORD 'changed'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+         WHERE application_name LIKE 'finback %' AND (usename = 'second' OR query !~ 'leader|masters|settings')",
+    );
+    until("a change gets through", || masters.run(&["pool", "set", "p", "1"]).code == 0);
+    assert_has(masters.process(1).stderr(), "this master leads");
+    assert!(!masters.processes[0].as_mut().unwrap().has_exited());
 }

@@ -11,18 +11,14 @@ use std::time::Duration;
 pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     let (scope, written) = (draft.scope.clone(), draft.take("url").text());
     let mut url = scope.expand(written.trim())?;
-    let is_inside = |name: &str| written.trim().find(&format!("${{{name}}}")).is_some_and(|start| start > 0);
-    for global in scope
-        .flow
-        .definition
-        .globals
-        .iter()
-        .filter(|it| is_inside(&it.prop) && it.value().contains(['/', '?', '&', '%']))
-    {
-        draft.notes.push(format!(
-            "{} was pasted into the URL, and is now percent-encoded; put it at the URL's start, or split it",
-            quoted(&global.prop)
-        ));
+    let is_parameter = |piece: &Piece| matches!(piece, Piece::Expression(it) if it.starts_with("params.") || it.starts_with("tasks"));
+    if url.0.iter().skip(1).any(is_parameter) {
+        draft.notes.push(
+            "a parameter in its URL is now percent-encoded; if one holds `/`, `?` or `&`, split it".into(),
+        );
+    }
+    if draft.task.outputs().next().is_some() {
+        draft.notes.push("its outputs are not carried over; name them under `outputs` in `http`".into());
     }
     let (mut headers, mut json, mut has_query) =
         (Entries::default(), Entries::default(), written.contains('?'));
@@ -74,6 +70,9 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
                 if check == "BODY_CONTAINS" { "contains" } else { "lacks" },
                 Value::text(&condition).template(),
             );
+            draft
+                .notes
+                .extend((check != "BODY_CONTAINS").then(|| "it no longer fails on an empty body".into()));
         }
         _ => _ = http.set("status", 200),
     }

@@ -4,6 +4,7 @@ mod http;
 mod plugin;
 mod python;
 mod shell;
+mod shell_quoting;
 mod slots;
 mod sql;
 
@@ -42,10 +43,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// For a task that needs a worker.
-    pub fn of_work(flow: &'a Flow<'a>, place: usize) -> Self {
+    /// For a task that needs a worker. `objection` says why it cannot be a native one.
+    pub fn of_work(flow: &'a Flow<'a>, place: usize, objection: Option<&String>) -> Self {
         let mut draft = Self::new(flow, place);
         let native = match draft.task.kind {
+            _ if let Some(why) = objection => Err(why.clone()),
             Kind::Shell => shell::convert(&mut draft),
             Kind::Python => python::convert(&mut draft),
             Kind::Http => http::convert(&mut draft),
@@ -82,7 +84,7 @@ impl<'a> Draft<'a> {
         for (global, variable) in called.iter().flat_map(|it| {
             it.definition.globals.iter().map(|global| (&global.prop, it.variable(&global.prop)))
         }) {
-            match self.scope.value(global) {
+            match self.scope.outer_value(global) {
                 Ok(value) => value.into_iter().for_each(|value| _ = params.set(&variable, value.template())),
                 Err(why) => self.notes.push(format!("{} is not passed on, since {why}", quoted(global))),
             }
@@ -98,6 +100,11 @@ impl<'a> Draft<'a> {
                 .outputs()
                 .map(|it| format!("give the called workflow {} under its `outputs`", quoted(&it.prop))),
         );
+        if !matches!(&self.task.settings["workerGroup"].text()[..], "" | "default")
+            || self.task.settings["environmentCode"].count() > 0
+        {
+            self.notes.push("it handed its worker group and environment to the called workflow; set them under `defaults` there".into());
+        }
         let call = if params.0.is_empty() {
             name.into()
         } else {

@@ -6,19 +6,31 @@ use crate::import::yaml::{Entries, Node};
 use serde_json::{Value as Json, json};
 
 const DATA_SOURCE_KEYS: [&str; 3] = ["datasource", "dataSource", "dataTarget"];
+const SQOOP_KEYS: [(&str, &str); 2] =
+    [("sourceParams", "srcDatasource"), ("targetParams", "targetDatasource")];
 /// These get every parameter, whether their text names it or not.
 const TAKE_ALL_PARAMETERS: [&str; 2] = ["K8S", "DATAX"];
 /// A master carried these out, so no worker knows them.
 const MASTERS_OWN: [&str; 2] = ["BLOCKING", "DYNAMIC"];
 
+const IN_3_1: &str = "CHUNJUN DATAX DATA_QUALITY DINKY DVC EMR FLINK FLINK_STREAM HIVECLI HTTP JUPYTER K8S MLFLOW MR OPENMLDB PIGEON \
+                      PROCEDURE PYTHON PYTORCH SAGEMAKER SEATUNNEL SHELL SPARK SQL SQOOP ZEPPELIN";
+
 pub fn convert(draft: &mut Draft) {
-    let (kind, mut dolphin) = (draft.task.settings["taskType"].text(), Entries::default());
+    let (kind, mut dolphin) =
+        (draft.task.settings["taskType"].text().trim().to_uppercase(), Entries::default());
     if MASTERS_OWN.contains(&&kind[..]) {
         return draft.unfinished(format!("a {kind} task has no counterpart; `approval` or `foreach` may do"));
     }
-    let mut resources = draft.take_resources();
+    if !IN_3_1.split(' ').any(|known| known == kind) {
+        draft.notes.push(format!(
+            "DolphinScheduler 3.1 has no task type {}, so its worker needs a plug-in of your own",
+            finback_workflow::quoted(&kind)
+        ));
+    }
+    let resources = draft.take_resources();
     let mut params = std::mem::take(&mut draft.left);
-    let named = |name: &String| json!({"resourceName": name, "res": name});
+    let named = |name: &String| json!({"resourceName": name});
     params.extend(
         (!resources.is_empty()).then(|| ("resourceList".into(), resources.iter().map(named).collect())),
     );
@@ -26,7 +38,6 @@ pub fn convert(draft: &mut Draft) {
         params.get_mut("mainJar").and_then(|jar| draft.resource(jar).map(|name| (jar, name)))
     {
         *jar = named(&name);
-        resources.push(name);
     }
     // The others need no more than their names.
     let special = draft.task.locals.iter().filter(|it| {
@@ -38,11 +49,14 @@ pub fn convert(draft: &mut Draft) {
             .map(|list| ("localParams".into(), list)),
     );
 
+    let of_sqoop =
+        SQOOP_KEYS.iter().filter_map(|(outer, key)| Some(params.get(*outer)?.unpacked()[key].clone()));
     let ids = DATA_SOURCE_KEYS
         .iter()
-        .filter_map(|key| params.get(*key))
+        .filter_map(|key| params.get(*key).cloned())
+        .chain(of_sqoop)
         .filter(|id| id.count() > 0)
-        .map(Loose::text);
+        .map(|id| id.text());
     let sources: std::collections::BTreeMap<_, _> =
         ids.map(|id| (id.clone(), draft.secret_of(&id))).collect();
     for secret in sources.values() {
@@ -58,7 +72,6 @@ pub fn convert(draft: &mut Draft) {
         "datasources",
         Node::map(sources.iter().map(|(id, secret)| (id, format!("{{{{ secrets.{secret} }}}}")))),
     );
-    dolphin.offer("resources", Node::list(resources));
     dolphin.offer("tenant", draft.scope.flow.definition.tenant().unwrap_or_default());
     draft.entries.set("dolphin", Node::Map(dolphin));
 }

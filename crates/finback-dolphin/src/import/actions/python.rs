@@ -32,12 +32,24 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     let parts = split(&script.tokens);
     let code: String = parts
         .iter()
-        .filter_map(|part| if let Part::Code(tokens) = part { Some(plain(tokens) + " ") } else { None })
+        .filter_map(|part| match part {
+            Part::Code(tokens) => Some(plain(tokens) + " "),
+            Part::Text(letters, _, tokens) if letters.contains(['f', 'F']) => Some(
+                plain(tokens)
+                    .split('{')
+                    .skip(1)
+                    .filter_map(|it| it.split('}').next())
+                    .collect::<Vec<_>>()
+                    .join(" ")
+                    + " ",
+            ),
+            _ => None,
+        })
         .collect();
     let taken: BTreeSet<_> =
         code.split(|c: char| !c.is_alphanumeric() && c != '_').chain(KEYWORDS.split(' ')).collect();
     let name_of = |slot: usize| match &script.slots[slot].variable {
-        variable if taken.contains(&variable[..]) => format!("param_{variable}"),
+        variable if taken.contains(&variable[..]) || code.contains("import *") => format!("param_{variable}"),
         variable => variable.clone(),
     };
 
@@ -56,7 +68,10 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
                 return Err("a parameter stands in a literal of bytes".into());
             }
             Part::Text(letters, quotes, tokens) => {
-                let is_formatted = letters.contains(['f', 'F']);
+                let (is_formatted, mut open_braces) = (letters.contains(['f', 'F']), String::new());
+                if plain(tokens).contains("\\N{") {
+                    return Err("a parameter stands beside the name of a character".into());
+                }
                 body += &format!(
                     "{}{}{quotes}",
                     if is_formatted { "" } else { "f" },
@@ -65,7 +80,13 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
                 for token in *tokens {
                     match *token {
                         Token::Char(c @ ('{' | '}')) if !is_formatted => body.extend([c, c]),
-                        Token::Char(c) => body.push(c),
+                        Token::Char(c) => {
+                            body.push(c);
+                            open_braces.extend(Some(c).filter(|c| "{}".contains(*c)));
+                        }
+                        Token::Slot(_) if open_braces.replace("{{", "").ends_with('{') => {
+                            return Err("a parameter stands in the braces of an f-string".into());
+                        }
                         Token::Slot(slot) => {
                             in_text.insert(slot);
                             body += &format!("{{{}}}", name_of(slot));
@@ -134,11 +155,21 @@ fn write_code(script: &Script, tokens: &[Token], out: &mut String) -> Result<(),
         *out += &match (slot.value.constant(), &slot.data_type[..]) {
             (Some(code), _) if is_joined || code.parse::<f64>().is_err() => code.into(),
             (None, _) if is_joined => return Err("a parameter is a part of a name in its code".into()),
+            (None, _) if !is_literal(&slot.known_text) => {
+                return Err("the value of a parameter is code".into());
+            }
             (_, "INTEGER" | "LONG") => format!("int({read})"),
             _ => format!("ast.literal_eval({read})"),
         };
     }
     Ok(())
+}
+
+/// Or unknown.
+fn is_literal(text: &str) -> bool {
+    matches!(text, "" | "True" | "False" | "None")
+        || text.parse::<f64>().is_ok()
+        || text.starts_with(['"', '\'', '[', '{'])
 }
 
 fn plain(tokens: &[Token]) -> String {

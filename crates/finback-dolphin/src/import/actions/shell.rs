@@ -1,38 +1,15 @@
 //! SHELL tasks.
 
 use super::Draft;
-use super::slots::{Script, Token, starts_with, text_of};
+use super::shell_quoting::with_variables;
+use super::slots::Script;
 use crate::import::values::Untranslatable;
 use crate::import::yaml::Node;
 
 const SYNTAX: &str = "\"'$`\\;|&<>(){}~#\n";
+/// It is in the background of its own shell, or a bare `wait` in the script would wait for it.
 const OUTPUT_FILTER: &str = r#"# Turns each line ${setValue(NAME=VALUE)} into an output.
-exec > >(sed -u -e '/^[$#]{setValue([[:alnum:]_.-]\+=/!b' -e 's/^.{setValue(//; s/)}.*//' -e "w $FINBACK_OUTPUT" -e d) 2>&1"#;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Quoting {
-    Brackets,
-    Backticks,
-    Double,
-    /// With what opens it: `'` or `$'`.
-    Single(&'static str),
-}
-
-struct HereDocument {
-    end: String,
-    is_quoted: bool,
-    /// Where its word stands in the output.
-    word: std::ops::Range<usize>,
-}
-
-/// Writes `${variable}` for each slot, in such a way that the shell expands it there.
-struct Writer<'a> {
-    script: &'a Script,
-    rest: &'a [Token],
-    open: Vec<Quoting>,
-    documents: Vec<HereDocument>,
-    out: String,
-}
+exec > >(sed -u -e '/^[$#]{setValue([[:alnum:]_.-]\+=/!b' -e 's/^.{setValue(//; s/)}.*//' -e "w $FINBACK_OUTPUT" -e d <&0 &) 2>&1"#;
 
 pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     let text = draft.script()?;
@@ -48,17 +25,15 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     {
         return Err("its `#!` line names another interpreter, and it has parameters or outputs".into());
     }
-    for slot in script.slots.iter_mut().filter(|slot| is_assigned(&text, &slot.variable)) {
+    if !script.is_plain() && is_assigned(&text, "IFS") && text.contains(" in ${") {
+        return Err("it splits a parameter after it has changed IFS".into());
+    }
+    let runs_other_code =
+        commands(&text).any(|mut words| matches!(words.next(), Some("source" | "." | "eval")));
+    for slot in script.slots.iter_mut().filter(|slot| runs_other_code || is_assigned(&text, &slot.variable)) {
         slot.variable = format!("param_{}", slot.variable);
     }
-    let mut text = Writer {
-        script: &script,
-        rest: &script.tokens,
-        open: Vec::new(),
-        documents: Vec::new(),
-        out: String::new(),
-    }
-    .write()?;
+    let mut text = with_variables(&script)?;
     if needs_filter {
         text.insert_str(
             interpreter.as_ref().map_or(0, |line| (line.len() + 3).min(text.len())),
@@ -83,8 +58,9 @@ fn write_outputs(draft: &Draft, text: &str) -> (String, bool) {
         .filter(|it| it.data_type.as_deref() != Some("FILE"))
         .map(|it| &it.prop[..])
         .collect();
-    if unseen.is_empty() {
-        return (text.into(), false);
+    // A here-document may be run by a shell that has no file of outputs.
+    if unseen.is_empty() || text.contains("<<") {
+        return (text.into(), !unseen.is_empty());
     }
     let mut rewrite = |line: &str| {
         let (before, call) = line.split_once("{setValue(")?;
@@ -93,6 +69,7 @@ fn write_outputs(draft: &Draft, text: &str) -> (String, bool) {
         let is_echo =
             start.trim().trim_end_matches(['"', '\'']).trim_end() == "echo" && matches!(end, "" | "\"" | "'");
         let name = inside.split_once('=').filter(|_| is_echo && !inside.contains("{setValue("))?.0;
+        draft.task.outputs().find(|output| output.prop == name)?;
         unseen.retain(|other| *other != name);
         Some(format!("{start}{inside}{end} >> \"$FINBACK_OUTPUT\""))
     };
@@ -103,154 +80,23 @@ fn write_outputs(draft: &Draft, text: &str) -> (String, bool) {
     lines.filter(|_| unseen.is_empty()).map_or((text.into(), true), |lines| (lines.join("\n"), false))
 }
 
-/// Then `${name}` was still the parameter, whatever the script had put into its own variable.
-fn is_assigned(text: &str, name: &str) -> bool {
-    text.split(['\n', ';', '&', '|']).any(|command| {
-        let is_keyword = |word: &&str| {
-            ["export", "local", "declare", "readonly", "then", "else", "do", "while", "let", "{"]
-                .contains(word)
-                || word.starts_with('-')
-        };
-        let mut words = command.split_whitespace().skip_while(is_keyword);
-        match words.next() {
-            Some("for" | "unset") => words.next() == Some(name),
-            Some("read") => words.any(|word| word == name),
-            first => first
-                .and_then(|word| word.strip_prefix(name))
-                .is_some_and(|rest| rest.starts_with('=') || rest.starts_with("+=")),
-        }
-    })
+/// The words of each command, roughly, from the first that is no keyword or option.
+fn commands(text: &str) -> impl Iterator<Item = impl Iterator<Item = &str>> {
+    const KEYWORDS: [&str; 11] =
+        ["export", "local", "declare", "readonly", "if", "then", "else", "do", "while", "let", "{"];
+    let is_keyword = |word: &&str| KEYWORDS.contains(word) || word.starts_with('-');
+    text.split(['\n', ';', '&', '|', '(', ')'])
+        .map(move |command| command.split_whitespace().skip_while(is_keyword))
 }
 
-impl Writer<'_> {
-    fn write(mut self) -> Result<String, Untranslatable> {
-        while let Some(&token) = self.rest.first() {
-            match (token, self.open.last().copied()) {
-                (Token::Slot(slot), quoting) => self.slot(slot, quoting)?,
-                (Token::Char('\\'), quoting) if quoting != Some(Quoting::Single("'")) => {
-                    if matches!(self.rest.get(1), Some(Token::Slot(_))) {
-                        return Err("a backslash stands before a parameter".into());
-                    }
-                    self.copy(2);
-                }
-                (Token::Char('\''), Some(Quoting::Single(_)))
-                | (Token::Char('"'), Some(Quoting::Double))
-                | (Token::Char(')'), Some(Quoting::Brackets))
-                | (Token::Char('`'), Some(Quoting::Backticks)) => {
-                    self.open.pop();
-                    self.copy(1);
-                }
-                (_, Some(Quoting::Single(_))) => self.copy(1),
-                (Token::Char('`'), _) => self.enter(Quoting::Backticks, 1),
-                _ if starts_with(self.rest, "$(") => self.enter(Quoting::Brackets, 2),
-                (_, Some(Quoting::Double)) => self.copy(1),
-                (Token::Char(c), _) => self.unquoted(c),
-            }
-        }
-        if self.script.is_plain() || self.open.is_empty() {
-            Ok(self.out)
-        } else {
-            Err("its quotes could not be followed".into())
-        }
-    }
-
-    fn unquoted(&mut self, c: char) {
-        match c {
-            '"' => self.enter(Quoting::Double, 1),
-            '\'' => self.enter(Quoting::Single("'"), 1),
-            '(' => self.enter(Quoting::Brackets, 1),
-            '$' if starts_with(self.rest, "$'") => self.enter(Quoting::Single("$'"), 2),
-            '#' if self.out.is_empty() || self.out.ends_with([' ', '\t', '\n', ';']) => {
-                self.copy(self.line_length())
-            }
-            '<' if starts_with(self.rest, "<<<") => self.copy(3),
-            '<' if starts_with(self.rest, "<<") && !self.open.ends_with(&[Quoting::Brackets; 2]) => {
-                self.announce_document()
-            }
-            '\n' => {
-                self.copy(1);
-                let mut removed = 0;
-                for document in std::mem::take(&mut self.documents) {
-                    removed += self.document(document, removed);
-                }
-            }
-            _ => self.copy(1),
-        }
-    }
-
-    fn slot(&mut self, slot: usize, quoting: Option<Quoting>) -> Result<(), Untranslatable> {
-        let Some(Quoting::Single(opening)) = quoting else {
-            if self.out.ends_with('$') {
-                return Err("a `$` stands before a parameter".into());
-            }
-            self.copy(1);
-            return Ok(());
-        };
-        // The quotes are closed around it, and none are left empty.
-        match self.out.strip_suffix(opening) {
-            Some(before) if !before.ends_with('\\') => self.out.truncate(before.len()),
-            _ => self.out.push('\''),
-        }
-        self.out += &format!("\"${{{}}}\"", self.script.slots[slot].variable);
-        let is_last = starts_with(&self.rest[1..], "'");
-        self.rest = &self.rest[1 + usize::from(is_last)..];
-        if is_last {
-            self.open.pop();
-        } else {
-            self.out += opening;
-        }
-        Ok(())
-    }
-
-    fn announce_document(&mut self) {
-        self.copy(2 + text_of(&self.rest[2..]).take_while(|c| matches!(c, '-' | ' ' | '\t')).count());
-        let word: String =
-            text_of(self.rest).take_while(|c| !c.is_whitespace() && !";|&<>)".contains(*c)).collect();
-        let (start, end) = (self.out.len(), word.replace(['\'', '"', '\\'], ""));
-        self.copy(word.chars().count());
-        self.documents.push(HereDocument { is_quoted: end != word, end, word: start..self.out.len() });
-    }
-
-    /// One that expands nothing loses its quotes if it has a slot. Returns by how much that shortens its line.
-    fn document(&mut self, HereDocument { end, is_quoted, word }: HereDocument, removed: usize) -> usize {
-        let lines = self.rest.split_inclusive(|token| *token == Token::Char('\n'));
-        let is_end = |line: &&[Token]| {
-            text_of(line).count() == line.len()
-                && text_of(line).collect::<String>().trim_matches(['\t', '\n']) == end
-        };
-        let length: usize = lines.take_while(|line| !is_end(line)).map(<[Token]>::len).sum();
-        let must_expand = is_quoted && text_of(&self.rest[..length]).count() < length;
-        for _ in 0..length {
-            self.out.extend(
-                (must_expand && matches!(self.rest[0], Token::Char('\\' | '$' | '`'))).then_some('\\'),
-            );
-            self.copy(1);
-        }
-        self.copy(self.line_length() + 1);
-        if !must_expand {
-            return 0;
-        }
-        self.out.replace_range(word.start - removed..word.end - removed, &end);
-        word.len() - end.len()
-    }
-
-    fn line_length(&self) -> usize {
-        self.rest.iter().take_while(|&&token| token != Token::Char('\n')).count()
-    }
-
-    fn enter(&mut self, quoting: Quoting, length: usize) {
-        self.open.push(quoting);
-        self.copy(length);
-    }
-
-    fn copy(&mut self, count: usize) {
-        let (taken, rest) = self.rest.split_at(count.min(self.rest.len()));
-        for token in taken {
-            match *token {
-                Token::Char(c) => self.out.push(c),
-                Token::Slot(slot) => self.out += &format!("${{{}}}", self.script.slots[slot].variable),
-            }
-        }
-        self.rest = rest;
-    }
+/// Then `${name}` was still the parameter, whatever the script had put into its own variable.
+fn is_assigned(text: &str, name: &str) -> bool {
+    commands(text).any(|words| match &words.collect::<Vec<_>>()[..] {
+        ["for", first, ..] => *first == name,
+        words if words.contains(&"read") || words.contains(&"unset") => words.contains(&name),
+        words => words
+            .iter()
+            .map_while(|word| word.split_once('='))
+            .any(|(left, _)| left.trim_end_matches('+') == name),
+    })
 }

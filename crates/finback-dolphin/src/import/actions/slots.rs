@@ -1,7 +1,7 @@
 //! A script with a slot for each placeholder. Values reach it in variables, and are not pasted in.
 
 use super::Draft;
-use crate::import::values::{Piece, Untranslatable, Value};
+use crate::import::values::{MOST_SETTERS, Piece, Untranslatable, Value};
 use crate::import::yaml::{Entries, Node};
 use crate::placeholders::{find_name, find_time, inside};
 use finback_workflow::quoted;
@@ -15,7 +15,10 @@ pub enum Token {
 pub struct Slot {
     pub variable: String,
     pub value: Value,
+    /// Empty for a time.
     pub data_type: String,
+    /// The parameter's default, or else the text that its value is known to hold.
+    pub known_text: String,
 }
 
 #[derive(Default)]
@@ -42,12 +45,12 @@ impl Script {
         while let Some(place) = find_name(text) {
             script.add_times(draft, &text[..place.start])?;
             match scope.placeholder(inside(text, &place))? {
-                None => script.add_text(&text[place.clone()]),
+                None => script.add_times(draft, &text[place.clone()])?,
                 Some((name, value)) => {
                     script.used.push(name.clone());
                     match value.constant().filter(|text| text.contains(|c| syntax.contains(c))) {
                         Some(code) => script.add_text(code),
-                        None => script.add_parameter(draft, &name, value, syntax),
+                        None => script.add_parameter(draft, &name, value, syntax)?,
                     }
                 }
             }
@@ -86,14 +89,19 @@ impl Script {
         self.tokens.extend(text.chars().map(Token::Char));
     }
 
-    fn add_parameter(&mut self, draft: &mut Draft, name: &str, value: Value, syntax: &str) {
+    fn add_parameter(
+        &mut self,
+        draft: &mut Draft,
+        name: &str,
+        value: Value,
+        syntax: &str,
+    ) -> Result<(), Untranslatable> {
         let (declared, flow) = (draft.scope.declaration(name), draft.scope.flow);
-        let fixed = value
-            .0
-            .iter()
-            .filter_map(|piece| if let Piece::Text(text) = piece { Some(text.clone()) } else { None });
-        let default = declared.and_then(|it| draft.scope.default_of(it).ok()?.constant().map(str::to_owned));
-        if fixed.chain(default).any(|text| text.contains(|c| syntax.contains(c))) {
+        let default = declared.and_then(|it| draft.scope.default_of(it).ok());
+        let known_text = default.as_ref().unwrap_or(&value).texts();
+        if known_text.contains(|c| "$`".contains(c) && syntax.contains(c)) {
+            return Err(format!("the value of {} is code", quoted(name)));
+        } else if known_text.contains(|c| syntax.contains(c)) {
             draft.note(format!("{} was pasted in, and is now a variable, so the quotes and signs in its value no longer count as code", quoted(name)));
         }
         if name.ends_with(".instance.id") && declared.is_none() {
@@ -106,11 +114,13 @@ impl Script {
         {
             draft.note(format!("several tasks set {}; the one that stands last in this file wins, not the one that ends first", quoted(name)));
         }
-        self.add_slot(
-            &flow.variable(name),
-            value,
-            declared.and_then(|it| it.data_type.clone()).unwrap_or_default(),
-        );
+        if setters.len() > MOST_SETTERS {
+            draft
+                .note(format!("many tasks set {}, and only the last {MOST_SETTERS} are asked", quoted(name)));
+        }
+        let data_type = declared.and_then(|it| it.data_type.clone()).unwrap_or("VARCHAR".into());
+        self.add_slot(Slot { variable: flow.variable(name), value, data_type, known_text });
+        Ok(())
     }
 
     fn add_times(&mut self, draft: &Draft, mut text: &str) -> Result<(), Untranslatable> {
@@ -122,7 +132,12 @@ impl Script {
                 .iter()
                 .find(|(word, _)| value.template().contains(word))
                 .map_or("DAY", |(_, name)| name);
-            self.add_slot(name, value, String::new());
+            self.add_slot(Slot {
+                variable: name.into(),
+                value,
+                data_type: String::new(),
+                known_text: String::new(),
+            });
             text = &text[place.end..];
         }
         if text.rsplit_once("$[").is_some_and(|(_, rest)| !rest.contains([']', '$', '\n'])) {
@@ -132,13 +147,14 @@ impl Script {
         Ok(())
     }
 
-    fn add_slot(&mut self, stem: &str, value: Value, data_type: String) {
+    fn add_slot(&mut self, new: Slot) {
+        let stem = &new.variable;
         let mut names = [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
         let variable = names
-            .find(|name| self.slots.iter().all(|slot| slot.variable != *name || slot.value == value))
+            .find(|name| self.slots.iter().all(|slot| slot.variable != *name || slot.value == new.value))
             .unwrap_or_default();
         let place = self.slots.iter().position(|slot| slot.variable == variable).unwrap_or(self.slots.len());
-        self.slots.extend((place == self.slots.len()).then_some(Slot { variable, value, data_type }));
+        self.slots.extend((place == self.slots.len()).then_some(Slot { variable, ..new }));
         self.tokens.push(Token::Slot(place));
     }
 }

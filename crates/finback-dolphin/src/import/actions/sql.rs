@@ -30,12 +30,8 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
             }
     };
     let text = paste_fixed(draft, &statements.iter().map(ended).collect::<String>())?;
-    let script = Script::read(draft, &text, "")?;
-    if !script.is_plain() && text.trim_end().trim_end_matches(';').contains(';') {
-        return Err("it has parameters and several statements".into());
-    } else if script.slots.iter().any(|slot| slot.data_type == "LIST") {
-        return Err("it has a parameter that is a list".into());
-    } else if !after.is_empty() && draft.task.outputs().next().is_some() {
+    let (query, params) = bind(&Script::read(draft, &text, "")?)?;
+    if !after.is_empty() && draft.task.outputs().next().is_some() {
         return Err("it has outputs, and statements after those".into());
     } else if statements.len() > 1 {
         draft.notes.push("its statements are now one transaction".into());
@@ -47,8 +43,8 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
         "run `finback secret set {secret}` with the data source's URL, postgres://USER:PASSWORD@HOST/DATABASE"
     ));
     sql.set("url", format!("{{{{ secrets.{secret} }}}}"));
-    sql.set("query", Node::Code(bind(&script)?));
-    sql.offer("params", Node::list(script.slots.iter().map(|slot| Node::string(slot.value.template()))));
+    sql.set("query", Node::Code(query));
+    sql.offer("params", Node::List(params));
     let outputs = draft.task.outputs().map(|output| match output.data_type.as_deref() {
         _ if !is_query => (&output.prop, "count".into()),
         Some("LIST") => (&output.prop, format!("column.{}", output.prop)),
@@ -78,33 +74,66 @@ fn paste_fixed(draft: &Draft, mut text: &str) -> Result<String, Untranslatable> 
     Ok(pasted + text)
 }
 
-/// A slot must be a whole value, with or without quotes around it.
-fn bind(script: &Script) -> Result<String, Untranslatable> {
-    let (mut rest, mut query, mut is_quoted) = (&script.tokens[..], String::new(), false);
+/// Gives the query and its parameters. A slot must be a whole value, with or without quotes around it.
+fn bind(script: &Script) -> Result<(String, Vec<Node>), Untranslatable> {
+    let (mut rest, mut query, mut params) = (&script.tokens[..], String::new(), Vec::new());
+    // What ends the literal or the comment that is open.
+    let (mut closing, mut code) = (None, String::new());
     let is_word = |c: char| c.is_alphanumeric() || "_\"".contains(c);
     while let Some((&token, after)) = rest.split_first() {
+        let opens =
+            [("'", "'"), ("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| starts_with(rest, start));
         rest = after;
-        let Token::Slot(slot) = token else {
-            is_quoted ^= token == Token::Char('\'');
-            query.extend(super::slots::text_of(&[token]));
-            continue;
+        let slot = match token {
+            Token::Slot(slot) => &script.slots[slot],
+            Token::Char(c) => {
+                query.push(c);
+                closing = closing
+                    .map_or(opens.map(|(_, end)| end), |end| Some(end).filter(|&end| !query.ends_with(end)));
+                code.extend(c.to_lowercase().filter(|_| closing.is_none()));
+                continue;
+            }
         };
-        if is_quoted && query.ends_with('\'') && starts_with(rest, "'") {
+        let is_quoted = closing == Some("'") && query.ends_with('\'') && starts_with(rest, "'");
+        if is_quoted {
             query.pop();
-            (rest, is_quoted) = (&rest[1..], false);
+            (rest, closing) = (&rest[1..], None);
+        } else if closing.is_some_and(|end| end != "'") {
+            query += &slot.variable;
+            continue;
         }
-        let before = query.trim_end().to_lowercase();
-        let follows_type = ["date", "timestamp", "interval", "time"]
-            .iter()
-            .any(|kind| before.strip_suffix(kind).is_some_and(|it| !it.ends_with(is_word)));
-        if is_quoted
-            || follows_type
-            || query.ends_with(is_word)
-            || rest.first().is_some_and(|next| !matches!(*next, Token::Char(c) if !is_word(c)))
-        {
+        let follows_type = matches!(
+            code.trim_end().rsplit(|c: char| !is_word(c)).next(),
+            Some("date" | "timestamp" | "interval" | "time")
+        );
+        let is_joined = query.ends_with(is_word)
+            || rest.first().is_some_and(|next| !matches!(*next, Token::Char(c) if !is_word(c)));
+        if closing.is_some() || follows_type || is_joined {
             return Err("a parameter or a time is only a part of a name or a value in its SQL".into());
         }
-        query += &format!("${}", slot + 1);
+        // A time was pasted in, so in quotes it took the type that its place called for.
+        let takes_any = ["concat", "format(", "_build_"].iter().any(|function| code.contains(function));
+        let cast = match &slot.data_type[..] {
+            "" if is_quoted && takes_any => return Err("a time in its SQL may be of any type".into()),
+            "" if is_quoted => "",
+            "" | "LONG" => "::bigint",
+            "INTEGER" => "::integer",
+            "FLOAT" => "::real",
+            "DOUBLE" => "::float8",
+            "DATE" => "::date",
+            "TIMESTAMP" => "::timestamp",
+            "BOOLEAN" => "::boolean",
+            "LIST" => return Err("it has a parameter that is a list".into()),
+            _ => "::text",
+        };
+        params.push(Node::string(slot.value.template()));
+        query += &format!("${}{cast}", params.len());
+        code.push('?');
     }
-    Ok(query)
+    let takes_parameters =
+        matches!(code.split_whitespace().next(), Some("select" | "insert" | "update" | "delete" | "with"));
+    if !params.is_empty() && (!takes_parameters || code.trim_end().trim_end_matches(';').contains(';')) {
+        return Err("it has parameters, and is more than one query or change of rows".into());
+    }
+    Ok((query, params))
 }

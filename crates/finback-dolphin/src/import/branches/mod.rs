@@ -8,7 +8,7 @@ use super::definition::{Kind, Task};
 use super::flow::Flow;
 use super::loose::Loose;
 use super::values::{Scope, Untranslatable};
-use super::yaml::Entries;
+use super::yaml::{Entries, Node};
 use serde_json::Value as Json;
 
 pub struct Branches<'a> {
@@ -31,6 +31,17 @@ fn joined(parts: impl IntoIterator<Item = String>, operator: &str) -> String {
     }
 }
 
+/// Of a switch: its test, which the last lacks, and where it leads.
+type Case = (Option<String>, Vec<usize>);
+
+/// When the last of these is the one.
+fn chosen(cases: &[Case]) -> String {
+    let test = |(place, (test, _)): (usize, &Case)| {
+        test.clone().map(|test| if place + 1 < cases.len() { format!("not ({test})") } else { test })
+    };
+    joined(cases.iter().enumerate().filter_map(test), "and")
+}
+
 fn operator(group: &Json) -> &'static str {
     if group["relation"] == "OR" { "or" } else { "and" }
 }
@@ -48,27 +59,42 @@ impl<'a> Branches<'a> {
         branches
     }
 
-    /// A failure that a condition follows does not fail the run.
+    /// A failure that only conditions follow does not fail the run.
     pub fn allows_failure(&self, place: usize) -> bool {
-        self.flow
-            .definition
-            .tasks
-            .iter()
-            .any(|task| is_gate(task, Kind::Conditions) && task.needs.contains(&place))
+        let mut followers =
+            self.flow.definition.tasks.iter().filter(|task| task.needs.contains(&place)).peekable();
+        followers.peek().is_some() && followers.all(|task| is_gate(task, Kind::Conditions))
     }
 
     pub fn write(&self, place: usize, entries: &mut Entries) {
         let task = &self.flow.tasks[place];
         let is_off = |&need: &usize| !self.flow.tasks[need].is_on;
-        let is_join = task
+        let mut is_join = task
             .needs
             .iter()
             .any(|need| is_off(need) || (task.needs.len() > 1 && self.may_be_skipped[*need]));
-        if is_join {
+        let mut after_failure = Vec::new();
+        if is_gate(task, Kind::Conditions)
+            && !self.flow.definition.tasks[place].needs.iter().all(|&need| self.allows_failure(need))
+        {
+            entries.set("when", "always");
+            // If one of these was skipped, something further up failed, and the condition is never reached.
+            let must_run = task.needs.iter().filter(|&need| {
+                !is_off(need) && !self.may_be_skipped[*need] && !self.flow.tasks[*need].needs.is_empty()
+            });
+            after_failure
+                .extend(must_run.map(|&need| format!("{}.state != 'skipped'", self.flow.task(need))));
+            is_join = true;
+        } else if is_join {
             entries.set("when", "no_failure");
         }
-        let tests: Vec<_> =
-            self.any_ran(place).filter(|_| is_join).into_iter().chain(self.guards[place].clone()).collect();
+        let tests: Vec<_> = self
+            .any_ran(place)
+            .filter(|_| is_join)
+            .into_iter()
+            .chain(after_failure)
+            .chain(self.guards[place].clone())
+            .collect();
         if !task.is_on {
             entries.set("if", false).remark = Some("it was switched off");
         } else if !tests.is_empty() {
@@ -133,6 +159,8 @@ impl<'a> Branches<'a> {
         let test = if is_gate(gate, Kind::Conditions) {
             let leads_here = |key| self.places(&gate.params["conditionResult"][key]).contains(&place);
             match (leads_here("successNode"), leads_here("failedNode")) {
+                (true, false) if self.is_long(need) => format!("{name}.outputs.branch == 1"),
+                (false, true) if self.is_long(need) => format!("{name}.outputs.branch == 2"),
                 (true, false) => self.condition(gate),
                 (false, true) => format!("not ({})", self.condition(gate)),
                 _ => return None,
@@ -143,13 +171,22 @@ impl<'a> Branches<'a> {
                 .ok()
                 .filter(|cases| cases.iter().any(|(_, targets)| targets.contains(&place)))?;
             // A branch runs also if it lies below the one that was chosen.
-            let reaching = cases.into_iter().filter(|(_, targets)| {
+            let reaches = |(_, (_, targets)): &(_, &(_, Vec<_>))| {
                 targets.iter().any(|&it| it == place || self.flow.is_above(it, place))
-            });
-            joined(reaching.map(|(test, _)| test), "or")
+            };
+            match &(1..).zip(&cases).filter(reaches).collect::<Vec<_>>()[..] {
+                reaching if reaching.len() == cases.len() => return None,
+                reaching if !self.is_long(need) => {
+                    joined(reaching.iter().map(|(number, _)| chosen(&cases[..*number])), "or")
+                }
+                [(number, _)] => format!("{name}.outputs.branch == {number}"),
+                reaching => format!(
+                    "{name}.outputs.branch in {:?}",
+                    Vec::from_iter(reaching.iter().map(|(number, _)| number))
+                ),
+            }
         } else {
-            let is_blocked = self.allows_failure(need) && !is_gate(&self.flow.tasks[place], Kind::Conditions);
-            return is_blocked.then(|| format!("{name}.state != 'failed'"));
+            return None;
         };
         let has_another_way = self.may_be_skipped[need] && self.flow.tasks[place].needs.len() > 1;
         Some(joined(
@@ -158,7 +195,59 @@ impl<'a> Branches<'a> {
         ))
     }
 
-    fn condition(&self, gate: &Task) -> String {
+    /// Then the tasks below would repeat too much, so it works out their `branch` once.
+    fn is_long(&self, place: usize) -> bool {
+        let gate = &self.flow.tasks[place];
+        if gate.kind == Kind::Switch {
+            self.cases(place).is_ok_and(|cases| cases.len() > 3)
+        } else {
+            gate.items().count() > 6
+        }
+    }
+
+    /// What a condition or a switch itself does.
+    pub fn write_choice(&self, place: usize, entries: &mut Entries) {
+        if !self.is_long(place) {
+            entries.set("run", Node::Quoted("true".into())).remark =
+                Some("the tasks below it choose by their `if`");
+            return;
+        }
+        let (gate, mut env) = (&self.flow.tasks[place], Entries::default());
+        let mut variable = |stem: &str, tests: Vec<String>| {
+            let name = format!("{stem}_{}", env.0.len() + 1);
+            env.set(&name, Vec::from_iter(tests.iter().map(|test| format!("{{{{ {test} }}}}"))).join(" "));
+            name
+        };
+        let tests: Vec<_> =
+            if gate.kind == Kind::Switch {
+                let tests = self.cases(place).unwrap_or_default().into_iter().filter_map(|(test, _)| test);
+                tests
+                    .map(|test| format!("${} == true", variable("CASE", vec![format!("({test}) | bool")])))
+                    .collect()
+            } else {
+                let (whole, holds) = (&gate.params["dependence"], |it: &Json| {
+                    if operator(it) == "or" { "== *true*" } else { "!= *false*" }
+                });
+                let groups = whole["dependTaskList"]
+                    .items()
+                    .iter()
+                    .map(|it| format!("${} {}", variable("GROUP", self.group(gate, it)), holds(it)));
+                vec![groups.collect::<Vec<_>>().join(if operator(whole) == "or" { " || " } else { " && " })]
+            };
+        let choices: Vec<_> = (1..)
+            .zip(&tests)
+            .map(|(number, test)| format!("if [[ {test} ]]; then branch={number}"))
+            .collect();
+        let script = format!(
+            "{}\nelse branch={}; fi\necho \"branch=$branch\" >> \"$FINBACK_OUTPUT\"\n",
+            choices.join("\nel"),
+            tests.len() + 1
+        );
+        entries.set("env", Node::Map(env));
+        entries.set("run", Node::Code(script));
+    }
+
+    fn group(&self, gate: &Task, group: &Json) -> Vec<String> {
         let gate_place = self.flow.place_of(&gate.code).unwrap_or_default();
         let item = |item: &Json| match self
             .flow
@@ -172,28 +261,29 @@ impl<'a> Branches<'a> {
             ),
             None => "false".into(),
         };
-        let (whole, group) = (&gate.params["dependence"], |it: &Json| {
-            joined(it["dependItemList"].items().iter().map(item), operator(it))
-        });
-        joined(whole["dependTaskList"].items().iter().map(group), operator(whole))
+        group["dependItemList"].items().iter().map(item).collect()
     }
 
-    /// For each case of a switch, and last for none: when it is chosen, and where it leads.
-    fn cases(&self, place: usize) -> Result<Vec<(String, Vec<usize>)>, Untranslatable> {
+    fn condition(&self, gate: &Task) -> String {
+        let whole = &gate.params["dependence"];
+        joined(
+            whole["dependTaskList"].items().iter().map(|it| joined(self.group(gate, it), operator(it))),
+            operator(whole),
+        )
+    }
+
+    fn cases(&self, place: usize) -> Result<Vec<Case>, Untranslatable> {
         let (whole, scope) =
             (&self.flow.tasks[place].params["switchResult"], Scope::new(self.flow, Some(place)));
-        let (mut cases, mut earlier) = (Vec::new(), Vec::new());
+        let mut cases = Vec::<Case>::new();
         for case in whole["dependTaskList"].items().iter().chain([whole]) {
-            let test = Some(case["condition"].text())
-                .filter(|text| !text.trim().is_empty())
-                .map(|text| script::translate(&text, &scope))
-                .transpose()?;
-            cases.push((
-                joined(earlier.iter().cloned().chain(test.clone()), "and"),
-                self.places(&case["nextNode"]),
-            ));
-            let Some(test) = test else { break };
-            earlier.push(format!("not ({test})"));
+            let test = Some(case["condition"].text()).filter(|text| !text.trim().is_empty());
+            if cases.last().is_none_or(|(test, _)| test.is_some()) {
+                cases.push((
+                    test.map(|text| script::translate(&text, &scope)).transpose()?,
+                    self.places(&case["nextNode"]),
+                ));
+            }
         }
         Ok(cases)
     }

@@ -30,19 +30,29 @@ const OPERATORS: [(&str, &str); 17] = [
 pub fn translate(condition: &str, scope: &Scope) -> Result<String, Untranslatable> {
     let foreign =
         || format!("the condition {} is more than a comparison of known parameters", quoted(condition));
-    let (mut rest, mut expression, mut has_text) = (condition.trim(), String::new(), false);
+    let (mut rest, mut expression, mut texts) = (condition.trim(), String::new(), 0);
     while !rest.is_empty() {
         let quote = rest.chars().next().filter(|c| matches!(c, '"' | '\''));
         let length = if let Some(quote) = quote {
             let text =
                 rest[1..].split_once(quote).filter(|(text, _)| !text.contains('\\')).ok_or_else(foreign)?.0;
             expression += &if text.contains("${") { scope.expand(text)?.operand() } else { literal(text) };
-            has_text = true;
+            texts += 1;
             text.len() + 2
         } else if let Some(place) = find_name(rest).filter(|place| place.start == 0) {
-            let (name, value) = scope.placeholder(inside(rest, &place))?.ok_or_else(foreign)?;
-            has_text |= scope.declaration(&name).is_none_or(|it| it.data_type.as_deref() == Some("VARCHAR"));
-            expression += &value.operand();
+            let name = inside(rest, &place);
+            let value = scope.outer_value(name)?.ok_or_else(foreign)?.operand();
+            let is_number = matches!(
+                scope.declaration(name).and_then(|it| it.data_type.as_deref()),
+                Some("INTEGER" | "LONG" | "FLOAT" | "DOUBLE")
+            );
+            texts += usize::from(!is_number);
+            // Beside a literal, a parameter takes its type by itself.
+            expression += &match () {
+                () if is_number && condition.matches("${").count() > 1 => format!("{value} | float"),
+                () if !is_number && value.contains(' ') => format!("{value} | string"),
+                () => value,
+            };
             place.end
         } else if let Some((from, to)) =
             OPERATORS.iter().chain(&[("+", " + ")]).find(|(from, _)| rest.starts_with(from))
@@ -60,7 +70,20 @@ pub fn translate(condition: &str, scope: &Scope) -> Result<String, Untranslatabl
         };
         rest = rest[length..].trim_start();
     }
-    // JavaScript's `+` joins texts.
-    let is_alike = !(has_text && condition.contains('+')) && Expression::new(&expression).is_ok();
+    // JavaScript's `+` joins texts, and it orders two texts by their letters.
+    let differs = (texts > 0 && condition.contains('+')) || orders_texts(condition, scope);
+    let is_alike = !differs && Expression::new(&expression).is_ok();
     if is_alike { Ok(expression.trim().into()) } else { Err(foreign()) }
+}
+
+fn orders_texts(condition: &str, scope: &Scope) -> bool {
+    let is_text = |side: &str| {
+        let name = side.split_once("${").and_then(|(_, rest)| rest.split('}').next());
+        name.and_then(|name| scope.declaration(name))
+            .is_some_and(|it| it.data_type.as_deref() == Some("VARCHAR"))
+    };
+    condition
+        .split(['&', '|'])
+        .filter_map(|part| part.split_once(['<', '>']))
+        .any(|(left, right)| is_text(left) && is_text(right))
 }

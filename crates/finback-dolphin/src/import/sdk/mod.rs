@@ -53,8 +53,18 @@ impl<'a> Loader<'a> {
             self.open.len() < MOST_DEPTH && !self.open.iter().any(|open| open == file),
             "its `$WORKFLOW` leads back to itself"
         );
-        let mut whole = finback_workflow::parse_as_json(text)
-            .map_err(|problems| anyhow!("line {}: {}", problems[0].at.line, problems[0].message))?;
+        let mut whole = finback_workflow::parse_as_json(text).map_err(|problems| {
+            anyhow!(
+                "line {}: {}",
+                problems[0].at.line,
+                [Some(&problems[0].message), problems[0].help.as_ref()]
+                    .into_iter()
+                    .flatten()
+                    .cloned()
+                    .collect::<Vec<_>>()
+                    .join("; ")
+            )
+        })?;
         ensure!(
             !whole["workflow"]["name"].is_blank() && whole["tasks"].is_array(),
             "it is neither the console's JSON nor the Python SDK's YAML, which has a `workflow` with a `name`, and a list of `tasks`"
@@ -72,7 +82,10 @@ impl<'a> Loader<'a> {
         let text = match value {
             Value::Array(items) => return items.iter_mut().try_for_each(|item| self.fill_in(item, notes)),
             Value::Object(entries) => {
-                return entries.values_mut().try_for_each(|entry| self.fill_in(entry, notes));
+                return entries
+                    .iter_mut()
+                    .filter(|(key, _)| *key != "project_name")
+                    .try_for_each(|(_, entry)| self.fill_in(entry, notes));
             }
             Value::String(text) => text,
             _ => return Ok(()),
@@ -85,6 +98,10 @@ impl<'a> Loader<'a> {
             *text =
                 self.add(&path, &(self.read)(&path)?).with_context(|| format!("in {}", path.display()))?;
         }
+        notes.extend(
+            (text.contains("${CONFIG") || text.contains("$CONFIG{"))
+                .then(|| format!("fill in {}, which came from the SDK's configuration", quoted(text))),
+        );
         if text.contains("$ENV{") {
             let note = "the SDK took each `$ENV{NAME}` from whoever submitted the file; it is now `${NAME}`, which only a shell script expands, on its worker";
             notes.extend(Some(note.to_owned()).filter(|note| !notes.contains(note)));

@@ -72,8 +72,7 @@ pub fn properties(values: &Value, direction: &str) -> Vec<Value> {
             .and_then(|call| call.split_once('('))
             .filter(|(kind, _)| TYPES.contains(kind));
         let (kind, text) = named.unwrap_or(match &text[..] {
-            "True" | "true" => ("BOOLEAN", "true"),
-            "False" | "false" => ("BOOLEAN", "false"),
+            text if value.is_boolean() => ("BOOLEAN", text),
             text if value.is_i64() => ("INTEGER", text),
             text if value.is_f64() => ("FLOAT", text),
             text => ("VARCHAR", text),

@@ -10,6 +10,8 @@ use finback_workflow::expression::Template;
 use finback_workflow::{limits, quoted};
 
 const MOST_DEPTH: usize = 8;
+/// No more fit into one expression.
+pub const MOST_SETTERS: usize = 12;
 const MOST_PIECES: usize = 100;
 
 /// Why only DolphinScheduler itself would do the same.
@@ -52,6 +54,19 @@ impl Value {
             [Piece::Text(text)] => Some(text),
             _ => None,
         }
+    }
+
+    /// What a file can hold as a parameter's default.
+    pub fn as_default(&self) -> Option<&str> {
+        self.constant().filter(|text| !text.contains("{{") || text.contains("${{"))
+    }
+
+    /// What stands around its expressions.
+    pub fn texts(&self) -> String {
+        self.0
+            .iter()
+            .filter_map(|piece| if let Piece::Text(text) = piece { Some(&text[..]) } else { None })
+            .collect()
     }
 
     pub fn template(&self) -> String {
@@ -181,13 +196,22 @@ impl<'a> Scope<'a> {
             let output = |fallback, &(task, _): &_| {
                 format!("{}.outputs{} | default({fallback})", self.flow.task(task), member(name))
             };
-            return Ok(Some(Value::computed(setters.iter().fold(fallback.operand(), output))));
+            return Ok(Some(Value::computed(
+                setters[setters.len().saturating_sub(MOST_SETTERS)..].iter().fold(fallback.operand(), output),
+            )));
         }
         if let Some(global) = self.global(name).filter(|_| is_open(Level::Global)) {
             let (param, default) = (format!("params.{}", self.flow.variable(name)), self.default_of(global)?);
-            return Ok(Some(Value::computed(match default.constant() {
+            return Ok(Some(Value::computed(match default.as_default() {
                 Some(_) => param,
-                None => format!("{param} if {param} != '' else {}", default.operand()),
+                // The master expanded these, which knew nothing of the task.
+                None if global.value().starts_with('$') => {
+                    format!("{param} if {param} != '' else {}", default.operand())
+                }
+                None => format!(
+                    "{param} if {param} != '' else {}",
+                    self.within(name, Level::Global)?.expand(global.value())?.operand()
+                ),
             })));
         }
         match name {
@@ -203,6 +227,13 @@ impl<'a> Scope<'a> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// As a master has it, which takes a task's own parameters only for want of others.
+    pub fn outer_value(&self, name: &str) -> Result<Option<Value>, Untranslatable> {
+        self.within(name, Level::Local)?
+            .value(name)?
+            .map_or_else(|| self.value(name), |value| Ok(Some(value)))
     }
 
     /// With its placeholders left in, for a DolphinScheduler worker to expand.

@@ -11,17 +11,42 @@ use super::loose::Loose;
 use super::values::Scope;
 use super::yaml::{Entries, Entry, Node};
 use super::{unique, waits};
+use anyhow::Context;
 use finback_workflow::quoted;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// These go to `defaults` if all tasks agree on them.
 const SHARED_KEYS: [&str; 7] =
     ["on", "user", "priority", "retries", "retry_delay", "max_retry_delay", "timeout"];
 
-/// Gives the text, and the notes.
+/// For a task that did not pass the check, why. After one it stays a `dolphin` task, and after two it is left to a person.
+type Objections = BTreeMap<usize, Vec<String>>;
+
+/// Gives the text, which has passed the check, and the notes.
 pub fn convert(definition: &Definition, all: &[Definition]) -> anyhow::Result<(String, Vec<String>)> {
-    let (flow, mut notes, mut file) =
-        (Flow::new(definition, all)?, definition.notes.clone(), Entries::default());
+    let (flow, mut objections) = (Flow::new(definition, all)?, Objections::new());
+    loop {
+        let (text, notes, places) = write(&flow, &objections);
+        let Err(problems) = finback_workflow::parse(&text, &definition.name, finback_kinds::kinds()) else {
+            return Ok((text, notes));
+        };
+        let mut blamed = BTreeMap::new();
+        for problem in problems {
+            let below = text.lines().take(problem.at.line as usize).skip_while(|line| *line != "tasks:");
+            let starts = below
+                .filter(|line| line.strip_prefix("  ").is_some_and(|rest| !rest.starts_with([' ', '#'])));
+            let place = starts.zip(&places).last().map(|(_, &place)| place);
+            let place = place.filter(|place| objections.get(place).is_none_or(|earlier| earlier.len() < 2));
+            blamed.entry(place.with_context(|| problem.message.clone())?).or_insert(problem.message);
+        }
+        blamed.into_iter().for_each(|(place, why)| objections.entry(place).or_default().push(why));
+    }
+}
+
+/// Also gives, for each task in the text, the one that it comes from.
+fn write(flow: &Flow, objections: &Objections) -> (String, Vec<String>, Vec<usize>) {
+    let definition = flow.definition;
+    let (mut notes, mut file, mut places) = (definition.notes.clone(), Entries::default(), Vec::new());
     file.set("name", &definition.name);
     file.offer("description", definition.description.trim());
     schedule::write(definition, &mut file, &mut notes);
@@ -31,14 +56,16 @@ pub fn convert(definition: &Definition, all: &[Definition]) -> anyhow::Result<(S
     if definition.has_tenant && definition.tenant().is_none() {
         notes.push("the export does not name its tenant; to run as that user, add `user`, or `tenant` in a `dolphin` task".into());
     }
-    file.offer("params", Node::Map(params(&flow, &mut notes)));
+    file.offer("params", Node::Map(params(flow, &mut notes)));
     file.0[0].comments = notes.iter().map(|note| format!("TODO: {note}")).collect();
 
     let (branches, mut tasks, mut of_tasks) =
-        (Branches::new(&flow), Vec::new(), Vec::<(String, Vec<_>)>::new());
+        (Branches::new(flow), Vec::new(), Vec::<(String, Vec<_>)>::new());
     let mut names = flow.tasks.iter().map(|task| task.name.clone()).collect();
     for &place in &flow.order {
-        let (written, found) = task(&flow, &branches, place, &mut names);
+        let (written, found) =
+            task(flow, &branches, place, objections.get(&place).map_or(&[], Vec::as_slice), &mut names);
+        places.extend(written.iter().map(|_| place));
         let first = tasks.len();
         tasks.extend(written);
         tasks[first].2 = found.iter().map(|note| format!("TODO: {note}")).collect();
@@ -65,7 +92,7 @@ pub fn convert(definition: &Definition, all: &[Definition]) -> anyhow::Result<(S
     file.set("tasks", Node::Map(entries)).stands_apart = true;
     let mut text = String::new();
     file.write(0, &mut text);
-    Ok((text, notes))
+    (text, notes, places)
 }
 
 /// A task's name, keys and comments.
@@ -83,7 +110,7 @@ fn params(flow: &Flow, notes: &mut Vec<String>) -> Entries {
         if name != global.prop {
             notes.push(format!("the parameter {} is now `{name}`", quoted(&global.prop)));
         }
-        match default.as_ref().map(|default| default.constant()) {
+        match default.as_ref().map(|default| default.as_default()) {
             Ok(Some(text)) => {
                 notes.extend(
                     text.contains("${").then(|| {
@@ -104,14 +131,19 @@ fn task(
     flow: &Flow,
     branches: &Branches,
     place: usize,
+    objections: &[String],
     names: &mut BTreeSet<String>,
 ) -> (Vec<Written>, Vec<String>) {
     let (task, mut head, mut waits) = (&flow.tasks[place], Entries::default(), Vec::new());
     head.offer("description", task.settings["description"].text().trim());
     head.offer("needs", Node::list(task.needs.iter().map(|&need| &flow.tasks[need].name)));
-    branches.write(place, &mut head);
-
     let mut draft = Draft::new(flow, place);
+    if let [_, why] = objections {
+        draft.unfinished(format!("it cannot be carried over, since {why}"));
+        head.0.extend(draft.entries.0);
+        return (vec![(task.name.clone(), head, Vec::new())], draft.notes);
+    }
+    branches.write(place, &mut head);
     let mut only_joins = Ok(false);
     match task.kind {
         Kind::SubWorkflow => draft.call(),
@@ -123,13 +155,11 @@ fn task(
                 .map(|found| waits = found)
                 .map(|()| waits.is_empty())
         }
-        _ => draft = Draft::of_work(flow, place),
+        _ => draft = Draft::of_work(flow, place, objections.first()),
     }
     match only_joins {
-        Ok(true) => {
-            draft.entries.set("run", Node::Quoted("true".into())).remark =
-                (task.kind != Kind::Dependent).then_some("the tasks below it choose by their `if`")
-        }
+        Ok(true) if task.kind == Kind::Dependent => _ = draft.entries.set("run", Node::Quoted("true".into())),
+        Ok(true) => branches.write_choice(place, &mut draft.entries),
         Ok(false) => {}
         Err(why) => draft.unfinished(why),
     }

@@ -44,6 +44,7 @@ struct Sorter {
     /// For each declared output.
     values: BTreeMap<String, Option<String>>,
     has_seen_value: bool,
+    has_lost_value: bool,
 }
 
 /// Also gives the id of its process.
@@ -67,6 +68,7 @@ pub(super) async fn run(
         .arg(wrapper)
         .env_remove("FINBACK_OUTPUT")
         .env_remove("FINBACK_RUN_DIR")
+        .env_remove(finback_worker::launcher::TIMEOUT_VARIABLE)
         .stdin(Stdio::null())
         .stdout(writer.try_clone()?)
         .stderr(writer)
@@ -75,6 +77,11 @@ pub(super) async fn run(
     let process_id = child.id();
     let exit = watch(task, child, pipe::Receiver::from_owned_fd(reader.into())?, &mut sorter).await?;
 
+    ensure!(
+        !sorter.has_lost_value,
+        "an output is over the limit of {} MiB; pass it in a file",
+        LINE_BYTES >> 20
+    );
     for output in declared {
         let value = if sorter.has_seen_value {
             sorter.values[&output.prop].clone()
@@ -173,6 +180,7 @@ impl Sorter {
                 _ => self.line.push(byte),
             }
         }
+        self.has_lost_value |= self.line.len() >= LINE_BYTES && self.line[1..].starts_with(b"{setValue(");
         if self.line.len() >= LINE_BYTES || (is_last && !self.line.is_empty()) {
             lines.extend(self.end_line());
         }

@@ -25,6 +25,15 @@ impl Postgres {
     }
 
     pub fn with(settings: &'static str) -> Self {
+        Self::from(settings, &EMPTY_DATABASE)
+    }
+
+    /// The others are copies of one, with its system identifier.
+    pub fn of_its_own() -> Self {
+        Self::from("-c fsync=off", &OnceLock::new())
+    }
+
+    fn from(settings: &'static str, empty: &OnceLock<Vec<u8>>) -> Self {
         let sandbox = Sandbox::new();
         let programs = std::fs::read_dir("/usr/lib/postgresql")
             .unwrap()
@@ -42,7 +51,7 @@ impl Postgres {
             .for_each(|name| chown(sandbox.path(name), Some(NOBODY), Some(NOBODY)).unwrap());
         let address = (Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), 1), 5432).into();
         let mut postgres = Self { server: None, address, programs, settings, sandbox };
-        let empty = EMPTY_DATABASE.get_or_init(|| {
+        let empty = empty.get_or_init(|| {
             postgres.run(
                 "initdb",
                 "-D db -U tester --pwfile password -A scram-sha-256 -E UTF8 --no-sync --wal-segsize 4",

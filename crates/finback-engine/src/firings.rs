@@ -17,6 +17,8 @@ pub struct Occasion<'a> {
     pub calendar: &'a Calendar,
     pub now: Timestamp,
     pub master_started: Timestamp,
+    /// From another master, so that the cluster was not away.
+    pub took_over: bool,
     /// An unfinished run of the workflow.
     pub busy_with: Option<RunId>,
     /// One of which no task has got a worker yet.
@@ -31,7 +33,7 @@ impl WorkflowRecord {
 
     /// Moves every firing up to now to `owed` or to `skipped`. Returns the skips that are news.
     pub(crate) fn catch_up(&mut self, occasion: &Occasion) -> Vec<Skipped> {
-        let Occasion { schedule, calendar, now, master_started, busy_with, unplaced } = *occasion;
+        let Occasion { schedule, calendar, now, master_started, took_over, busy_with, unplaced } = *occasion;
         let restored = std::mem::take(&mut self.restored);
         let why_missed = match restored {
             true => "the master was restored from a backup, and they may have run since",
@@ -42,7 +44,8 @@ impl WorkflowRecord {
             skips.extend(span(&Vec::from(std::mem::take(&mut self.owed)), why_missed));
         }
         let mut missed = self.take_due(calendar, now, why_missed, &mut skips);
-        let on_time = missed.pop_if(|time| *time > master_started && now.duration_since(*time) <= ON_TIME);
+        let is_ours = |time: Timestamp| time > master_started || (took_over && !restored);
+        let on_time = missed.pop_if(|time| is_ours(*time) && now.duration_since(*time) <= ON_TIME);
 
         let wanted = match schedule.missed {
             _ if restored => 0,

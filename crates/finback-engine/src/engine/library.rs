@@ -267,6 +267,7 @@ impl Engine {
             calendar: &calendar,
             now: now.wall,
             master_started: self.started_at,
+            took_over: self.took_over,
             busy_with,
             unplaced,
         });

@@ -15,7 +15,7 @@ impl Engine {
     /// For a master that takes over from another, before its first tick. Should the database's clock have jumped, that
     /// one may go on renewing leases until its tenure ends. And the cluster was not away, so it has missed no firing.
     pub fn succeed(&mut self, now: Now) {
-        (self.listening_since, self.started_at) = (now.tick + Tenure::LENGTH, jiff::Timestamp::MIN);
+        (self.listening_since, self.took_over) = (now.tick + Tenure::LENGTH, true);
     }
 
     pub fn tick(&mut self, now: Now) {

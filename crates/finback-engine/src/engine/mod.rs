@@ -96,6 +96,7 @@ pub struct Engine {
     /// Tasks that are still to be opened.
     put_off: VecDeque<(RunId, TaskId)>,
     started_at: Timestamp,
+    took_over: bool,
     ended: Census,
     dice: fastrand::Rng,
     timers: BTreeSet<(Tick, Timer)>,
@@ -155,6 +156,7 @@ impl Engine {
             effort: 0,
             put_off: VecDeque::new(),
             started_at: now.wall,
+            took_over: false,
             ended: Census::default(),
             dice: fastrand::Rng::with_seed(seed),
             timers: BTreeSet::new(),

@@ -103,6 +103,7 @@ fn a_worker_that_only_dials_out_keeps_its_identity_and_its_logs_outlive_it() {
     let cluster = Cluster::start();
     let proxies =
         ["127.0.0.2", "127.0.0.3"].map(|source| Proxy::from(source.parse().unwrap(), cluster.rpc_address()));
+    proxies[1].set(Flow::Cut);
     let mut worker = cluster.worker("w", &["--master", &proxies[0].address, "--master", &proxies[1].address]);
     let run =
         cluster.submit("tasks: {short: {run: echo short}, long: {run: 'seq 20000; gate go; echo end'}}");
@@ -124,6 +125,7 @@ fn a_worker_that_only_dials_out_keeps_its_identity_and_its_logs_outlive_it() {
     }
 
     proxies[0].set(Flow::Cut);
+    proxies[1].set(Flow::Open);
     until("it is back from another address", || {
         cluster.worker_status("w")["address"].to_string().contains("127.0.0.3")
     });

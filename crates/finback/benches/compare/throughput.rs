@@ -4,7 +4,7 @@ use crate::figures::*;
 use crate::harness::*;
 use std::process::Command;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 15;
 
 fn two_by_two(mut cluster: Cluster) -> ([Worker; 2], Cluster) {
     cluster.start_master();

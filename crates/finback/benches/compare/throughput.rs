@@ -104,7 +104,7 @@ pub fn chain() {
     cluster.write("w.yaml", many(1, "{run: [/bin/true]}") + &rest);
     let each = |seconds| seconds * 1000.0 / TASKS as f64;
     let [ours, xargs] = interleave(
-        2 * ROUNDS + 1,
+        ROUNDS,
         [&|| each(time_run(cluster, "w.yaml", TASKS)), &|| each(time_xargs(cluster, TASKS, 1))],
     );
     ours.print("Finback, a hop", "ms");

@@ -108,7 +108,11 @@ fn a_fleet_leaves_a_master_that_hangs_with_its_connections_open() {
     let mut masters = Masters::start(&[]);
     let count = sized(16, 500);
     let workers: Vec<_> = (0..count).map(|n| masters.worker(&format!("w{n}"), &["--slots", "1"])).collect();
-    let run = masters.submit(&many(count / 4, "{run: 'begin; mark busy; gate go'}"));
+    // So many tasks at a gate would take every core, since it polls.
+    let lock = std::fs::File::create(masters.path("lock")).unwrap();
+    lock.lock().unwrap();
+    let task = format!("{{run: 'begin; mark busy; flock -s {} true'}}", masters.path("lock").display());
+    let run = masters.submit(&many(count / 4, &task));
     masters.await_lines("busy", count / 4);
     befall(&mut masters, 0, Fate::Frozen);
     until("all have found the other", || {
@@ -118,7 +122,7 @@ fn a_fleet_leaves_a_master_that_hangs_with_its_connections_open() {
         listed.iter().filter(|worker| worker["state"] == "live").count() == count
     });
     revive(&mut masters, 0, Fate::Frozen);
-    masters.write("go", "");
+    lock.unlock().unwrap();
     masters.wait(&run, "succeeded");
     assert_eq!(masters.lines("busy").len(), count / 4);
     assert!(workers.iter().all(|worker| worker.stderr().matches("registered with").count() <= 3));

@@ -1,7 +1,7 @@
 //! The routes of users, tokens and the audit log.
 
 use super::stored::{Reply, named};
-use super::{Client, json};
+use super::{Client, json, with_query};
 use axum::http::Method;
 use finback_protocol::CredentialId;
 use finback_protocol::api::{
@@ -60,6 +60,6 @@ impl Client {
     }
 
     pub async fn audit(&self, query: &AuditQuery) -> Reply<Vec<AuditEntry>> {
-        json(self.get("audit", query).await?).await
+        self.read(&with_query("audit", query)).await
     }
 }

@@ -1,46 +1,17 @@
 //! Streams that go on across restarts of the master.
 
-use super::{Client, ClientError, Target};
-use crate::ui;
+use super::outage::Outage;
+use super::{Client, ClientError, Target, with_query};
 use axum::body::BodyDataStream;
 use bytes::{Bytes, BytesMut};
 use finback_protocol::RunId;
 use finback_protocol::api::{LogQuery, Progress, ProgressQuery};
-use finback_rpc::Backoff;
 use futures_util::{Stream, StreamExt, stream};
 use std::time::Duration;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-/// How long a master that was there may be away before a follower gives up.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
-/// The master says something more often than this.
+/// The master tells of a run's progress more often than this.
 const SILENCE_PATIENCE: Duration = Duration::from_secs(35);
-
-/// Decides whether a follower tries again.
-#[derive(Default)]
-struct Outage {
-    has_connected: bool,
-    current: Option<(Instant, Backoff)>,
-}
-
-impl Outage {
-    fn connected(&mut self) {
-        (self.has_connected, self.current) = (true, None);
-    }
-
-    /// Returns whether the outage has just begun.
-    async fn endure(&mut self, error: ClientError) -> Result<bool, ClientError> {
-        let is_new = self.current.is_none();
-        let (since, backoff) = self.current.get_or_insert_with(|| {
-            (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_secs(1)))
-        });
-        if !self.has_connected || !error.may_pass() || since.elapsed() > OUTAGE_PATIENCE {
-            return Err(error);
-        }
-        backoff.wait().await;
-        Ok(is_new)
-    }
-}
 
 struct ProgressReader {
     client: Client,
@@ -49,7 +20,6 @@ struct ProgressReader {
     body: Option<BodyDataStream>,
     unread: BytesMut,
     outage: Outage,
-    has_warned: bool,
 }
 
 impl ProgressReader {
@@ -57,19 +27,13 @@ impl ProgressReader {
         loop {
             let error = match self.read_line().await {
                 Ok(line) => {
-                    self.outage.connected();
-                    self.has_warned = false;
+                    self.outage.end();
                     return serde_json::from_slice(&line).map_err(ClientError::no_answer);
                 }
                 Err(error) => error,
             };
             (self.body, self.unread) = Default::default();
-            let is_new = self.outage.endure(error).await?;
-            if !is_new && !std::mem::replace(&mut self.has_warned, true) {
-                ui::note(
-                    "the master is away; the run is not affected, and this waits for the master's return",
-                );
-            }
+            self.outage.endure(&self.client, error).await?;
         }
     }
 
@@ -84,7 +48,7 @@ impl ProgressReader {
                 Some(body) => body,
                 none => none.insert(
                     self.client
-                        .get(&format!("runs/{}/progress", self.run), &self.query)
+                        .open(&with_query(&format!("runs/{}/progress", self.run), &self.query))
                         .await?
                         .into_data_stream(),
                 ),
@@ -107,17 +71,14 @@ impl Client {
         &self,
         run: RunId,
         query: ProgressQuery,
-        has_connected: bool,
     ) -> impl Stream<Item = Result<Progress, ClientError>> + use<> {
-        let outage = Outage { has_connected, current: None };
         let reader = ProgressReader {
-            client: self.clone(),
+            client: self.patient(),
             run,
             query,
             body: None,
             unread: BytesMut::new(),
-            outage,
-            has_warned: false,
+            outage: Outage::default(),
         };
         stream::try_unfold(Some(reader), |reader| async {
             let Some(mut reader) = reader else { return Ok(None) };
@@ -134,26 +95,32 @@ impl Client {
         mut query: LogQuery,
         mut sink: impl FnMut(Bytes) -> std::io::Result<()>,
     ) -> anyhow::Result<()> {
-        let mut outage = Outage { has_connected: query.follow, current: None };
+        let mut outage = Outage::default();
         loop {
-            let error = match self.log(run, &query).await {
-                Err(error) => error,
+            let error = match self.open(&with_query(&format!("runs/{run}/log"), &query)).await {
+                Err(error) => Some(error),
                 Ok(response) => {
                     let (offset, mut body) = (query.offset.get_or_insert(0), response.into_data_stream());
                     loop {
-                        match body.next().await {
-                            None => return Ok(()),
-                            Some(Err(error)) => break ClientError::no_answer(error),
-                            Some(Ok(bytes)) => {
-                                outage.current = None;
+                        match timeout(SILENCE_PATIENCE, body.next()).await {
+                            Ok(None) => return Ok(()),
+                            Ok(Some(Ok(bytes))) => {
+                                outage.end();
                                 *offset += bytes.len() as u64;
                                 sink(bytes)?;
                             }
+                            Ok(Some(Err(error))) => break Some(ClientError::no_answer(error)),
+                            // Asking again tells a quiet task from a master that vanished.
+                            Err(_) if query.follow => break None,
+                            Err(_) => break Some(ClientError::no_answer("timed out")),
                         }
                     }
                 }
             };
-            outage.endure(error).await?;
+            match error {
+                Some(error) => outage.endure(self, error).await?,
+                None => outage.end(),
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod follow;
+mod outage;
 mod stored;
 pub mod transport;
 
@@ -11,16 +12,20 @@ use crate::arguments::{default_config, default_data_folder};
 use crate::local_runs::LocalRuns;
 use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
+use bytes::Bytes;
 use finback_protocol::RunId;
 use finback_protocol::api::{
     CancelQuery, Failure, LogQuery, MasterStatus, RetryQuery, Ruling, RunStatus, RunSummary, RunsQuery,
     StatusQuery, Submission, WorkerAction, WorkerStatus,
 };
 use finback_protocol::wire::to_json;
+use futures_util::TryFutureExt;
 use http_body_util::BodyExt;
+use outage::{Contact, Outage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -59,17 +64,28 @@ impl ClientError {
 #[derive(Clone)]
 pub struct Client {
     pub target: Target,
+    contact: Arc<Contact>,
+    is_patient: bool,
 }
 
 impl Client {
+    pub fn new(target: Target) -> Self {
+        Self { target, contact: Arc::default(), is_patient: false }
+    }
+
+    /// For a command that follows a run: once the master has answered, its reads wait out an outage.
+    pub fn patient(&self) -> Self {
+        Self { is_patient: true, ..self.clone() }
+    }
+
     pub fn of_master(config: Option<PathBuf>) -> anyhow::Result<Self> {
-        Ok(Self { target: Target::Master(config.map_or_else(default_config, Ok)?) })
+        Ok(Self::new(Target::Master(config.map_or_else(default_config, Ok)?)))
     }
 
     /// The client for a run that may be a `finback run` of this user's.
     pub fn of_run(config: Option<PathBuf>, run: RunId) -> anyhow::Result<Self> {
         match default_data_folder().ok().and_then(|data| LocalRuns::in_data_folder(&data).find(run)) {
-            Some(local) => Ok(Self { target: Target::Local(local) }),
+            Some(local) => Ok(Self::new(Target::Local(local))),
             None => Self::of_master(config),
         }
     }
@@ -79,7 +95,7 @@ impl Client {
     }
 
     pub async fn runs(&self, query: &RunsQuery) -> Result<Vec<RunSummary>, ClientError> {
-        json(self.get("runs", query).await?).await
+        self.read(&with_query("runs", query)).await
     }
 
     /// Goes through as many pages as the query's limit takes.
@@ -98,11 +114,11 @@ impl Client {
     }
 
     pub async fn status(&self, run: RunId, query: &StatusQuery) -> Result<RunStatus, ClientError> {
-        json(self.get(&format!("runs/{run}"), query).await?).await
+        self.read(&with_query(&format!("runs/{run}"), query)).await
     }
 
-    pub async fn log(&self, run: RunId, query: &LogQuery) -> Result<Body, ClientError> {
-        self.get(&format!("runs/{run}/log"), query).await
+    pub async fn log(&self, run: RunId, query: &LogQuery) -> Result<Bytes, ClientError> {
+        self.fetch(&with_query(&format!("runs/{run}/log"), query)).await
     }
 
     pub async fn cancel(&self, run: RunId, query: &CancelQuery) -> Result<RunSummary, ClientError> {
@@ -122,11 +138,11 @@ impl Client {
     }
 
     pub async fn workers(&self) -> Result<Vec<WorkerStatus>, ClientError> {
-        json(self.get("workers", &()).await?).await
+        self.read("workers").await
     }
 
     pub async fn masters(&self) -> Result<Vec<MasterStatus>, ClientError> {
-        json(self.get("masters", &()).await?).await
+        self.read("masters").await
     }
 
     pub async fn command_worker(
@@ -141,8 +157,22 @@ impl Client {
         self.post("join-token/rotate", "").await
     }
 
-    async fn get(&self, route: &str, query: &impl Serialize) -> Result<Body, ClientError> {
-        self.request(Method::GET, &with_query(route, query), Body::empty()).await
+    async fn read<T: DeserializeOwned>(&self, route: &str) -> Result<T, ClientError> {
+        parse(&self.fetch(route).await?)
+    }
+
+    async fn fetch(&self, route: &str) -> Result<Bytes, ClientError> {
+        let mut outage = Outage::default();
+        loop {
+            match self.open(route).and_then(whole).await {
+                Err(error) => outage.endure(self, error).await?,
+                reply => return reply,
+            }
+        }
+    }
+
+    async fn open(&self, route: &str) -> Result<Body, ClientError> {
+        self.request(Method::GET, route, Body::empty()).await
     }
 
     async fn post<T: DeserializeOwned>(&self, route: &str, body: impl Into<Body>) -> Result<T, ClientError> {
@@ -164,6 +194,7 @@ impl Client {
         let response = self.target.send(method, &format!("/api/v1/{route}"), body, bytes).await?;
         let status = response.status();
         if status.is_success() {
+            self.contact.answered();
             return Ok(response.into_body());
         }
         let failure = json(response.into_body()).await.map_err(|_| ClientError::no_answer(status))?;
@@ -175,11 +206,15 @@ fn with_query(route: &str, query: &impl Serialize) -> String {
     format!("{route}?{}", serde_urlencoded::to_string(query).expect("queries are flat"))
 }
 
-pub async fn whole(body: Body) -> Result<bytes::Bytes, ClientError> {
+async fn whole(body: Body) -> Result<Bytes, ClientError> {
     Ok(body.collect().await.map_err(ClientError::no_answer)?.to_bytes())
 }
 
 async fn json<T: DeserializeOwned>(body: Body) -> Result<T, ClientError> {
-    serde_json::from_slice(&whole(body).await?)
+    parse(&whole(body).await?)
+}
+
+fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ClientError> {
+    serde_json::from_slice(reply)
         .map_err(|error| ClientError::no_answer(format_args!("its reply is not Finback's: {error}")))
 }

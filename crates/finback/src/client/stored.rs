@@ -112,15 +112,11 @@ impl Client {
     }
 
     pub async fn blob(&self, id: BlobId) -> Reply<Body> {
-        self.get(&format!("blobs/{id}"), &()).await
+        self.open(&format!("blobs/{id}")).await
     }
 
     pub async fn blob_files(&self, id: BlobId) -> Reply<Vec<ArchivedFile>> {
         self.read(&format!("blobs/{id}/files")).await
-    }
-
-    pub(super) async fn read<T: DeserializeOwned>(&self, route: &str) -> Reply<T> {
-        json(self.get(route, &()).await?).await
     }
 
     async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Reply<T> {

@@ -151,7 +151,7 @@ impl Runs {
         if self.local || (has_no_master && local()?.next().is_some()) {
             for run in local()? {
                 if runs.len() < limit as usize {
-                    runs.extend(Client { target: Target::Local(run) }.runs(&query).await?);
+                    runs.extend(Client::new(Target::Local(run)).runs(&query).await?);
                 }
             }
         } else {

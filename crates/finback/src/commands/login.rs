@@ -76,7 +76,7 @@ impl Login {
             pin: self.trust().await?,
             console: None,
         };
-        let client = |config: &ClientConfig| Client { target: Target::Given(config.clone()) };
+        let client = |config: &ClientConfig| Client::new(Target::Given(config.clone()));
 
         config.token = if self.token {
             read_password("token")?
@@ -141,7 +141,7 @@ impl Login {
 pub async fn log_out(config: Option<PathBuf>) -> anyhow::Result<()> {
     let file = config.map_or_else(login_file, Ok)?;
     ensure!(file.exists(), "you are not logged in");
-    let client = Client { target: Target::Master(file.clone()) };
+    let client = Client::new(Target::Master(file.clone()));
     // A program's token may be in use elsewhere.
     let revoke = async { if client.me().await?.token.is_none() { client.sign_out().await } else { Ok(()) } };
     match revoke.await {

@@ -1,5 +1,5 @@
 use crate::arguments::run_id;
-use crate::client::{Client, whole};
+use crate::client::Client;
 use crate::ui::{self, printable};
 use finback_protocol::RunId;
 use finback_protocol::api::{AttemptState, LogQuery, ProgressQuery, StatusQuery, TaskStatus};
@@ -43,6 +43,7 @@ enum Format {
 
 impl Logs {
     pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
+        let client = &if self.follow { client.patient() } else { client.clone() };
         let format = match &self.task {
             _ if self.json => Format::Json,
             Some(_) => Format::Raw,
@@ -54,10 +55,14 @@ impl Logs {
         if self.attempt.is_none() {
             // Fails for a task that the run does not have.
             let query = LogQuery { task: task.into(), tail_bytes: Some(1), ..LogQuery::default() };
-            if whole(client.log(self.run, &query).await?).await?.is_empty() {
+            if client.log(self.run, &query).await?.is_empty() {
                 let status = client.status(self.run, &StatusQuery::default()).await?;
-                if let Some(called) = status.tasks.iter().find(|it| *it.name == *task).and_then(called_run) {
+                let found = status.tasks.iter().find(|it| *it.name == *task);
+                if let Some(called) = found.and_then(called_run) {
                     return self.print_run(client, called, "", format.max(Format::Prefixed)).await;
+                }
+                if found.is_some_and(|it| it.attempts.is_empty() && !it.state.is_final()) {
+                    ui::note(format_args!("{} has not started yet", printable(task)));
                 }
             }
             if self.follow {
@@ -131,7 +136,7 @@ pub async fn follow_task(client: &Client, run: RunId, task: &str) -> anyhow::Res
 async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format) -> anyhow::Result<()> {
     let mut followed: HashMap<Arc<str>, u32> = HashMap::new();
     let (mut is_first, mut is_over, mut told) = (true, false, HashSet::new());
-    let attempts = client.progress(run, ProgressQuery::default(), false).map_ok(|progress| {
+    let attempts = client.progress(run, ProgressQuery::default()).map_ok(|progress| {
         let mut new = Vec::new();
         for task in progress.tasks.into_iter().filter(|task| only.is_none_or(|only| only == &*task.name)) {
             if let Some(called) = called_run(&task).filter(|&called| told.insert(called)) {
@@ -191,8 +196,7 @@ async fn last_lines(
     const MOST_BYTES: u64 = 64 << 20;
     let mut wanted = 16 << 10;
     loop {
-        let tail =
-            whole(client.log(run, &LogQuery { tail_bytes: Some(wanted), ..query.clone() }).await?).await?;
+        let tail = client.log(run, &LogQuery { tail_bytes: Some(wanted), ..query.clone() }).await?;
         let length: usize =
             tail.split_inclusive(|&byte| byte == b'\n').rev().take(lines).map(<[u8]>::len).sum();
         if length < tail.len() || (tail.len() as u64) < wanted {

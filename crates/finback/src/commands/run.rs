@@ -114,7 +114,7 @@ impl Run {
             UnixListener::bind(path)
         })?;
         let api = tokio::spawn(finback_web::serve_owner(listener, router.clone()));
-        let client = Client { target: Target::InProcess(router) };
+        let client = Client::new(Target::InProcess(router));
         let (orders, inbox) = mpsc::channel(2);
         let link = MasterAddress::Local(Box::new(move || handle.connect_worker()));
         let mut worker = tokio::spawn(agent::run(
@@ -128,7 +128,7 @@ impl Run {
             if self.resume {
                 resume(&handle, local.id, calls_others).await?;
             }
-            watch(&client, local.id, Show::Everything(channel), true, self.resume.then_some(began)).await
+            watch(&client, local.id, Show::Everything(channel), self.resume.then_some(began)).await
         });
         let mut interrupted = false;
         let summary = loop {

@@ -159,7 +159,7 @@ impl Outcome {
             (true, true) => {}
         }
         if self.wait {
-            wait(client, run.id, Channel::Stderr, self.json, true, None).await
+            wait(client, run.id, Channel::Stderr, self.json, None).await
         } else {
             Ok(Exit::Success)
         }
@@ -230,11 +230,12 @@ impl Exec {
                 },
             )?;
         detach_on_interrupt(run.id, async {
+            let patient = client.patient();
             let (summary, ()) = tokio::try_join!(
-                watch(client, run.id, Show::Delays, true, None),
-                follow_task(client, run.id, Self::TASK)
+                watch(client, run.id, Show::Delays, None),
+                follow_task(&patient, run.id, Self::TASK)
             )?;
-            let status = client.status(run.id, &StatusQuery::default()).await?;
+            let status = patient.status(run.id, &StatusQuery::default()).await?;
             ui::summary::folders(&status).for_each(ui::note);
             if summary.state == RunState::Succeeded {
                 return Ok(Exit::Success);

@@ -77,7 +77,7 @@ fn channel_beside(json: bool) -> Channel {
 
 impl Wait {
     pub async fn run(&self, client: &Client) -> anyhow::Result<Exit> {
-        wait(client, self.run, channel_beside(self.json), self.json, false, None).await
+        wait(client, self.run, channel_beside(self.json), self.json, None).await
     }
 }
 
@@ -109,7 +109,7 @@ impl Rule {
 impl Steer {
     async fn report(&self, client: &Client, run: RunSummary, since: Timestamp) -> anyhow::Result<Exit> {
         match (self.wait, self.json) {
-            (true, json) => return wait(client, run.id, channel_beside(json), json, true, Some(since)).await,
+            (true, json) => return wait(client, run.id, channel_beside(json), json, Some(since)).await,
             (false, true) => ui::print_json(&run)?,
             (false, false) => ui::print(summary::headline(&run, Channel::Stdout))?,
         }
@@ -135,17 +135,17 @@ impl Retry {
     }
 }
 
-/// Follows a run on a master to its end, and says how that was. The last two are as for [`watch`].
+/// Follows a run on a master to its end, and says how that was. `since` is as for [`watch`].
 pub async fn wait(
     client: &Client,
     run: RunId,
     channel: Channel,
     json: bool,
-    is_new: bool,
     since: Option<Timestamp>,
 ) -> anyhow::Result<Exit> {
     detach_on_interrupt(run, async {
-        let summary = watch(client, run, Show::Everything(channel), is_new, since).await?;
+        let summary = watch(client, run, Show::Everything(channel), since).await?;
+        let client = &client.patient();
         let again = match summary.state != RunState::Succeeded && is_outdated(client, run).await == Some(true)
         {
             true => format!("finback retry {run} --latest, since a newer version has been applied"),

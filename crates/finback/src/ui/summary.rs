@@ -1,7 +1,7 @@
 //! How a run ended, with the last words of the tasks that failed.
 
 use super::{Channel, printable, shell_word};
-use crate::client::{Client, whole};
+use crate::client::Client;
 use finback_protocol::RunId;
 use finback_protocol::api::{LogQuery, RunState, RunStatus, RunSummary, StatusQuery, TaskState, TaskStatus};
 
@@ -82,7 +82,7 @@ async fn failure(client: &Client, run: RunId, task: &TaskStatus, channel: Channe
         return Ok(lines.join("\n"));
     }
     let query = LogQuery { task: task.name.to_string(), tail_bytes: Some(TAIL_BYTES), ..LogQuery::default() };
-    let tail = whole(client.log(run, &query).await?).await?;
+    let tail = client.log(run, &query).await?;
     let text = String::from_utf8_lossy(&tail);
     let all: Vec<&str> = text.trim_end().lines().collect();
     for line in &all[all.len().saturating_sub(LINES_SHOWN)..] {

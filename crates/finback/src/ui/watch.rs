@@ -45,17 +45,15 @@ struct Watch {
     explanation: Option<String>,
 }
 
-/// Returns at the run's end. `is_new` says that the caller has just started or restarted the run; what had
-/// ended before that is not told again.
+/// Returns at the run's end. What had ended before `since` is not told again.
 pub async fn watch(
     client: &Client,
     run: RunId,
     show: Show,
-    is_new: bool,
     since: Option<jiff::Timestamp>,
 ) -> anyhow::Result<RunSummary> {
     let mut watch = Watch::new(show);
-    let mut progress = pin!(client.progress(run, ProgressQuery { detail_up_to: Some(DETAIL_UP_TO) }, is_new));
+    let mut progress = pin!(client.progress(run, ProgressQuery { detail_up_to: Some(DETAIL_UP_TO) }));
     let period = Duration::from_millis(if watch.bar.is_some() { 100 } else { 500 });
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);

@@ -39,8 +39,10 @@ fn output_can_be_followed_as_it_is_written_and_across_a_master_restart() {
     );
     let mut followers =
         [&["first"][..], &["second"], &[]].map(|task| cluster.spawn(&[&["logs", &run, "-f"], task].concat()));
-    until("the first line shows", || {
-        followers[0].stdout() == "one\n" && followers[2].stdout() == "first | one\n"
+    until("all three follow", || {
+        followers[0].stdout() == "one\n"
+            && followers[1].stderr().contains("second has not started yet")
+            && followers[2].stdout() == "first | one\n"
     });
     cluster.kill_master();
     cluster.write("go", "");

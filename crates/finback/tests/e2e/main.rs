@@ -17,6 +17,7 @@ mod examples;
 mod failover;
 mod files;
 mod flow;
+mod following;
 mod graphs;
 mod harness;
 mod kinds;

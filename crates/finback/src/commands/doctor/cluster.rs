@@ -132,7 +132,7 @@ pub async fn client(report: &mut Report, file: Option<PathBuf>, is_worker: bool)
             }
         }
     }
-    if is_any_ready && let Err(error) = members(report, &Client { target: Target::Given(config) }).await {
+    if is_any_ready && let Err(error) = members(report, &Client::new(Target::Given(config))).await {
         report.add("credential", Verdict::Fault, format_args!("{error} ({})", file.display()));
     }
     Ok(())

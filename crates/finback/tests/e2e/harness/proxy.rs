@@ -14,6 +14,8 @@ pub enum Flow {
     RepliesStalled,
     /// Connections are closed, with all that was stalled in them.
     Cut,
+    /// The first connection passes, the second is closed unanswered, and so on.
+    EveryOtherCut,
     BytesPerSecond(u32),
 }
 
@@ -49,7 +51,12 @@ impl Proxy {
 }
 
 async fn accept(listener: TcpListener, source: Ipv4Addr, master: SocketAddr, flows: watch::Receiver<Flow>) {
+    let mut is_second = true;
     while let Ok((near, _)) = listener.accept().await {
+        is_second = !is_second;
+        if is_second && *flows.borrow() == Flow::EveryOtherCut {
+            continue;
+        }
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind((source, 0).into()).unwrap();
         let Ok(far) = socket.connect(master).await else { continue };

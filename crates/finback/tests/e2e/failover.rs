@@ -132,7 +132,8 @@ fn a_fleet_leaves_a_master_that_hangs_with_its_connections_open() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn no_schedule_fires_twice_or_overlaps_while_masters_die() {
-    const PERIOD: i64 = 8;
+    // Longer than a failover may take, so that no firing counts as missed.
+    const PERIOD: i64 = 11;
     let mut masters = Masters::start(&[]);
     let _worker = masters.worker("w", &["--slots", "4"]);
     let count = sized(40, 200);
@@ -163,10 +164,17 @@ fn no_schedule_fires_twice_or_overlaps_while_masters_die() {
 
     assert_eq!(masters.lines("slow.starts").len(), 1);
     let fired = masters.lines("fired");
+    let second = |time: &str| time.parse::<jiff::Timestamp>().unwrap().as_second();
     for name in &names[..count] {
         let times = fired.iter().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        let mut times: Vec<_> =
-            times.map(|time| time.parse::<jiff::Timestamp>().unwrap().as_second()).collect();
+        let mut times: Vec<_> = times.map(second).collect();
+        assert!(!times.is_empty());
+        // A busy machine may not have started one firing's run by the next firing.
+        for skipped in masters.get(&format!("workflows/{name}"))["skipped"].as_array().unwrap() {
+            assert_has(&skipped["reason"], "was still waiting for a worker");
+            let [first, last] = ["first", "last"].map(|end| second(skipped[end].as_str().unwrap()));
+            times.extend((first..=last).step_by(PERIOD as usize));
+        }
         times.sort();
         assert!(
             times.len() >= 3 && times.windows(2).all(|pair| pair[1] - pair[0] == PERIOD),

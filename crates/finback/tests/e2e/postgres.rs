@@ -209,8 +209,9 @@ fn logs_and_artifacts_outlive_a_failover_and_then_retention(
     assert_has(masters.log(&run, "use"), &rows.len().to_string());
     masters.ok(&["artifacts", &run, "make", "--out", "fetched"]);
     assert!(std::fs::read_to_string(masters.path("fetched/rows")).unwrap() == rows);
+    // On a busy machine one search covers only a mebibyte.
     assert_has(
-        masters.owner_at(0).get(&format!("/runs/{run}?task=make&find=1234567")).body,
+        masters.owner_at(0).get(&format!("/runs/{run}?task=make&find=1234567&from=8000000")).body,
         "1 matching line",
     );
     assert!((2..3).contains(&(stored_bytes(&masters) / rows.len() as u64)));

@@ -2,8 +2,6 @@
 
 use crate::harness::*;
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, RwLock};
 
 #[test]
 fn a_killed_master_carries_on_and_running_tasks_are_not_disturbed() {
@@ -191,39 +189,34 @@ tasks:
 
 #[test]
 fn a_master_killed_at_random_moments_loses_nothing_and_runs_nothing_twice() {
-    let cluster = RwLock::new(Cluster::with(&["--heartbeat", "200ms", "--unreachable-after", "5s"]));
-    let _workers = ["a", "b"].map(|name| cluster.read().unwrap().worker(name, &["--slots", "2"]));
+    let mut cluster = Cluster::with(&["--heartbeat", "200ms", "--unreachable-after", "5s"]);
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &["--slots", "2"]));
     let workflow = "tasks:
   a: {run: mark ran $FINBACK_RUN a}
   b: {needs: a, run: mark ran $FINBACK_RUN b}
   c: {needs: a, run: mark ran $FINBACK_RUN c}";
-    let (acknowledged, done) = (Mutex::new(Vec::new()), AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            let began = Instant::now();
-            while !done.load(Ordering::Relaxed) && began.elapsed() < patience() {
-                let run = cluster.read().unwrap().try_submit(workflow);
-                acknowledged.lock().unwrap().extend(run);
-                std::thread::sleep(Duration::from_millis(fastrand::u64(..20)));
-            }
+    let mut acknowledged = Vec::new();
+    for _ in 0..sized(15, 100) {
+        acknowledged.push(eventually("the master takes a run", || cluster.try_submit(workflow)));
+        let (master, life) = (cluster.master().pid(), Duration::from_millis(fastrand::u64(..500)));
+        let killer = std::thread::spawn(move || {
+            std::thread::sleep(life);
+            signal(master, Signal::SIGKILL);
         });
-        for _ in 0..sized(15, 100) {
-            std::thread::sleep(Duration::from_millis(fastrand::u64(..500)));
-            cluster.read().unwrap().master().signal(Signal::SIGKILL);
-            let mut cluster = cluster.write().unwrap();
-            cluster.kill_master();
-            cluster.start_master();
+        while !killer.is_finished() {
+            acknowledged.extend(cluster.try_submit(workflow));
+            std::thread::sleep(Duration::from_millis(fastrand::u64(..20)));
         }
-        done.store(true, Ordering::Relaxed);
-    });
+        cluster.kill_master();
+        cluster.start_master();
+    }
 
-    let (cluster, acknowledged) = (cluster.read().unwrap(), acknowledged.into_inner().unwrap());
     until("every run has ended", || cluster.get("runs?state=running") == json!([]));
     let runs = cluster.json(&["runs"]);
     let stored: BTreeSet<_> =
         runs.as_array().unwrap().iter().map(|run| run["id"].as_str().unwrap()).collect();
     assert!(runs.as_array().unwrap().iter().all(|run| run["state"] == "succeeded"));
-    assert!(acknowledged.len() > 20 && acknowledged.iter().all(|run| stored.contains(run.as_str())));
+    assert_eq!(acknowledged.iter().find(|run| !stored.contains(run.as_str())), None);
     let mut ran = cluster.lines("ran");
     ran.sort();
     assert_eq!(

@@ -37,6 +37,10 @@ impl Store {
         connection.busy_timeout(LOCK_PATIENCE)?;
         connection.set_prepared_statement_cache_capacity(STATEMENTS_KEPT);
         let version = schema::check(&connection)?;
+        if version == 0 {
+            // Turning to WAL is a write, whose journal would cost three syncs to protect an empty file.
+            connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
+        }
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
         )?;

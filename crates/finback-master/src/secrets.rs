@@ -14,7 +14,15 @@ use std::collections::BTreeMap;
 impl Handle {
     pub async fn secrets(&self) -> Result<Vec<SecretStatus>, Error> {
         let secrets = self.shared.storage.read(|reader| Ok(reader.secrets()?)).await?;
-        Ok(secrets.into_iter().map(|(name, sealed)| SecretStatus { name, set_at: sealed.set_at }).collect())
+        self.with_engine(move |engine, _| {
+            let status = |(name, sealed): (String, SealedSecret)| SecretStatus {
+                problem: (!engine.secrets().contains_key(&name)).then(wrong_key),
+                name,
+                set_at: sealed.set_at,
+            };
+            secrets.into_iter().map(status).collect()
+        })
+        .await
     }
 
     /// Attempts that start from now on get the new value.
@@ -26,7 +34,7 @@ impl Handle {
                 keys::seal(&folder, &aad, &plain.0).map_err(|error| Error::Unavailable(format!("{error:#}")))
             })
             .await?;
-            let status = SecretStatus { name: name.clone(), set_at: Timestamp::now() };
+            let status = SecretStatus { name: name.clone(), set_at: Timestamp::now(), problem: None };
             let sealed = SealedSecret { set_at: status.set_at, bytes };
             handle.decide(move |engine, _| engine.set_secret(name, value, Some(sealed))).await?;
             Ok(status)
@@ -41,9 +49,16 @@ impl Handle {
     }
 
     pub async fn delete_secret(&self, name: String) -> Result<(), Error> {
-        let missing = Error::NotFound("there is no such secret; `finback secret list` names them".into());
-        self.decide(move |engine, _| engine.delete_secret(&name)).await?.then_some(()).ok_or(missing)
+        // The engine knows only those that open.
+        if self.secrets().await?.iter().all(|secret| secret.name != name) {
+            return Err(Error::NotFound("there is no such secret; `finback secret list` names them".into()));
+        }
+        self.decide(move |engine, _| engine.delete_secret(&name)).await
     }
+}
+
+fn wrong_key() -> String {
+    format!("it does not open with identity/{KEY_FILE}; set it again, or restore that file and restart")
 }
 
 fn check(name: &str, Hidden(value): &Hidden) -> Result<(), Error> {
@@ -67,9 +82,7 @@ pub(crate) fn unseal_all(folder: &DataFolder, reader: &Reader) -> anyhow::Result
     for (name, SealedSecret { bytes, .. }) in reader.secrets()? {
         match keys::unseal(folder, &name, bytes)? {
             Some(value) => drop(secrets.insert(name, Hidden(value))),
-            None => tracing::error!(
-                "the secret `{name}` does not open with identity/{KEY_FILE}; restore that file, or set the secret again"
-            ),
+            None => tracing::error!("tasks cannot have the secret `{name}`: {}", wrong_key()),
         }
     }
     Ok(secrets)

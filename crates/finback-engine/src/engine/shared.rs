@@ -29,10 +29,9 @@ impl Engine {
         self.secrets.insert(name, value);
     }
 
-    /// Returns whether there was one.
-    pub fn delete_secret(&mut self, name: &str) -> bool {
+    pub fn delete_secret(&mut self, name: &str) {
         self.edits.push(Edit::Secret(name.to_owned(), None));
-        self.secrets.remove(name).is_some()
+        self.secrets.remove(name);
     }
 
     /// What the workflow names that the cluster does not have, each with the way out.

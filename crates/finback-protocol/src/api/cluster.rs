@@ -43,6 +43,8 @@ pub struct SecretStatus {
     pub name: String,
     #[schemars(with = "Time")]
     pub set_at: Timestamp,
+    /// Why tasks cannot have it.
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -66,7 +66,10 @@ pub async fn secrets(view: View) -> Result<Page, Failure> {
     let rows = html! { @for secret in &secrets {
         @let api = format!("/api/v1/secrets/{}", links::segment(&secret.name));
         tr id=(id("secret", &secret.name)) {
-            td.main { code { (secret.name) } }
+            td.main {
+                code { (secret.name) }
+                @if let Some(problem) = &secret.problem { p.problem { (sentence(problem)) } }
+            }
             td { (relative(secret.set_at)) }
             td { @if may_change { .actions {
                 (Opener::new(id("replace", &secret.name), "Replace", Weight::Small).dialog(

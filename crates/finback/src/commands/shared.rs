@@ -47,8 +47,8 @@ impl Secret {
                 .await
                 .map(|()| ui::print(format_args!("deleted the secret {}", printable(&name))))?,
             Self::List { json } => {
-                ui::list(&client.secrets().await?, json, "no secrets", ["SECRET", "SET"], |it| {
-                    [it.name.clone(), ui::local_time(it.set_at)]
+                ui::list(&client.secrets().await?, json, "no secrets", ["SECRET", "SET", ""], |it| {
+                    [it.name.clone(), ui::local_time(it.set_at), it.problem.clone().unwrap_or_default()]
                 })
             }
         }?)

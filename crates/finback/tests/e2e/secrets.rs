@@ -99,3 +99,33 @@ fn finback_run_takes_secrets_from_variables_and_hides_them_from_other_tasks() {
         "named|***17\nother|unset\n"
     );
 }
+
+/// As docs/operations.md has it.
+#[test]
+fn after_a_change_of_identity_the_old_secrets_are_marked_until_set_again_or_deleted() {
+    let mut cluster = Cluster::start();
+    let (mut worker, old_token) = (cluster.worker("w", &[]), cluster.owner());
+    for name in ["KEPT", "UNUSED"] {
+        cluster.set_secret(name, SECRET).exits(0);
+    }
+    worker.kill();
+    cluster.kill_master();
+    std::fs::remove_dir_all(cluster.path("data/identity")).unwrap();
+    if let Some(postgres) = &cluster.postgres {
+        postgres.ask("UPDATE finback.cluster SET identity = NULL");
+    }
+    cluster.start_master();
+
+    assert_eq!(old_token.get("/secrets").status, 303);
+    assert_has(cluster.owner().get("/secrets").body, "It does not open");
+    assert_has(cluster.ok(&["secret", "list"]).stdout, "does not open with identity/secret-key");
+    cluster.set_secret("KEPT", "another value").exits(0);
+    cluster.ok(&["secret", "delete", "UNUSED"]);
+    assert_has(cluster.run(&["secret", "delete", "UNUSED"]).exits(2).stderr, "no such secret");
+    assert_eq!(cluster.get("secrets").as_array().unwrap().len(), 1);
+    assert!(cluster.get("secrets")[0]["problem"].is_null());
+
+    let _worker = cluster.worker("w", &[]);
+    let run = cluster.submit(r#"tasks: {t: {secrets: [KEPT], run: 'test "$KEPT" = "another value"'}}"#);
+    cluster.wait(&run, "succeeded");
+}

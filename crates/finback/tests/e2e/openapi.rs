@@ -27,11 +27,11 @@ fn the_api_keeps_to_its_document() {
         r#"parameters = {{"path.run" = "{run}", "path.name" = "job", "path.number" = 1, "path.hash" = {hash}, task = "t"}}"#
     );
     // First with what exists, so that replies are checked. Then with whatever it makes up, where a text of the right
-    // shape may well be refused for what it means, and the progress of its runs would never end.
+    // shape may well be refused for what it means, and to follow its runs or their logs would never end.
     for (settings, options) in [
         (known.as_str(), "--include-method GET --phases fuzzing"),
         (
-            "",
+            r#"parameters = {"query.follow" = "false"}"#,
             "--exclude-checks positive_data_acceptance --phases coverage,fuzzing --exclude-path-regex progress",
         ),
     ] {

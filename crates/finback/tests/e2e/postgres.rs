@@ -261,8 +261,10 @@ fn results_arrive_while_the_bucket_hangs_and_tasks_see_none_of_the_masters_passw
     let run = cluster.submit("tasks: {t: {run: seq 100000}, next: {needs: t, run: 'true'}}");
     cluster.wait(&run, "succeeded");
     s3.signal(Signal::SIGCONT);
-    until("the log is stored", || s3.bytes() == 588_895);
-    assert_eq!(cluster.log(&run, "t").lines().count(), 100_000);
+    let printed: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
+    // Up to 16 KiB of its end may have come with the result.
+    until("the log is stored", || s3.bytes() + (16 << 10) >= printed.len() as u64);
+    assert!(cluster.log(&run, "t") == printed);
 }
 
 #[test]

@@ -4,6 +4,7 @@ pub(crate) use lineage::{Lineage, NodeId};
 
 use crate::RunSpec;
 use crate::placement::Filter;
+use finback_protocol::wire::Input;
 use finback_workflow::expression::Template;
 use finback_workflow::{Action, Graph, Settings, Task, TaskIndex};
 use std::collections::BTreeMap;
@@ -88,9 +89,11 @@ impl Plan {
         self.spec.workflow.settings_of(task)
     }
 
-    /// Whether each attempt works in a folder of its own. Otherwise the run's tasks on a worker share one.
-    pub fn has_attempt_folders(&self) -> bool {
-        self.has_attempt_folders
+    /// Whether an attempt with these inputs works in a folder of its own, and not in the one that the run's tasks share.
+    /// Without artifacts of its own, a run has such attempts below a call that has returned some.
+    pub(crate) fn has_own_folder(&self, inputs: &[Input]) -> bool {
+        let gets_artifacts = || inputs.iter().any(|input| input.maker.is_some());
+        self.has_attempt_folders || (!self.spec.workflow.same_worker && gets_artifacts())
     }
 
     /// Whether the run has artifacts, and yet its tasks share a folder.

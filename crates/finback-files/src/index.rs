@@ -6,7 +6,7 @@
 
 use crate::path::escaped;
 use crate::shelf::hash_of;
-use crate::{Provenance, RelPath};
+use crate::{History, Provenance, RelPath};
 use anyhow::{Context, bail, ensure};
 use finback_protocol::Blob;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,14 @@ pub struct Entry {
     pub offset: u64,
     #[serde(default)]
     pub provenance: Provenance,
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    pub history: History,
+}
+
+impl Entry {
+    pub fn new(content: Content, provenance: Provenance) -> Self {
+        Self { content, offset: 0, provenance, history: History::default() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -97,10 +105,7 @@ impl Index {
                 ),
                 None => {
                     folders.push(folder.parent());
-                    entries.insert(
-                        folder,
-                        Entry { content: Content::Folder, offset: 0, provenance: Provenance::Unknown },
-                    );
+                    entries.insert(folder, Entry::new(Content::Folder, Provenance::Unknown));
                 }
             }
         }
@@ -129,7 +134,7 @@ impl Index {
                 _ => bail!("{path} is neither a file, a folder nor a link"),
             };
             let offset = if entry.header().entry_type().is_file() { entry.raw_file_position() } else { 0 };
-            entries.insert(path, Entry { content, offset, provenance: Provenance::Unknown });
+            entries.insert(path, Entry { offset, ..Entry::new(content, Provenance::Unknown) });
             crate::pattern::check_count(entries.len())?;
         }
         Self::new(blob, entries)

@@ -2,7 +2,7 @@
 //! and is made ready for another attempt by changing only what differs.
 
 use crate::tree::FOLDER_MODE;
-use crate::{Content, Kind, Provenance, RelPath, Resolution, Stamp, Tree};
+use crate::{Content, History, Kind, Provenance, RelPath, Resolution, Stamp, Tree};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -17,6 +17,8 @@ pub struct Item {
     /// What an archive says of it if the task leaves it untouched.
     #[serde(default)]
     pub provenance: Provenance,
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    pub history: History,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -22,7 +22,7 @@ pub use inventory::{Inventory, Item, Survey};
 pub use pack::{Packer, pack_files};
 pub use path::RelPath;
 pub use pattern::{Pattern, find};
-pub use provenance::{Provenance, raise_folders};
+pub use provenance::{History, Provenance, raise_folders};
 pub use resolve::{Layer, Resolution, ResolveError, Winner, resolve};
 pub use select::{select_artifacts, select_files};
 pub use shelf::{Draft, Shelf, hash_of, read_range};

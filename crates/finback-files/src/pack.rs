@@ -162,7 +162,7 @@ impl<'a> Packer<'a> {
     }
 
     fn note(&mut self, path: &RelPath, content: Content, offset: u64) {
-        self.entries.insert(path.clone(), Entry { content, offset, provenance: Provenance::Unknown });
+        self.entries.insert(path.clone(), Entry { offset, ..Entry::new(content, Provenance::Unknown) });
     }
 }
 

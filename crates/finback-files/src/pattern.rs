@@ -102,6 +102,23 @@ impl Pattern {
         used.contains(&self.parts.len())
     }
 
+    /// Whether some path may be covered by both. It errs towards yes.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        for pair in self.parts.iter().zip(&other.parts) {
+            let may_match = match pair {
+                (Part::Folders, _) | (_, Part::Folders) => return true,
+                (Part::Name(name), part) | (part, Part::Name(name)) => part.matches(name.as_ref()),
+                (Part::Wildcard(first), Part::Wildcard(second)) => {
+                    ends_agree(first.as_str(), second.as_str())
+                }
+            };
+            if !may_match {
+                return false;
+            }
+        }
+        true
+    }
+
     pub(crate) fn search(&self, place: &(impl Place + ?Sized)) -> anyhow::Result<BTreeSet<PathBuf>> {
         let names = |folder: &Path| match place.names(folder) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
@@ -156,6 +173,14 @@ impl Part {
 pub(crate) fn check_count(count: usize) -> anyhow::Result<()> {
     ensure!(count <= MAX_ENTRIES, "there are more than the limit of {MAX_ENTRIES} files; pack them into one");
     Ok(())
+}
+
+/// Whether the plain text at the start of two wildcards, and that at their end, could be that of one name.
+fn ends_agree(first: &str, second: &str) -> bool {
+    let is_plain = |&(a, b): &(char, char)| !"*?[]".contains(a) && !"*?[]".contains(b);
+    let starts = first.chars().zip(second.chars()).take_while(is_plain);
+    let ends = first.chars().rev().zip(second.chars().rev()).take_while(is_plain);
+    starts.chain(ends).all(|(a, b)| a == b)
 }
 
 fn is_hidden(name: &OsStr) -> bool {
@@ -225,5 +250,38 @@ impl Place for Tree {
     fn names(&self, folder: &Path) -> io::Result<Vec<OsString>> {
         let paths = self.list(&RelPath::new(folder).map_err(io::Error::other)?)?;
         Ok(paths.iter().map(|path| path.split().1.to_owned()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_overlap_unless_no_path_can_match_both() {
+        let overlap = |[first, second]: [&str; 2]| {
+            let [first, second] = [first, second].map(|source| Pattern::inside(source).unwrap());
+            assert_eq!(first.may_overlap(&second), second.may_overlap(&first));
+            first.may_overlap(&second)
+        };
+        for pair in [
+            ["out", "./out/"],
+            ["out", "out/eu"],
+            ["*.csv", "eu.csv"],
+            ["eu*", "*.csv"],
+            ["**/a", "b"],
+            [".", "a"],
+        ] {
+            assert!(overlap(pair), "{pair:?}");
+        }
+        for pair in [
+            ["out/eu", "out/us"],
+            ["out/1", "out/10"],
+            ["*.csv", "out/a"],
+            ["*.csv", "*.json"],
+            ["eu-*", "us-*"],
+        ] {
+            assert!(!overlap(pair), "{pair:?}");
+        }
     }
 }

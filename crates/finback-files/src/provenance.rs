@@ -1,11 +1,44 @@
 //! How a path came to be in an archive.
 //!
 //! An attempt's *generation* is one more than the highest in its inputs. A copy keeps the generation of the attempt
-//! that wrote it, and so can be told from a later version even if that attempt is not among the inputs.
+//! that wrote it, and each version lists the contents that it has replaced. So a copy can be told from a later version,
+//! and both from a rival, even if the attempt that wrote it is not among the inputs.
 
 use crate::{Content, Entry, RelPath};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// A path that was rewritten more often forgets its oldest contents. A copy of one of those then counts as a rival.
+const MAX_HISTORY: usize = 16;
+
+/// Short hashes of the contents that a file had before, the latest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History(Vec<u64>);
+
+impl History {
+    /// The history of what replaces `content`, whose own history this is.
+    pub fn after(&self, content: &Content) -> Self {
+        let hashes = short_hash(content).into_iter().chain(self.0.iter().copied());
+        Self(hashes.take(MAX_HISTORY).collect())
+    }
+
+    pub fn contains(&self, content: &Content) -> bool {
+        short_hash(content).is_some_and(|hash| self.0.contains(&hash))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+fn short_hash(content: &Content) -> Option<u64> {
+    let id = match content {
+        Content::File { blob, .. } => blob.id,
+        Content::Link(target) => crate::hash_of(&target[..]).ok()?.id,
+        Content::Folder | Content::Removed => return None,
+    };
+    id.0.first_chunk().copied().map(u64::from_be_bytes)
+}
 
 /// From the weakest to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,8 +79,7 @@ pub fn raise_folders(entries: &mut BTreeMap<RelPath, Entry>) {
     parents.dedup();
     for (parent, provenance) in parents {
         for folder in parent.ancestors().chain([parent]).filter(|folder| !folder.is_root()) {
-            let entry =
-                entries.entry(folder).or_insert(Entry { content: Content::Folder, offset: 0, provenance });
+            let entry = entries.entry(folder).or_insert(Entry::new(Content::Folder, provenance));
             entry.provenance = entry.provenance.max(provenance);
         }
     }

@@ -5,11 +5,12 @@
 //! - A version beats those above it. The versions that are left must agree.
 //! - An untouched part of the workflow's `files` is no version.
 //! - An untouched copy of an artifact stands in for a writer that is not among the inputs. It beats a written
-//!   version only if that is above it and of an earlier generation.
+//!   version that is above it and of an earlier generation. It loses to a version below it, and to one that has
+//!   replaced its content. With any other it must agree.
 //! - Where the provenance is unknown, what is just as the inputs above it have it is no version.
 //! - A folder stays as long as any input that is left has it, or has something in it.
 
-use crate::{Content, Entry, Index, Provenance, RelPath};
+use crate::{Content, Entry, History, Index, Provenance, RelPath};
 use finback_protocol::wire::Positions;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -34,6 +35,7 @@ pub struct Winner {
     pub is_written: bool,
     /// The highest of the versions that have this content.
     pub generation: u32,
+    pub history: History,
     /// The last layer that holds this content. Taking files from there keeps the archives to fetch few.
     pub source: u32,
 }
@@ -54,6 +56,7 @@ struct Version<'a> {
     layer: u32,
     content: &'a Content,
     provenance: Provenance,
+    history: &'a History,
 }
 
 /// For each layer, all the layers above it.
@@ -62,9 +65,9 @@ struct Order(Vec<Rc<Positions>>);
 pub fn resolve(layers: &[Layer]) -> Result<Resolution, ResolveError> {
     let mut all: Vec<(&RelPath, Version)> = Vec::new();
     for (layer, Layer { index, .. }) in (0..).zip(layers) {
-        for (path, Entry { content, provenance, .. }) in &index.entries {
+        for (path, Entry { content, provenance, history, .. }) in &index.entries {
             if *provenance != Provenance::Shipped {
-                all.push((path, Version { layer, content, provenance: *provenance }));
+                all.push((path, Version { layer, content, provenance: *provenance, history }));
             }
         }
     }
@@ -104,7 +107,7 @@ pub fn resolve(layers: &[Layer]) -> Result<Resolution, ResolveError> {
             choose(&contenders(&versions, order), layers)
                 .map_err(|layers| ResolveError::Conflict { path: path.clone(), layers })?
         };
-        let Version { layer, content, provenance } = winner;
+        let Version { layer, content, provenance, history } = winner;
         let equals = || versions.iter().filter(|version| version.content == content);
         let source = equals().next_back().map_or(layer, |version| version.layer);
         let generation = equals().map(|version| version.provenance.generation()).max().unwrap_or(0);
@@ -112,7 +115,14 @@ pub fn resolve(layers: &[Layer]) -> Result<Resolution, ResolveError> {
             let is_written = provenance.is_written();
             resolution.insert(
                 path.clone(),
-                Winner { content: content.clone(), layer, is_written, generation, source },
+                Winner {
+                    content: content.clone(),
+                    layer,
+                    is_written,
+                    generation,
+                    history: history.clone(),
+                    source,
+                },
             );
         }
     }
@@ -129,17 +139,29 @@ fn contenders<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<'a>> {
     let is_copy_of = |copy: &Version, original: &Version| {
         copy.content == original.content && generation(copy) == generation(original)
     };
-    let loses_to = |copy: &Version, original: &Version| match original.provenance.is_written() {
-        true => !order.is_above(original.layer, copy.layer) || generation(copy) <= generation(original),
-        false => order.is_above(copy.layer, original.layer),
-    };
     copies.retain(|copy| !originals.iter().any(|original| is_copy_of(copy, original)));
-    copies.retain(|copy| !contenders.iter().any(|original| loses_to(copy, original)));
-    let latest = copies.iter().map(generation).max();
-    copies.retain(|copy| Some(generation(copy)) == latest);
 
-    contenders.retain(|original| !copies.iter().any(|copy| order.is_above(original.layer, copy.layer)));
-    contenders.extend(order.lowest(copies.into_iter()));
+    // Folders merge, so the copy of one is nobody's rival.
+    let is_replaced = |copy: &Version| {
+        let replaces =
+            |later: &Version| generation(later) > generation(copy) && later.history.contains(copy.content);
+        *copy.content == Content::Folder || versions.iter().any(replaces)
+    };
+    let beats = |copy: &Version, original: &Version| match original.provenance.is_written() {
+        true => order.is_above(original.layer, copy.layer) && generation(copy) > generation(original),
+        false => !order.is_above(copy.layer, original.layer),
+    };
+    let (mut stand_ins, mut others): (Vec<Version>, Vec<Version>) =
+        copies.iter().partition(|copy| contenders.iter().all(|original| beats(copy, original)));
+    let latest = stand_ins.iter().map(generation).max();
+    others.extend(stand_ins.extract_if(.., |copy| Some(generation(copy)) != latest));
+
+    contenders.retain(|original| !stand_ins.iter().any(|copy| order.is_above(original.layer, copy.layer)));
+    contenders.extend(order.lowest(stand_ins.into_iter()));
+    others.retain(|copy| {
+        !is_replaced(copy) && !contenders.iter().any(|it| order.is_above(copy.layer, it.layer))
+    });
+    contenders.extend(others);
     contenders.sort_by_key(|version| version.layer);
     contenders
 }

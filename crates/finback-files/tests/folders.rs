@@ -156,9 +156,16 @@ fn a_survey_sees_a_change_that_keeps_size_and_time_and_leaves_only_leftovers_beh
     for name in ["clean/", "clean/a", "mixed/", "mixed/changed", "mixed/touched", "removed"] {
         let content = if name.ends_with('/') { Content::Folder } else { file.clone() };
         let stamp = tree.create(&path(name), &content, &mut &b"old"[..]).unwrap();
-        given
-            .0
-            .insert(path(name), Item { content, stamp, is_pristine: true, provenance: Provenance::Unknown });
+        given.0.insert(
+            path(name),
+            Item {
+                content,
+                stamp,
+                is_pristine: true,
+                provenance: Provenance::Unknown,
+                history: Default::default(),
+            },
+        );
     }
     let changed = folder.path().join("mixed/changed");
     let (before, stamp) = (changed.metadata().unwrap(), given.0[&path("mixed/changed")].stamp);

@@ -22,6 +22,8 @@ struct Task {
     deeds: BTreeMap<&'static str, Option<u32>>,
     /// Those that it left as they were.
     copies: Folder,
+    /// For each of its deeds, the writers of the versions that it has replaced, the latest first.
+    replaced: BTreeMap<&'static str, Vec<u32>>,
     index: Index,
 }
 
@@ -30,8 +32,7 @@ fn file(value: u32) -> Content {
 }
 
 fn index(entries: impl IntoIterator<Item = (&'static str, Content, Provenance)>) -> Index {
-    let entry =
-        |(path, content, provenance)| (RelPath::new(path).unwrap(), Entry { content, offset: 0, provenance });
+    let entry = |(path, content, provenance)| (RelPath::new(path).unwrap(), Entry::new(content, provenance));
     let mut entries = entries.into_iter().map(entry).collect();
     raise_folders(&mut entries);
     Index::new(hash_of(&[][..]).unwrap(), entries).unwrap()
@@ -55,13 +56,23 @@ fn model(tasks: &[Task], sources: &[u32]) -> Result<Folder, Vec<(&'static str, [
         let generation = |copier: u32| task(task(copier).copies[path]).generation;
         let mut copiers = sources.to_vec();
         copiers.retain(|&it| task(it).copies.get(path).is_some_and(|writer| !sources.contains(writer)));
+        let mut rivals = copiers.clone();
         for &doer in &doers {
             copiers.retain(|&it| task(it).above.contains(&doer) && generation(it) > task(doer).generation);
         }
         let latest = copiers.iter().map(|&it| generation(it)).max();
         copiers.retain(|&it| Some(generation(it)) == latest);
 
-        let last = if copiers.is_empty() { doers } else { lowest(copiers) };
+        // Any other copy is a rival, unless it is known to have been replaced.
+        rivals.retain(|it| !copiers.contains(it));
+        let mut last = if copiers.is_empty() { doers } else { lowest(copiers) };
+        let has_replaced = |source: u32, writer: u32| {
+            let doer = task(source).copies.get(path).copied().unwrap_or(source);
+            task(doer).replaced.get(path).is_some_and(|writers| writers.contains(&writer))
+        };
+        rivals.retain(|&rival| !sources.iter().any(|&it| has_replaced(it, task(rival).copies[path])));
+        rivals.retain(|rival| !last.iter().any(|&it| task(it).above.contains(rival)));
+        last.extend(rivals);
         let value = |it: u32| task(it).copies.get(path).copied().or_else(|| task(it).deeds[path]);
         for &first in &last {
             conflicts
@@ -102,7 +113,19 @@ fn work(
             (_, None) => {}
         }
     }
-    Task { above, generation, deeds, copies, index: index(entries) }
+    let earlier = |writer: u32, path| tasks[writer as usize].replaced.get(path).cloned().unwrap_or_default();
+    let mut replaced = BTreeMap::new();
+    let mut index = index(entries);
+    for (&path, &writer) in given {
+        let key = RelPath::new(path).unwrap();
+        let Some(entry) = index.entries.get_mut(&key) else { continue };
+        entry.history = tasks[writer as usize].index.entries[&key].history.clone();
+        if deeds.contains_key(path) {
+            entry.history = entry.history.after(&file(writer));
+            replaced.insert(path, [vec![writer], earlier(writer, path)].concat());
+        }
+    }
+    Task { above, generation, deeds, copies, replaced, index }
 }
 
 #[test]
@@ -184,11 +207,30 @@ fn a_removed_folder_stays_for_what_another_task_has_put_into_it() {
     assert_eq!(present(&[layer(&top, []), layer(&removes, [0]), layer(&adds, [0])]), ["out/", "out/new"]);
 }
 
+/// An archive whose `a` holds `value`, in place of `earlier`.
+fn version(value: u32, provenance: Provenance, earlier: Option<u32>) -> Index {
+    let mut index = index([("a", file(value), provenance)]);
+    if let (Some(entry), Some(earlier)) = (index.entries.values_mut().next(), earlier) {
+        entry.history = entry.history.after(&file(earlier));
+    }
+    index
+}
+
+#[test]
+fn a_copy_conflicts_with_a_version_that_has_not_replaced_it() {
+    let copy = version(1, COPY, None);
+    let conflict = Err(ResolveError::Conflict { path: RelPath::new("a").unwrap(), layers: [0, 1] });
+    for provenance in [FIRST, SECOND, Copied { generation: 2 }] {
+        let rival = version(2, provenance, Some(3));
+        assert_eq!(resolve(&[layer(&rival, []), layer(&copy, [])]), conflict);
+    }
+}
+
 #[test]
 fn a_copy_beats_only_what_was_written_before_its_original() {
-    let [first, second, old_copy, new_copy] =
-        [(1, FIRST), (2, SECOND), (1, COPY), (2, Copied { generation: 2 })]
-            .map(|(value, provenance)| index([("a", file(value), provenance)]));
+    let [first, old_copy] = [FIRST, COPY].map(|provenance| version(1, provenance, None));
+    let [second, new_copy] =
+        [SECOND, Copied { generation: 2 }].map(|provenance| version(2, provenance, Some(1)));
     for layers in [
         &[layer(&first, []), layer(&second, [0]), layer(&old_copy, [1])][..],
         &[layer(&second, []), layer(&old_copy, [0])],

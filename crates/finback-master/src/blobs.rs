@@ -1,5 +1,6 @@
 //! Workflows' files and tasks' artifacts, for clients and for workers.
 
+use crate::grants::Grants;
 use crate::storage::off_loop;
 use crate::vault::{Vault, archive_fault};
 use crate::{Error, Handle};
@@ -142,19 +143,29 @@ impl Handle {
     pub(crate) async fn take_chunk(
         &self,
         drafts: &mut Drafts,
+        grants: &Grants,
         BlobChunk { blob, offset, bytes }: BlobChunk,
     ) -> Result<u64, Error> {
         let vault = &self.shared.vault;
+        let may_skip = grants.has_blob(blob.id) || grants.has_uploaded(blob);
         let mut draft = match drafts.remove(&blob.id) {
             Some(draft) => draft,
-            None if vault.refresh_archive(blob.id).await?.is_some() => return Ok(blob.bytes),
+            None if may_skip && vault.refresh_archive(blob.id).await? == Some(blob.bytes) => {
+                grants.note_upload(blob);
+                return Ok(blob.bytes);
+            }
             None => vault.draft_archive().await?,
         };
         if draft.blob().bytes == offset {
             draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
         }
         if draft.blob().bytes >= blob.bytes {
-            return vault.keep_archive(draft, blob.id).await.map(|()| blob.bytes);
+            let received = draft.blob();
+            if received != blob || vault.refresh_archive(blob.id).await?.is_none() {
+                vault.keep_archive(draft, blob.id).await?;
+            }
+            grants.note_upload(received);
+            return Ok(blob.bytes);
         }
         if drafts.len() >= MOST_DRAFTS {
             drafts.clear();

@@ -1,10 +1,13 @@
-//! What one connection of a worker may touch: the attempts that it was sent, and their inputs.
+//! What one connection of a worker may touch: the attempts that it was sent, their inputs, and what it has uploaded.
 
 use finback_protocol::wire::ToWorker;
-use finback_protocol::{AttemptId, BlobId};
-use std::collections::HashMap;
+use finback_protocol::{AttemptId, Blob, BlobId};
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// More than a worker can have attempts whose reports are on their way.
+const MAX_UPLOADS: usize = 16_384;
 
 /// Shared by the event loop, which sends, and the connection's task, which checks.
 #[derive(Clone, Default)]
@@ -15,6 +18,9 @@ struct Granted {
     attempts: HashMap<AttemptId, Vec<BlobId>>,
     /// For each blob, how many of those attempts have it as an input.
     blobs: HashMap<BlobId, usize>,
+    /// The blobs whose bytes the worker has shown that it has. Knowing a hash gives no right to a blob.
+    uploads: HashSet<Blob>,
+    upload_order: VecDeque<Blob>,
 }
 
 impl Grants {
@@ -35,6 +41,22 @@ impl Grants {
 
     pub fn has_blob(&self, id: BlobId) -> bool {
         self.lock().blobs.contains_key(&id)
+    }
+
+    pub fn has_uploaded(&self, blob: Blob) -> bool {
+        self.lock().uploads.contains(&blob)
+    }
+
+    pub fn note_upload(&self, blob: Blob) {
+        let mut granted = self.lock();
+        if granted.uploads.insert(blob) {
+            granted.upload_order.push_back(blob);
+        }
+        if granted.upload_order.len() > MAX_UPLOADS
+            && let Some(oldest) = granted.upload_order.pop_front()
+        {
+            granted.uploads.remove(&oldest);
+        }
     }
 
     fn grant(&self, id: AttemptId, blobs: Vec<BlobId>) {

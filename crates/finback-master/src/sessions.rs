@@ -247,6 +247,11 @@ async fn forward(session: Arc<Session>, Request { message, responder }: Request)
             return responder.peer().close();
         }
     };
+    if let ToMaster::Report(report) = &mut message
+        && report.artifacts.take_if(|blob| !session.grants.has_uploaded(*blob)).is_some()
+    {
+        report.fault = Some("its worker named artifacts that it has not uploaded".into());
+    }
     match &mut message {
         ToMaster::Register(register) => {
             let name = session.name.get_or_init(|| register.profile.name.clone());
@@ -289,7 +294,13 @@ async fn file_call(session: Arc<Session>, Request { message, responder }: Reques
                 }
             }
             codes::BLOB_PUT => to_json(
-                &handle.take_chunk(&mut *session.drafts.lock().await, BlobChunk::decode(message)?).await?,
+                &handle
+                    .take_chunk(
+                        &mut *session.drafts.lock().await,
+                        &session.grants,
+                        BlobChunk::decode(message)?,
+                    )
+                    .await?,
             ),
             _ => {
                 let mut question: FateQuestion = from_json(&message.body)?;

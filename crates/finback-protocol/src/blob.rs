@@ -11,7 +11,7 @@ pub struct BlobId(
 );
 
 /// A tar archive of a workflow's files or of a task's artifacts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Blob {
     pub id: BlobId,
     pub bytes: u64,

@@ -54,12 +54,13 @@ impl Run {
             }
             (base, own) => own.or(base.clone()),
         };
+        let inputs = self.inputs(id)?;
         let run = match &task.action {
             Action::Script(script) => Work::Script(script.clone()),
             Action::Argv(words) => Work::Argv(words.clone()),
             Action::Kind(job) => {
                 let fields = job.render(&scope).map_err(|fault| format!("in `{}`: {fault}", job.kind))?;
-                if job.kind == "wait_for_file" && self.plan.has_attempt_folders() {
+                if job.kind == "wait_for_file" && self.plan.has_own_folder(&inputs) {
                     check_file_can_arrive(&fields, dir.as_deref())?;
                 }
                 Work::Kind { name: job.kind.clone(), fields: Hidden(fields) }
@@ -96,8 +97,8 @@ impl Run {
             user: settings.user.clone(),
             resources: settings.resources,
             secrets,
-            workspace: self.workspace(id, &patterns)?,
-            inputs: self.inputs(id)?,
+            workspace: self.workspace(id, &patterns, &inputs)?,
+            inputs,
             discarded: self.discarded_attempts()?,
             artifacts: if spec.dir.is_none() { patterns } else { Vec::new() },
             keep_files: spec.workflow.keep_files.filter(|_| spec.dir.is_none()),

@@ -101,8 +101,13 @@ impl Run {
     }
 
     /// `patterns` are the task's artifacts, with their expressions evaluated.
-    pub(super) fn workspace(&self, id: TaskId, patterns: &[String]) -> Result<Workspace, String> {
-        if self.plan.has_attempt_folders() {
+    pub(super) fn workspace(
+        &self,
+        id: TaskId,
+        patterns: &[String],
+        inputs: &[Input],
+    ) -> Result<Workspace, String> {
+        if self.plan.has_own_folder(inputs) {
             return Ok(Workspace::Own);
         }
         if patterns.is_empty() {

@@ -206,6 +206,14 @@ impl Report {
         }
     }
 
+    pub fn add_note(&mut self, note: Option<&str>) {
+        match (&mut self.note, note) {
+            (Some(first), Some(second)) => *first = format!("{first}; {second}"),
+            (none @ None, Some(note)) => *none = Some(note.to_owned()),
+            (_, None) => {}
+        }
+    }
+
     /// The length of the part of the log that goes as chunks.
     pub fn spooled_bytes(&self) -> u64 {
         self.log_bytes.saturating_sub(self.log.len() as u64)

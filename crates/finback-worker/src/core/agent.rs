@@ -1,5 +1,6 @@
 use super::fence::Fence;
 use super::staging::{Collected, Collecting, Staged, Staging, StagingQueue, attempts_of, needs_staging};
+use super::turns::Turns;
 use super::uploads::{Upload, Uploads};
 use super::{Attached, Ended, ToAgent, ToKeeper};
 use finback_protocol::time::Tick;
@@ -94,6 +95,8 @@ struct Held {
     collection: Collection,
     /// It was told to stop before its artifacts were stored.
     is_cancelled: bool,
+    /// Says why it waited before it started.
+    note: Option<String>,
 }
 
 impl Held {
@@ -122,8 +125,7 @@ pub struct Agent {
     held: BTreeMap<AttemptId, Held>,
     /// Of `held`, those that the keeper has not been given yet.
     staging: StagingQueue,
-    /// The attempts beside which nothing else has worked in their run's shared folder.
-    solitary: BTreeMap<RunId, AttemptId>,
+    turns: Turns,
     leases: BTreeMap<AttemptId, Duration>,
     /// Reports that wait for their log, and until when.
     awaiting_log: BTreeMap<AttemptId, Tick>,
@@ -149,7 +151,7 @@ impl Agent {
             unanswered_beats: BTreeMap::new(),
             held: BTreeMap::new(),
             staging: StagingQueue::default(),
-            solitary: BTreeMap::new(),
+            turns: Turns::default(),
             leases: BTreeMap::new(),
             awaiting_log: BTreeMap::new(),
             uploads: Uploads::default(),
@@ -260,16 +262,13 @@ impl Agent {
         match outcome {
             Ok(Staged::MustBeAlone) => self.staging.defer(id),
             Ok(Staged::Ready(folder)) => {
-                if let Some((assignment, is_alone)) = self.staging.finish(id, folder) {
-                    let is_solitary = is_alone && matches!(assignment.workspace, Workspace::Declared(_));
+                if let Some((assignment, note)) = self.staging.finish(id, folder, &mut self.turns) {
+                    self.held.entry(id).or_default().note = note;
                     self.hand_to_keeper(assignment);
-                    if is_solitary {
-                        self.solitary.insert(id.run, id);
-                    }
                 }
             }
             Err(why) => {
-                if self.staging.finish(id, None).is_some() {
+                if self.staging.remove(id) {
                     self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Refuse(id, why)));
                 }
             }
@@ -359,7 +358,7 @@ impl Agent {
         // The keeper does not say which of them have files.
         let recovered = || Held { needs_collecting: true, ..Held::default() };
         self.held = held.into_iter().map(|(id, _)| (id, recovered())).collect();
-        self.solitary.clear();
+        self.turns = Turns::recovered(self.held.keys().copied());
         self.actions.push_back(AgentAction::ReleaseAllBut(self.held.keys().copied().collect()));
         self.uploads.retain(|id| self.held.contains_key(&id));
         self.tell_keeper_the_mode();
@@ -428,12 +427,12 @@ impl Agent {
         if self.mode != Mode::Working || !self.staging.has_any_of(run) {
             return;
         }
-        while let Some(assignment) = self.staging.pop_plain(run) {
+        while let Some(assignment) = self.staging.pop_plain(run, &self.turns) {
             self.hand_to_keeper(assignment);
         }
         let mut others = self.held.range(attempts_of(run));
         let is_alone = others.all(|(&id, held)| held.is_done() || self.staging.contains(id));
-        if let Some(staging) = self.staging.begin_next(run, is_alone) {
+        if let Some(staging) = self.staging.begin_next(run, is_alone, &self.turns) {
             self.actions.push_back(AgentAction::Stage(staging));
         }
     }
@@ -462,16 +461,13 @@ impl Agent {
             if held.needs_collecting {
                 self.actions.push_back(AgentAction::Release(id));
             }
-            if self.solitary.get(&id.run) == Some(&id) {
-                self.solitary.remove(&id.run);
-            }
+            self.turns.end(id);
             self.stage_next(id.run);
         }
         self.forget_if_done(id);
     }
 
     fn hand_to_keeper(&mut self, assignment: Box<Assignment>) {
-        self.solitary.remove(&assignment.id.run);
         let mut start_by = self.renewed_at + self.timing.unreachable_after;
         if let Some(lease) = assignment.lease {
             self.leases.insert(assignment.id, lease);
@@ -494,7 +490,6 @@ impl Agent {
                         id,
                         has_succeeded,
                         patterns: if has_succeeded { ended.artifacts.clone() } else { Vec::new() },
-                        was_alone: self.solitary.get(&id.run) == Some(&id),
                     }));
                 }
             }
@@ -511,11 +506,12 @@ impl Agent {
     }
 
     fn send_report(&mut self, id: AttemptId, now: Tick) {
-        if let Some(Held { ended: Some(ended), collection, is_cancelled, .. }) = self.held.get(&id) {
+        if let Some(Held { ended: Some(ended), collection, is_cancelled, note, .. }) = self.held.get(&id) {
             let mut report = Report { ended_ago: now.since(ended.at), ..ended.report.clone() };
             if let Collection::Done(collected) = collection {
                 collected.add_to(&mut report);
             }
+            report.add_note(note.as_deref());
             if *is_cancelled {
                 report.fault = Some("it was cancelled before its artifacts were stored".into());
             }

@@ -6,6 +6,7 @@ mod fence;
 mod keeper;
 mod link;
 mod staging;
+mod turns;
 mod uploads;
 
 pub use agent::{Agent, AgentAction, Health, Mode};

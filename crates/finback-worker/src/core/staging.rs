@@ -1,5 +1,6 @@
 //! Attempts that wait for their files, and what is done with their folders when they have ended.
 
+use super::turns::{Footprint, Turns};
 use finback_protocol::wire::{Assignment, Input, Report, Workspace};
 use finback_protocol::{AttemptId, Blob, RunId, Ticket};
 use std::collections::BTreeMap;
@@ -41,8 +42,6 @@ pub struct Collecting {
     pub has_succeeded: bool,
     /// What to bring to the master.
     pub patterns: Vec<String>,
-    /// Nothing else has worked in its shared folder since it was staged, so what changed there is its doing.
-    pub was_alone: bool,
 }
 
 /// Each field adds to the one of its name in the attempt's [`Report`].
@@ -59,23 +58,24 @@ impl Collected {
         report.artifacts = self.artifacts;
         report.fault = report.fault.take().or(self.fault.clone());
         report.folder = self.folder.clone().or(report.folder.take());
-        report.note = match (report.note.take(), self.note.clone()) {
-            (Some(first), Some(second)) => Some(format!("{first}; {second}")),
-            (first, second) => first.or(second),
-        };
+        report.add_note(self.note.as_deref());
     }
 }
 
 /// Attempts that the keeper has not been given yet.
 ///
 /// Those with folders of their own are staged side by side. Those that share one go through it one at a time and in
-/// order, so that one which waits to be alone there is not kept waiting by newcomers.
+/// order, so that one which waits to be alone there is not kept waiting by newcomers. Only one that waits for
+/// its turn is overtaken.
 #[derive(Default)]
 pub(super) struct StagingQueue(BTreeMap<AttemptId, Pending>);
 
 struct Pending {
     assignment: Box<Assignment>,
     phase: Phase,
+    footprint: Option<Footprint>,
+    /// Set if it has had to wait for its turn.
+    note: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,9 +83,7 @@ enum Phase {
     Queued,
     /// It waits until nothing runs in the shared folder.
     Deferred,
-    Shared {
-        is_alone: bool,
-    },
+    Shared,
     Own,
 }
 
@@ -118,19 +116,20 @@ impl StagingQueue {
     pub fn push(&mut self, assignment: Box<Assignment>) -> Option<Staging> {
         let staging = (assignment.workspace == Workspace::Own).then(|| staging_of(&assignment, true));
         let phase = if staging.is_some() { Phase::Own } else { Phase::Queued };
-        self.0.insert(assignment.id, Pending { assignment, phase });
+        let footprint = Footprint::of(&assignment);
+        self.0.insert(assignment.id, Pending { assignment, phase, footprint, note: None });
         staging
     }
 
     /// Takes the run's next attempt, if it has only waited for its turn and needs no files.
-    pub fn pop_plain(&mut self, run: RunId) -> Option<Box<Assignment>> {
-        let id = self.next_of(run).filter(|next| !needs_staging(&next.assignment))?.assignment.id;
+    pub fn pop_plain(&mut self, run: RunId, turns: &Turns) -> Option<Box<Assignment>> {
+        let id = self.next_of(run, turns).filter(|next| !needs_staging(&next.assignment))?.assignment.id;
         self.0.remove(&id).map(|pending| pending.assignment)
     }
 
-    pub fn begin_next(&mut self, run: RunId, is_alone: bool) -> Option<Staging> {
-        let next = self.next_of(run).filter(|next| is_alone || next.phase == Phase::Queued)?;
-        next.phase = Phase::Shared { is_alone };
+    pub fn begin_next(&mut self, run: RunId, is_alone: bool, turns: &Turns) -> Option<Staging> {
+        let next = self.next_of(run, turns).filter(|next| is_alone || next.phase == Phase::Queued)?;
+        next.phase = Phase::Shared;
         Some(staging_of(&next.assignment, is_alone))
     }
 
@@ -140,9 +139,21 @@ impl StagingQueue {
         }
     }
 
-    /// Takes the attempt out, pointed at its own `folder` if it has one. Also says whether it was staged alone.
-    pub fn finish(&mut self, id: AttemptId, folder: Option<String>) -> Option<(Box<Assignment>, bool)> {
-        let Pending { mut assignment, phase } = self.0.remove(&id)?;
+    pub fn remove(&mut self, id: AttemptId) -> bool {
+        self.0.remove(&id).is_some()
+    }
+
+    /// Takes the attempt out, pointed at its own `folder` if it has one, and with a note if it has waited for its turn.
+    pub fn finish(
+        &mut self,
+        id: AttemptId,
+        folder: Option<String>,
+        turns: &mut Turns,
+    ) -> Option<(Box<Assignment>, Option<String>)> {
+        let Pending { mut assignment, footprint, note, .. } = self.0.remove(&id)?;
+        if let Some(footprint) = footprint {
+            turns.begin(id, footprint);
+        }
         if let Some(folder) = folder {
             let dir = Path::new(assignment.dir.as_deref().unwrap_or_default());
             if !dir.starts_with("~") {
@@ -150,18 +161,21 @@ impl StagingQueue {
             }
             assignment.env.insert("FINBACK_RUN_DIR".into(), folder);
         }
-        Some((assignment, phase == Phase::Shared { is_alone: true }))
+        Some((assignment, note))
     }
 
-    /// The attempt whose turn it is in the run's shared folder. `None` while one is being staged there.
-    fn next_of(&mut self, run: RunId) -> Option<&mut Pending> {
-        if self.0.range(attempts_of(run)).any(|(_, pending)| matches!(pending.phase, Phase::Shared { .. })) {
+    /// The next attempt to enter the run's shared folder. `None` while one is being staged there.
+    fn next_of(&mut self, run: RunId, turns: &Turns) -> Option<&mut Pending> {
+        if self.0.range(attempts_of(run)).any(|(_, pending)| pending.phase == Phase::Shared) {
             return None;
         }
-        self.0
-            .range_mut(attempts_of(run))
-            .map(|(_, pending)| pending)
-            .find(|pending| pending.phase != Phase::Own)
+        for (&id, pending) in self.0.range_mut(attempts_of(run)).filter(|(_, it)| it.phase != Phase::Own) {
+            match pending.footprint.as_ref().and_then(|footprint| turns.why_wait(id, footprint)) {
+                Some(note) => pending.note = Some(note),
+                None => return Some(pending),
+            }
+        }
+        None
     }
 }
 

@@ -48,3 +48,25 @@ fn a_worker_touches_only_the_logs_and_files_of_its_own_attempts() {
     cluster.wait(&run, "succeeded");
     assert_eq!(cluster.log(&run, "t"), "one two three");
 }
+
+#[test]
+fn knowing_the_hash_of_an_archive_gives_a_worker_no_right_to_it() {
+    let cluster = Cluster::with(&["--unreachable-after", "50s"]);
+    cluster.write("payroll.csv", "rows");
+    cluster.submit("files: [payroll.csv]\ntasks: {t: {on: {worker: own}, run: x}}");
+    let run = cluster.submit("tasks: {t: {on: {worker: other}, run: x, artifacts: [a]}}");
+    block_on(async {
+        let mut own = ScriptedWorker::join(&cluster.join_token(), "own", 1).await;
+        let mut other = ScriptedWorker::join(&cluster.join_token(), "other", 1).await;
+        let blob = own.next_dispatch().await.inputs[0].blob;
+        let id = other.next_dispatch().await.id;
+
+        let chunk = BlobChunk { blob, offset: 0, bytes: Default::default() };
+        let reply = other.peer.call(chunk.encode(), patience()).await.unwrap();
+        assert_eq!(from_json::<u64>(&reply).unwrap(), 0);
+        let ended = Report::new(id, Outcome::Finished(Exit::Code(0)), Duration::ZERO);
+        other.send(&ToMaster::Report(Box::new(Report { artifacts: Some(blob), ..ended })));
+        while other.next().await.unwrap() != ToWorker::ReportAck(id) {}
+    });
+    assert_has(&task(&cluster.wait(&run, "failed"), "t")["reason"], "artifacts that it has not uploaded");
+}

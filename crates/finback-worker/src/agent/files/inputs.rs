@@ -134,6 +134,7 @@ fn explain(error: ResolveError, inputs: &[Input]) -> anyhow::Error {
     let [first, second] = layers.map(|layer| describe(&inputs[layer as usize]));
     anyhow!(
         "{first} and {second} pass on different versions of `{path}`, and neither is above the other; give the \
-         files different paths, make one task need the other, or choose with `artifacts_from`"
+         files different paths, make one task need the other, or choose with `artifacts_from`, naming the tasks that \
+         wrote it"
     )
 }

@@ -42,10 +42,10 @@ fn dispatch(agent: &mut Agent, ticket: u64, workspace: Workspace) {
     agent.on_master(ToWorker::Dispatch(Box::new(assignment)), NOW);
 }
 
-fn declared() -> Workspace {
+fn declared(pattern: &str) -> Workspace {
     Workspace::Declared(Box::new(Declaration {
         task: TaskKey::of("t"),
-        patterns: vec![],
+        patterns: vec![pattern.into()],
         superseded: vec![],
         dir: None,
     }))
@@ -62,9 +62,7 @@ fn actions(agent: &mut Agent) -> Vec<String> {
     let alone = |is_alone| if is_alone { " alone" } else { "" };
     let describe = |action| match action {
         AgentAction::Stage(it) => Some(format!("stage {}{}", it.id.ticket.bits(), alone(it.is_alone))),
-        AgentAction::Collect(it) => {
-            Some(format!("collect {} {:?}{}", it.id.ticket.bits(), it.patterns, alone(it.was_alone)))
-        }
+        AgentAction::Collect(it) => Some(format!("collect {} {:?}", it.id.ticket.bits(), it.patterns)),
         AgentAction::Abandon(id) => Some(format!("abandon {}", id.ticket.bits())),
         AgentAction::Release(id) => Some(format!("release {}", id.ticket.bits())),
         AgentAction::ToKeeper(ToKeeper::Start { assignment, .. }) => Some(format!(
@@ -84,7 +82,7 @@ fn actions(agent: &mut Agent) -> Vec<String> {
 fn an_attempt_that_must_replace_a_file_waits_for_running_tasks_and_is_not_overtaken() {
     let mut agent = registered();
     dispatch(&mut agent, 1, Workspace::Shared);
-    dispatch(&mut agent, 2, declared());
+    dispatch(&mut agent, 2, declared("out"));
     agent.staged(id(2), Ok(Staged::MustBeAlone));
     dispatch(&mut agent, 3, Workspace::Shared);
     assert_eq!(actions(&mut agent), ["start 1 in .", "stage 2"]);
@@ -97,12 +95,21 @@ fn an_attempt_that_must_replace_a_file_waits_for_running_tasks_and_is_not_overta
 }
 
 #[test]
-fn changes_in_a_shared_folder_are_put_down_to_an_attempt_that_had_it_to_itself() {
+fn attempts_whose_artifacts_overlap_take_turns_and_others_go_past() {
     let mut agent = registered();
-    dispatch(&mut agent, 1, declared());
+    for (ticket, pattern) in [(1, "out"), (2, "out/eu"), (3, "other")] {
+        dispatch(&mut agent, ticket, declared(pattern));
+    }
     agent.staged(id(1), Ok(Staged::Ready(None)));
+    agent.staged(id(3), Ok(Staged::Ready(None)));
     succeed(&mut agent, 1, &["out"]);
-    assert_eq!(actions(&mut agent), ["stage 1 alone", "start 1 in .", r#"collect 1 ["out"] alone"#]);
+    agent.collected(id(1), Collected::default(), NOW);
+    assert_eq!(
+        actions(&mut agent),
+        ["stage 1 alone", "start 1 in .", "stage 3", "start 3 in .", r#"collect 1 ["out"]"#, "report 1 None"]
+    );
+    agent.on_master(ToWorker::ReportAck(id(1)), NOW);
+    assert_eq!(actions(&mut agent), ["release 1", "stage 2"]);
 }
 
 #[test]

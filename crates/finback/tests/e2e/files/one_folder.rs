@@ -38,27 +38,26 @@ fn a_glimpse_of_another_tasks_files_is_never_put_back() {
     let run = cluster.submit(
         "same_worker: true
 tasks:
-  eu:
-    run: mkdir -p out; seq 500 | tee out/eu > out/part; mark half; gate packed; seq 500 >> out/eu; rm out/part
-    artifacts: [out]
+  eu: {run: mkdir -p out; seq 500 > out/eu; mark half; gate packed; seq 500 >> out/eu}
   us: {run: gate half; seq 1000 > out/us, artifacts: [out]}
   audit: {needs: us, run: mark packed}
-  late: {needs: [audit, eu], artifacts_from: [us], run: cat out/* | wc -l}
   load: {needs: [eu, us], run: cat out/* | wc -l}",
     );
     cluster.wait(&run, "succeeded");
-    assert_eq!(["load", "late"].map(|name| cluster.log(&run, name)), ["2000\n"; 2]);
+    assert_eq!(cluster.log(&run, "load"), "2000\n");
 }
 
 #[test]
 fn two_unordered_tasks_that_declare_one_file_are_an_error_wherever_they_share_a_folder() {
     let (cluster, _worker) = start();
-    let rivals = "tasks:
-  eu: {run: echo eu > rows; mark eu-$FINBACK_RUN; gate us-$FINBACK_RUN, artifacts: [rows]}
-  us: {run: echo us > rows; mark us-$FINBACK_RUN; gate eu-$FINBACK_RUN, artifacts: ['./{{ \"rows\" }}']}";
+    let rivals = [
+        "eu: {run: echo eu > rows, artifacts: [rows]}\n  us: {run: echo us > rows, artifacts: ['./{{ \"rows\" }}']}",
+        "eu: {run: echo eu > rows, artifacts: ['r*']}\n  us: {run: echo us > rows, artifacts: ['*s']}",
+        "eu: {run: echo eu > rows, artifacts: [rows]}\n  us: {run: echo us > x; touch -d @1 x; mv x rows, artifacts: ['r*']}",
+    ];
     let friends = "tasks:
   eu: {run: mkdir -p out; echo eu | tee out/eu > rows, artifacts: [out, rows]}
-  us: {run: mkdir -p out; echo us > out/us, artifacts: [out]}
+  us: {run: mkdir -p out; echo us > out/us; chmod -R go-r out, artifacts: [out]}
   never: {if: 'false', run: echo never > rows, artifacts: [rows]}
   both: {needs: [eu, us], artifacts_from: [], run: cat out/* > rows, artifacts: [rows]}";
     let root = cluster.root().to_str().unwrap();
@@ -66,13 +65,36 @@ fn two_unordered_tasks_that_declare_one_file_are_an_error_wherever_they_share_a_
         ("same_worker: true", &["submit", "job.yaml", "--wait"][..]),
         ("", &["submit", "job.yaml", "--wait", "--dir", root]),
         ("", &["run", "job.yaml", "--slots", "2"]),
+        ("", &["run", "job.yaml", "--slots", "1"]),
     ] {
-        cluster.write("job.yaml", format!("{keys}\n{rivals}"));
-        let output = cluster.run(command).exits(1);
-        assert_has(output.stdout + &output.stderr, "both declare `rows` in the folder that they share");
+        for tasks in rivals {
+            cluster.write("job.yaml", format!("{keys}\ntasks:\n  {tasks}"));
+            let output = cluster.run(command).exits(1);
+            assert_has(output.stdout + &output.stderr, "both declare `rows` in the folder that they share");
+        }
         cluster.write("job.yaml", format!("{keys}\n{friends}"));
         cluster.ok(command);
     }
+}
+
+#[test]
+fn only_tasks_whose_artifacts_overlap_take_turns() {
+    let (cluster, _worker) = start();
+    let run = cluster.submit(
+        "same_worker: true
+tasks:
+  eu: {run: mkdir -p out; mark eu; gate us; touch out/eu, artifacts: [out/eu]}
+  us: {run: mkdir -p out; mark us; gate eu; gate go; touch out/us, artifacts: ['out/u*']}
+  all: {needs: eu, run: ls out, artifacts: [out]}",
+    );
+    cluster.await_task(&run, "all", "assigned: assigned");
+    cluster.write("go", "");
+    let status = cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.log(&run, "all"), "eu\nus\n");
+    assert_has(
+        &task(&status, "all")["attempts"][0]["reason"],
+        "it waited for `us`, whose artifacts overlap `out`",
+    );
 }
 
 #[test]

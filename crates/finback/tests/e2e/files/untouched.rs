@@ -74,3 +74,35 @@ tasks:
     cluster.wait(&run, "succeeded");
     assert_eq!(["call", "last"].map(|name| cluster.log(&run, name)), ["show | inner\n", "outer\n"]);
 }
+
+#[test]
+fn a_copy_whose_writer_is_left_out_conflicts_with_that_writers_rival() {
+    let (cluster, _worker) = start();
+    let run = cluster.submit(
+        "tasks:
+  eu: {run: echo eu > rows, artifacts: [rows]}
+  us: {run: echo us > rows, artifacts: [rows]}
+  checked: {needs: eu, run: 'true', artifacts: [rows]}
+  load: {needs: [checked, us], artifacts_from: [checked, us], run: cat rows}",
+    );
+    assert_has(
+        &task(&cluster.wait(&run, "failed"), "load")["reason"],
+        "pass on different versions of `rows`",
+    );
+}
+
+#[test]
+fn a_task_below_a_call_gets_the_artifacts_of_that_call_alone() {
+    let (cluster, _worker) = start();
+    cluster
+        .apply("make", "params: {zone: x}\ntasks: {t: {run: mkdir out; touch out/$zone, artifacts: [out]}}");
+    let run = cluster.submit(
+        "tasks:
+  eu: {workflow: {name: make, params: {zone: eu}}}
+  us: {workflow: {name: make, params: {zone: us}}}
+  load-eu: {needs: eu, run: mark eu; gate us; ls out}
+  load-us: {needs: us, run: mark us; gate eu; ls out}",
+    );
+    cluster.wait(&run, "succeeded");
+    assert_eq!(["load-eu", "load-us"].map(|name| cluster.log(&run, name)), ["eu\n", "us\n"]);
+}

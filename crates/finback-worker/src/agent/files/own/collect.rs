@@ -19,7 +19,7 @@ impl Files {
     pub(in crate::agent::files) async fn collect_own(
         self: &Arc<Self>,
         mut slot: OwnedMutexGuard<Option<Attempt>>,
-        Collecting { id, has_succeeded, patterns, .. }: Collecting,
+        Collecting { id, has_succeeded, patterns }: Collecting,
     ) -> anyhow::Result<Collected> {
         let mut stored = Ok(None);
         if !patterns.is_empty() {
@@ -106,19 +106,26 @@ fn note_deeds(
     let written = Provenance::Written { generation: attempt.record.generation };
     for (path, entry) in entries.iter_mut() {
         let stamp = selection[path].stamp;
-        let is_untouched = |item: &&Item| {
+        let is_untouched = |item: &Item| {
             item.content == entry.content
                 && (item.content == Content::Folder || item.stamp.has_same_data(stamp))
         };
-        entry.provenance =
-            attempt.given.0.get(path).filter(is_untouched).map_or(written, |item| item.provenance);
+        match attempt.given.0.get(path) {
+            Some(item) if is_untouched(item) => {
+                entry.provenance = item.provenance;
+                entry.history = item.history.clone();
+            }
+            Some(item) => {
+                entry.provenance = written;
+                entry.history = item.history.after(&item.content);
+            }
+            None => entry.provenance = written,
+        }
     }
     for path in covered {
-        entries.entry(path.clone()).or_insert(Entry {
-            content: Content::Removed,
-            offset: 0,
-            provenance: written,
-        });
+        let item = &attempt.given.0[path];
+        let history = item.history.after(&item.content);
+        entries.entry(path.clone()).or_insert(Entry { history, ..Entry::new(Content::Removed, written) });
     }
     raise_folders(entries);
 }
@@ -137,6 +144,7 @@ fn with_artifacts(given: &Inventory, packed: &Packed) -> Inventory {
                 stamp,
                 is_pristine: false,
                 provenance: entry.provenance,
+                history: entry.history.clone(),
             };
             expected.0.insert(path.clone(), item);
         }

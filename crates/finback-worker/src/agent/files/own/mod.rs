@@ -11,7 +11,7 @@ use super::inputs::{Resolved, Supply};
 use super::{Files, blocking, create_private};
 use crate::core::{Staged, Staging};
 use anyhow::Context;
-use finback_files::{Content, Inventory, Item, Owner, Provenance, RelPath, Stamp, Tree};
+use finback_files::{Content, History, Inventory, Item, Owner, Provenance, RelPath, Stamp, Tree};
 use finback_protocol::Ticket;
 use std::fs::{self, Permissions};
 use std::io;
@@ -65,6 +65,7 @@ impl Files {
             // What a spare already held may have come from other inputs.
             for (path, item) in &mut spare.copies.0 {
                 item.provenance = resolved.provenance_of(path);
+                item.history = resolved.winners.get(path).map(|it| it.history.clone()).unwrap_or_default();
             }
             Ok(spare)
         })
@@ -196,6 +197,7 @@ impl Spare {
                     stamp,
                     is_pristine: true,
                     provenance: Provenance::Unknown,
+                    history: History::default(),
                 },
             );
         }
@@ -219,6 +221,7 @@ impl Spare {
                     stamp: Stamp::default(),
                     is_pristine: true,
                     provenance: Provenance::Unknown,
+                    history: History::default(),
                 },
             );
         }

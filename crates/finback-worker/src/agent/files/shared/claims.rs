@@ -1,14 +1,14 @@
 //! Two tasks that share a folder, and of which neither is above the other, must not declare the same file.
 //!
-//! A task claims the files that its `artifacts` name outright. Of those that a folder or a wildcard takes in, it
-//! claims only the ones that changed while it had the folder to itself, since any other may be another task's.
+//! A task claims the files that its `artifacts` name outright, and those in a folder or under a wildcard that changed
+//! while it ran. No other task that declares them runs at the same time.
 
 use super::ledger::{Known, Ledger, Line};
 use crate::agent::files::attempt::Visit;
 use crate::agent::files::packing::Selection;
 use crate::core::Staging;
 use anyhow::bail;
-use finback_files::{Kind, Pattern, RelPath};
+use finback_files::{Kind, Pattern, RelPath, Stamp};
 use finback_protocol::TaskKey;
 use finback_protocol::wire::{Declaration, Workspace};
 use nix::time::{ClockId, clock_gettime};
@@ -24,18 +24,35 @@ pub struct Claim {
     /// The items of a task all have its key.
     task: TaskKey,
     name: String,
+    stamp: Stamp,
 }
 
-pub fn begin_visit(ledger: &Ledger, staging: &Staging) -> Visit {
-    let now = |clock| clock_gettime(clock).map_or(0, |time| Duration::from(time).as_nanos() as i128);
-    let started = now(ClockId::CLOCK_REALTIME);
-    // Files are dated by a clock that lags. Once it has caught up, nothing that the task writes can seem older.
+/// A file that an attempt may have written.
+pub struct Candidate {
+    path: RelPath,
+    stamp: Stamp,
+    /// A pattern names it outright, so it is the attempt's whether or not it has changed.
+    is_named: bool,
+}
+
+/// The time that a file would get if it were written now, in nanoseconds. This clock lags by up to one tick.
+fn file_time() -> i128 {
+    clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map_or(0, |time| Duration::from(time).as_nanos() as i128)
+}
+
+/// Waits for the next tick if need be, so that the next task's writes cannot have the same time as these.
+pub fn outlast(candidates: &[Candidate]) {
+    let Some(latest) = candidates.iter().map(|it| it.stamp.changed).max() else { return };
     for _ in 0..MAX_TICK_WAITS {
-        if !staging.is_alone || now(ClockId::CLOCK_REALTIME_COARSE) >= started {
+        if file_time() > latest {
             break;
         }
         std::thread::sleep(Duration::from_millis(1));
     }
+}
+
+pub fn begin_visit(ledger: &Ledger, staging: &Staging) -> Visit {
+    let started = file_time();
     let declaration = match &staging.workspace {
         Workspace::Declared(declaration) => Some(Declaration::clone(declaration)),
         Workspace::Shared | Workspace::Own => None,
@@ -54,22 +71,47 @@ pub fn check_before_start(ledger: &Ledger, declaration: &Declaration, name: &str
     Ok(())
 }
 
-/// The files among those selected that the attempt can claim.
-pub fn written(selection: &Selection, patterns: &[Pattern], visit: &Visit, was_alone: bool) -> Vec<RelPath> {
+/// The selected files that are named outright, or that anything has happened to since the attempt started.
+pub fn candidates(selection: &Selection, patterns: &[Pattern], visit: &Visit) -> Vec<Candidate> {
     let named: HashSet<_> = patterns.iter().filter_map(Pattern::literal).collect();
-    let files = selection.iter().filter(|(_, stat)| stat.kind != Kind::Folder);
-    let own = files
-        .filter(|(path, stat)| named.contains(path) || (was_alone && stat.stamp.modified >= visit.started));
-    own.map(|(path, _)| path.clone()).collect()
+    let mut candidates = Vec::new();
+    for (path, stat) in selection.iter().filter(|(_, stat)| stat.kind != Kind::Folder) {
+        let is_named = named.contains(path);
+        if is_named || stat.stamp.changed >= visit.started {
+            candidates.push(Candidate { path: path.clone(), stamp: stat.stamp, is_named });
+        }
+    }
+    candidates
 }
 
-/// Claims the files, or says why the attempt must fail.
-pub fn claim(ledger: &mut Ledger, visit: &Visit, paths: Vec<RelPath>) -> anyhow::Result<Option<String>> {
+impl Candidate {
+    pub fn path(&self) -> &RelPath {
+        &self.path
+    }
+
+    /// Whether its data differs from when it was staged or last claimed. A new mode is not enough.
+    pub fn is_written(&self, staged: Option<&Known>, claim: Option<&Claim>) -> bool {
+        let earlier = staged.map(|known| known.stamp).into_iter().chain(claim.map(|claim| claim.stamp));
+        self.is_named || !earlier.into_iter().any(|stamp| stamp.has_same_data(self.stamp))
+    }
+}
+
+/// Claims the files that the attempt has written, or says why it must fail.
+pub fn claim(
+    ledger: &mut Ledger,
+    visit: &Visit,
+    mut files: Vec<Candidate>,
+) -> anyhow::Result<Option<String>> {
     let Some(declaration) = &visit.declaration else { return Ok(None) };
+    files.retain(|file| {
+        let claim = ledger.claims.get(&file.path).map(|(claim, _)| claim);
+        file.is_written(ledger.known.get(&file.path), claim)
+    });
+    let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
     let rivals = rivals(ledger, declaration, &visit.name, visit.earlier_claims, &paths);
     let Some((path, rival)) = rivals.first() else {
-        let claim = Claim { task: declaration.task, name: visit.name.clone() };
-        ledger.commit(paths.into_iter().map(|path| Line::Claim(path, claim.clone())).collect())?;
+        let claim = |stamp| Claim { task: declaration.task, name: visit.name.clone(), stamp };
+        ledger.commit(files.into_iter().map(|file| Line::Claim(file.path, claim(file.stamp))).collect())?;
         return Ok(None);
     };
     let fault = conflict(path, rival, &visit.name);

@@ -1,5 +1,6 @@
 //! Taking an attempt's artifacts from a shared folder.
 
+use super::claims::Candidate;
 use super::ledger::{Known, Source};
 use super::{SharedFolder, claims, lists};
 use crate::agent::files::attempt::{Attempt, Place, Record, Visit};
@@ -8,7 +9,8 @@ use crate::agent::files::{Files, blocking, owner_for};
 use crate::core::{Collected, Collecting};
 use crate::folder::Folder;
 use finback_files::{
-    Content, Entry, Inventory, Owner, Provenance, RelPath, Tree, as_user, raise_folders, select_artifacts,
+    Content, Entry, History, Inventory, Owner, Provenance, RelPath, Tree, as_user, raise_folders,
+    select_artifacts,
 };
 use finback_protocol::{AttemptId, RunId, TaskKey};
 use nix::unistd::{Uid, User};
@@ -22,7 +24,7 @@ impl Files {
     pub(in crate::agent::files) async fn collect_shared(
         self: &Arc<Self>,
         mut slot: OwnedMutexGuard<Option<Attempt>>,
-        Collecting { id, has_succeeded, patterns, was_alone }: Collecting,
+        Collecting { id, has_succeeded, patterns }: Collecting,
     ) -> anyhow::Result<Collected> {
         let Some(Attempt {
             record: Record { owner, place: Place::Shared(visit), generation }, packed, ..
@@ -36,7 +38,7 @@ impl Files {
         }
         if patterns.is_empty() {
             let declared = visit.clone();
-            let written = blocking(move || written_in_dir(&declared, owner.as_ref(), was_alone)).await?;
+            let written = blocking(move || candidates_in_dir(&declared, owner.as_ref())).await?;
             let fault = self
                 .with_shared(id.run, move |shared| claims::claim(&mut shared.ledger, &visit, written))
                 .await?;
@@ -45,18 +47,21 @@ impl Files {
 
         let packed = match packed {
             Some(packed) => packed,
-            None => self.pack_shared(id.run, owner, visit.clone(), generation, &patterns, was_alone).await?,
+            None => self.pack_shared(id.run, owner, visit.clone(), generation, &patterns).await?,
         };
         if let Some(attempt) = &mut *slot {
             attempt.packed = Some(packed.clone());
         }
-        let written = packed
-            .index
-            .entries
-            .iter()
-            .filter(|(_, entry)| entry.provenance.is_written())
-            .map(|(path, _)| path.clone())
-            .collect();
+        let (selected, declared) = (packed.clone(), visit.clone());
+        let written = blocking(move || {
+            let mut files = claims::candidates(&selected.selection, &packing::parse(&patterns)?, &declared);
+            files.retain(|file| {
+                selected.index.entries.get(file.path()).is_some_and(|entry| entry.provenance.is_written())
+            });
+            claims::outlast(&files);
+            Ok(files)
+        })
+        .await?;
         let source = Source::Attempt(visit.task, id.ticket);
         let fault = self
             .with_shared(id.run, move |shared| claims::claim(&mut shared.ledger, &visit, written))
@@ -77,40 +82,41 @@ impl Files {
         visit: Arc<Visit>,
         generation: u32,
         patterns: &[String],
-        was_alone: bool,
     ) -> anyhow::Result<Arc<Packed>> {
         let patterns = packing::parse(patterns)?;
-        let (patterns, covered, shipped) = self
+        let (patterns, given) = self
             .with_shared(run, move |shared| {
-                let present =
-                    shared.ledger.known.iter().filter(|(_, known)| known.content != Some(Content::Removed));
-                let covered = packing::covered(present.map(|(path, _)| path), &patterns);
-                let mut shipped = Vec::new();
-                for path in &covered {
-                    let known = &shared.ledger.known[path];
-                    if matches!(known.source, Source::Files(_)) && !known.is_made {
-                        shipped.push((path.clone(), known.clone()));
+                let mut given = BTreeMap::new();
+                for (path, known) in &shared.ledger.known {
+                    if known.content != Some(Content::Removed) && patterns.iter().any(|it| it.covers(path)) {
+                        given.insert(path.clone(), known.clone());
                     }
                 }
-                Ok((patterns, covered, shipped))
+                Ok((patterns, given))
             })
             .await?;
+        let covered: Vec<_> = given.keys().cloned().collect();
         let (files, cancel) = (self.clone(), CancelOnDrop::default());
         let is_cancelled = cancel.0.clone();
         blocking(move || {
             let amend = |entries: &mut BTreeMap<RelPath, Entry>, selection: &Selection| {
-                note_shipped(entries, selection, &shipped);
-                for path in claims::written(selection, &patterns, &visit, was_alone) {
-                    if let Some(entry) = entries.get_mut(&path)
+                note_shipped(entries, selection, &given);
+                let history_of = |path: &RelPath| {
+                    let content = given.get(path).and_then(|known| known.content.as_ref());
+                    content.map(|content| History::default().after(content)).unwrap_or_default()
+                };
+                for file in claims::candidates(selection, &patterns, &visit) {
+                    if let Some(entry) = entries.get_mut(file.path())
                         && entry.provenance != Provenance::Shipped
+                        && file.is_written(given.get(file.path()), None)
                     {
                         entry.provenance = Provenance::Written { generation };
+                        entry.history = history_of(file.path());
                     }
                 }
                 for path in &covered {
-                    let removal =
-                        Entry { content: Content::Removed, offset: 0, provenance: Provenance::Unknown };
-                    entries.entry(path.clone()).or_insert(removal);
+                    let removal = Entry::new(Content::Removed, Provenance::Unknown);
+                    entries.entry(path.clone()).or_insert(Entry { history: history_of(path), ..removal });
                 }
             };
             files
@@ -131,8 +137,12 @@ impl Files {
 }
 
 /// Says in the index which of its entries are still as they came with the workflow's `files`.
-fn note_shipped(entries: &mut BTreeMap<RelPath, Entry>, selection: &Selection, shipped: &[(RelPath, Known)]) {
-    for (path, known) in shipped {
+fn note_shipped(
+    entries: &mut BTreeMap<RelPath, Entry>,
+    selection: &Selection,
+    given: &BTreeMap<RelPath, Known>,
+) {
+    for (path, known) in given.iter().filter(|(_, it)| matches!(it.source, Source::Files(_)) && !it.is_made) {
         if let (Some(entry), Some(stat)) = (entries.get_mut(path), selection.get(path))
             && known.is_unchanged(stat)
             && known.content.as_ref().is_none_or(|content| *content == entry.content)
@@ -143,8 +153,8 @@ fn note_shipped(entries: &mut BTreeMap<RelPath, Entry>, selection: &Selection, s
     raise_folders(entries);
 }
 
-/// What a task has written of its artifacts in a folder of the user's, from which nothing is packed.
-fn written_in_dir(visit: &Visit, owner: Option<&Owner>, was_alone: bool) -> anyhow::Result<Vec<RelPath>> {
+/// What a task may have written of its artifacts in a folder of the user's, from which nothing is packed.
+fn candidates_in_dir(visit: &Visit, owner: Option<&Owner>) -> anyhow::Result<Vec<Candidate>> {
     let Some(declaration) = &visit.declaration else { return Ok(Vec::new()) };
     let Some(dir) = &declaration.dir else { return Ok(Vec::new()) };
     as_user(owner, || {
@@ -154,16 +164,11 @@ fn written_in_dir(visit: &Visit, owner: Option<&Owner>, was_alone: bool) -> anyh
             declaration.patterns.iter().flat_map(|it| finback_files::Pattern::inside(it)).collect();
         let mut selection = Selection::new();
         for pattern in &patterns {
-            if was_alone {
-                selection
-                    .extend(select_artifacts(&tree, std::slice::from_ref(pattern), &[]).unwrap_or_default());
-            } else if let Some(path) = pattern.literal()
-                && let Ok(Some(stat)) = tree.stat(&path)
-            {
-                selection.insert(path, stat);
-            }
+            selection.extend(select_artifacts(&tree, std::slice::from_ref(pattern), &[]).unwrap_or_default());
         }
-        Ok(claims::written(&selection, &patterns, visit, was_alone))
+        let files = claims::candidates(&selection, &patterns, visit);
+        claims::outlast(&files);
+        Ok(files)
     })
 }
 

@@ -1,0 +1,58 @@
+//! Attempts that declare overlapping paths in a shared folder take turns. Nothing else can tell who wrote a file.
+
+use super::staging::attempts_of;
+use finback_files::Pattern;
+use finback_protocol::AttemptId;
+use finback_protocol::wire::{Assignment, Workspace};
+use std::collections::BTreeMap;
+
+/// The paths that an attempt declares in a shared folder.
+pub(super) struct Footprint {
+    task: String,
+    patterns: Vec<Pattern>,
+}
+
+impl Footprint {
+    pub fn of(assignment: &Assignment) -> Option<Self> {
+        let Workspace::Declared(declaration) = &assignment.workspace else { return None };
+        Some(Self {
+            task: assignment.env.get("FINBACK_TASK").cloned().unwrap_or_default(),
+            patterns: declaration.patterns.iter().flat_map(|pattern| Pattern::inside(pattern)).collect(),
+        })
+    }
+}
+
+/// The attempts whose turn it is, from their staging until the master has stored their report. One that an earlier
+/// agent staged has no footprint, and may have declared anything.
+#[derive(Default)]
+pub(super) struct Turns(BTreeMap<AttemptId, Option<Footprint>>);
+
+impl Turns {
+    pub fn recovered(ids: impl Iterator<Item = AttemptId>) -> Self {
+        Self(ids.map(|id| (id, None)).collect())
+    }
+
+    pub fn begin(&mut self, id: AttemptId, footprint: Footprint) {
+        self.0.insert(id, Some(footprint));
+    }
+
+    pub fn end(&mut self, id: AttemptId) {
+        self.0.remove(&id);
+    }
+
+    /// The note for an attempt that must wait, or `None` if it may go.
+    pub fn why_wait(&self, id: AttemptId, wanted: &Footprint) -> Option<String> {
+        self.0.range(attempts_of(id.run)).find_map(|(_, held)| {
+            let Some(held) = held else {
+                return Some("it waited for the tasks that ran in its folder before the worker restarted".into());
+            };
+            let is_shared = |pattern: &&Pattern| held.patterns.iter().any(|it| it.may_overlap(pattern));
+            Some(format!(
+                "it waited for `{}`, whose artifacts overlap `{}` in the folder that they share; declare separate \
+                 paths to run them side by side",
+                held.task,
+                wanted.patterns.iter().find(is_shared)?.source()
+            ))
+        })
+    }
+}

@@ -54,9 +54,10 @@ pub struct Peers(pub Vec<String>);
 impl Peers {
     pub fn check(text: &str) -> Result<String, String> {
         let is_name = |c: char| c.is_ascii_alphanumeric() || "._-:".contains(c);
-        match text.parse::<IpNet>().is_ok() || (!text.is_empty() && text.chars().all(is_name)) {
-            true => Ok(text.into()),
-            false => Err("write an address, a network such as 192.0.2.0/24, or a host name".into()),
+        if text.parse::<IpNet>().is_ok() || (!text.is_empty() && text.chars().all(is_name)) {
+            Ok(text.into())
+        } else {
+            Err("write an address, a network such as 192.0.2.0/24, or a host name".into())
         }
     }
 
@@ -130,7 +131,8 @@ impl Port {
         processors: Processors<S>,
         state: S,
     ) {
-        let (mut tasks, peers) = (JoinSet::new(), self.peers);
+        let mut tasks = JoinSet::new();
+        let peers = self.peers;
         let (allow, allowed) = watch::channel(peers.resolve(&[]).await);
         tasks.spawn(async move {
             loop {
@@ -160,7 +162,9 @@ impl Port {
                 let Ok(permit) = strangers.clone().try_acquire_owned() else { continue };
                 stranger_permit = Some(permit);
             }
-            let (gate, processors, state) = (gate.clone(), processors.clone(), state.clone());
+            let gate = gate.clone();
+            let processors = processors.clone();
+            let state = state.clone();
             tasks.spawn(async move {
                 if let Err(why) = gate.admit(&stream, from, stranger_permit).await {
                     return gate.warn_of_refusal(from, &why);
@@ -196,7 +200,8 @@ impl Gate {
         ensure!(is_known, "if it is a part of the cluster, add --allow {}", from.ip().to_canonical());
 
         let _permit = self.user_lookups.acquire().await?;
-        let (local_users, here) = (self.local_users.clone(), stream.local_addr()?);
+        let local_users = self.local_users.clone();
+        let here = stream.local_addr()?;
         tokio::task::spawn_blocking(move || local_users.check(from, here)).await?
     }
 

@@ -10,12 +10,13 @@ use std::ops::Range;
 pub const SCHEDULED_TIME: &str = "system.datetime";
 pub const SCHEDULED_TIME_FORMAT: &str = "%Y%m%d%H%M%S";
 /// Of all that one text makes the worker read and write.
-const MOST_BYTES: usize = 64 << 20;
-const MOST_DEPTH: usize = 32;
+const MAX_BYTES: usize = 64 << 20;
+const MAX_DEPTH: usize = 32;
 
 /// The first `${…}`, with braces inside it paired. One that never closes ends the search.
 pub fn find_name(text: &str) -> Option<Range<usize>> {
-    let (start, mut depth) = (text.find("${")?, 0);
+    let start = text.find("${")?;
+    let mut depth = 0;
     let closes = |byte| {
         depth += i32::from(byte == b'{') - i32::from(byte == b'}');
         depth == 0
@@ -52,7 +53,7 @@ impl Expansion<'_> {
         let mut expanded = String::new();
         while let Some(place) = find_name(text) {
             let written = inside(text, &place);
-            if self.open.len() >= MOST_DEPTH || self.open.iter().any(|open| open == written) {
+            if self.open.len() >= MAX_DEPTH || self.open.iter().any(|open| open == written) {
                 return Err(format!("the parameter {} refers to itself, or nests too deep", quoted(written)));
             }
             self.open.push(written.into());
@@ -75,8 +76,9 @@ fn value<'a>(context: &'a Context, name: &str) -> Option<&'a str> {
 
 /// Times count from the task's scheduled one, or else from `now`.
 pub fn substitute(text: &str, context: &Context, now: &ZonedDateTime) -> Result<String, String> {
-    let named = Expansion { context, open: Vec::new(), bytes_left: MOST_BYTES }.names(text)?;
-    let (mut rest, mut expanded) = (&named[..], String::new());
+    let named = Expansion { context, open: Vec::new(), bytes_left: MAX_BYTES }.names(text)?;
+    let mut rest = &named[..];
+    let mut expanded = String::new();
     while let Some(place) = find_time(rest) {
         let scheduled = value(context, SCHEDULED_TIME).map(|text| {
             let time = DateTime::strptime(SCHEDULED_TIME_FORMAT, text)

@@ -2,7 +2,7 @@
 //! cancelled and retried like any other.
 
 use crate::{Definition, Due, RunSpec};
-use finback_protocol::api::Backfill;
+use finback_api::Backfill;
 use finback_workflow::expression::{Data, Template};
 use finback_workflow::schedule::{Rule, Schedule};
 use finback_workflow::{Action, Call, Fan, Flow, Settings, Task, Variables, Workflow, limits};
@@ -11,8 +11,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use std::sync::Arc;
 
-const MOST_RUNS: usize = 50_000;
-const MOST_AT_ONCE: u32 = 1000;
+const MAX_RUNS: usize = 50_000;
+const MAX_AT_ONCE: u32 = 1000;
 
 /// What the backfills of a workflow are listed under.
 pub fn name_for(workflow: &str) -> String {
@@ -29,8 +29,8 @@ pub fn spec(
     let target = &definition.workflow;
     target.bind(&request.params).map_err(|error| error.to_string())?;
     let parallel = request.parallel.unwrap_or(1);
-    if !(1..=MOST_AT_ONCE).contains(&parallel) {
-        return Err(format!("a backfill has 1 to {MOST_AT_ONCE} runs at once"));
+    if !(1..=MAX_AT_ONCE).contains(&parallel) {
+        return Err(format!("a backfill has 1 to {MAX_AT_ONCE} runs at once"));
     }
     let daily = Schedule {
         timezone: zone.iana_name().map(str::to_owned),
@@ -52,11 +52,11 @@ pub fn spec(
 
     // Later firings are the schedule's own.
     let firings = calendar.firings_after(just_before(from)).take_while(|&time| time <= to.min(now));
-    let times: Vec<_> = firings.take(MOST_RUNS + 1).map(|time| calendar.show(time)).collect();
+    let times: Vec<_> = firings.take(MAX_RUNS + 1).map(|time| calendar.show(time)).collect();
     if times.is_empty() {
         return Err(format!("`{}` has no past firing from {} to {}", target.name, request.from, request.to));
-    } else if times.len() > MOST_RUNS {
-        return Err(format!("that is more than the limit of {MOST_RUNS} runs; take a shorter range"));
+    } else if times.len() > MAX_RUNS {
+        return Err(format!("that is more than the limit of {MAX_RUNS} runs; take a shorter range"));
     }
 
     let day = |time| calendar.zone.to_datetime(time).date();

@@ -6,7 +6,7 @@
 use crate::TaskId;
 use crate::day::Finding;
 use crate::memory::{FamilyId, Growth, Memory, Rank};
-use finback_protocol::RunId;
+use finback_core::RunId;
 use finback_workflow::TaskIndex;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -105,7 +105,7 @@ impl Backlog {
             work.steps.remove(&rank);
             for expansions in [&mut work.expansions, &mut work.further_calls] {
                 let all_tasks = (rank, Reverse(TaskId::LAST.task))..=(rank, Reverse(TaskId::FIRST.task));
-                expansions.extract_if(all_tasks, |_, _| true).for_each(drop);
+                expansions.extract_if(all_tasks, |_, _| true).count();
             }
         }
     }

@@ -1,4 +1,4 @@
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use jiff::Timestamp;
 use std::time::Duration;
 

@@ -1,14 +1,14 @@
 //! What becomes of a schedule's firings: each starts a run, waits its turn, or is skipped with a reason.
 
 use crate::WorkflowRecord;
-use finback_protocol::RunId;
-use finback_protocol::api::Skipped;
+use finback_api::Skipped;
+use finback_core::RunId;
 use finback_workflow::schedule::{Calendar, Missed, Overlap, Schedule};
 use jiff::{SignedDuration, Timestamp};
 
 /// A firing that is noticed later than this was missed, as when the master's machine was asleep.
 const ON_TIME: SignedDuration = SignedDuration::from_secs(60);
-const MOST_OWED: usize = 1000;
+const MAX_OWED: usize = 1000;
 const SKIPS_KEPT: usize = 50;
 
 /// The circumstances in which firings are looked at.
@@ -35,9 +35,10 @@ impl WorkflowRecord {
     pub(crate) fn catch_up(&mut self, occasion: &Occasion) -> Vec<Skipped> {
         let Occasion { schedule, calendar, now, master_started, took_over, busy_with, unplaced } = *occasion;
         let restored = std::mem::take(&mut self.restored);
-        let why_missed = match restored {
-            true => "the master was restored from a backup, and they may have run since",
-            false => "the master was away",
+        let why_missed = if restored {
+            "the master was restored from a backup, and they may have run since"
+        } else {
+            "the master was away"
         };
         let mut skips = Vec::new();
         if restored {
@@ -49,7 +50,7 @@ impl WorkflowRecord {
 
         let wanted = match schedule.missed {
             _ if restored => 0,
-            Missed::All => MOST_OWED.saturating_sub(self.owed.len()),
+            Missed::All => MAX_OWED.saturating_sub(self.owed.len()),
             Missed::Latest => usize::from(on_time.is_none()),
             Missed::Skip => 0,
         };
@@ -69,10 +70,10 @@ impl WorkflowRecord {
                 unplaced.filter(|_| (schedule.missed, schedule.overlap) == (Missed::Skip, Overlap::Allow));
             match busy_with {
                 _ if let Some(run) = unplaced => {
-                    skips.extend(span(&[time], &format!("run {run} was still waiting for a worker")))
+                    skips.extend(span(&[time], &format!("run {run} was still waiting for a worker")));
                 }
-                _ if self.owed.len() >= MOST_OWED => {
-                    skips.extend(span(&[time], &format!("{MOST_OWED} firings were waiting already")))
+                _ if self.owed.len() >= MAX_OWED => {
+                    skips.extend(span(&[time], &format!("{MAX_OWED} firings were waiting already")));
                 }
                 Some(run) if !must_wait => skips.extend(span(&[time], &format!("run {run} was unfinished"))),
                 _ => self.owed.push_back(time),
@@ -92,8 +93,8 @@ impl WorkflowRecord {
         if let Some(last) =
             self.skipped.back_mut().filter(|last| is_skipping && last.reason == skipped.reason)
         {
-            (last.last, last.count) =
-                (skipped.last, last.count.zip(skipped.count).map(|(earlier, more)| earlier + more));
+            last.last = skipped.last;
+            last.count = last.count.zip(skipped.count).map(|(earlier, more)| earlier + more);
             return false;
         }
         self.skipped.push_back(skipped);
@@ -113,18 +114,19 @@ impl WorkflowRecord {
             calendar
                 .firings_after(start)
                 .take_while(|&time| time <= now)
-                .take(MOST_OWED + 1)
+                .take(MAX_OWED + 1)
                 .collect::<Vec<_>>()
         };
         let mut due = due_after(self.handled_until);
         if let [first, ..] = due[..]
-            && due.len() > MOST_OWED
+            && due.len() > MAX_OWED
         {
-            let (mut too_early, mut late_enough) = (self.handled_until, now);
+            let mut too_early = self.handled_until;
+            let mut late_enough = now;
             while late_enough.as_second() - too_early.as_second() > 1 {
                 let middle =
                     too_early.checked_add(late_enough.duration_since(too_early) / 2).unwrap_or(late_enough);
-                *if due_after(middle).len() > MOST_OWED { &mut too_early } else { &mut late_enough } = middle;
+                *if due_after(middle).len() > MAX_OWED { &mut too_early } else { &mut late_enough } = middle;
             }
             let last = calendar.next_after(too_early).unwrap_or(first);
             skips.push(Skipped { first, last, count: None, reason: why.into() });

@@ -1,7 +1,7 @@
 //! What a workflow needs that the cluster lacks. The checks work on a copy, so that they take no time of the engine's.
 
-use crate::{Filter, WorkflowError};
-use finback_protocol::wire::Profile;
+use crate::{WorkerFilter, WorkflowError};
+use finback_wire::Profile;
 use finback_workflow::alerts::Destination;
 use finback_workflow::{Action, Workflow, nearest};
 use jiff::Timestamp;
@@ -87,7 +87,7 @@ impl Inventory {
         let on_workers = workflow.tasks.iter().filter(|task| task.action.needs_worker());
         let settings: BTreeSet<_> = on_workers.map(|task| task.settings as usize).collect();
         for index in settings.into_iter().take(SETTINGS_TRIED) {
-            let filter = Filter::of(&workflow.settings[index]);
+            let filter = WorkerFilter::of(&workflow.settings[index]);
             let labelled = || self.workers.iter().filter(|profile| filter.has_labels(profile));
             if labelled().any(|profile| filter.lack(profile).is_none()) {
                 continue;

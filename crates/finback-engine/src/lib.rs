@@ -25,8 +25,8 @@ pub use engine::{
 };
 pub use inventory::Inventory;
 pub use memory::Capacity;
-pub use placement::Filter;
+pub use placement::WorkerFilter;
 pub use plan::Plan;
 pub use records::*;
 pub use run::Run;
-pub use tenure::Tenure;
+pub use tenure::LeaderLease;

@@ -5,7 +5,7 @@
 //! may exceed its family's limit, and that of one family the master's. It calls one run at a time, which then is the
 //! deepest, so the excess is at most one run for each level of calls.
 
-use finback_protocol::RunId;
+use finback_core::RunId;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 /// How long a task may expect to wait in a worker's queue. The keeper gives back what waits much longer.
 const QUEUE_TIME: Duration = Duration::from_millis(25);
-const DEEPEST_QUEUE: u32 = 16;
+const MAX_QUEUE_DEPTH: u32 = 16;
 
 /// A moving average of how long recent attempts took, which decides whether queueing behind them pays.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,7 +18,7 @@ impl Pace {
     /// How many attempts may wait behind each slot.
     pub fn queue_depth(self) -> u32 {
         self.0.map_or(0, |average| {
-            ((QUEUE_TIME.as_micros() / average.as_micros().max(1)) as u32).min(DEEPEST_QUEUE)
+            ((QUEUE_TIME.as_micros() / average.as_micros().max(1)) as u32).min(MAX_QUEUE_DEPTH)
         })
     }
 }

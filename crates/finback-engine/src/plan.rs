@@ -3,8 +3,8 @@ mod lineage;
 pub(crate) use lineage::{Lineage, NodeId};
 
 use crate::RunSpec;
-use crate::placement::Filter;
-use finback_protocol::wire::Input;
+use crate::placement::WorkerFilter;
+use finback_core::Input;
 use finback_workflow::expression::Template;
 use finback_workflow::{Action, Graph, Settings, Task, TaskIndex};
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub struct Plan {
     /// replaces files under running tasks, and knows of no conflicts or removals.
     needs_current_worker: bool,
     /// Under `same_worker`, the workers that can take every task.
-    pub(crate) common_filter: Option<Filter>,
+    pub(crate) common_filter: Option<WorkerFilter>,
 }
 
 /// Tasks of one run that agree on this ask the same of a worker.
@@ -72,7 +72,7 @@ impl Plan {
                 plan.spec.workflow.indices().filter(|&task| plan.task(task).action.needs_worker());
             let one_of_each: BTreeMap<_, _> = on_workers.map(|task| (plan.class_key(task), task)).collect();
             let filters = one_of_each.into_values().map(|task| plan.filter(task));
-            plan.common_filter = Some(filters.fold(Filter::default(), Filter::and));
+            plan.common_filter = Some(filters.fold(WorkerFilter::default(), WorkerFilter::and));
         }
         plan
     }
@@ -102,13 +102,13 @@ impl Plan {
     }
 
     /// The workers that could take the task, were it not for `same_worker`.
-    pub(crate) fn filter(&self, task: TaskIndex) -> Filter {
+    pub(crate) fn filter(&self, task: TaskIndex) -> WorkerFilter {
         let settings = self.settings(task);
         // A worker of the first protocol lets secrets through and reports the built-in kinds' work untruly.
         let needs_current_worker = self.needs_current_worker
             || self.class_key(task).is_kind
             || settings.env.values().any(Template::names_secret);
-        Filter { needs_current_worker, ..Filter::of(settings) }
+        WorkerFilter { needs_current_worker, ..WorkerFilter::of(settings) }
     }
 
     pub(crate) fn class_key(&self, task: TaskIndex) -> ClassKey {

@@ -1,16 +1,16 @@
 //! How long a master may act as the leader.
 
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use std::time::Duration;
 
 /// The database lets the lead last [`LENGTH`](Self::LENGTH) from when it gets a claim or a renewal. The master counts
 /// from when it sent that, so it has stopped by the time that another can claim.
 #[derive(Clone, Copy, Debug)]
-pub struct Tenure {
+pub struct LeaderLease {
     until: Tick,
 }
 
-impl Tenure {
+impl LeaderLease {
     pub const LENGTH: Duration = Duration::from_secs(5);
     pub const RENEW_EVERY: Duration = Duration::from_secs(1);
 
@@ -45,7 +45,7 @@ mod tests {
     #[test]
     fn it_counts_from_the_request_and_never_comes_back() {
         let at = |seconds| Tick(Duration::from_secs(seconds));
-        let mut tenure = Tenure::begin(at(10));
+        let mut tenure = LeaderLease::begin(at(10));
         tenure.confirm(at(11), at(14));
         assert!(tenure.holds(at(15)) && !tenure.holds(at(16)));
         tenure.confirm(at(15), at(16));

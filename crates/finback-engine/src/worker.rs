@@ -3,22 +3,22 @@
 use crate::pace::Pace;
 use crate::placement::{Fill, Offer, Room};
 use crate::{Now, Presence, SessionId, TaskId, WorkerRecord};
-use finback_protocol::api::{WorkerState, WorkerStatus};
-use finback_protocol::time::Tick;
-use finback_protocol::wire::Heartbeat;
-use finback_protocol::{AttemptId, Incarnation, RunId};
+use finback_api::WorkerStatus;
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Incarnation, RunId, WorkerState};
+use finback_wire::Heartbeat;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 const FIRST_SUSPENSION: Duration = Duration::from_secs(1);
-const LONGEST_SUSPENSION: Duration = Duration::from_secs(30);
+const MAX_SUSPENSION: Duration = Duration::from_secs(30);
 /// How long a lost worker that holds nothing stays on the list.
 const LISTED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Worker {
     pub record: WorkerRecord,
-    pub link: Option<Link>,
+    pub link: Option<Registration>,
     /// Keeps a delayed registration from undoing a later one.
     pub newest_session: Option<SessionId>,
     pub last_heard: Tick,
@@ -42,7 +42,7 @@ pub struct Claim {
 }
 
 /// A registered connection.
-pub struct Link {
+pub struct Registration {
     pub session: SessionId,
     pub incarnation: Incarnation,
     pub buried: Vec<Incarnation>,
@@ -85,12 +85,16 @@ impl Worker {
     }
 
     pub fn hear(&mut self, heartbeat: Heartbeat, now: Now) {
-        (self.heartbeat, self.last_heard, self.record.last_heartbeat) = (heartbeat, now.tick, now.wall);
+        self.heartbeat = heartbeat;
+        self.last_heard = now.tick;
+        self.record.last_heartbeat = now.wall;
     }
 
     pub fn hold(&mut self, id: AttemptId, task: Option<TaskId>, claim: Option<Arc<Claim>>) {
         let hold = self.held.entry(id).or_insert_with(|| {
-            claim.iter().for_each(|claim| self.extra = self.extra.plus(claim.extra));
+            if let Some(claim) = &claim {
+                self.extra = self.extra.plus(claim.extra);
+            }
             Hold { task, orphaned_at: None, claim, announced: false }
         });
         hold.orphaned_at = None;
@@ -113,7 +117,9 @@ impl Worker {
     pub fn release(&mut self, id: AttemptId) -> Option<Hold> {
         let hold = self.held.remove(&id)?;
         self.long_running -= u32::from(hold.announced);
-        hold.claim.iter().for_each(|claim| self.extra = self.extra.less(claim.extra));
+        if let Some(claim) = &hold.claim {
+            self.extra = self.extra.less(claim.extra);
+        }
         Some(hold)
     }
 
@@ -145,7 +151,7 @@ impl Worker {
     pub fn suspend(&mut self, fault: String, now: Now) {
         if self.suspension.is_none() {
             self.suspension = Some(Suspension { until: now.tick + self.next_suspension, fault });
-            self.next_suspension = (self.next_suspension * 2).min(LONGEST_SUSPENSION);
+            self.next_suspension = (self.next_suspension * 2).min(MAX_SUSPENSION);
         }
     }
 
@@ -158,7 +164,8 @@ impl Worker {
     /// Behind short tasks it can take more than it has slots, but not beside one that takes several, since its
     /// keeper would count that as one.
     pub fn offer(&self) -> Option<Offer> {
-        let (slots, taken) = (self.record.profile.slots, self.held.len() as u32 + self.extra.slots);
+        let slots = self.record.profile.slots;
+        let taken = self.held.len() as u32 + self.extra.slots;
         let queue_depth = if self.extra.slots == 0 { self.pace.queue_depth() } else { 0 };
         let capacity = slots + slots.saturating_sub(self.long_running) * queue_depth;
         let is_fit = self.link.is_some() && self.heartbeat.unfit.is_none() && self.suspension.is_none();

@@ -23,8 +23,8 @@ pub fn members<R: io::Read + io::Seek>(
     is_wanted: impl Fn(&str) -> bool,
 ) -> io::Result<Vec<Member>> {
     let member = |entry: tar::Entry<R>| {
-        let (path, start) =
-            (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.raw_file_position());
+        let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let start = entry.raw_file_position();
         let range = start..start.saturating_add(entry.size());
         (entry.header().entry_type().is_file() && is_wanted(&path)).then_some(Member { path, range })
     };

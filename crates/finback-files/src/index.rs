@@ -8,7 +8,7 @@ use crate::path::escaped;
 use crate::shelf::hash_of;
 use crate::{History, Provenance, RelPath};
 use anyhow::{Context, bail, ensure};
-use finback_protocol::Blob;
+use finback_core::Blob;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::{BufReader, Read, Write};

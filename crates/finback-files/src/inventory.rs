@@ -103,7 +103,8 @@ impl Item {
         if let (false, &Content::File { is_executable, .. }) = (self.is_pristine, &self.content)
             && let Some(stamp) = tree.adopt(path, self.stamp, is_executable)
         {
-            (self.stamp, self.is_pristine) = (stamp, true);
+            self.stamp = stamp;
+            self.is_pristine = true;
         }
         self.is_pristine
     }

@@ -5,7 +5,7 @@ use crate::archive::BUFFER_BYTES;
 use crate::shelf::Hasher;
 use crate::{Content, Draft, Entry, Index, Kind, Provenance, RelPath, Stat, Tree};
 use anyhow::{Context, bail, ensure};
-use finback_protocol::Blob;
+use finback_core::Blob;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};

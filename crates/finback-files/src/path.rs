@@ -33,9 +33,10 @@ impl RelPath {
 
     /// `name` must be the name of one entry of this folder.
     pub(crate) fn join(&self, name: &OsStr) -> Self {
-        match self.is_root() {
-            true => Self(name.as_bytes().into()),
-            false => Self([&self.0, &b"/"[..], name.as_bytes()].concat().into()),
+        if self.is_root() {
+            Self(name.as_bytes().into())
+        } else {
+            Self([&self.0, &b"/"[..], name.as_bytes()].concat().into())
         }
     }
 

@@ -11,7 +11,7 @@
 //! - A folder stays as long as any input that is left has it, or has something in it.
 
 use crate::{Content, Entry, History, Index, Provenance, RelPath};
-use finback_protocol::wire::Positions;
+use finback_core::Positions;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
@@ -147,9 +147,12 @@ fn contenders<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<'a>> {
             |later: &Version| generation(later) > generation(copy) && later.history.contains(copy.content);
         *copy.content == Content::Folder || versions.iter().any(replaces)
     };
-    let beats = |copy: &Version, original: &Version| match original.provenance.is_written() {
-        true => order.is_above(original.layer, copy.layer) && generation(copy) > generation(original),
-        false => !order.is_above(copy.layer, original.layer),
+    let beats = |copy: &Version, original: &Version| {
+        if original.provenance.is_written() {
+            order.is_above(original.layer, copy.layer) && generation(copy) > generation(original)
+        } else {
+            !order.is_above(copy.layer, original.layer)
+        }
     };
     let (mut stand_ins, mut others): (Vec<Version>, Vec<Version>) =
         copies.iter().partition(|copy| contenders.iter().all(|original| beats(copy, original)));
@@ -173,9 +176,10 @@ fn lowest_originals<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<
     for &version in versions {
         let is_above = |other: &Version| order.is_above(other.layer, version.layer);
         if !version.provenance.is_written() {
-            let given = match lowest.iter().all(is_above) {
-                true => lowest.clone(),
-                false => order.lowest(counted.iter().copied().filter(is_above)),
+            let given = if lowest.iter().all(is_above) {
+                lowest.clone()
+            } else {
+                order.lowest(counted.iter().copied().filter(is_above))
             };
             if !given.is_empty() && given.iter().all(|other| other.content == version.content) {
                 continue;

@@ -1,4 +1,4 @@
-use finback_protocol::{Blob, BlobId};
+use finback_core::{Blob, BlobId};
 use ring::digest::{Context, SHA256};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -62,7 +62,7 @@ impl Shelf {
     /// Deletes the drafts, and the blobs that are not wanted, which have not been touched for `age`.
     pub fn sweep(&self, age: Duration, mut is_wanted: impl FnMut(BlobId) -> bool) -> io::Result<()> {
         /// An upload that pauses is not yet abandoned.
-        const LEAST_DRAFT_AGE: Duration = Duration::from_secs(3600);
+        const MIN_DRAFT_AGE: Duration = Duration::from_secs(3600);
         for entry in fs::read_dir(&self.0).into_iter().flatten() {
             let path = entry?.path();
             let is_older = |age| {
@@ -72,7 +72,7 @@ impl Shelf {
             };
             let is_spare = match path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
                 Some(id) => is_older(age) && !is_wanted(id) && is_older(age),
-                None => is_older(LEAST_DRAFT_AGE),
+                None => is_older(MIN_DRAFT_AGE),
             };
             if is_spare {
                 fs::remove_file(path)?;
@@ -114,7 +114,8 @@ impl Draft {
 
 /// Fewer bytes come at the file's end.
 pub fn read_range(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::with_capacity(length as usize));
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::with_capacity(length as usize);
     file.seek(SeekFrom::Start(offset))?;
     file.take(length).read_to_end(&mut bytes)?;
     Ok(bytes)

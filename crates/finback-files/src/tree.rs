@@ -286,11 +286,13 @@ impl Tree {
     }
 
     fn folder(&self, path: &[u8]) -> rustix::io::Result<Arc<OwnedFd>> {
-        let (mut folder, mut rest) = (self.root.clone(), path);
+        let mut folder = self.root.clone();
+        let mut rest = path;
         if let Some((recent, handle)) = self.recent.take()
             && let Some(below @ ([] | [b'/', ..])) = path.strip_prefix(&recent[..])
         {
-            (folder, rest) = (handle, below);
+            folder = handle;
+            rest = below;
         }
         for name in rest.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
             folder = Arc::new(sys::openat(&*folder, name, HANDLE | OFlags::DIRECTORY, Mode::empty())?);
@@ -319,7 +321,7 @@ pub fn remove_all(path: &Path) -> io::Result<()> {
         // If the folder is another user's, this fails, and what follows may succeed all the same.
         let _ = tree.reset_folder(&folder, 0o700);
         if folder.len() > MAX_DEPTH_BYTES {
-            let top = RelPath::default().join(&OsString::from(finback_protocol::random_u64().to_string()));
+            let top = RelPath::default().join(&OsString::from(finback_core::random_u64().to_string()));
             tree.rename(&folder, &tree, &top)?;
             folder = top;
         }

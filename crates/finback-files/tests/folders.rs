@@ -149,7 +149,8 @@ fn a_folder_is_removed_however_deep_or_protected() {
 
 #[test]
 fn a_survey_sees_a_change_that_keeps_size_and_time_and_leaves_only_leftovers_behind() {
-    let (folder, spare) = (tempdir().unwrap(), tempdir().unwrap());
+    let folder = tempdir().unwrap();
+    let spare = tempdir().unwrap();
     let tree = Tree::open(folder.path()).unwrap();
     let file = Content::File { blob: hash_of(&b"old"[..]).unwrap(), is_executable: false };
     let mut given = Inventory::default();
@@ -168,7 +169,8 @@ fn a_survey_sees_a_change_that_keeps_size_and_time_and_leaves_only_leftovers_beh
         );
     }
     let changed = folder.path().join("mixed/changed");
-    let (before, stamp) = (changed.metadata().unwrap(), given.0[&path("mixed/changed")].stamp);
+    let before = changed.metadata().unwrap();
+    let stamp = given.0[&path("mixed/changed")].stamp;
     // Until the kernel's clock ticks, nothing but the bytes shows such a change.
     while tree.stat(&path("mixed/changed")).unwrap().unwrap().stamp == stamp {
         fs::write(&changed, "new").unwrap();
@@ -218,7 +220,8 @@ fn work_for_a_user_reads_only_what_that_user_can_and_root_stays_root() {
 fn a_links_target_is_unpacked_as_it_was_written() {
     let long_name = "n".repeat(200);
     for target in ["./../d//1".to_owned(), "d/".into(), "/".repeat(99) + "d", "./".repeat(60) + "d/."] {
-        let (from, to) = (tempdir().unwrap(), tempdir().unwrap());
+        let from = tempdir().unwrap();
+        let to = tempdir().unwrap();
         for name in ["short", &long_name] {
             symlink(&target, from.path().join(name)).unwrap();
         }

@@ -50,7 +50,8 @@ fn model(tasks: &[Task], sources: &[u32]) -> Result<Folder, Vec<(&'static str, [
         let is_last = |upper: &u32| !among.iter().any(|&other| task(other).above.contains(upper));
         among.iter().copied().filter(is_last).collect()
     };
-    let (mut folder, mut conflicts) = (Folder::new(), Vec::new());
+    let mut folder = Folder::new();
+    let mut conflicts = Vec::new();
     for path in FILES {
         let doers = lowest(sources.iter().copied().filter(|&it| task(it).deeds.contains_key(path)).collect());
         let generation = |copier: u32| task(task(copier).copies[path]).generation;
@@ -95,7 +96,9 @@ fn work(
 ) -> Task {
     let number = tasks.len() as u32;
     let declared: Vec<_> = DECLARED.into_iter().filter(|_| dice.u8(..3) == 0).collect();
-    let (mut deeds, mut copies, mut entries) = (BTreeMap::new(), Folder::new(), Vec::new());
+    let mut deeds = BTreeMap::new();
+    let mut copies = Folder::new();
+    let mut entries = Vec::new();
     for path in FILES.into_iter().filter(|path| declared.iter().any(|start| path.starts_with(start))) {
         match (dice.u8(..8), given.get(path)) {
             (0 | 1, _) => {
@@ -130,7 +133,8 @@ fn work(
 
 #[test]
 fn random_graphs_resolve_as_the_model_says() {
-    let (mut folders, mut conflicts) = (0, 0);
+    let mut folders = 0;
+    let mut conflicts = 0;
     for seed in 0..1000 {
         let mut dice = fastrand::Rng::with_seed(seed);
         let mut tasks: Vec<Task> = Vec::new();

@@ -4,17 +4,14 @@
 //! To add one, write a module with a `BUILTIN` and list that in [`TABLE`]. Checking, the JSON Schema, expressions,
 //! secrets, retries and cancelling then work for it.
 
-pub mod dolphin;
 mod http;
 mod json;
 mod sql;
-pub mod tls;
 mod wait_for_file;
 
-use finback_workflow::kind::Kind;
+use finback_workflow::kind::{Ending, Kind};
 use finback_workflow::{Variables, limits};
 use futures_util::future::LocalBoxFuture;
-use std::sync::LazyLock;
 
 const TABLE: &[Builtin] = &[http::BUILTIN, sql::BUILTIN, wait_for_file::BUILTIN];
 
@@ -24,17 +21,9 @@ struct Builtin {
     run: for<'a> fn(&'a str, &'a mut Variables) -> LocalBoxFuture<'a, anyhow::Result<Ending>>,
 }
 
-#[derive(PartialEq)]
-pub enum Ending {
-    Done,
-    /// A kind that polls has not found what it looks for.
-    NotYet,
-}
-
-pub fn kinds() -> &'static [Kind] {
-    static KINDS: LazyLock<Vec<Kind>> =
-        LazyLock::new(|| TABLE.iter().map(|builtin| builtin.kind).chain([dolphin::KIND]).collect());
-    &KINDS
+/// What the workflow reader must know of each kind in this crate.
+pub fn builtins() -> impl Iterator<Item = Kind> {
+    TABLE.iter().map(|builtin| builtin.kind)
 }
 
 /// Outputs may be set even after an error.

@@ -42,7 +42,7 @@ fn look(Fields { path }: Fields, outputs: &mut Variables) -> anyhow::Result<Endi
         }
         // An output is text, and one with its bytes replaced would name a file that does not exist.
         (None, Some(path)) => {
-            println!("found {path:?}; that name is not UTF-8, so there is no output `path`")
+            println!("found {path:?}; that name is not UTF-8, so there is no output `path`");
         }
         (None, None) => return Ok(Ending::NotYet),
     }

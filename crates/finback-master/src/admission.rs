@@ -1,7 +1,7 @@
 //! Whether a data folder, a database and a bucket belong together.
 
 use crate::candidate::Remote;
-use crate::vault::Bucket;
+use crate::objects::Bucket;
 use crate::{DataFolder, keys};
 use anyhow::{Context, bail, ensure};
 use finback_store::{Election, Reader, ServerFacts, StoreError};
@@ -28,7 +28,7 @@ impl Remote {
             ),
             (Some(theirs), None) => {
                 self.bucket =
-                    Some(Bucket::new(&theirs).context("this cluster keeps its logs and files in a bucket")?)
+                    Some(Bucket::new(&theirs).context("this cluster keeps its logs and files in a bucket")?);
             }
             (None, _) => {}
         }
@@ -39,7 +39,9 @@ impl Remote {
     pub async fn examine(self, folder: Option<DataFolder>) -> anyhow::Result<ServerFacts> {
         let examine = move || {
             let facts = self.server.examine().context("check --db and the PG* variables")?;
-            folder.iter().try_for_each(|folder| check_not_empty(folder, &facts))?;
+            if let Some(folder) = &folder {
+                check_not_empty(folder, &facts)?;
+            }
             if let Some((theirs, folder)) = facts.identity.as_ref().zip(folder) {
                 ensure!(
                     keys::exists(&folder) && *theirs == keys::fingerprint(&folder)?,
@@ -86,10 +88,8 @@ pub async fn admit(folder: &DataFolder, remote: &mut Remote, is_migration: bool)
     let mut last_fault = String::new();
     let (election, storage) = loop {
         // A bucket becomes the cluster's only once it has worked.
-        let (folder, remote) = (
-            folder.clone(),
-            Remote { bucket: remote.bucket.clone().filter(|_| checked.is_ok()), ..remote.clone() },
-        );
+        let folder = folder.clone();
+        let remote = Remote { bucket: remote.bucket.clone().filter(|_| checked.is_ok()), ..remote.clone() };
         match spawn_blocking(move || enter(&folder, &remote, is_migration)).await? {
             Err(error)
                 if !is_migration && matches!(error.downcast_ref(), Some(StoreError::Unreachable(_))) =>
@@ -118,9 +118,12 @@ fn enter(
 ) -> anyhow::Result<(Election, Option<String>)> {
     check_not_empty(folder, &remote.server.examine()?)?;
     let election = Election::open(&remote.server, folder.lock_name()?)?;
-    let stranger = || match is_migration {
-        true => anyhow::anyhow!("this database belongs to another installation; name an empty one"),
-        false => other_identity(folder),
+    let stranger = || {
+        if is_migration {
+            anyhow::anyhow!("this database belongs to another installation; name an empty one")
+        } else {
+            other_identity(folder)
+        }
     };
     ensure!(election.identity()?.is_none() || keys::exists(folder), stranger());
     ensure!(

@@ -3,8 +3,8 @@
 use crate::event_loop::now;
 use crate::submission::parse;
 use crate::{Error, Handle};
+use finback_api::{Application, Applied, Change, Version, WorkflowFile};
 use finback_engine::{Definition, Engine, Inventory};
-use finback_protocol::api::{Application, Applied, Change, Version, WorkflowFile};
 use finback_store::Reader;
 use finback_workflow::schedule::{time_zone, zone_name};
 use finback_workflow::{Workflow, limits};

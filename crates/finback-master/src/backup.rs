@@ -41,7 +41,9 @@ pub fn back_up(source: &DataFolder, destination: &Path) -> anyhow::Result<usize>
     copy_tree(&source.logs(), &copy.logs()).context("cannot copy the logs")?;
     copy_tree(&source.blobs(), &copy.blobs()).context("cannot copy the files and artifacts")?;
     copy_tree(&source.identity(), &copy.identity()).context("cannot copy the master's identity")?;
-    [&copy.database(), copy.path()].iter().try_for_each(|path| File::open(path)?.sync_all())?;
+    for path in &[&copy.database(), copy.path()] {
+        File::open(path)?.sync_all()?;
+    }
 
     fs::rename(draft.path(), &destination)?;
     let _ = draft.keep();
@@ -53,9 +55,9 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     let copy = || {
         if from.is_dir() {
             create_private(to)?;
-            fs::read_dir(from)?.try_for_each(|entry| {
-                entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))
-            })?;
+            for entry in fs::read_dir(from)? {
+                entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))?;
+            }
         } else {
             fs::copy(from, to)?;
         }

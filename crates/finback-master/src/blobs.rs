@@ -1,14 +1,15 @@
 //! Workflows' files and tasks' artifacts, for clients and for workers.
 
 use crate::grants::Grants;
+use crate::objects::{ObjectStore, archive_fault};
 use crate::storage::off_loop;
-use crate::vault::{Vault, archive_fault};
 use crate::{Error, Handle};
 use bytes::Bytes;
+use finback_api::ArchivedFile;
+use finback_core::{Blob, BlobId, RunState};
 use finback_files::{Draft, Member};
-use finback_protocol::api::{ArchivedFile, RunState};
-use finback_protocol::wire::{BlobChunk, BlobRequest, Fate, FateQuestion, LARGEST_BLOB_CHUNK};
-use finback_protocol::{Blob, BlobId};
+use finback_protocol::BlobChunk;
+use finback_wire::{BlobRequest, Fate, FateQuestion, MAX_BLOB_CHUNK};
 use finback_workflow::{Workflow, limits, quoted};
 use futures_util::{Stream, StreamExt, stream};
 use std::collections::HashMap;
@@ -18,14 +19,14 @@ use std::ops::Range;
 const PIECE_BYTES: u64 = 1 << 20;
 const READ_AHEAD_BYTES: u64 = 32 << 10;
 /// Per connection. A worker sends fewer at once, so more are abandoned ones.
-const MOST_DRAFTS: usize = 16;
+const MAX_DRAFTS: usize = 16;
 
 /// The blobs that one worker is in the middle of sending.
 pub(crate) type Drafts = HashMap<BlobId, Draft>;
 
 /// An archive as a file that blocks. It reads ahead, since a tar's headers are small and a read may be far.
 struct ArchiveReader {
-    vault: Vault,
+    objects: ObjectStore,
     id: BlobId,
     position: u64,
     window: (u64, Bytes),
@@ -35,7 +36,7 @@ struct ArchiveReader {
 impl Read for ArchiveReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !(self.window.0..self.window.0 + self.window.1.len() as u64).contains(&self.position) {
-            let read = self.vault.read_archive(self.id, self.position, READ_AHEAD_BYTES);
+            let read = self.objects.read_archive(self.id, self.position, READ_AHEAD_BYTES);
             let bytes =
                 tokio::runtime::Handle::current().block_on(read).map_err(|error| self.fault = Some(error));
             self.window = (self.position, bytes.map_err(|()| io::ErrorKind::Other)?);
@@ -61,7 +62,7 @@ impl Seek for ArchiveReader {
 impl Handle {
     /// If it has the blob, that is kept from now on as if just uploaded.
     pub async fn has_blob(&self, id: BlobId) -> Result<bool, Error> {
-        Ok(self.shared.vault.refresh_archive(id).await?.is_some())
+        Ok(self.shared.objects.refresh_archive(id).await?.is_some())
     }
 
     /// Returns when the blob is on disk.
@@ -70,13 +71,13 @@ impl Handle {
         id: BlobId,
         mut body: impl Stream<Item = Result<Bytes, E>> + Unpin,
     ) -> Result<Blob, Error> {
-        let mut draft = self.shared.vault.draft_archive().await?;
+        let mut draft = self.shared.objects.draft_archive().await?;
         while let Some(bytes) = body.next().await {
             let bytes = bytes.map_err(|error| Error::Invalid(error.to_string()))?;
             draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
         }
         let blob = draft.blob();
-        self.shared.vault.keep_archive(draft, id).await.map(|()| blob)
+        self.shared.objects.keep_archive(draft, id).await.map(|()| blob)
     }
 
     /// The length and the bytes of the whole archive, or of one file of it.
@@ -86,7 +87,7 @@ impl Handle {
         file: Option<String>,
     ) -> Result<(u64, impl Stream<Item = Result<Bytes, Error>> + use<>), Error> {
         let range = match file {
-            None => 0..self.shared.vault.archive_length(id).await?,
+            None => 0..self.shared.objects.archive_length(id).await?,
             Some(file) => {
                 let missing = Error::NotFound(format!("the archive has no file {}", quoted(&file)));
                 self.members(id, 1, move |path| path == file).await?.pop().ok_or(missing)?.range
@@ -116,7 +117,7 @@ impl Handle {
         &self,
         BlobRequest { id, offset, length }: BlobRequest,
     ) -> Result<Bytes, Error> {
-        self.shared.vault.read_archive(id, offset, length.min(LARGEST_BLOB_CHUNK)).await
+        self.shared.objects.read_archive(id, offset, length.min(MAX_BLOB_CHUNK)).await
     }
 
     async fn members(
@@ -126,7 +127,7 @@ impl Handle {
         is_wanted: impl Fn(&str) -> bool + Send + 'static,
     ) -> Result<Vec<Member>, Error> {
         let mut reader = ArchiveReader {
-            vault: self.shared.vault.clone(),
+            objects: self.shared.objects.clone(),
             id,
             position: 0,
             window: Default::default(),
@@ -146,28 +147,28 @@ impl Handle {
         grants: &Grants,
         BlobChunk { blob, offset, bytes }: BlobChunk,
     ) -> Result<u64, Error> {
-        let vault = &self.shared.vault;
+        let objects = &self.shared.objects;
         let may_skip = grants.has_blob(blob.id) || grants.has_uploaded(blob);
         let mut draft = match drafts.remove(&blob.id) {
             Some(draft) => draft,
-            None if may_skip && vault.refresh_archive(blob.id).await? == Some(blob.bytes) => {
+            None if may_skip && objects.refresh_archive(blob.id).await? == Some(blob.bytes) => {
                 grants.note_upload(blob);
                 return Ok(blob.bytes);
             }
-            None => vault.draft_archive().await?,
+            None => objects.draft_archive().await?,
         };
         if draft.blob().bytes == offset {
             draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
         }
         if draft.blob().bytes >= blob.bytes {
             let received = draft.blob();
-            if received != blob || vault.refresh_archive(blob.id).await?.is_none() {
-                vault.keep_archive(draft, blob.id).await?;
+            if received != blob || objects.refresh_archive(blob.id).await?.is_none() {
+                objects.keep_archive(draft, blob.id).await?;
             }
             grants.note_upload(received);
             return Ok(blob.bytes);
         }
-        if drafts.len() >= MOST_DRAFTS {
+        if drafts.len() >= MAX_DRAFTS {
             drafts.clear();
         }
         Ok(drafts.entry(blob.id).or_insert(draft).blob().bytes)
@@ -206,7 +207,7 @@ impl Handle {
             _ if workflow.files.is_empty() => Ok(None),
             Some(blob)
                 if tokio::runtime::Handle::current()
-                    .block_on(self.shared.vault.refresh_archive(blob.id))?
+                    .block_on(self.shared.objects.refresh_archive(blob.id))?
                     == Some(blob.bytes) =>
             {
                 Ok(files)

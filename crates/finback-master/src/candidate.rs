@@ -1,15 +1,16 @@
 //! One of several masters on PostgreSQL: it stands by, leads when it can, and stands by again.
 
 use crate::admission;
-use crate::gate::{self, Gate};
-use crate::service::{Duties, Office};
+use crate::gate::{self, JoinTokens};
+use crate::objects::{Bucket, Pieces};
+use crate::service::{LeaderConfig, LeaderState};
 use crate::storage::{Storage, Writer};
-use crate::vault::{Bucket, Pieces};
 use crate::{DataFolder, Master, load};
-use finback_engine::Tenure;
+use finback_api::MasterStatus;
+use finback_core::MasterState;
+use finback_core::time::Tick;
+use finback_engine::LeaderLease;
 use finback_postgres::Target;
-use finback_protocol::api::{MasterState, MasterStatus};
-use finback_protocol::time::Tick;
 use finback_store::{Database, Election, Server, Store, StoreError, Term};
 use std::fs::File;
 use std::pin::pin;
@@ -48,8 +49,8 @@ pub struct Candidate {
 
 /// A tenure that threads share.
 #[derive(Clone)]
-pub(crate) struct Mandate {
-    tenure: Arc<Mutex<Tenure>>,
+pub(crate) struct SharedLease {
+    tenure: Arc<Mutex<LeaderLease>>,
     /// How many the database had after this master's last.
     writes: Arc<AtomicU64>,
 }
@@ -59,7 +60,7 @@ fn boot_time() -> Tick {
     Tick(nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).expect("Linux has this clock").into())
 }
 
-impl Mandate {
+impl SharedLease {
     pub fn holds(&self) -> bool {
         self.tenure().holds(boot_time())
     }
@@ -76,7 +77,7 @@ impl Mandate {
         }
     }
 
-    fn tenure(&self) -> MutexGuard<'_, Tenure> {
+    fn tenure(&self) -> MutexGuard<'_, LeaderLease> {
         self.tenure.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -107,27 +108,28 @@ impl Candidate {
         election: Election,
         writes: u64,
     ) -> Self {
-        let (election, noted) = (Arc::new(election.into()), (Instant::now(), writes));
+        let election = Arc::new(election.into());
+        let noted = (Instant::now(), writes);
         Self { folder, lock, remote, election, writes, noted, announced_at: None, last_fault: String::new() }
     }
 
     pub(crate) async fn run(
         mut self,
-        duties: Duties,
-        gate: Arc<Gate>,
-        office: watch::Sender<Office>,
+        leader_config: LeaderConfig,
+        gate: Arc<JoinTokens>,
+        leader_state: watch::Sender<LeaderState>,
         mut stop: oneshot::Receiver<()>,
     ) -> anyhow::Result<()> {
         let outcome = loop {
-            let (term, mandate) = tokio::select! {
-                won = self.stand_by(&gate, &office) => won?,
+            let (term, lease) = tokio::select! {
+                won = self.stand_by(&gate, &leader_state) => won?,
                 _ = &mut stop => break Ok(()),
             };
-            let led = self.lead((term, &mandate), &duties, &gate, &office, &mut stop).await;
-            mandate.end();
-            self.writes = self.writes.max(mandate.writes.load(Relaxed));
+            let led = self.lead((term, &lease), &leader_config, &gate, &leader_state, &mut stop).await;
+            lease.end();
+            self.writes = self.writes.max(lease.writes.load(Relaxed));
             // Clients must not prefer a master that may be cut off from the database.
-            office.send_replace(Office::Unknown);
+            leader_state.send_replace(LeaderState::Unknown);
             let _ = timeout(FAREWELL, self.resign(term)).await;
             match led {
                 Ok(true) => break Ok(()),
@@ -143,7 +145,7 @@ impl Candidate {
                         }) =>
                 {
                     self.complain(format_args!("cannot take the lead: {error:#}"));
-                    sleep(Tenure::RENEW_EVERY).await;
+                    sleep(LeaderLease::RENEW_EVERY).await;
                 }
                 Err(error) => break Err(error),
             }
@@ -153,11 +155,14 @@ impl Candidate {
         self.folder.note_writes(self.writes).and(outcome)
     }
 
-    pub(crate) async fn claim(&self, address: String) -> Result<Option<(Term, Mandate)>, StoreError> {
+    pub(crate) async fn claim(&self, address: String) -> Result<Option<(Term, SharedLease)>, StoreError> {
         let asked_at = boot_time();
-        let term = self.ask(move |election| election.claim(&address, Tenure::LENGTH)).await?;
+        let term = self.ask(move |election| election.claim(&address, LeaderLease::LENGTH)).await?;
         Ok(term.map(|term| {
-            (term, Mandate { tenure: Arc::new(Tenure::begin(asked_at).into()), writes: Arc::default() })
+            (
+                term,
+                SharedLease { tenure: Arc::new(LeaderLease::begin(asked_at).into()), writes: Arc::default() },
+            )
         }))
     }
 
@@ -166,44 +171,49 @@ impl Candidate {
         self.writes = self.writes.max(writes.ok().flatten().unwrap_or_default());
     }
 
-    pub(crate) fn storage(&self, term: Term, mandate: &Mandate) -> Arc<Storage> {
-        let guard = |mandate: Mandate| move || mandate.holds();
-        let store = Store::for_term(&self.remote.server, term, guard(mandate.clone()));
-        let database = Database::Postgres(self.remote.server.clone(), Arc::new(guard(mandate.clone())));
+    pub(crate) fn storage(&self, term: Term, lease: &SharedLease) -> Arc<Storage> {
+        let guard = |lease: SharedLease| move || lease.holds();
+        let store = Store::for_term(&self.remote.server, term, guard(lease.clone()));
+        let database = Database::Postgres(self.remote.server.clone(), Arc::new(guard(lease.clone())));
         Arc::new(Storage::new(
             database,
             Some(Writer { store, _lock: self.lock.clone() }),
-            Some(mandate.clone()),
+            Some(lease.clone()),
         ))
     }
 
     /// Returns when the lead is lost. Renewals start on the thread of the event loop, so a master that hangs loses it.
-    pub(crate) async fn keep_lead(&mut self, term: Term, mandate: &Mandate, gate: Option<&Gate>) {
-        while mandate.holds() {
-            let (asked_at, left) = (boot_time(), mandate.tenure().left(boot_time()));
-            let pause =
-                match timeout(left, self.ask(move |election| election.renew(term, Tenure::LENGTH))).await {
-                    Ok(Ok(Some(writes))) => {
-                        mandate.tenure().confirm(asked_at, boot_time());
-                        self.heard(writes, gate, true).await;
-                        Tenure::RENEW_EVERY.saturating_sub(boot_time().since(asked_at))
-                    }
-                    Ok(Err(error)) => {
-                        self.complain(error);
-                        RENEW_AGAIN_AFTER
-                    }
-                    Ok(Ok(None)) | Err(_) => break,
-                };
+    pub(crate) async fn keep_lead(&mut self, term: Term, lease: &SharedLease, gate: Option<&JoinTokens>) {
+        while lease.holds() {
+            let asked_at = boot_time();
+            let left = lease.tenure().left(boot_time());
+            let pause = match timeout(
+                left,
+                self.ask(move |election| election.renew(term, LeaderLease::LENGTH)),
+            )
+            .await
+            {
+                Ok(Ok(Some(writes))) => {
+                    lease.tenure().confirm(asked_at, boot_time());
+                    self.heard(writes, gate, true).await;
+                    LeaderLease::RENEW_EVERY.saturating_sub(boot_time().since(asked_at))
+                }
+                Ok(Err(error)) => {
+                    self.complain(error);
+                    RENEW_AGAIN_AFTER
+                }
+                Ok(Ok(None)) | Err(_) => break,
+            };
             sleep(pause).await;
         }
-        mandate.end();
+        lease.end();
     }
 
     async fn stand_by(
         &mut self,
-        gate: &Gate,
-        office: &watch::Sender<Office>,
-    ) -> anyhow::Result<(Term, Mandate)> {
+        gate: &JoinTokens,
+        leader_state: &watch::Sender<LeaderState>,
+    ) -> anyhow::Result<(Term, SharedLease)> {
         let mut namesake_since = None;
         loop {
             let look = async {
@@ -221,26 +231,25 @@ impl Candidate {
                         outlook.leader.as_ref().is_some_and(|(_, address)| *address == gate.me.address);
                     namesake_since = namesake_since.or(Some(Instant::now())).filter(|_| is_namesake);
                     anyhow::ensure!(
-                        namesake_since.is_none_or(|since| since.elapsed() < 2 * Tenure::LENGTH),
+                        namesake_since.is_none_or(|since| since.elapsed() < 2 * LeaderLease::LENGTH),
                         "another master says that it is at {} too; give each its own address with --listen and --advertise",
                         gate.me.address
                     );
-                    outlook
-                        .leader
-                        .filter(|_| !is_namesake)
-                        .map_or(Office::Vacant, |(epoch, address)| Office::Elsewhere { epoch, address })
+                    outlook.leader.filter(|_| !is_namesake).map_or(LeaderState::Vacant, |(epoch, address)| {
+                        LeaderState::Elsewhere { epoch, address }
+                    })
                 }
                 Err(error @ StoreError::Newer { .. }) => return Err(error.into()),
                 Err(error) => {
                     self.complain(error);
-                    Office::Unknown
+                    LeaderState::Unknown
                 }
             };
-            if *office.borrow() != seen {
-                if let Office::Elsewhere { address, .. } = &seen {
+            if *leader_state.borrow() != seen {
+                if let LeaderState::Elsewhere { address, .. } = &seen {
                     tracing::info!("standing by; the master at {address} leads");
                 }
-                office.send_replace(seen);
+                leader_state.send_replace(seen);
             }
             sleep(LOOK_EVERY).await;
         }
@@ -249,42 +258,45 @@ impl Candidate {
     /// Returns whether it was told to stop.
     async fn lead(
         &mut self,
-        (term, mandate): (Term, &Mandate),
-        duties: &Duties,
-        gate: &Arc<Gate>,
-        office: &watch::Sender<Office>,
+        (term, lease): (Term, &SharedLease),
+        leader_config: &LeaderConfig,
+        gate: &Arc<JoinTokens>,
+        leader_state: &watch::Sender<LeaderState>,
         stop: &mut oneshot::Receiver<()>,
     ) -> anyhow::Result<bool> {
-        office.send_replace(Office::Vacant);
+        leader_state.send_replace(LeaderState::Vacant);
         let is_behind = term.writes < self.writes || self.ask(Election::is_restored).await?;
         let storage = self.ask(Election::storage).await?;
         self.remote.adopt(storage)?;
-        let pieces = Pieces { storage: self.storage(term, mandate), bucket: self.remote.bucket.clone() };
-        let (folder, most_seen) = (self.folder.clone(), self.writes);
+        let pieces = Pieces { storage: self.storage(term, lease), bucket: self.remote.bucket.clone() };
+        let folder = self.folder.clone();
+        let most_seen = self.writes;
         let serve = async {
             if is_behind {
                 let held = pieces.storage.write(move |store| store.accept_restore(most_seen)).await?;
                 tracing::warn!("the database has gone back in time, so its {held} unfinished runs are held");
             }
-            let (database, config, home) = (pieces.storage.database().clone(), duties.config, folder.clone());
+            let database = pieces.storage.database().clone();
+            let config = leader_config.config;
+            let home = folder.clone();
             let mut engine = spawn_blocking(move || load(&home, &database, config)).await??;
             engine.succeed(crate::event_loop::now());
             gate.adopt(pieces.storage.read(|reader| Ok(reader.setting(gate::SETTING)?)).await?)?;
-            let mut master =
-                Master::new(folder, engine, pieces.storage.clone(), Some(pieces)).on_duty(duties, gate);
-            let vault = master.handle.shared.vault.clone();
+            let mut master = Master::new(folder, engine, pieces.storage.clone(), Some(pieces))
+                .on_duty(leader_config, gate);
+            let objects = master.handle.shared.objects.clone();
             master.tasks.spawn(async move {
                 loop {
                     sleep(FLUSH_LOGS_EVERY).await;
-                    let _ = vault.flush_logs().await;
+                    let _ = objects.flush_logs().await;
                 }
             });
-            office.send_replace(Office::Here(master.handle()));
+            leader_state.send_replace(LeaderState::Here(master.handle()));
             tracing::info!("this master leads, in epoch {}", term.epoch);
             anyhow::Ok(master)
         };
         self.announced_at = None;
-        let mut lapse = pin!(self.keep_lead(term, mandate, Some(gate)));
+        let mut lapse = pin!(self.keep_lead(term, lease, Some(gate)));
         let master = tokio::select! {
             master = serve => master?,
             () = &mut lapse => return Ok(false),
@@ -299,8 +311,8 @@ impl Candidate {
         Ok(true)
     }
 
-    /// The chores that follow any answer of the database.
-    async fn heard(&mut self, writes: u64, gate: Option<&Gate>, leads: bool) {
+    /// The effects that follow any answer of the database.
+    async fn heard(&mut self, writes: u64, gate: Option<&JoinTokens>, leads: bool) {
         if !std::mem::take(&mut self.last_fault).is_empty() {
             tracing::info!("PostgreSQL answers again");
         }
@@ -308,7 +320,8 @@ impl Candidate {
         let Some(gate) = gate else { return };
         if self.noted.1 != self.writes && self.noted.0.elapsed() > NOTE_WRITES_EVERY {
             self.noted = (Instant::now(), self.writes);
-            let (folder, writes) = (self.folder.clone(), self.writes);
+            let folder = self.folder.clone();
+            let writes = self.writes;
             spawn_blocking(move || folder.note_writes(writes));
         }
         if self.announced_at.is_none_or(|at| at.elapsed() > ANNOUNCE_EVERY) {

@@ -1,10 +1,11 @@
 //! What users and operators change. Each returns when the change is on disk.
 
-use crate::gate::Gate;
+use crate::gate::JoinTokens;
 use crate::{Error, Handle};
+use finback_api::{CancelQuery, PoolStatus, RunSummary, WorkerStatus};
+use finback_core::{RunId, WorkerAction};
 use finback_engine::{Engine, Now, RunError, RunRecord};
-use finback_protocol::api::{CancelQuery, PoolStatus, RunSummary, WorkerAction, WorkerStatus};
-use finback_protocol::{JoinToken, RunId};
+use finback_protocol::JoinToken;
 use finback_workflow::limits;
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,7 +60,7 @@ impl Handle {
         Ok(self.gate()?.token.borrow().clone())
     }
 
-    fn gate(&self) -> Result<&Arc<Gate>, Error> {
+    fn gate(&self) -> Result<&Arc<JoinTokens>, Error> {
         self.shared.gate.get().ok_or_else(|| Error::Conflict("this master takes no other workers".into()))
     }
 

@@ -1,5 +1,5 @@
+use finback_core::RunId;
 use finback_engine::{RunError, WorkerError, WorkflowError};
-use finback_protocol::RunId;
 use finback_store::StoreError;
 use finback_workflow::{Problem, format_duration};
 use std::time::Duration;

@@ -5,10 +5,11 @@
 
 use crate::grants::Grants;
 use crate::{Error, Handle};
+use finback_core::time::Tick;
 use finback_engine::{Batch, Changes, Edit, Engine, Immediate, Lookup, Now, SessionId};
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{ToMaster, ToWorker};
+use finback_protocol::Notification;
 use finback_rpc::Peer;
+use finback_wire::{ToMaster, ToWorker};
 use futures_util::future::{BoxFuture, OptionFuture};
 use std::collections::HashMap;
 use std::pin::pin;
@@ -119,7 +120,7 @@ impl EventLoop {
             }
             self.engine.tick(now);
             // A heartbeat's reply renews leases, which only the leader may do.
-            if self.handle.shared.storage.mandate.as_ref().is_some_and(|mandate| !mandate.holds()) {
+            if self.handle.shared.storage.lease.as_ref().is_some_and(|lease| !lease.holds()) {
                 return;
             }
             for immediate in self.engine.take_immediate() {
@@ -161,7 +162,7 @@ impl EventLoop {
     fn serve(&mut self, Request { work, waiter }: Request, now: Now) {
         match (&self.fault, waiter) {
             (Some(fault), Some(waiter)) => {
-                drop(waiter.send(Err(Error::Unavailable(format!("nothing was changed: {fault}")))))
+                drop(waiter.send(Err(Error::Unavailable(format!("nothing was changed: {fault}")))));
             }
             (_, waiter) => {
                 work(&mut self.engine, now);
@@ -179,7 +180,7 @@ impl EventLoop {
             waiters: std::mem::take(&mut self.waiters),
         };
         // A former leader would kill and acknowledge attempts that it does not know, so the fence must pass these too.
-        let needs_fence = self.handle.shared.storage.mandate.is_some() && !pending.messages.is_empty();
+        let needs_fence = self.handle.shared.storage.lease.is_some() && !pending.messages.is_empty();
         if pending.changes.is_empty() && !needs_fence {
             return self.deliver(pending);
         }
@@ -187,14 +188,16 @@ impl EventLoop {
     }
 
     fn start_commit(&mut self, pending: Pending, after: Option<Duration>) {
-        let (handle, changes) = (self.handle.clone(), pending.changes.clone());
+        let handle = self.handle.clone();
+        let changes = pending.changes.clone();
         self.pending = Some(pending);
         self.commit = Some(Box::pin(async move {
             OptionFuture::from(after.map(sleep)).await;
             let began = Instant::now();
             handle.shared.storage.write(move |store| store.commit(&changes)).await?;
             let mut commits = handle.shared.commits.lock().unwrap_or_else(PoisonError::into_inner);
-            (commits.count, commits.time) = (commits.count + 1, commits.time + began.elapsed());
+            commits.count += 1;
+            commits.time += began.elapsed();
             Ok(())
         }));
     }
@@ -225,13 +228,21 @@ impl EventLoop {
     }
 
     fn deliver(&mut self, Pending { changes, messages, lookups, waiters }: Pending) {
-        messages.iter().for_each(|(session, message)| self.send(*session, message));
-        waiters.into_iter().for_each(|waiter| drop(waiter.send(Ok(()))));
-        changes.runs.iter().for_each(|change| self.handle.shared.watchers.run_changed(change));
+        for (session, message) in &messages {
+            self.send(*session, message);
+        }
+        for waiter in waiters {
+            let _ = waiter.send(Ok(()));
+        }
+        for change in &changes.runs {
+            self.handle.shared.watchers.run_changed(change);
+        }
         if !changes.is_empty() {
             self.handle.shared.watchers.committed();
         }
-        lookups.into_iter().for_each(|lookup| drop(tokio::spawn(self.handle.clone().answer(lookup))));
+        for lookup in lookups {
+            tokio::spawn(self.handle.clone().answer(lookup));
+        }
         if changes.edits.iter().any(|edit| matches!(edit, Edit::Alert(_))) {
             self.handle.shared.alert_raised.notify_one();
         }

@@ -1,8 +1,9 @@
 //! The layout of a master's data folder.
 
 use anyhow::Context;
+use finback_core::{AttemptId, RunId, Secret};
 use finback_files::Shelf;
-use finback_protocol::{AttemptId, RunId, Secret, read_or_create_private, write_private};
+use finback_files::{read_or_create_private, write_private};
 use finback_rpc::tls::Identity;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
@@ -74,7 +75,7 @@ impl DataFolder {
     pub(crate) fn secret(&self, name: &str) -> anyhow::Result<Secret> {
         let path = self.identity().join(name);
         create_private(&self.identity())
-            .and_then(|()| Secret::load_or_create(&path))
+            .and_then(|()| finback_files::read_or_create_secret(&path))
             .with_context(|| format!("cannot use {}", path.display()))
     }
 
@@ -131,8 +132,8 @@ impl DataFolder {
 
     /// No other lock has it, on any machine.
     pub(crate) fn lock_name(&self) -> io::Result<String> {
-        let (boot, file) =
-            (std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?, self.0.join(LOCK_FILE).metadata()?);
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let file = self.0.join(LOCK_FILE).metadata()?;
         Ok(format!("{} {} {}", boot.trim(), file.dev(), file.ino()))
     }
 

@@ -3,24 +3,26 @@
 use crate::storage::{Storage, off_loop};
 use crate::{DataFolder, Error, keys};
 use anyhow::Context;
-use finback_protocol::api::MasterStatus;
-use finback_protocol::wire::MOST_MASTERS;
-use finback_protocol::{JoinToken, Secret, write_private};
+use finback_api::MasterStatus;
+use finback_core::Secret;
+use finback_files::write_private;
+use finback_protocol::JoinToken;
 use finback_rpc::tls::Pin;
+use finback_wire::MAX_MASTERS;
 use std::sync::Arc;
 use tokio::sync::watch;
 
 /// Where the secret is, sealed, once it has been rotated. Until then it follows from the cluster's key.
 pub const SETTING: &str = "join secret";
 
-pub struct Gate {
+pub struct JoinTokens {
     folder: DataFolder,
     pub me: MasterStatus,
     pub masters: watch::Sender<Vec<MasterStatus>>,
     pub token: watch::Sender<JoinToken>,
 }
 
-impl Gate {
+impl JoinTokens {
     /// It writes no token until it has learnt the secret.
     pub fn open(folder: DataFolder, me: MasterStatus, pin: Pin) -> anyhow::Result<Self> {
         let token =
@@ -62,7 +64,7 @@ impl Gate {
         let mut recent: Vec<_> = masters.iter().collect();
         recent.sort_by_key(|master| std::cmp::Reverse(master.last_seen));
         let mut addresses: Vec<_> =
-            recent.iter().take(MOST_MASTERS).map(|master| master.address.clone()).collect();
+            recent.iter().take(MAX_MASTERS).map(|master| master.address.clone()).collect();
         addresses.sort();
         self.masters.send_replace(masters);
         self.token.send_if_modified(|token| {
@@ -72,7 +74,8 @@ impl Gate {
     }
 
     fn publish(&self) -> anyhow::Result<()> {
-        let (path, text) = (self.folder.join_token(), self.token.borrow().reveal() + "\n");
+        let path = self.folder.join_token();
+        let text = self.token.borrow().reveal() + "\n";
         if std::fs::read_to_string(&path).is_ok_and(|present| present == text) {
             return Ok(());
         }

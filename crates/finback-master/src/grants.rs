@@ -1,7 +1,7 @@
 //! What one connection of a worker may touch: the attempts that it was sent, their inputs, and what it has uploaded.
 
-use finback_protocol::wire::ToWorker;
-use finback_protocol::{AttemptId, Blob, BlobId};
+use finback_core::{AttemptId, Blob, BlobId};
+use finback_wire::ToWorker;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

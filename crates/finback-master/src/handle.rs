@@ -1,8 +1,8 @@
 use crate::access::Access;
 use crate::event_loop::{self, Event, Request, Senders};
-use crate::gate::Gate;
+use crate::gate::JoinTokens;
+use crate::objects::ObjectStore;
 use crate::storage::Storage;
-use crate::vault::Vault;
 use crate::vitals::Commits;
 use crate::watchers::Watchers;
 use crate::{DataFolder, Error};
@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot};
 
 /// Checking a workflow takes several times its size in memory.
-const MOST_SUBMISSIONS_AT_ONCE: usize = 4;
+const MAX_SUBMISSIONS_AT_ONCE: usize = 4;
 
 /// The way to ask things of a master. Clones are cheap.
 #[derive(Clone)]
@@ -23,11 +23,11 @@ pub struct Handle {
 pub(crate) struct Shared {
     pub folder: DataFolder,
     pub storage: Arc<Storage>,
-    pub vault: Vault,
+    pub objects: ObjectStore,
     pub events: mpsc::Sender<Event>,
     requests: mpsc::Sender<Request>,
     pub watchers: Watchers,
-    pub gate: OnceLock<Arc<Gate>>,
+    pub gate: OnceLock<Arc<JoinTokens>>,
     pub submissions: Semaphore,
     /// Held while a finished run goes from the store back to the engine, or is taken off the list.
     pub finished_runs: Mutex<()>,
@@ -50,24 +50,24 @@ impl Handle {
     /// For a folder whose master is not running. Whatever would change something fails.
     pub fn read_only(folder: DataFolder) -> Self {
         let storage = Storage::new(Database::Sqlite(folder.database()), None, None);
-        Self::new(folder.clone(), Arc::new(storage), Vault::new(folder, None), event_loop::channels().0)
+        Self::new(folder.clone(), Arc::new(storage), ObjectStore::new(folder, None), event_loop::channels().0)
     }
 
     pub(crate) fn new(
         folder: DataFolder,
         storage: Arc<Storage>,
-        vault: Vault,
+        objects: ObjectStore,
         Senders { events, requests }: Senders,
     ) -> Self {
         let shared = Shared {
             storage,
-            vault,
+            objects,
             folder,
             events,
             requests,
             watchers: Watchers::default(),
             gate: OnceLock::new(),
-            submissions: Semaphore::new(MOST_SUBMISSIONS_AT_ONCE),
+            submissions: Semaphore::new(MAX_SUBMISSIONS_AT_ONCE),
             finished_runs: Mutex::new(()),
             exclusive: Mutex::new(()),
             retention: OnceLock::new(),
@@ -126,7 +126,8 @@ impl Handle {
         &self,
         work: impl FnOnce(&mut Engine, Now) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let ((sender, outcome), (waiter, stored)) = (oneshot::channel(), oneshot::channel());
+        let (sender, outcome) = oneshot::channel();
+        let (waiter, stored) = oneshot::channel();
         let work = Box::new(move |engine: &mut Engine, now| drop(sender.send(work(engine, now))));
         self.shared
             .requests

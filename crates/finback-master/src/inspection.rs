@@ -1,9 +1,9 @@
 //! Reading one run closely.
 
 use crate::{Error, Handle};
+use finback_api::{RunFailure, TaskStatus};
+use finback_core::{Folder, RunId};
 use finback_engine::{Period, Run, TaskId, view};
-use finback_protocol::RunId;
-use finback_protocol::api::{Folder, RunFailure, TaskStatus};
 use finback_store::Reader;
 
 /// A run as of one commit.
@@ -53,9 +53,9 @@ impl Inspection<'_> {
     pub fn each_period(&self, mut take: impl FnMut(TaskId, Period)) -> Result<(), Error> {
         Ok(self.reader.each_task(self.run.record().id, |task, record| {
             if self.run.has(task) {
-                record
-                    .periods(self.run.plan().task(task.task).action.only_waits())
-                    .for_each(|period| take(task, period));
+                for period in record.periods(self.run.plan().task(task.task).action.only_waits()) {
+                    take(task, period);
+                }
             }
         })?)
     }

@@ -1,7 +1,7 @@
 //! The cluster's secret key, which is in a file and never in the database, and what is done with it.
 
 use crate::DataFolder;
-use finback_protocol::Secret;
+use finback_core::Secret;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hmac;
 
@@ -29,7 +29,8 @@ fn cipher(folder: &DataFolder) -> anyhow::Result<LessSafeKey> {
 
 /// A random nonce, and then the ciphertext. The name is authenticated, so that values cannot change places.
 pub fn seal(folder: &DataFolder, name: &str, value: &str) -> anyhow::Result<Vec<u8>> {
-    let (random, mut bytes) = (Secret::random(), Vec::from(value));
+    let random = Secret::random();
+    let mut bytes = Vec::from(value);
     let nonce = std::array::from_fn(|i| random.as_key()[i]);
     cipher(folder)?
         .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut bytes)

@@ -20,6 +20,7 @@ mod library;
 mod log_stream;
 mod lookups;
 mod migration;
+mod objects;
 mod queries;
 mod reopening;
 mod retention;
@@ -28,36 +29,35 @@ mod service;
 mod sessions;
 mod storage;
 mod submission;
-mod vault;
 mod vitals;
 mod watchers;
 
 pub use backup::back_up;
 pub use candidate::Remote;
 pub use error::Error;
-pub use finback_engine::{Config, Filter, HeldTask, LogRef, Period, Run, TaskId};
+pub use finback_engine::{Config, HeldTask, LogRef, Period, Run, TaskId, WorkerFilter};
 pub use finback_store::Retention;
 pub use folder::{DataFolder, InUse};
 pub use handle::Handle;
 pub use inspection::Inspection;
 pub use log_stream::Log;
 pub use migration::{Moved, migrate};
-pub use service::{Duties, Office, Reception, Relayed, Seated, Service};
+pub use service::{Backend, LeaderConfig, LeaderState, Reception, Relayed, Service};
 pub use sessions::RELAY_NAME;
 pub use watchers::Changes;
 
 use anyhow::Context;
 use event_loop::{EventLoop, now};
+use finback_core::random_u64;
 use finback_engine::{Engine, Plan, Recovered};
-use finback_protocol::random_u64;
 use finback_store::{Database, Store};
 use finback_workflow::schedule::Schedule;
+use objects::{ObjectStore, Pieces};
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 use storage::{Storage, Writer};
 use tokio::task::JoinSet;
-use vault::{Pieces, Vault};
 
 /// A running master. Dropping it stops it as a crash would, which loses nothing.
 pub struct Master {
@@ -130,7 +130,7 @@ impl Master {
             let _ = std::fs::remove_file(draft);
         }
         let (senders, inbox) = event_loop::channels();
-        let handle = Handle::new(folder.clone(), storage, Vault::new(folder, pieces), senders);
+        let handle = Handle::new(folder.clone(), storage, ObjectStore::new(folder, pieces), senders);
         let mut tasks = JoinSet::new();
         tasks.spawn(EventLoop::new(engine, handle.clone()).run(inbox));
         Self { handle, tasks }
@@ -143,7 +143,7 @@ impl Master {
     /// Stores what was decided, if it can, and stops.
     pub async fn stop(mut self) {
         let store =
-            async { self.handle.shared.vault.flush_logs().await.and(self.handle.decide(|_, _| ()).await) };
+            async { self.handle.shared.objects.flush_logs().await.and(self.handle.decide(|_, _| ()).await) };
         let _ = tokio::time::timeout(Duration::from_secs(2), store).await;
         self.tasks.shutdown().await;
     }

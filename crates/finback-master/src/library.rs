@@ -4,11 +4,9 @@ use crate::event_loop::now;
 use crate::storage::off_loop;
 use crate::submission::check_key;
 use crate::{Error, Handle};
+use finback_api::{Backfill, Dependants, RunSummary, RunsQuery, Start, Version, WorkflowStatus};
+use finback_core::{RunId, Trigger, random_u64};
 use finback_engine::{Definition, Engine, RunRecord, WorkflowState, backfill};
-use finback_protocol::api::{
-    Backfill, Dependants, RunSummary, RunsQuery, Start, Trigger, Version, WorkflowStatus,
-};
-use finback_protocol::{RunId, random_u64};
 use finback_store::Reader;
 use finback_workflow::Workflow;
 use jiff::tz::TimeZone;
@@ -109,7 +107,8 @@ impl Handle {
     }
 
     pub async fn start(&self, name: String, start: Start) -> Result<RunSummary, Error> {
-        let (workflow, key) = (name.clone(), start.key.clone());
+        let workflow = name.clone();
+        let key = start.key.clone();
         let begin = async move |handle: Handle| {
             let zone = TimeZone::system();
             let start = move |engine: &mut Engine, now| {
@@ -124,7 +123,8 @@ impl Handle {
     pub async fn backfill(&self, name: String, request: Backfill) -> Result<RunSummary, Error> {
         let definition = self.definition(&name).await?;
         self.check_needs(definition.workflow.clone()).await?;
-        let (key, by) = (request.key.clone(), request.by.clone());
+        let key = request.key.clone();
+        let by = request.by.clone();
         let spec = off_loop(move || {
             backfill::spec(&definition, &request, &TimeZone::system(), now().wall).map_err(Error::Invalid)
         })

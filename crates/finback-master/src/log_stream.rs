@@ -1,11 +1,11 @@
 //! Reading an attempt's log: its file, and then the end that came with its result.
 
-use crate::vault::Vault;
+use crate::objects::ObjectStore;
 use crate::watchers::Watcher;
 use crate::{Error, Handle, LogRef};
 use bytes::Bytes;
-use finback_protocol::api::LogQuery;
-use finback_protocol::{AttemptId, RunId};
+use finback_api::LogQuery;
+use finback_core::{AttemptId, RunId};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use std::pin::Pin;
@@ -18,7 +18,7 @@ const PIECE_BYTES: u64 = 256 << 10;
 const EAGER_LOOKS: u64 = 4;
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// How long to wait for more of a log whose result has come ahead of it.
-const BACKLOG_PATIENCE: Duration = Duration::from_secs(5);
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the master has of a log at one moment.
 #[derive(Default)]
@@ -34,7 +34,7 @@ struct Stored {
 
 /// A log as it was at one moment, to be read in any order.
 pub struct Log {
-    vault: Vault,
+    objects: ObjectStore,
     id: Option<AttemptId>,
     in_file: u64,
     ending: Bytes,
@@ -90,11 +90,12 @@ impl Handle {
             )
             .await?;
         let Stored { id, in_file, is_over, .. } = stored;
-        Ok(Log { vault: self.shared.vault.clone(), id, in_file, ending: stored.ending(0), is_over })
+        Ok(Log { objects: self.shared.objects.clone(), id, in_file, ending: stored.ending(0), is_over })
     }
 
     async fn check_names(&self, run: RunId, query: &LogQuery) -> Result<(), Error> {
-        let (task, attempt) = (query.task.clone(), query.attempt.filter(|_| !query.follow));
+        let task = query.task.clone();
+        let attempt = query.attempt.filter(|_| !query.follow);
         let check = move |run: finback_engine::Run, _: &_| match (
             run.named(&task).map(|id| run.items_of(id.task).next().filter(|_| id.item.is_none()))?,
             attempt,
@@ -110,7 +111,8 @@ impl Handle {
     }
 
     async fn stored_log(&self, run: RunId, query: &LogQuery) -> Result<Stored, Error> {
-        let (task, number) = (query.task.clone(), query.attempt);
+        let task = query.task.clone();
+        let number = query.attempt;
         let read = move |reader: &finback_store::Reader| {
             let run_is_over = reader.run_record(run)?.ok_or_else(|| Error::no_run(run))?.state.is_final();
             let attempts = reader.task(run, &task)?.unwrap_or_default().attempts;
@@ -118,13 +120,14 @@ impl Handle {
             let Some(attempt) = number.checked_sub(1).and_then(|index| attempts.get(index as usize)) else {
                 return Ok((Stored { number, is_over: run_is_over, ..Stored::default() }, None));
             };
-            let (id, is_over) = (AttemptId { run, ticket: attempt.ticket }, attempt.state.is_final());
+            let id = AttemptId { run, ticket: attempt.ticket };
+            let is_over = attempt.state.is_final();
             let end = if is_over { reader.small_log(id)? } else { None }.unwrap_or_default().into();
             Ok((Stored { id: Some(id), number, end, is_over, ..Stored::default() }, attempt.log_bytes))
         };
         let (stored, total) = self.shared.storage.read(read).await?;
         let Some(id) = stored.id else { return Ok(stored) };
-        let file_length = self.shared.vault.log_length(id).await?;
+        let file_length = self.shared.objects.log_length(id).await?;
         // A worker that lost its spool reports less than the master has; that is kept unless an end follows it.
         let spooled = total.map_or(file_length, |total| total.saturating_sub(stored.end.len() as u64));
         let in_file = if stored.end.is_empty() { file_length } else { file_length.min(spooled) };
@@ -142,13 +145,14 @@ impl Stream for LogStream {
 
 impl Cursor {
     async fn next(&mut self) -> Result<Option<Bytes>, Error> {
-        let backlog_deadline = Instant::now() + BACKLOG_PATIENCE;
+        let backlog_deadline = Instant::now() + BACKLOG_TIMEOUT;
         while !self.done {
             let Stored { id, in_file, missing, is_over, .. } = self.stored;
             if let Some(id) = id.filter(|_| self.position < in_file) {
-                let (offset, length) = (self.position, PIECE_BYTES.min(in_file - self.position));
+                let offset = self.position;
+                let length = PIECE_BYTES.min(in_file - self.position);
                 self.position += length;
-                return self.handle.shared.vault.read_log(id, offset, length).await.map(Some);
+                return self.handle.shared.objects.read_log(id, offset, length).await.map(Some);
             }
             let may_grow = self.handle.is_running();
             // A clean end would pass a part for the whole, where the client could go on with the next master.
@@ -200,7 +204,7 @@ impl Log {
     pub fn read(&self, start: u64, length: u64) -> std::io::Result<Vec<u8>> {
         let mut bytes = match self.id.filter(|_| start < self.in_file) {
             Some(id) => {
-                let read = self.vault.read_log(id, start, length.min(self.in_file - start));
+                let read = self.objects.read_log(id, start, length.min(self.in_file - start));
                 tokio::runtime::Handle::current().block_on(read).map_err(std::io::Error::other)?.into()
             }
             None => Vec::new(),

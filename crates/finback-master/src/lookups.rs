@@ -1,9 +1,9 @@
 //! Answering what the engine asks of the store.
 
 use crate::{Error, Handle};
+use finback_core::RunId;
 use finback_engine::day::DayQuestion;
 use finback_engine::{Engine, Lookup};
-use finback_protocol::RunId;
 use std::time::Duration;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);

@@ -1,11 +1,11 @@
 //! Moving an installation from SQLite to PostgreSQL.
 
 use crate::candidate::{Candidate, Remote};
+use crate::objects::{Pieces, archive_object, log_object};
 use crate::storage::off_loop;
-use crate::vault::{Pieces, archive_object, log_object};
 use crate::{DataFolder, Error, admission};
 use anyhow::{Context, ensure};
-use finback_protocol::{AttemptId, BlobId};
+use finback_core::{AttemptId, BlobId};
 use finback_store::{Reader, Store};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -38,15 +38,14 @@ pub async fn migrate(folder: DataFolder, mut remote: Remote) -> anyhow::Result<M
     drop(Store::open(&folder.database())?);
     let election = admission::admit(&folder, &mut remote, true).await?;
     let mut candidate = Candidate::new(folder.clone(), lock, remote, election, 0);
-    let (term, mandate) = candidate
+    let (term, lease) = candidate
         .claim(String::new())
         .await?
         .context("a master is using this database; name an empty one")?;
-    let pieces =
-        Pieces { storage: candidate.storage(term, &mandate), bucket: candidate.remote.bucket.clone() };
+    let pieces = Pieces { storage: candidate.storage(term, &lease), bucket: candidate.remote.bucket.clone() };
     let moved = tokio::select! {
         moved = copy(&folder, &pieces) => moved,
-        () = candidate.keep_lead(term, &mandate, None) => Err(anyhow::anyhow!("the connection to PostgreSQL was lost; run this again")),
+        () = candidate.keep_lead(term, &lease, None) => Err(anyhow::anyhow!("the connection to PostgreSQL was lost; run this again")),
     };
     candidate.resign(term).await;
     let moved = moved?;
@@ -75,7 +74,8 @@ async fn copy(folder: &DataFolder, pieces: &Pieces) -> anyhow::Result<Moved> {
         compare(pieces, &object, &path, length)
             .await
             .with_context(|| format!("cannot verify {}", path.display()))?;
-        (moved.files, moved.bytes) = (moved.files + 1, moved.bytes + length);
+        moved.files += 1;
+        moved.bytes += length;
         anyhow::Ok(length)
     };
     for (run, logs) in named(&folder.logs())? {
@@ -108,8 +108,8 @@ fn named<T: std::str::FromStr>(folder: &Path) -> anyhow::Result<Vec<(T, PathBuf)
 async fn compare(pieces: &Pieces, object: &str, path: &Path, length: u64) -> anyhow::Result<()> {
     let size = pieces.piece_bytes();
     for start in (0..length).step_by(size as usize) {
-        let (copy, path) =
-            (pieces.read(object.into(), start..length.min(start + size)).await?, path.to_owned());
+        let copy = pieces.read(object.into(), start..length.min(start + size)).await?;
+        let path = path.to_owned();
         let original = off_loop(move || {
             finback_files::read_range(&path, start, size)
                 .map_err(|error| Error::Unavailable(error.to_string()))

@@ -4,11 +4,9 @@
 use crate::event_loop::now;
 use crate::watchers::Watcher;
 use crate::{Error, Handle};
+use finback_api::{Progress, ProgressQuery, RunStatus, RunSummary, RunsQuery, StatusQuery, WorkerStatus};
+use finback_core::RunId;
 use finback_engine::{Plan, Run, RunRecord, view};
-use finback_protocol::RunId;
-use finback_protocol::api::{
-    Progress, ProgressQuery, RunStatus, RunSummary, RunsQuery, StatusQuery, WorkerStatus,
-};
 use finback_store::Reader;
 use futures_util::{Stream, StreamExt, stream};
 use std::sync::Arc;
@@ -79,9 +77,10 @@ impl Handle {
 
     /// What explains why the run's tasks are queued.
     pub(crate) async fn cluster_for(&self, id: RunId) -> Result<view::Cluster, Error> {
-        Ok(match self.record(id).await?.state.is_final() {
-            true => view::Cluster::default(),
-            false => view::Cluster::new(self.workers().await?, self.pools().await?),
+        Ok(if self.record(id).await?.state.is_final() {
+            view::Cluster::default()
+        } else {
+            view::Cluster::new(self.workers().await?, self.pools().await?)
         })
     }
 
@@ -115,9 +114,10 @@ impl Handle {
         let load = move |reader: &Reader| {
             let stored = reader.run(id)?.ok_or_else(|| Error::no_run(id))?;
             // A retry may have brought another version since the plan was fetched.
-            let plan = match plan.spec.revision == stored.record.revision {
-                true => plan,
-                false => Arc::new(Plan::new(reader.spec(id)?.ok_or_else(|| Error::no_run(id))?)),
+            let plan = if plan.spec.revision == stored.record.revision {
+                plan
+            } else {
+                Arc::new(Plan::new(reader.spec(id)?.ok_or_else(|| Error::no_run(id))?))
             };
             work(Run::restore(plan, stored.record, stored.tasks, now()), reader)
         };

@@ -2,9 +2,9 @@
 
 use crate::storage::off_loop;
 use crate::{Error, Handle};
+use finback_api::{Retried, RetryQuery, RunSummary, TaskNames, TaskOverride};
+use finback_core::RunId;
 use finback_engine::{Engine, Now, Retry, Run, RunError, RunSpec, view};
-use finback_protocol::RunId;
-use finback_protocol::api::{Retried, RetryQuery, Ruling, RunSummary, TaskNames};
 use finback_store::Reader;
 use finback_workflow::{check_value, limits};
 
@@ -15,7 +15,7 @@ impl Handle {
         Ok(retried)
     }
 
-    pub async fn rule(&self, id: RunId, ruling: Ruling) -> Result<RunSummary, Error> {
+    pub async fn rule(&self, id: RunId, ruling: TaskOverride) -> Result<RunSummary, Error> {
         let texts = || ruling.outputs.iter().flat_map(|(name, value)| [name, value]).chain(&ruling.note);
         texts()
             .try_for_each(|text| check_value(text))

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 /// A blob is uploaded before anything refers to it, so one that nothing uses is kept for a while.
 const UPLOAD_GRACE: Duration = Duration::from_secs(24 * 3600);
-const LEAST_UPLOAD_GRACE: Duration = Duration::from_secs(10);
-const LEAST_AUDIT_AGE: Duration = Duration::from_secs(366 * 24 * 3600);
+const MIN_UPLOAD_GRACE: Duration = Duration::from_secs(10);
+const MIN_AUDIT_AGE: Duration = Duration::from_secs(366 * 24 * 3600);
 
 pub async fn enforce(retention: Retention, handle: Handle) {
     let pause = (retention.keep_for / 10).clamp(Duration::from_secs(1), Duration::from_secs(600));
@@ -36,10 +36,10 @@ async fn sweep(retention: Retention, handle: &Handle) -> Result<(), Error> {
     let cutoff = Timestamp::now().checked_sub(retention.keep_for).unwrap_or(Timestamp::MIN);
     handle.shared.storage.write(move |store| store.purge_alerts(cutoff)).await?;
     let cutoff =
-        Timestamp::now().checked_sub(retention.keep_for.max(LEAST_AUDIT_AGE)).unwrap_or(Timestamp::MIN);
+        Timestamp::now().checked_sub(retention.keep_for.max(MIN_AUDIT_AGE)).unwrap_or(Timestamp::MIN);
     while handle.shared.storage.write(move |store| store.purge_audit(cutoff)).await? {}
-    let age = retention.keep_for.clamp(LEAST_UPLOAD_GRACE, UPLOAD_GRACE);
-    handle.shared.vault.sweep(age, &handle.shared.storage).await
+    let age = retention.keep_for.clamp(MIN_UPLOAD_GRACE, UPLOAD_GRACE);
+    handle.shared.objects.sweep(age, &handle.shared.storage).await
 }
 
 /// Also finishes what a master that crashed had begun.
@@ -50,7 +50,7 @@ async fn purge(handle: &Handle) -> Result<(), Error> {
         if runs.is_empty() {
             return Ok(());
         }
-        handle.shared.vault.delete_logs(runs.clone()).await?;
+        handle.shared.objects.delete_logs(runs.clone()).await?;
         while !runs.is_empty() {
             runs =
                 storage.write(move |store| store.purge_some(&runs).map(|done| runs.split_off(done))).await?;

@@ -3,9 +3,9 @@
 use crate::keys::{self, KEY_FILE};
 use crate::storage::off_loop;
 use crate::{DataFolder, Error, Handle};
+use finback_api::SecretStatus;
+use finback_core::SecretString;
 use finback_engine::SealedSecret;
-use finback_protocol::Hidden;
-use finback_protocol::api::SecretStatus;
 use finback_store::Reader;
 use finback_workflow::{is_variable_name, limits};
 use jiff::Timestamp;
@@ -26,10 +26,12 @@ impl Handle {
     }
 
     /// Attempts that start from now on get the new value.
-    pub async fn set_secret(&self, name: String, value: Hidden) -> Result<SecretStatus, Error> {
+    pub async fn set_secret(&self, name: String, value: SecretString) -> Result<SecretStatus, Error> {
         check(&name, &value)?;
         self.to_the_end(async move |handle| {
-            let (folder, aad, plain) = (handle.shared.folder.clone(), name.clone(), value.clone());
+            let folder = handle.shared.folder.clone();
+            let aad = name.clone();
+            let plain = value.clone();
             let bytes = off_loop(move || {
                 keys::seal(&folder, &aad, &plain.0).map_err(|error| Error::Unavailable(format!("{error:#}")))
             })
@@ -43,7 +45,7 @@ impl Handle {
     }
 
     /// For `finback run`: it is stored nowhere.
-    pub async fn lend_secret(&self, name: String, value: Hidden) -> Result<(), Error> {
+    pub async fn lend_secret(&self, name: String, value: SecretString) -> Result<(), Error> {
         check(&name, &value)?;
         self.with_engine(move |engine, _| engine.set_secret(name, value, None)).await
     }
@@ -61,8 +63,9 @@ fn wrong_key() -> String {
     format!("it does not open with identity/{KEY_FILE}; set it again, or restore that file and restart")
 }
 
-fn check(name: &str, Hidden(value): &Hidden) -> Result<(), Error> {
-    let (least, most) = (limits::SECRET_BYTES.start(), limits::SECRET_BYTES.end() >> 10);
+fn check(name: &str, SecretString(value): &SecretString) -> Result<(), Error> {
+    let least = limits::SECRET_BYTES.start();
+    let most = limits::SECRET_BYTES.end() >> 10;
     Err(Error::Invalid(if !is_variable_name(name) || name.len() > limits::NAME_CHARS {
         "a secret's name is that of a variable: A to Z in either case, `_` and digits, with no digit first"
             .into()
@@ -77,11 +80,14 @@ fn check(name: &str, Hidden(value): &Hidden) -> Result<(), Error> {
     }))
 }
 
-pub(crate) fn unseal_all(folder: &DataFolder, reader: &Reader) -> anyhow::Result<BTreeMap<String, Hidden>> {
+pub(crate) fn unseal_all(
+    folder: &DataFolder,
+    reader: &Reader,
+) -> anyhow::Result<BTreeMap<String, SecretString>> {
     let mut secrets = BTreeMap::new();
     for (name, SealedSecret { bytes, .. }) in reader.secrets()? {
         match keys::unseal(folder, &name, bytes)? {
-            Some(value) => drop(secrets.insert(name, Hidden(value))),
+            Some(value) => drop(secrets.insert(name, SecretString(value))),
             None => tracing::error!("tasks cannot have the secret `{name}`: {}", wrong_key()),
         }
     }

@@ -3,14 +3,12 @@
 use crate::blobs::Drafts;
 use crate::event_loop::Event;
 use crate::grants::Grants;
-use crate::{Error, Handle, Office, Relayed};
+use crate::{Error, Handle, LeaderState, Relayed};
+use finback_core::{AttemptId, WorkerId};
 use finback_engine::SessionId;
-use finback_protocol::wire::{
-    BlobChunk, BlobRequest, FateQuestion, Hello, LogChunk, Refusal, ToMaster, Versions, codes, from_json,
-    to_json,
-};
-use finback_protocol::{AttemptId, WorkerId};
-use finback_rpc::{Connection, Lobby, Message, Options, Peer, Processors, Request, Seat, tls};
+use finback_protocol::{BlobChunk, LogChunk, Notification, codes, from_json, to_json};
+use finback_rpc::{Connection, Message, Options, Peer, Permit, PreAuthLimiter, Processors, Request, tls};
+use finback_wire::{BlobRequest, FateQuestion, Hello, Refusal, ToMaster, Versions};
 use futures_util::future::OptionFuture;
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -26,12 +24,12 @@ use tokio::time::timeout;
 /// What a standby asks for in its handshake, to pass on HTTP requests.
 pub const RELAY_NAME: &str = "relay.finback.invalid";
 const STANDBY_HOLDS_FOR: Duration = Duration::from_secs(1);
-const MOST_STRANGERS: usize = 1024;
-const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_STRANGERS: usize = 1024;
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 const STRANGER_FRAME_BYTES: usize = 4096;
 /// What a worker can be sent is bounded by its slots; this only has to be above that.
 const SEND_QUEUE_BYTES: usize = 1 << 30;
-const MOST_CHUNKS_AT_ONCE: usize = 8;
+const MAX_CHUNKS_AT_ONCE: usize = 8;
 /// A worker has no more logs under way than slots, so more are abandoned ones.
 const MAX_OPEN_LOGS: usize = 8192;
 const LOCAL_PIPE_BYTES: usize = 256 << 10;
@@ -39,12 +37,12 @@ const LOCAL_PIPE_BYTES: usize = 256 << 10;
 static PROCESSORS: LazyLock<Processors<Arc<Session>>> = LazyLock::new(|| {
     let processors = Processors::new().ordered(codes::HELLO, hello).concurrent(
         codes::LOG_CHUNK,
-        MOST_CHUNKS_AT_ONCE,
+        MAX_CHUNKS_AT_ONCE,
         log_chunk,
     );
     let processors = [codes::BLOB_GET, codes::BLOB_PUT, codes::RUN_FATES]
         .into_iter()
-        .fold(processors, |all, code| all.concurrent(code, MOST_CHUNKS_AT_ONCE, file_call));
+        .fold(processors, |all, code| all.concurrent(code, MAX_CHUNKS_AT_ONCE, file_call));
     codes::TO_MASTER.into_iter().fold(processors, |all, code| all.ordered(code, forward))
 });
 
@@ -53,7 +51,7 @@ struct Session {
     handle: Handle,
     address: String,
     /// `None` for a worker in this process, which needs no join secret.
-    seat: Option<Seat>,
+    permit: Option<Permit>,
     /// Whether each log that the worker is in the middle of sending is its own. The lock keeps chunks in the order of
     /// their arrival.
     open_logs: Mutex<HashMap<AttemptId, bool>>,
@@ -67,12 +65,12 @@ struct Session {
 }
 
 impl Session {
-    fn new(id: SessionId, handle: &Handle, address: String, seat: Option<Seat>) -> Arc<Self> {
+    fn new(id: SessionId, handle: &Handle, address: String, permit: Option<Permit>) -> Arc<Self> {
         Arc::new(Self {
             id,
             handle: handle.clone(),
             address,
-            seat,
+            permit,
             open_logs: Mutex::default(),
             grants: Grants::default(),
             drafts: Mutex::default(),
@@ -92,7 +90,11 @@ impl Session {
         };
         match self.name.get() {
             Some(name) => {
-                tracing::info!("worker {} at {} is disconnected: {closed}", name.escape_debug(), self.address)
+                tracing::info!(
+                    "worker {} at {} is disconnected: {closed}",
+                    name.escape_debug(),
+                    self.address
+                );
             }
             None => tracing::debug!("connection from {} ended: {closed}", self.address),
         }
@@ -103,7 +105,7 @@ impl Session {
         self.let_in.notified().await;
         let shared = &self.handle.shared;
         if let Some(mut token) =
-            shared.gate.get().filter(|_| shared.storage.mandate.is_some()).map(|gate| gate.token.subscribe())
+            shared.gate.get().filter(|_| shared.storage.lease.is_some()).map(|gate| gate.token.subscribe())
         {
             token.mark_changed();
             while token.changed().await.is_ok() {
@@ -145,38 +147,43 @@ impl Session {
 pub async fn accept(
     listener: TcpListener,
     acceptor: tls::Acceptor,
-    office: watch::Receiver<Office>,
+    leader_state: watch::Receiver<LeaderState>,
     relay: mpsc::Sender<Relayed>,
 ) {
-    let lobby = Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE);
+    let limiter = PreAuthLimiter::new(MAX_STRANGERS, STRANGER_TIMEOUT);
     let mut sessions = JoinSet::new();
     loop {
         let (stream, address) = tokio::select! {
             accepted = finback_rpc::accept(&listener) => accepted,
             Some(_) = sessions.join_next() => continue,
         };
-        let (id, seat) = (next_id(), lobby.enter().await);
-        let (acceptor, mut office, relay) = (acceptor.clone(), office.clone(), relay.clone());
+        let id = next_id();
+        let permit = limiter.enter().await;
+        let acceptor = acceptor.clone();
+        let mut leader_state = leader_state.clone();
+        let relay = relay.clone();
         sessions.spawn(async move {
             let greet = async {
-                let leads = office.wait_for(|office| matches!(office, Office::Here(_)));
-                let Office::Here(handle) = timeout(STANDBY_HOLDS_FOR, leads).await.ok()?.ok()?.clone() else {
+                let leads =
+                    leader_state.wait_for(|leader_state| matches!(leader_state, LeaderState::Here(_)));
+                let LeaderState::Here(handle) = timeout(STANDBY_HOLDS_FOR, leads).await.ok()?.ok()?.clone()
+                else {
                     return None;
                 };
                 Some((handle, Box::pin(acceptor.accept(stream)).await.ok().map(Box::new)?))
             };
             let (handle, stream) = tokio::select! {
                 greeted = greet => greeted?,
-                () = seat.evicted() => return None,
+                () = permit.evicted() => return None,
             };
             if stream.get_ref().1.server_name() == Some(RELAY_NAME) {
-                return relay.send(Relayed { stream, seat }).await.ok();
+                return relay.send(Relayed { stream, permit }).await.ok();
             }
-            let session = Session::new(id, &handle, address.to_string(), Some(seat));
+            let session = Session::new(id, &handle, address.to_string(), Some(permit));
             tokio::select! {
                 () = session.clone().serve(stream) => {}
                 () = handle.shared.events.closed() => {}
-                Some(()) = OptionFuture::from(session.seat.as_ref().map(Seat::evicted)) => {}
+                Some(()) = OptionFuture::from(session.permit.as_ref().map(Permit::evicted)) => {}
             }
             session.tell(Event::Closed(session.id)).await;
             Some(())
@@ -211,9 +218,11 @@ async fn hello(session: Arc<Session>, Request { message, responder }: Request) {
             return peer.close();
         }
     };
-    let has_secret = session.seat.is_none()
+    let has_secret = session.permit.is_none()
         || session.handle.shared.gate.get().is_some_and(|gate| gate.accepts(&hello.join_secret));
-    let (id, key, address) = (session.id, hello.key.digest(), session.address.clone());
+    let id = session.id;
+    let key = hello.key.digest();
+    let address = session.address.clone();
     let Ok(known) =
         session.handle.with_engine(move |engine, _| engine.connect(id, key, has_secret, address)).await
     else {
@@ -230,7 +239,9 @@ async fn hello(session: Arc<Session>, Request { message, responder }: Request) {
         return peer.close();
     }
     session.admitted.get_or_init(|| key.worker_id());
-    session.seat.iter().for_each(Seat::admit);
+    if let Some(permit) = &session.permit {
+        permit.admit();
+    }
     peer.set_limits(Options::default().max_frame_bytes, SEND_QUEUE_BYTES);
     session.let_in.notify_one();
     session.tell(Event::Opened(id, peer, session.grants.clone())).await;
@@ -345,7 +356,7 @@ async fn log_chunk(session: Arc<Session>, Request { message, responder }: Reques
         return responder.reply(to_json(&chunk.offset.saturating_add(chunk.bytes.len() as u64)));
     }
     let run = chunk.id.run;
-    match session.handle.shared.vault.write_log(chunk).await {
+    match session.handle.shared.objects.write_log(chunk).await {
         Ok(length) => {
             responder.reply(to_json(&length));
             session.handle.shared.watchers.log_grew(run);

@@ -1,14 +1,14 @@
 //! The store, for async callers. All of its work happens off the event loop's thread.
 
 use crate::Error;
-use crate::candidate::Mandate;
+use crate::candidate::SharedLease;
 use finback_store::{Database, Reader, Store};
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::Semaphore;
 
-const MOST_READERS: usize = 8;
+const MAX_READERS: usize = 8;
 
 /// Runs work that blocks or takes long on another thread.
 pub async fn off_loop<T: Send + 'static>(
@@ -20,7 +20,7 @@ pub async fn off_loop<T: Send + 'static>(
 pub struct Storage {
     database: Database,
     /// On PostgreSQL.
-    pub mandate: Option<Mandate>,
+    pub lease: Option<SharedLease>,
     idle_readers: Arc<Mutex<Vec<Reader>>>,
     reader_permits: Arc<Semaphore>,
     is_in_doubt: AtomicBool,
@@ -35,15 +35,15 @@ pub struct Writer {
 }
 
 impl Storage {
-    pub fn new(database: Database, writer: Option<Writer>, mandate: Option<Mandate>) -> Self {
+    pub fn new(database: Database, writer: Option<Writer>, lease: Option<SharedLease>) -> Self {
         let writer = writer.map(|writer| Arc::new(writer.into()));
         Self {
             database,
-            mandate,
+            lease,
             writer,
             idle_readers: Arc::default(),
             is_in_doubt: false.into(),
-            reader_permits: Arc::new(Semaphore::new(MOST_READERS)),
+            reader_permits: Arc::new(Semaphore::new(MAX_READERS)),
         }
     }
 
@@ -60,10 +60,12 @@ impl Storage {
         Error: From<E>,
     {
         let mut writer = self.writer.clone().ok_or_else(Error::stopped)?.lock_owned().await;
-        let mandate = self.mandate.clone();
+        let lease = self.lease.clone();
         let outcome = off_loop(move || {
             let outcome = work(&mut writer.store);
-            mandate.iter().for_each(|mandate| mandate.follow(&writer.store));
+            if let Some(lease) = &lease {
+                lease.follow(&writer.store);
+            }
             Ok(outcome?)
         })
         .await;
@@ -85,7 +87,8 @@ impl Storage {
         work: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let permit = self.reader_permits.clone().acquire_owned().await.map_err(|_| Error::stopped())?;
-        let (idle, database) = (self.idle_readers.clone(), self.database.clone());
+        let idle = self.idle_readers.clone();
+        let database = self.database.clone();
         off_loop(move || {
             let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
             let reused = idle().pop();

@@ -3,9 +3,9 @@
 use crate::event_loop::now;
 use crate::storage::off_loop;
 use crate::{Error, Handle, Opened};
+use finback_api::{RunSummary, Submission};
+use finback_core::{RunId, Trigger, random_u64};
 use finback_engine::{Due, Plan, Run, RunRecord, RunSpec, StoredTasks};
-use finback_protocol::api::{RunSummary, Submission, Trigger};
-use finback_protocol::{RunId, random_u64};
 use finback_store::{Packed, Reader};
 use finback_workflow::schedule::time_zone;
 use finback_workflow::{Workflow, limits};
@@ -21,7 +21,9 @@ impl Handle {
     /// For a caller that needs the id beforehand. It must be random.
     pub async fn submit_as(&self, id: RunId, submission: Submission) -> Result<RunSummary, Error> {
         let _permit = self.shared.submissions.acquire().await;
-        let (handle, key, by) = (self.clone(), submission.key.clone(), submission.by.clone());
+        let handle = self.clone();
+        let key = submission.key.clone();
+        let by = submission.by.clone();
         let (spec, has_needs) = off_loop(move || {
             let mut spec =
                 spec_of(parse(&submission.source, submission.default_name.as_deref())?, &submission)?;
@@ -100,8 +102,12 @@ impl Opened {
 }
 
 pub(crate) fn parse(source: &str, default_name: Option<&str>) -> Result<Workflow, Error> {
-    finback_workflow::parse(source, default_name.unwrap_or("workflow"), finback_kinds::kinds())
-        .map_err(Error::Workflow)
+    finback_workflow::parse(
+        source,
+        default_name.unwrap_or("workflow"),
+        &finback_kinds::builtins().collect::<Vec<_>>(),
+    )
+    .map_err(Error::Workflow)
 }
 
 pub(crate) fn check_key(key: &str) -> Result<(), Error> {

@@ -1,9 +1,9 @@
 //! How the master and its workflows are doing, as a whole.
 
 use crate::{Error, Handle};
+use finback_api::{MasterStatus, RunSummary};
+use finback_core::{MasterState, RunState, WorkerId};
 use finback_engine::{Census, HeldTask, Oldest};
-use finback_protocol::WorkerId;
-use finback_protocol::api::{MasterState, MasterStatus, RunState, RunSummary};
 use finback_store::Reader;
 use std::sync::PoisonError;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// Submitted files can have any number of names.
-const MOST_STANDINGS: u32 = 10_000;
+const MAX_STANDINGS: u32 = 10_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Commits {
@@ -83,7 +83,8 @@ impl Handle {
     pub async fn standings(&self) -> Result<Vec<Standing>, Error> {
         let standing = |reader: &Reader, workflow: String, is_stored| {
             let latest = |state| reader.latest_run(&workflow, is_stored, state);
-            let (success, failure) = (latest(RunState::Succeeded)?, latest(RunState::Failed)?);
+            let success = latest(RunState::Succeeded)?;
+            let failure = latest(RunState::Failed)?;
             let failure =
                 match failure.filter(|(place, _)| success.as_ref().is_none_or(|(other, _)| other < place)) {
                     Some((place, _)) if reader.is_made_up(place)? => None,
@@ -93,7 +94,8 @@ impl Handle {
             Ok(Standing { workflow, is_stored, success, failure })
         };
         let list = move |reader: &Reader| {
-            let (stored, submitted) = (reader.stored_names()?, reader.submitted_names(MOST_STANDINGS)?);
+            let stored = reader.stored_names()?;
+            let submitted = reader.submitted_names(MAX_STANDINGS)?;
             let names = stored
                 .into_iter()
                 .map(|name| (name, true))

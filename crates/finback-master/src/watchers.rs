@@ -1,14 +1,14 @@
 //! Telling those who follow a run what has been stored of it.
 
 use crate::Handle;
+use finback_core::RunId;
 use finback_engine::RunChange;
-use finback_protocol::RunId;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Notify, watch};
 
 /// A watcher that falls this many commits behind is cut off, and must start again from the store.
-const MOST_UNREAD: usize = 16_384;
+const MAX_UNREAD: usize = 16_384;
 
 type Registry = Arc<Mutex<HashMap<RunId, Vec<Arc<Inbox>>>>>;
 
@@ -79,8 +79,10 @@ impl Watchers {
     pub fn run_changed(&self, change: &Arc<RunChange>) {
         for inbox in lock(&self.0).get(&change.record.id).into_iter().flatten() {
             let mut changes = lock(&inbox.changes);
-            changes.take_if(|unread| unread.len() >= MOST_UNREAD);
-            changes.iter_mut().for_each(|unread| unread.push(change.clone()));
+            changes.take_if(|unread| unread.len() >= MAX_UNREAD);
+            for unread in changes.iter_mut() {
+                unread.push(change.clone());
+            }
             inbox.changed.notify_one();
             if change.record.state.is_final() {
                 inbox.finished.notify_one();
@@ -93,12 +95,9 @@ impl Watchers {
     }
 
     pub fn log_grew(&self, run: RunId) {
-        lock(&self.0)
-            .get(&run)
-            .into_iter()
-            .flatten()
-            .filter(|inbox| !inbox.wants_changes)
-            .for_each(|inbox| inbox.changed.notify_one());
+        for inbox in lock(&self.0).get(&run).into_iter().flatten().filter(|inbox| !inbox.wants_changes) {
+            inbox.changed.notify_one();
+        }
     }
 }
 

@@ -1,17 +1,12 @@
-//! What a master, its workers and its clients say to each other. docs/protocol.md and docs/api.md describe
-//! these types on the wire.
+//! How workers and clients reach a master, and how the messages of `finback-wire` travel over `finback-rpc`.
+//! docs/protocol.md describes the result.
 
-pub mod api;
-mod blob;
-mod credentials;
-mod ids;
-pub mod time;
-pub mod wire;
+mod chunks;
+mod client_config;
+mod encoding;
+mod join_token;
 
-pub use blob::{Blob, BlobId};
-pub use credentials::{
-    ClientConfig, Digest, Hidden, JoinToken, Secret, read_or_create_private, write_private,
-};
-pub use ids::{
-    AlertId, AttemptId, BadId, CredentialId, Incarnation, RunId, TaskKey, Ticket, WorkerId, random_u64,
-};
+pub use chunks::{BlobChunk, LogChunk};
+pub use client_config::ClientConfig;
+pub use encoding::{Notification, WireError, codes, from_json, to_json};
+pub use join_token::JoinToken;

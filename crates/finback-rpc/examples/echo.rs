@@ -30,7 +30,8 @@ async fn serve_one_client(listener: TcpListener, identity: tls::Identity) -> std
 async fn main() -> Result<(), Box<dyn Error>> {
     let identity = tls::Identity::from_pem(&tls::Identity::generate_pem()?)?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let (address, pin) = (listener.local_addr()?, identity.pin());
+    let address = listener.local_addr()?;
+    let pin = identity.pin();
     let server = tokio::spawn(serve_one_client(listener, identity));
 
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(3));

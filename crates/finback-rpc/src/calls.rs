@@ -78,13 +78,17 @@ impl Calls {
     }
 
     pub fn close(&mut self) {
-        self.table.iter_mut().for_each(|(_, call)| call.end(Err(CallError::Closed)));
+        for (_, call) in &mut self.table {
+            call.end(Err(CallError::Closed));
+        }
     }
 }
 
 impl Call {
     fn end(&mut self, outcome: Result<Bytes, CallError>) {
         self.outcome.get_or_insert(outcome);
-        self.waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
     }
 }

@@ -7,8 +7,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Decoder;
 
-const SMALLEST_READ: usize = 2048;
-const LARGEST_READ_AHEAD: usize = 64 << 10;
+const MIN_READ: usize = 2048;
+const MAX_READ_AHEAD: usize = 64 << 10;
 /// How long queued frames get to leave after [`Peer::close`].
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
 
@@ -109,14 +109,16 @@ async fn read_frames<S: Clone>(
 ) -> Result<Closed, FrameError> {
     let close_after = peer.options().close_after;
     let mut idle = pin!(sleep(close_after));
-    let (mut input, mut last_read) = (BytesMut::new(), 0);
+    let mut input = BytesMut::new();
+    let mut last_read = 0;
     loop {
         while let Some(frame) = peer.incoming_codec().decode(&mut input)? {
             match frame.opaque {
                 opaque if frame.version == Version::Dolphin => {
-                    match frame.message.type_code.is_dolphin_reply() {
-                        true => peer.complete_call(opaque, frame.message),
-                        false => router.route(Some(opaque), frame.message).await,
+                    if frame.message.type_code.is_dolphin_reply() {
+                        peer.complete_call(opaque, frame.message);
+                    } else {
+                        router.route(Some(opaque), frame.message).await;
                     }
                 }
                 ..0 => peer.complete_call(frame.opaque.wrapping_neg(), frame.message),
@@ -126,8 +128,8 @@ async fn read_frames<S: Clone>(
             }
         }
         // Room grows only with the bytes that have really come.
-        if input.capacity() - input.len() < (2 * last_read).clamp(SMALLEST_READ, LARGEST_READ_AHEAD) {
-            input.reserve(input.len().max((4 * last_read).clamp(2 * SMALLEST_READ, LARGEST_READ_AHEAD)));
+        if input.capacity() - input.len() < (2 * last_read).clamp(MIN_READ, MAX_READ_AHEAD) {
+            input.reserve(input.len().max((4 * last_read).clamp(2 * MIN_READ, MAX_READ_AHEAD)));
         }
         // The timer is moved only when it fires, which spares a timer operation per read.
         let waiting_since = Instant::now();
@@ -169,7 +171,7 @@ async fn write_frames(mut writer: impl AsyncWrite + Unpin, peer: &Peer) -> std::
                 let written = batch.len();
                 batch.clear();
                 // A buffer serves again while the traffic needs its size, so idle connections stay small.
-                if batch.capacity() > 8 * written.max(SMALLEST_READ) {
+                if batch.capacity() > 8 * written.max(MIN_READ) {
                     batch = BytesMut::new();
                 }
             }

@@ -6,7 +6,7 @@
 //! - [`Frame`] and [`FrameCodec`] turn bytes into frames, without I/O.
 //! - [`Connection`] drives any byte stream, and [`Peer`] is the handle that sends on it.
 //! - [`tls`] wraps TCP in TLS 1.3 with a pinned certificate.
-//! - [`Backoff`] paces reconnects, and [`Lobby`] bounds connections that have not authenticated.
+//! - [`Backoff`] paces reconnects, and [`PreAuthLimiter`] bounds connections that have not authenticated.
 //!
 //! ```
 //! use finback_rpc::{Connection, Message, Options, Processors, TypeCode};
@@ -41,8 +41,8 @@ mod calls;
 mod codec;
 mod connection;
 mod frame;
-mod lobby;
 mod peer;
+mod pre_auth;
 mod processors;
 pub mod tls;
 
@@ -50,6 +50,6 @@ pub use backoff::Backoff;
 pub use codec::{FrameCodec, FrameError};
 pub use connection::{Closed, Connection, Options};
 pub use frame::{Context, Frame, Message, TypeCode, Version};
-pub use lobby::{Lobby, Seat, accept};
 pub use peer::{CallError, Peer, SendError};
+pub use pre_auth::{Permit, PreAuthLimiter, accept};
 pub use processors::{Processors, Request, Responder};

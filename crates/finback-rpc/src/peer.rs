@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::codec::Encoder;
 
 /// Keeps a deadline within what the clock can hold.
-const LONGEST_DEADLINE: Duration = Duration::from_secs(1 << 30);
+const MAX_DEADLINE: Duration = Duration::from_secs(1 << 30);
 
 /// Why a message was not queued.
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +75,9 @@ struct PendingCall<'a> {
 
 impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
-        self.opaque.into_iter().for_each(|opaque| self.peer.state().calls.remove(opaque));
+        if let Some(opaque) = self.opaque {
+            self.peer.state().calls.remove(opaque);
+        }
     }
 }
 
@@ -105,7 +107,7 @@ impl Peer {
 
     /// Sends a message and waits for the body of its reply. The deadline includes time in the queue.
     pub async fn call(&self, message: Message, deadline: Duration) -> Result<Bytes, CallError> {
-        let due = Instant::now() + deadline.min(LONGEST_DEADLINE);
+        let due = Instant::now() + deadline.min(MAX_DEADLINE);
         let (opaque, is_earliest) = self.state().calls.add(due, deadline).ok_or(SendError::Full)?;
         let mut pending = PendingCall { peer: self, opaque: Some(opaque) };
         if is_earliest {

@@ -10,13 +10,17 @@ const LIMIT: usize = 1 << 20;
 
 fn encode(frames: &[Frame]) -> Vec<u8> {
     let mut bytes = BytesMut::new();
-    frames.iter().for_each(|frame| FrameCodec::new(LIMIT).encode(frame, &mut bytes).unwrap());
+    for frame in frames {
+        FrameCodec::new(LIMIT).encode(frame, &mut bytes).unwrap();
+    }
     bytes.into()
 }
 
 /// The frames before the first error, and that error.
 fn decode<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Frame>, Option<String>) {
-    let (mut codec, mut input, mut frames) = (FrameCodec::new(LIMIT), BytesMut::new(), Vec::new());
+    let mut codec = FrameCodec::new(LIMIT);
+    let mut input = BytesMut::new();
+    let mut frames = Vec::new();
     for piece in pieces {
         input.extend_from_slice(piece);
         loop {

@@ -144,7 +144,8 @@ async fn a_bad_frame_costs_only_its_connection() {
 #[tokio::test]
 async fn tls_trusts_only_the_pinned_server() {
     let identity = || tls::Identity::from_pem(&tls::Identity::generate_pem().unwrap()).unwrap();
-    let (server, other) = (identity(), identity());
+    let server = identity();
+    let other = identity();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let handshake = async || server.acceptor().accept(accept(&listener).await.0).await;
@@ -159,11 +160,13 @@ async fn tls_trusts_only_the_pinned_server() {
 
 #[tokio::test(start_paused = true)]
 async fn the_lobby_evicts_the_oldest_and_the_slow_but_never_the_admitted() {
-    let lobby = Lobby::new(2, Duration::from_secs(10));
-    let admitted = lobby.enter().await;
+    let limiter = PreAuthLimiter::new(2, Duration::from_secs(10));
+    let admitted = limiter.enter().await;
     admitted.admit();
     let began = Instant::now();
-    let (oldest, second, _third) = (lobby.enter().await, lobby.enter().await, lobby.enter().await);
+    let oldest = limiter.enter().await;
+    let second = limiter.enter().await;
+    let _third = limiter.enter().await;
     oldest.evicted().await;
     assert_eq!(began.elapsed().as_secs(), 1);
     second.evicted().await;

@@ -1,11 +1,11 @@
 //! The master's disk.
 
 use crate::dice::Time;
+use finback_core::{AttemptId, RunId, WorkerId};
 use finback_engine::day::{Day, RunOfDay, StoredDay};
 use finback_engine::{
     Changes, Edit, Now, Plan, Recovered, Run, RunRecord, StoredTasks, TaskId, TaskRecord, WorkerRecord,
 };
-use finback_protocol::{AttemptId, RunId, WorkerId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -39,9 +39,9 @@ impl StoredRun {
         let mut tasks = StoredTasks::default();
         for (&task, record) in &self.tasks {
             if record.is_plain_success() {
-                tasks.plain_successes.push(task)
+                tasks.plain_successes.push(task);
             } else {
-                tasks.others.push((task, record.clone()))
+                tasks.others.push((task, record.clone()));
             }
         }
         let mut run = Run::restore(self.plan.clone(), self.record.clone(), tasks, now);
@@ -77,7 +77,9 @@ impl Disk {
     }
 
     pub fn forget_unsynced_logs(&mut self) {
-        self.logs.values_mut().for_each(|log| log.length = log.synced);
+        for log in self.logs.values_mut() {
+            log.length = log.synced;
+        }
     }
 
     pub fn commit(&mut self, changes: &Changes) {
@@ -89,15 +91,14 @@ impl Disk {
         }
         for edit in &changes.edits {
             if let Edit::Workflow(name, Some(record)) = edit {
-                self.library
-                    .workflows
-                    .iter_mut()
-                    .filter(|(it, _)| it.name == *name)
-                    .for_each(|(it, _)| *it = record.clone());
+                for (it, _) in self.library.workflows.iter_mut().filter(|(it, _)| it.name == *name) {
+                    *it = record.clone();
+                }
             }
         }
         for change in &changes.runs {
-            let (id, record) = (change.record.id, change.record.clone());
+            let id = change.record.id;
+            let record = change.record.clone();
             assert_eq!(
                 change.is_new,
                 !self.runs.contains_key(&id),

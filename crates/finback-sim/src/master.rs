@@ -4,10 +4,11 @@ use crate::dice::Time;
 use crate::disk::{LogFile, StoredRun};
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
-use finback_engine::{Batch, Config, Engine, Immediate, Lookup, Now, Plan, RunRecord, SessionId, Tenure};
-use finback_protocol::api::Trigger;
-use finback_protocol::time::Tick;
-use finback_protocol::{Digest, RunId};
+use finback_core::time::Tick;
+use finback_core::{Digest, RunId, Trigger};
+use finback_engine::{
+    Batch, Config, Engine, Immediate, LeaderLease, Lookup, Now, Plan, RunRecord, SessionId,
+};
 use jiff::{SignedDuration, Timestamp};
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ pub struct Master {
     pub cut_off_until: Time,
     pub epoch: u64,
     /// With several masters, and when to renew it.
-    tenure: Option<(Tenure, Time)>,
+    tenure: Option<(LeaderLease, Time)>,
     /// It has found that it no longer leads.
     pub is_deposed: bool,
     committing: Option<(Time, Batch)>,
@@ -55,10 +56,10 @@ impl Master {
         }
         shared.disk.epoch += 1;
         let tenure = shared.disk.lead_expires_at.as_mut().map(|expiry| {
-            *expiry = shared.now + Tenure::LENGTH;
+            *expiry = shared.now + LeaderLease::LENGTH;
             engine.succeed(now);
             shared.ledger.count("takeovers");
-            (Tenure::begin(now.tick), shared.now + Tenure::RENEW_EVERY)
+            (LeaderLease::begin(now.tick), shared.now + LeaderLease::RENEW_EVERY)
         });
         if tenure.is_some() {
             shared.disk.forget_unsynced_logs();
@@ -100,7 +101,8 @@ impl Master {
     }
 
     pub fn submit(&mut self, plan: Plan, shared: &mut Shared) {
-        let (id, now) = (RunId::from_bits(shared.dice.bits()), self.now(shared));
+        let id = RunId::from_bits(shared.dice.bits());
+        let now = self.now(shared);
         let run = StoredRun {
             record: RunRecord::new(id, &plan.spec, Trigger::Submit, now.wall),
             plan: Arc::new(plan),
@@ -167,7 +169,7 @@ impl Master {
             self.answer_lookups(now, shared);
             match self.engine.take_batch(now) {
                 batch if batch.changes.is_empty() && (self.tenure.is_none() || batch.messages.is_empty()) => {
-                    self.send(batch, shared)
+                    self.send(batch, shared);
                 }
                 batch => self.committing = Some((shared.now + shared.dice.span(0.1, 15.0), batch)),
             }
@@ -204,11 +206,11 @@ impl Master {
         let may_write = self.may_write(shared);
         let Some((tenure, renew_at)) = &mut self.tenure else { return };
         if *renew_at <= shared.now {
-            *renew_at = shared.now + Tenure::RENEW_EVERY;
+            *renew_at = shared.now + LeaderLease::RENEW_EVERY;
             match may_write {
                 _ if shared.now < self.cut_off_until || !tenure.holds(now.tick) => {}
                 true => {
-                    shared.disk.lead_expires_at = Some(shared.now + Tenure::LENGTH);
+                    shared.disk.lead_expires_at = Some(shared.now + LeaderLease::LENGTH);
                     tenure.confirm(now.tick, now.tick);
                 }
                 false => tenure.end(),

@@ -1,7 +1,7 @@
 //! Connections as TCP has them: what arrives, arrives in order, but it may be late or never come.
 
 use crate::dice::{Dice, Time};
-use finback_protocol::wire::{ToMaster, ToWorker};
+use finback_wire::{ToMaster, ToWorker};
 use finback_worker::core::Upload;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -74,7 +74,8 @@ pub struct Network {
 impl Network {
     pub fn open(&mut self, machine: usize, epoch: u64) -> ConnectionId {
         self.opened += 1;
-        let (id, (up, down)) = (ConnectionId(self.opened), Default::default());
+        let id = ConnectionId(self.opened);
+        let (up, down) = Default::default();
         self.connections.retain(|_, connection| connection.master_listens || connection.worker_listens);
         self.connections
             .insert(id, Connection { machine, epoch, up, down, master_listens: true, worker_listens: true });
@@ -86,7 +87,9 @@ impl Network {
         if let Some(connection) = self.connections.get_mut(&id).filter(|connection| connection.master_listens)
         {
             let at = now.max(self.blocked.get(&connection.machine).map_or(now, |until| until.0)) + delay;
-            std::iter::repeat_n(packet, copies).for_each(|packet| connection.up.push(at, packet));
+            for packet in std::iter::repeat_n(packet, copies) {
+                connection.up.push(at, packet);
+            }
         }
     }
 
@@ -95,7 +98,9 @@ impl Network {
         if let Some(connection) = self.connections.get_mut(&id).filter(|connection| connection.worker_listens)
         {
             let at = now.max(self.blocked.get(&connection.machine).map_or(now, |until| until.1)) + delay;
-            std::iter::repeat_n(packet, copies).for_each(|packet| connection.down.push(at, packet));
+            for packet in std::iter::repeat_n(packet, copies) {
+                connection.down.push(at, packet);
+            }
         }
     }
 

@@ -2,9 +2,9 @@
 
 use crate::master::Master;
 use crate::world::Shared;
+use finback_api::TaskOverride;
+use finback_core::{RunId, TaskAction, TaskState};
 use finback_engine::{Now, Retry, Run, TaskId};
-use finback_protocol::RunId;
-use finback_protocol::api::{Ruling, TaskAction, TaskState};
 
 impl Master {
     pub fn retry(&mut self, id: RunId, force: bool, shared: &mut Shared) {
@@ -43,7 +43,8 @@ impl Master {
     }
 
     fn rule(&mut self, id: RunId, task: &str, action: TaskAction, shared: &mut Shared) {
-        let ruling = Ruling { task: task.into(), action, note: None, outputs: Default::default(), by: None };
+        let ruling =
+            TaskOverride { task: task.into(), action, note: None, outputs: Default::default(), by: None };
         let now = self.now(shared);
         if self.bring_back(id, None, shared).is_some() && self.engine.rule(id, &ruling, now).is_ok() {
             if action == TaskAction::MarkSucceeded {

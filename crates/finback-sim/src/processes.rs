@@ -2,8 +2,8 @@
 
 use crate::dice::{Dice, Time};
 use crate::ledger::Ledger;
-use finback_protocol::AttemptId;
-use finback_protocol::wire::{Assignment, Exit, Work};
+use finback_core::{AttemptId, Exit};
+use finback_wire::{Assignment, Work};
 use finback_worker::core::Signal;
 use std::collections::BTreeMap;
 
@@ -53,7 +53,8 @@ impl Processes {
         };
         process.leftovers_end = process.leftovers_end.min(end);
         if process.ending.is_some_and(|(at, _)| end < at) {
-            (process.ending, process.was_signalled) = (Some((end, Exit::Signal(number))), true);
+            process.ending = Some((end, Exit::Signal(number)));
+            process.was_signalled = true;
         }
     }
 
@@ -82,6 +83,8 @@ impl Processes {
     }
 
     pub fn kill_all(&mut self, ledger: &mut Ledger) {
-        std::mem::take(&mut self.0).into_keys().for_each(|id| ledger.died(id));
+        for id in std::mem::take(&mut self.0).into_keys() {
+            ledger.died(id);
+        }
     }
 }

@@ -60,9 +60,9 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], dice: &
         let mut keys = Vec::new();
         if task > 0 && dice.one_in(if count > 10 { 6 } else { 2 }) {
             keys.push(format!("needs: [t{}, t{}]", dice.below(task), dice.below(task)));
-            keys.extend(
-                dice.one_in(4).then(|| format!("when: {}", dice.pick(&["always", "failure", "no_failure"]))),
-            );
+            if dice.one_in(4) {
+                keys.push(format!("when: {}", dice.pick(&["always", "failure", "no_failure"])));
+            }
         }
         let calls = !callable.is_empty() && dice.one_in(count.max(8));
         if dice.one_in(count.max(8)) {
@@ -71,7 +71,9 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], dice: &
                 dice.below(if calls { 4 } else { 7 }),
                 dice.pick(&[1, 2, 9])
             ));
-            keys.extend(dice.one_in(3).then(|| "if: item != 1".into()));
+            if dice.one_in(3) {
+                keys.push("if: item != 1".into());
+            }
         } else if !calls && !stays && dice.one_in(40) {
             keys.push("every_worker: true".into());
         }
@@ -97,7 +99,9 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], dice: &
             }
         }
         if keys.iter().any(|key| key.starts_with("foreach") || key.starts_with("every_worker")) {
-            keys.iter_mut().for_each(|key| *key = key.replace("[out]", "['{{ item }}']"));
+            for key in &mut keys {
+                *key = key.replace("[out]", "['{{ item }}']");
+            }
         }
         writeln!(source, " t{task}: {{{}}}", keys.join(", ")).expect("a string takes all");
     }

@@ -7,17 +7,16 @@ use crate::machine::{Fault, Machine};
 use crate::master::{BEGINNING, Master};
 use crate::network::Network;
 use crate::workload::{SCHEDULED, library, random_plan};
+use finback_core::{RunId, WorkerAction};
 use finback_engine::{Capacity, Config, view};
-use finback_protocol::RunId;
-use finback_protocol::api::WorkerAction;
-use finback_protocol::wire::Timing;
+use finback_wire::Timing;
 use finback_worker::core::Mode;
 use jiff::SignedDuration;
 
 const FAULTS_LAST: Time = Time::from_secs(60);
 /// Far more than the longest possible run with all its retries.
 const SETTLING_LASTS: Time = Time::from_secs(3000);
-const MOST_STEPS: usize = 3_000_000;
+const MAX_STEPS: usize = 3_000_000;
 
 /// What every part of the simulation uses.
 pub struct Shared {
@@ -77,7 +76,7 @@ impl World {
     }
 
     pub fn run(mut self) -> Tally {
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             self.step();
             if self.shared.now > FAULTS_LAST && self.is_settled() {
                 return self.audit();
@@ -106,9 +105,9 @@ impl World {
 
         let takes_over = takeover.is_some_and(|at| at <= now);
         if takes_over {
-            std::mem::replace(&mut self.former, self.master.take())
-                .into_iter()
-                .for_each(|older| older.crash(false, shared));
+            for older in std::mem::replace(&mut self.former, self.master.take()).into_iter() {
+                older.crash(false, shared);
+            }
         }
         if takes_over || master_due.is_some_and(|at| at <= now) {
             self.master.get_or_insert_with(|| Master::start(self.config, shared)).step(shared);
@@ -118,12 +117,14 @@ impl World {
             shared.ledger.count("steps of a former leader");
         }
         for seat in [&mut self.master, &mut self.former] {
-            seat.take_if(|master| master.is_deposed)
-                .into_iter()
-                .for_each(|master| master.crash(false, shared));
+            if let Some(master) = seat.take_if(|master| master.is_deposed) {
+                master.crash(false, shared);
+            }
         }
         shared.masters_up = self.master.iter().chain(&self.former).map(|master| master.epoch).collect();
-        self.machines.iter_mut().for_each(|machine| machine.step(shared));
+        for machine in &mut self.machines {
+            machine.step(shared);
+        }
         if self.next_user <= now {
             self.next_user = now + self.shared.dice.up_to(Time::from_secs(5));
             self.act_as_user();
@@ -172,7 +173,7 @@ impl World {
             // An operator forgets only a machine that is really off.
             1 if machine.is_off(shared.now) => _ = command(WorkerAction::Forget),
             2 if !runs.is_empty() => {
-                _ = master.engine.cancel(shared.dice.pick(&runs), shared.dice.one_in(3), now)
+                _ = master.engine.cancel(shared.dice.pick(&runs), shared.dice.one_in(3), now);
             }
             3..=6 if !runs.is_empty() => master.retry(shared.dice.pick(&unsuccessful), false, shared),
             7 if !runs.is_empty() => master.rerun(shared.dice.pick(&runs), shared),
@@ -190,14 +191,16 @@ impl World {
 
     fn inject_fault(&mut self) {
         let shared = &mut self.shared;
-        let (number, until) =
-            (shared.dice.below(self.machines.len()), shared.now + shared.dice.span(100.0, 30_000.0));
+        let number = shared.dice.below(self.machines.len());
+        let until = shared.now + shared.dice.span(100.0, 30_000.0);
         match (
             shared.dice.below(if shared.disk.lead_expires_at.is_some() { 14 } else { 12 }),
             &mut self.master,
         ) {
             (0 | 1, master) => {
-                master.take().into_iter().for_each(|master| master.crash(shared.dice.one_in(2), shared));
+                if let Some(master) = master.take() {
+                    master.crash(shared.dice.one_in(2), shared);
+                }
                 // Mostly a standby is there, and after a clean stop it need not wait.
                 let takeover = shared
                     .disk
@@ -206,7 +209,8 @@ impl World {
                 self.master_starts_at = takeover.unwrap_or(until);
             }
             (12 | 13, Some(master)) => {
-                (master.cut_off_until, master.disk_stuck_until) = (until, until);
+                master.cut_off_until = until;
+                master.disk_stuck_until = until;
                 // The database's clock jumps ahead.
                 shared.disk.lead_expires_at =
                     shared.disk.lead_expires_at.map(|expiry| shared.dice.pick(&[expiry, shared.now]));
@@ -214,7 +218,7 @@ impl World {
             (2, Some(master)) => master.frozen_until = until,
             (3, Some(master)) => master.disk_stuck_until = until,
             (4, Some(master)) => {
-                master.wall_offset = SignedDuration::from_mins(shared.dice.pick(&[-600, -1, 1, 600]))
+                master.wall_offset = SignedDuration::from_mins(shared.dice.pick(&[-600, -1, 1, 600]));
             }
             (5 | 6, _) => shared.network.partition(number, until, &mut shared.dice),
             (7, _) => shared.network.reset(number, shared.now, &mut shared.dice),

@@ -21,7 +21,9 @@ fn the_promises_hold_under_seeded_faults() {
     for seed in seeds.clone() {
         let tally = std::panic::catch_unwind(|| simulate(seed))
             .unwrap_or_else(|_| panic!("replay with FINBACK_SEEDS={seed}"));
-        tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+        for (what, count) in tally {
+            *total.entry(what).or_default() += count;
+        }
     }
     println!("seeds {seeds:?}: {total:?}");
     if seeds == QUICK {
@@ -60,5 +62,7 @@ fn the_promises_hold_under_seeded_faults() {
 
 #[test]
 fn a_seed_always_plays_out_the_same() {
-    (0..20).for_each(|seed| assert_eq!(simulate(seed), simulate(seed)));
+    for seed in 0..20 {
+        assert_eq!(simulate(seed), simulate(seed));
+    }
 }

@@ -2,13 +2,13 @@
 
 use crate::sql::{Result, params};
 use crate::{Reader, Store, to_json};
-use finback_protocol::api::{AuditEntry, AuditQuery, CredentialStatus, Role};
-use finback_protocol::{CredentialId, Digest};
+use finback_api::{AuditEntry, AuditQuery, CredentialStatus};
+use finback_core::{CredentialId, Digest, Role};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 const AUDIT_PAGE: u32 = 100;
-const LARGEST_AUDIT_PAGE: u32 = 10_000;
+const MAX_AUDIT_PAGE: u32 = 10_000;
 const AUDIT_ROWS_PER_STEP: u32 = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,11 +61,11 @@ impl Reader {
 
     /// Newest first.
     pub fn audit(&self, AuditQuery { find, before, limit }: &AuditQuery) -> Result<Vec<AuditEntry>> {
-        let (find, limit) =
-            (find.as_deref().unwrap_or_default().trim().to_lowercase(), limit.unwrap_or(AUDIT_PAGE));
+        let find = find.as_deref().unwrap_or_default().trim().to_lowercase();
+        let limit = limit.unwrap_or(AUDIT_PAGE);
         self.connection.records(
             "SELECT record FROM audit WHERE number < ?1 AND instr(words, ?2) > 0 ORDER BY number DESC LIMIT ?3",
-            params![before.unwrap_or(u64::MAX), find, limit.min(LARGEST_AUDIT_PAGE)],
+            params![before.unwrap_or(u64::MAX), find, limit.min(MAX_AUDIT_PAGE)],
         )
     }
 }
@@ -94,8 +94,8 @@ impl Store {
     /// Adds an entry with the number 0, or replaces one. It is on disk no later than any write after it.
     pub fn put_audit(&mut self, entry: &AuditEntry) -> Result<AuditEntry> {
         let AuditEntry { user, token, address, action, subject, detail, outcome, result, .. } = entry;
-        let (token, address) =
-            (token.as_deref().unwrap_or_default(), address.map(|it| it.to_string()).unwrap_or_default());
+        let token = token.as_deref().unwrap_or_default();
+        let address = address.map(|it| it.to_string()).unwrap_or_default();
         let words = [user, token, &address, action, subject, detail, outcome.as_str(), result]
             .join(" ")
             .to_lowercase();

@@ -2,8 +2,8 @@
 
 use crate::sql::{Result, Row, params};
 use crate::{Reader, Store, to_json};
+use finback_core::Delivery;
 use finback_engine::Alert;
-use finback_protocol::api::Delivery;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

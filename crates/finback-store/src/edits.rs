@@ -2,8 +2,8 @@
 
 use crate::sql::{Connection, Result, params};
 use crate::{Packed, Reader, to_json};
+use finback_api::Version;
 use finback_engine::{Definition, Edit, Recovered, SealedSecret};
-use finback_protocol::api::Version;
 use jiff::Timestamp;
 
 const VERSIONS_KEPT: u32 = 100;
@@ -18,7 +18,9 @@ pub(crate) fn put_setting(db: &Connection, name: &str, value: &impl serde::Seria
 pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
     match edit {
         Edit::Version(version, workflow) => {
-            let (name, number, files) = (&workflow.name, version.number, version.files.map(|blob| blob.id.0));
+            let name = &workflow.name;
+let number = version.number;
+let files = version.files.map(|blob| blob.id.0);
             let record = to_json(&Version { source: String::new(), timezone: version.timezone.clone(), ..version.clone() });
             let sql = "DELETE FROM versions WHERE name = ?1 AND (number <= ?2 OR number = ?3)";
             db.execute(sql, params![name, number.saturating_sub(VERSIONS_KEPT), number])?;

@@ -2,14 +2,15 @@
 
 use crate::sql::{Connection, Postgres, Result, Server, params};
 use crate::{StoreError, schema, to_json};
-use finback_protocol::api::{MasterState, MasterStatus};
+use finback_api::MasterStatus;
+use finback_core::MasterState;
 use jiff::Timestamp;
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Short, so that a renewal on a dead connection leaves time for another.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 /// A clock that was set back must not make a dead leader's row last.
 const IS_VACANT: &str =
     "(expires_at <= clock_timestamp() OR expires_at > clock_timestamp() + interval '1 minute')";
@@ -17,7 +18,7 @@ const IS_VACANT: &str =
 pub struct Election {
     connection: Connection,
     holder: i64,
-    seat: String,
+    permit: String,
 }
 
 /// One master's time as the leader.
@@ -36,15 +37,15 @@ pub struct Outlook {
 }
 
 impl Election {
-    /// Makes or migrates the schema. `seat` names a lock that this process holds, so a leader with the same one is dead.
-    pub fn open(server: &Server, seat: String) -> Result<Self> {
+    /// Makes or migrates the schema. `permit` names a lock that this process holds, so a leader with the same one is dead.
+    pub fn open(server: &Server, permit: String) -> Result<Self> {
         let mut postgres = Postgres::new(server.clone(), Arc::new(|| true));
         schema::migrate_postgres(&mut postgres)?;
-        postgres.patience = PATIENCE;
+        postgres.patience = TIMEOUT;
         Ok(Self {
             connection: Connection::Postgres(Box::new(RefCell::new(postgres))),
             holder: server.holder,
-            seat,
+            permit,
         })
     }
 
@@ -80,13 +81,14 @@ impl Election {
 
     pub fn look(&self) -> Result<Outlook> {
         let sql =
-            format!("SELECT leader.epoch, address, {IS_VACANT} OR seat = ?1, writes FROM leader, progress");
+            format!("SELECT leader.epoch, address, {IS_VACANT} OR permit = ?1, writes FROM leader, progress");
         let read = |row: &crate::sql::Row| {
-            let (leader, is_vacant) = ((row.get(0)?, row.get(1)?), row.get::<bool>(2)?);
+            let leader = (row.get(0)?, row.get(1)?);
+            let is_vacant = row.get::<bool>(2)?;
             Ok(Outlook { leader: Some(leader).filter(|_| !is_vacant), writes: row.get(3)? })
         };
         self.connection
-            .rows(&sql, params![&self.seat], read)?
+            .rows(&sql, params![&self.permit], read)?
             .pop()
             .ok_or_else(|| StoreError::Damaged("there is no leader's row".into()))
     }
@@ -101,21 +103,21 @@ impl Election {
         // A frozen leader's open transaction would hold the lock.
         let evict = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity, leader
-             WHERE ({IS_VACANT} OR seat = ?1) AND application_name = 'finback ' || holder AND usename = current_user AND pid <> pg_backend_pid()"
+             WHERE ({IS_VACANT} OR permit = ?1) AND application_name = 'finback ' || holder AND usename = current_user AND pid <> pg_backend_pid()"
         );
-        self.connection.change(&evict, params![&self.seat])?;
+        self.connection.change(&evict, params![&self.permit])?;
         let claim = format!(
             "WITH won AS (
-                 UPDATE leader SET epoch = epoch + 1, holder = ?1, address = ?2, seat = ?4,
+                 UPDATE leader SET epoch = epoch + 1, holder = ?1, address = ?2, permit = ?4,
                                    expires_at = clock_timestamp() + ?3 * interval '1 ms'
-                 WHERE {IS_VACANT} OR seat = ?4 RETURNING epoch
+                 WHERE {IS_VACANT} OR permit = ?4 RETURNING epoch
              ) UPDATE progress SET epoch = won.epoch, holder = ?1 FROM won RETURNING won.epoch, writes"
         );
         let term =
             |row: &crate::sql::Row| Ok(Term { epoch: row.get(0)?, holder: self.holder, writes: row.get(1)? });
         Ok(self
             .connection
-            .rows(&claim, params![self.holder, address, tenure.as_millis() as u64, &self.seat], term)?
+            .rows(&claim, params![self.holder, address, tenure.as_millis() as u64, &self.permit], term)?
             .pop())
     }
 
@@ -178,7 +180,9 @@ impl crate::Store {
             db.execute("UPDATE progress SET writes = ?1", params![writes])?;
             crate::writer::hold_unfinished_runs(db)
         })?;
-        self.term.iter_mut().for_each(|term| term.writes = writes);
+        if let Some(term) = &mut self.term {
+            term.writes = writes;
+        }
         Ok(held)
     }
 

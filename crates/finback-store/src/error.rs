@@ -53,7 +53,8 @@ impl From<tokio_postgres::Error> for StoreError {
                 error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")),
             );
         };
-        let (code, message) = (refusal.code(), refusal.message().to_owned());
+        let code = refusal.code();
+        let message = refusal.message().to_owned();
         match code.code() {
             "FB001" => Self::Repeated,
             "FB002" => Self::Deposed,

@@ -2,7 +2,7 @@
 
 use crate::sql::{Result, Row, Value, params};
 use crate::{Reader, Store};
-use finback_protocol::BlobId;
+use finback_core::BlobId;
 use jiff::Timestamp;
 
 /// Of up to 4 MiB each, so that a commit never waits long behind their deletion.

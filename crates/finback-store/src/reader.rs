@@ -1,9 +1,9 @@
 use crate::sql::{Connection, Postgres, Result, Server, params};
 use crate::{Packed, StoreError, schema};
+use finback_api::{RunsQuery, Version};
+use finback_core::{AttemptId, BlobId, Folder, RunId, RunState, Trigger, WorkerId};
 use finback_engine::day::{Day, RunOfDay, StoredDay};
 use finback_engine::{Run, RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord};
-use finback_protocol::api::{Folder, RunState, RunsQuery, Trigger, Version};
-use finback_protocol::{AttemptId, BlobId, RunId, WorkerId};
 use finback_workflow::{TaskIndex, Workflow};
 use rusqlite::OpenFlags;
 use std::cell::RefCell;
@@ -72,11 +72,12 @@ impl Reader {
         } else {
             "?3 IS NULL"
         };
-        let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::LARGEST_PAGE);
+        let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::MAX_PAGE);
         // The unary plus rules out an index that would need a sort.
         let others =
             "(?5 IS NULL OR +stored = ?5) AND (?6 IS NULL OR cause = ?6) AND (?7 IS NULL OR date = ?7)";
-        let (state_name, trigger) = (query.state.map(RunState::as_str), query.trigger.map(Trigger::as_str));
+        let state_name = query.state.map(RunState::as_str);
+        let trigger = query.trigger.map(Trigger::as_str);
         self.connection.records(
             &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} AND {others} ORDER BY sequence DESC LIMIT ?4"),
             params![query.workflow.as_ref(), state_name, query.before, limit, query.stored, trigger, query.date.map(|it| it.to_string())],
@@ -214,9 +215,9 @@ impl Reader {
         self.connection.query(sql, params![id], |row| {
             let task = TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? };
             if row.get(2)? {
-                tasks.plain_successes.push(task)
+                tasks.plain_successes.push(task);
             } else {
-                tasks.others.push((task, row.json(3)?))
+                tasks.others.push((task, row.json(3)?));
             }
             Ok(())
         })?;
@@ -245,10 +246,13 @@ impl Reader {
         /// One pass over a run's rows costs about as much as asking for this share of them singly.
         const SHARE: usize = 200;
         let mut wanted: HashSet<_> = tasks.iter().copied().filter(|&task| run.must_recall(task)).collect();
-        let (id, total) = (run.record().id, run.record().counts.total() as usize);
+        let id = run.record().id;
+        let total = run.record().counts.total() as usize;
         if wanted.len() <= (total / SHARE).max(3) || matches!(self.connection, Connection::Sqlite(_)) {
             for task in wanted {
-                self.task(id, &run.name_of(task))?.into_iter().for_each(|record| run.recall(task, record));
+                if let Some(record) = self.task(id, &run.name_of(task))? {
+                    run.recall(task, record);
+                }
             }
             return Ok(());
         }

@@ -2,8 +2,8 @@
 
 use crate::sql::{Connection, Result, params};
 use crate::{Packed, to_json};
+use finback_core::{Blob, RunId};
 use finback_engine::{ReplacedItems, RunChange, RunRecord, RunSpec, TaskChange, TaskId};
-use finback_protocol::{Blob, RunId};
 
 /// The items of the task named ?2. Their names start with it and `[`, which lets the key find them.
 const ITEMS: &str = "run = ?1 AND name > ?2 || '[' AND name < ?2 || ']' AND owner = ?2";
@@ -46,7 +46,8 @@ pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
     if change.is_new {
         insert(db, record, &plan.spec, &Packed::new(&plan.spec))?;
     }
-    let (id, state) = (record.id, record.state.as_str());
+    let id = record.id;
+    let state = record.state.as_str();
     let closed_at = record.finished_at.filter(|_| !record.is_open()).map(|time| time.as_second());
     match db {
         // Setting an indexed column rewrites a page of its index even when the value is the same.
@@ -62,10 +63,8 @@ pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
     }
 
     for ReplacedItems { task, kept } in &change.replaced_items {
-        let (owner, delete) = (
-            &*plan.task(*task).name,
-            format!("DELETE FROM tasks WHERE {ITEMS} RETURNING item, plain_success, record"),
-        );
+        let owner = &*plan.task(*task).name;
+        let delete = format!("DELETE FROM tasks WHERE {ITEMS} RETURNING item, plain_success, record");
         let earlier: Vec<(_, bool, String)> =
             db.rows(&delete, params![id, owner], |row| Ok((row.optional(0)?, row.get(1)?, row.get(2)?)))?;
         let rows = earlier.into_iter().filter_map(|(item, is_plain, record)| {

@@ -14,7 +14,8 @@ const POSTGRES_MIGRATIONS: [&str; MIGRATIONS.len()] =
 /// The schema's version, 0 for an empty database. Reads only.
 pub fn check(connection: &Connection) -> Result<u32, StoreError> {
     let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0));
-    let (found, known) = (pragma("user_version")?, MIGRATIONS.len() as u32);
+    let found = pragma("user_version")?;
+    let known = MIGRATIONS.len() as u32;
     let is_empty =
         || connection.query_row("SELECT count(*) = 0 FROM sqlite_schema", [], |row| row.get::<_, bool>(0));
     if pragma("application_id")? != APPLICATION_ID && !is_empty()? {
@@ -52,7 +53,8 @@ pub fn migrate_postgres(connection: &mut Postgres) -> Result<(), StoreError> {
 }
 
 pub fn postgres_version(connection: &mut Postgres) -> Result<u32, StoreError> {
-    let (mut found, known) = (0, MIGRATIONS.len() as u32);
+    let mut found = 0;
+    let known = MIGRATIONS.len() as u32;
     connection.query("SELECT count(*) FROM migrations", Vec::new(), &mut |row| {
         row.get(0).map(|count| found = count)
     })?;

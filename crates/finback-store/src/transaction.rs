@@ -6,7 +6,7 @@ use rusqlite::{Transaction, TransactionBehavior};
 use std::cell::RefCell;
 use std::time::Duration;
 
-const LOCKOUT_PATIENCE: Duration = Duration::from_secs(5);
+const LOCKOUT_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_AFTER: Duration = Duration::from_millis(50);
 
 impl Store {
@@ -102,7 +102,7 @@ fn apply_once<T>(
             (Ok(()) | Err(StoreError::Repeated | StoreError::Deposed), _) => return Err(StoreError::Deposed),
             // Its renewals may go on, on the connection that they have, and another master may do better.
             (Err(error), _)
-                if locked_out_for.is_some_and(|time| time > LOCKOUT_PATIENCE || !error.may_pass()) =>
+                if locked_out_for.is_some_and(|time| time > LOCKOUT_TIMEOUT || !error.may_pass()) =>
             {
                 tracing::warn!("{error}; this master cannot write, and gives up the lead");
                 return Err(StoreError::Deposed);

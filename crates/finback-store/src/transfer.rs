@@ -34,7 +34,8 @@ impl Table {
 
     /// Gives the number of rows, and a sum of their hashes that does not depend on their order.
     fn read(&self, db: &Connection, mut take: impl FnMut(Vec<Value>) -> Result<()>) -> Result<(u64, u64)> {
-        let (mut count, mut sum) = (0, 0u64);
+        let mut count = 0;
+        let mut sum = 0u64;
         let value = |row: &Row, (index, (_, kind)): (usize, &(String, String))| match kind.as_str() {
             "INTEGER" => row.optional(index).map(Value::Integer),
             "TEXT" => row.optional(index).map(Value::Text),
@@ -49,7 +50,8 @@ impl Table {
                 .collect::<Result<Vec<_>>>()?;
             let mut hasher = DefaultHasher::new();
             values.hash(&mut hasher);
-            (count, sum) = (count + 1, sum.wrapping_add(hasher.finish()));
+            count += 1;
+            sum = sum.wrapping_add(hasher.finish());
             take(values)
         })?;
         Ok((count, sum))
@@ -82,10 +84,11 @@ impl Store {
     }
 
     fn copy_table(&mut self, source: &Connection, table: &Table) -> Result<u64> {
-        let (name, places) =
-            (&table.name, (1..=table.columns.len()).map(|place| format!("?{place}")).collect::<Vec<_>>());
+        let name = &table.name;
+        let places = (1..=table.columns.len()).map(|place| format!("?{place}")).collect::<Vec<_>>();
         let insert = format!("INSERT INTO {name} ({}) VALUES ({})", table.column_names(), places.join(", "));
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         let mut flush =
             |batch: Vec<Vec<Value>>| self.write(|db| db.insert_all(&insert, batch.iter().cloned()));
         let original = table.read(source, |row| {

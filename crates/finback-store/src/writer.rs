@@ -1,7 +1,7 @@
 use crate::sql::{Connection, Postgres, Result, Server, params};
 use crate::{Packed, Term, edits, runs, schema, to_json};
+use finback_core::RunId;
 use finback_engine::{Changes, RunRecord, RunSpec, WorkflowRecord};
-use finback_protocol::RunId;
 use jiff::Timestamp;
 use std::cell::RefCell;
 use std::path::Path;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a write waits for another program's lock before it fails.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// Rows per step of a clean-up, so that live work never waits long behind one.
 const ROWS_PER_STEP: u64 = 1000;
 const RUNS_PER_STEP: u64 = 100;
@@ -34,7 +34,7 @@ impl Store {
     /// Opens or creates a SQLite database. One from a newer release, or of another program, is refused unchanged.
     pub fn open(path: &Path) -> Result<Self> {
         let mut connection = rusqlite::Connection::open(path)?;
-        connection.busy_timeout(LOCK_PATIENCE)?;
+        connection.busy_timeout(LOCK_TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(STATEMENTS_KEPT);
         let version = schema::check(&connection)?;
         if version == 0 {
@@ -99,7 +99,9 @@ impl Store {
                     "INSERT INTO small_logs SELECT id, ?2, ?3 FROM runs WHERE id = ?1 ON CONFLICT DO NOTHING";
                 db.execute(sql, params![id.run, id.ticket, &bytes[..]])?;
             }
-            changes.edits.iter().try_for_each(|edit| edits::write(db, edit))?;
+            for edit in &changes.edits {
+                edits::write(db, edit)?;
+            }
             changes.runs.iter().try_for_each(|change| runs::write(db, change))
         })
     }

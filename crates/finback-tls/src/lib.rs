@@ -1,4 +1,5 @@
-//! TLS toward databases and mail relays, whose certificates are often made by hand with OpenSSL.
+//! TLS toward other people's servers. Those of the [web] have certificates from authorities, but those of databases and
+//! mail relays are often made by hand with OpenSSL.
 //!
 //! The web's rules refuse three kinds that OpenSSL's clients accept: certificates of version 1, those that name their
 //! host only in the common name, and those that are marked as an authority. This crate checks these itself, and leaves
@@ -8,6 +9,7 @@ mod chain;
 mod names;
 mod signature;
 mod verifier;
+pub mod web;
 
 use anyhow::{Context, ensure};
 use rustls::ClientConfig;

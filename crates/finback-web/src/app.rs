@@ -1,7 +1,7 @@
 //! What all requests share.
 
+use finback_core::{Digest, Secret};
 use finback_master::Handle;
-use finback_protocol::{Digest, Secret};
 use finback_rpc::tls::Pin;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 /// So that viewers leave some of the store's readers, and of the cores, to the master's own work.
-const MOST_PAGES_AT_ONCE: usize = 3;
+const MAX_PAGES_AT_ONCE: usize = 3;
 
 /// How a master is reached over the network.
 pub struct Site {
@@ -35,7 +35,7 @@ pub(crate) struct App {
 
 impl App {
     pub fn new(master: Handle, site: Option<Arc<Site>>) -> Self {
-        Self { master, site, replies: Family::default(), page_permits: Semaphore::new(MOST_PAGES_AT_ONCE) }
+        Self { master, site, replies: Family::default(), page_permits: Semaphore::new(MAX_PAGES_AT_ONCE) }
     }
 }
 

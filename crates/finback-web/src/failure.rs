@@ -2,8 +2,8 @@ use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use finback_api as api;
 use finback_master::Error;
-use finback_protocol::api;
 use std::time::Duration;
 
 /// An error as the API tells it.

@@ -10,9 +10,9 @@ use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use finback_master::Office;
-use finback_protocol::Secret;
-use finback_rpc::{Seat, tls};
+use finback_core::Secret;
+use finback_master::LeaderState;
+use finback_rpc::{Permit, tls};
 use futures_util::FutureExt;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
@@ -26,7 +26,7 @@ use tower::ServiceExt;
 /// Shows that a request comes from a standby, and names its client.
 const RELAY_HEADER: &str = "finback-relay";
 /// Longer than a takeover, and shorter than a stranger's connection lives.
-const LEADER_PATIENCE: Duration = Duration::from_secs(8);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(8);
 const DIAL_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// A request that has no answer by then, such as an upload, must show that it is no stranger's.
 const VOUCH_AFTER: Duration = Duration::from_secs(1);
@@ -50,27 +50,32 @@ fn unavailable(error: &str) -> Response {
 
 impl Front {
     /// The future keeps it current.
-    pub fn new(site: Site, mut office: watch::Receiver<Office>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(
+        site: Site,
+        mut leader_state: watch::Receiver<LeaderState>,
+    ) -> (Self, impl Future<Output = ()>) {
         let site = Arc::new(site);
         let target_of = {
             let site = site.clone();
-            move |office: &Office| match office {
-                Office::Here(master) => Target::Here(site_router(master.clone(), site.clone())),
-                Office::Elsewhere { address, .. } => Target::Leader(address.clone()),
-                Office::Vacant | Office::Unknown => Target::Nobody { knows_why: *office == Office::Vacant },
+            move |leader_state: &LeaderState| match leader_state {
+                LeaderState::Here(master) => Target::Here(site_router(master.clone(), site.clone())),
+                LeaderState::Elsewhere { address, .. } => Target::Leader(address.clone()),
+                LeaderState::Vacant | LeaderState::Unknown => {
+                    Target::Nobody { knows_why: *leader_state == LeaderState::Vacant }
+                }
             }
         };
-        let (sender, target) = watch::channel(target_of(&office.borrow_and_update()));
+        let (sender, target) = watch::channel(target_of(&leader_state.borrow_and_update()));
         let follow = async move {
-            while office.changed().await.is_ok() {
-                sender.send_replace(target_of(&office.borrow_and_update()));
+            while leader_state.changed().await.is_ok() {
+                sender.send_replace(target_of(&leader_state.borrow_and_update()));
             }
         };
         (Self { site, target }, follow)
     }
 
     pub async fn serve(mut self, mut request: Request, connection: Connection) -> Response {
-        let deadline = Instant::now() + LEADER_PATIENCE;
+        let deadline = Instant::now() + LEADER_TIMEOUT;
         loop {
             let target = self.target.borrow_and_update().clone();
             let leader = match (target, request.uri().path()) {
@@ -87,7 +92,8 @@ impl Front {
                 (Target::Leader(address), _) => Some(address),
                 (Target::Nobody { .. }, _) => None,
             };
-            let (site, changed) = (self.site.clone(), self.change());
+            let site = self.site.clone();
+            let changed = self.change();
             let dial = async {
                 let Some(address) = &leader else { return std::future::pending().await };
                 loop {
@@ -109,7 +115,7 @@ impl Front {
     }
 
     /// For a request that a standby has passed on. It is passed no further.
-    pub async fn serve_relayed(mut self, mut request: Request, seat: Arc<Seat>) -> Response {
+    pub async fn serve_relayed(mut self, mut request: Request, permit: Arc<Permit>) -> Response {
         let claim =
             request.headers().get(RELAY_HEADER).and_then(|value| value.to_str().ok()?.split_once(' '));
         let is_genuine =
@@ -121,7 +127,7 @@ impl Front {
         let Target::Here(router) = self.target.borrow_and_update().clone() else {
             return unavailable("nothing was changed: the lead is passing to another master; try again");
         };
-        request.extensions_mut().insert(Connection { peer, seat });
+        request.extensions_mut().insert(Connection { peer, permit });
         self.until_change(router.oneshot(request).map(IntoResponse::into_response)).await
     }
 
@@ -141,7 +147,7 @@ impl Front {
         let mut target = self.target.clone();
         async move {
             if target.changed().await.is_err() {
-                std::future::pending().await
+                std::future::pending::<()>().await;
             }
         }
     }
@@ -181,7 +187,7 @@ async fn relay(
         if let Some(mut sender) = dial(leader, site).await
             && sender.send_request(question).await.is_ok_and(|reply| reply.status().is_success())
         {
-            connection.seat.admit();
+            connection.permit.admit();
         }
         std::future::pending().await
     };
@@ -196,7 +202,7 @@ async fn relay(
     };
     // The leader tells a stranger that the connection closes.
     if reply.headers().get(header::CONNECTION).is_none() {
-        connection.seat.admit();
+        connection.permit.admit();
     }
     reply.map(Body::new)
 }

@@ -10,8 +10,8 @@ use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use finback_protocol::api::{Caller, Role};
-use finback_protocol::{Digest, Secret};
+use finback_api::Caller;
+use finback_core::{Digest, Role, Secret};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use std::net::IpAddr;
@@ -53,14 +53,17 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
         .zip(connection.as_ref())
         .map(|(site, it)| address(site, it.peer, request.headers()));
     let mut visit = Visit { app: app.clone(), caller: None, address };
-    let (uri, theme) = (request.uri().clone(), console::theme(request.headers()));
+    let uri = request.uri().clone();
+    let theme = console::theme(request.headers());
     let changes = app.master.access_changes();
 
     let outcome = async {
         let (caller, proof) = identify(&app, shown).await?.unzip();
         visit.caller = caller;
-        if visit.caller.is_some() {
-            connection.iter().for_each(|connection| connection.seat.admit());
+        if visit.caller.is_some()
+            && let Some(connection) = &connection
+        {
+            connection.permit.admit();
         }
         if let Err(refusal) = permits(route.need, visit.caller.as_ref()) {
             api::record_refusal(&visit, route.action, route.path, &uri).await;

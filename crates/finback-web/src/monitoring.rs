@@ -4,7 +4,7 @@ use crate::failure::Failure;
 use crate::route::{Need, Route, VIEWER, Visit};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use finback_protocol::api::{AttemptState, MasterState, RunState, WorkerState};
+use finback_core::{AttemptState, MasterState, RunState, WorkerState};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -38,13 +38,17 @@ struct Scrape(Registry);
 impl Scrape {
     fn gauge(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        for (labels, value) in values {
+            _ = family.get_or_create(&labels).inc_by(value);
+        }
         self.0.register(name, help, family);
     }
 
     fn counter(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
         let family = Family::<Labels, Counter<f64, AtomicU64>>::default();
-        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        for (labels, value) in values {
+            _ = family.get_or_create(&labels).inc_by(value);
+        }
         self.0.register(name, help, family);
     }
 }
@@ -55,9 +59,12 @@ fn by(label: &'static str, value: impl ToString) -> Labels {
 
 async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
     let master = &app.master;
-    let (census, workers, pools) = (master.census().await?, master.workers().await?, master.pools().await?);
-    let (standings, alerts, commits) =
-        (master.standings().await?, master.pending_alerts().await?, master.commits());
+    let census = master.census().await?;
+    let workers = master.workers().await?;
+    let pools = master.pools().await?;
+    let standings = master.standings().await?;
+    let alerts = master.pending_alerts().await?;
+    let commits = master.commits();
     let mut scrape = Scrape(Registry::with_prefix("finback"));
     let alone = |value| [(Labels::new(), value)];
     scrape.0.register("http_responses", "Replies of the API and the console", app.replies.clone());

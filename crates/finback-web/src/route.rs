@@ -8,8 +8,9 @@ use axum::extract::Request;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
+use finback_api::Caller;
+use finback_core::Role;
 use finback_master::Handle;
-use finback_protocol::api::{Caller, Role};
 use futures_util::future::BoxFuture;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -84,7 +85,8 @@ pub(crate) fn site_router(master: Handle, site: Arc<Site>) -> Router {
 fn router(app: App, routes: impl Iterator<Item = Route>) -> Router {
     let app = Arc::new(app);
     let guarded = |route: Route| {
-        let (app, route) = (app.clone(), Arc::new(route));
+        let app = app.clone();
+        let route = Arc::new(route);
         move |request| guard::serve(app, route, request)
     };
     let missing = |is_page| Route {
@@ -95,15 +97,15 @@ fn router(app: App, routes: impl Iterator<Item = Route>) -> Router {
             Err(Failure::new(StatusCode::NOT_FOUND, error))
         })
     };
-    let (no_page, no_route) = (guarded(missing(true)), guarded(missing(false)));
+    let no_page = guarded(missing(true));
+    let no_route = guarded(missing(false));
     let router = routes.fold(Router::new(), |router, route| {
         let filter = MethodFilter::try_from(route.method.clone()).expect("a common method");
         router.route(route.path, on(filter, guarded(route)))
     });
     router
-        .fallback(move |request: Request| match request.uri().path().starts_with("/api/") {
-            true => no_route(request),
-            false => no_page(request),
+        .fallback(move |request: Request| {
+            if request.uri().path().starts_with("/api/") { no_route(request) } else { no_page(request) }
         })
         .method_not_allowed_fallback(async || {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method").into_response()

@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::http::{Request, header};
 use axum::response::{IntoResponse, Response};
 use finback_master::{Reception, Relayed};
-use finback_rpc::{Lobby, Seat};
+use finback_rpc::{Permit, PreAuthLimiter};
 use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -24,8 +24,8 @@ use tokio::task::JoinSet;
 use tokio_rustls::LazyConfigAcceptor;
 use tower::ServiceExt;
 
-const MOST_STRANGERS: usize = 256;
-const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_STRANGERS: usize = 256;
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also the most that a request's head may be.
 const BUFFER_BYTES: usize = 128 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -34,7 +34,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub peer: IpAddr,
-    pub seat: Arc<Seat>,
+    pub permit: Arc<Permit>,
 }
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -48,9 +48,11 @@ pub async fn serve(
     site: Site,
     reception: Reception,
 ) {
-    let Reception { office, mut relayed } = reception;
-    let (lobby, (front, follow)) = (Lobby::new(MOST_STRANGERS, STRANGER_PATIENCE), Front::new(site, office));
-    let (certificates, mut connections) = (certificates.map(Arc::new), JoinSet::new());
+    let Reception { leader_state, mut relayed } = reception;
+    let limiter = PreAuthLimiter::new(MAX_STRANGERS, STRANGER_TIMEOUT);
+    let (front, follow) = Front::new(site, leader_state);
+    let certificates = certificates.map(Arc::new);
+    let mut connections = JoinSet::new();
     connections.spawn(follow);
     loop {
         let (stream, peer) = tokio::select! {
@@ -61,10 +63,11 @@ pub async fn serve(
             }
             Some(_) = connections.join_next() => continue,
         };
-        let (seat, certificates, front) =
-            (Arc::new(lobby.enter().await), certificates.clone(), front.clone());
+        let permit = Arc::new(limiter.enter().await);
+        let certificates = certificates.clone();
+        let front = front.clone();
         connections.spawn(async move {
-            let connection = Connection { peer: peer.ip(), seat: seat.clone() };
+            let connection = Connection { peer: peer.ip(), permit: permit.clone() };
             let serve = async {
                 let stream = match certificates {
                     Some(certificates) => secure(stream, &certificates).await?,
@@ -75,17 +78,17 @@ pub async fn serve(
             };
             tokio::select! {
                 _ = serve => {}
-                () = seat.evicted() => {}
+                () = permit.evicted() => {}
             }
         });
     }
 }
 
-async fn serve_standby(Relayed { stream, seat }: Relayed, front: Front) {
-    let seat = Arc::new(seat);
+async fn serve_standby(Relayed { stream, permit }: Relayed, front: Front) {
+    let permit = Arc::new(permit);
     tokio::select! {
-        () = serve_connection(stream, |request| front.clone().serve_relayed(request, seat.clone())) => {}
-        () = seat.evicted() => {}
+        () = serve_connection(stream, |request| front.clone().serve_relayed(request, permit.clone())) => {}
+        () = permit.evicted() => {}
     }
 }
 

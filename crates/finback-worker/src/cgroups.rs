@@ -1,7 +1,7 @@
 //! Holding tasks to their `cpus` and `memory`, where the worker has been given a part of the cgroup v2 tree.
 
 use anyhow::{Context, ensure};
-use finback_protocol::AttemptId;
+use finback_core::AttemptId;
 use finback_workflow::Resources;
 use procfs::process::Process;
 use std::path::{Path, PathBuf};
@@ -74,7 +74,9 @@ fn limit(group: &Path, millicpus: u64, memory_bytes: u64) -> io::Result<()> {
 
 /// What a keeper that died has left. The kernel refuses to remove one that has processes.
 pub fn remove_leftovers(root: &Path) {
-    task_groups(root).for_each(|group| drop(fs::remove_dir(group)));
+    for group in task_groups(root) {
+        let _ = fs::remove_dir(group);
+    }
 }
 
 impl TaskGroup {

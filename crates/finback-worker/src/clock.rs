@@ -1,4 +1,4 @@
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use nix::time::ClockId;
 
 /// The clock that agent and keeper share. It counts through a suspend, as the master's lease does.

@@ -1,7 +1,7 @@
 //! The layout of a worker's data folder.
 
+use finback_core::{AttemptId, RunId};
 use finback_files::Shelf;
-use finback_protocol::{AttemptId, RunId};
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;

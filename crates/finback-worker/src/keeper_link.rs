@@ -5,7 +5,7 @@ use crate::folder::Folder;
 use crate::keeper::{MESSAGE, SETUP, Setup, VERSION};
 use crate::spawn::{Detach, c_string, spawn, variable};
 use anyhow::{Context, anyhow, bail};
-use finback_protocol::wire::{from_json, to_json};
+use finback_protocol::{from_json, to_json};
 use finback_rpc::{Backoff, Connection, Message, Options, Peer, Processors, Request, Version};
 use rustix::process::{WaitOptions, waitpid};
 use std::ffi::CString;

@@ -7,10 +7,10 @@
 use crate::outputs;
 use crate::spawn::{explain_failure, make_and_enter};
 use anyhow::{Context, anyhow};
-use finback_kinds::Ending;
-use finback_protocol::Hidden;
-use finback_protocol::wire::Work;
+use finback_core::SecretString;
+use finback_wire::Work;
 use finback_workflow::Variables;
+use finback_workflow::kind::Ending;
 use nix::errno::Errno;
 use nix::unistd::{Gid, Uid, initgroups, setgid, setuid};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -66,7 +66,7 @@ pub(crate) enum Then {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Kind {
     pub name: String,
-    pub fields: Hidden,
+    pub fields: SecretString,
 }
 
 /// The launcher's standard input: a file in memory, since its orders may hold secrets. The launcher empties it, and

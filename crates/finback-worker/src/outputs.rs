@@ -89,13 +89,13 @@ fn shown(text: &str) -> String {
 }
 
 pub fn format(outputs: &Variables) -> String {
-    let end = format!("END{}", finback_protocol::random_u64());
+    let end = format!("END{}", finback_core::random_u64());
     outputs.iter().map(|(name, value)| format!("{name}<<{end}\n{value}\n{end}\n")).collect()
 }
 
 fn parse(text: &str) -> Result<Variables, String> {
-    let (mut outputs, mut lines) =
-        (Variables::new(), (1..).zip(text.trim_start_matches('\u{feff}').split('\n')));
+    let mut outputs = Variables::new();
+    let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').split('\n'));
     while let Some((number, line)) = lines.next() {
         let line = line.strip_suffix('\r').unwrap_or(line);
         let (name, rest) = line
@@ -139,10 +139,10 @@ fn parse(text: &str) -> Result<Variables, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use finback_protocol::Hidden;
+    use finback_core::SecretString;
 
     fn with_secret(secret: &str, text: &str) -> Result<Outputs, String> {
-        let masker = Masker::new(&[Hidden(secret.into())]);
+        let masker = Masker::new(&[SecretString(secret.into())]);
         mask_and_parse(&text.replace("$S", secret), masker.as_ref())
     }
 

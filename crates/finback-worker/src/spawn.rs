@@ -23,7 +23,9 @@ pub fn spawn(
     detach: Detach,
 ) -> nix::Result<Pid> {
     let mut files = PosixSpawnFileActions::init()?;
-    (0..).zip(standard_files).try_for_each(|(number, file)| files.add_dup2(file.as_raw_fd(), number))?;
+    for (number, file) in (0..).zip(standard_files) {
+        files.add_dup2(file.as_raw_fd(), number)?;
+    }
 
     let mut attributes = PosixSpawnAttr::init()?;
     attributes.set_sigmask(&SigSet::empty())?;

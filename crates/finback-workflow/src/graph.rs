@@ -60,12 +60,15 @@ impl Graph {
     /// Cycles that share no task, at least one if there is any. In each, a task needs the next.
     pub(crate) fn cycles(&self, tasks: &[Task]) -> Vec<Vec<TaskIndex>> {
         let mut stuck = vec![true; tasks.len()];
-        self.order.iter().for_each(|task| stuck[task.get()] = false);
+        for task in &self.order {
+            stuck[task.get()] = false;
+        }
         let mut visited = vec![false; tasks.len()];
         let mut cycles = Vec::new();
         for start in (0..tasks.len() as u32).map(TaskIndex).filter(|task| stuck[task.get()]) {
             // A stuck task always needs another, so the walk ends on this path or on an earlier one.
-            let (mut path, mut next) = (Vec::new(), Some(start));
+            let mut path = Vec::new();
+            let mut next = Some(start);
             while let Some(task) = next.filter(|task| !visited[task.get()]) {
                 visited[task.get()] = true;
                 path.push(task);

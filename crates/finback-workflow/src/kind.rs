@@ -57,6 +57,14 @@ impl Field {
     }
 }
 
+/// How a task of a kind has ended, if not with an error.
+#[derive(PartialEq)]
+pub enum Ending {
+    Done,
+    /// A kind that polls has not found what it looks for.
+    NotYet,
+}
+
 /// One task's use of a kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {

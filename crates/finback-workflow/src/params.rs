@@ -42,7 +42,8 @@ impl Workflow {
             };
             return Err(BindError::Undeclared { name: name.clone(), hint });
         }
-        let (mut values, mut bytes) = (Variables::new(), 0);
+        let mut values = Variables::new();
+        let mut bytes = 0;
         for (name, default) in &self.params {
             let value =
                 given.get(name).or(default.as_ref()).ok_or_else(|| BindError::Missing(name.clone()))?;

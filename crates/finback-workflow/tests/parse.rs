@@ -42,7 +42,8 @@ tasks:
 #[test]
 fn defaults_merges_and_overrides_apply() {
     let workflow = good(FULL);
-    let (extract, load) = (workflow.settings_of(TaskIndex(0)), workflow.settings_of(TaskIndex(1)));
+    let extract = workflow.settings_of(TaskIndex(0));
+    let load = workflow.settings_of(TaskIndex(1));
     assert_eq!((extract.retries, extract.timeout), (3, Some(Duration::from_secs(5400))));
     assert_eq!(extract.shell, None, "a #! line beats the default shell");
     assert_eq!(extract.on, variables(&[("zone", "db")]));
@@ -255,7 +256,9 @@ proptest! {
     #[test]
     fn a_graph_is_accepted_exactly_when_it_has_no_cycle(edges in prop::collection::vec((0..7usize, 0..7usize), 0..9)) {
         let mut reaches = [[false; 7]; 7];
-        edges.iter().for_each(|&(from, to)| reaches[from][to] = true);
+        for &(from, to) in &edges {
+            reaches[from][to] = true;
+        }
         for (via, from, to) in (0..343).map(|n| (n / 49, n / 7 % 7, n % 7)) {
             reaches[from][to] |= reaches[from][via] && reaches[via][to];
         }

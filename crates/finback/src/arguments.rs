@@ -2,8 +2,8 @@
 
 use anyhow::Context;
 use axum::http::Uri;
+use finback_core::RunId;
 use finback_master::DataFolder;
-use finback_protocol::RunId;
 use finback_workflow::{Variables, parse_duration};
 use jiff::Timestamp;
 use jiff::fmt::temporal::Pieces;

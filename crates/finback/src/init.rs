@@ -14,7 +14,8 @@ pub fn is_needed() -> bool {
 
 /// Runs this same command as a child, passes signals on to it, and gives its exit code.
 pub async fn supervise() -> anyhow::Result<u8> {
-    let (mut stop, mut quit) = (Signals::to_stop()?, Signals::of(&[SignalKind::quit()])?);
+    let mut stop = Signals::to_stop()?;
+    let mut quit = Signals::of(&[SignalKind::quit()])?;
     let mut ended = Signals::of(&[SignalKind::child()])?;
     // In a group of its own, so that it gets a terminal's Ctrl-C only once.
     let child =

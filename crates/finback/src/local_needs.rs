@@ -3,9 +3,9 @@
 use crate::ui::printable;
 use crate::workflow_file::{SourceFile, is_yaml};
 use anyhow::{Context, bail};
-use finback_master::{Filter, Handle};
-use finback_protocol::Hidden;
-use finback_protocol::wire::Profile;
+use finback_core::SecretString;
+use finback_master::{Handle, WorkerFilter};
+use finback_wire::Profile;
 use finback_workflow::Workflow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -13,15 +13,15 @@ use std::path::Path;
 pub struct LocalNeeds {
     /// Those that its tasks call, and so on.
     pub called: Vec<Workflow>,
-    pub secrets: BTreeMap<String, Hidden>,
+    pub secrets: BTreeMap<String, SecretString>,
     pools: BTreeSet<String>,
 }
 
 impl LocalNeeds {
     /// Called workflows are files in `folder`, and secrets are variables of their names.
     pub fn of(workflow: &Workflow, folder: &Path) -> anyhow::Result<Self> {
-        let (mut called, mut wanted) =
-            (Vec::<Workflow>::new(), workflow.called().into_iter().map(str::to_owned).collect::<Vec<_>>());
+        let mut called = Vec::<Workflow>::new();
+        let mut wanted = workflow.called().into_iter().map(str::to_owned).collect::<Vec<_>>();
         while let Some(name) = wanted.pop() {
             if called.iter().all(|known| known.name != name) {
                 called.push(find(&name, folder)?);
@@ -31,12 +31,10 @@ impl LocalNeeds {
         let all = || called.iter().chain([workflow]);
         let secrets = all().flat_map(|workflow| &workflow.secrets).map(|name| {
             let value = std::env::var(name).ok();
-            Ok((name.clone(), Hidden(value.with_context(|| format!("`finback run` takes the secret `{name}` from the variable of that name, which is not set"))?)))
+            Ok((name.clone(), SecretString(value.with_context(|| format!("`finback run` takes the secret `{name}` from the variable of that name, which is not set"))?)))
         });
-        let (secrets, pools) = (
-            secrets.collect::<anyhow::Result<_>>()?,
-            all().flat_map(Workflow::pools).map(str::to_owned).collect(),
-        );
+        let secrets = secrets.collect::<anyhow::Result<_>>()?;
+        let pools = all().flat_map(Workflow::pools).map(str::to_owned).collect();
         Ok(Self { called, secrets, pools })
     }
 
@@ -73,7 +71,7 @@ fn find(name: &str, folder: &Path) -> anyhow::Result<Workflow> {
 /// A task meant for another machine must neither run here by surprise nor wait for ever.
 pub fn check_fits(workflow: &Workflow, here: &Profile) -> anyhow::Result<()> {
     let lack = |settings| {
-        let filter = Filter::of(settings);
+        let filter = WorkerFilter::of(settings);
         let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         if filter.has_labels(here) {
             filter.lack(here).map(|lack| format!("that {lack}"))

@@ -2,8 +2,8 @@
 //! own. FILE is a hash of the workflow file's path.
 
 use anyhow::Context;
+use finback_core::RunId;
 use finback_master::DataFolder;
-use finback_protocol::RunId;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;

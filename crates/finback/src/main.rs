@@ -5,6 +5,7 @@ mod cli;
 mod client;
 mod commands;
 mod init;
+mod kinds;
 mod local_needs;
 mod local_runs;
 mod signals;
@@ -43,7 +44,7 @@ fn main() -> ExitCode {
         return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     if let Command::Task = cli.command {
-        return finback_worker::launcher::run(finback_dolphin::run_kind);
+        return finback_worker::launcher::run(kinds::run);
     }
     let logs_json = matches!(cli.log_format, LogFormat::Json) && cli.command.is_service();
     ExitCode::from(run(cli).unwrap_or_else(|error| report(error, logs_json) as u8))

@@ -65,7 +65,7 @@ impl SourceFile {
     }
 
     pub fn parse(&self) -> Result<Workflow, Invalid> {
-        finback_workflow::parse(&self.text, &self.default_name, finback_kinds::kinds())
+        finback_workflow::parse(&self.text, &self.default_name, crate::kinds::all())
             .map_err(|problems| self.invalid(problems))
     }
 
@@ -139,7 +139,8 @@ pub fn in_path(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
         .filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."));
     let mut files = visible.map(|entry| Ok(entry?.into_path())).collect::<anyhow::Result<Vec<_>>>()?;
     files.retain(|file| is_yaml(file));
-    let (mut shipped, mut workflows) = (HashSet::new(), HashSet::new());
+    let mut shipped = HashSet::new();
+    let mut workflows = HashSet::new();
     for (file, source) in files.iter().filter_map(|file| Some((file, SourceFile::read(file).ok()?))) {
         if let Ok(workflow) = source.parse() {
             workflows.insert(file.clone());
@@ -157,8 +158,10 @@ fn excerpt(line: &str, number: u32, column: u32) -> String {
     let column = column as usize - 1;
     let first = column.saturating_sub(CHARS_EACH_SIDE);
     let part = |skip, take| printable(&line.chars().skip(skip).take(take).collect::<String>()).into_owned();
-    let (before, after) = (part(first, column - first), part(column, CHARS_EACH_SIDE));
-    let (margin, indent) = (number.to_string().len(), measure_text_width(&before));
+    let before = part(first, column - first);
+    let after = part(column, CHARS_EACH_SIDE);
+    let margin = number.to_string().len();
+    let indent = measure_text_width(&before);
     format!(
         "  {number} | {before}{after}\n  {:margin$} | {:indent$}{}\n",
         "",
@@ -188,9 +191,9 @@ impl fmt::Display for Invalid {
                 printable(message)
             )?;
             f.write_str(excerpt)?;
-            help.iter().try_for_each(|help| {
-                writeln!(f, "  {} {}", style("help:").cyan().for_stderr(), printable(help))
-            })?;
+            if let Some(help) = help {
+                writeln!(f, "  {} {}", style("help:").cyan().for_stderr(), printable(help))?;
+            }
             writeln!(f)?;
         }
         match self.problems.len() {

@@ -6,8 +6,8 @@ use crate::messages::*;
 use crate::zookeeper::Role;
 use crate::{Port, ZooKeeper, network};
 use anyhow::Context as _;
-use finback_protocol::random_u64;
-use finback_protocol::wire::{from_json, to_json};
+use finback_core::random_u64;
+use finback_protocol::{from_json, to_json};
 use finback_rpc::{Connection, Message, Peer, Processors, Request};
 use finback_worker::clock;
 use finback_worker::folder::Folder;
@@ -92,7 +92,8 @@ impl Hub {
             .into_iter()
             .fold(Processors::new(), |all, code| all.ordered(code, pass_on));
         Ok(async move {
-            let (_lock, mut tasks) = (lock, JoinSet::new());
+            let _lock = lock;
+            let mut tasks = JoinSet::new();
             tasks.spawn(port.serve(found, reports, shared.clone()));
             if let Some(zookeeper) = zookeeper {
                 tasks.spawn(zookeeper.keep_following(Role::Worker, registry));
@@ -241,12 +242,12 @@ async fn pass_on(shared: Arc<Shared>, Request { message, responder }: Request) {
     match stand_in() {
         Some(peer) if peer.call(Message::new(NEWS, to_json(&news)), NEWS_TIMEOUT).await.is_err() => return,
         None if id.0 >= FIRST_ID && matches!(news, News::Running(_)) => {
-            drop(tokio::spawn(kill(id, sender.into())))
+            drop(tokio::spawn(kill(id, sender.into())));
         }
         _ => {}
     }
-    let (envelope, task_instance_id) =
-        (Envelope::new(&shared.address, Some(sender), jiff::Timestamp::now()), id);
+    let envelope = Envelope::new(&shared.address, Some(sender), jiff::Timestamp::now());
+    let task_instance_id = id;
     let _ = responder.peer().try_notify(match news {
         News::Running(_) => RunningAck { success: true, task_instance_id }.encode(),
         News::Result(_) => ResultAck { envelope, task_instance_id, success: true }.encode(),

@@ -32,7 +32,7 @@ pub struct Wishes {
     pub has_ended: bool,
 }
 
-pub struct Link {
+pub struct WorkerLink {
     seat: Seat,
     lines_copied: u32,
     /// How many more are asked for one by one, to find one that the worker chokes on.
@@ -49,7 +49,7 @@ enum Answer {
     Silent,
 }
 
-impl Link {
+impl WorkerLink {
     pub fn new(
         seat: Seat,
         passwords: Vec<String>,

@@ -6,6 +6,7 @@
 
 mod environment;
 mod hub;
+mod kind;
 mod link;
 mod order;
 mod outputs;
@@ -14,10 +15,11 @@ mod stand_in;
 mod vigil;
 
 pub use hub::Hub;
-pub(crate) use stand_in::run as stand_in;
+pub use kind::KIND;
+pub use stand_in::run as stand_in;
 
 use crate::messages::{Reject, Running, TaskId, TaskResult};
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use finback_rpc::{Options, TypeCode};
 use serde::{Deserialize, Serialize};
 use std::fs::File;

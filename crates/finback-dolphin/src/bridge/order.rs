@@ -5,7 +5,7 @@ use super::{Seat, environment};
 use crate::messages::*;
 use crate::placeholders::{SCHEDULED_TIME, SCHEDULED_TIME_FORMAT, substitute};
 use anyhow::{Context as _, ensure};
-use finback_protocol::RunId;
+use finback_core::RunId;
 use finback_workflow::Variables;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -78,7 +78,8 @@ impl Order {
         prepared.extend([scheduled.clone()]);
         params.insert("localParams".into(), serde_json::to_value(locals)?);
         params.entry("resourceList").or_insert(json!([]));
-        let (sources, resources) = (self.data_sources(&mut params)?, resources(&mut params)?);
+        let sources = self.data_sources(&mut params)?;
+        let resources = resources(&mut params)?;
 
         let tenant = self.tenant.clone().unwrap_or_else(|| seat.tenant.clone());
         let context = Context {
@@ -125,10 +126,8 @@ impl Order {
 
     /// A master expands the local values that start with `$`, and only it knows the business dates.
     fn expand(&self, locals: &mut BTreeMap<String, Property>, attempt: &Attempt) -> anyhow::Result<()> {
-        let (time, scheduled) = (
-            TimeZone::UTC.to_zoned_datetime(attempt.scheduled_at)?,
-            attempt.scheduled_at.strftime(SCHEDULED_TIME_FORMAT).to_string(),
-        );
+        let time = TimeZone::UTC.to_zoned_datetime(attempt.scheduled_at)?;
+        let scheduled = attempt.scheduled_at.strftime(SCHEDULED_TIME_FORMAT).to_string();
         let dates = [
             ("system.biz.date", "$[last_day(yyyyMMdd)]"),
             ("system.biz.curdate", "$[yyyyMMdd]"),

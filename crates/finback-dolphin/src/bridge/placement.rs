@@ -5,7 +5,7 @@
 
 use super::WorkerView;
 use crate::messages::TaskId;
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use std::collections::HashMap;
 use std::time::Duration;
 

@@ -1,13 +1,13 @@
 //! The process of a `dolphin` task, which lives as long as the remote one.
 
-use super::link::{Link, Wishes};
+use super::link::{Wishes, WorkerLink};
 use super::order::{Attempt, Order};
 use super::vigil::{Sign, Vigil};
 use super::{CLAIM, Claim, NEWS, News, RELEASE, Seat, VIEW, WorkerView, badge, local, socket};
 use crate::messages::*;
 use crate::network::dial;
 use anyhow::{Context as _, bail, ensure};
-use finback_protocol::wire::{from_json, to_json};
+use finback_protocol::{from_json, to_json};
 use finback_rpc::{Connection, Message, Peer, Processors, Request};
 use finback_worker::clock;
 use finback_worker::launcher::TIMEOUT_VARIABLE;
@@ -138,7 +138,7 @@ async fn claim(hub: &mut Peer, claim: &Claim, socket: &Path, events: &mpsc::Send
             Ok(seat) => return from_json(&seat).ok().flatten(),
             Err(_) => {
                 sleep(REDIAL_HUB_AFTER).await;
-                *hub = reach_hub(socket, events).await
+                *hub = reach_hub(socket, events).await;
             }
         }
     }
@@ -172,7 +172,7 @@ impl StandIn {
                 match dial(&seat.worker).await {
                     Ok(connection) => return (seat, connection),
                     Err(error) if !has_explained => {
-                        println!("[finback: cannot reach {}: {error}]", seat.worker)
+                        println!("[finback: cannot reach {}: {error}]", seat.worker);
                     }
                     Err(_) => {}
                 }
@@ -196,9 +196,11 @@ impl StandIn {
         let wishes = watch::Sender::new(Wishes::default());
         let mut link = JoinSet::new();
         link.spawn(
-            Link::new(seat.clone(), passwords, self.sender.clone(), wishes.subscribe()).keep_up(connection),
+            WorkerLink::new(seat.clone(), passwords, self.sender.clone(), wishes.subscribe())
+                .keep_up(connection),
         );
-        let (mut returning, mut hint_at) = (JoinSet::new(), Some(Instant::now() + CALL_TIMEOUT));
+        let mut returning = JoinSet::new();
+        let mut hint_at = Some(Instant::now() + CALL_TIMEOUT);
         let ending = loop {
             tokio::select! {
                 biased;

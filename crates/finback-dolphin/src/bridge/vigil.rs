@@ -1,6 +1,6 @@
 //! Whether a worker has vanished. The protocol has no way to ask after a task, so this goes by signs.
 
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use std::time::Duration;
 
 /// A task may wait in a worker's queue, of which that says nothing.
@@ -48,15 +48,23 @@ impl Vigil {
 
     pub fn note(&mut self, sign: Sign, now: Tick) {
         match sign {
-            Sign::Report => (self.dispatched_at, self.doubted_since, self.silent_since) = (None, None, None),
-            Sign::HubReturned => [&mut self.dispatched_at, &mut self.doubted_since]
-                .into_iter()
-                .flatten()
-                .for_each(|since| *since = now),
+            Sign::Report => {
+                self.dispatched_at = None;
+                self.doubted_since = None;
+                self.silent_since = None;
+            }
+            Sign::HubReturned => {
+                for since in [&mut self.dispatched_at, &mut self.doubted_since].into_iter().flatten() {
+                    *since = now;
+                }
+            }
             Sign::HeardAt(at) => self.silent_since = self.silent_since.map(|since| since.max(at)),
             Sign::Queued => self.dispatched_at = self.dispatched_at.map(|_| now),
             Sign::Connected => self.silent_since = self.silent_since.filter(|_| self.serves_log),
-            Sign::LogAnswered => (self.serves_log, self.silent_since) = (true, None),
+            Sign::LogAnswered => {
+                self.serves_log = true;
+                self.silent_since = None;
+            }
             Sign::Disconnected if self.dispatched_at.is_none() => {}
             Sign::Disconnected | Sign::Refused => _ = self.doubted_since.get_or_insert(now),
             Sign::LogUnanswered if !self.serves_log => {}
@@ -91,7 +99,9 @@ mod tests {
     fn only_lasting_signs_lose_a_task() {
         let is_lost = |signs: &[Sign]| {
             let mut vigil = Vigil::new(Duration::from_secs(30), Tick::default());
-            signs.iter().for_each(|&sign| vigil.note(sign, Tick::default()));
+            for &sign in signs {
+                vigil.note(sign, Tick::default());
+            }
             assert_eq!(vigil.verdict(Tick(Duration::from_secs(29))), None);
             vigil.verdict(Tick(Duration::from_secs(30))).is_some()
         };

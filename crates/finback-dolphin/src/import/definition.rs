@@ -9,7 +9,7 @@ use finback_workflow::schedule::{time_zone, zone_name};
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 
-const MOST_TASKS: usize = 5000;
+const MAX_TASKS: usize = 5000;
 
 #[derive(PartialEq)]
 pub struct Definition {
@@ -59,13 +59,14 @@ pub fn head(export: &Value) -> &Value {
 
 impl Definition {
     pub fn read(export: &Value) -> anyhow::Result<Self> {
-        let (head, mut names) = (head(export), BTreeSet::new());
+        let head = head(export);
+        let mut names = BTreeSet::new();
         let name = head["name"].text();
         let mut tasks: Vec<_> =
             export["taskDefinitionList"].items().iter().map(|task| Task::read(task, &mut names)).collect();
         ensure!(
-            (1..=MOST_TASKS).contains(&tasks.len()),
-            "the workflow {} has {} tasks, and must have 1 to {MOST_TASKS}",
+            (1..=MAX_TASKS).contains(&tasks.len()),
+            "the workflow {} has {} tasks, and must have 1 to {MAX_TASKS}",
             quoted(&name),
             tasks.len()
         );
@@ -75,7 +76,7 @@ impl Definition {
             let [before, after] = ["preTaskCode", "postTaskCode"].map(|key| relation[key].text());
             match (places.get(&before), places.get(&after)) {
                 (Some(before), Some(&after)) if !tasks[after].needs.contains(before) => {
-                    tasks[after].needs.push(*before)
+                    tasks[after].needs.push(*before);
                 }
                 (Some(_), Some(_)) => {}
                 _ if before == "0" => {}
@@ -147,8 +148,9 @@ impl Task {
             "SUB_PROCESS" | "SUB_WORKFLOW" => Kind::SubWorkflow,
             _ => Kind::Plugin,
         };
-        let (code, name, locals) =
-            (task["code"].text(), unique(&task["name"].text(), names), params["localParams"].properties());
+        let code = task["code"].text();
+        let name = unique(&task["name"].text(), names);
+        let locals = params["localParams"].properties();
         Self {
             code,
             name,
@@ -209,7 +211,9 @@ pub fn hand_down_globals(all: &mut [Definition]) {
         }
         handed.retain(|(place, given)| {
             let is_new = all[*place].globals.iter().all(|own| own.prop != given.prop);
-            all[*place].globals.extend(is_new.then(|| given.clone()));
+            if is_new {
+                all[*place].globals.push(given.clone());
+            }
             is_new
         });
         if handed.is_empty() {

@@ -5,7 +5,8 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 pub fn upgrade(export: &Value) -> anyhow::Result<Value> {
-    let (body, name) = (export["processDefinitionJson"].unpacked(), &export["processDefinitionName"]);
+    let body = export["processDefinitionJson"].unpacked();
+    let name = &export["processDefinitionName"];
     ensure!(body["tasks"].is_array(), "its `processDefinitionJson` has no tasks; export the workflow again");
     let tasks = body["tasks"].items();
     let relations = tasks.iter().flat_map(|task| {
@@ -41,7 +42,8 @@ pub fn upgrade(export: &Value) -> anyhow::Result<Value> {
 
 fn task(old: &Value) -> Value {
     let mut params = Some(old["params"].unpacked()).filter(Value::is_object).unwrap_or(json!({}));
-    let (dependence, timeout) = (old["dependence"].unpacked(), old["timeout"].unpacked());
+    let dependence = old["dependence"].unpacked();
+    let timeout = old["timeout"].unpacked();
     let item = |it: &Value| json!({"depTaskCode": it["depTasks"], "definitionCode": it["definitionId"], "status": it["status"], "dateValue": it["dateValue"]});
     let group = |it: &Value| json!({"relation": it["relation"], "dependItemList": Value::from_iter(it["dependItemList"].items().iter().map(item))});
     params["dependence"] = json!({"relation": dependence["relation"], "dependTaskList": Value::from_iter(dependence["dependTaskList"].items().iter().map(group))});

@@ -83,7 +83,8 @@ impl<'a> Flow<'a> {
     }
 
     pub fn is_above(&self, upper: usize, lower: usize) -> bool {
-        let (mut open, mut seen) = (vec![lower], BTreeSet::new());
+        let mut open = vec![lower];
+        let mut seen = BTreeSet::new();
         while let Some(next) = open.pop().filter(|_| !seen.contains(&upper)) {
             open.extend(self.tasks[next].needs.iter().filter(|&&need| seen.insert(need)));
         }

@@ -36,14 +36,16 @@ pub type Read<'a> = &'a dyn Fn(&Path) -> anyhow::Result<String>;
 /// Workflows that name each other must be imported together, since exports know only each other's codes. One that
 /// cannot be imported stops no other.
 pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<anyhow::Result<Imported>>> {
-    let (mut exports, mut sdk) = (Vec::new(), sdk::Loader::new(read));
+    let mut exports = Vec::new();
+    let mut sdk = sdk::Loader::new(read);
     for file in files {
         let text = read(file)?;
         let text = text.trim_start_matches('\u{feff}').trim_start();
         let found = if text.starts_with(['[', '{']) { console_export(text) } else { sdk.load(file, text) };
         exports.extend(found.with_context(|| format!("cannot import {}", file.display()))?);
     }
-    let (mut definitions, mut outcomes) = (Vec::<Definition>::new(), Vec::new());
+    let mut definitions = Vec::<Definition>::new();
+    let mut outcomes = Vec::new();
     for definition in exports.iter().map(Definition::read) {
         match definition {
             Ok(definition) if definitions.contains(&definition) => {}

@@ -60,14 +60,16 @@ pub fn includes_today(item: &Json) -> bool {
 /// All of them must end. What it needs of its own workflow today is among its `needs`.
 pub fn read(flow: &Flow, task: &Task, notes: &mut Vec<String>) -> Result<Vec<Wait>, Untranslatable> {
     let mut note = |note: String| notes.extend(Some(note).filter(|note| !notes.contains(note)));
-    let (whole, mut groups) = (&task.params["dependence"], Vec::new());
+    let whole = &task.params["dependence"];
+    let mut groups = Vec::new();
     let mut has_choice = false;
     for group in whole["dependTaskList"].items() {
         let mut waits = Vec::new();
         for item in group["dependItemList"].items() {
             let code = item["definitionCode"].text();
             let (workflow, guess) = Definition::name_of(flow.all, &code);
-            let (period, is_own) = (item["dateValue"].text(), flow.is_itself(item));
+            let period = item["dateValue"].text();
+            let is_own = flow.is_itself(item);
             if is_own && matches!(&period[..], "today" | "currentHour") {
                 continue;
             }
@@ -107,7 +109,9 @@ pub fn read(flow: &Flow, task: &Task, notes: &mut Vec<String>) -> Result<Vec<Wai
         note("one of several dependencies was enough, and it now waits for all; remove those that may not come".into());
     }
     let mut all = Vec::new();
-    groups.into_iter().flatten().for_each(|wait| all.extend(Some(wait).filter(|wait| !all.contains(wait))));
+    for wait in groups.into_iter().flatten() {
+        all.extend(Some(wait).filter(|wait| !all.contains(wait)));
+    }
     Ok(all)
 }
 

@@ -64,8 +64,12 @@ impl Entries {
     pub fn write(&self, indent: usize, out: &mut String) {
         let margin = " ".repeat(indent);
         for Entry { key, value, comments, remark, stands_apart } in &self.0 {
-            out.extend((*stands_apart && !out.is_empty()).then_some('\n'));
-            comments.iter().for_each(|comment| write_comment(&margin, comment, out));
+            if *stands_apart && !out.is_empty() {
+                out.push('\n');
+            }
+            for comment in comments {
+                write_comment(&margin, comment, out);
+            }
             *out += &format!("{margin}{}:", word(key, true));
             value.write(indent + 2, &remark.map(|remark| format!(" # {remark}")).unwrap_or_default(), out);
         }
@@ -79,7 +83,9 @@ impl Node {
 
     pub fn map<K: ToString, V: Into<Node>>(pairs: impl IntoIterator<Item = (K, V)>) -> Self {
         let mut entries = Entries::default();
-        pairs.into_iter().for_each(|(key, value)| _ = entries.set(key, value));
+        for (key, value) in pairs {
+            _ = entries.set(key, value);
+        }
         Self::Map(entries)
     }
 
@@ -111,19 +117,17 @@ impl Node {
                 if fits_block(text)
                     && (text.contains('\n') || (matches!(self, Self::Code(_)) && !is_plain(text, false))) =>
             {
-                let (start, end) = (
-                    if text.starts_with(char::is_whitespace) { "2" } else { "" },
-                    if text.ends_with('\n') { "" } else { "-" },
-                );
+                let start = if text.starts_with(char::is_whitespace) { "2" } else { "" };
+                let end = if text.ends_with('\n') { "" } else { "-" };
                 *out += &format!(" |{start}{end}{remark}\n");
-                text.lines().for_each(|line| {
-                    *out += &format!("{}{line}\n", if line.is_empty() { "" } else { &margin })
-                });
+                for line in text.lines() {
+                    *out += &format!("{}{line}\n", if line.is_empty() { "" } else { &margin });
+                }
             }
             Self::Text(text) | Self::Code(text) => *out += &format!(" {}{remark}\n", word(text, false)),
             Self::Quoted(text) => *out += &format!(" {}{remark}\n", quote(text)),
             _ if let Some(line) = self.one_line().filter(|line| line.len() <= SHORT) => {
-                *out += &format!(" {line}{remark}\n")
+                *out += &format!(" {line}{remark}\n");
             }
             Self::List(items) => {
                 *out += &format!("{remark}\n");

@@ -15,7 +15,7 @@ pub trait Body: Serialize + DeserializeOwned {
 
     fn encode(&self) -> Message {
         let context = finback_rpc::Context::from_items([]);
-        Message { context, ..Message::new(Self::CODE, finback_protocol::wire::to_json(self)) }
+        Message { context, ..Message::new(Self::CODE, finback_protocol::to_json(self)) }
     }
 
     /// A body that does not parse is logged, since the protocol has no way to say so.
@@ -26,7 +26,7 @@ pub trait Body: Serialize + DeserializeOwned {
                 "ignoring a message of type {} that is not DolphinScheduler 3.1's (at byte {}); check the peer's release",
                 Self::CODE.0,
                 error.column()
-            )
+            );
         };
         serde_json::from_slice(body).inspect_err(warn).ok()
     }

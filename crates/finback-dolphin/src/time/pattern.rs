@@ -20,7 +20,9 @@ pub struct Pattern(pub Vec<Field>);
 
 impl Pattern {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut fields, mut chars, mut is_quoted) = (Vec::new(), text.chars().peekable(), false);
+        let mut fields = Vec::new();
+        let mut chars = text.chars().peekable();
+        let mut is_quoted = false;
         while let Some(c) = chars.next() {
             match c {
                 '\'' if chars.next_if_eq(&c).is_some() => fields.push(Field::Text(c)),

@@ -84,7 +84,7 @@ impl Membership {
                 }
                 Err(_) if self.load.has_changed().is_err() => return,
                 Err(error) if std::mem::replace(&mut last_fault, format!("{error:#}")) != last_fault => {
-                    tracing::warn!("{last_fault}; this worker takes no tasks, and keeps trying")
+                    tracing::warn!("{last_fault}; this worker takes no tasks, and keeps trying");
                 }
                 Err(_) => {}
             }
@@ -111,7 +111,9 @@ impl Membership {
     }
 
     async fn join(&self) -> anyhow::Result<(Client, Gauge)> {
-        let (client, node, acls) = (self.zookeeper.connect().await?, self.node(), self.zookeeper.acls());
+        let client = self.zookeeper.connect().await?;
+        let node = self.node();
+        let acls = self.zookeeper.acls();
         if let Err(error) = self.zookeeper.check_masters(&client).await {
             self.remove_own_node(&client).await;
             return Err(error);
@@ -148,8 +150,11 @@ impl Membership {
     }
 
     async fn beat(&self, client: &Client, mut gauge: Gauge) -> anyhow::Result<()> {
-        let (node, lease, mut load) = (self.node(), client.session_timeout(), self.load.clone());
-        let (mut confirmed_at, mut written_at) = (clock::now(), Instant::now());
+        let node = self.node();
+        let lease = client.session_timeout();
+        let mut load = self.load.clone();
+        let mut confirmed_at = clock::now();
+        let mut written_at = Instant::now();
         loop {
             let has_news = match timeout(lease / 10, load.changed()).await {
                 Ok(Err(_)) => return Ok(client.delete(&node, None).await?),
@@ -192,12 +197,14 @@ impl Membership {
     fn heartbeat(&self, gauge: &mut Gauge) -> anyhow::Result<Vec<u8>> {
         let rounded = |value: f64| (value * 100.0).round() / 100.0;
         let gib = |bytes: u64| rounded(bytes as f64 / f64::from(1 << 30));
-        let (memory, cpu, disk) =
-            (Memory::measure()?, KernelStats::current()?.total, nix::sys::statvfs::statvfs(&self.folder)?);
+        let memory = Memory::measure()?;
+        let cpu = KernelStats::current()?.total;
+        let disk = nix::sys::statvfs::statvfs(&self.folder)?;
         let busy = cpu.user + cpu.nice + cpu.system;
         let all = busy + cpu.idle + cpu.iowait.unwrap_or_default();
         let (busy_before, all_before) = std::mem::replace(&mut gauge.busy_and_all_ticks, (busy, all));
-        let (free, load) = (memory.available_bytes, *self.load.borrow());
+        let free = memory.available_bytes;
+        let load = *self.load.borrow();
         let load_average = f64::from(LoadAverage::current()?.one);
         let LoadLimits { max_load_average, reserved_memory_bytes } = self.limits;
         let is_overloaded = load_average > max_load_average || free < reserved_memory_bytes;

@@ -13,8 +13,8 @@ use std::sync::{Mutex, PoisonError};
 const LINES_BYTES: usize = 65_535;
 /// Of a whole log. A longer one is sent without its middle.
 const WHOLE_BYTES: u64 = 8 << 20;
-const MOST_BOOKMARKS: usize = 1024;
-const MOST_APP_IDS: usize = 1000;
+const MAX_BOOKMARKS: usize = 1024;
+const MAX_APP_IDS: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub enum Level {
@@ -79,7 +79,7 @@ impl Logs {
                 let mut number = || numbers.next().filter(|digits| (1..=20).contains(&digits.len()));
                 Some(format!("{PREFIX}{}_{}", number()?, number()?))
             });
-            found.extend(ids.take(MOST_APP_IDS.saturating_sub(found.len())));
+            found.extend(ids.take(MAX_APP_IDS.saturating_sub(found.len())));
         }
         AppIds { app_ids: found.into_iter().collect() }
     }
@@ -107,7 +107,8 @@ impl Logs {
     }
 
     fn read_whole(&self, path: &str) -> io::Result<Vec<u8>> {
-        let (mut file, mut bytes) = (self.open(path)?, Vec::new());
+        let mut file = self.open(path)?;
+        let mut bytes = Vec::new();
         let cut = file.metadata()?.len().saturating_sub(WHOLE_BYTES);
         (&mut file).take(WHOLE_BYTES / 2).read_to_end(&mut bytes)?;
         if cut > 0 {
@@ -125,12 +126,13 @@ impl Logs {
         LogLinesRequest { path, skip_line_num: first, limit }: LogLinesRequest,
     ) -> io::Result<String> {
         let file = self.open(&path)?;
-        let (key, bookmarks) = ((path, file.metadata()?.ino()), || {
-            self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner)
-        });
+        let key = (path, file.metadata()?.ino());
+        let bookmarks = || self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut number, mut offset) =
             bookmarks().get(&key).copied().filter(|&(number, _)| number <= first).unwrap_or_default();
-        let (mut file, mut line, mut text) = (BufReader::new(file), Vec::new(), String::new());
+        let mut file = BufReader::new(file);
+        let mut line = Vec::new();
+        let mut text = String::new();
         file.seek(SeekFrom::Start(offset))?;
         while number < first.saturating_add(limit) && text.len() < LINES_BYTES {
             line.clear();
@@ -139,16 +141,16 @@ impl Logs {
             let Some(whole) = line.strip_suffix(b"\n") else { break };
             if number >= first {
                 text += &String::from_utf8_lossy(&whole[..whole.len().min(LINES_BYTES)]);
-                text.extend(
-                    (whole.len() > LINES_BYTES)
-                        .then(|| format!(" [finback: cut from {} bytes]", whole.len())),
-                );
+                if whole.len() > LINES_BYTES {
+                    text += &format!(" [finback: cut from {} bytes]", whole.len());
+                }
                 text += "\r\n";
             }
-            (number, offset) = (number + 1, offset + line.len() as u64);
+            number += 1;
+            offset += line.len() as u64;
         }
         let mut bookmarks = bookmarks();
-        if bookmarks.len() >= MOST_BOOKMARKS {
+        if bookmarks.len() >= MAX_BOOKMARKS {
             bookmarks.clear();
         }
         bookmarks.insert(key, (number, offset));

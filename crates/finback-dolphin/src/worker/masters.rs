@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 const REPORT_QUEUE: usize = 1024;
-const IDLE_PATIENCE: Duration = Duration::from_secs(600);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const LOG_READS_AT_ONCE: usize = 2;
 
 pub enum Heard {
@@ -116,8 +116,10 @@ impl Masters {
         while self.links.try_join_next().is_some() {}
         self.queues.retain(|_, queue| !queue.is_closed());
         let queue = self.queues.entry(master).or_insert_with_key(|master| {
-            let ((queue, reports), master) = (mpsc::channel(REPORT_QUEUE), master.clone());
-            let (ear, unreachable) = (self.ear.clone(), self.unreachable.clone());
+            let (queue, reports) = mpsc::channel(REPORT_QUEUE);
+            let master = master.clone();
+            let ear = self.ear.clone();
+            let unreachable = self.unreachable.clone();
             self.links.spawn(async move {
                 if let Err(error) = link(&master, reports, &ear).await
                     && unreachable
@@ -138,7 +140,7 @@ async fn link(master: &str, mut reports: mpsc::Receiver<Message>, ear: &Ear) -> 
     let connection = dial(master).await?;
     let peer = connection.peer();
     let sending = async {
-        while let Ok(Some(report)) = timeout(IDLE_PATIENCE, reports.recv()).await {
+        while let Ok(Some(report)) = timeout(IDLE_TIMEOUT, reports.recv()).await {
             let _ = peer.notify(report).await;
         }
     };

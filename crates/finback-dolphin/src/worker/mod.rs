@@ -11,14 +11,14 @@ mod workplace;
 
 pub(crate) use self::core::ABANDONED;
 pub use heartbeat::LoadLimits;
-pub(crate) use task::{KIND, run as run_task};
+pub use task::{KIND, run as run_task};
 pub use workplace::Rules;
 
 use self::core::{Action, Core, Now, Standing};
 use crate::messages::TaskId;
 use crate::{Port, ZooKeeper};
 use anyhow::Context;
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use finback_rpc::Peer;
 use finback_worker::core::{Mode, ToKeeper};
 use finback_worker::folder::Folder;
@@ -41,7 +41,7 @@ pub(crate) const ENV_FILE_VARIABLE: &str = "FINBACK_ENV_FILE";
 const EVENT_QUEUE: usize = 64;
 const REVIEW_EVERY: Duration = Duration::from_secs(3600);
 /// A worker that leaves waits this long for acknowledgements. What lacks one is sent after its next start.
-const LAST_REPORTS_PATIENCE: Duration = Duration::from_secs(5);
+const LAST_REPORTS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Config {
     pub folder: PathBuf,
@@ -92,7 +92,8 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
         .with_context(|| format!("another worker is using {}; give each its own --data", path.display()))?;
     let workplace = Workplace::open(folder.clone(), rules, setup.users.clone()).with_context(unusable)?;
     let records = workplace.records();
-    let (address, slots) = (port.address.clone(), setup.slots);
+    let address = port.address.clone();
+    let slots = setup.slots;
     let standing = if zookeeper.is_some() { Standing::Lapsed } else { Standing::Independent };
     let core = Core::new(
         address.clone(),
@@ -102,10 +103,11 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
         &workplace.now(),
     );
 
-    let ((sender, mut events), (found, known), mut links) =
-        (mpsc::channel(EVENT_QUEUE), watch::channel(Vec::new()), JoinSet::new());
-    let (load, ear) =
-        (watch::Sender::new(Load::default()), masters::Ear::new(sender.clone(), workplace.logs()));
+    let (sender, mut events) = mpsc::channel(EVENT_QUEUE);
+    let (found, known) = watch::channel(Vec::new());
+    let mut links = JoinSet::new();
+    let load = watch::Sender::new(Load::default());
+    let ear = masters::Ear::new(sender.clone(), workplace.logs());
     links.spawn(keeper_link::maintain(folder.clone(), setup, sender.clone()));
     links.spawn(port.serve(known, masters::processors(), ear.clone()));
     links.spawn(review(records.clone()));
@@ -124,7 +126,8 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
         masters: found,
         events: sender,
     });
-    let (masters, session) = (Masters::new(ear), JoinSet::new());
+    let masters = Masters::new(ear);
+    let session = JoinSet::new();
     let mut driver = Driver {
         core,
         workplace,
@@ -137,7 +140,8 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
         lease: None,
     };
 
-    let (mut is_leaving, mut leave_at) = (false, None::<Tick>);
+    let mut is_leaving = false;
+    let mut leave_at = None::<Tick>;
     loop {
         let now = driver.workplace.now();
         driver.act(&now);
@@ -146,7 +150,7 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
                 != is_leaving
         });
         if let (true, (0, untold)) = (is_leaving, driver.core.outstanding())
-            && (*leave_at.get_or_insert(now.tick + LAST_REPORTS_PATIENCE) <= now.tick || untold == 0)
+            && (*leave_at.get_or_insert(now.tick + LAST_REPORTS_TIMEOUT) <= now.tick || untold == 0)
         {
             break;
         }
@@ -168,7 +172,7 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
     }
     // The session ends when it finds that nobody tells of the load any more.
     drop((load, events));
-    let _ = tokio::time::timeout(LAST_REPORTS_PATIENCE, driver.session.join_next()).await;
+    let _ = tokio::time::timeout(LAST_REPORTS_TIMEOUT, driver.session.join_next()).await;
     Ok(())
 }
 
@@ -185,10 +189,10 @@ impl Driver {
         self.core.drain(&self.workplace.now());
         match (mode, self.core.outstanding().0) {
             (Mode::Working | Mode::Draining, running) => {
-                tracing::info!("leaving once {running} tasks have ended; signal again to stop them")
+                tracing::info!("leaving once {running} tasks have ended; signal again to stop them");
             }
             (Mode::Stopping | Mode::Killing, _) => {
-                self.core.stop(mode == Mode::Killing, &self.workplace.now())
+                self.core.stop(mode == Mode::Killing, &self.workplace.now());
             }
         }
     }
@@ -206,7 +210,9 @@ impl Driver {
                 self.core.dispatch(record, earlier, now);
             }
             Event::Master(Heard::Kill(id, peer)) => {
-                self.killers.extend(self.core.kill(id, now).then_some((id, peer)))
+                if self.core.kill(id, now) {
+                    self.killers.insert(id, peer);
+                }
             }
             Event::Master(Heard::Redirect(id, master)) => self.core.redirect(id, master, now),
             Event::Master(Heard::Ack(id, kind)) => self.core.acknowledged(id, kind, now),
@@ -236,7 +242,7 @@ impl Driver {
             Action::Delete(id) => self.records.delete(id)?,
             Action::Publish(record) => self.workplace.publish_log(&record)?,
             Action::Finish(record, report, reason) => {
-                self.workplace.finish(&record, report.as_deref(), reason)?
+                self.workplace.finish(&record, report.as_deref(), reason)?;
             }
             Action::Start(record) => match self.workplace.prepare(&record, self.lease) {
                 Ok(assignment) => self.tell_keeper(&ToKeeper::Start {
@@ -247,23 +253,25 @@ impl Driver {
             },
             Action::ToKeeper(message) => self.tell_keeper(&message),
             Action::ToMaster(master, message) => self.masters.send(master, message),
-            Action::AnswerKill(killed) => self
-                .killers
-                .remove(&killed.task_instance_id)
-                .iter()
-                .for_each(|peer| masters::answer(peer, &killed)),
+            Action::AnswerKill(killed) => {
+                if let Some(peer) = &self.killers.remove(&killed.task_instance_id) {
+                    masters::answer(peer, &killed);
+                }
+            }
             Action::Register => {
                 self.session.abort_all();
                 self.session.detach_all();
-                self.membership
-                    .iter()
-                    .for_each(|membership| drop(self.session.spawn(membership.clone().hold())));
+                if let Some(membership) = &self.membership {
+                    let _ = self.session.spawn(membership.clone().hold());
+                }
             }
         }
         Ok(())
     }
 
     fn tell_keeper(&self, message: &ToKeeper) {
-        self.keeper.iter().for_each(|keeper| keeper_link::send(keeper, message));
+        if let Some(keeper) = &self.keeper {
+            keeper_link::send(keeper, message);
+        }
     }
 }

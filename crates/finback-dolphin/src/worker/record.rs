@@ -1,7 +1,7 @@
 //! What the worker keeps of a task, in a file of its own, until a day after its end.
 
 use crate::messages::*;
-use finback_protocol::{AttemptId, RunId, Ticket, random_u64};
+use finback_core::{AttemptId, RunId, Ticket, random_u64};
 use finback_workflow::Variables;
 use jiff::ZonedDateTime;
 use serde::{Deserialize, Serialize};
@@ -53,8 +53,8 @@ impl Record {
     pub fn new(Dispatch { envelope, task_execution_context: context }: Dispatch, root: &Path) -> Self {
         let Context { task_instance_id: task, process_instance_id: run, project_code: project, .. } =
             *context;
-        let (root, definition) =
-            (root.display(), format!("{}_{}", context.process_define_code, context.process_define_version));
+        let root = root.display();
+        let definition = format!("{}_{}", context.process_define_code, context.process_define_version);
         let day = context.first_submit_time.map(|date| date.0).unwrap_or_default().strftime("%Y%m%d");
         let tenant = context.tenant_code.as_deref().unwrap_or_default();
         let is_plain = !tenant.contains(['/', '\0']) && !tenant.trim_matches('.').is_empty();
@@ -140,7 +140,8 @@ impl Record {
     }
 
     pub fn reject(&self, envelope: Envelope) -> Reject {
-        let (host, process_instance_id) = (Some(envelope.sender.clone()), self.context.process_instance_id);
+        let host = Some(envelope.sender.clone());
+        let process_instance_id = self.context.process_instance_id;
         Reject { envelope, task_instance_id: self.id(), host, process_instance_id }
     }
 }

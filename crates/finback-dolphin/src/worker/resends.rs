@@ -1,7 +1,7 @@
 //! For each task, the one report that a master has yet to acknowledge, and when that is sent next.
 
 use crate::messages::TaskId;
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 

@@ -6,8 +6,8 @@ use super::record::{Record, Records};
 use super::task::{KIND, Order};
 use crate::messages::Context;
 use anyhow::{Context as _, ensure};
-use finback_protocol::Hidden;
-use finback_protocol::wire::{Assignment, Report, Work};
+use finback_core::SecretString;
+use finback_wire::{Assignment, Report, Work};
 use finback_worker::folder::{Folder, let_users_pass};
 use finback_workflow::schedule::zone_name;
 use finback_workflow::{Resources, quoted};
@@ -21,7 +21,7 @@ use std::time::Duration;
 
 const KILL_GRACE: Duration = Duration::from_secs(5);
 /// With its escapes, a task must fit into one frame to the keeper.
-const MOST_ORDER_BYTES: usize = 7 << 20;
+const MAX_ORDER_BYTES: usize = 7 << 20;
 
 pub struct Rules {
     /// That of the whole cluster, since its dates name none.
@@ -91,9 +91,9 @@ impl Workplace {
             is_login: user.is_some(),
         })?;
         ensure!(
-            order.len() <= MOST_ORDER_BYTES,
+            order.len() <= MAX_ORDER_BYTES,
             "it is over the limit of {} MiB; move its script into a file",
-            MOST_ORDER_BYTES >> 20
+            MAX_ORDER_BYTES >> 20
         );
         self.make_folder(dir.as_ref(), user.as_ref()).with_context(|| format!("cannot make {dir}"))?;
         // An earlier try that was given up may have left one.
@@ -112,7 +112,7 @@ impl Workplace {
                 memory_bytes: positive(context.memory_max) << 20,
                 gpus: 0,
             },
-            ..Assignment::new(record.attempt, Work::Kind { name: KIND.into(), fields: Hidden(order) })
+            ..Assignment::new(record.attempt, Work::Kind { name: KIND.into(), fields: SecretString(order) })
         }))
     }
 

@@ -4,8 +4,8 @@ mod watches;
 
 pub(crate) use watches::Watches;
 
-use finback_protocol::RunId;
-use finback_protocol::api::{RunState, Skipped};
+use finback_api::Skipped;
+use finback_core::{RunId, RunState};
 use finback_workflow::schedule::Calendar;
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};

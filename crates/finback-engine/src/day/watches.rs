@@ -2,7 +2,7 @@
 
 use super::{Day, DayAnswer, Finding, Wanted};
 use crate::TaskId;
-use finback_protocol::RunId;
+use finback_core::RunId;
 use jiff::civil::Date;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
@@ -35,7 +35,7 @@ impl Watches {
     pub fn withdraw(&mut self, run: RunId) {
         for day in self.days_by_run.remove(&run).unwrap_or_default() {
             let Some(waiters) = self.waiters.get_mut(&day) else { continue };
-            waiters.extract_if((run, TaskId::FIRST)..=(run, TaskId::LAST), |_, _| true).for_each(drop);
+            waiters.extract_if((run, TaskId::FIRST)..=(run, TaskId::LAST), |_, _| true).count();
             if waiters.is_empty() {
                 self.waiters.remove(&day);
             }

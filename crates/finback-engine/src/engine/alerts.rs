@@ -2,8 +2,8 @@
 
 use super::Engine;
 use crate::{Alert, Edit, LogRef, Now, TaskId, view};
-use finback_protocol::api::{RunState, Skipped, Trigger};
-use finback_protocol::{AlertId, RunId, WorkerId};
+use finback_api::Skipped;
+use finback_core::{AlertId, RunId, RunState, Trigger, WorkerId};
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event, Route};
 use finback_workflow::schedule::Calendar;
 use finback_workflow::{Workflow, format_duration};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 const FAILURES_TOLD: usize = 5;
 /// Submitted workflows can have any number of names.
-const MOST_FAILING: usize = 10_000;
+const MAX_FAILING: usize = 10_000;
 
 #[derive(Default)]
 struct Message {
@@ -46,14 +46,16 @@ impl Engine {
 
     pub(super) fn alert_ended(&mut self, id: RunId, now: Now) {
         let run = &self.runs[&id].run;
-        let (record, routes) = (&run.record, self.routes_of(id));
+        let record = &run.record;
+        let routes = self.routes_of(id);
         if routes.is_empty() {
             return;
         }
         // A trial of a changed file says nothing about the stored workflow.
-        let name = match record.version.is_none() && self.definition(&record.workflow).is_ok() {
-            true => format!("{} (submitted)", record.workflow),
-            false => record.workflow.clone(),
+        let name = if record.version.is_none() && self.definition(&record.workflow).is_ok() {
+            format!("{} (submitted)", record.workflow)
+        } else {
+            record.workflow.clone()
         };
         let (events, summary, details, log) = match record.state {
             RunState::Failed => {
@@ -79,7 +81,7 @@ impl Engine {
             _ => return,
         };
         let is_failing = record.state == RunState::Failed;
-        if is_failing != self.failing.contains(&name) && (!is_failing || self.failing.len() < MOST_FAILING) {
+        if is_failing != self.failing.contains(&name) && (!is_failing || self.failing.len() < MAX_FAILING) {
             let _ = if is_failing { self.failing.insert(name.clone()) } else { self.failing.remove(&name) };
             self.edits.push(Edit::Failing(name, is_failing));
         }
@@ -118,13 +120,15 @@ impl Engine {
         skipped: &Skipped,
         now: Now,
     ) {
-        let (first, last) = (calendar.show(skipped.first), calendar.show(skipped.last));
+        let first = calendar.show(skipped.first);
+        let last = calendar.show(skipped.last);
         let which = if first == last {
             format!("its firing of {first}")
         } else {
             format!("its firings from {first} to {last}")
         };
-        let (summary, details) = (format!("{} skipped {which}", workflow.name), vec![skipped.reason.clone()]);
+        let summary = format!("{} skipped {which}", workflow.name);
+        let details = vec![skipped.reason.clone()];
         let message =
             Message { summary, details, workflow: Some(workflow.name.clone()), ..Message::default() };
         self.raise(&[Event::Skipped], &[&workflow.alerts[..], &self.alerts.routes].concat(), message, now);
@@ -134,10 +138,8 @@ impl Engine {
     pub(super) fn alert_lost(&mut self, worker: WorkerId, run: Option<RunId>, now: Now) {
         let record = &self.workers[&worker].record;
         let name = record.profile.name.clone();
-        let (summary, details) = (
-            format!("worker {name} is lost"),
-            vec![format!("it was last heard at {:.0}", record.last_heartbeat)],
-        );
+        let summary = format!("worker {name} is lost");
+        let details = vec![format!("it was last heard at {:.0}", record.last_heartbeat)];
         let (routes, message) = match run {
             None => (self.alerts.routes.clone(), Message { summary, details, ..Message::default() }),
             Some(run) => {

@@ -3,13 +3,12 @@
 use super::{Engine, Lookup, Retry, RunError, spec_bytes};
 use crate::run::CallOutcome;
 use crate::{Due, Now, Run, RunSpec, TaskId, Verdict};
-use finback_protocol::RunId;
-use finback_protocol::api::{RunState, TaskState, Trigger};
+use finback_core::{RunId, RunState, TaskState, Trigger};
 use finback_workflow::expression::Escape;
 use finback_workflow::{Action, Call};
 use jiff::tz::TimeZone;
 
-const DEEPEST_CALL: usize = 16;
+const MAX_CALL_DEPTH: usize = 16;
 
 impl Engine {
     /// Answers [`Lookup::Run`] for a run that is in memory, or has just been adopted.
@@ -185,12 +184,13 @@ impl Engine {
     }
 
     fn called_spec(&self, run: &Run, task: TaskId, call: &Call) -> Result<RunSpec, String> {
-        let (outer, scope) = (&run.plan.spec, run.scope(task));
+        let outer = &run.plan.spec;
+        let scope = run.scope(task);
         let callers: Vec<_> = outer.callers.iter().chain([&outer.workflow.name]).cloned().collect();
         if callers.contains(&call.workflow) {
             return Err(format!("`{}` would call itself, through {}", call.workflow, callers.join(", ")));
-        } else if callers.len() > DEEPEST_CALL {
-            return Err(format!("workflows call each other more than the limit of {DEEPEST_CALL} deep"));
+        } else if callers.len() > MAX_CALL_DEPTH {
+            return Err(format!("workflows call each other more than the limit of {MAX_CALL_DEPTH} deep"));
         }
         let definition = self.definition(&call.workflow).map_err(|error| error.to_string())?;
         let due = match &call.at {

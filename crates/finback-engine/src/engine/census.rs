@@ -1,8 +1,8 @@
 //! Figures about the engine as a whole.
 
 use super::Engine;
-use finback_protocol::api::{AttemptState, Counts, RunState, RunSummary, Trigger};
-use finback_protocol::{AttemptId, RunId, WorkerId};
+use finback_api::RunSummary;
+use finback_core::{AttemptId, AttemptState, Counts, RunId, RunState, Trigger, WorkerId};
 use finback_workflow::Workflow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,7 +49,8 @@ impl Engine {
             self.runs.values().map(|open| &open.run.record).filter(|record| !record.state.is_final())
         {
             *census.runs.entry(record.state).or_default() += 1;
-            let (all, own) = (&mut census.tasks, record.counts);
+            let all = &mut census.tasks;
+            let own = record.counts;
             all.waiting = all.waiting.saturating_add(own.waiting);
             all.queued = all.queued.saturating_add(own.queued);
             all.running = all.running.saturating_add(own.running);

@@ -4,7 +4,7 @@ use super::{Engine, Lookup};
 use crate::backlog::Step;
 use crate::day::{DayAnswer, DayQuestion};
 use crate::{Now, TaskId, Verdict};
-use finback_protocol::RunId;
+use finback_core::RunId;
 use finback_workflow::Action;
 
 impl Engine {

@@ -4,9 +4,8 @@ use super::Engine;
 use crate::placement::Room;
 use crate::worker::Claim;
 use crate::{AttemptRecord, Now, TaskId};
-use finback_protocol::api::{AttemptState, TaskState};
-use finback_protocol::wire::ToWorker;
-use finback_protocol::{AttemptId, RunId, Ticket, WorkerId};
+use finback_core::{AttemptId, AttemptState, RunId, TaskState, Ticket, WorkerId};
+use finback_wire::ToWorker;
 use finback_workflow::Settings;
 use std::sync::Arc;
 
@@ -47,8 +46,10 @@ impl Engine {
     fn assign(&mut self, run: RunId, task: TaskId, worker_id: WorkerId, now: Now) {
         self.next_ticket = self.next_ticket.wrapping_add(1);
         let ticket = Ticket::from_bits(self.next_ticket);
-        let (worker, plan) = (&self.workers[&worker_id], self.runs[&run].run.plan.clone());
-        let (settings, name) = (plan.settings(task.task), worker.record.profile.name.clone());
+        let worker = &self.workers[&worker_id];
+        let plan = self.runs[&run].run.plan.clone();
+        let settings = plan.settings(task.task);
+        let name = worker.record.profile.name.clone();
         let attempt = AttemptRecord {
             ticket,
             worker: worker_id,
@@ -85,7 +86,9 @@ impl Engine {
 
     /// Has the attempt take its room on the worker, and its place in a pool.
     pub(super) fn hold(&mut self, worker: WorkerId, id: AttemptId, task: TaskId, settings: &Settings) {
-        settings.pool.iter().for_each(|pool| self.placement.enter_pool(pool));
+        if let Some(pool) = &settings.pool {
+            self.placement.enter_pool(pool);
+        }
         let worker = self.worker(worker);
         let claim = (settings.pool.is_some() || settings.resources != Default::default()).then(|| {
             let extra = Room::needed(settings.resources, &worker.record.profile)
@@ -98,7 +101,9 @@ impl Engine {
     /// Frees what the attempt took. Returns its task, if the master was waiting for it.
     pub(super) fn unhold(&mut self, worker: WorkerId, id: AttemptId) -> Option<TaskId> {
         let hold = self.worker(worker).release(id)?;
-        hold.claim.iter().flat_map(|claim| &claim.pool).for_each(|pool| self.placement.leave_pool(pool));
+        for pool in hold.claim.iter().flat_map(|claim| &claim.pool) {
+            self.placement.leave_pool(pool);
+        }
         hold.task
     }
 

@@ -4,8 +4,8 @@ use super::Engine;
 use super::runs::run_bytes;
 use crate::day::{ScheduleState, Source};
 use crate::{Definition, Due, Edit, Now, RunRecord, RunSpec, WorkflowRecord};
-use finback_protocol::RunId;
-use finback_protocol::api::{ScheduleStatus, Start, Trigger, Version, WorkflowStatus};
+use finback_api::{ScheduleStatus, Start, Version, WorkflowStatus};
+use finback_core::{RunId, Trigger};
 use finback_workflow::schedule::{Calendar, Schedule};
 use finback_workflow::{Variables, Workflow, nearest};
 use jiff::Timestamp;
@@ -30,7 +30,7 @@ pub struct WorkflowState {
 }
 
 #[derive(Default)]
-pub(super) struct Library {
+pub(super) struct WorkflowRegistry {
     pub workflows: BTreeMap<String, Stored>,
     /// Each schedule's next firing. These follow the wall clock, unlike all other timers.
     pub agenda: BTreeSet<(Timestamp, String)>,
@@ -56,13 +56,15 @@ impl WorkflowError {
     }
 }
 
-impl Library {
+impl WorkflowRegistry {
     pub fn next_due(&self) -> Option<Timestamp> {
         self.agenda.first().map(|&(time, _)| time)
     }
 
     pub fn run_opened(&mut self, record: &RunRecord) {
-        self.busy.extend(record.counts_as_overlap().then(|| (record.workflow.clone(), record.id)));
+        if record.counts_as_overlap() {
+            self.busy.insert((record.workflow.clone(), record.id));
+        }
     }
 
     pub fn take_edits(&mut self) -> impl Iterator<Item = Edit> {
@@ -157,7 +159,8 @@ impl Definition {
         let next = calendar
             .iter()
             .flat_map(|it| it.firings_after(now).take(FIRINGS_SHOWN).map(|time| it.show(time)));
-        let (rule, timezone) = (schedule.rule.to_string(), schedule.timezone.clone().unwrap_or_default());
+        let rule = schedule.rule.to_string();
+        let timezone = schedule.timezone.clone().unwrap_or_default();
         Some(ScheduleStatus { rule, timezone, overlap: *overlap, missed: *missed, next: next.collect() })
     }
 }

@@ -3,9 +3,9 @@
 use super::turns::STEP_EFFORT;
 use super::{Engine, move_timer};
 use crate::run::Loss;
-use crate::{Now, Presence, Tenure};
-use finback_protocol::WorkerId;
-use finback_protocol::time::Tick;
+use crate::{LeaderLease, Now, Presence};
+use finback_core::WorkerId;
+use finback_core::time::Tick;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ impl Engine {
     /// For a master that takes over from another, before its first tick. Should the database's clock have jumped, that
     /// one may go on renewing leases until its tenure ends. And the cluster was not away, so it has missed no firing.
     pub fn succeed(&mut self, now: Now) {
-        (self.listening_since, self.took_over) = (now.tick + Tenure::LENGTH, true);
+        self.listening_since = now.tick + LeaderLease::LENGTH;
+        self.took_over = true;
     }
 
     pub fn tick(&mut self, now: Now) {
@@ -35,7 +36,7 @@ impl Engine {
             let began = self.effort;
             let has_rung = self.ring_next_alarm(now);
             // A run that has just ended must not count as an overlap.
-            self.do_chores(now);
+            self.apply_effects(now);
             let has_fired = self.fire_next_due(now);
             self.timer_effort += self.effort - began;
             if !has_rung && !has_fired {
@@ -111,7 +112,8 @@ impl Engine {
     /// Gives up the attempts whose lease has ended, and returns when the next one does.
     fn end_leases(&mut self, worker: WorkerId, silent_since: Tick, now: Now) -> Option<Tick> {
         let is_absent = self.worker(worker).link.is_none();
-        let (mut ends, mut runs_hit) = (Vec::new(), BTreeSet::new());
+        let mut ends = Vec::new();
+        let mut runs_hit = BTreeSet::new();
         for (id, hold) in self.worker(worker).held() {
             let since =
                 hold.orphaned_at.map(|at| at.max(self.listening_since)).or(is_absent.then_some(silent_since));
@@ -129,7 +131,9 @@ impl Engine {
                 end => ends.extend(end),
             }
         }
-        runs_hit.into_iter().for_each(|run| self.alert_lost(worker, Some(run), now));
+        for run in runs_hit {
+            self.alert_lost(worker, Some(run), now);
+        }
         ends.into_iter().min()
     }
 

@@ -2,11 +2,11 @@
 
 use super::{Engine, Immediate, Session, SessionId};
 use crate::run::Loss;
-use crate::worker::{Link, Worker};
+use crate::worker::{Registration, Worker};
 use crate::{Now, Presence, WorkerRecord};
-use finback_protocol::api::{WorkerAction, WorkerStatus};
-use finback_protocol::wire::{Heartbeat, Refusal, Register, ToWorker};
-use finback_protocol::{Digest, WorkerId};
+use finback_api::WorkerStatus;
+use finback_core::{Digest, WorkerAction, WorkerId};
+use finback_wire::{Heartbeat, Refusal, Register, ToWorker};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum WorkerError {
@@ -68,7 +68,8 @@ impl Engine {
             (WorkerAction::Undrain, _) => worker.record.drained = false,
             (WorkerAction::Forget, Some(_)) => return Err(WorkerError::Connected(name_or_id.to_owned())),
             (WorkerAction::Forget, None) => {
-                (worker.record.presence, worker.record.drained) = (Presence::Forgotten, false);
+                worker.record.presence = Presence::Forgotten;
+                worker.record.drained = false;
                 for (attempt, hold) in worker.held() {
                     match hold.task {
                         Some(task) => self.lose(id, attempt, task, Loss::Dismissed, now),
@@ -78,7 +79,9 @@ impl Engine {
             }
             (WorkerAction::Revoke, session) => {
                 worker.record.revoked = true;
-                session.into_iter().for_each(|session| self.refuse(session, Refusal::Revoked, now));
+                if let Some(session) = session {
+                    self.refuse(session, Refusal::Revoked, now);
+                }
             }
         }
         self.changed_workers.insert(id);
@@ -96,7 +99,8 @@ impl Engine {
         let (key, address, id) = (*key, address.clone(), key.worker_id());
 
         let worker = self.workers.entry(id).or_insert_with(|| {
-            let (presence, last_heartbeat) = (Presence::Left, now.wall);
+            let presence = Presence::Left;
+            let last_heartbeat = now.wall;
             let record = WorkerRecord {
                 key,
                 profile: profile.clone(),
@@ -122,9 +126,10 @@ impl Engine {
         }
 
         let worker = self.worker(id);
-        (worker.link, worker.newest_session) =
-            (Some(Link { session, incarnation, buried, address }), Some(session));
-        (worker.record.profile, worker.record.presence) = (profile, Presence::Expected);
+        worker.link = Some(Registration { session, incarnation, buried, address });
+        worker.newest_session = Some(session);
+        worker.record.profile = profile;
+        worker.record.presence = Presence::Expected;
         self.changed_workers.insert(id);
         self.immediate.push(Immediate::Send(session, ToWorker::Registered(self.config.timing)));
         self.reconcile(id, &held, now);
@@ -143,7 +148,7 @@ impl Engine {
     }
 
     pub(super) fn leave(&mut self, id: WorkerId, now: Now) {
-        let Some(&Link { session, .. }) = self.worker(id).link.as_ref() else { return };
+        let Some(&Registration { session, .. }) = self.worker(id).link.as_ref() else { return };
         self.reconcile(id, &[], now);
         self.worker(id).record.presence = Presence::Left;
         self.changed_workers.insert(id);

@@ -23,16 +23,16 @@ use crate::day::{DayQuestion, Watches};
 use crate::memory::{Capacity, FamilyId, Memory};
 use crate::placement::{ClassId, Placement};
 use crate::plan::ClassKey;
-use crate::run::Chore;
+use crate::run::Effect;
 use crate::worker::Worker;
 use crate::{Changes, Edit, Now, Recovered, Run, TaskId};
 use bytes::Bytes;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{Timing, ToMaster, ToWorker};
-use finback_protocol::{AttemptId, Digest, Hidden, RunId, WorkerId};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Digest, RunId, SecretString, WorkerId};
+use finback_wire::{Timing, ToMaster, ToWorker};
 use finback_workflow::alerts::ClusterAlerts;
 use jiff::Timestamp;
-use library::Library;
+use library::WorkflowRegistry;
 use runs::spec_bytes;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -90,8 +90,8 @@ pub struct Engine {
     workers: BTreeMap<WorkerId, Worker>,
     sessions: HashMap<SessionId, Session>,
     placement: Placement,
-    library: Library,
-    secrets: BTreeMap<String, Hidden>,
+    library: WorkflowRegistry,
+    secrets: BTreeMap<String, SecretString>,
     alerts: ClusterAlerts,
     failing: BTreeSet<String>,
     /// The task that waits for each called run.
@@ -102,7 +102,7 @@ pub struct Engine {
     memory: Memory,
     backlog: Backlog,
     /// `None` says that the run has closed.
-    chores: VecDeque<(RunId, Option<Chore>)>,
+    effects: VecDeque<(RunId, Option<Effect>)>,
     /// All that has been spent, and how much that was when the last batch was taken.
     effort: u64,
     effort_at_batch: u64,
@@ -158,7 +158,7 @@ impl Engine {
             workers: workers.into_iter().map(|record| (record.id(), Worker::new(record, now))).collect(),
             sessions: HashMap::new(),
             placement: Placement::default(),
-            library: Library::default(),
+            library: WorkflowRegistry::default(),
             secrets,
             alerts,
             failing,
@@ -167,7 +167,7 @@ impl Engine {
             watches: Watches::default(),
             memory: Memory::default(),
             backlog: Backlog::default(),
-            chores: VecDeque::new(),
+            effects: VecDeque::new(),
             effort: 0,
             effort_at_batch: 0,
             timer_effort: 0,
@@ -192,8 +192,12 @@ impl Engine {
         for id in engine.workers.keys().copied().collect::<Vec<_>>() {
             engine.review_at(id, Some(now.tick));
         }
-        pools.into_iter().for_each(|(name, size)| engine.placement.set_pool(&name, Some(size)));
-        workflows.into_iter().for_each(|(record, definition)| engine.library.insert(record, definition));
+        for (name, size) in pools {
+            engine.placement.set_pool(&name, Some(size));
+        }
+        for (record, definition) in workflows {
+            engine.library.insert(record, definition);
+        }
         engine
     }
 
@@ -227,11 +231,12 @@ impl Engine {
 
     /// Places what can be placed, and hands over all that was decided since the last batch.
     pub fn take_batch(&mut self, now: Now) -> Batch {
-        self.do_chores(now);
+        self.apply_effects(now);
         self.work_off_backlog(now);
         let has_dispatched_all = self.dispatch(now);
-        self.do_chores(now);
-        let (late_logs, mut edits) = (std::mem::take(&mut self.late_logs), std::mem::take(&mut self.edits));
+        self.apply_effects(now);
+        let late_logs = std::mem::take(&mut self.late_logs);
+        let mut edits = std::mem::take(&mut self.edits);
         edits.extend(self.library.take_edits());
         let mut changes = Changes { late_logs, edits, ..Changes::default() };
         for id in std::mem::take(&mut self.changed_runs) {

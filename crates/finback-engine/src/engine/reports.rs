@@ -3,13 +3,13 @@
 use super::{Engine, RunError};
 use crate::pace::Pace;
 use crate::{Now, TaskId};
-use finback_protocol::wire::{NotStarted, Outcome, Report, Running, ToWorker};
-use finback_protocol::{AttemptId, RunId, WorkerId};
+use finback_core::{AttemptId, RunId, WorkerId};
+use finback_wire::{NotStarted, Outcome, Report, Running, ToWorker};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// A task that cannot start on this many workers fails.
-const MOST_WORKERS_TRIED: usize = 4;
+const MAX_WORKERS_TRIED: usize = 4;
 /// Outputs up to this size take no more than the rest of a task's record.
 const OUTPUT_BYTES_WHEN_FULL: usize = 1024;
 
@@ -76,14 +76,14 @@ impl Engine {
                 self.open_run(run).run.pace.record(report.ran_for);
             }
             Outcome::NotStarted(NotStarted::GivenBack) | Outcome::Vanished => {
-                self.worker(worker).pace = Pace::default()
+                self.worker(worker).pace = Pace::default();
             }
             Outcome::NotStarted(NotStarted::WorkerFault(fault)) => {
                 self.worker(worker).suspend(fault.clone(), now);
                 self.review_at(worker, Some(now.tick));
             }
             Outcome::NotStarted(NotStarted::TaskFault(_)) => {
-                try_elsewhere = self.has_other_worker(run, task, worker)
+                try_elsewhere = self.has_other_worker(run, task, worker);
             }
         }
         self.change_run(run, |run| run.conclude(task, report, try_elsewhere, now));
@@ -95,6 +95,6 @@ impl Engine {
         demand.gives_up = true;
         demand.filter.except.push(tried);
         demand.filter.except.sort_unstable();
-        demand.filter.except.len() < MOST_WORKERS_TRIED && self.placement.can_serve(id, &demand)
+        demand.filter.except.len() < MAX_WORKERS_TRIED && self.placement.can_serve(id, &demand)
     }
 }

@@ -3,9 +3,8 @@
 use super::{Engine, OpenRun, RunError, move_timer};
 use crate::run::{Loss, SLOT_BYTES};
 use crate::{Now, Plan, Presence, Run, RunRecord, RunSpec, StoredTasks, TaskId};
-use finback_protocol::api::Trigger;
-use finback_protocol::wire::ToWorker;
-use finback_protocol::{AttemptId, RunId, WorkerId};
+use finback_core::{AttemptId, RunId, Trigger, WorkerId};
+use finback_wire::ToWorker;
 use finback_workflow::expression::Json;
 use finback_workflow::{Labels, Workflow};
 use std::collections::{BTreeSet, HashMap};
@@ -97,7 +96,7 @@ impl Engine {
         }
     }
 
-    /// Every change to a run goes through here, so that it is stored and its tasks, timers and chores are picked up.
+    /// Every change to a run goes through here, so that it is stored and its tasks, timers and effects are picked up.
     pub(super) fn change_run<T>(&mut self, id: RunId, change: impl FnOnce(&mut Run) -> T) -> T {
         let OpenRun { run, classes, timer, changed, was_open, family, fixed_bytes, grown_bytes } =
             self.runs.get_mut(&id).expect("an open run");
@@ -112,13 +111,14 @@ impl Engine {
         }
         for task in std::mem::take(&mut run.newly_queued) {
             let mut find_class = || self.placement.class(id, run.demand(task));
-            let class = match run.has_own_demand(task) {
-                true => find_class(),
-                false => *classes.entry(run.plan.class_key(task.task)).or_insert_with(find_class),
+            let class = if run.has_own_demand(task) {
+                find_class()
+            } else {
+                *classes.entry(run.plan.class_key(task.task)).or_insert_with(find_class)
             };
             self.placement.enqueue(class, *family, id, task, run.plan.rank(task.task));
         }
-        self.chores.extend(run.chores.drain(..).map(|chore| (id, Some(chore))));
+        self.effects.extend(run.effects.drain(..).map(|effect| (id, Some(effect))));
         if !run.steps.is_empty() {
             let place = self.memory.place_of(id);
             for step in std::mem::take(&mut run.steps) {
@@ -126,10 +126,12 @@ impl Engine {
             }
         }
         self.effort += run.effort.take() as u64;
-        run.ended_attempts.drain(..).for_each(|state| *self.ended.attempts.entry(state).or_default() += 1);
+        for state in run.ended_attempts.drain(..) {
+            *self.ended.attempts.entry(state).or_default() += 1;
+        }
         match (std::mem::replace(was_open, run.record.is_open()), *was_open) {
             (false, true) => self.library.run_opened(&run.record),
-            (true, false) => self.chores.push_back((id, None)),
+            (true, false) => self.effects.push_back((id, None)),
             _ => {}
         }
         outcome
@@ -151,7 +153,7 @@ impl Engine {
 
     /// Of the workers with these labels, present or not, unless an operator has written them off.
     pub(super) fn worker_names(&self, labels: &Labels) -> Vec<Json> {
-        let filter = crate::Filter { labels: labels.clone(), ..Default::default() };
+        let filter = crate::WorkerFilter { labels: labels.clone(), ..Default::default() };
         let records = self.workers.values().map(|worker| &worker.record);
         let wanted = records
             .filter(|it| !it.revoked && it.presence != Presence::Forgotten && filter.has_labels(&it.profile));

@@ -4,8 +4,7 @@ use super::turns::STEP_EFFORT;
 use super::{Engine, WorkflowError};
 use crate::firings::{Occasion, span};
 use crate::{Due, Now};
-use finback_protocol::RunId;
-use finback_protocol::api::Trigger;
+use finback_core::{RunId, Trigger};
 use finback_workflow::Variables;
 use finback_workflow::schedule::Overlap;
 use jiff::civil::Date;
@@ -72,7 +71,8 @@ impl Engine {
         else {
             return self.library.set_due(name, None);
         };
-        let (handled_before, was_restored) = (record.handled_until, record.restored);
+        let handled_before = record.handled_until;
+        let was_restored = record.restored;
         let skips = record.catch_up(&Occasion {
             schedule,
             calendar: &calendar,
@@ -82,7 +82,8 @@ impl Engine {
             busy_with,
             unplaced,
         });
-        let (handled_until, is_skipping) = (record.handled_until, record.is_skipping);
+        let handled_until = record.handled_until;
+        let is_skipping = record.is_skipping;
         let last_skipped = record.skipped.back().filter(|_| is_skipping).map(|skipped| skipped.first);
         if handled_until != handled_before || was_restored {
             self.library.changed.insert(name.to_owned());

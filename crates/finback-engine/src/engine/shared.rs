@@ -2,8 +2,8 @@
 
 use super::Engine;
 use crate::{Edit, Inventory, SealedSecret};
-use finback_protocol::Hidden;
-use finback_protocol::api::PoolStatus;
+use finback_api::PoolStatus;
+use finback_core::SecretString;
 use finback_workflow::Workflow;
 use std::collections::BTreeMap;
 
@@ -18,12 +18,12 @@ impl Engine {
         self.edits.push(Edit::Pool(name, size));
     }
 
-    pub fn secrets(&self) -> &BTreeMap<String, Hidden> {
+    pub fn secrets(&self) -> &BTreeMap<String, SecretString> {
         &self.secrets
     }
 
     /// Without `sealed`, it lasts only as long as this engine.
-    pub fn set_secret(&mut self, name: String, value: Hidden, sealed: Option<SealedSecret>) {
+    pub fn set_secret(&mut self, name: String, value: SecretString, sealed: Option<SealedSecret>) {
         self.edits.extend(sealed.map(|sealed| Edit::Secret(name.clone(), Some(sealed))));
         self.secrets.insert(name, value);
     }

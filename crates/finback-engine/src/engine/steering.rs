@@ -3,9 +3,9 @@
 use super::Engine;
 use crate::run::Loss;
 use crate::{Now, Presence, Run, RunRecord, TaskId, view};
-use finback_protocol::api::{Retried, Ruling, RunState};
-use finback_protocol::wire::ToWorker;
-use finback_protocol::{AttemptId, RunId, WorkerId};
+use finback_api::{Retried, TaskOverride};
+use finback_core::{AttemptId, RunId, RunState, WorkerId};
+use finback_wire::ToWorker;
 use std::sync::Arc;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -124,7 +124,7 @@ impl Engine {
 
     /// Approves or rejects a task, or marks it as succeeded. A run that is not in memory must be adopted first,
     /// as for a [`retry`](Self::retry).
-    pub fn rule(&mut self, id: RunId, ruling: &Ruling, now: Now) -> Result<RunRecord, RunError> {
+    pub fn rule(&mut self, id: RunId, ruling: &TaskOverride, now: Now) -> Result<RunRecord, RunError> {
         let tasks = self.run(id)?.subjects(ruling)?;
         self.check_callers_can_follow(id)?;
         self.replan(id, |run| run.rule(&tasks, ruling, now));

@@ -7,9 +7,9 @@
 use super::Engine;
 use crate::backlog::{Expansion, Step, Turn};
 use crate::memory::Growth;
-use crate::run::Chore;
+use crate::run::Effect;
 use crate::{Now, TaskId};
-use finback_protocol::RunId;
+use finback_core::RunId;
 
 /// What any step or firing is taken to cost, with the row that it writes.
 pub(super) const STEP_EFFORT: usize = 1 << 10;
@@ -25,15 +25,15 @@ impl Engine {
     }
 
     /// A list and not calls, since one run's end can end any number of others.
-    pub(super) fn do_chores(&mut self, now: Now) {
-        while let Some((id, chore)) = self.chores.pop_front() {
+    pub(super) fn apply_effects(&mut self, now: Now) {
+        while let Some((id, effect)) = self.effects.pop_front() {
             let record = &self.runs[&id].run.record;
-            match chore {
+            match effect {
                 None if record.is_open() => {}
                 None => self.run_closed(id, now),
-                Some(Chore::Overdue) => self.alert_overdue(id, now),
-                Some(Chore::Ended) if !record.state.is_final() => {}
-                Some(Chore::Ended) => {
+                Some(Effect::Overdue) => self.alert_overdue(id, now),
+                Some(Effect::Ended) if !record.state.is_final() => {}
+                Some(Effect::Ended) => {
                     *self.ended.runs.entry(record.state).or_default() += 1;
                     self.change_run(id, |run| run.record.failure = crate::view::first_failure(run));
                     self.touch_day_of(id);
@@ -51,7 +51,7 @@ impl Engine {
         {
             self.spend(STEP_EFFORT);
             self.take_step(turn, now);
-            self.do_chores(now);
+            self.apply_effects(now);
         }
     }
 

@@ -3,8 +3,8 @@
 use super::demand::{Demand, Fill};
 use crate::TaskId;
 use crate::memory::FamilyId;
-use finback_protocol::time::Tick;
-use finback_protocol::{RunId, WorkerId};
+use finback_core::time::Tick;
+use finback_core::{RunId, WorkerId};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 

@@ -1,13 +1,13 @@
 //! What a task asks of a worker, and what a worker has to give.
 
-use finback_protocol::WorkerId;
-use finback_protocol::wire::Profile;
+use finback_core::WorkerId;
+use finback_wire::Profile;
 use finback_workflow::{DEDICATED, Labels, Resources, Settings};
 use std::collections::BTreeSet;
 
 /// Which workers could take a task, if they were idle.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Filter {
+pub struct WorkerFilter {
     pub labels: Labels,
     pub users: BTreeSet<String>,
     pub size: Resources,
@@ -20,7 +20,7 @@ pub struct Filter {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Demand {
-    pub filter: Filter,
+    pub filter: WorkerFilter,
     pub resources: Resources,
     pub pool: Option<String>,
     pub priority: i32,
@@ -48,7 +48,7 @@ pub struct Offer {
     pub free: Room,
 }
 
-impl Filter {
+impl WorkerFilter {
     pub fn of(settings: &Settings) -> Self {
         Self {
             labels: settings.on.clone(),

@@ -7,15 +7,15 @@ mod class;
 mod demand;
 
 pub use class::ClassId;
-pub use demand::{Demand, Fill, Filter, Offer, Room};
+pub use demand::{Demand, Fill, Offer, Room, WorkerFilter};
 
 use crate::TaskId;
 use crate::memory::FamilyId;
 use class::{Class, Precedence, Standing, Turn};
-use finback_protocol::api::PoolStatus;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::Profile;
-use finback_protocol::{RunId, WorkerId};
+use finback_api::PoolStatus;
+use finback_core::time::Tick;
+use finback_core::{RunId, WorkerId};
+use finback_wire::Profile;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeBounds;
 use std::time::Duration;
@@ -95,12 +95,12 @@ impl Placement {
     /// Whether some worker in service meets the demand, and the run may have a class for it.
     pub fn can_serve(&self, run: RunId, demand: &Demand) -> bool {
         /// Keeps a run whose tasks start nowhere from making a class for every pair of workers.
-        const MOST_DETOURS: usize = 64;
+        const MAX_DETOURS: usize = 64;
         if let Some(id) = self.by_demand.get(demand) {
             return !self.classes[id].members.is_empty();
         }
         let classes = self.by_run.get(&run).into_iter().flatten();
-        classes.filter(|id| !self.classes[id].demand.filter.except.is_empty()).count() < MOST_DETOURS
+        classes.filter(|id| !self.classes[id].demand.filter.except.is_empty()).count() < MAX_DETOURS
             && self.members.iter().any(|(&worker, member)| demand.filter.accepts(worker, &member.profile))
     }
 
@@ -155,7 +155,8 @@ impl Placement {
             let &(standing, precedence) =
                 self.listed.first().filter(|(standing, _)| *standing < Standing::Hungry)?;
             let class = &self.classes[&precedence.class];
-            let (run, worker) = (class.next_run()?, class.offers.first()?.1);
+            let run = class.next_run()?;
+            let worker = class.offers.first()?.1;
             if !self.reserve_ahead_of(precedence, worker) {
                 return Some(Match {
                     class: precedence.class,
@@ -212,7 +213,9 @@ impl Placement {
         if pool.size.is_none() && pool.used == 0 && pool.classes.is_empty() {
             self.pools.remove(name);
         } else if pool.has_room() != had_room {
-            pool.classes.clone().into_iter().for_each(|id| self.relist(id));
+            for id in pool.classes.clone() {
+                self.relist(id);
+            }
         }
     }
 
@@ -222,7 +225,8 @@ impl Placement {
     fn reserve_ahead_of(&mut self, later: Precedence, worker: WorkerId) -> bool {
         let mut ahead = self.listed.range((Standing::Hungry, Precedence::FIRST)..(Standing::Hungry, later));
         let found = ahead.find(|(_, Precedence { class: id, .. })| {
-            let (class, member) = (&self.classes[id], &self.members[&worker]);
+            let class = &self.classes[id];
+            let member = &self.members[&worker];
             let (round, since) = class.hungry_since;
             let allowed = 1 + self.round.1.since(since).as_secs() / FURTHER_RESERVATION_AFTER.as_secs();
             round < self.round.0
@@ -232,14 +236,18 @@ impl Placement {
         });
         let Some(&(_, Precedence { class: id, .. })) = found else { return false };
         self.class_mut(id).reservations.push(worker);
-        self.members.get_mut(&worker).into_iter().for_each(|member| member.reserved_for = Some(id));
+        if let Some(member) = self.members.get_mut(&worker) {
+            member.reserved_for = Some(id);
+        }
         self.refresh(worker);
         true
     }
 
     fn end_reservations(&mut self, id: ClassId) {
         for worker in std::mem::take(&mut self.class_mut(id).reservations) {
-            self.members.get_mut(&worker).into_iter().for_each(|member| member.reserved_for = None);
+            if let Some(member) = self.members.get_mut(&worker) {
+                member.reserved_for = None;
+            }
             self.refresh(worker);
         }
     }
@@ -278,7 +286,9 @@ impl Placement {
             }
             touched.push(id);
         }
-        touched.into_iter().for_each(|id| self.relist(id));
+        for id in touched {
+            self.relist(id);
+        }
     }
 
     fn add_class(&mut self, demand: Demand) -> ClassId {
@@ -292,7 +302,9 @@ impl Placement {
         }
         let members = class.members.clone();
         self.classes.insert(id, class);
-        demand.pool.iter().for_each(|name| self.change_pool(name, |pool| _ = pool.classes.insert(id)));
+        if let Some(name) = &demand.pool {
+            self.change_pool(name, |pool| _ = pool.classes.insert(id));
+        }
         self.by_demand.insert(demand, id);
         for worker in members {
             self.refresh_for(worker, id..=id);
@@ -306,7 +318,9 @@ impl Placement {
         for worker in class.members {
             self.members.get_mut(&worker).map(|member| member.classes.remove(&id));
         }
-        class.demand.pool.iter().for_each(|name| self.change_pool(name, |pool| _ = pool.classes.remove(&id)));
+        if let Some(name) = &class.demand.pool {
+            self.change_pool(name, |pool| _ = pool.classes.remove(&id));
+        }
     }
 
     fn relist(&mut self, id: ClassId) {
@@ -316,7 +330,8 @@ impl Placement {
         if listed != class.listed {
             class.listed.map(|before| self.listed.remove(&before));
             self.listed.extend(listed);
-            (class.listed, class.hungry_since) = (listed, self.round);
+            class.listed = listed;
+            class.hungry_since = self.round;
             if listed.is_none() {
                 self.end_reservations(id);
             }

@@ -1,8 +1,8 @@
 use super::{Alert, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
 use crate::Plan;
 use bytes::Bytes;
-use finback_protocol::api::{Folder, TaskState, Version};
-use finback_protocol::{AttemptId, Ticket, WorkerId};
+use finback_api::Version;
+use finback_core::{AttemptId, Folder, TaskState, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::{TaskIndex, Workflow};
 use std::collections::BTreeMap;

@@ -1,9 +1,9 @@
 //! What is stored apart from runs.
 
 use super::LogRef;
-use finback_protocol::api::Skipped;
-use finback_protocol::wire::Profile;
-use finback_protocol::{AlertId, Blob, Digest, Hidden, RunId, WorkerId};
+use finback_api::Skipped;
+use finback_core::{AlertId, Blob, Digest, RunId, SecretString, WorkerId};
+use finback_wire::Profile;
 use finback_workflow::Workflow;
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ pub struct Recovered {
     pub workers: Vec<WorkerRecord>,
     pub workflows: Vec<(WorkflowRecord, Definition)>,
     pub pools: BTreeMap<String, u32>,
-    pub secrets: BTreeMap<String, Hidden>,
+    pub secrets: BTreeMap<String, SecretString>,
     pub alerts: ClusterAlerts,
     /// The workflows whose latest run failed.
     pub failing: BTreeSet<String>,

@@ -1,7 +1,6 @@
 use super::{EarlierRevision, is_default};
-use finback_protocol::api::{Counts, RunFailure, RunState, RunSummary, Trigger};
-use finback_protocol::wire::Input;
-use finback_protocol::{Blob, RunId, WorkerId};
+use finback_api::{RunFailure, RunSummary};
+use finback_core::{Blob, Counts, Input, RunId, RunState, Trigger, WorkerId};
 use finback_workflow::schedule::time_zone;
 use finback_workflow::{Variables, Workflow};
 use jiff::civil::Date;
@@ -179,7 +178,8 @@ impl Due {
     pub fn parse(text: &str, zone: &TimeZone) -> Result<Self, String> {
         let parse = || {
             let pieces = Pieces::parse(text.trim()).ok()?;
-            let (named, offset) = (pieces.to_time_zone().ok()?, pieces.to_numeric_offset());
+            let named = pieces.to_time_zone().ok()?;
+            let offset = pieces.to_numeric_offset();
             let zone = named.as_ref().unwrap_or(zone);
             let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
             let time =
@@ -256,7 +256,8 @@ impl RunRecord {
     pub fn summary(&self) -> RunSummary {
         let Self { id, state, trigger, version, parent, created_at, finished_at, counts, left_files, .. } =
             *self;
-        let (workflow, scheduled_at) = (self.workflow.clone(), self.scheduled_at.clone());
+        let workflow = self.workflow.clone();
+        let scheduled_at = self.scheduled_at.clone();
         RunSummary {
             id,
             workflow,

@@ -1,8 +1,8 @@
 use super::{LogRef, is_default};
-use finback_protocol::api::{AttemptState, TaskState};
-use finback_protocol::time::{optional_seconds, seconds};
-use finback_protocol::wire::{Exit, Input};
-use finback_protocol::{Blob, Incarnation, RunId, TaskKey, Ticket, WorkerId};
+use finback_core::time::{optional_seconds, seconds};
+use finback_core::{
+    AttemptState, Blob, Exit, Incarnation, Input, RunId, TaskKey, TaskState, Ticket, WorkerId,
+};
 use finback_workflow::expression::Json;
 use finback_workflow::{TaskIndex, Variables};
 use jiff::Timestamp;

@@ -3,8 +3,8 @@
 use super::Run;
 use super::items::text_of;
 use crate::{AttemptRecord, TaskId};
-use finback_protocol::wire::{Assignment, Work};
-use finback_protocol::{AttemptId, Hidden};
+use finback_core::{AttemptId, SecretString};
+use finback_wire::{Assignment, Work};
 use finback_workflow::expression::Escape;
 use finback_workflow::{Action, check_value, limits, quoted};
 use std::collections::BTreeMap;
@@ -16,15 +16,17 @@ impl Run {
         &self,
         id: TaskId,
         attempt: &AttemptRecord,
-        secrets: &BTreeMap<String, Hidden>,
+        secrets: &BTreeMap<String, SecretString>,
     ) -> Result<Assignment, String> {
-        let (spec, task, settings) = (&self.plan.spec, self.plan.task(id.task), self.plan.settings(id.task));
+        let spec = &self.plan.spec;
+        let task = self.plan.task(id.task);
+        let settings = self.plan.settings(id.task);
         let scope = self.scope(id).with_secrets(secrets);
         let shared = spec.workflow.env.iter().filter(|(name, _)| !settings.env.contains_key(*name));
         let mut env = scope.render_all(shared.chain(&settings.env))?;
-        env.iter().try_for_each(|(name, value)| {
-            check_value(value).map_err(|fault| format!("{} {fault}", quoted(name)))
-        })?;
+        for (name, value) in &env {
+            check_value(value).map_err(|fault| format!("{} {fault}", quoted(name)))?;
+        }
         for (name, value) in &spec.params {
             env.entry(name.clone()).or_insert_with(|| value.clone());
         }
@@ -63,7 +65,7 @@ impl Run {
                 if job.kind == "wait_for_file" && self.plan.has_own_folder(&inputs) {
                     check_file_can_arrive(&fields, dir.as_deref())?;
                 }
-                Work::Kind { name: job.kind.clone(), fields: Hidden(fields) }
+                Work::Kind { name: job.kind.clone(), fields: SecretString(fields) }
             }
             Action::Call(_) | Action::WaitForRun(_) | Action::Approval(_) => {
                 unreachable!("these are never queued")

@@ -2,9 +2,8 @@
 
 use super::Run;
 use crate::{AttemptRecord, AttemptResults, LateResult, LogRef, Now, Pause, TaskId, TaskRecord, Verdict};
-use finback_protocol::Hidden;
-use finback_protocol::api::{AttemptState, Folder};
-use finback_protocol::wire::{Assignment, Exit, NotStarted, Outcome, Report, StopCause, Work};
+use finback_core::{AttemptState, Exit, Folder, SecretString};
+use finback_wire::{Assignment, NotStarted, Outcome, Report, StopCause, Work};
 use finback_workflow::{Variables, format_duration, limits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,7 +19,7 @@ pub enum Loss {
     Dismissed,
 }
 
-pub(super) enum Sequel {
+pub(super) enum RetryDecision {
     Success,
     RetryIfAllowed,
     /// Through no fault of the task.
@@ -34,7 +33,7 @@ impl Run {
         &mut self,
         task: TaskId,
         attempt: AttemptRecord,
-        secrets: &BTreeMap<String, Hidden>,
+        secrets: &BTreeMap<String, SecretString>,
         now: Now,
     ) -> Option<Assignment> {
         let assignment = self
@@ -69,7 +68,8 @@ impl Run {
         }
         // It may go to the workers on which it could not start, since no other is left.
         let record = self.edit(task);
-        (record.passed_over, record.start_fault) = (Vec::new(), None);
+        record.passed_over = Vec::new();
+        record.start_fault = None;
         self.place(task, now);
     }
 
@@ -111,9 +111,9 @@ impl Run {
                 }
             });
         }
-        let (state, exit, reason, sequel) = match (self.judge(task, &report.outcome), report.fault) {
+        let (state, exit, reason, decision) = match (self.judge(task, &report.outcome), report.fault) {
             ((AttemptState::Succeeded, exit, ..), Some(fault)) => {
-                (AttemptState::Failed, exit, Some(fault), Sequel::RetryIfAllowed)
+                (AttemptState::Failed, exit, Some(fault), RetryDecision::RetryIfAllowed)
             }
             (judgement, _) => judgement,
         };
@@ -128,7 +128,9 @@ impl Run {
         if let Some(path) = report.folder {
             let folder = Folder { worker: self.edit_attempt(task).worker_name.clone(), path };
             self.record.left_files = true;
-            self.new_folders.extend(self.known_folders.insert(folder.clone()).then_some(folder));
+            if self.known_folders.insert(folder.clone()) {
+                self.new_folders.push(folder);
+            }
         }
         let attempt = self.edit_attempt(task);
         attempt.log_bytes = Some(report.log_bytes);
@@ -156,11 +158,12 @@ impl Run {
                 attempt.ran_for = Some(report.ran_for);
             }
         }
-        (attempt.state, attempt.exit) = (state, exit);
+        attempt.state = state;
+        attempt.exit = exit;
         attempt.reason =
             [reason, report.note].into_iter().flatten().reduce(|reason, note| format!("{reason}; {note}"));
         self.ended_attempts.push(state);
-        self.follow(task, sequel, now);
+        self.follow(task, decision, now);
     }
 
     /// Gives up on the task's outstanding attempt.
@@ -172,7 +175,8 @@ impl Run {
             }
             return;
         }
-        let (worker, lease) = (&attempt.worker_name, format_duration(attempt.lease));
+        let worker = &attempt.worker_name;
+        let lease = format_duration(attempt.lease);
         attempt.reason = Some(match loss {
             Loss::LeaseEnded if attempt.fenced => {
                 format!("worker {worker} was silent for the whole lease of {lease}")
@@ -184,79 +188,91 @@ impl Run {
         });
         attempt.state = AttemptState::Lost;
         attempt.unsettled = matches!(loss, Loss::LeaseEnded) && !attempt.fenced;
-        let (unsettled, fenced) = (attempt.unsettled, attempt.fenced);
+        let unsettled = attempt.unsettled;
+        let fenced = attempt.fenced;
         self.record.unsettled += u32::from(unsettled);
         self.ended_attempts.push(AttemptState::Lost);
-        self.follow(task, if fenced { Sequel::RetryIfAllowed } else { Sequel::NoRetry }, now);
+        self.follow(task, if fenced { RetryDecision::RetryIfAllowed } else { RetryDecision::NoRetry }, now);
     }
 
-    fn judge(&self, task: TaskId, outcome: &Outcome) -> (AttemptState, Option<Exit>, Option<String>, Sequel) {
+    fn judge(
+        &self,
+        task: TaskId,
+        outcome: &Outcome,
+    ) -> (AttemptState, Option<Exit>, Option<String>, RetryDecision) {
         use AttemptState::{Cancelled, Failed, Lost, Succeeded, TimedOut};
         let settings = self.plan.settings(task.task);
-        let (state, reason, sequel) = match outcome {
+        let (state, reason, decision) = match outcome {
             Outcome::Finished(Exit::Code(0)) => {
-                return (Succeeded, Some(Exit::Code(0)), None, Sequel::Success);
+                return (Succeeded, Some(Exit::Code(0)), None, RetryDecision::Success);
             }
-            Outcome::Finished(exit) => (Failed, exit.to_string(), Sequel::RetryIfAllowed),
+            Outcome::Finished(exit) => (Failed, exit.to_string(), RetryDecision::RetryIfAllowed),
             Outcome::Stopped(StopCause::Timeout, _) => {
                 let timeout = format_duration(settings.timeout.unwrap_or_default());
-                (TimedOut, format!("timed out after {timeout}"), Sequel::RetryIfAllowed)
+                (TimedOut, format!("timed out after {timeout}"), RetryDecision::RetryIfAllowed)
             }
             Outcome::Stopped(StopCause::Killed, _) => {
-                (Cancelled, "the run was cancelled".into(), Sequel::NoRetry)
+                (Cancelled, "the run was cancelled".into(), RetryDecision::NoRetry)
             }
             Outcome::Stopped(StopCause::Shutdown, _) => {
-                (Cancelled, "its worker was shut down".into(), Sequel::RetryIfAllowed)
+                (Cancelled, "its worker was shut down".into(), RetryDecision::RetryIfAllowed)
             }
-            Outcome::Stopped(StopCause::Lease, _) => {
-                (Lost, "stopped because its worker could not reach the master".into(), Sequel::FreeRetry)
-            }
+            Outcome::Stopped(StopCause::Lease, _) => (
+                Lost,
+                "stopped because its worker could not reach the master".into(),
+                RetryDecision::FreeRetry,
+            ),
             Outcome::Vanished => {
-                let sequel =
-                    if settings.retries_when_lost() { Sequel::RetryIfAllowed } else { Sequel::NoRetry };
+                let decision = if settings.retries_when_lost() {
+                    RetryDecision::RetryIfAllowed
+                } else {
+                    RetryDecision::NoRetry
+                };
                 (
                     Lost,
                     "outcome unknown: its worker came back without it, and it is not running".into(),
-                    sequel,
+                    decision,
                 )
             }
             Outcome::NotStarted(NotStarted::TaskFault(fault) | NotStarted::WorkerFault(fault)) => {
-                (Failed, format!("could not start: {fault}"), Sequel::RetryIfAllowed)
+                (Failed, format!("could not start: {fault}"), RetryDecision::RetryIfAllowed)
             }
             Outcome::NotStarted(NotStarted::GivenBack) => {
-                (Cancelled, "never started".into(), Sequel::FreeRetry)
+                (Cancelled, "never started".into(), RetryDecision::FreeRetry)
             }
         };
         let exit = match *outcome {
             Outcome::Finished(exit) | Outcome::Stopped(_, exit) => Some(exit),
             Outcome::Vanished | Outcome::NotStarted(_) => None,
         };
-        (state, exit, Some(reason), sequel)
+        (state, exit, Some(reason), decision)
     }
 
-    pub(super) fn follow(&mut self, task: TaskId, sequel: Sequel, now: Now) {
-        let (retries, cancelled) = (self.plan.settings(task.task).retries, self.stops(task));
+    pub(super) fn follow(&mut self, task: TaskId, decision: RetryDecision, now: Now) {
+        let retries = self.plan.settings(task.task).retries;
+        let cancelled = self.stops(task);
         let polls = self.plan.task(task.task).action.polls();
         self.slot_mut(task).is_armed &= polls;
         let record = self.edit(task);
-        (record.passed_over, record.start_fault) = (Vec::new(), None);
+        record.passed_over = Vec::new();
+        record.start_fault = None;
         // Looking for a file does no harm, so whatever became of its worker, the wait goes on.
         let was_interrupted = record
             .attempts
             .last()
             .is_some_and(|it| matches!(it.state, AttemptState::Lost | AttemptState::Cancelled));
-        let sequel = if polls && was_interrupted { Sequel::FreeRetry } else { sequel };
+        let decision = if polls && was_interrupted { RetryDecision::FreeRetry } else { decision };
         record.since = record.since.filter(|_| polls);
-        match sequel {
-            Sequel::Success => record.verdict = Some(Verdict::Succeeded),
+        match decision {
+            RetryDecision::Success => record.verdict = Some(Verdict::Succeeded),
             // However it ended: its dependants are cancelled already, and must not turn into skipped.
             _ if cancelled => record.verdict = Some(Verdict::Cancelled),
-            Sequel::FreeRetry => record.pause = Pause::Over,
-            Sequel::RetryIfAllowed if record.failures < retries => {
+            RetryDecision::FreeRetry => record.pause = Pause::Over,
+            RetryDecision::RetryIfAllowed if record.failures < retries => {
                 record.failures += 1;
                 record.pause = Pause::NotBegun;
             }
-            Sequel::RetryIfAllowed | Sequel::NoRetry => record.verdict = Some(Verdict::Failed),
+            RetryDecision::RetryIfAllowed | RetryDecision::NoRetry => record.verdict = Some(Verdict::Failed),
         }
         self.place_and_propagate(task, now);
     }

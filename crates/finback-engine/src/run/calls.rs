@@ -1,12 +1,10 @@
 //! A task that runs another workflow, from its own run's side.
 
 use super::Run;
-use super::attempts::Sequel;
+use super::attempts::RetryDecision;
 use crate::backlog::Step;
 use crate::{CalledRun, LogRef, Now, RunError, TaskId, Verdict};
-use finback_protocol::api::{RunState, TaskState};
-use finback_protocol::wire::Input;
-use finback_protocol::{RunId, TaskKey};
+use finback_core::{Input, RunId, RunState, TaskKey, TaskState};
 use finback_workflow::{Action, Variables};
 
 /// What has become of the run that a task called or waited for.
@@ -138,10 +136,10 @@ impl Run {
                 Some(timeout.unwrap_or(reason))
             }
         };
-        let sequel = match failure {
-            None => Sequel::Success,
-            Some(_) if stopped_by_person => Sequel::NoRetry,
-            Some(_) => Sequel::RetryIfAllowed,
+        let decision = match failure {
+            None => RetryDecision::Success,
+            Some(_) if stopped_by_person => RetryDecision::NoRetry,
+            Some(_) => RetryDecision::RetryIfAllowed,
         };
         self.end_wait(task, now);
         self.stamp_revision(task);
@@ -149,7 +147,7 @@ impl Run {
         record.called = Some(Box::new(called));
         record.reason = failure;
         record.stopped_by_person = stopped_by_person;
-        self.follow(task, sequel, now);
+        self.follow(task, decision, now);
     }
 
     pub(super) fn call_terms(&self, id: TaskId) -> TaskKey {

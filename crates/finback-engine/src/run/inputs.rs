@@ -3,9 +3,8 @@
 use super::Run;
 use crate::plan::NodeId;
 use crate::{TaskId, TaskRecord};
-use finback_protocol::api::{AttemptState, TaskState};
-use finback_protocol::wire::{Declaration, Input, Positions, Workspace};
-use finback_protocol::{TaskKey, Ticket};
+use finback_core::{AttemptState, Input, Positions, TaskKey, TaskState, Ticket};
+use finback_wire::{Declaration, Workspace};
 use finback_workflow::TaskIndex;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -41,9 +40,10 @@ impl Listing {
         let start = self.inputs.len() as u32;
         for (position, mut input) in (0..).zip(list) {
             let within = input.directly_above(position);
-            let above = match within.is_empty() {
-                true => above.clone(),
-                false => within.ranges().map(|range| start + range.start..start + range.end).collect(),
+            let above = if within.is_empty() {
+                above.clone()
+            } else {
+                within.ranges().map(|range| start + range.start..start + range.end).collect()
             };
             self.ranges += above.ranges().len();
             input.above = Some(above).filter(|above| *above != Positions::before(start + position));

@@ -1,10 +1,9 @@
 //! Opening a task: its `if`, and the items of its `foreach` or `every_worker`.
 
-use super::{Run, SLOT_BYTES, Slot};
+use super::{Run, SLOT_BYTES, TaskNode};
 use crate::backlog::Step;
 use crate::{Now, ReplacedItems, TaskId, Verdict};
-use finback_protocol::TaskKey;
-use finback_protocol::api::{Counts, TaskState};
+use finback_core::{Counts, TaskKey, TaskState};
 use finback_workflow::expression::{Fault, Json, Value};
 use finback_workflow::{Action, Fan, Labels, TaskIndex, When, check_value, limits, quoted};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -20,7 +19,7 @@ pub(super) struct Items {
     values: Arc<[Json]>,
     /// Roughly the memory that the values take.
     bytes: usize,
-    pub slots: Vec<Slot>,
+    pub slots: Vec<TaskNode>,
     are_named_by_value: bool,
     /// Each is opened like a task: its `if` names the item, or it cleans up.
     are_opened: bool,
@@ -207,7 +206,9 @@ impl Run {
         for (place, value) in values.iter().enumerate() {
             if let Some((before, slot)) = by_value.get_mut(&value.to_string()).and_then(Vec::pop) {
                 let id = TaskId::of_item(task, place);
-                self.changed_tasks.extend(slot.changed.then_some(id));
+                if slot.changed {
+                    self.changed_tasks.push(id);
+                }
                 *self.slot_mut(id) = slot;
                 kept.insert(before, (id, self.name_of(id)));
             }
@@ -275,7 +276,7 @@ impl Run {
         };
         let items = Items {
             bytes: values_bytes(&values),
-            slots: vec![Slot::NEW; values.len()],
+            slots: vec![TaskNode::NEW; values.len()],
             are_named_by_value: values.iter().all(|value| value.is_scalar() && is_a_name(text_of(value))),
             are_opened: flow.when != When::Success
                 || flow.condition.as_ref().is_some_and(|it| it.names_item()),
@@ -295,7 +296,9 @@ impl Run {
         if !self.items[&task].are_placed {
             let items = self.items_mut(task);
             let count = items.slots.len() as u32;
-            (items.are_placed, items.considered, items.active) = (true, 0, 0);
+            items.are_placed = true;
+            items.considered = 0;
+            items.active = 0;
             items.counts = Counts { waiting: count, ..Counts::default() };
             for slot in &mut items.slots {
                 let is_under_way =
@@ -304,7 +307,9 @@ impl Run {
                 items.active += u32::from(is_under_way);
             }
             self.record.counts.waiting += count;
-            self.items_of(task).for_each(|item| self.place(item, now));
+            for item in self.items_of(task) {
+                self.place(item, now);
+            }
         }
 
         let limit = if self.slots[task.get()].unmet == 0 { self.parallel(task) } else { 0 };
@@ -314,7 +319,8 @@ impl Run {
             let Some(slot) = items.slots.get_mut(place).filter(|_| items.active < limit) else { break };
             items.considered += 1;
             if slot.unmet != 0 && !slot.state.is_final() {
-                (slot.unmet, items.active) = (0, items.active + 1);
+                slot.unmet = 0;
+                items.active += 1;
                 self.place(TaskId::of_item(task, place), now);
             }
         }

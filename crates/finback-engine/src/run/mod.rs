@@ -23,9 +23,8 @@ use crate::{
     TaskRecord, Verdict,
 };
 use bytes::Bytes;
-use finback_protocol::Ticket;
-use finback_protocol::api::{AttemptState, Counts, Folder, RunState, TaskState};
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
+use finback_core::{AttemptState, Counts, Folder, RunState, TaskState, Ticket};
 use finback_workflow::{TaskIndex, When};
 use items::Items;
 use std::cell::Cell;
@@ -52,12 +51,12 @@ pub struct Run {
     pub(crate) must_requeue: bool,
     /// Tasks that became ready, until the engine hands them to placement.
     pub(crate) newly_queued: Vec<TaskId>,
-    pub(crate) chores: Vec<Chore>,
+    pub(crate) effects: Vec<Effect>,
     /// Until the engine has put them into its backlog.
     pub(crate) steps: Vec<Step>,
     /// Until the engine has counted them.
     pub(crate) ended_attempts: Vec<AttemptState>,
-    slots: Vec<Slot>,
+    slots: Vec<TaskNode>,
     items: BTreeMap<TaskIndex, Items>,
     /// Failed tasks without `allow_failure`.
     grave_failures: u32,
@@ -74,7 +73,7 @@ pub struct Run {
 
 /// What the engine must do in the same commit as the change that calls for it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Chore {
+pub(crate) enum Effect {
     Overdue,
     Ended,
 }
@@ -91,7 +90,7 @@ enum Ending {
 }
 
 #[derive(Clone, Debug)]
-struct Slot {
+struct TaskNode {
     state: TaskState,
     /// Needs that are not over. For an item, 1 until `parallel` admits it.
     unmet: u32,
@@ -116,7 +115,7 @@ struct Slot {
     record: Option<Box<TaskRecord>>,
 }
 
-impl Slot {
+impl TaskNode {
     const NEW: Self = Self {
         state: TaskState::Waiting,
         unmet: 0,
@@ -158,7 +157,7 @@ impl Run {
     /// Builds a run from what is stored of it, which for a new one is no task at all.
     pub fn restore(plan: Arc<Plan>, record: RunRecord, tasks: StoredTasks, now: Now) -> Self {
         let mut run = Self {
-            slots: vec![Slot::NEW; plan.spec.workflow.tasks.len()],
+            slots: vec![TaskNode::NEW; plan.spec.workflow.tasks.len()],
             plan,
             record,
             pace: Pace::default(),
@@ -166,7 +165,7 @@ impl Run {
             effort: Cell::new(0),
             must_requeue: false,
             newly_queued: Vec::new(),
-            chores: Vec::new(),
+            effects: Vec::new(),
             steps: Vec::new(),
             ended_attempts: Vec::new(),
             items: BTreeMap::new(),
@@ -183,11 +182,15 @@ impl Run {
         };
         run.find_cleanup();
         for (id, record) in &tasks.others {
-            record.items.iter().for_each(|values| run.make_items(id.task, values.clone()));
+            if let Some(values) = &record.items {
+                run.make_items(id.task, values.clone());
+            }
         }
         // Items are left over if a later version has dropped their `foreach`.
         for id in tasks.plain_successes {
-            run.find_slot(id).into_iter().for_each(|slot| slot.plain_success = true);
+            if let Some(slot) = run.find_slot(id) {
+                slot.plain_success = true;
+            }
         }
         for (id, record) in tasks.others {
             if let Some(slot) = run.find_slot(id) {
@@ -196,7 +199,9 @@ impl Run {
         }
         if run.record.held {
             for task in run.outstanding().map(|(task, _)| task).collect::<Vec<_>>() {
-                run.edit(task).attempts.last_mut().into_iter().for_each(|attempt| attempt.restored = true);
+                if let Some(attempt) = run.edit(task).attempts.last_mut() {
+                    attempt.restored = true;
+                }
             }
         }
         run.place_all(now);
@@ -306,22 +311,23 @@ impl Run {
         self.end_wait(task, now);
         self.stamp_revision(task);
         let record = self.edit(task);
-        (record.verdict, record.reason) = (Some(verdict), Some(reason));
+        record.verdict = Some(verdict);
+        record.reason = Some(reason);
         self.place_and_propagate(task, now);
     }
 
-    fn slot(&self, id: TaskId) -> &Slot {
+    fn slot(&self, id: TaskId) -> &TaskNode {
         id.place().map_or_else(|| &self.slots[id.task.get()], |place| &self.items[&id.task].slots[place])
     }
 
-    fn find_slot(&mut self, id: TaskId) -> Option<&mut Slot> {
+    fn find_slot(&mut self, id: TaskId) -> Option<&mut TaskNode> {
         match id.place() {
             None => self.slots.get_mut(id.task.get()),
             Some(place) => self.items.get_mut(&id.task)?.slots.get_mut(place),
         }
     }
 
-    fn slot_mut(&mut self, id: TaskId) -> &mut Slot {
+    fn slot_mut(&mut self, id: TaskId) -> &mut TaskNode {
         self.find_slot(id).expect("a task of this run")
     }
 
@@ -350,12 +356,14 @@ impl Run {
         if self.record.owes_result {
             self.steps.push(Step::TellCaller);
         }
-        (self.record.counts, self.grave_failures) =
-            (Counts { waiting: self.slots.len() as u32, ..Counts::default() }, 0);
+        self.record.counts = Counts { waiting: self.slots.len() as u32, ..Counts::default() };
+        self.grave_failures = 0;
         for (slot, task) in self.slots.iter_mut().zip(&plan.spec.workflow.tasks) {
             slot.clear(task.needs.len() as u32);
         }
-        self.items.values_mut().for_each(|items| items.are_placed = false);
+        for items in self.items.values_mut() {
+            items.are_placed = false;
+        }
         for &task in plan.graph.order() {
             self.place(task.into(), now);
             self.pass_on(task, |_| {});
@@ -460,8 +468,9 @@ impl Run {
         for &dependant in self.plan.graph.dependants(task) {
             let slot = &mut self.slots[dependant.get()];
             let is_doomed_now = ending == Ending::Bad && slot.worst != Ending::Bad;
-            (slot.unmet, slot.worst, slot.after_work) =
-                (slot.unmet - 1, slot.worst.max(ending), slot.after_work || after_work);
+            slot.unmet -= 1;
+            slot.worst = slot.worst.max(ending);
+            slot.after_work = slot.after_work || after_work;
             if slot.unmet == 0 || is_doomed_now {
                 affected(dependant);
             }
@@ -484,7 +493,7 @@ impl Run {
         let finished_at = self.record.finished_at.unwrap_or(now.wall.max(created_at));
         self.record.finished_at = self.record.state.is_final().then_some(finished_at);
         if self.record.state.is_final() && self.record.state != before {
-            self.chores.push(Chore::Ended);
+            self.effects.push(Effect::Ended);
         }
     }
 }

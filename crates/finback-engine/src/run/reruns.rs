@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::{Now, Pause, RunError, TaskId, TaskRecord};
-use finback_protocol::api::TaskState;
+use finback_core::TaskState;
 use finback_workflow::TaskIndex;
 
 impl Run {

@@ -2,8 +2,7 @@
 
 use super::Run;
 use crate::TaskId;
-use finback_protocol::Hidden;
-use finback_protocol::api::TaskState;
+use finback_core::{SecretString, TaskState};
 use finback_workflow::expression::{Cost, Escape, Fault, Reference, Scope, Template, Value};
 use finback_workflow::{TaskIndex, Variables, limits, nearest, quoted};
 use std::cell::{Cell, RefCell};
@@ -15,9 +14,9 @@ const LOOK_BYTES: usize = 32;
 pub(crate) struct TaskScope<'a> {
     run: &'a Run,
     task: Option<TaskId>,
-    secrets: Option<&'a BTreeMap<String, Hidden>>,
+    secrets: Option<&'a BTreeMap<String, SecretString>>,
     /// Those that expressions have named so far.
-    pub secrets_used: RefCell<Vec<Hidden>>,
+    pub secrets_used: RefCell<Vec<SecretString>>,
     /// The size of the values that expressions have gone through so far.
     bytes: Cell<usize>,
 }
@@ -40,7 +39,7 @@ impl<'a> TaskScope<'a> {
         Self { run, task, secrets: None, secrets_used: RefCell::default(), bytes: Cell::new(0) }
     }
 
-    pub fn with_secrets(self, secrets: &'a BTreeMap<String, Hidden>) -> Self {
+    pub fn with_secrets(self, secrets: &'a BTreeMap<String, SecretString>) -> Self {
         Self { secrets: Some(secrets), ..self }
     }
 
@@ -53,7 +52,8 @@ impl<'a> TaskScope<'a> {
         &self,
         templates: impl IntoIterator<Item = (&'t String, &'t Template)>,
     ) -> Result<Variables, String> {
-        let (mut values, mut bytes) = (Variables::new(), 0);
+        let mut values = Variables::new();
+        let mut bytes = 0;
         for (name, template) in templates {
             let value = self.render(name, template, Escape::None)?;
             bytes += name.len() + value.len();
@@ -77,7 +77,9 @@ impl<'a> TaskScope<'a> {
         if self.run.has_items(task) {
             let succeeded =
                 self.run.items_of(task).filter(|&item| self.run.state_of(item) == TaskState::Succeeded);
-            succeeded.clone().try_for_each(|item| self.refuse_masked(item, name))?;
+            for item in succeeded.clone() {
+                self.refuse_masked(item, name)?;
+            }
             let values: Vec<&str> =
                 succeeded.filter_map(|item| Some(outputs_of(item)?.get(name)?.as_str())).collect();
             if values.iter().map(|value| value.len()).sum::<usize>() > limits::EXPRESSION_BYTES {

@@ -2,7 +2,8 @@
 
 use super::Run;
 use crate::{Now, RunError, TaskId, Verdict};
-use finback_protocol::api::{Ruling, TaskAction, TaskState};
+use finback_api::TaskOverride;
+use finback_core::{TaskAction, TaskState};
 use finback_workflow::{Action, nearest};
 
 impl Run {
@@ -63,23 +64,26 @@ impl Run {
                 None if matches!(self.state_of(task), TaskState::Failed | TaskState::Cancelled)
                     && is_mended() =>
                 {
-                    self.reset(task, true)
+                    self.reset(task, true);
                 }
                 // A cancel has come between two of its tries.
                 None if self.state_of(task).is_final()
                     && (record.failures > 0 || record.called.is_some()) =>
                 {
-                    self.reset(task, true)
+                    self.reset(task, true);
                 }
                 // A wait that a cancel cut short begins anew.
                 None if record.since.is_some() && self.state_of(task).is_final() => {
-                    self.edit(task).since = None
+                    self.edit(task).since = None;
                 }
                 _ => {}
             }
         }
-        also.iter().for_each(|&task| self.reset(task, false));
-        (self.record.cancel_requested, self.record.skip_cleanup) = (false, false);
+        for &task in also {
+            self.reset(task, false);
+        }
+        self.record.cancel_requested = false;
+        self.record.skip_cleanup = false;
         self.record.held &= !self.record.state.is_final();
         self.reopen(now);
     }
@@ -91,7 +95,7 @@ impl Run {
     }
 
     /// Checks that a ruling can be made, and gives the tasks that it is about.
-    pub(crate) fn subjects(&self, ruling: &Ruling) -> Result<Vec<TaskId>, RunError> {
+    pub(crate) fn subjects(&self, ruling: &TaskOverride) -> Result<Vec<TaskId>, RunError> {
         let named = self.named(&ruling.task)?;
         let refuse = |why: String| Err(RunError::Refused(format!("task `{}` {why}", ruling.task)));
         let mut tasks: Vec<_> =
@@ -104,9 +108,10 @@ impl Run {
                 );
             }
             self.check_no_cleanup(self.below(named))?;
-            return match tasks.iter().any(|&task| self.state_of(task).is_on_a_worker()) {
-                true => refuse("is running; wait for it, or cancel the run".into()),
-                false => Ok(tasks),
+            return if tasks.iter().any(|&task| self.state_of(task).is_on_a_worker()) {
+                refuse("is running; wait for it, or cancel the run".into())
+            } else {
+                Ok(tasks)
             };
         }
         if !matches!(self.plan.task(named.task).action, Action::Approval(_)) {
@@ -120,7 +125,7 @@ impl Run {
         }
     }
 
-    pub(crate) fn rule(&mut self, tasks: &[TaskId], ruling: &Ruling, now: Now) {
+    pub(crate) fn rule(&mut self, tasks: &[TaskId], ruling: &TaskOverride, now: Now) {
         let (verdict, deed) = match ruling.action {
             TaskAction::Approve => (Verdict::Succeeded, "approved"),
             TaskAction::Reject => (Verdict::Failed, "rejected"),

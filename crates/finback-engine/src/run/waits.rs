@@ -1,12 +1,12 @@
 //! Pauses, time limits, and the tasks that only wait: for a file, a person or another run.
 
-use super::{CallOutcome, Chore, Run};
+use super::{CallOutcome, Effect, Run};
 use crate::backlog::Step;
 use crate::day::{Day, Finding, Wanted};
 use crate::memory::Growth;
 use crate::{Due, Now, Pause, TaskId, Verdict};
-use finback_protocol::api::TaskState;
-use finback_protocol::time::Tick;
+use finback_core::TaskState;
+use finback_core::time::Tick;
 use finback_workflow::expression::{Escape, Value};
 use finback_workflow::{Action, Awaited, Variables, format_duration, limits};
 use jiff::Timestamp;
@@ -16,8 +16,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 /// The pause between two looks for a file is a tenth of the wait so far, within these.
-const SHORTEST_LOOK_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(15);
+const MIN_LOOK_PAUSE: Duration = Duration::from_millis(500);
+const MAX_LOOK_PAUSE: Duration = Duration::from_secs(15);
 /// After a restart, workers and files get this long to show up before a limit that has passed takes effect.
 const RESTART_GRACE: Duration = Duration::from_secs(10);
 const QUESTION_CHARS: usize = 2000;
@@ -54,11 +54,11 @@ impl Run {
                     self.place(task, now);
                 }
                 Alarm::Limit(task, since) if unfinished(task).is_some_and(|it| it.since == Some(since)) => {
-                    self.reach_limit(task, now)
+                    self.reach_limit(task, now);
                 }
                 Alarm::Deadline if !self.record.state.is_final() => {
                     self.record.overdue = true;
-                    self.chores.push(Chore::Overdue);
+                    self.effects.push(Effect::Overdue);
                 }
                 _ => {}
             }
@@ -151,7 +151,7 @@ impl Run {
             .and_then(|record| record.since)
             .map_or(Duration::ZERO, |since| now.since(since));
         self.edit(task).pause =
-            Pause::Until(now.wall_in((waited / 10).clamp(SHORTEST_LOOK_PAUSE, LONGEST_LOOK_PAUSE)));
+            Pause::Until(now.wall_in((waited / 10).clamp(MIN_LOOK_PAUSE, MAX_LOOK_PAUSE)));
         self.place_and_propagate(task, now);
     }
 
@@ -161,7 +161,7 @@ impl Run {
             .task_record(id)
             .map_or((Pause::NotBegun, 0, false), |it| (it.pause, it.failures, it.since.is_some()));
         let whole_pause = match failures {
-            _ if has_begun => LONGEST_LOOK_PAUSE,
+            _ if has_begun => MAX_LOOK_PAUSE,
             0 => settings.delay,
             _ => settings.pause_after(failures),
         };
@@ -280,7 +280,7 @@ impl Run {
             // If it comes back, the alarm is set again.
             state if state.is_on_a_worker() => self.slot_mut(task).is_armed = false,
             _ if self.only_waits(task) => {
-                self.decide(task, Verdict::Failed, format!("timed out after waiting {limit}"), now)
+                self.decide(task, Verdict::Failed, format!("timed out after waiting {limit}"), now);
             }
             _ => self.decide(
                 task,

@@ -6,12 +6,8 @@ mod retries;
 pub use retries::{changed_successes, may_have_changed, retried};
 
 use crate::{AttemptRecord, LogRef, Plan, Run, RunChange, RunSpec, TaskChange, TaskId, TaskRecord, Verdict};
-use finback_protocol::WorkerId;
-use finback_protocol::api::{
-    AttemptStatus, Folder, PoolStatus, RunFailure, RunStatus, StatusQuery, TaskState, TaskStatus,
-    WorkerStatus,
-};
-use finback_protocol::wire::Exit;
+use finback_api::{AttemptStatus, PoolStatus, RunFailure, RunStatus, StatusQuery, TaskStatus, WorkerStatus};
+use finback_core::{Exit, Folder, TaskState, WorkerId};
 use std::collections::HashMap;
 use std::sync::Arc;
 

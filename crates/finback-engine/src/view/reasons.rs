@@ -3,7 +3,8 @@
 use super::Cluster;
 use crate::placement::Demand;
 use crate::{AttemptRecord, Pause, Run, TaskId, TaskRecord};
-use finback_protocol::api::{TaskState, WorkerStatus};
+use finback_api::WorkerStatus;
+use finback_core::TaskState;
 use finback_workflow::{Action, When, format_duration};
 
 /// The reason, where it lies with the task itself.
@@ -52,7 +53,9 @@ pub fn own(action: &Action, state: TaskState, record: &TaskRecord) -> Option<Str
 }
 
 pub fn in_silence(state: TaskState, attempt: &AttemptRecord, worker: &WorkerStatus) -> String {
-    let (name, since, lease) = (&attempt.worker_name, worker.last_heartbeat, format_duration(attempt.lease));
+    let name = &attempt.worker_name;
+    let since = worker.last_heartbeat;
+    let lease = format_duration(attempt.lease);
     match state {
         TaskState::Cancelling => {
             format!("waiting for {name} to confirm that it has stopped; last heard at {since:.0}")

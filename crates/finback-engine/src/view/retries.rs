@@ -1,7 +1,8 @@
 //! What a retry runs again, and what it keeps although its definition has changed.
 
 use crate::{Plan, Run, TaskId, TaskRecord};
-use finback_protocol::api::{Retried, TaskNames, TaskState};
+use finback_api::{Retried, TaskNames};
+use finback_core::TaskState;
 
 /// For a run that has just been retried. It lacks what only [`changed_successes`] and the engine know.
 pub fn retried(run: &Run) -> Retried {

@@ -2,7 +2,7 @@
 
 use super::Fields;
 use super::redirect::Redirects;
-use crate::{json, tls};
+use crate::json;
 use anyhow::{Context, ensure};
 use finback_workflow::quoted;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -58,7 +58,7 @@ pub async fn send(fields: &Fields) -> anyhow::Result<(Response, Redirects)> {
         is_private: !fields.headers.is_empty() || body.is_some(),
         is_enabled: fields.follows_redirects(),
     };
-    let client = tls::http_client()?
+    let client = finback_tls::web::http_client()?
         .redirect(redirects.clone().into_policy())
         .referer(false)
         .http1_title_case_headers()

@@ -1,5 +1,5 @@
 use crate::{Error, Handle};
-use finback_protocol::api::{AuditEntry, AuditQuery};
+use finback_api::{AuditEntry, AuditQuery};
 
 const FIELD_BYTES: usize = 2000;
 
@@ -22,7 +22,8 @@ impl Handle {
 
     /// Stores what came of it. The change has been made either way, so a failure is only logged.
     pub async fn close_audit(&self, entry: AuditEntry) {
-        let (number, outcome) = (entry.number, entry.outcome);
+        let number = entry.number;
+        let outcome = entry.outcome;
         if self.open_audit(entry).await.is_err() {
             tracing::warn!("cannot store the outcome of audit entry {number}: {outcome}");
         }

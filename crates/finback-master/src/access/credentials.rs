@@ -3,8 +3,8 @@
 use super::users::{find, folded};
 use crate::event_loop::now;
 use crate::{Error, Handle};
-use finback_protocol::api::{Caller, CredentialKind, CredentialStatus, Issued, NewToken, Role};
-use finback_protocol::{CredentialId, Digest, Secret, random_u64};
+use finback_api::{Caller, CredentialStatus, Issued, NewToken};
+use finback_core::{CredentialId, CredentialKind, Digest, Role, Secret, random_u64};
 use finback_store::{AccessEdit, CredentialRecord, Reader};
 use finback_workflow::{limits, parse_duration};
 use jiff::{SignedDuration, Timestamp};
@@ -12,7 +12,7 @@ use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 /// Of one kind, for one user. Beyond that a token is refused, and any other replaces the oldest.
-const MOST_OF_A_KIND: usize = 200;
+const MAX_PER_KIND: usize = 200;
 const NOTE_USE_EVERY: Duration = Duration::from_mins(10);
 
 /// A credential that is to be made.
@@ -66,16 +66,17 @@ impl Order {
             reader.credentials(Some(&user))?.into_iter().map(|it| it.status).partition(has_expired);
         others.retain(|other| other.kind == kind);
         others.sort_by_key(|other| std::cmp::Reverse(other.created_at));
-        if kind == CredentialKind::Token && others.len() >= MOST_OF_A_KIND {
+        if kind == CredentialKind::Token && others.len() >= MAX_PER_KIND {
             return Err(Error::Conflict(format!(
-                "{user} has the limit of {MOST_OF_A_KIND} tokens; revoke one"
+                "{user} has the limit of {MAX_PER_KIND} tokens; revoke one"
             )));
         }
-        ended.extend(others.into_iter().skip(MOST_OF_A_KIND - 1));
+        ended.extend(others.into_iter().skip(MAX_PER_KIND - 1));
         edits.extend(ended.into_iter().map(|it| AccessEdit::DeleteCredential(it.id)));
 
-        let (token, created_at, role) =
-            (Secret::random(), Timestamp::now(), role_of(reader, &user)?.min(most));
+        let token = Secret::random();
+        let created_at = Timestamp::now();
+        let role = role_of(reader, &user)?.min(most);
         let expires_at = lifetime.and_then(|lifetime| created_at.checked_add(lifetime).ok());
         let status = CredentialStatus {
             id: CredentialId::from_bits(random_u64()),
@@ -124,14 +125,17 @@ impl Handle {
 
     /// Reading must go on while the database takes no writes, so this may fail, and is tried only now and then.
     async fn note_use(&self, id: CredentialId, digest: Digest) {
-        let (now, mut noted) = (now().tick, self.shared.access.noted.lock().await);
+        let now = now().tick;
+        let mut noted = self.shared.access.noted.lock().await;
         noted.retain(|_, at| now.since(*at) < NOTE_USE_EVERY);
         let Entry::Vacant(entry) = noted.entry(id) else { return };
         entry.insert(now);
         let handle = self.clone();
         let note = move |reader: &Reader, edits: &mut Vec<_>| {
             let mut record = reader.credential(digest)?;
-            record.iter_mut().for_each(|it| it.status.used_at = Some(Timestamp::now()));
+            if let Some(it) = &mut record {
+                it.status.used_at = Some(Timestamp::now());
+            }
             edits.extend(record.map(AccessEdit::PutCredential));
             Ok(())
         };
@@ -167,7 +171,8 @@ impl Handle {
                     "{user} has the role {highest}, so their token can have no higher one"
                 )));
             }
-            let (most, lifetime) = (role.unwrap_or(highest), lifetime.and_then(|it| it.try_into().ok()));
+            let most = role.unwrap_or(highest);
+            let lifetime = lifetime.and_then(|it| it.try_into().ok());
             Order { name: name.trim().into(), most, lifetime, ..Order::personal(CredentialKind::Token, user) }
                 .issue(reader, edits)
         })

@@ -8,8 +8,8 @@ mod throttle;
 mod users;
 
 use crate::{Error, Handle};
-use finback_protocol::CredentialId;
-use finback_protocol::time::Tick;
+use finback_core::CredentialId;
+use finback_core::time::Tick;
 use finback_store::{AccessEdit, Reader};
 use std::collections::HashMap;
 use throttle::Throttle;

@@ -7,24 +7,27 @@ use crate::{Error, Handle};
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
-use finback_protocol::Hidden;
-use finback_protocol::api::{AuditEntry, Outcome, PASSWORD_CHARS};
+use finback_api::{AuditEntry, PASSWORD_CHARS};
+use finback_core::{AuditOutcome, SecretString};
 use finback_store::UserRecord;
 use std::net::IpAddr;
 use unicode_normalization::UnicodeNormalization;
 
 /// Keyboards differ in how they compose an accent.
-fn bytes_of(password: &Hidden) -> Vec<u8> {
+fn bytes_of(password: &SecretString) -> Vec<u8> {
     password.0.nfc().collect::<String>().into_bytes()
 }
 
-fn hash(password: &Hidden) -> Result<String, Error> {
+fn hash(password: &SecretString) -> Result<String, Error> {
     let hash = Argon2::default().hash_password(&bytes_of(password));
     Ok(hash.map_err(|error| Error::Unavailable(format!("cannot hash the password: {error}")))?.to_string())
 }
 
 impl Handle {
-    pub(super) async fn hash_password(&self, password: Option<Hidden>) -> Result<Option<String>, Error> {
+    pub(super) async fn hash_password(
+        &self,
+        password: Option<SecretString>,
+    ) -> Result<Option<String>, Error> {
         let Some(password) = password else { return Ok(None) };
         if !PASSWORD_CHARS.contains(&password.0.chars().count()) {
             let (least, most) = PASSWORD_CHARS.into_inner();
@@ -39,7 +42,7 @@ impl Handle {
     pub(super) async fn check_password(
         &self,
         name: &str,
-        password: Hidden,
+        password: SecretString,
         address: Option<IpAddr>,
     ) -> Result<Option<UserRecord>, Error> {
         let name = folded(name);
@@ -51,7 +54,8 @@ impl Handle {
             .charge(address, &name, now().tick)
             .map_err(Error::Throttled)?;
         self.to_the_end(async move |handle| {
-            let (access, key) = (&handle.shared.access, name.clone());
+            let access = &handle.shared.access;
+            let key = name.clone();
             let user = handle.shared.storage.read(move |reader| Ok(reader.user(&key)?)).await?;
             let stored = user.as_ref().and_then(|user| user.password_hash.clone());
             let check = move || match stored {
@@ -70,7 +74,7 @@ impl Handle {
                 AuditEntry::new(user.as_ref().map_or("(unknown)", |user| &user.name), address, "sign in");
             handle
                 .close_audit(AuditEntry {
-                    outcome: Outcome::Refused,
+                    outcome: AuditOutcome::Refused,
                     result: "wrong name or password".into(),
                     ..entry
                 })

@@ -2,8 +2,8 @@
 
 use super::credentials::{Order, in_force};
 use crate::{Error, Handle};
-use finback_protocol::api::{AuditEntry, CredentialKind, Issued, Login, Outcome, SignIn};
-use finback_protocol::{Hidden, Secret};
+use finback_api::{AuditEntry, Issued, Login, SignIn};
+use finback_core::{AuditOutcome, CredentialKind, Secret, SecretString};
 use finback_store::{AccessEdit, Reader};
 use std::net::IpAddr;
 
@@ -37,7 +37,7 @@ impl Handle {
     async fn by_password(
         &self,
         order: Order,
-        password: Hidden,
+        password: SecretString,
         address: Option<IpAddr>,
     ) -> Result<Issued, Error> {
         let wrong = || Error::Unauthenticated("the name or the password is wrong".into());
@@ -52,7 +52,12 @@ impl Handle {
         self.recorded(self.edit_access(issue).await?, "by password", address).await
     }
 
-    async fn by_link(&self, order: Order, code: Hidden, address: Option<IpAddr>) -> Result<Issued, Error> {
+    async fn by_link(
+        &self,
+        order: Order,
+        code: SecretString,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
         let spent = || {
             Error::Unauthenticated(
                 "this link has been used, or has expired; `finback console` prints a new one".into(),
@@ -74,9 +79,10 @@ impl Handle {
     /// Nobody has the secret until this has returned, so no credential is used without its entry.
     async fn recorded(&self, issued: Issued, way: &str, address: Option<IpAddr>) -> Result<Issued, Error> {
         let status = &issued.credential;
-        let (entry, result) =
-            (AuditEntry::new(&status.user, address, "sign in"), format!("{} {}", status.kind, status.id));
-        self.open_audit(AuditEntry { detail: way.into(), outcome: Outcome::Done, result, ..entry }).await?;
+        let entry = AuditEntry::new(&status.user, address, "sign in");
+        let result = format!("{} {}", status.kind, status.id);
+        self.open_audit(AuditEntry { detail: way.into(), outcome: AuditOutcome::Done, result, ..entry })
+            .await?;
         Ok(issued)
     }
 }

@@ -1,11 +1,11 @@
 //! How often a password may be wrong.
 
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-const MOST_KEYS: usize = 30_000;
+const MAX_KEYS: usize = 30_000;
 
 /// One address cannot use up a user's allowance, and so cannot lock them out.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -42,14 +42,14 @@ impl Key {
 impl Throttle {
     /// Counts a try as a failure beforehand, so that many at once gain nothing. The error is the time to wait.
     pub fn charge(&mut self, address: Option<IpAddr>, user: &str, now: Tick) -> Result<(), Duration> {
-        if self.0.len() >= MOST_KEYS {
+        if self.0.len() >= MAX_KEYS {
             self.0.retain(|_, forgiven| *forgiven > now);
         }
         let keys = Key::all(address, user);
         let wait = |key: &Key| {
             let (tries, each) = key.allowance();
             match self.0.get(key) {
-                None if self.0.len() >= MOST_KEYS => each,
+                None if self.0.len() >= MAX_KEYS => each,
                 forgiven => {
                     forgiven.map_or(Duration::ZERO, |it| it.since(now)).saturating_sub(each * (tries - 1))
                 }
@@ -59,7 +59,8 @@ impl Throttle {
             return Err(Duration::from_secs(wait.as_secs_f64().ceil() as u64));
         }
         for key in keys {
-            let (each, forgiven) = (key.allowance().1, self.0.entry(key).or_default());
+            let each = key.allowance().1;
+            let forgiven = self.0.entry(key).or_default();
             *forgiven = now.max(*forgiven) + each;
         }
         Ok(())
@@ -80,7 +81,8 @@ mod tests {
 
     #[test]
     fn guesses_are_slowed_and_lock_nobody_else_out() {
-        let (mut throttle, at) = (Throttle::default(), |seconds| Tick(Duration::from_secs(seconds)));
+        let mut throttle = Throttle::default();
+        let at = |seconds| Tick(Duration::from_secs(seconds));
         let [guesser, neighbour, owner] =
             ["2001:db8::1", "2001:db8::2", "192.0.2.1"].map(|it| it.parse().ok());
         assert_eq!((0..100).filter(|_| throttle.charge(guesser, "ann", at(0)).is_ok()).count(), 5);

@@ -1,6 +1,6 @@
 use crate::{Error, Handle};
-use finback_protocol::CredentialId;
-use finback_protocol::api::{Caller, CredentialKind, NewUser, PasswordChange, UserChange, UserStatus};
+use finback_api::{Caller, NewUser, PasswordChange, UserChange, UserStatus};
+use finback_core::{CredentialId, CredentialKind};
 use finback_store::{AccessEdit, Reader, UserRecord};
 use jiff::Timestamp;
 use std::net::IpAddr;
@@ -68,7 +68,8 @@ impl Handle {
         UserChange { role, password }: UserChange,
         spared: Option<CredentialId>,
     ) -> Result<UserStatus, Error> {
-        let (name, hash) = (folded(name), self.hash_password(password).await?);
+        let name = folded(name);
+        let hash = self.hash_password(password).await?;
         self.edit_access(move |reader, edits| {
             let before = find(reader, &name)?;
             if hash.is_some() {

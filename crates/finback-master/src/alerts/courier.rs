@@ -4,10 +4,10 @@
 use super::hooks::Hook;
 use super::message::{Message, Secrets};
 use super::pacer::Pacer;
-use super::retry::{self, Fault, Outcome};
+use super::retry::{self, Fault, SendResult};
 use super::{digest, mail};
 use crate::{Error, Handle};
-use finback_protocol::api::Delivery;
+use finback_core::Delivery;
 use finback_store::{AlertQueue, StoredAlert};
 use finback_workflow::alerts::{Destination, MailServer};
 use jiff::Timestamp;
@@ -178,7 +178,7 @@ impl Courier {
     }
 }
 
-fn settled(batch: &[StoredAlert], outcome: &Outcome) -> Vec<StoredAlert> {
+fn settled(batch: &[StoredAlert], outcome: &SendResult) -> Vec<StoredAlert> {
     let mut batch = batch.to_vec();
     for stored in &mut batch {
         retry::settle(stored, outcome, Timestamp::now());

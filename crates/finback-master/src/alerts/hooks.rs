@@ -3,7 +3,7 @@
 use super::digest;
 use super::message::{Message, Secrets, reveal};
 use super::replies::{self, Reply};
-use super::retry::{Fault, Outcome};
+use super::retry::{Fault, SendResult};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use finback_workflow::alerts::Format;
 use finback_workflow::expression::{Escape, Template};
@@ -72,7 +72,7 @@ impl Hook {
         (wrap(&text), count)
     }
 
-    pub async fn send(&self, mut body: Value) -> Outcome {
+    pub async fn send(&self, mut body: Value) -> SendResult {
         let mut url = self.url.clone();
         let now = Timestamp::now();
         match (self.format, &self.signing_key) {
@@ -98,7 +98,7 @@ impl Hook {
 
 async fn client() -> anyhow::Result<Client> {
     // This reads the machine's certificates.
-    tokio::task::spawn_blocking(|| Ok(finback_kinds::tls::http_client()?.redirect(Policy::none()).build()?))
+    tokio::task::spawn_blocking(|| Ok(finback_tls::web::http_client()?.redirect(Policy::none()).build()?))
         .await?
 }
 

@@ -2,7 +2,7 @@
 
 use super::message::{Message, Secrets};
 use super::relay;
-use super::retry::{Fault, FaultKind, Outcome};
+use super::retry::{Fault, FaultKind, SendResult};
 use finback_workflow::alerts::MailServer;
 use lettre::Address;
 use lettre::message::header::ContentType;
@@ -20,7 +20,7 @@ pub async fn send(
     addresses: &[String],
     server: &MailServer,
     secrets: &Secrets,
-) -> Result<Vec<Outcome>, Fault> {
+) -> Result<Vec<SendResult>, Fault> {
     let mut connection = relay::connect(server, secrets).await?;
     let outcomes = transact(&mut connection, message, addresses, &server.from).await;
     let _ = tokio::time::timeout(QUIT_TIMEOUT, connection.abort()).await;
@@ -32,7 +32,7 @@ async fn transact(
     message: &Message<'_>,
     addresses: &[String],
     from: &str,
-) -> Result<Vec<Outcome>, Fault> {
+) -> Result<Vec<SendResult>, Fault> {
     let takes_unicode = connection.server_info().supports_feature(Extension::SmtpUtfEight);
     let from = parse_address(from, takes_unicode)?;
     let recipients: Vec<_> = addresses.iter().map(|address| parse_address(address, takes_unicode)).collect();
@@ -80,7 +80,7 @@ async fn send_content(
     message: &Message<'_>,
     from: Address,
     to: Vec<Address>,
-) -> Outcome {
+) -> SendResult {
     let mut mail = lettre::Message::builder()
         .message_id(Some(format!("<{}@{}>", message.alert.id, from.domain())))
         .from(from.into())

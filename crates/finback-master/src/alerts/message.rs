@@ -1,9 +1,9 @@
 //! An alert as people read it.
 
 use crate::Handle;
+use finback_api::LogQuery;
+use finback_core::SecretString;
 use finback_engine::{Alert, LogRef};
-use finback_protocol::Hidden;
-use finback_protocol::api::LogQuery;
 use finback_store::{AlertForm, StoredAlert};
 use finback_workflow::alerts::{Destination, Event};
 use finback_workflow::expression::{self, Escape, Reference, Scope, Template, Value};
@@ -16,7 +16,7 @@ const TAIL_BYTES: u64 = 3000;
 /// Mail about output carries that, as cron's does.
 const MAILED_OUTPUT_BYTES: u64 = 64 << 10;
 
-pub type Secrets = BTreeMap<String, Hidden>;
+pub type Secrets = BTreeMap<String, SecretString>;
 
 pub struct Message<'a> {
     pub alert: &'a Alert,

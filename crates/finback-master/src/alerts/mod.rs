@@ -14,7 +14,7 @@ pub(crate) use courier::deliver;
 
 use crate::storage::off_loop;
 use crate::{Error, Handle};
-use finback_protocol::api::{AlertStatus, AlertsStatus};
+use finback_api::{AlertStatus, AlertsStatus};
 use finback_store::StoredAlert;
 use finback_workflow::alerts::{ClusterAlerts, Destination};
 

@@ -1,6 +1,6 @@
 //! What each service's reply means.
 
-use super::retry::{Fault, FaultKind, MAX_AGE, Outcome};
+use super::retry::{Fault, FaultKind, MAX_AGE, SendResult};
 use finback_workflow::alerts::Format;
 use finback_workflow::format_duration;
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
-pub fn judge(format: Format, reply: &Reply, now: Timestamp) -> Outcome {
+pub fn judge(format: Format, reply: &Reply, now: Timestamp) -> SendResult {
     let json: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     let outcome = match format {
         _ if is_busy(reply.status) => Err(Fault::passing(format!("it answered {}", reply.status))),
@@ -45,7 +45,7 @@ fn is_busy(status: StatusCode) -> bool {
     status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
 }
 
-fn check_status(status: StatusCode) -> Outcome {
+fn check_status(status: StatusCode) -> SendResult {
     if status.is_success() { Ok(()) } else { Err(Fault::refused(format!("it answered {status}"))) }
 }
 
@@ -62,7 +62,7 @@ fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
     (seconds > 0.0).then(|| Duration::from_secs(seconds.ceil() as u64).min(MAX_AGE))
 }
 
-fn slack(reply: &Reply, json: &Value) -> Outcome {
+fn slack(reply: &Reply, json: &Value) -> SendResult {
     if reply.status.is_success() && json["ok"] != false {
         return Ok(());
     }
@@ -76,7 +76,7 @@ fn slack(reply: &Reply, json: &Value) -> Outcome {
 }
 
 /// It answers 200 even when it refuses, so only the code 0 is a success.
-fn dingtalk(status: StatusCode, json: &Value) -> Outcome {
+fn dingtalk(status: StatusCode, json: &Value) -> SendResult {
     let Some(code) = code(&json["errcode"]) else {
         // An address that sends too much gets a page, a redirect or `{"status": 1111}` in place of a code.
         if status.is_client_error() {
@@ -99,7 +99,7 @@ fn dingtalk(status: StatusCode, json: &Value) -> Outcome {
 }
 
 /// It too answers 200 to much that it refuses. Its older replies have only `StatusCode`.
-fn feishu(status: StatusCode, json: &Value) -> Outcome {
+fn feishu(status: StatusCode, json: &Value) -> SendResult {
     let Some(code) = code(&json["code"]).or(code(&json["StatusCode"])) else {
         check_status(status)?;
         return Err(Fault::passing(format!("it answered {status} without `code`")));

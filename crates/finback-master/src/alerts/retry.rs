@@ -1,7 +1,6 @@
 //! What becomes of an alert after a try.
 
-use finback_protocol::AlertId;
-use finback_protocol::api::Delivery;
+use finback_core::{AlertId, Delivery};
 use finback_store::{AlertForm, StoredAlert};
 use finback_workflow::alerts::{Destination, Event};
 use jiff::{SignedDuration, Timestamp};
@@ -32,7 +31,7 @@ pub enum FaultKind {
     Unacceptable,
 }
 
-pub type Outcome = Result<(), Fault>;
+pub type SendResult = Result<(), Fault>;
 
 impl Fault {
     pub fn new(kind: FaultKind, why: impl ToString) -> Self {
@@ -48,7 +47,7 @@ impl Fault {
     }
 }
 
-pub fn settle(stored: &mut StoredAlert, outcome: &Outcome, now: Timestamp) {
+pub fn settle(stored: &mut StoredAlert, outcome: &SendResult, now: Timestamp) {
     stored.tries += 1;
     let progress = &mut stored.progress;
     let Err(fault) = outcome else {
@@ -84,7 +83,7 @@ pub fn settle(stored: &mut StoredAlert, outcome: &Outcome, now: Timestamp) {
 /// shown, apart from the others.
 pub fn settle_mail(
     mut stored: StoredAlert,
-    outcomes: Vec<(String, Outcome)>,
+    outcomes: Vec<(String, SendResult)>,
     now: Timestamp,
 ) -> Vec<StoredAlert> {
     if outcomes.iter().all(|(_, outcome)| *outcome == outcomes[0].1) {
@@ -107,7 +106,7 @@ pub fn settle_mail(
         let mut part = stored.clone();
         part.alert.to = Destination::Email(addresses);
         if !parts.is_empty() {
-            part.alert.id = AlertId::from_bits(finback_protocol::random_u64());
+            part.alert.id = AlertId::from_bits(finback_core::random_u64());
         }
         settle(&mut part, &outcome, now);
         parts.push(part);

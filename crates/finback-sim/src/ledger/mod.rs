@@ -5,10 +5,9 @@ mod steering;
 
 use crate::disk::{Disk, StoredRun};
 use crate::workload::POOL;
+use finback_core::{AttemptId, AttemptState, Exit, RunId};
 use finback_engine::{Changes, Now, TaskId, Verdict};
-use finback_protocol::api::AttemptState;
-use finback_protocol::wire::{Assignment, Exit};
-use finback_protocol::{AttemptId, RunId};
+use finback_wire::Assignment;
 use finback_workflow::{Fan, TaskIndex, When};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -55,14 +54,16 @@ impl Ledger {
     }
 
     pub fn started(&mut self, machine: usize, assignment: &Assignment, disk: &Disk) {
-        let (id, name) = (assignment.id, &assignment.env["FINBACK_TASK"]);
+        let id = assignment.id;
+        let name = &assignment.env["FINBACK_TASK"];
         let run = &disk.runs[&id.run];
         let stored = run
             .tasks
             .iter()
             .find(|(_, record)| record.attempts.iter().any(|attempt| attempt.ticket == id.ticket));
         let task = *stored.unwrap_or_else(|| panic!("{id} started, but is not on the master's disk")).0;
-        let (definition, settings) = (run.plan.task(task.task), run.plan.settings(task.task));
+        let definition = run.plan.task(task.task);
+        let settings = run.plan.settings(task.task);
 
         for &need in &definition.needs {
             self.check_need(run, need, definition.flow().when, assignment);
@@ -113,12 +114,17 @@ impl Ledger {
         };
         assert!(self.executions.insert(id, execution).is_none(), "{id} started twice");
         self.count("starts");
-        task.item.iter().for_each(|_| self.count("items"));
-        settings.pool.iter().for_each(|_| self.count("starts in a pool"));
+        if task.item.is_some() {
+            self.count("items");
+        }
+        if settings.pool.is_some() {
+            self.count("starts in a pool");
+        }
     }
 
     fn check_need(&self, run: &StoredRun, need: TaskIndex, when: When, assignment: &Assignment) {
-        let (name, needed) = (&assignment.env["FINBACK_TASK"], run.plan.task(need));
+        let name = &assignment.env["FINBACK_TASK"];
+        let needed = run.plan.task(need);
         // A retry makes clean-up due again, even if what followed it is under way.
         if needed.flow().when.cleans_up() {
             return;
@@ -171,13 +177,15 @@ impl Ledger {
     }
 
     pub fn left_unsupervised(&mut self, machine: usize) {
-        self.on(machine)
-            .filter(|execution| execution.is_alive)
-            .for_each(|execution| execution.unsupervised = true);
+        for execution in self.on(machine).filter(|execution| execution.is_alive) {
+            execution.unsupervised = true;
+        }
     }
 
     pub fn results_may_vanish(&mut self, machine: usize) {
-        self.on(machine).for_each(|execution| execution.may_vanish = true);
+        for execution in self.on(machine) {
+            execution.may_vanish = true;
+        }
     }
 
     /// What is stored must match what happened, and once final must stay so.

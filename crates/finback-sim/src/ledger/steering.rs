@@ -2,10 +2,9 @@
 
 use super::Ledger;
 use crate::disk::{Disk, StoredRun};
+use finback_core::time::Tick;
+use finback_core::{RunId, RunState, TaskState};
 use finback_engine::{Now, RunChange, TaskId, TaskRecord, Verdict};
-use finback_protocol::RunId;
-use finback_protocol::api::{RunState, TaskState};
-use finback_protocol::time::Tick;
 use finback_workflow::{Action, TaskIndex, When};
 use std::collections::BTreeSet;
 

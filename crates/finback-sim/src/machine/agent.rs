@@ -1,9 +1,9 @@
-use super::{Link, Machine};
+use super::{Machine, MasterConnection};
 use crate::dice::Time;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
-use finback_protocol::time::Tick;
-use finback_protocol::{AttemptId, Blob, BlobId};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Blob, BlobId};
 use finback_worker::core::{Agent, AgentAction, Collected, Mode, Signal, Staged, Upload};
 use std::collections::BTreeMap;
 
@@ -38,9 +38,9 @@ impl AgentProcess {
             shared.network.close_worker_end(id, true, shared.now, &mut shared.dice);
         }
         self.core.disconnected();
-        std::mem::take(&mut self.chunks_in_flight)
-            .into_iter()
-            .for_each(|chunk| self.core.uploaded(chunk, None, tick));
+        for chunk in std::mem::take(&mut self.chunks_in_flight).into_iter() {
+            self.core.uploaded(chunk, None, tick);
+        }
         self.dial_at = Some(shared.now + shared.dice.span(50.0, 1000.0));
     }
 
@@ -89,7 +89,8 @@ impl Machine {
     }
 
     pub(super) fn step_agent(&mut self, shared: &mut Shared) {
-        let (now, tick) = (shared.now, self.clock.read(shared.now));
+        let now = shared.now;
+        let tick = self.clock.read(shared.now);
         let mut agent = self.agent.take().unwrap_or_else(|| AgentProcess {
             core: Agent::new(self.profile.clone()),
             frozen_until: Time::ZERO,
@@ -102,7 +103,7 @@ impl Machine {
         });
         agent.poked_at = None;
         if agent.attach_at.take_if(|at| *at <= now).is_some() {
-            self.link = Link { is_new: true, ..Link::default() };
+            self.link = MasterConnection { is_new: true, ..MasterConnection::default() };
             if self.keeper.is_none() {
                 self.start_keeper(shared);
             }
@@ -149,7 +150,8 @@ impl Machine {
         }
         let id = shared.network.open(self.number, shared.dice.pick(&shared.masters_up));
         shared.network.send_up(id, Up::Hello, shared.now, &mut shared.dice);
-        (agent.connection, agent.dial_at) = (Some(id), Some(shared.now + DIAL_DEADLINE));
+        agent.connection = Some(id);
+        agent.dial_at = Some(shared.now + DIAL_DEADLINE);
     }
 
     /// True if the agent exits.
@@ -159,7 +161,7 @@ impl Machine {
             let now = shared.now;
             match (action, agent.connection) {
                 (AgentAction::ToMaster(message), Some(id)) => {
-                    shared.network.send_up(id, Up::Message(message), now, &mut shared.dice)
+                    shared.network.send_up(id, Up::Message(message), now, &mut shared.dice);
                 }
                 (AgentAction::ToMaster(_), None) => {}
                 (AgentAction::Upload(chunk), Some(id)) => {
@@ -168,7 +170,7 @@ impl Machine {
                 }
                 (AgentAction::Upload(chunk), None) => agent.core.uploaded(chunk, None, tick),
                 (AgentAction::ToKeeper(message), _) => {
-                    self.link.to_keeper.push(now + shared.dice.span(0.01, 1.0), Some(message))
+                    self.link.to_keeper.push(now + shared.dice.span(0.01, 1.0), Some(message));
                 }
                 (AgentAction::Stage(staging), _) => {
                     let must_wait = !staging.is_alone && shared.dice.one_in(4);

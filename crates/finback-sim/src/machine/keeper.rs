@@ -1,8 +1,8 @@
 use super::Machine;
 use crate::dice::Time;
 use crate::world::Shared;
-use finback_protocol::wire::{NotStarted, Outcome};
-use finback_protocol::{AttemptId, Incarnation};
+use finback_core::{AttemptId, Incarnation};
+use finback_wire::{NotStarted, Outcome};
 use finback_worker::core::{Ended, Keeper, KeeperAction, Remains, ToAgent};
 use std::collections::BTreeMap;
 
@@ -64,7 +64,8 @@ impl Machine {
 
     pub(super) fn step_keeper(&mut self, shared: &mut Shared) {
         let Some(KeeperProcess { core, has_agent, .. }) = &mut self.keeper else { return };
-        let (now, tick) = (shared.now, self.clock.read(shared.now));
+        let now = shared.now;
+        let tick = self.clock.read(shared.now);
         if std::mem::take(&mut self.link.is_new) {
             *has_agent = true;
             core.attach(self.profile.slots, (0..self.profile.gpus).map(|gpu| gpu.to_string()).collect());
@@ -76,7 +77,9 @@ impl Machine {
             }
         }
         for (&id, process) in &mut self.processes.0 {
-            process.exit.take().into_iter().for_each(|exit| core.exited(id, exit, tick));
+            if let Some(exit) = process.exit.take() {
+                core.exited(id, exit, tick);
+            }
         }
         for (id, process) in self.processes.0.extract_if(.., |_, process| !process.is_alive) {
             core.gone(id, Remains { log_bytes: process.log_bytes, ..Remains::default() }, tick);
@@ -90,11 +93,9 @@ impl Machine {
                 KeeperAction::Tell(_) if !*has_agent => {}
                 KeeperAction::Tell(message @ ToAgent::Started { id, .. }) => {
                     tell(message);
-                    self.processes
-                        .0
-                        .get(&id)
-                        .into_iter()
-                        .for_each(|process| tell(ToAgent::Spooled { id, bytes: process.log_bytes / 2 }));
+                    if let Some(process) = self.processes.0.get(&id) {
+                        tell(ToAgent::Spooled { id, bytes: process.log_bytes / 2 });
+                    }
                 }
                 KeeperAction::Tell(message) => tell(message),
                 KeeperAction::Spawn(assignment) if shared.network.is_faulty && shared.dice.one_in(60) => {
@@ -122,7 +123,8 @@ impl Machine {
             }
         }
         if !*has_agent && core.is_idle() {
-            (self.keeper, self.journal.closed_by) = (None, self.journal.incarnations.last().copied());
+            self.keeper = None;
+            self.journal.closed_by = self.journal.incarnations.last().copied();
         }
     }
 }

@@ -8,8 +8,8 @@ use crate::network::Pipe;
 use crate::processes::Processes;
 use crate::world::Shared;
 use agent::AgentProcess;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::Profile;
+use finback_core::time::Tick;
+use finback_wire::Profile;
 use finback_worker::core::{Mode, ToAgent, ToKeeper};
 use keeper::{Journal, KeeperProcess};
 
@@ -27,7 +27,7 @@ pub enum Fault {
 
 /// The socket between agent and keeper. `None` in a pipe is its end.
 #[derive(Default)]
-struct Link {
+struct MasterConnection {
     /// A new agent has connected, and the keeper has yet to notice.
     is_new: bool,
     to_keeper: Pipe<Option<ToKeeper>>,
@@ -61,7 +61,7 @@ pub struct Machine {
     agent_starts_at: Time,
     keeper: Option<KeeperProcess>,
     journal: Journal,
-    link: Link,
+    link: MasterConnection,
     processes: Processes,
     processes_frozen_until: Time,
     /// One fault at a time, so that it is known when both agent and keeper were out.
@@ -82,14 +82,14 @@ impl Machine {
                 labels: Default::default(),
                 gpus: 2,
                 users: Vec::new(),
-                protocol: finback_protocol::wire::PROTOCOL,
+                protocol: finback_wire::PROTOCOL,
             },
             clock: Clock { booted: Time::ZERO, rate: shared.dice.pick(&[0.999, 1.0, 1.001]) },
             agent: None,
             agent_starts_at: shared.dice.span(1.0, 3000.0),
             keeper: None,
             journal: Journal::default(),
-            link: Link::default(),
+            link: MasterConnection::default(),
             processes: Processes::default(),
             processes_frozen_until: Time::ZERO,
             troubled_until: Time::ZERO,
@@ -141,10 +141,11 @@ impl Machine {
             (Fault::PowerCut, _) => {
                 self.processes.kill_all(&mut shared.ledger);
                 self.journal.lose_unsynced(shared);
-                (self.clock.booted, self.off_until) = (until, until);
+                self.clock.booted = until;
+                self.off_until = until;
             }
             (Fault::Shutdown(mode), Some(agent)) => {
-                agent.shut_down(mode, self.clock.read(shared.now), shared.now)
+                agent.shut_down(mode, self.clock.read(shared.now), shared.now);
             }
             _ => {}
         }

@@ -15,14 +15,14 @@ use tokio::runtime::Runtime;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The longest that a statement may go without any answer.
-const USUAL_PATIENCE: Duration = Duration::from_secs(60);
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Of each host over the next in the URL.
 const HEAD_START: Duration = Duration::from_millis(250);
 const WARN_AFTER: Duration = Duration::from_secs(10);
 const WATCH_EVERY: Duration = Duration::from_millis(100);
-const MOST_IN_FLIGHT: usize = 256;
+const MAX_IN_FLIGHT: usize = 256;
 const BYTES_PER_INSERT: usize = 4 << 20;
 
 /// A cached plan must not be one that suited a table only while it was empty. A commit must wait for the disk,
@@ -82,13 +82,15 @@ struct OwnRuntime(Option<Runtime>);
 
 impl Drop for OwnRuntime {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 
 impl Server {
     pub fn new(mut hosts: Vec<Host>) -> Self {
-        let holder = (finback_protocol::random_u64() >> 1) as i64;
+        let holder = (finback_core::random_u64() >> 1) as i64;
         for host in &mut hosts {
             host.config
                 .application_name(format!("finback {holder}"))
@@ -104,14 +106,14 @@ impl Server {
     async fn connect(&self) -> Result<Client> {
         let try_host = async |(place, host): (u32, &Host)| {
             tokio::time::sleep(HEAD_START * place).await;
-            let timeout = host.config.get_connect_timeout().copied().unwrap_or(CONNECT_PATIENCE);
+            let timeout = host.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
             match tokio::time::timeout(timeout, host.connect_unshared()).await {
                 Ok(connected) => connected.map_err(StoreError::from),
                 Err(_) => Err(StoreError::Unreachable(format!("{} does not answer", host.name))),
             }
         };
-        let (mut tries, mut faults) =
-            (FuturesUnordered::from_iter((0..).zip(self.hosts.iter()).map(try_host)), Vec::new());
+        let mut tries = FuturesUnordered::from_iter((0..).zip(self.hosts.iter()).map(try_host));
+        let mut faults = Vec::new();
         while let Some(outcome) = tries.next().await {
             match outcome {
                 Ok(client) => return Ok(client),
@@ -132,7 +134,7 @@ impl Postgres {
         Self {
             server,
             guard,
-            patience: USUAL_PATIENCE,
+            patience: USUAL_TIMEOUT,
             session,
             abandoned,
             locked_out_since: None,
@@ -180,10 +182,13 @@ impl Postgres {
     pub(crate) fn queue_rows(&mut self, sql: &str, rows: impl Iterator<Item = Vec<Value>>) {
         let mut rows = rows.peekable();
         while let Some(first) = rows.peek() {
-            let (mut columns, mut bytes) = (vec![Vec::new(); first.len()], 0);
+            let mut columns = vec![Vec::new(); first.len()];
+            let mut bytes = 0;
             while let Some(row) = rows.next_if(|_| bytes < BYTES_PER_INSERT) {
                 bytes += row.iter().map(Value::size).sum::<usize>();
-                columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+                for (column, value) in columns.iter_mut().zip(row) {
+                    column.push(value);
+                }
             }
             let sql = sql.replacen("VALUES (", "SELECT * FROM unnest(", 1);
             self.queued.push(Step { sql, params: columns.into_iter().map(array).collect() });
@@ -198,7 +203,8 @@ impl Postgres {
         take: &mut dyn FnMut(&Row) -> Result<()>,
     ) -> Result<u64> {
         self.queue(sql, params);
-        let (steps, has_given_rows) = (std::mem::take(&mut self.queued), Cell::new(false));
+        let steps = std::mem::take(&mut self.queued);
+        let has_given_rows = Cell::new(false);
         let mut take = |row: &Row| {
             has_given_rows.set(true);
             take(row)
@@ -231,8 +237,8 @@ impl Postgres {
             return Err(StoreError::Unreachable("the connection broke within a transaction".into()));
         }
         let mut session = self.session.take().map_or_else(|| self.connect(), Ok)?;
-        let (Session { client, statements, runtime, .. }, heard_at) =
-            (&mut session, Cell::new(Instant::now()));
+        let Session { client, statements, runtime, .. } = &mut session;
+        let heard_at = Cell::new(Instant::now());
         let work = async {
             for Step { sql, params } in steps {
                 if !statements.contains_key(sql) {
@@ -243,7 +249,8 @@ impl Postgres {
             let requests = steps.iter().map(|Step { sql, params }| {
                 client.query_raw(&statements[sql], params.iter().map(|(value, _)| &**value as &dyn ToSql))
             });
-            let (mut replies, mut changed) = (stream::iter(requests).buffered(MOST_IN_FLIGHT).enumerate(), 0);
+            let mut replies = stream::iter(requests).buffered(MAX_IN_FLIGHT).enumerate();
+            let mut changed = 0;
             while let Some((place, rows)) = replies.next().await {
                 let mut rows = pin!(rows?);
                 while let Some(row) = rows.try_next().await? {
@@ -285,8 +292,9 @@ impl Postgres {
             Ok((client, process))
         };
         // Each host has its own patience first.
-        let (client, process) = self.wait(&runtime, &Cell::new(Instant::now() + CONNECT_PATIENCE), work)?;
-        (self.abandoned, self.locked_out_since) = (None, None);
+        let (client, process) = self.wait(&runtime, &Cell::new(Instant::now() + CONNECT_TIMEOUT), work)?;
+        self.abandoned = None;
+        self.locked_out_since = None;
         Ok(Session { client, process, statements: HashMap::new(), runtime })
     }
 
@@ -297,7 +305,8 @@ impl Postgres {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         runtime.0.as_ref().expect("until it is dropped").block_on(async {
-            let (mut work, mut has_warned) = (pin!(work), false);
+            let mut work = pin!(work);
+let mut has_warned = false;
             while (self.guard)() {
                 match tokio::time::timeout(WATCH_EVERY, &mut work).await {
                     Ok(outcome) => return outcome,
@@ -305,7 +314,7 @@ impl Postgres {
                         return Err(StoreError::Unreachable("no answer".into()));
                     }
                     Err(_) if heard_at.get().elapsed() > WARN_AFTER && !std::mem::replace(&mut has_warned, true) => {
-                        tracing::warn!("PostgreSQL is slow to answer; look for a lock, or a synchronous replica that is away")
+                        tracing::warn!("PostgreSQL is slow to answer; look for a lock, or a synchronous replica that is away");
                     }
                     Err(_) => {}
                 }
@@ -316,7 +325,9 @@ impl Postgres {
 }
 
 fn array(column: Vec<Value>) -> (Box<dyn ToSql + Send + Sync>, Type) {
-    let (mut numbers, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut numbers = Vec::new();
+    let mut texts = Vec::new();
+    let mut blobs = Vec::new();
     for value in column {
         match value {
             Value::Integer(number) => numbers.push(number),

@@ -2,7 +2,7 @@
 
 use super::{Result, postgres};
 use crate::StoreError;
-use finback_protocol::{AlertId, CredentialId, RunId, Ticket, WorkerId};
+use finback_core::{AlertId, CredentialId, RunId, Ticket, WorkerId};
 use serde::de::DeserializeOwned;
 use std::borrow::Cow;
 use std::num::NonZeroU32;

@@ -4,8 +4,8 @@ use super::bodies::{Created, WithCookie};
 use super::{Call, Endpoint, Post, change, read};
 use crate::failure::Failure;
 use crate::route::{ADMIN, Need, VIEWER, Visit};
-use finback_protocol::CredentialId;
-use finback_protocol::api::*;
+use finback_api::*;
+use finback_core::CredentialId;
 use jiff::Timestamp;
 
 pub fn endpoints() -> Vec<Endpoint> {

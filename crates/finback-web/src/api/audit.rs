@@ -4,8 +4,9 @@ use super::bodies::{Created, NoBody, Upload, WithCookie};
 use crate::failure::Failure;
 use crate::route::Visit;
 use axum::http::Uri;
-use finback_protocol::Blob;
-use finback_protocol::api::*;
+use finback_api::*;
+use finback_core::AuditOutcome;
+use finback_core::Blob;
 use finback_workflow::{Variables, is_variable_name};
 use percent_encoding::percent_decode_str;
 
@@ -55,11 +56,11 @@ pub async fn recorded<R: Noted + Send + 'static>(
             .await?;
         let reply = work.await;
         let (outcome, result) = match &reply {
-            Ok(reply) => (Outcome::Done, reply.note()),
+            Ok(reply) => (AuditOutcome::Done, reply.note()),
             Err(failure) if failure.status.is_server_error() => {
-                (Outcome::Unknown, failure.body.error.clone())
+                (AuditOutcome::Unknown, failure.body.error.clone())
             }
-            Err(failure) => (Outcome::Refused, failure.body.error.clone()),
+            Err(failure) => (AuditOutcome::Refused, failure.body.error.clone()),
         };
         app.master.close_audit(AuditEntry { outcome, result, ..entry }).await;
         reply
@@ -71,7 +72,8 @@ pub async fn recorded<R: Noted + Send + 'static>(
 pub async fn record_refusal(visit: &Visit, action: Option<&str>, pattern: &str, uri: &Uri) {
     if let Some(entry) = action.and_then(|action| entry(visit, action, pattern, uri)) {
         let result = "the role does not allow it".into();
-        let _ = visit.app.master.open_audit(AuditEntry { outcome: Outcome::Refused, result, ..entry }).await;
+        let _ =
+            visit.app.master.open_audit(AuditEntry { outcome: AuditOutcome::Refused, result, ..entry }).await;
     }
 }
 
@@ -102,7 +104,7 @@ notes! {
     Submission => |it| words([pairs(&it.params), labelled("at", it.at.as_ref()), labelled("dir", it.dir.as_ref())]);
     Start => |it| words([pairs(&it.params), labelled("at", it.at.as_ref())]);
     Backfill => |it| words([format!("from={} to={}", it.from, it.to), pairs(&it.params)]);
-    Ruling => |it| words([format!("{} {}", it.action, it.task), labelled("note", it.note.as_ref()), pairs(&it.outputs)]);
+    TaskOverride => |it| words([format!("{} {}", it.action, it.task), labelled("note", it.note.as_ref()), pairs(&it.outputs)]);
     PoolSize => |it| format!("size={}", it.size);
     NewUser => |it| format!("{} role={}", it.name, it.role);
     UserChange => |it| words([labelled("role", it.role), labelled("password", it.password.as_ref().map(|_| "(new)"))]);

@@ -7,8 +7,8 @@ use axum::body::{Body, HttpBody};
 use axum::http::{HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use finback_protocol::api::*;
-use finback_protocol::wire::to_json;
+use finback_api::*;
+use finback_protocol::to_json;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -63,7 +63,7 @@ pub struct Download {
 pub struct Frames(pub BoxStream<'static, Result<Bytes, finback_master::Error>>);
 
 pub trait JsonBody: DeserializeOwned + JsonSchema + Send + 'static {
-    const MOST_BYTES: usize;
+    const MAX_BYTES: usize;
     /// The parser's error may quote the body.
     const HOLDS_SECRET: bool;
 }
@@ -71,7 +71,7 @@ pub trait JsonBody: DeserializeOwned + JsonSchema + Send + 'static {
 macro_rules! json_bodies {
     ($($bytes:expr, $holds_secret:literal => $($name:ty),*;)*) => {
         $($(impl JsonBody for $name {
-            const MOST_BYTES: usize = $bytes;
+            const MAX_BYTES: usize = $bytes;
             const HOLDS_SECRET: bool = $holds_secret;
         })*)*
     };
@@ -79,7 +79,7 @@ macro_rules! json_bodies {
 
 json_bodies! {
     REQUEST_BYTES, false => Submission, Application;
-    ORDINARY_BYTES, false => Start, Backfill, Ruling, PoolSize, AlertsFile;
+    ORDINARY_BYTES, false => Start, Backfill, TaskOverride, PoolSize, AlertsFile;
     ORDINARY_BYTES, true => SecretValue;
     CREDENTIAL_BYTES, false => NewToken;
     CREDENTIAL_BYTES, true => SignIn, Login, NewUser, UserChange, PasswordChange;
@@ -87,7 +87,7 @@ json_bodies! {
 
 impl<T: JsonBody> Content for T {
     async fn read(body: Body) -> Result<Self, Failure> {
-        let bytes = collect(body, T::MOST_BYTES).await?;
+        let bytes = collect(body, T::MAX_BYTES).await?;
         let is_small = bytes.len() < SMALL_BYTES;
         let parse = move || serde_json::from_slice(&bytes);
         let parsed = if is_small { parse() } else { aside(parse).await? };

@@ -4,9 +4,9 @@ use super::bodies::{Download, Upload};
 use super::{Call, Endpoint, Post, change, read};
 use crate::failure::Failure;
 use crate::route::{ADMIN, OPERATOR, VIEWER};
-use finback_protocol::api::WorkerAction::{Drain, Forget, Revoke, Undrain};
-use finback_protocol::api::*;
-use finback_protocol::{Blob, BlobId};
+use finback_api::*;
+use finback_core::WorkerAction::{Drain, Forget, Revoke, Undrain};
+use finback_core::{Blob, BlobId, WorkerAction};
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![

@@ -4,7 +4,7 @@ use super::bodies::{Content, Reply};
 use super::{Endpoint, PREFIX, Parameters, endpoints};
 use crate::route::Need;
 use axum::http::StatusCode;
-use finback_protocol::api::Failure;
+use finback_api::Failure;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
@@ -31,7 +31,8 @@ impl Shapes {
 pub fn openapi() -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-    let (mut generator, mut paths) = (settings.into_generator(), json!({}));
+    let mut generator = settings.into_generator();
+    let mut paths = json!({});
     for endpoint in endpoints() {
         paths[endpoint.route.path][endpoint.route.method.as_str().to_lowercase()] =
             operation(&endpoint, &mut generator);
@@ -63,8 +64,16 @@ fn state_maxima(part: &mut Value) {
         _ => {}
     }
     match part {
-        Value::Object(entries) => entries.values_mut().for_each(state_maxima),
-        Value::Array(items) => items.iter_mut().for_each(state_maxima),
+        Value::Object(entries) => {
+            for entry in entries.values_mut() {
+                state_maxima(entry);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                state_maxima(item);
+            }
+        }
         _ => {}
     }
 }

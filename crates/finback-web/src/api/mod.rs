@@ -45,8 +45,8 @@ trait Parameters: DeserializeOwned + JsonSchema + Send + 'static {}
 
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Parameters for T {}
 
-trait Handler<P, Q, B, R>: Fn(Call<P, Q, B>) -> Self::Outcome + Copy + Send + Sync + 'static {
-    type Outcome: Future<Output = Result<R, Failure>> + Send + 'static;
+trait Handler<P, Q, B, R>: Fn(Call<P, Q, B>) -> Self::Reply + Copy + Send + Sync + 'static {
+    type Reply: Future<Output = Result<R, Failure>> + Send + 'static;
 }
 
 impl<P, Q, B, R, F, H> Handler<P, Q, B, R> for H
@@ -54,7 +54,7 @@ where
     H: Fn(Call<P, Q, B>) -> F + Copy + Send + Sync + 'static,
     F: Future<Output = Result<R, Failure>> + Send + 'static,
 {
-    type Outcome = F;
+    type Reply = F;
 }
 
 struct Endpoint {
@@ -79,8 +79,8 @@ fn endpoints() -> impl Iterator<Item = Endpoint> {
 impl<P: Parameters, Q: Parameters, B: Content> Call<P, Q, B> {
     async fn parse(visit: Visit, request: Request) -> Result<Self, Failure> {
         let (mut head, body) = request.into_parts();
-        let (Path(path), Query(query)) =
-            (Path::from_request_parts(&mut head, &()).await?, Query::try_from_uri(&head.uri)?);
+        let Path(path) = Path::from_request_parts(&mut head, &()).await?;
+        let Query(query) = Query::try_from_uri(&head.uri)?;
         Ok(Self { master: visit.app.master.clone(), visit, path, query, body: B::read(body).await? })
     }
 }

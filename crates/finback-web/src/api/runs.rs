@@ -2,8 +2,8 @@ use super::bodies::{Created, Download, Frames, Lines};
 use super::{Call, Endpoint, Post, change, read};
 use crate::failure::Failure;
 use crate::route::{OPERATOR, VIEWER};
-use finback_protocol::RunId;
-use finback_protocol::api::*;
+use finback_api::*;
+use finback_core::RunId;
 use futures_util::StreamExt;
 
 pub fn endpoints() -> Vec<Endpoint> {
@@ -70,6 +70,6 @@ async fn release(call: Call<RunId>) -> Result<RunSummary, Failure> {
     Ok(call.master.release(call.path).await?)
 }
 
-async fn rule(call: Post<RunId, Ruling>) -> Result<RunSummary, Failure> {
-    Ok(call.master.rule(call.path, Ruling { by: call.visit.author()?, ..call.body }).await?)
+async fn rule(call: Post<RunId, TaskOverride>) -> Result<RunSummary, Failure> {
+    Ok(call.master.rule(call.path, TaskOverride { by: call.visit.author()?, ..call.body }).await?)
 }

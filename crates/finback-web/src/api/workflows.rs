@@ -2,7 +2,7 @@ use super::bodies::Created;
 use super::{Call, Endpoint, Post, change, read};
 use crate::failure::Failure;
 use crate::route::{OPERATOR, VIEWER};
-use finback_protocol::api::*;
+use finback_api::*;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![

@@ -6,8 +6,8 @@ use super::widgets::*;
 use super::{Page, View, links};
 use crate::failure::Failure;
 use crate::route::ADMIN;
-use finback_protocol::RunId;
-use finback_protocol::api::{AuditQuery, Caller, CredentialKind, PASSWORD_CHARS, Role, UserStatus};
+use finback_api::{AuditQuery, Caller, PASSWORD_CHARS, UserStatus};
+use finback_core::{CredentialKind, Role, RunId};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
@@ -83,7 +83,8 @@ pub async fn users(view: View<(), Place>) -> Result<Page, Failure> {
 }
 
 fn user_row(user: &UserStatus) -> Markup {
-    let (name, api) = (&user.name, format!("/api/v1/users/{}", links::segment(&user.name)));
+    let name = &user.name;
+    let api = format!("/api/v1/users/{}", links::segment(&user.name));
     html! {
         tr.cardlike id=(id("user", name)) {
             td.main { b { (name) } @if !user.has_password { small { "Tokens only" } } }
@@ -112,7 +113,8 @@ fn user_row(user: &UserStatus) -> Markup {
 }
 
 pub async fn tokens(view: View<(), Place>) -> Result<Page, Failure> {
-    let (caller, all) = (&view.caller, view.master.credentials(&view.caller).await?);
+    let caller = &view.caller;
+    let all = view.master.credentials(&view.caller).await?;
     let (shown, pager) = paged(&all, view.query.page, |page| format!("/tokens?page={page}"));
     let users = if view.may(ADMIN) { view.master.users().await? } else { Vec::new() };
     let rows = html! { @for credential in shown { tr id={ "token-" (credential.id) } {

@@ -7,7 +7,7 @@ use crate::failure::Failure;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
-const LARGEST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 const EXAMPLE: &str = "name: hello
 # schedule: \"0 7 * * 1-5\"
 params:
@@ -27,8 +27,8 @@ pub async fn new(_: View) -> Result<Page, Failure> {
 
 pub async fn existing(View { master, path: name, .. }: View<String>) -> Result<Page, Failure> {
     let version = master.version(name.clone(), master.definition(&name).await?.version).await?;
-    if version.source.len() > LARGEST_BYTES {
-        let limit = size(LARGEST_BYTES as u64);
+    if version.source.len() > MAX_BYTES {
+        let limit = size(MAX_BYTES as u64);
         return Err(Failure::invalid(format_args!(
             "it is over the editor's limit of {limit}; change its file, and `finback apply` that"
         )));

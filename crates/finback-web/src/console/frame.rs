@@ -6,7 +6,7 @@ use super::{Page, Refresh, assets};
 use crate::guard;
 use crate::route::{ADMIN, Need, VIEWER};
 use axum::http::{HeaderMap, Uri};
-use finback_protocol::api::Caller;
+use finback_api::Caller;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 /// Each with its address, its name and icon, and who sees it.
@@ -61,7 +61,7 @@ pub fn document(caller: &Caller, uri: &Uri, theme: Option<&str>, page: Page) -> 
 }
 
 pub fn sign_in(theme: Option<&str>, form: Markup) -> Markup {
-    shell("Sign in", theme, "lobby", html! { main #main { h1.brand { (logo()) "Finback" } (form) } })
+    shell("Sign in", theme, "limiter", html! { main #main { h1.brand { (logo()) "Finback" } (form) } })
 }
 
 fn logo() -> Markup {

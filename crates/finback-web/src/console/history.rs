@@ -5,8 +5,9 @@ use super::outline::Outline;
 use super::widgets::*;
 use crate::aside;
 use crate::failure::Failure;
+use finback_api::RunSummary;
+use finback_core::{Counts, RunState};
 use finback_master::{Handle, Inspection};
-use finback_protocol::api::{Counts, RunState, RunSummary};
 use finback_workflow::{Graph, Workflow, format_duration};
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -14,7 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-const MOST_ROWS: usize = 40;
+const MAX_ROWS: usize = 40;
 /// Over all runs, the newest first. A run in which all succeeded is not read at all.
 const TASKS_READ: u32 = 150_000;
 
@@ -29,15 +30,17 @@ pub async fn grid(
     runs: &[RunSummary],
 ) -> Result<Markup, Failure> {
     let Some(latest) = runs.first() else { return Ok(html! {}) };
-    let (workflow, version) = match is_stored {
-        true => master.definition(name).await.map(|it| (it.workflow, Some(it.version)))?,
-        false => (master.plan(latest.id).await?.spec.workflow.clone(), None),
+    let (workflow, version) = if is_stored {
+        master.definition(name).await.map(|it| (it.workflow, Some(it.version)))?
+    } else {
+        (master.plan(latest.id).await?.spec.workflow.clone(), None)
     };
     let shape = Arc::new(
-        aside(move || (Outline::new(&workflow, &Graph::new(&workflow.tasks), MOST_ROWS), workflow)).await?,
+        aside(move || (Outline::new(&workflow, &Graph::new(&workflow.tasks), MAX_ROWS), workflow)).await?,
     );
 
-    let (mut columns, mut budget) = (Vec::new(), TASKS_READ);
+    let mut columns = Vec::new();
+    let mut budget = TASKS_READ;
     for run in runs {
         let (outline, workflow) = &*shape;
         let is_same =
@@ -66,7 +69,8 @@ pub async fn grid(
 fn column(inspection: &Inspection, outline: &Outline, workflow: &Workflow) -> Column {
     let rows: HashMap<_, _> =
         workflow.indices().map(|task| (&workflow.task(task).name, outline.node_of(task))).collect();
-    let (run, mut column) = (inspection.run(), vec![Counts::default(); outline.nodes.len()]);
+    let run = inspection.run();
+    let mut column = vec![Counts::default(); outline.nodes.len()];
     for task in run.plan().spec.workflow.indices() {
         if let Some(&row) = rows.get(&run.plan().task(task).name) {
             *column[row].of(run.shown_state(task.into())) += 1;

@@ -1,8 +1,8 @@
 //! What keeps an unfinished run from going on.
 
+use finback_api::{RunFailure, TaskStatus};
+use finback_core::{RunId, TaskState};
 use finback_master::{Error, Handle, Inspection};
-use finback_protocol::RunId;
-use finback_protocol::api::{RunFailure, TaskState, TaskStatus};
 
 /// A task that needs a person or is on a silent worker, or else, if nothing runs, the next that should. With it
 /// comes the run's first failure.

@@ -12,8 +12,8 @@ const WRAP_GAP: f64 = 10.0;
 const MARGIN: f64 = 20.0;
 const SWEEPS: usize = 6;
 /// In a larger graph, edges pass beneath nodes and tall columns are wrapped.
-const MOST_NODES_ROUTED: usize = 200;
-const MOST_ROWS_UNROUTED: usize = 40;
+const MAX_NODES_ROUTED: usize = 200;
+const MAX_ROWS_UNROUTED: usize = 40;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Place {
@@ -41,14 +41,16 @@ pub struct Layout {
 
 /// Every edge must lead to a later node.
 pub fn arrange(widths: &[f64], edges: &BTreeSet<(usize, usize)>) -> Layout {
-    let (count, is_routed) = (widths.len(), widths.len() <= MOST_NODES_ROUTED);
+    let count = widths.len();
+    let is_routed = widths.len() <= MAX_NODES_ROUTED;
     let mut places: Vec<_> = widths
         .iter()
         .zip(columns_of(count, edges))
         .map(|(&width, column)| Place { width, column, ..Place::default() })
         .collect();
     // Edges from one node share their lanes, which come after the nodes in `places`.
-    let (mut lanes, mut links) = (HashMap::new(), BTreeSet::new());
+    let mut lanes = HashMap::new();
+    let mut links = BTreeSet::new();
     for &(source, target) in edges {
         let mut from = source;
         for column in (places[source].column + 1..places[target].column).filter(|_| is_routed) {
@@ -60,26 +62,35 @@ pub fn arrange(widths: &[f64], edges: &BTreeSet<(usize, usize)>) -> Layout {
     }
 
     let mut columns = vec![Vec::new(); places.iter().map(|place| place.column + 1).max().unwrap_or(0)];
-    places.iter().enumerate().for_each(|(index, place)| columns[place.column].push(index));
-    let (mut before, mut after) = (vec![Vec::new(); places.len()], vec![Vec::new(); places.len()]);
+    for (index, place) in places.iter().enumerate() {
+        columns[place.column].push(index);
+    }
+    let mut before = vec![Vec::new(); places.len()];
+    let mut after = vec![Vec::new(); places.len()];
     for &(_, from, to) in &links {
         before[to].push(from);
         after[from].push(to);
     }
     let pitch = |index: usize| if index < count { NODE_PITCH } else { LANE_PITCH };
     for _ in 0..SWEEPS {
-        columns.iter_mut().for_each(|column| settle(column, &before, &mut places, pitch));
-        columns.iter_mut().rev().for_each(|column| settle(column, &after, &mut places, pitch));
+        for column in &mut columns {
+            settle(column, &before, &mut places, pitch);
+        }
+        for column in columns.iter_mut().rev() {
+            settle(column, &after, &mut places, pitch);
+        }
     }
-    columns.iter_mut().for_each(|column| settle(column, &before, &mut places, pitch));
+    for column in &mut columns {
+        settle(column, &before, &mut places, pitch);
+    }
 
     let mut left = MARGIN;
     for column in &columns {
         let width = column.iter().map(|&index| places[index].width).fold(0.0, f64::max);
-        let wraps = if is_routed { 1 } else { column.len().div_ceil(MOST_ROWS_UNROUTED).max(1) };
+        let wraps = if is_routed { 1 } else { column.len().div_ceil(MAX_ROWS_UNROUTED).max(1) };
         for (place, &index) in column.iter().enumerate() {
-            (places[index].left, places[index].width) =
-                (left + (place % wraps) as f64 * (width + WRAP_GAP), width);
+            places[index].left = left + (place % wraps) as f64 * (width + WRAP_GAP);
+            places[index].width = width;
             if !is_routed {
                 places[index].middle = (place / wraps) as f64 * NODE_PITCH;
             }
@@ -88,7 +99,9 @@ pub fn arrange(widths: &[f64], edges: &BTreeSet<(usize, usize)>) -> Layout {
     }
     let top =
         places.iter().map(|place| place.middle).fold(f64::INFINITY, f64::min) - NODE_HEIGHT / 2.0 - MARGIN;
-    places.iter_mut().for_each(|place| place.middle = (place.middle - top).round());
+    for place in &mut places {
+        place.middle = (place.middle - top).round();
+    }
 
     let height = places.iter().map(|place| place.middle).fold(0.0, f64::max) + NODE_HEIGHT / 2.0 + MARGIN;
     let segment = |(source, from, to): (usize, usize, usize)| Segment {
@@ -108,7 +121,9 @@ pub fn arrange(widths: &[f64], edges: &BTreeSet<(usize, usize)>) -> Layout {
 /// As far left as its needs allow, but a node without any stands just before the first that needs it.
 fn columns_of(count: usize, edges: &BTreeSet<(usize, usize)>) -> Vec<usize> {
     let mut columns = vec![0; count];
-    edges.iter().for_each(|&(from, to)| columns[to] = columns[to].max(columns[from] + 1));
+    for &(from, to) in edges {
+        columns[to] = columns[to].max(columns[from] + 1);
+    }
     let first_use = |node: usize| edges.range((node, 0)..(node + 1, 0)).map(|&(_, to)| columns[to] - 1).min();
     (0..count)
         .map(|node| if columns[node] == 0 { first_use(node).unwrap_or(0) } else { columns[node] })
@@ -130,7 +145,9 @@ fn settle(
     wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
 
     // Members that would overlap move as one block, which stands at the mean of their wishes.
-    let (mut blocks, mut offsets, mut offset) = (Vec::<(f64, usize)>::new(), Vec::new(), 0.0);
+    let mut blocks = Vec::<(f64, usize)>::new();
+    let mut offsets = Vec::new();
+    let mut offset = 0.0;
     for &(wish, index) in &wishes {
         offsets.push(offset + pitch(index) / 2.0);
         let mut block = (wish - offset - pitch(index) / 2.0, 1);

@@ -1,7 +1,7 @@
 //! Addresses. Users' text gets into one only through these functions.
 
 use axum::http::Uri;
-use finback_protocol::{RunId, Secret};
+use finback_core::{RunId, Secret};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use std::fmt::Display;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const MIN_PAUSE: Duration = Duration::from_millis(250);
 /// The pause after a page is this many times what it took to draw, which bounds what one viewer can cost.
 const REST_PER_WORK: u32 = 8;
 const BYTES_PER_SECOND: f64 = 400_000.0;
@@ -81,7 +81,7 @@ impl Follower {
         let began = Instant::now();
         let Page { title, body, refresh } =
             self.painter.paint().await.unwrap_or_else(|failure| error_page(&failure));
-        self.rest = SHORTEST_PAUSE.max(began.elapsed() * REST_PER_WORK);
+        self.rest = MIN_PAUSE.max(began.elapsed() * REST_PER_WORK);
         if let Refresh::WithRun { id, .. } = refresh {
             self.changes.narrow_to(id);
         }

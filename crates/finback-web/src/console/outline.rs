@@ -37,7 +37,9 @@ impl Outline {
 
         let mut nodes_by_task = vec![0; workflow.tasks.len()];
         for (node, tasks) in (0..).zip(&groups) {
-            tasks.iter().for_each(|task| nodes_by_task[task.get()] = node);
+            for task in tasks {
+                nodes_by_task[task.get()] = node;
+            }
         }
         let node_of = |task: TaskIndex| nodes_by_task[task.get()] as usize;
         let mut edges = BTreeSet::new();
@@ -66,7 +68,8 @@ fn gather<K: Eq + std::hash::Hash>(
     most: usize,
     key: impl Fn(TaskIndex) -> K,
 ) -> Option<Vec<Vec<TaskIndex>>> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::new());
+    let mut places = HashMap::new();
+    let mut groups = Vec::new();
     for &task in order {
         let place = *places.entry(key(task)).or_insert(groups.len());
         groups.resize_with(groups.len().max(place + 1), Vec::new);

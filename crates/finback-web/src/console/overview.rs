@@ -5,10 +5,8 @@ use super::widgets::*;
 use super::{Page, View, links, workers};
 use crate::failure::Failure;
 use crate::route::OPERATOR;
-use finback_protocol::api::{
-    RunState, RunSummary, RunsQuery, TaskState, TaskStatus, Trigger, WorkerState, WorkerStatus,
-    WorkflowStatus,
-};
+use finback_api::{RunSummary, RunsQuery, TaskStatus, WorkerStatus, WorkflowStatus};
+use finback_core::{RunState, TaskState, Trigger, WorkerState};
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use std::collections::HashSet;
@@ -37,8 +35,9 @@ struct Unfinished {
 
 pub async fn page(view: View) -> Result<Page, Failure> {
     let master = &view.master;
-    let (workflows, workers, census) =
-        (master.workflows().await?, master.workers().await?, master.census().await?);
+    let workflows = master.workflows().await?;
+    let workers = master.workers().await?;
+    let census = master.census().await?;
     let mut failing: Vec<_> = master.standings().await?.into_iter().filter_map(|it| it.failure).collect();
     failing.retain(|run| match run.version {
         Some(_) => workflows.binary_search_by(|it| it.name.cmp(&run.workflow)).is_ok(),
@@ -107,7 +106,8 @@ async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, F
         idle.runs.into_iter().map(|run| (run, true)).chain(busy.runs.into_iter().map(|run| (run, false)))
     {
         let may_tell = is_idle || are_workers_away || run.counts.waiting + run.counts.failed > 0;
-        let (mut task, mut failure) = (None, None);
+        let mut task = None;
+        let mut failure = None;
         if let Some(left) = budget.checked_sub(run.counts.total()).filter(|_| may_tell) {
             budget = left;
             // It may not be stored yet.
@@ -115,12 +115,13 @@ async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, F
         }
         found.failing.extend(failure.map(|failure| RunSummary { failure: Some(failure), ..run.clone() }));
         if !is_idle && task.is_some() {
-            (found.all_running, found.all_stalled) = (found.all_running - 1, found.all_stalled + 1);
+            found.all_running -= 1;
+            found.all_stalled += 1;
         }
         if is_idle || task.is_some() {
-            found.stalled.push(Stalled { run, task })
+            found.stalled.push(Stalled { run, task });
         } else {
-            found.running.push(run)
+            found.running.push(run);
         }
     }
     Ok(found)

@@ -3,17 +3,17 @@
 use super::layout::{NODE_HEIGHT, Place, Segment, arrange};
 use super::outline::Outline;
 use super::widgets::*;
-use finback_protocol::api::Counts;
+use finback_core::Counts;
 use finback_workflow::Workflow;
 use maud::{Markup, html};
 use std::fmt::Write;
 use unicode_width::UnicodeWidthChar;
 
 /// More tasks than this are gathered, unless the viewer asks for all.
-pub const MOST_NODES: usize = 150;
+pub const MAX_NODES: usize = 150;
 const LABEL_CHARS: usize = 26;
 /// More would be a grey wash, and slow. The chosen node's are always drawn.
-const MOST_SEGMENTS: usize = 3000;
+const MAX_SEGMENTS: usize = 3000;
 
 /// What a node shows beside its label.
 pub struct Face {
@@ -53,13 +53,13 @@ pub fn draw(
             it.source == node || it.target == Some(node) || leads_here
         })
     };
-    let all = layout.segments.iter().filter(|_| layout.segments.len() <= MOST_SEGMENTS);
+    let all = layout.segments.iter().filter(|_| layout.segments.len() <= MAX_SEGMENTS);
 
     html! {
         .canvas id={ "graph-" (nodes.len()) } tabindex="0" {
             svg.graph width=(layout.width) height=(layout.height) viewBox={ "0 0 " (layout.width) " " (layout.height) } role="group" aria-label="The graph of tasks" {
                 path.edges d=(curves(all)) {}
-                path.edges.chosen d=(curves(layout.segments.iter().filter(touches).take(MOST_SEGMENTS))) {}
+                path.edges.chosen d=(curves(layout.segments.iter().filter(touches).take(MAX_SEGMENTS))) {}
                 @for (index, (node, place)) in nodes.iter().zip(&layout.nodes).enumerate() {
                     @let Face { state, detail, counts, href } = face(index);
                     a.node.(look(state)) data-soft=[href.as_ref().map(|_| "task")] href=[href] aria-current=[(selected == Some(index)).then_some("true")] {
@@ -100,8 +100,10 @@ fn shortened(label: &str) -> String {
 
 fn curves<'a>(segments: impl Iterator<Item = &'a Segment>) -> String {
     segments.fold(String::new(), |mut path, Segment { from, to, target, .. }| {
-        let (Place { middle: y, .. }, Place { left: end_x, middle: end_y, .. }) = (*from, *to);
-        let (x, bend) = (from.left + from.width, (from.left + from.width + to.left) / 2.0);
+        let Place { middle: y, .. } = *from;
+        let Place { left: end_x, middle: end_y, .. } = *to;
+        let x = from.left + from.width;
+        let bend = (from.left + from.width + to.left) / 2.0;
         let ending = if target.is_some() { "m-6 -4l5 4l-5 4".into() } else { format!("h{}", to.width) };
         let _ = write!(path, "M{x} {y}C{bend} {y} {bend} {end_y} {end_x} {end_y}{ending}");
         path

@@ -3,15 +3,15 @@
 use super::widgets::*;
 use super::{Page, View, links};
 use crate::failure::Failure;
-use finback_protocol::RunId;
-use finback_protocol::api::{RunState, RunSummary, RunsQuery, Trigger};
+use finback_api::{RunSummary, RunsQuery};
+use finback_core::{RunId, RunState, Trigger};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
 const PAGE: usize = 50;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Filter {
+pub struct RunsFilter {
     workflow: Option<String>,
     state: Option<RunState>,
     trigger: Option<Trigger>,
@@ -20,13 +20,14 @@ pub struct Filter {
     before: Option<RunId>,
 }
 
-pub async fn page(View { master, query: filter, .. }: View<(), Filter>) -> Result<Page, Failure> {
-    let Filter { workflow, state, trigger, date, before } = filter.clone();
+pub async fn page(View { master, query: filter, .. }: View<(), RunsFilter>) -> Result<Page, Failure> {
+    let RunsFilter { workflow, state, trigger, date, before } = filter.clone();
     let is_filtered = workflow.is_some() || state.is_some() || trigger.is_some() || date.is_some();
     let query =
         RunsQuery { workflow, state, trigger, date, before, limit: Some(PAGE as u32 + 1), stored: None };
-    let (mut runs, standings) = (master.runs(query).await?, master.standings().await?);
-    let from = |before| links::with_query("/runs", Filter { before, ..filter.clone() });
+    let mut runs = master.runs(query).await?;
+    let standings = master.standings().await?;
+    let from = |before| links::with_query("/runs", RunsFilter { before, ..filter.clone() });
     let older = (runs.len() > PAGE).then(|| ("Older", from(Some(runs[PAGE - 1].id))));
     runs.truncate(PAGE);
     let mut names: Vec<_> =

@@ -5,7 +5,7 @@ use super::widgets::*;
 use super::{Page, View, links};
 use crate::failure::Failure;
 use crate::route::{ADMIN, OPERATOR};
-use finback_protocol::TaskKey;
+use finback_core::TaskKey;
 use maud::{Markup, html};
 
 /// For the ids of a row's dialogs, whatever its name holds.
@@ -18,7 +18,8 @@ pub fn listing(title: &str, action: Markup, lead: Markup, content: Markup) -> Pa
 }
 
 pub async fn pools(view: View) -> Result<Page, Failure> {
-    let (pools, may_change) = (view.master.pools().await?, view.may(OPERATOR));
+    let pools = view.master.pools().await?;
+    let may_change = view.may(OPERATOR);
     let places = |size: u32| {
         field(
             "Places",
@@ -61,7 +62,8 @@ pub async fn pools(view: View) -> Result<Page, Failure> {
 }
 
 pub async fn secrets(view: View) -> Result<Page, Failure> {
-    let (secrets, may_change) = (view.master.secrets().await?, view.may(ADMIN));
+    let secrets = view.master.secrets().await?;
+    let may_change = view.may(ADMIN);
     let value = html! { div data-secret { (field("Value", Some("It cannot be read back."), text_area("value", "", true))) } };
     let rows = html! { @for secret in &secrets {
         @let api = format!("/api/v1/secrets/{}", links::segment(&secret.name));

@@ -16,13 +16,15 @@ pub async fn versions(
     number: u32,
     wants_changes: bool,
 ) -> Result<Markup, Failure> {
-    let (all, version) = (master.versions(name.into()).await?, master.version(name.into(), number).await?);
+    let all = master.versions(name.into()).await?;
+    let version = master.version(name.into(), number).await?;
     let earlier = all.iter().map(|it| it.number).find(|&other| other < number);
     let before = match earlier.filter(|_| wants_changes) {
         Some(earlier) => Some(master.version(name.into(), earlier).await?.source),
         None => None,
     };
-    let (files, is_diff) = (version.files, before.is_some());
+    let files = version.files;
+    let is_diff = before.is_some();
     let text = aside(move || {
         before.map_or_else(|| listing(&version.source), |before| changes(&before, &version.source))
     })

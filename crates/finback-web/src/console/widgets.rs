@@ -1,7 +1,8 @@
 //! The pieces that pages share.
 
 use super::links;
-use finback_protocol::api::{Counts, RunSummary, Trigger};
+use finback_api::RunSummary;
+use finback_core::{Counts, Trigger};
 use finback_workflow::format_duration;
 use jiff::Timestamp;
 use maud::{Markup, html};

@@ -5,8 +5,9 @@ use super::widgets::*;
 use super::{Page, View, links};
 use crate::failure::Failure;
 use crate::route::{ADMIN, OPERATOR};
+use finback_api::{MasterStatus, WorkerStatus};
+use finback_core::{MasterState, WorkerState};
 use finback_master::HeldTask;
-use finback_protocol::api::{MasterState, MasterStatus, WorkerState, WorkerStatus};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
@@ -14,7 +15,7 @@ use std::net::SocketAddr;
 const TASKS_SHOWN: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Filter {
+pub struct WorkersFilter {
     find: Option<String>,
     state: Option<WorkerState>,
     page: Option<usize>,
@@ -37,15 +38,17 @@ fn labels(worker: &WorkerStatus) -> impl Iterator<Item = String> {
         .map(|(key, value)| format!("{key}={value}"))
 }
 
-pub async fn page(view: View<(), Filter>) -> Result<Page, Failure> {
-    let (mut all, Filter { find, state, page }) = (view.master.workers().await?, &view.query);
-    let (has_none, find) = (all.is_empty(), find.as_deref());
+pub async fn page(view: View<(), WorkersFilter>) -> Result<Page, Failure> {
+    let mut all = view.master.workers().await?;
+    let WorkersFilter { find, state, page } = &view.query;
+    let has_none = all.is_empty();
+    let find = find.as_deref();
     all.retain(|it| {
         state.is_none_or(|state| state == it.state)
             && (matches(&it.profile.name, find) || labels(it).any(|label| matches(&label, find)))
     });
     let (shown, pager) = paged(&all, *page, |page| {
-        links::with_query("/workers", Filter { page: Some(page), ..view.query.clone() })
+        links::with_query("/workers", WorkersFilter { page: Some(page), ..view.query.clone() })
     });
     let held = view.master.held_tasks(shown.iter().map(|worker| worker.id).collect(), TASKS_SHOWN).await?;
 
@@ -76,8 +79,9 @@ pub async fn page(view: View<(), Filter>) -> Result<Page, Failure> {
     Ok(Page::new("Workers", body))
 }
 
-fn row(view: &View<(), Filter>, worker: &WorkerStatus, tasks: &[HeldTask]) -> Markup {
-    let (profile, load) = (&worker.profile, worker.load);
+fn row(view: &View<(), WorkersFilter>, worker: &WorkerStatus, tasks: &[HeldTask]) -> Markup {
+    let profile = &worker.profile;
+    let load = worker.load;
     let is_connected = !worker.state.is_away();
     let call = |action: &str| Form::post(format!("/api/v1/workers/{}/{action}", worker.id));
     html! {
@@ -140,7 +144,7 @@ fn masters(masters: &[MasterStatus]) -> Markup {
     html! { @if masters.len() > 1 { .below { (card("Masters", html! {}, table(&["Master", "State", "-Release", "Heard"], rows))) } } }
 }
 
-fn guide(view: &View<(), Filter>) -> Markup {
+fn guide(view: &View<(), WorkersFilter>) -> Markup {
     let address = view.master.masters().first().map(|me| me.address.clone()).unwrap_or_default();
     let is_local = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
     html! {

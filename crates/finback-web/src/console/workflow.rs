@@ -7,8 +7,8 @@ use super::{Page, View, history, links, picture, runs, source};
 use crate::aside;
 use crate::failure::Failure;
 use crate::route::OPERATOR;
+use finback_api::{Dependants, RunsQuery, ScheduleStatus, WorkflowStatus};
 use finback_master::{Error, Handle};
-use finback_protocol::api::{Dependants, RunsQuery, ScheduleStatus, WorkflowStatus};
 use finback_workflow::Graph;
 use finback_workflow::schedule::{Missed, Overlap};
 use jiff::Timestamp;
@@ -38,7 +38,9 @@ enum Tab {
 }
 
 pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
-    let (master, name, Choice { view: tab, version }) = (&view.master, &view.path, view.query.clone());
+    let master = &view.master;
+    let name = &view.path;
+    let Choice { view: tab, version } = view.query.clone();
     let found = master.workflow(name.clone()).await;
     let query = RunsQuery {
         workflow: Some(name.clone()),
@@ -59,9 +61,10 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
         }
         _ => {
             let all = links::with_query("/runs", [("workflow", name)]);
-            let grid = match runs.is_empty() {
-                true => graph(master, name).await?,
-                false => history::grid(master, name, stored.is_some(), &runs).await?,
+            let grid = if runs.is_empty() {
+                graph(master, name).await?
+            } else {
+                history::grid(master, name, stored.is_some(), &runs).await?
             };
             html! {
                 div.columns[stored.is_some()] {
@@ -118,7 +121,7 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
 async fn graph(master: &Handle, name: &str) -> Result<Markup, Failure> {
     let workflow = master.definition(name).await?.workflow;
     let picture = aside(move || {
-        let outline = Outline::new(&workflow, &Graph::new(&workflow.tasks), picture::MOST_NODES);
+        let outline = Outline::new(&workflow, &Graph::new(&workflow.tasks), picture::MAX_NODES);
         picture::draw(&workflow, &outline, None, |node| {
             let detail = match outline.nodes[node].tasks[..] {
                 [task] => clipped(&workflow.task(task).action.headline(), 16),

@@ -4,25 +4,27 @@ use super::widgets::*;
 use super::{Page, View, links, workflow};
 use crate::failure::Failure;
 use crate::route::OPERATOR;
-use finback_protocol::api::RunsQuery;
+use finback_api::RunsQuery;
 use maud::html;
 use serde::{Deserialize, Serialize};
 
 const RUNS_SHOWN: u32 = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Filter {
+pub struct WorkflowsFilter {
     find: Option<String>,
     page: Option<usize>,
 }
 
-pub async fn page(view: View<(), Filter>) -> Result<Page, Failure> {
-    let (mut all, find) = (view.master.workflows().await?, view.query.find.as_deref());
+pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, Failure> {
+    let mut all = view.master.workflows().await?;
+    let find = view.query.find.as_deref();
     let has_none = all.is_empty();
     all.retain(|it| {
         matches(&it.name, find) || it.description.as_ref().is_some_and(|text| matches(text, find))
     });
-    let href = |page| links::with_query("/workflows", Filter { page: Some(page), ..view.query.clone() });
+    let href =
+        |page| links::with_query("/workflows", WorkflowsFilter { page: Some(page), ..view.query.clone() });
     let (shown, pager) = paged(&all, view.query.page, href);
     let mut histories = Vec::new();
     for workflow in shown {

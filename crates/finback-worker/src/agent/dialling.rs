@@ -2,9 +2,10 @@
 
 use crate::folder::{KEY_FILE, MASTERS_FILE};
 use anyhow::Context;
-use finback_protocol::wire::{Hello, Refusal, Versions, codes, from_json, to_json};
-use finback_protocol::{JoinToken, Secret};
+use finback_core::Secret;
+use finback_protocol::{JoinToken, codes, from_json, to_json};
 use finback_rpc::{Backoff, Connection, Message, Options, Processors, tls};
+use finback_wire::{Hello, Refusal, Versions};
 use futures_util::future::{join_all, select_all};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -18,7 +19,7 @@ use tokio::time::timeout;
 pub const DIAL_DEADLINE: Duration = Duration::from_secs(5);
 pub const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Until a master has named its heartbeat interval, which then takes this place.
-pub const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+pub const MAX_PAUSE: Duration = Duration::from_secs(3);
 
 pub enum MasterAddress {
     /// `addresses`, if any, are dialled in place of the token's and of those that masters have named.
@@ -92,7 +93,8 @@ pub async fn probe(
     folder: Option<&Path>,
 ) -> anyhow::Result<Vec<(String, anyhow::Result<bool>)>> {
     let MasterAddress::Remote { token, addresses } = master else { return Ok(Vec::new()) };
-    let (token, in_folder) = (token.read()?, |name| folder.map(|folder| folder.join(name)));
+    let token = token.read()?;
+    let in_folder = |name| folder.map(|folder| folder.join(name));
     let key = in_folder(KEY_FILE).and_then(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
     let hello = to_json(&Hello {
         versions: Versions::ours(),
@@ -146,10 +148,11 @@ pub async fn connect_to_any(
     if let [only] = addresses[..] {
         return connect(only, pin).await;
     }
-    let (faults, strangers) = (Mutex::new(BTreeMap::new()), &Mutex::new(BTreeSet::new()));
+    let faults = Mutex::new(BTreeMap::new());
+    let strangers = &Mutex::new(BTreeSet::new());
     let faults = || faults.lock().unwrap_or_else(PoisonError::into_inner);
     let insist = |address| async move {
-        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE / 3);
+        let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE / 3);
         loop {
             // A standby has made the caller wait already.
             let pause = tokio::time::sleep(backoff.next_delay());

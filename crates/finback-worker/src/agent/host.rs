@@ -3,7 +3,7 @@
 use crate::core::Health;
 use crate::memory::Memory;
 use bytesize::ByteSize;
-use finback_protocol::wire::Load;
+use finback_wire::Load;
 use nix::unistd::{Uid, User};
 use procfs::{Current, LoadAverage};
 use std::path::Path;
@@ -59,7 +59,8 @@ pub fn health(folder: &Path, reserves: Reserves) -> Health {
 }
 
 fn measure(folder: &Path, reserves: Reserves) -> anyhow::Result<Health> {
-    let (memory, disk) = (Memory::measure()?, nix::sys::statvfs::statvfs(folder)?);
+    let memory = Memory::measure()?;
+    let disk = nix::sys::statvfs::statvfs(folder)?;
     let load = Load {
         load_average: LoadAverage::current()?.one,
         free_memory_bytes: memory.available_bytes,

@@ -2,11 +2,13 @@
 
 use super::Event;
 use super::dialling::{
-    DIAL_DEADLINE, FIRST_PAUSE, Failure, JoinError, LONGEST_PAUSE, MasterAddress, candidates, connect_to_any,
+    DIAL_DEADLINE, FIRST_PAUSE, Failure, JoinError, MAX_PAUSE, MasterAddress, candidates, connect_to_any,
 };
-use finback_protocol::wire::{Hello, MOST_MASTERS, Refusal, ToWorker, Versions, codes, from_json, to_json};
-use finback_protocol::{Secret, write_private};
+use finback_core::Secret;
+use finback_files::write_private;
+use finback_protocol::{Notification, codes, from_json, to_json};
 use finback_rpc::{Backoff, Closed, Connection, Message, Options, Processors, Request};
+use finback_wire::{Hello, MAX_MASTERS, Refusal, ToWorker, Versions};
 use std::path::PathBuf;
 
 use std::pin::pin;
@@ -21,7 +23,7 @@ use tokio::time::Instant;
 const SEND_QUEUE_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
-struct Link {
+struct MasterConnection {
     events: mpsc::Sender<Event>,
     heartbeat_millis: Arc<AtomicU64>,
     /// Holds the addresses that the last leader named, one on each line.
@@ -34,17 +36,21 @@ pub(super) async fn maintain(
     known_masters: PathBuf,
     events: mpsc::Sender<Event>,
 ) {
-    let link =
-        Link { events, known_masters, heartbeat_millis: Arc::new((LONGEST_PAUSE.as_millis() as u64).into()) };
-    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
-    let (mut has_joined, mut last_fault) = (false, String::new());
+    let link = MasterConnection {
+        events,
+        known_masters,
+        heartbeat_millis: Arc::new((MAX_PAUSE.as_millis() as u64).into()),
+    };
+    let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
+    let mut has_joined = false;
+    let mut last_fault = String::new();
     for round in 0.. {
         let began = Instant::now();
         let fault = match link.dial(&master, &key).await {
             Ok(closed) => {
                 has_joined = true;
                 let longest =
-                    Duration::from_millis(link.heartbeat_millis.load(Ordering::Relaxed)).min(LONGEST_PAUSE);
+                    Duration::from_millis(link.heartbeat_millis.load(Ordering::Relaxed)).min(MAX_PAUSE);
                 if began.elapsed() > longest / 4 || round == 0 {
                     backoff = Backoff::new(FIRST_PAUSE, longest);
                 }
@@ -69,7 +75,7 @@ pub(super) async fn maintain(
     }
 }
 
-impl Link {
+impl MasterConnection {
     /// Returns when a connection that the master had let in has ended.
     async fn dial(&self, master: &MasterAddress, key: &Secret) -> Result<Closed, Failure> {
         let hello = |join_secret| Hello { versions: Versions::ours(), key: key.clone(), join_secret };
@@ -118,7 +124,7 @@ impl Link {
     async fn remember_masters(self, Request { message, .. }: Request) {
         let Ok(addresses) = from_json::<Vec<String>>(&message.body) else { return };
         let text =
-            addresses.iter().take(MOST_MASTERS).map(|address| format!("{address}\n")).collect::<String>();
+            addresses.iter().take(MAX_MASTERS).map(|address| format!("{address}\n")).collect::<String>();
         let write = move || match std::fs::read_to_string(&self.known_masters) {
             Ok(known) if known == text => {}
             _ => drop(

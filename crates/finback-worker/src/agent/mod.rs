@@ -18,10 +18,11 @@ use crate::keeper_link::{self, KeeperEvent};
 use crate::processes::{Killer, Tag};
 use anyhow::Context;
 use files::Files;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{LogChunk, NotStarted, Profile, Refusal, ToWorker, from_json};
-use finback_protocol::{AttemptId, Secret};
+use finback_core::AttemptId;
+use finback_core::time::Tick;
+use finback_protocol::{LogChunk, Notification, from_json};
 use finback_rpc::{CallError, Message, Peer};
+use finback_wire::{NotStarted, Profile, Refusal, ToWorker};
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
@@ -117,7 +118,7 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
     if profile.users.len() > 1 {
         folder.let_users_pass().with_context(|| format!("cannot open {} to other users", path.display()))?;
     }
-    let key = Secret::load_or_create(&folder.key())
+    let key = finback_files::read_or_create_secret(&folder.key())
         .with_context(|| format!("cannot use {}", folder.key().display()))?;
     tracing::info!(
         "worker {} ({}) has {} slots and keeps its data in {}",
@@ -178,7 +179,9 @@ pub async fn run(config: Config, mut orders: mpsc::Receiver<Mode>) -> anyhow::Re
         }
         let now = clock::now();
         driver.measure(now);
-        batch.drain(..).try_for_each(|event| driver.handle(event, now))?;
+        for event in batch.drain(..) {
+            driver.handle(event, now)?;
+        }
         if !driver.act(now) {
             driver.part(events).await;
             return Ok(());
@@ -256,11 +259,13 @@ impl Driver {
                     if let ToKeeper::Start { assignment, .. } = &mut message {
                         assignment.inputs.truncate(1);
                     }
-                    self.keeper.iter().for_each(|keeper| keeper_link::send(keeper, &message))
+                    if let Some(keeper) = &self.keeper {
+                        keeper_link::send(keeper, &message);
+                    }
                 }
                 AgentAction::Upload(upload) => self.upload(upload),
                 AgentAction::Stage(staging) => {
-                    self.transfer(staging.id, self.files.clone().stage(staging), Transferred::Staged)
+                    self.transfer(staging.id, self.files.clone().stage(staging), Transferred::Staged);
                 }
                 AgentAction::Collect(collecting) => self.transfer(
                     collecting.id,
@@ -278,9 +283,15 @@ impl Driver {
                     }
                 }
                 AgentAction::Abandon(id) => {
-                    self.transfers_by_attempt.remove(&id).iter().for_each(AbortHandle::abort)
+                    if let Some(transfer) = self.transfers_by_attempt.remove(&id) {
+                        transfer.abort();
+                    }
                 }
-                AgentAction::Disconnect => self.master.borrow().iter().for_each(Peer::close),
+                AgentAction::Disconnect => {
+                    if let Some(master) = &*self.master.borrow() {
+                        master.close();
+                    }
+                }
                 AgentAction::ReplaceKeeper => {
                     if let Some(keeper) = self.keeper.take() {
                         tracing::info!("the keeper of the earlier release has no task left, and is replaced");
@@ -336,7 +347,8 @@ impl Driver {
             let bytes = finback_files::read_range(&self.folder.log(id), offset, length)?;
             if bytes.len() as u64 == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
         };
-        let (bytes, master) = (read(), self.master.borrow().clone());
+        let bytes = read();
+        let master = self.master.borrow().clone();
         self.uploads.spawn(async move {
             let reply = match (bytes, master) {
                 (Err(error), _) => return (upload, Uploaded::Unreadable(error)),

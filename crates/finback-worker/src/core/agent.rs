@@ -3,20 +3,20 @@ use super::staging::{Collected, Collecting, Staged, Staging, StagingQueue, attem
 use super::turns::Turns;
 use super::uploads::{Upload, Uploads};
 use super::{Attached, Ended, ToAgent, ToKeeper};
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{
-    Assignment, Exit, Heartbeat, Load, NotStarted, Outcome, Profile, Register, Report, Running, Timing,
-    ToMaster, ToWorker, Workspace,
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Exit, Incarnation, RunId};
+use finback_wire::{
+    Assignment, Heartbeat, Load, NotStarted, Outcome, Profile, Register, Report, Running, Timing, ToMaster,
+    ToWorker, Workspace,
 };
-use finback_protocol::{AttemptId, Incarnation, RunId};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 /// A report waits this long for its log, so that a finished task's log is normally whole. A long backlog on a
 /// slow link follows the report.
-const LOG_PATIENCE: Duration = Duration::from_secs(2);
+const LOG_TIMEOUT: Duration = Duration::from_secs(2);
 /// A worker that was told to stop its tasks waits this long for the master to take their reports.
-const LAST_REPORTS_PATIENCE: Duration = Duration::from_secs(5);
+const LAST_REPORTS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How far along the worker is in shutting down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +70,7 @@ enum Collection {
 }
 
 #[derive(Clone, Copy)]
-enum Link {
+enum LinkState {
     Down,
     /// Connected, but with no keeper to say what the worker holds.
     Waiting,
@@ -112,7 +112,7 @@ pub struct Agent {
     profile: Profile,
     health: Health,
     mode: Mode,
-    link: Link,
+    link: LinkState,
     timing: Timing,
     /// The latest keeper, even while it is not attached.
     incarnation: Option<Incarnation>,
@@ -140,7 +140,7 @@ impl Agent {
             profile,
             health: Health::default(),
             mode: Mode::Working,
-            link: Link::Down,
+            link: LinkState::Down,
             timing: Timing::default(),
             incarnation: None,
             buried: Vec::new(),
@@ -170,19 +170,19 @@ impl Agent {
         for id in self.staging.ids() {
             self.stop_transfer(id, now);
         }
-        if let Link::Up { next_beat, .. } = &mut self.link {
+        if let LinkState::Up { next_beat, .. } = &mut self.link {
             *next_beat = now;
         }
     }
 
     /// A connection is open, and the master has let the worker in.
     pub fn connected(&mut self, now: Tick) {
-        self.link = Link::Waiting;
+        self.link = LinkState::Waiting;
         self.register(now);
     }
 
     pub fn disconnected(&mut self) {
-        self.link = Link::Down;
+        self.link = LinkState::Down;
         self.unanswered_beats.clear();
         self.awaiting_log.clear();
         // To the master these never arrived, so it may give them up, or to another worker.
@@ -202,7 +202,7 @@ impl Agent {
     /// The next keeper may hold other attempts, and only a new registration can say so.
     pub fn keeper_detached(&mut self) {
         self.keeper_attached = false;
-        if matches!(self.link, Link::Registering { .. } | Link::Up { .. }) {
+        if matches!(self.link, LinkState::Registering { .. } | LinkState::Up { .. }) {
             self.disconnect();
         }
     }
@@ -229,30 +229,32 @@ impl Agent {
 
     pub fn on_master(&mut self, message: ToWorker, now: Tick) {
         match (self.link, message) {
-            (Link::Registering { sent_at }, ToWorker::Registered(timing)) => {
+            (LinkState::Registering { sent_at }, ToWorker::Registered(timing)) => {
                 self.timing = timing;
-                self.link = Link::Up { last_answer: now, next_beat: sent_at + timing.heartbeat };
+                self.link = LinkState::Up { last_answer: now, next_beat: sent_at + timing.heartbeat };
                 self.renew(sent_at, now);
                 self.uploads.reconnected();
                 for id in self.held.keys().copied().collect::<Vec<_>>() {
                     self.send_news(id, now);
                 }
             }
-            (Link::Up { next_beat, .. }, ToWorker::HeartbeatReply(number)) => {
+            (LinkState::Up { next_beat, .. }, ToWorker::HeartbeatReply(number)) => {
                 if let Some(sent_at) = self.unanswered_beats.remove(&number) {
-                    self.link = Link::Up { last_answer: now, next_beat };
+                    self.link = LinkState::Up { last_answer: now, next_beat };
                     self.renew(sent_at, now);
                 }
             }
-            (Link::Up { .. }, ToWorker::Dispatch(assignment)) => self.accept(assignment),
-            (Link::Up { .. }, ToWorker::Kill(id)) => {
+            (LinkState::Up { .. }, ToWorker::Dispatch(assignment)) => self.accept(assignment),
+            (LinkState::Up { .. }, ToWorker::Kill(id)) => {
                 self.stop_transfer(id, now);
-                self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Kill(id)))
+                self.actions.push_back(AgentAction::ToKeeper(ToKeeper::Kill(id)));
             }
-            (Link::Up { .. }, ToWorker::RunningAck(id)) => {
-                self.held.get_mut(&id).into_iter().for_each(|held| held.started_at = None)
+            (LinkState::Up { .. }, ToWorker::RunningAck(id)) => {
+                if let Some(held) = self.held.get_mut(&id) {
+                    held.started_at = None;
+                }
             }
-            (Link::Up { .. }, ToWorker::ReportAck(id)) => self.acknowledge(id),
+            (LinkState::Up { .. }, ToWorker::ReportAck(id)) => self.acknowledge(id),
             // What is left of a connection that was given up. The next registration makes up for it.
             _ => {}
         }
@@ -306,9 +308,9 @@ impl Agent {
         if self.answer_due().is_some_and(|due| due <= now) {
             self.disconnect();
         }
-        if let Link::Up { last_answer, next_beat } = self.link {
+        if let LinkState::Up { last_answer, next_beat } = self.link {
             if next_beat <= now {
-                self.link = Link::Up { last_answer, next_beat: now + self.timing.heartbeat };
+                self.link = LinkState::Up { last_answer, next_beat: now + self.timing.heartbeat };
                 let heartbeat = self.heartbeat(now);
                 self.unanswered_beats.insert(heartbeat.number, now);
                 self.actions.push_back(AgentAction::ToMaster(ToMaster::Heartbeat(heartbeat)));
@@ -331,7 +333,7 @@ impl Agent {
 
     pub fn next_wake(&self) -> Option<Tick> {
         let while_up = match self.link {
-            Link::Up { next_beat, .. } => {
+            LinkState::Up { next_beat, .. } => {
                 [Some(next_beat), self.uploads.next_wake(), self.awaiting_log.values().min().copied()]
             }
             _ => [None; 3],
@@ -351,9 +353,12 @@ impl Agent {
     }
 
     fn attach(&mut self, Attached { incarnation, buried, renewed_at, held, protocol }: Attached, now: Tick) {
-        self.profile.protocol = protocol.min(finback_protocol::wire::PROTOCOL);
-        (self.incarnation, self.keeper_attached, self.keeper_silent_since) = (Some(incarnation), true, None);
-        (self.buried, self.renewed_at) = (buried, renewed_at);
+        self.profile.protocol = protocol.min(finback_wire::PROTOCOL);
+        self.incarnation = Some(incarnation);
+        self.keeper_attached = true;
+        self.keeper_silent_since = None;
+        self.buried = buried;
+        self.renewed_at = renewed_at;
         self.leases = held.iter().filter_map(|&(id, lease)| Some((id, lease?))).collect();
         // The keeper does not say which of them have files.
         let recovered = || Held { needs_collecting: true, ..Held::default() };
@@ -366,7 +371,8 @@ impl Agent {
     }
 
     fn register(&mut self, now: Tick) {
-        let (Link::Waiting, Some(incarnation), true) = (self.link, self.incarnation, self.keeper_attached)
+        let (LinkState::Waiting, Some(incarnation), true) =
+            (self.link, self.incarnation, self.keeper_attached)
         else {
             return;
         };
@@ -378,7 +384,7 @@ impl Agent {
             held,
             heartbeat: self.heartbeat(now),
         };
-        self.link = Link::Registering { sent_at: now };
+        self.link = LinkState::Registering { sent_at: now };
         self.actions.push_back(AgentAction::ToMaster(ToMaster::Register(Box::new(register))));
     }
 
@@ -449,7 +455,8 @@ impl Agent {
         };
         if held.ended.as_ref().is_some_and(|ended| !ended.artifacts.is_empty()) {
             // It is collected once more, with its artifacts as leftovers.
-            (held.is_cancelled, held.collection) = (true, Collection::NotBegun);
+            held.is_cancelled = true;
+            held.collection = Collection::NotBegun;
             self.actions.push_back(AgentAction::Abandon(id));
             self.send_news(id, now);
         }
@@ -478,7 +485,7 @@ impl Agent {
 
     /// Tells the master whatever it has not acknowledged of the attempt.
     fn send_news(&mut self, id: AttemptId, now: Tick) {
-        let (Link::Up { .. }, Some(held)) = (self.link, self.held.get_mut(&id)) else { return };
+        let (LinkState::Up { .. }, Some(held)) = (self.link, self.held.get_mut(&id)) else { return };
         match (&held.ended, held.started_at) {
             _ if held.acknowledged => {}
             (Some(ended), _) if held.needs_collecting && !matches!(held.collection, Collection::Done(_)) => {
@@ -494,7 +501,7 @@ impl Agent {
                 }
             }
             (Some(_), _) if self.uploads.is_pending(id) => {
-                self.awaiting_log.insert(id, now + LOG_PATIENCE);
+                self.awaiting_log.insert(id, now + LOG_TIMEOUT);
             }
             (Some(_), _) => self.send_report(id, now),
             (None, Some(at)) => self.actions.push_back(AgentAction::ToMaster(ToMaster::Running(Running {
@@ -535,10 +542,10 @@ impl Agent {
 
     fn answer_due(&self) -> Option<Tick> {
         match self.link {
-            Link::Registering { sent_at: since } | Link::Up { last_answer: since, .. } => {
+            LinkState::Registering { sent_at: since } | LinkState::Up { last_answer: since, .. } => {
                 Some(since + self.timing.unreachable_after)
             }
-            Link::Down | Link::Waiting => None,
+            LinkState::Down | LinkState::Waiting => None,
         }
     }
 
@@ -563,14 +570,14 @@ impl Agent {
         // Without a keeper, an empty list says nothing, unless there never was one.
         let knows_what_it_holds = self.keeper_attached || self.incarnation.is_none();
         if self.held.is_empty() && knows_what_it_holds {
-            if let Link::Up { .. } | Link::Registering { .. } = self.link {
+            if let LinkState::Up { .. } | LinkState::Registering { .. } = self.link {
                 self.actions.push_back(AgentAction::ToMaster(ToMaster::Leave));
             }
         } else {
             let only_reports_left =
                 self.mode >= Mode::Stopping && (self.outstanding().0 == 0 || self.mode == Mode::Killing);
             self.give_up_at =
-                only_reports_left.then(|| self.give_up_at.unwrap_or(now + LAST_REPORTS_PATIENCE));
+                only_reports_left.then(|| self.give_up_at.unwrap_or(now + LAST_REPORTS_TIMEOUT));
             if self.give_up_at.is_none_or(|at| now < at) {
                 return;
             }

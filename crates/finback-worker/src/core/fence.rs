@@ -1,4 +1,4 @@
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use std::time::Duration;
 
 /// When to stop an attempt so that it is dead before its lease ends.

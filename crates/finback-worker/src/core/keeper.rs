@@ -1,15 +1,15 @@
 use super::fence::Fence;
 use super::{Attached, Ended, ToAgent, ToKeeper};
 use bytes::Bytes;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{Assignment, Exit, NotStarted, Outcome, Report, StopCause};
-use finback_protocol::{AttemptId, Incarnation};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Exit, Incarnation};
+use finback_wire::{Assignment, NotStarted, Outcome, Report, StopCause};
 use finback_workflow::Variables;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 /// An attempt that has waited this long for a slot goes back to the master, for which another worker may be idle.
-const QUEUE_PATIENCE: Duration = Duration::from_millis(100);
+const QUEUE_TIMEOUT: Duration = Duration::from_millis(100);
 /// An attempt that ends sooner is never announced as running: its report says it all.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(25);
 /// While there is queued work, reports wait this long at most for others to share their trip and their sync.
@@ -114,8 +114,11 @@ impl Keeper {
 
     /// A new agent has connected. Nothing more may be read from the one before.
     pub fn attach(&mut self, slots: u32, gpus: Vec<String>) {
-        (self.slots, self.gpus, self.draining) = (slots as usize, gpus, false);
-        (self.withheld, self.withheld_until) = (Vec::new(), None);
+        self.slots = slots as usize;
+        self.gpus = gpus;
+        self.draining = false;
+        self.withheld = Vec::new();
+        self.withheld_until = None;
         self.actions.retain(|action| !matches!(action, KeeperAction::Tell(_)));
         let queued = self.queue.iter().map(|queued| (queued.assignment.id, queued.assignment.lease));
         let active = self.active.iter().map(|(&id, active)| (id, active.lease));
@@ -125,7 +128,7 @@ impl Keeper {
             buried: self.buried.clone(),
             renewed_at: self.renewed_at,
             held,
-            protocol: finback_protocol::wire::PROTOCOL,
+            protocol: finback_wire::PROTOCOL,
         });
         let announced = self.active.iter().filter(|(_, active)| active.announced);
         let started = announced.map(|(&id, active)| ToAgent::Started { id, at: active.started_at });
@@ -137,7 +140,7 @@ impl Keeper {
         match message {
             ToKeeper::Start { assignment, start_by } => {
                 if !self.holds(assignment.id) {
-                    self.queue.push_back(Queued { assignment, start_by, wait_until: now + QUEUE_PATIENCE });
+                    self.queue.push_back(Queued { assignment, start_by, wait_until: now + QUEUE_TIMEOUT });
                 }
             }
             ToKeeper::Kill(id) => {
@@ -160,7 +163,7 @@ impl Keeper {
                 self.actions.push_back(KeeperAction::Tell(ToAgent::Renewed));
             }
             ToKeeper::Forget(id) => {
-                self.actions.extend(self.ended.remove(&id).map(|_| KeeperAction::Discard(id)))
+                self.actions.extend(self.ended.remove(&id).map(|_| KeeperAction::Discard(id)));
             }
             ToKeeper::Drain => self.draining = true,
             ToKeeper::StopAll { force } => {
@@ -303,7 +306,8 @@ impl Keeper {
     }
 
     fn end(&mut self, ended: Ended) {
-        let (id, now) = (ended.report.id, ended.at);
+        let id = ended.report.id;
+        let now = ended.at;
         self.actions.push_back(KeeperAction::Record(Box::new(ended.clone())));
         self.ended.insert(id, ended);
         self.withheld.push(id);
@@ -334,7 +338,8 @@ impl Active {
         }
         if let Some(fence) = self.fence(renewed_at).filter(|fence| fence.terminate_at <= now) {
             self.stop(id, StopCause::Lease, now, actions);
-            (self.kill_at, self.fenced_off) = (self.kill_at.min(Some(fence.kill_at)), true);
+            self.kill_at = self.kill_at.min(Some(fence.kill_at));
+            self.fenced_off = true;
         }
         if self.kill_at.is_some_and(|kill_at| kill_at <= now) {
             self.kill_at = Some(now + KILL_AGAIN_AFTER);

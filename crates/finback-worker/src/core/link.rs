@@ -1,8 +1,8 @@
 //! What agent and keeper say to each other.
 
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{Assignment, NotStarted, Report};
-use finback_protocol::{AttemptId, Incarnation};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Incarnation};
+use finback_wire::{Assignment, NotStarted, Report};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ pub struct Attached {
     /// Every attempt that the keeper has, with its lease if it must be killed by then.
     pub held: Vec<(AttemptId, Option<Duration>)>,
     /// The newest wire protocol whose tasks this keeper runs rightly.
-    #[serde(default = "finback_protocol::wire::first_protocol")]
+    #[serde(default = "finback_wire::first_protocol")]
     pub protocol: u32,
 }
 

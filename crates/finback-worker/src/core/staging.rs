@@ -1,8 +1,8 @@
 //! Attempts that wait for their files, and what is done with their folders when they have ended.
 
 use super::turns::{Footprint, Turns};
-use finback_protocol::wire::{Assignment, Input, Report, Workspace};
-use finback_protocol::{AttemptId, Blob, RunId, Ticket};
+use finback_core::{AttemptId, Blob, Input, RunId, Ticket};
+use finback_wire::{Assignment, Report, Workspace};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::Path;

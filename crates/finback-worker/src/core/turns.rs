@@ -1,9 +1,9 @@
 //! Attempts that declare overlapping paths in a shared folder take turns. Nothing else can tell who wrote a file.
 
 use super::staging::attempts_of;
+use finback_core::AttemptId;
 use finback_files::Pattern;
-use finback_protocol::AttemptId;
-use finback_protocol::wire::{Assignment, Workspace};
+use finback_wire::{Assignment, Workspace};
 use std::collections::BTreeMap;
 
 /// The paths that an attempt declares in a shared folder.

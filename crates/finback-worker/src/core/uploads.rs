@@ -1,18 +1,18 @@
 //! Which piece of which log goes to the master next.
 
-use finback_protocol::AttemptId;
-use finback_protocol::time::Tick;
+use finback_core::AttemptId;
+use finback_core::time::Tick;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 /// The bounds of the bytes that may be unacknowledged. The window follows the link's speed, so that a
 /// heartbeat or a result never waits long behind logs.
-const SMALLEST_WINDOW: u64 = 16 << 10;
-const LARGEST_WINDOW: u64 = 2 << 20;
+const MIN_WINDOW: u64 = 16 << 10;
+const MAX_WINDOW: u64 = 2 << 20;
 const QUICK_ROUND_TRIP: Duration = Duration::from_millis(150);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(400);
 /// Fewer than the master works on at once.
-const MOST_IN_FLIGHT: u64 = 4;
+const MAX_IN_FLIGHT: u64 = 4;
 /// The rest after a chunk failed, as when the master's disk is full.
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
@@ -50,7 +50,7 @@ impl Default for Uploads {
             logs: BTreeMap::new(),
             due: VecDeque::new(),
             in_flight: Vec::new(),
-            window: SMALLEST_WINDOW,
+            window: MIN_WINDOW,
             resting_until: None,
         }
     }
@@ -60,7 +60,8 @@ impl Uploads {
     pub fn spooled(&mut self, id: AttemptId, bytes: u64, whole: bool) {
         if bytes > 0 {
             let log = self.logs.entry(id).or_default();
-            (log.spooled, log.whole) = (bytes, whole);
+            log.spooled = bytes;
+            log.whole = whole;
             self.schedule(id);
         }
     }
@@ -76,7 +77,8 @@ impl Uploads {
 
     /// A new connection may be slower, and its master may have lost what it had not synced.
     pub fn reconnected(&mut self) {
-        (self.window, self.resting_until) = (SMALLEST_WINDOW, None);
+        self.window = MIN_WINDOW;
+        self.resting_until = None;
         for id in self.logs.keys().copied().collect::<Vec<_>>() {
             self.schedule(id);
         }
@@ -85,9 +87,9 @@ impl Uploads {
     pub fn next(&mut self, now: Tick) -> Option<Upload> {
         self.resting_until.take_if(|until| *until <= now);
         let in_flight: u64 = self.in_flight.iter().map(|(upload, _)| upload.length).sum();
-        let most = self.window / MOST_IN_FLIGHT;
+        let most = self.window / MAX_IN_FLIGHT;
         if self.resting_until.is_some()
-            || self.in_flight.len() as u64 >= MOST_IN_FLIGHT
+            || self.in_flight.len() as u64 >= MAX_IN_FLIGHT
             || in_flight + most > self.window
         {
             return None;
@@ -97,7 +99,9 @@ impl Uploads {
         let offset = log.sent.min(log.spooled);
         log.sent = log.spooled.min(offset + most);
         log.is_due = log.sent < log.spooled;
-        self.due.extend(log.is_due.then_some(id));
+        if log.is_due {
+            self.due.push_back(id);
+        }
         let upload = Upload { id, offset, length: log.sent - offset, last: log.whole && !log.is_due };
         self.in_flight.push((upload, now));
         Some(upload)
@@ -109,9 +113,9 @@ impl Uploads {
         let took = now.since(self.in_flight.remove(place).1);
         // The last chunk waits for a sync, which says nothing of the link.
         if took > SLOW_ROUND_TRIP && !upload.last {
-            self.window = (self.window * 3 / 4).max(SMALLEST_WINDOW);
+            self.window = (self.window * 3 / 4).max(MIN_WINDOW);
         } else if took < QUICK_ROUND_TRIP && stored.is_some() && upload.length >= self.window / 8 {
-            self.window = (self.window + upload.length).min(LARGEST_WINDOW);
+            self.window = (self.window + upload.length).min(MAX_WINDOW);
         }
 
         let Some(log) = self.logs.get_mut(&upload.id) else { return };
@@ -126,7 +130,10 @@ impl Uploads {
                 log.sent = log.sent.max(stored);
                 return;
             }
-            None => (log.sent, self.resting_until) = (log.sent.min(upload.offset), Some(now + RETRY_AFTER)),
+            None => {
+                log.sent = log.sent.min(upload.offset);
+                self.resting_until = Some(now + RETRY_AFTER);
+            }
         }
         self.schedule(upload.id);
     }

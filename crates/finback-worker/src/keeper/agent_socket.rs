@@ -4,7 +4,7 @@ use super::Source;
 use crate::core::{KEEPER_PROTOCOL, ToAgent, ToKeeper};
 use crate::folder::Folder;
 use bytes::{Buf, BytesMut};
-use finback_protocol::wire::{from_json, to_json};
+use finback_protocol::{from_json, to_json};
 use finback_rpc::{Frame, FrameCodec, Message, Options, TypeCode};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use serde::{Deserialize, Serialize};

@@ -12,9 +12,9 @@ use crate::outputs::Outputs;
 use crate::processes::{Entry, Owners, Roster, Row, Table};
 use crate::{cgroups, outputs};
 use anyhow::Context;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{Assignment, Exit, NotStarted};
-use finback_protocol::{AttemptId, Incarnation};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Exit, Incarnation};
+use finback_wire::{Assignment, NotStarted};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::epoll::Epoll;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -34,7 +34,7 @@ const FILES_PER_TASK: u64 = 4;
 const MAX_REASON_CHARS: usize = 500;
 
 /// A start that takes longer is stuck, most likely on a file system that does not answer.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Children {
     folder: Folder,
@@ -87,12 +87,12 @@ impl Children {
     }
 
     pub fn set_up(&mut self, setup: Setup, now: Tick) {
-        setup
-            .cgroup
-            .iter()
-            .filter(|_| self.children.is_empty())
-            .for_each(|root| cgroups::remove_leftovers(root));
-        self.children.values_mut().for_each(|child| child.spool.tell_again(now));
+        for root in setup.cgroup.iter().filter(|_| self.children.is_empty()) {
+            cgroups::remove_leftovers(root);
+        }
+        for child in self.children.values_mut() {
+            child.spool.tell_again(now);
+        }
         // Tasks inherit this limit, and some programs misbehave under a high one, so it rises only as needed.
         if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(
@@ -101,7 +101,8 @@ impl Children {
                 hard,
             );
         }
-        (self.max_log_bytes, self.conditions) = (setup.max_log_bytes, Arc::new(Conditions::new(setup)));
+        self.max_log_bytes = setup.max_log_bytes;
+        self.conditions = Arc::new(Conditions::new(setup));
     }
 
     pub fn spawn(&mut self, assignment: Box<Assignment>, now: Tick) {
@@ -111,7 +112,8 @@ impl Children {
         let spool = Spool::new(self.folder.log(id), self.max_log_bytes);
         let progress = Progress::default();
         let row = self.roster.add(id);
-        let (tag, slack) = (row.marks.tag, row.marks.slack);
+        let tag = row.marks.tag;
+        let slack = row.marks.slack;
         let child = Child {
             id,
             row,
@@ -122,7 +124,7 @@ impl Children {
             masker: Masker::new(&assignment.secrets),
             belongings: None,
             pending_signal: None,
-            start: Some((progress.clone(), now + START_PATIENCE)),
+            start: Some((progress.clone(), now + START_TIMEOUT)),
         };
         self.children.insert(self.spawned, child);
         self.spawner.submit(Job {
@@ -147,8 +149,10 @@ impl Children {
                     child.start = None;
                     child.row.marks.note_main_process(pid.as_raw_pid());
                     self.roster.save(&child.row);
-                    (child.pid, child.handle, child.output, child.belongings) =
-                        (Some(pid), Some(handle), Some(output), Some(belongings));
+                    child.pid = Some(pid);
+                    child.handle = Some(handle);
+                    child.output = Some(output);
+                    child.belongings = Some(belongings);
                 }
                 (Err(why), _) => self.not_started(number, why, core, epoll, now),
                 (Ok(_), None) => {}
@@ -221,7 +225,9 @@ impl Children {
     pub fn signal(&mut self, id: AttemptId, signal: Signal, now: Tick) {
         if let Some(child) = self.children.values_mut().find(|child| child.id == id) {
             child.pending_signal = Some(signal);
-            child.start.iter_mut().for_each(|(_, withdraw_at)| *withdraw_at = now);
+            if let Some((_, withdraw_at)) = &mut child.start {
+                *withdraw_at = now;
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! From a task's `run` to a program and its arguments.
 
-use finback_protocol::wire::{Assignment, Work};
+use finback_wire::{Assignment, Work};
 use finback_workflow::limits;
 use std::ffi::OsStr;
 use std::path::Path;

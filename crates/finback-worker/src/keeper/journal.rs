@@ -8,9 +8,9 @@ use crate::core::Ended;
 use crate::folder::Folder;
 use crate::processes::Killer;
 use anyhow::bail;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{Outcome, Report};
-use finback_protocol::{AttemptId, Incarnation, random_u64};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Incarnation, random_u64};
+use finback_wire::{Outcome, Report};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
@@ -21,7 +21,7 @@ use std::time::Duration;
 const FORMAT: u32 = 1;
 /// The file is rewritten when it has grown by this much, and by its own size.
 const REWRITE_AFTER_BYTES: usize = 1 << 20;
-const MOST_BURIED: usize = 16;
+const MAX_BURIED: usize = 16;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
@@ -78,7 +78,8 @@ impl Journal {
             spool_inode: spool.ino(),
             spool_device: spool.dev(),
         };
-        let (has_predecessor, mut is_copy) = (earlier.is_some(), false);
+        let has_predecessor = earlier.is_some();
+        let mut is_copy = false;
         // Device numbers may change with a reboot.
         let is_original = |earlier: &Header| {
             earlier.spool_inode == header.spool_inode
@@ -88,7 +89,9 @@ impl Journal {
             Some(earlier) if closed && earlier.boot == header.boot => header = earlier,
             Some(earlier) => {
                 if earlier.boot != header.boot {
-                    ended.values_mut().for_each(carry_over_boot);
+                    for attempt in ended.values_mut() {
+                        carry_over_boot(attempt);
+                    }
                 }
                 let mut killer = Killer::new(folder, |tag| tag.is_of(earlier.incarnation));
                 while earlier.boot == header.boot && killer.pass()? > 0 {
@@ -96,16 +99,16 @@ impl Journal {
                 }
                 super::scratch::remove_all_of(earlier.incarnation);
                 header.buried =
-                    [earlier.incarnation].into_iter().chain(earlier.buried).take(MOST_BURIED).collect();
+                    [earlier.incarnation].into_iter().chain(earlier.buried).take(MAX_BURIED).collect();
             }
             // A log without a result may belong to a task that still runs on the original.
             None => is_copy = has_predecessor,
         }
         square_with_files(folder, &mut ended)?;
         if is_copy {
-            ended
-                .extract_if(.., |_, ended| ended.report.outcome == Outcome::Vanished)
-                .try_for_each(|(id, _)| fs::remove_file(folder.log(id)))?;
+            for (id, _) in ended.extract_if(.., |_, ended| ended.report.outcome == Outcome::Vanished) {
+                fs::remove_file(folder.log(id))?;
+            }
         }
 
         let (file, length) = rewrite(folder, &header, ended.values())?;
@@ -168,7 +171,8 @@ impl Journal {
             }
             Some(at) if now < at => return self.unwritten.clear(),
             _ => rewrite(&self.folder, &self.header, ended).map(|(file, length)| {
-                (self.file, self.bytes_until_rewrite) = (file, REWRITE_AFTER_BYTES + length);
+                self.file = file;
+                self.bytes_until_rewrite = REWRITE_AFTER_BYTES + length;
             }),
         };
         self.unwritten.clear();
@@ -259,9 +263,9 @@ fn rewrite<'a>(
 ) -> io::Result<(File, usize)> {
     let mut lines = Vec::new();
     let head = [Entry::Format(FORMAT), Entry::Opened(header.clone())];
-    head.into_iter()
-        .chain(ended.cloned().map(Box::new).map(Entry::Ended))
-        .for_each(|entry| append(&mut lines, &entry));
+    for entry in head.into_iter().chain(ended.cloned().map(Box::new).map(Entry::Ended)) {
+        append(&mut lines, &entry);
+    }
     let draft = folder.journal().with_extension("new");
     let mut file = File::create(&draft)?;
     file.write_all(&lines)?;

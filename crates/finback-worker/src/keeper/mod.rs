@@ -25,7 +25,7 @@ use crate::processes::KEEPER_NAME;
 use agent_socket::{AgentSocket, Incoming};
 use anyhow::Context;
 use children::Children;
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use journal::Journal;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::signal::{SigSet, Signal};
@@ -35,9 +35,9 @@ use std::path::Path;
 use std::time::Duration;
 
 /// How long a new keeper waits for the agent that started it.
-const FIRST_AGENT_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// `epoll` does not count time that the machine spends suspended, and leases do.
-const LONGEST_SLEEP_WITH_TASKS: Duration = Duration::from_secs(1);
+const MAX_SLEEP_WITH_TASKS: Duration = Duration::from_secs(1);
 
 /// What woke the keeper.
 #[derive(Clone, Copy)]
@@ -115,7 +115,7 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
         core: Keeper::new(journal.incarnation(), journal.buried(), ended),
         children: Children::new(&folder, journal.incarnation(), &epoll)?,
         agent: AgentSocket::listen(&folder, &epoll).context("cannot listen for the agent")?,
-        first_agent_due: Some(clock::now() + FIRST_AGENT_PATIENCE),
+        first_agent_due: Some(clock::now() + FIRST_AGENT_TIMEOUT),
         epoll,
         signals,
         journal,
@@ -164,7 +164,7 @@ impl Driver {
 
     fn sleep_limit(&self) -> EpollTimeout {
         let now = clock::now();
-        let watch = (!self.core.is_idle()).then(|| now + LONGEST_SLEEP_WITH_TASKS);
+        let watch = (!self.core.is_idle()).then(|| now + MAX_SLEEP_WITH_TASKS);
         let wakes = [
             self.core.next_wake(),
             self.children.next_wake(),

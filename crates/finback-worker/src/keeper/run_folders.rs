@@ -2,9 +2,9 @@
 
 use super::work_dir::uses_run_folder;
 use crate::folder::Folder;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::Assignment;
-use finback_protocol::{AttemptId, RunId};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, RunId};
+use finback_wire::Assignment;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
 use std::time::Duration;

@@ -4,7 +4,7 @@
 //! cannot enter the spool.
 
 use crate::launcher::Account;
-use finback_protocol::Incarnation;
+use finback_core::Incarnation;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, openat, unlinkat};
 use rustix::io::Errno;
 use std::ffi::OsStr;

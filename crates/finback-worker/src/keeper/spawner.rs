@@ -8,8 +8,8 @@ use super::start::{Conditions, Started, start};
 use crate::folder::Folder;
 use crate::processes::{Slack, Tag};
 use anyhow::Context;
-use finback_protocol::Incarnation;
-use finback_protocol::wire::{Assignment, NotStarted, Profile};
+use finback_core::Incarnation;
+use finback_wire::{Assignment, NotStarted, Profile};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -68,7 +68,7 @@ impl Spawner {
             "the hard limit on file locks must be unlimited, since Finback marks the processes of a task through it; \
              see `ulimit -Hx`, or `LimitLOCKS=` under systemd"
         );
-        let (jobs, inbox) = mpsc::sync_channel::<Job>(Profile::MOST_SLOTS as usize);
+        let (jobs, inbox) = mpsc::sync_channel::<Job>(Profile::MAX_SLOTS as usize);
         let (outbox, results) = mpsc::channel();
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         let ringer = bell.clone();

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use finback_protocol::time::Tick;
+use finback_core::time::Tick;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
@@ -108,7 +108,8 @@ impl Spool {
 
     /// A new agent knows nothing of the file.
     pub fn tell_again(&mut self, now: Tick) {
-        (self.told, self.due) = (0, Some(now));
+        self.told = 0;
+        self.due = Some(now);
     }
 
     pub fn finish(mut self) -> Finished {
@@ -147,7 +148,8 @@ impl Spool {
             return bytes;
         }
         if !rest.is_empty() {
-            let (limit, tail) = (ByteSize(self.limit), ByteSize(TAIL_BYTES as u64));
+            let limit = ByteSize(self.limit);
+            let tail = ByteSize(TAIL_BYTES as u64);
             self.append(format!("\n[finback: the log is at its limit of {limit}; its last {tail} follow when the task ends]\n").as_bytes());
             self.block(Blockage::Limit);
         }
@@ -175,7 +177,8 @@ impl Spool {
     }
 
     fn block(&mut self, blockage: Blockage) {
-        (self.blockage, self.last_blockage) = (Some(blockage), Some(blockage));
+        self.blockage = Some(blockage);
+        self.last_blockage = Some(blockage);
     }
 
     fn drop_all_but(&mut self, kept: usize) {

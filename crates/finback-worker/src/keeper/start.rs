@@ -9,7 +9,7 @@ use crate::cgroups::TaskGroup;
 use crate::folder::Folder;
 use crate::launcher::{self, Account, Kind, Launch, Orders, Then};
 use crate::spawn::{Detach, c_string, explain_failure, spawn, variable};
-use finback_protocol::wire::{Assignment, NotStarted, Work};
+use finback_wire::{Assignment, NotStarted, Work};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};

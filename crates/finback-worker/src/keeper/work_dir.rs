@@ -3,7 +3,7 @@
 use super::start::worker_fault;
 use crate::folder::Folder;
 use crate::spawn::make_and_enter;
-use finback_protocol::wire::{Assignment, NotStarted, Workspace};
+use finback_wire::{Assignment, NotStarted, Workspace};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 

@@ -5,7 +5,7 @@
 //! which one of the attempt's processes has been seen.
 
 use super::table::{Entry, Group, Table, Uptime};
-use finback_protocol::{AttemptId, Incarnation};
+use finback_core::{AttemptId, Incarnation};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
@@ -193,7 +193,8 @@ mod tests {
 
     #[test]
     fn a_tag_counts_before_a_group() {
-        let (first, second) = (attempt(100), attempt(200));
+        let first = attempt(100);
+        let second = attempt(200);
         let stray = process(50, KEEPER, (KEEPER, 100), 250);
         let table = table(&[&keeper(KEEPER), &stray]);
         let owners = Owners::new(&table, [("first", &first), ("second", &second)]);
@@ -234,7 +235,8 @@ mod tests {
 
     #[test]
     fn an_unmarked_stray_belongs_to_the_only_attempt_that_is_old_enough() {
-        let (first, second) = (attempt(100), attempt(200));
+        let first = attempt(100);
+        let second = attempt(200);
         let table = table(&[]);
         let owners = Owners::new(&table, [("second", &second), ("first", &first)]);
         let owner = |started| owners.of_child(&process(50, KEEPER, (50, 50), started), None);
@@ -244,7 +246,7 @@ mod tests {
     #[test]
     fn each_row_has_its_own_slack_below_the_default() {
         let incarnation = Incarnation::from_bits(u64::MAX);
-        let rows = 0..u64::from(finback_protocol::wire::Profile::MOST_SLOTS);
+        let rows = 0..u64::from(finback_wire::Profile::MAX_SLOTS);
         let slacks: std::collections::HashSet<_> =
             rows.clone().map(|row| Slack::new(incarnation, row)).collect();
         assert_eq!(slacks.len(), rows.count());

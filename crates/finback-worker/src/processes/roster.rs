@@ -7,7 +7,7 @@ use super::marks::{Mark, Marks, Owners, Slack, Tag};
 use super::table::{Entry, Table};
 use crate::core::Signal;
 use crate::folder::Folder;
-use finback_protocol::{AttemptId, Incarnation};
+use finback_core::{AttemptId, Incarnation};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
@@ -116,7 +116,7 @@ impl<F: Fn(Tag) -> bool> Killer<F> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use finback_protocol::{RunId, Ticket};
+    use finback_core::{RunId, Ticket};
 
     #[test]
     fn rows_are_reused_and_read_back_however_many_groups_were_seen() {

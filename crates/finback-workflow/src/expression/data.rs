@@ -51,7 +51,9 @@ fn enclose(
 ) -> Result<String, Fault> {
     let mut json = String::from(open);
     for part in parts {
-        json.extend((json.len() > 1).then_some(','));
+        if json.len() > 1 {
+            json.push(',');
+        }
         json += &part?;
         if json.len() > limits::DATA_BYTES {
             return Err(format!("it grows past the limit of {} MiB", limits::DATA_BYTES >> 20).into());

@@ -76,7 +76,8 @@ fn index(subject: Value, key: &Value) -> Result<Value, Fault> {
             usize::try_from(place).ok().and_then(|place| items.into_iter().nth(place))
         }
         (other, _) => {
-            let (subject, key) = (other.describe(), key.describe());
+            let subject = other.describe();
+            let key = key.describe();
             return Err(format!("{subject} has no part {key}; for JSON text, use `| from_json` first").into());
         }
     };
@@ -171,7 +172,8 @@ pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Result<Value, 
                 left.checked_rem_euclid(right).map(Value::from)
             }
             (left, right, _) => {
-                let (left, right) = (left.real(), right.real());
+                let left = left.real();
+                let right = right.real();
                 let number = match operator {
                     "+" => left + right,
                     "-" => left - right,

@@ -9,17 +9,17 @@ use crate::problem::{nearest, quoted};
 use jiff::Span;
 use jiff::fmt::strtime;
 
-type Outcome = Result<Value, String>;
+type FilterResult = Result<Value, String>;
 
 pub struct Filter {
     pub name: &'static str,
     /// Beside the subject.
     arguments: usize,
     /// Gets the subject, and then the arguments.
-    pub apply: fn(&[Value]) -> Outcome,
+    pub apply: fn(&[Value]) -> FilterResult,
 }
 
-const fn filter(name: &'static str, arguments: usize, apply: fn(&[Value]) -> Outcome) -> Filter {
+const fn filter(name: &'static str, arguments: usize, apply: fn(&[Value]) -> FilterResult) -> Filter {
     Filter { name, arguments, apply }
 }
 
@@ -85,7 +85,7 @@ fn items(list: &Value) -> Result<impl Iterator<Item = Value>, String> {
     Ok(list.clone().into_items()?.into_iter().map(Value::Json))
 }
 
-fn length(it: &[Value]) -> Outcome {
+fn length(it: &[Value]) -> FilterResult {
     let length = match it[0].clone().or_list() {
         Value::Json(Json::Array(items)) => items.len(),
         Value::Json(Json::Object(entries)) => entries.len(),
@@ -94,14 +94,15 @@ fn length(it: &[Value]) -> Outcome {
     Ok(Value::from(length as i128))
 }
 
-fn extreme(list: &Value, wanted: std::cmp::Ordering) -> Outcome {
+fn extreme(list: &Value, wanted: std::cmp::Ordering) -> FilterResult {
     let mut items = items(list)?;
     let first = items.next().ok_or("the list is empty")?;
     items.try_fold(first, |best, item| Ok(if order(&item, &best)? == wanted { item } else { best }))
 }
 
 fn split(text: &Value, separator: &Value) -> Result<Vec<Json>, String> {
-    let (text, separator) = (text.to_string(), separator.to_string());
+    let text = text.to_string();
+    let separator = separator.to_string();
     match text.matches(&separator).count() {
         _ if separator.is_empty() => Err("the text to look for is empty".into()),
         _ if text.is_empty() => Ok(Vec::new()),
@@ -110,7 +111,7 @@ fn split(text: &Value, separator: &Value) -> Result<Vec<Json>, String> {
     }
 }
 
-fn join(items: Vec<Json>, separator: &Value) -> Outcome {
+fn join(items: Vec<Json>, separator: &Value) -> FilterResult {
     let separator = separator.to_string();
     if separator.len().saturating_mul(items.len()) > limits::EXPRESSION_BYTES {
         return Err(too_large());
@@ -123,7 +124,7 @@ fn join(items: Vec<Json>, separator: &Value) -> Outcome {
         .into())
 }
 
-fn from_json(it: &[Value]) -> Outcome {
+fn from_json(it: &[Value]) -> FilterResult {
     let text = it[0].to_string();
     if text.len() > limits::OUTPUT_BYTES {
         return Err(too_large());
@@ -131,7 +132,7 @@ fn from_json(it: &[Value]) -> Outcome {
     Json::parse(&text).map(Value::Json).map_err(|error| format!("{} is not JSON: {error}", it[0].describe()))
 }
 
-fn format(it: &[Value]) -> Outcome {
+fn format(it: &[Value]) -> FilterResult {
     /// Each field can be padded to 255 characters.
     const PATTERN_BYTES: usize = 200;
     let pattern = it[1].to_string();
@@ -148,7 +149,7 @@ fn format(it: &[Value]) -> Outcome {
     text.map(Value::from).map_err(|error| error.to_string())
 }
 
-fn start_of(it: &[Value]) -> Outcome {
+fn start_of(it: &[Value]) -> FilterResult {
     let date = it[0].date()?;
     let start = match it[1].to_string().as_str() {
         "week" => date.saturating_sub(Span::new().days(date.weekday().to_monday_zero_offset())),

@@ -124,7 +124,8 @@ fn stray(sign: char) -> String {
 }
 
 fn string(text: &str, quote: char) -> Result<(Token<'static>, usize), String> {
-    let (mut value, mut chars) = (String::new(), text.char_indices().skip(1));
+    let mut value = String::new();
+    let mut chars = text.char_indices().skip(1);
     while let Some((at, c)) = chars.next() {
         match c {
             _ if c == quote => return Ok((Token::Literal(value.into()), at + 1)),

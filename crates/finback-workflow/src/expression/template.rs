@@ -41,7 +41,8 @@ impl Escape {
 impl Template {
     /// Returns what it names too.
     pub fn new(text: &str) -> Result<(Self, Vec<Reference>), String> {
-        let (template, mut references) = (Self(text.to_owned()), Vec::new());
+        let template = Self(text.to_owned());
+        let mut references = Vec::new();
         template.pieces(&mut references)?;
         Ok((template, references))
     }
@@ -81,7 +82,8 @@ impl Template {
         if !self.has_expressions() {
             return Ok(self.0.clone());
         }
-        let (mut text, mut evaluator) = (String::new(), Evaluator::new(scope));
+        let mut text = String::new();
+        let mut evaluator = Evaluator::new(scope);
         for (place, piece) in self.pieces(&mut Vec::new())?.into_iter().enumerate() {
             match piece {
                 Piece::Text(piece) => text += piece,
@@ -110,15 +112,20 @@ impl Template {
     }
 
     fn pieces(&self, references: &mut Vec<Reference>) -> Result<Vec<Piece<'_>>, String> {
-        let (mut pieces, mut rest) = (Vec::new(), self.source());
+        let mut pieces = Vec::new();
+        let mut rest = self.source();
         while let Some((text, inside)) = rest.split_once("{{") {
             let (node, named, after) = parser::parse(inside)?;
             rest = after.ok_or("`{{` has no `}}` after it")?;
             references.extend(named);
-            pieces.extend((!text.is_empty()).then_some(Piece::Text(text)));
+            if !text.is_empty() {
+                pieces.push(Piece::Text(text));
+            }
             pieces.push(Piece::Expression(node));
         }
-        pieces.extend((!rest.is_empty()).then_some(Piece::Text(rest)));
+        if !rest.is_empty() {
+            pieces.push(Piece::Text(rest));
+        }
         Ok(pieces)
     }
 }

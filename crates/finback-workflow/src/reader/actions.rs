@@ -40,9 +40,9 @@ impl Reader<'_> {
             Value::Text(..) if !whole.value.is_null() => vec![Entry { key: known[0], ..*whole }],
             _ => self.entries(whole.value, &quoted(whole.key), "key"),
         };
-        entries
-            .extract_if(.., |entry| !known.contains(&entry.key))
-            .for_each(|entry| self.unknown_key(&entry, known));
+        for entry in entries.extract_if(.., |entry| !known.contains(&entry.key)) {
+            self.unknown_key(&entry, known);
+        }
         let missing = required.iter().find(|&&key| entries.iter().all(|entry| entry.key != key));
         if let Some(key) = missing.filter(|_| self.problems.len() == problems_before) {
             self.refuse(
@@ -119,7 +119,8 @@ impl Reader<'_> {
     }
 
     fn field(&mut self, field: &Field, entry: &Entry) -> Option<Data> {
-        let (node, what) = (entry.value, quoted(entry.key));
+        let node = entry.value;
+        let what = quoted(entry.key);
         let text = |reader: &mut Self, node: &Node, escape| {
             let data = reader.text_data(node, &what, escape)?;
             match &data {

@@ -40,15 +40,16 @@ impl Reader<'_> {
     fn route(&mut self, node: &Node) -> Option<Route> {
         let problems_before = self.problems.len();
         let all = Event::NAMED.iter().map(|&(_, event)| event);
-        let (mut on, mut destinations, mut sign) =
-            (all.filter(|event| event.is_on_by_default()).collect(), Vec::new(), None);
+        let mut on = all.filter(|event| event.is_on_by_default()).collect();
+        let mut destinations = Vec::new();
+        let mut sign = None;
         for entry in self.entries(node, "an alert", "key") {
             let items = Self::items(entry.value).iter();
             match (entry.key, Format::NAMED.iter().find(|(name, _)| *name == entry.key)) {
                 ("on", _) => {
                     on = items
                         .filter_map(|value| self.choice(&Entry { value, ..entry }, &Event::NAMED))
-                        .collect()
+                        .collect();
                 }
                 ("sign", _) => sign = self.secret_text(&entry),
                 ("email", _) if items.len() > 0 => {
@@ -72,7 +73,7 @@ impl Reader<'_> {
         }
         match (&mut destinations[..], sign) {
             ([Destination::Hook { format: Format::Dingtalk | Format::Feishu, signing_key, .. }], sign) => {
-                *signing_key = sign
+                *signing_key = sign;
             }
             ([_], None) => {}
             ([_], Some(_)) => self.refuse(node.at, "only `dingtalk` and `feishu` take `sign`", "remove it"),
@@ -156,9 +157,12 @@ impl Reader<'_> {
     }
 
     fn address(&mut self, node: &Node) -> Option<String> {
-        self.parsed(node, "an address", |text| match is_address(text) {
-            true => Ok(text.to_owned()),
-            false => Err(format!("{} is not one e-mail address; write several as a list", quoted(text))),
+        self.parsed(node, "an address", |text| {
+            if is_address(text) {
+                Ok(text.to_owned())
+            } else {
+                Err(format!("{} is not one e-mail address; write several as a list", quoted(text)))
+            }
         })
     }
 
@@ -166,9 +170,10 @@ impl Reader<'_> {
     fn secret_text(&mut self, entry: &Entry) -> Option<Template> {
         let text = self.value(entry.value, &quoted(entry.key))?;
         let template = Template::new(text).and_then(|(template, references)| {
-            match references.iter().all(|reference| matches!(reference, Reference::Secret(_))) {
-                true => Ok(template),
-                false => Err("an alert can name only secrets, as `{{ secrets.NAME }}`".into()),
+            if references.iter().all(|reference| matches!(reference, Reference::Secret(_))) {
+                Ok(template)
+            } else {
+                Err("an alert can name only secrets, as `{{ secrets.NAME }}`".into())
             }
         });
         self.accept(entry.value.at, template)

@@ -151,7 +151,7 @@ impl Reader<'_> {
                 self.refuse(*at, format!("in the expression: no task is named {}", quoted(name)), help);
             }
             None if !has_item => {
-                self.refuse(*at, "there is no `item` here", "only a task with `foreach` has one")
+                self.refuse(*at, "there is no `item` here", "only a task with `foreach` has one");
             }
             _ => {}
         }
@@ -181,7 +181,7 @@ impl Reader<'_> {
                 }
                 Reference::Secret(name) => drop(self.secrets.insert(name)),
                 Reference::Output { task, .. } | Reference::State(task) => {
-                    self.mentions.push(Mention { at, task: Some(task) })
+                    self.mentions.push(Mention { at, task: Some(task) });
                 }
                 Reference::Item => self.mentions.push(Mention { at, task: None }),
                 Reference::Param(_) | Reference::ScheduledAt | Reference::Run => {}

@@ -79,12 +79,12 @@ impl Reader<'_> {
             self.read_params(entry.value);
         }
 
-        let (mut workflow, mut defaults) =
-            (Workflow { name: name.to_owned(), ..Workflow::default() }, Settings::default());
+        let mut workflow = Workflow { name: name.to_owned(), ..Workflow::default() };
+        let mut defaults = Settings::default();
         for entry in &entries {
             match entry.key {
                 "description" => {
-                    workflow.description = self.value(entry.value, "`description`").map(str::to_owned)
+                    workflow.description = self.value(entry.value, "`description`").map(str::to_owned);
                 }
                 "schedule" => workflow.schedule = self.schedule(entry),
                 "files" => workflow.files = self.files(entry.value),
@@ -114,7 +114,9 @@ impl Reader<'_> {
         self.refuse_mentions();
         workflow.env = std::mem::take(&mut defaults.env);
 
-        find("tasks").into_iter().for_each(|entry| self.tasks(entry.value, &defaults, &mut workflow));
+        for entry in find("tasks").into_iter() {
+            self.tasks(entry.value, &defaults, &mut workflow);
+        }
         if workflow.tasks.is_empty() && self.problems.is_empty() {
             let at = find("tasks").map_or(root.at, |entry| entry.at);
             self.refuse(
@@ -123,11 +125,12 @@ impl Reader<'_> {
                 "add `tasks:` and, indented under it, `hello: {run: echo hello}`",
             );
         }
-        find("outputs").into_iter().for_each(|entry| self.workflow_outputs(entry.value, &mut workflow));
-        find("same_worker")
-            .filter(|_| workflow.same_worker)
-            .into_iter()
-            .for_each(|entry| self.check_same_worker(entry.at, &workflow));
+        for entry in find("outputs").into_iter() {
+            self.workflow_outputs(entry.value, &mut workflow);
+        }
+        if let Some(entry) = find("same_worker").filter(|_| workflow.same_worker) {
+            self.check_same_worker(entry.at, &workflow);
+        }
         Workflow {
             params: std::mem::take(&mut self.params),
             secrets: std::mem::take(&mut self.secrets),

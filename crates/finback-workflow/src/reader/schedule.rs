@@ -29,7 +29,8 @@ impl Reader<'_> {
 
     fn schedule_keys(&mut self, whole: &Entry) -> Option<Schedule> {
         let problems_before = self.problems.len();
-        let (mut rules, mut schedule) = (Vec::new(), Schedule::new(Rule::Cron(String::new())));
+        let mut rules = Vec::new();
+        let mut schedule = Schedule::new(Rule::Cron(String::new()));
         for entry in self.entries(whole.value, "`schedule`", "key") {
             let node = entry.value;
             match entry.key {
@@ -37,10 +38,10 @@ impl Reader<'_> {
                 "every" => rules.extend(self.parsed(node, "`every`", Rule::every)),
                 "timezone" => {
                     schedule.timezone =
-                        self.parsed(node, "`timezone`", |name| time_zone(name).map(|_| name.to_owned()))
+                        self.parsed(node, "`timezone`", |name| time_zone(name).map(|_| name.to_owned()));
                 }
                 "overlap" => {
-                    schedule.overlap = self.choice(&entry, &keys::OVERLAP).unwrap_or(schedule.overlap)
+                    schedule.overlap = self.choice(&entry, &keys::OVERLAP).unwrap_or(schedule.overlap);
                 }
                 "missed" => schedule.missed = self.choice(&entry, &keys::MISSED).unwrap_or(schedule.missed),
                 "except" if Self::items(node).len() > MAX_EXCLUDED => {

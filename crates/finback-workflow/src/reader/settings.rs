@@ -24,11 +24,11 @@ impl Reader<'_> {
             "pool" => settings.pool = self.optional_name(entry),
             "cpus" => {
                 settings.resources.millicpus =
-                    self.parsed(entry.value, "`cpus`", millicpus).unwrap_or_default()
+                    self.parsed(entry.value, "`cpus`", millicpus).unwrap_or_default();
             }
             "memory" => {
                 settings.resources.memory_bytes =
-                    self.parsed(entry.value, "`memory`", memory).unwrap_or_default()
+                    self.parsed(entry.value, "`memory`", memory).unwrap_or_default();
             }
             "gpus" => settings.resources.gpus = self.whole_number(entry, 0..=256).unwrap_or_default(),
             "priority" => settings.priority = self.whole_number(entry, -1000..=1000).unwrap_or_default(),
@@ -151,9 +151,9 @@ fn millicpus(text: &str) -> Result<u64, String> {
 }
 
 fn memory(text: &str) -> Result<u64, String> {
-    const LEAST: u64 = 1_000_000;
+    const MIN_BYTES: u64 = 1_000_000;
     match text.trim().parse::<bytesize::ByteSize>().map(|size| size.as_u64()) {
-        Ok(bytes @ (0 | LEAST..)) if bytes == 0 || text.contains(char::is_alphabetic) => Ok(bytes),
+        Ok(bytes @ (0 | MIN_BYTES..)) if bytes == 0 || text.contains(char::is_alphabetic) => Ok(bytes),
         _ => Err(format!("`memory` is a size of 1MB or more, such as 512MiB or 4GB, not {}", quoted(text))),
     }
 }

@@ -57,7 +57,7 @@ impl Reader<'_> {
             let at = key_node.at;
             match (&key_node.value, &value.value) {
                 (Value::Text(key, Style::Plain), Value::List(items)) if key == "<<" => {
-                    merges.extend(items.iter())
+                    merges.extend(items.iter());
                 }
                 (Value::Text(key, Style::Plain), _) if key == "<<" => merges.push(value),
                 _ => {

@@ -30,7 +30,8 @@ impl Reader<'_> {
         };
 
         let mut distinct: HashMap<Settings, u32> = HashMap::new();
-        let (mut tasks, mut distant) = (Vec::with_capacity(entries.len()), Vec::new());
+        let mut tasks = Vec::with_capacity(entries.len());
+        let mut distant = Vec::new();
         for (index, entry) in (0..).map(TaskIndex).zip(&entries) {
             let (mut task, settings) = self.task(entry, defaults, &names);
             let next = distinct.len() as u32;
@@ -71,8 +72,8 @@ impl Reader<'_> {
 
         let mut settings: Vec<_> = distinct.into_iter().collect();
         settings.sort_by_key(|&(_, index)| index);
-        (workflow.tasks, workflow.settings) =
-            (tasks, settings.into_iter().map(|(settings, _)| settings).collect());
+        workflow.tasks = tasks;
+        workflow.settings = settings.into_iter().map(|(settings, _)| settings).collect();
     }
 
     fn task(&mut self, task: &Entry, defaults: &Settings, names: &Names) -> (Task, Settings) {
@@ -82,8 +83,10 @@ impl Reader<'_> {
             Value::Map(_) => self.entries(task.value, "a task", "key"),
             _ => Vec::new(),
         };
-        let (mut action, mut needs, mut flow, mut settings) =
-            (None, Box::default(), Flow::default(), defaults.clone());
+        let mut action = None;
+        let mut needs = Box::default();
+        let mut flow = Flow::default();
+        let mut settings = defaults.clone();
         let is_verbatim_by_default = self.is_verbatim;
         if let Some(entry) = entries.iter().find(|entry| entry.key == "verbatim") {
             self.is_verbatim = self.flag(entry);
@@ -126,8 +129,8 @@ impl Reader<'_> {
             }
             None => {}
         }
-        let (action, flow) =
-            (action.unwrap_or(Action::Script("".into())), (flow != Flow::default()).then(|| Box::new(flow)));
+        let action = action.unwrap_or(Action::Script("".into()));
+        let flow = (flow != Flow::default()).then(|| Box::new(flow));
         (Task { name: task.key.into(), action, needs, settings: 0, flow }, settings)
     }
 

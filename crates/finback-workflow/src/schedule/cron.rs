@@ -67,7 +67,8 @@ const YEAR: Field = Field { name: "year", range: 1970..=2199, names: &[] };
 
 impl Field {
     fn value(&self, text: &str) -> Result<i16, String> {
-        let (first, last) = (self.range.start(), self.range.end());
+        let first = self.range.start();
+        let last = self.range.end();
         let named = self.names.iter().position(|name| *name == text).map(|place| first + place as i16);
         named.or(digits(text)).filter(|value| self.range.contains(value)).ok_or_else(|| {
             let names =
@@ -77,7 +78,8 @@ impl Field {
     }
 
     fn set(&self, text: &str, dialect: Dialect) -> Result<Set, String> {
-        let (first, last) = (*self.range.start(), *self.range.end());
+        let first = *self.range.start();
+        let last = *self.range.end();
         let mut set = Set::new();
         for part in text.split(',') {
             let (range, step) =
@@ -152,12 +154,14 @@ impl Cron {
         };
         let fields: Vec<&str> = text.split_whitespace().take(8).collect();
         let (dialect, second, fields, year) = match (dialect, &fields[..]) {
-            (None | Some(Dialect::Unix), &[m, h, d, mo, w]) => (Dialect::Unix, "0", [m, h, d, mo, w], "*"),
-            (None | Some(Dialect::Quartz), &[s, m, h, d, mo, w]) => {
-                (Dialect::Quartz, s, [m, h, d, mo, w], "*")
+            (None | Some(Dialect::Unix), &[minute, hour, day, month, weekday]) => {
+                (Dialect::Unix, "0", [minute, hour, day, month, weekday], "*")
             }
-            (None | Some(Dialect::Quartz), &[s, m, h, d, mo, w, y]) => {
-                (Dialect::Quartz, s, [m, h, d, mo, w], y)
+            (None | Some(Dialect::Quartz), &[second, minute, hour, day, month, weekday]) => {
+                (Dialect::Quartz, second, [minute, hour, day, month, weekday], "*")
+            }
+            (None | Some(Dialect::Quartz), &[second, minute, hour, day, month, weekday, year]) => {
+                (Dialect::Quartz, second, [minute, hour, day, month, weekday], year)
             }
             _ => {
                 return Err(
@@ -206,7 +210,8 @@ impl Cron {
     }
 
     fn first_time_from(&self, start: Time) -> Option<Time> {
-        let (first_hour, first_minute) = (i16::from(start.hour()), i16::from(start.minute()));
+        let first_hour = i16::from(start.hour());
+        let first_minute = i16::from(start.minute());
         self.hours.range(first_hour..).find_map(|&hour| {
             self.minutes.range(if hour == first_hour { first_minute } else { 0 }..).find_map(|&minute| {
                 let first_second =
@@ -267,7 +272,8 @@ impl Days {
     }
 
     fn include(&self, date: Date) -> bool {
-        let (day, last) = (i16::from(date.day()), i16::from(date.days_in_month()));
+        let day = i16::from(date.day());
+        let last = i16::from(date.days_in_month());
         let weekday = i16::from(date.weekday().to_sunday_zero_offset());
         // Monday to Friday, without leaving the month.
         let nearest = |target: i16| match (weekday + target - day).rem_euclid(7) {

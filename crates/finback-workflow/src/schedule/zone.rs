@@ -140,7 +140,8 @@ fn suggestions(name: &str) -> Vec<String> {
     if city.contains(|c: char| c.is_ascii_digit()) {
         return Vec::new();
     }
-    let (mut same, mut similar) = (BTreeSet::new(), BTreeSet::new());
+    let mut same = BTreeSet::new();
+    let mut similar = BTreeSet::new();
     for zone in TimeZoneDatabase::bundled().available() {
         let other = city_of(zone.as_str());
         if other == city {

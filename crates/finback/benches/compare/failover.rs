@@ -12,7 +12,8 @@ pub fn gaps() {
         .submit("tasks: {t: {foreach: range(20000), run: 'date +%s.%N >> $T/starts; sleep 0.03'}}");
     let gap = |signal: Option<Signal>| {
         let mut masters = masters.borrow_mut();
-        let (leader, begun) = (masters.leader(), masters.lines("starts").len());
+        let leader = masters.leader();
+        let begun = masters.lines("starts").len();
         masters.await_lines("starts", begun + 10 + fastrand::usize(..100));
         match signal {
             Some(signal) => masters.process(leader).signal(signal),
@@ -36,7 +37,7 @@ pub fn gaps() {
             &|| gap(None),
         ],
     );
-    gaps.iter()
-        .zip(["stopped", "killed", "frozen", "cut off from PostgreSQL"])
-        .for_each(|(gap, fate)| gap.print(fate, "s"));
+    for (gap, fate) in gaps.iter().zip(["stopped", "killed", "frozen", "cut off from PostgreSQL"]) {
+        gap.print(fate, "s");
+    }
 }

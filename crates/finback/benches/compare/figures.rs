@@ -16,10 +16,8 @@ impl Series {
     pub fn print(&self, label: &str, unit: &str) {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
-        let (median, range) = (
-            sorted[sorted.len() / 2],
-            format!("{} to {}", round(sorted[0]), round(sorted[sorted.len() - 1])),
-        );
+        let median = sorted[sorted.len() / 2];
+        let range = format!("{} to {}", round(sorted[0]), round(sorted[sorted.len() - 1]));
         println!("  {label:<46} {:>9} {unit:<8} ({range}, n={})", round(median), sorted.len());
     }
 }

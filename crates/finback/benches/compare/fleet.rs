@@ -2,8 +2,10 @@
 
 use crate::figures::*;
 use crate::harness::*;
+use finback_core::Exit;
 use finback_protocol::JoinToken;
-use finback_protocol::wire::{Exit, Heartbeat, Outcome, Report, Timing, ToMaster, ToWorker};
+use finback_protocol::Notification;
+use finback_wire::{Heartbeat, Outcome, Report, Timing, ToMaster, ToWorker};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::oneshot;
@@ -23,14 +25,15 @@ struct Pretenders {
 
 impl Pretenders {
     fn join(cluster: &Cluster, count: usize, slots: u32) -> Self {
-        let (counters, token, (stop, stopped)) =
-            (Arc::new(Counters::default()), cluster.join_token(), oneshot::channel());
+        let counters = Arc::new(Counters::default());
+        let token = cluster.join_token();
+        let (stop, stopped) = oneshot::channel();
         let shared = counters.clone();
         std::thread::spawn(move || {
             block_on(async {
-                (0..count).for_each(|number| {
-                    drop(tokio::spawn(pretend(token.clone(), number, count, slots, shared.clone())))
-                });
+                for number in 0..count {
+                    drop(tokio::spawn(pretend(token.clone(), number, count, slots, shared.clone())));
+                }
                 let _ = stopped.await;
             });
         });
@@ -115,7 +118,8 @@ pub fn million_tasks() {
     };
     let mut submit = cluster.spawn(&["submit", "w.yaml"]);
     small_runs_during(&mut submit).print("`exec true` while it is submitted", "ms");
-    let (run, master) = (submit.finish().exits(0).stdout.trim().to_owned(), cluster.master().pid());
+    let run = submit.finish().exits(0).stdout.trim().to_owned();
+    let master = cluster.master().pid();
     print("master's memory for each queued task", resident_bytes(master) / TASKS as f64, "bytes");
     print(
         "the same at its peak, while parsing",
@@ -136,7 +140,8 @@ pub fn ten_thousand_workers() {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let cluster = Cluster::start();
-    let (workers, master) = (Pretenders::join(&cluster, WORKERS, 1), cluster.master().pid());
+    let workers = Pretenders::join(&cluster, WORKERS, 1);
+    let master = cluster.master().pid();
     let before = cpu_seconds(master);
     std::thread::sleep(WATCHED_FOR);
     print("master's CPU over 5 minutes", (cpu_seconds(master) - before) / WATCHED_FOR.as_secs_f64(), "cores");

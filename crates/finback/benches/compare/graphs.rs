@@ -20,8 +20,8 @@ impl Graph {
         let file: Value =
             serde_json::from_slice(&std::fs::read(shared(&format!("data/graphs/{name}.json"))).ok()?)
                 .unwrap();
-        let (tasks, stat) =
-            (file["tasks"].as_array().unwrap(), |name: &str| file["stats"][name].as_f64().unwrap());
+        let tasks = file["tasks"].as_array().unwrap();
+        let stat = |name: &str| file["stats"][name].as_f64().unwrap();
         let scale = LOWER_BOUND_SECONDS / stat("critical_path_s").max(stat("total_work_s") / SLOTS as f64);
         let index: HashMap<_, _> = tasks.iter().map(|task| &task["id"]).zip(0..).collect();
         let parents: Vec<Vec<usize>> = tasks
@@ -29,10 +29,11 @@ impl Graph {
             .map(|task| task["parents"].as_array().unwrap().iter().map(|id| index[id]).collect())
             .collect();
         let mut children = vec![Vec::new(); tasks.len()];
-        parents
-            .iter()
-            .enumerate()
-            .for_each(|(task, parents)| parents.iter().for_each(|&parent| children[parent].push(task)));
+        for (task, parents) in parents.iter().enumerate() {
+            for &parent in parents {
+                children[parent].push(task);
+            }
+        }
         Some(Self {
             micros: tasks
                 .iter()
@@ -67,7 +68,8 @@ impl Graph {
         let mut unmet: Vec<usize> = self.parents.iter().map(Vec::len).collect();
         let mut ready: BinaryHeap<_> =
             (0..unmet.len()).filter(|&task| unmet[task] == 0).map(&mut entry).collect();
-        let (mut running, mut now) = (BinaryHeap::new(), 0);
+        let mut running = BinaryHeap::new();
+        let mut now = 0;
         loop {
             while running.len() < SLOTS
                 && let Some((_, task)) = ready.pop()
@@ -78,7 +80,9 @@ impl Graph {
             now = end;
             for &child in &self.children[task] {
                 unmet[child] -= 1;
-                ready.extend((unmet[child] == 0).then(|| entry(child)));
+                if unmet[child] == 0 {
+                    ready.push(entry(child));
+                }
             }
         }
     }
@@ -95,7 +99,8 @@ pub fn makespans() {
             cluster.write("w.yaml", graph.workflow());
             time_run(&cluster, "w.yaml", graph.micros.len())
         };
-        let ([ours], paper) = (interleave(3, [&run]), graph.on_paper());
+        let [ours] = interleave(3, [&run]);
+        let paper = graph.on_paper();
         ours.over(&Series(vec![paper; 3])).print(&format!("{name} / {paper:.2} s on paper"), "x");
     }
 }

@@ -25,8 +25,8 @@ fn measure(
     std::thread::scope(|scope| {
         scope.spawn(|| {
             block_on(async {
-                serve(finback_rpc::accept(&TcpListener::from_std(listener).unwrap()).await.0).await
-            })
+                serve(finback_rpc::accept(&TcpListener::from_std(listener).unwrap()).await.0).await;
+            });
         });
         let began = Instant::now();
         block_on(call(address));
@@ -67,9 +67,11 @@ async fn bare_server(mut stream: TcpStream) {
 
 /// No frames and no callers: it counts bytes, and sends one payload for each that has come back.
 async fn bare_client(address: SocketAddr, calls: usize, in_flight: usize) {
-    let (mut stream, payloads, mut buffer) =
-        (connect(address).await, PAYLOAD.repeat(in_flight), vec![0; 64 << 10]);
-    let (mut sent, mut received) = (0, 0);
+    let mut stream = connect(address).await;
+    let payloads = PAYLOAD.repeat(in_flight);
+    let mut buffer = vec![0; 64 << 10];
+    let mut sent = 0;
+    let mut received = 0;
     while received < calls * PAYLOAD.len() {
         let room = (received / PAYLOAD.len() + in_flight).min(calls) - sent;
         stream.write_all(&payloads[..room * PAYLOAD.len()]).await.unwrap();
@@ -89,11 +91,14 @@ async fn bare_client_with_callers(address: SocketAddr, calls: usize, in_flight: 
             writer.write_all(&bytes).await.unwrap();
             reader.read_exact(&mut bytes).await.unwrap();
             let mut replies = Bytes::from(bytes);
-            callers.drain(..).for_each(|caller| caller.send(replies.split_to(PAYLOAD.len())).unwrap());
+            for caller in callers.drain(..) {
+                caller.send(replies.split_to(PAYLOAD.len())).unwrap();
+            }
         }
     });
     let call = move || {
-        let (requests, (caller, reply)) = (requests.clone(), oneshot::channel());
+        let requests = requests.clone();
+        let (caller, reply) = oneshot::channel();
         async move {
             requests.send(caller).await.unwrap();
             assert_eq!(reply.await.unwrap(), PAYLOAD[..]);
@@ -118,7 +123,7 @@ async fn rpc_client(stream: impl AsyncRead + AsyncWrite + Send + 'static, calls:
             assert_eq!(
                 peer.call(Message::new(ECHO, &PAYLOAD[..]), Duration::from_secs(30)).await.unwrap(),
                 PAYLOAD[..]
-            )
+            );
         }
     };
     drive(calls, in_flight, call).await;
@@ -129,21 +134,21 @@ pub fn echo() {
     for (in_flight, calls) in [(1, 20_000), (64, 640_000)] {
         let tls_server = async |stream| rpc_server(identity.acceptor().accept(stream).await.unwrap()).await;
         let tls_client = async |address| {
-            rpc_client(tls::connect(address, identity.pin()).await.unwrap(), calls, in_flight).await
+            rpc_client(tls::connect(address, identity.pin()).await.unwrap(), calls, in_flight).await;
         };
         let [ours, with_tls, bare, with_callers] = interleave(
             7,
             [
                 &|| {
                     measure(calls, rpc_server, async |address| {
-                        rpc_client(connect(address).await, calls, in_flight).await
+                        rpc_client(connect(address).await, calls, in_flight).await;
                     })
                 },
                 &|| measure(calls, tls_server, tls_client),
                 &|| measure(calls, bare_server, async |address| bare_client(address, calls, in_flight).await),
                 &|| {
                     measure(calls, bare_server, async |address| {
-                        bare_client_with_callers(address, calls, in_flight).await
+                        bare_client_with_callers(address, calls, in_flight).await;
                     })
                 },
             ],

@@ -35,10 +35,15 @@ fn with_slow_syncs() -> Cluster {
 fn spawn_loop(count: usize, at_once: usize) -> f64 {
     let began = Instant::now();
     let run_share = || {
-        (0..count / at_once)
-            .for_each(|_| assert!(Command::new("/bin/true").env_clear().status().unwrap().success()))
+        for _ in 0..count / at_once {
+            assert!(Command::new("/bin/true").env_clear().status().unwrap().success());
+        }
     };
-    std::thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(run_share))));
+    std::thread::scope(|scope| {
+        for _ in 0..at_once {
+            scope.spawn(run_share);
+        }
+    });
     began.elapsed().as_secs_f64()
 }
 
@@ -54,7 +59,9 @@ fn hyperqueue(count: usize) -> Option<f64> {
 pub fn fan_out() {
     const TASKS: usize = 10_000;
     let [plain, slow] = [Cluster::prepare(&[]), with_slow_syncs()].map(two_by_two);
-    [&plain.1, &slow.1].iter().for_each(|cluster| cluster.write("w.yaml", many(TASKS, "{run: [/bin/true]}")));
+    for cluster in &[&plain.1, &slow.1] {
+        cluster.write("w.yaml", many(TASKS, "{run: [/bin/true]}"));
+    }
     let has_hyperqueue = hyperqueue(1).is_some();
     let rate = |seconds| TASKS as f64 / seconds;
     let [ours, slowed, xargs, bare, theirs] = interleave(
@@ -86,9 +93,9 @@ pub fn postgres() {
     const TASKS: usize = 10_000;
     let [sqlite, postgres] =
         [None, Some(Postgres::with("-c fsync=on"))].map(|store| two_by_two(Cluster::prepare_on(store, &[])));
-    [&sqlite.1, &postgres.1]
-        .iter()
-        .for_each(|cluster| cluster.write("w.yaml", many(TASKS, "{run: [/bin/true]}")));
+    for cluster in &[&sqlite.1, &postgres.1] {
+        cluster.write("w.yaml", many(TASKS, "{run: [/bin/true]}"));
+    }
     let rate = |cluster| TASKS as f64 / time_run(cluster, "w.yaml", TASKS);
     let [sqlite, postgres] = interleave(ROUNDS, [&|| rate(&sqlite.1), &|| rate(&postgres.1)]);
     postgres.print("the fan-out on PostgreSQL", "tasks/s");

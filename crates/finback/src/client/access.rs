@@ -3,12 +3,12 @@
 use super::stored::{Reply, named};
 use super::{Client, json, with_query};
 use axum::http::Method;
-use finback_protocol::CredentialId;
-use finback_protocol::api::{
+use finback_api::{
     AuditEntry, AuditQuery, Caller, CredentialStatus, Issued, Login, NewToken, NewUser, PasswordChange,
     UserChange, UserStatus,
 };
-use finback_protocol::wire::to_json;
+use finback_core::CredentialId;
+use finback_protocol::to_json;
 
 impl Client {
     pub async fn log_in(&self, login: &Login) -> Reply<Issued> {

@@ -7,15 +7,15 @@ use super::outage::Outage;
 use super::{Client, ClientError, Target, with_query};
 use axum::body::BodyDataStream;
 use bytes::{Bytes, BytesMut};
-use finback_protocol::RunId;
-use finback_protocol::api::{LogQuery, Progress, ProgressQuery};
+use finback_api::{LogQuery, Progress, ProgressQuery};
+use finback_core::RunId;
 use futures_util::{Stream, StreamExt, TryFutureExt, stream};
 use std::time::Duration;
 use tokio::time::timeout;
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
 /// The master tells of a run's progress more often than this.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(35);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
 
 struct ProgressReader {
     client: Client,
@@ -56,7 +56,7 @@ impl LogReader {
                 Some(frame) => return Ok(LogEvent::Bytes(frame.freeze())),
                 None => {}
             }
-            match timeout(SILENCE_PATIENCE, self.body.next()).await {
+            match timeout(SILENCE_TIMEOUT, self.body.next()).await {
                 Ok(Some(bytes)) => self.unread.extend_from_slice(&bytes.map_err(ClientError::no_answer)?),
                 Ok(None) => return Err(ClientError::no_answer("the log ended early")),
                 Err(_) => return Ok(LogEvent::Silence),
@@ -108,7 +108,7 @@ impl ProgressReader {
                 ),
             };
             match (
-                timeout(SILENCE_PATIENCE, body.next()).await.map_err(ClientError::no_answer)?,
+                timeout(SILENCE_TIMEOUT, body.next()).await.map_err(ClientError::no_answer)?,
                 &self.client.target,
             ) {
                 (Some(bytes), _) => self.unread.extend_from_slice(&bytes.map_err(ClientError::no_answer)?),

@@ -13,12 +13,12 @@ use crate::local_runs::LocalRuns;
 use axum::body::{Body, HttpBody};
 use axum::http::{Method, StatusCode};
 use bytes::Bytes;
-use finback_protocol::RunId;
-use finback_protocol::api::{
-    CancelQuery, Failure, MasterStatus, Retried, RetryQuery, Ruling, RunStatus, RunSummary, RunsQuery,
-    StatusQuery, Submission, WorkerAction, WorkerStatus,
+use finback_api::{
+    CancelQuery, Failure, MasterStatus, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
+    Submission, TaskOverride, WorkerStatus,
 };
-use finback_protocol::wire::to_json;
+use finback_core::{RunId, WorkerAction};
+use finback_protocol::to_json;
 use futures_util::TryFutureExt;
 use http_body_util::BodyExt;
 use outage::{Contact, Outage};
@@ -100,11 +100,12 @@ impl Client {
 
     /// Goes through as many pages as the query's limit takes.
     pub async fn all_runs(&self, mut query: RunsQuery) -> Result<Vec<RunSummary>, ClientError> {
-        let (wanted, mut runs) = (query.limit.unwrap_or(u32::MAX), Vec::new());
+        let wanted = query.limit.unwrap_or(u32::MAX);
+        let mut runs = Vec::new();
         loop {
             query.limit = Some(wanted - runs.len() as u32);
             let page = self.runs(&query).await?;
-            let is_last = page.len() < RunsQuery::LARGEST_PAGE as usize;
+            let is_last = page.len() < RunsQuery::MAX_PAGE as usize;
             query.before = page.last().map(|run| run.id);
             runs.extend(page);
             if is_last {
@@ -121,7 +122,7 @@ impl Client {
         self.post(&with_query(&format!("runs/{run}/cancel"), query), "").await
     }
 
-    pub async fn rule(&self, run: RunId, ruling: &Ruling) -> Result<RunSummary, ClientError> {
+    pub async fn rule(&self, run: RunId, ruling: &TaskOverride) -> Result<RunSummary, ClientError> {
         self.post(&format!("runs/{run}/tasks"), to_json(ruling)).await
     }
 

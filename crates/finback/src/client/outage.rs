@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::Instant;
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What all the requests of one command know of the master.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Outage {
             (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_secs(1)))
         });
         let waits = client.is_patient && client.contact.has_answered.load(Relaxed);
-        if !waits || !error.may_pass() || since.elapsed() > PATIENCE {
+        if !waits || !error.may_pass() || since.elapsed() > TIMEOUT {
             return Err(error);
         }
         if !is_new && !client.contact.has_warned.swap(true, Relaxed) {

@@ -3,13 +3,13 @@
 use super::{Client, ClientError, json, with_query};
 use axum::body::Body;
 use axum::http::Method;
-use finback_files::Draft;
-use finback_protocol::api::{
+use finback_api::{
     AlertsFile, AlertsStatus, AlertsTest, Application, Applied, ArchivedFile, Backfill, Dependants, PoolSize,
     PoolStatus, RunSummary, SecretStatus, SecretValue, Start, Version, WorkflowStatus,
 };
-use finback_protocol::wire::to_json;
-use finback_protocol::{Blob, BlobId, Hidden};
+use finback_core::{Blob, BlobId, SecretString};
+use finback_files::Draft;
+use finback_protocol::to_json;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -80,7 +80,7 @@ impl Client {
         self.read("secrets").await
     }
 
-    pub async fn set_secret(&self, name: &str, value: Hidden) -> Reply<SecretStatus> {
+    pub async fn set_secret(&self, name: &str, value: SecretString) -> Reply<SecretStatus> {
         self.put(&named("secrets", name), &SecretValue { value }).await
     }
 
@@ -102,7 +102,8 @@ impl Client {
 
     /// Sends nothing that the master has already.
     pub async fn upload(&self, draft: &Draft) -> Reply<()> {
-        let (Blob { id, bytes }, path) = (draft.blob(), draft.path().to_owned());
+        let Blob { id, bytes } = draft.blob();
+        let path = draft.path().to_owned();
         if self.post(&format!("blobs/{id}/refresh"), "").await? {
             return Ok(());
         }

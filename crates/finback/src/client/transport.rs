@@ -26,7 +26,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 const HEAD_START: Duration = Duration::from_millis(100);
 const REPLY_DEADLINE: Duration = Duration::from_secs(60);
 /// The deadline grows by a second for each of these in the request.
-const SLOWEST_BYTES_PER_SECOND: u64 = 100_000;
+const MIN_BYTES_PER_SECOND: u64 = 100_000;
 
 #[derive(Clone)]
 pub enum Target {
@@ -189,8 +189,8 @@ fn unreachable(url: &Uri, cause: io::Error) -> ClientError {
 }
 
 async fn connect(url: &Uri, pin: Option<Pin>) -> io::Result<Box<dyn Stream>> {
-    let (host, is_https) =
-        (url.host().unwrap_or_default().trim_matches(['[', ']']), url.scheme_str() == Some("https"));
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_https = url.scheme_str() == Some("https");
     let address = (host, url.port_u16().unwrap_or(if is_https { 443 } else { 80 }));
     let connecting = async {
         if let Some(pin) = pin {
@@ -204,7 +204,7 @@ async fn connect(url: &Uri, pin: Option<Pin>) -> io::Result<Box<dyn Stream>> {
             return Ok(Box::new(stream) as _);
         }
         let connector =
-            TlsConnector::from(Arc::new(finback_kinds::tls::verifying().map_err(io::Error::other)?));
+            TlsConnector::from(Arc::new(finback_tls::web::verifying().map_err(io::Error::other)?));
         Ok(Box::new(connector.connect(host.to_owned().try_into().map_err(io::Error::other)?, stream).await?)
             as _)
     };
@@ -216,7 +216,7 @@ async fn exchange(
     request: Request<Body>,
     bytes: u64,
 ) -> Result<Response<Body>, ClientError> {
-    let deadline = REPLY_DEADLINE + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND);
+    let deadline = REPLY_DEADLINE + Duration::from_secs(bytes / MIN_BYTES_PER_SECOND);
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(ClientError::no_answer)?;
     // It ends when the response has been read or dropped.

@@ -4,9 +4,9 @@ use crate::arguments::{data_folder, run_id};
 use crate::client::Client;
 use crate::ui::{self, Channel, printable, shell_word};
 use anyhow::Context;
+use finback_api::{MasterStatus, RunsQuery};
+use finback_core::{RunId, RunState, WorkerAction};
 use finback_master::DataFolder;
-use finback_protocol::RunId;
-use finback_protocol::api::{MasterStatus, RunState, RunsQuery, WorkerAction};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

@@ -2,7 +2,8 @@ use crate::Exit;
 use crate::client::Client;
 use crate::ui::{self, printable};
 use crate::workflow_file::SourceFile;
-use finback_protocol::api::{AlertStatus, AlertsStatus, Delivery};
+use finback_api::{AlertStatus, AlertsStatus};
+use finback_core::Delivery;
 use finback_workflow::alerts::Event;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -91,10 +92,9 @@ async fn test(client: &Client, workflow: Option<String>) -> anyhow::Result<Exit>
 }
 
 fn print_routes(status: &AlertsStatus) -> std::io::Result<()> {
-    status
-        .mail_server
-        .iter()
-        .try_for_each(|server| ui::print(format_args!("mail goes through {}", printable(server))))?;
+    if let Some(server) = &status.mail_server {
+        ui::print(format_args!("mail goes through {}", printable(server)))?;
+    }
     ui::list(
         &status.routes,
         false,

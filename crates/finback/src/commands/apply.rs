@@ -9,14 +9,14 @@ use crate::workflow_file::{self, SourceFile};
 use anyhow::{bail, ensure};
 use bytesize::ByteSize;
 use console::style;
-use finback_protocol::api::{Application, Applied, Change, WorkflowFile};
+use finback_api::{Application, Applied, Change, WorkflowFile};
 use finback_workflow::Workflow;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 const DIFF_LINES_SHOWN: usize = 200;
 /// The time that a comparison takes can grow with the square of the lines.
-const MOST_LINES_COMPARED: usize = 10_000;
+const MAX_LINES_COMPARED: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -75,10 +75,9 @@ impl Apply {
         if self.json {
             ui::print_json(&outcomes)?;
         } else {
-            outcomes
-                .iter()
-                .zip(&application.workflows)
-                .try_for_each(|(applied, file)| ui::print(describe(applied, file).join("\n")))?;
+            for (applied, file) in outcomes.iter().zip(&application.workflows) {
+                ui::print(describe(applied, file).join("\n"))?;
+            }
         }
         if self.dry_run {
             ui::note("this was a dry run, so nothing was changed");
@@ -88,7 +87,9 @@ impl Apply {
 
     /// `None` after it has shown the errors of every file.
     fn read(&self) -> anyhow::Result<Option<Vec<(SourceFile, Workflow)>>> {
-        let (mut found, mut seen, mut is_valid) = (Vec::new(), HashSet::new(), true);
+        let mut found = Vec::new();
+        let mut seen = HashSet::new();
+        let mut is_valid = true;
         for path in &self.paths {
             let files = workflow_file::in_path(path)?;
             ensure!(!files.is_empty(), "there is no *.yaml or *.yml file in {}", path.display());
@@ -110,7 +111,8 @@ impl Apply {
 }
 
 fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
-    let (name, version) = (printable(&applied.name), applied.version);
+    let name = printable(&applied.name);
+    let version = applied.version;
     let mut lines = vec![match applied.change {
         Change::Created => format!("{}   {name}, version {version}", style("created").green()),
         Change::Updated => {
@@ -120,7 +122,8 @@ fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
     }];
     if let Some(previous) = &applied.previous {
         let lf = |source: &str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let (old, new) = (lf(&previous.source), lf(&file.source));
+        let old = lf(&previous.source);
+        let new = lf(&file.source);
         let diff = diff(&old, &new);
         lines.extend(diff.lines().take(DIFF_LINES_SHOWN).map(|line| {
             match (line.chars().next(), style(printable(line))) {
@@ -159,7 +162,7 @@ fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
 }
 
 fn diff(old: &str, new: &str) -> String {
-    if [old, new].iter().any(|text| text.lines().count() > MOST_LINES_COMPARED) {
+    if [old, new].iter().any(|text| text.lines().count() > MAX_LINES_COMPARED) {
         return "it is too long to compare".into();
     }
     let patch = diffy::DiffOptions::new().set_context_len(2).create_patch(old, new).to_string();

@@ -3,9 +3,9 @@ use crate::client::Client;
 use crate::ui::{self, printable};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
+use finback_api::StatusQuery;
+use finback_core::{Blob, RunId};
 use finback_files::Draft;
-use finback_protocol::api::StatusQuery;
-use finback_protocol::{Blob, RunId};
 use futures_util::TryStreamExt;
 use serde::Serialize;
 use std::fs::{self, File};
@@ -125,7 +125,8 @@ impl Artifacts {
 
 async fn download(client: &Client, blob: Blob, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     fs::create_dir_all(folder)?;
-    let (mut draft, mut body) = (Draft::in_folder(folder)?, client.blob(blob.id).await?.into_data_stream());
+    let mut draft = Draft::in_folder(folder)?;
+    let mut body = client.blob(blob.id).await?.into_data_stream();
     while let Some(bytes) = body.try_next().await? {
         draft.write_all(&bytes)?;
     }

@@ -27,7 +27,9 @@ fn read(
 ) -> anyhow::Result<Result<finback_workflow::Workflow, crate::workflow_file::Invalid>> {
     let source = SourceFile::read(path)?;
     let parsed = source.parse();
-    parsed.iter().try_for_each(|workflow| source.files(workflow).map(drop))?;
+    if let Ok(workflow) = &parsed {
+        source.files(workflow).map(drop)?;
+    }
     Ok(parsed)
 }
 

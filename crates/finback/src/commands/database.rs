@@ -46,10 +46,8 @@ impl Database {
 
 impl Migrate {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (folder, remote) = (
-            DataFolder::new(data_folder(self.data)?),
-            self.database.remote()?.context("name the database with --db")?,
-        );
+        let folder = DataFolder::new(data_folder(self.data)?);
+        let remote = self.database.remote()?.context("name the database with --db")?;
         let Moved { rows, files, bytes, kept_in } = finback_master::migrate(folder.clone(), remote).await?;
         let rows_of =
             |name| rows.iter().find(|(table, _)| table == name).map_or(0, |&(_, count)| count as usize);

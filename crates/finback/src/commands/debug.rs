@@ -19,7 +19,8 @@ pub enum Debug {
 impl Debug {
     pub fn run(self) -> anyhow::Result<()> {
         let mut codec = FrameCodec::new(Options::default().max_frame_bytes);
-        let (mut input, mut piece) = (BytesMut::new(), vec![0; 64 << 10]);
+        let mut input = BytesMut::new();
+        let mut piece = vec![0; 64 << 10];
         let mut received = 0;
         loop {
             let count = std::io::stdin().read(&mut piece)?;

@@ -5,7 +5,7 @@ use super::worker::{DEFAULT_MAX_LOG, Joining, Offer, SIGNALS, address, obey, obe
 use crate::arguments::{byte_size, data_folder, default_data_folder, key_value, positive_duration};
 use anyhow::{Context, ensure};
 use finback_dolphin::{LocalUsers, Peers, Port, ZooKeeper, bridge, worker};
-use finback_protocol::wire::Profile;
+use finback_wire::Profile;
 use finback_worker::agent::{allowed_users, host_name, user_name};
 use finback_worker::keeper::Setup;
 use finback_workflow::DEDICATED;
@@ -54,7 +54,7 @@ struct Network {
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// How many tasks run at once
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=i64::from(Profile::MOST_SLOTS)))]
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=i64::from(Profile::MAX_SLOTS)))]
     slots: u32,
 }
 
@@ -214,11 +214,12 @@ impl Bridge {
             self.env_file.as_ref().is_none_or(|path| path.starts_with('/')),
             "--env-file names a file on the workers, so it takes a whole path"
         );
-        let (master, slots) = (self.joining.required()?, Some(self.network.slots));
+        let master = self.joining.required()?;
+        let slots = Some(self.network.slots);
         let (port, zookeeper, folder) = self.network.open(&self.workers, "dolphin-bridge").await?;
         let name = Some(self.name.map_or_else(|| host_name().map(|host| format!("{host}-bridge")), Ok)?);
         let labels =
-            [self.labels, vec![(DEDICATED.into(), finback_kinds::dolphin::KIND.name.into())]].concat();
+            [self.labels, vec![(DEDICATED.into(), finback_dolphin::bridge::KIND.name.into())]].concat();
         let config = Offer { name, slots, labels, ..Offer::default() }.config(folder.clone(), master)?;
         let tenant = self.tenant.map_or_else(user_name, Ok)?;
         let hub = bridge::Hub {

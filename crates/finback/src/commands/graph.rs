@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 /// A graph that needs more lanes than this is listed without its drawing.
-const MOST_LANES: usize = 24;
+const MAX_LANES: usize = 24;
 const NEEDS_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
@@ -64,7 +64,9 @@ fn dot(workflow: &Workflow, output: &mut impl Write) -> io::Result<()> {
             .replace('&', "&amp;");
         writeln!(output, "  t{} [label=\"{label}\"]", task.0)?;
     }
-    edges(workflow).try_for_each(|(from, to)| writeln!(output, "  t{from} -> t{to}"))?;
+    for (from, to) in edges(workflow) {
+        writeln!(output, "  t{from} -> t{to}")?;
+    }
     writeln!(output, "}}")
 }
 
@@ -111,7 +113,7 @@ fn text(workflow: &Workflow, output: &mut impl Write) -> io::Result<()> {
 /// A row for each task, as `git log --graph` has for each commit. A task's lane runs down to its last dependant.
 fn draw_lanes(workflow: &Workflow, graph: &finback_workflow::Graph) -> Option<Vec<String>> {
     // Each lane's task, and how many of its dependants are still to come.
-    let mut lanes: [Option<(TaskIndex, usize)>; MOST_LANES] = [None; MOST_LANES];
+    let mut lanes: [Option<(TaskIndex, usize)>; MAX_LANES] = [None; MAX_LANES];
     let mut rows = Vec::new();
     for &task in graph.order() {
         let is_need = lanes.map(|lane| {
@@ -120,12 +122,13 @@ fn draw_lanes(workflow: &Workflow, graph: &finback_workflow::Graph) -> Option<Ve
         for (lane, _) in lanes.iter_mut().zip(is_need).filter(|(_, is_need)| *is_need) {
             *lane = lane.map(|(owner, left)| (owner, left - 1)).filter(|&(_, left)| left > 0);
         }
-        let free = || (0..MOST_LANES).filter(|&lane| lanes[lane].is_none());
+        let free = || (0..MAX_LANES).filter(|&lane| lanes[lane].is_none());
         let own = free().find(|&lane| is_need[lane]).or(free().next())?;
-        let joined = || (0..MOST_LANES).filter(|&lane| is_need[lane] || lane == own);
-        let (first, last) = (joined().next()?, joined().next_back()?);
+        let joined = || (0..MAX_LANES).filter(|&lane| is_need[lane] || lane == own);
+        let first = joined().next()?;
+        let last = joined().next_back()?;
 
-        let cells = (0..MOST_LANES).flat_map(|lane| {
+        let cells = (0..MAX_LANES).flat_map(|lane| {
             let [at_left, at_right, between] =
                 if lanes[lane].is_some() { ['├', '┤', '┼'] } else { ['╰', '╯', '┴'] };
             let glyph = match is_need[lane] {

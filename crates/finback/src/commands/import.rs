@@ -96,7 +96,9 @@ impl Dolphin {
                 "\n{}:",
                 printable(&path_of(&self.out, &workflow.file_name).to_string_lossy())
             ));
-            workflow.notes.iter().for_each(|note| ui::note(format_args!("  {}", printable(note))));
+            for note in &workflow.notes {
+                ui::note(format_args!("  {}", printable(note)));
+            }
         }
         ui::note(format_args!(
             "\nwrote {}, with {} to see to\n\
@@ -194,7 +196,8 @@ impl Crontab {
             if let Outcome::Workflow(name, text) = it { Some((name, text)) } else { None }
         });
         write_all(&out, &workflows.collect::<Vec<_>>())?;
-        let (mut written, mut left) = (0, 0);
+        let mut written = 0;
+        let mut left = 0;
         for (line, outcome) in &outcomes {
             let place = format!("{}:{line}:", printable(&source.label));
             match outcome {

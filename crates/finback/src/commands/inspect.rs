@@ -5,10 +5,8 @@ use crate::client::{Client, Target};
 use crate::local_runs::LocalRuns;
 use crate::ui::{self, Channel, printable, summary};
 use bytesize::ByteSize;
-use finback_protocol::RunId;
-use finback_protocol::api::{
-    RunState, RunStatus, RunSummary, RunsQuery, StatusQuery, TaskState, TaskStatus, WorkerState, WorkerStatus,
-};
+use finback_api::{RunStatus, RunSummary, RunsQuery, StatusQuery, TaskStatus, WorkerStatus};
+use finback_core::{RunId, RunState, TaskState, WorkerState};
 use finback_workflow::format_duration;
 use std::path::PathBuf;
 

@@ -6,8 +6,11 @@ use crate::client::{Client, ClientError, Target, transport};
 use crate::ui::{self, printable};
 use anyhow::{Context, bail, ensure};
 use axum::http::{StatusCode, Uri};
-use finback_protocol::api::{self, Caller};
-use finback_protocol::{ClientConfig, Secret, write_private};
+use finback_api as api;
+use finback_api::Caller;
+use finback_core::Secret;
+use finback_files::write_private;
+use finback_protocol::ClientConfig;
 use finback_rpc::tls::Pin;
 use finback_worker::agent::host_name;
 use std::io::IsTerminal;
@@ -148,7 +151,7 @@ pub async fn log_out(config: Option<PathBuf>) -> anyhow::Result<()> {
         Ok(()) | Err(ClientError::Refused { status: StatusCode::UNAUTHORIZED, .. }) => {}
         Err(error @ ClientError::Refused { .. }) => return Err(error.into()),
         Err(error) => {
-            ui::note(format_args!("the master was not told, so revoke this login in the console: {error}"))
+            ui::note(format_args!("the master was not told, so revoke this login in the console: {error}"));
         }
     }
     std::fs::remove_file(&file).with_context(|| format!("cannot delete {}", file.display()))?;

@@ -1,8 +1,8 @@
 use crate::arguments::run_id;
 use crate::client::Client;
 use crate::ui::{self, printable};
-use finback_protocol::RunId;
-use finback_protocol::api::{AttemptState, LogQuery, ProgressQuery, StatusQuery, TaskStatus};
+use finback_api::{LogQuery, ProgressQuery, StatusQuery, TaskStatus};
+use finback_core::{AttemptState, RunId};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
@@ -10,9 +10,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 /// Each is a connection to the master.
-const MOST_FOLLOWED_AT_ONCE: usize = 128;
+const MAX_FOLLOWED_AT_ONCE: usize = 128;
 /// A longer line is broken, so that memory stays flat.
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_LINE: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -135,7 +135,9 @@ pub async fn follow_task(client: &Client, run: RunId, task: &str) -> anyhow::Res
 /// Follows each attempt, of one task or of all, from the latest one at this moment on.
 async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format) -> anyhow::Result<()> {
     let mut followed: HashMap<Arc<str>, u32> = HashMap::new();
-    let (mut is_first, mut is_over, mut told) = (true, false, HashSet::new());
+    let mut is_first = true;
+    let mut is_over = false;
+    let mut told = HashSet::new();
     let attempts = client.progress(run, ProgressQuery::default()).map_ok(|progress| {
         let mut new = Vec::new();
         for task in progress.tasks.into_iter().filter(|task| only.is_none_or(|only| only == &*task.name)) {
@@ -173,7 +175,7 @@ async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format)
         .err_into::<anyhow::Error>()
         .try_flatten()
         .take_while(|next| future::ready(!matches!(next, Ok(None))));
-    let at_once = if only.is_some() { 1 } else { MOST_FOLLOWED_AT_ONCE };
+    let at_once = if only.is_some() { 1 } else { MAX_FOLLOWED_AT_ONCE };
     attempts
         .try_filter_map(future::ok)
         .try_for_each_concurrent(at_once, |query| copy(client, run, query, format))
@@ -193,7 +195,7 @@ async fn last_lines(
     query: LogQuery,
     lines: usize,
 ) -> anyhow::Result<bytes::Bytes> {
-    const MOST_BYTES: u64 = 64 << 20;
+    const MAX_BYTES: u64 = 64 << 20;
     let mut wanted = 16 << 10;
     loop {
         let tail = client.log(run, &LogQuery { tail_bytes: Some(wanted), ..query.clone() }).await?;
@@ -201,7 +203,7 @@ async fn last_lines(
             tail.split_inclusive(|&byte| byte == b'\n').rev().take(lines).map(<[u8]>::len).sum();
         if length < tail.len() || (tail.len() as u64) < wanted {
             return Ok(tail.slice(tail.len() - length..));
-        } else if wanted >= MOST_BYTES {
+        } else if wanted >= MAX_BYTES {
             ui::note("these lines are longer than 64 MiB together, so only their end is shown");
             return Ok(tail);
         }
@@ -223,7 +225,7 @@ impl Printer<'_> {
         } else {
             for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
                 self.partial.extend_from_slice(piece);
-                if piece.ends_with(b"\n") || self.partial.len() >= LONGEST_LINE {
+                if piece.ends_with(b"\n") || self.partial.len() >= MAX_LINE {
                     self.write_line(&mut output)?;
                 }
             }

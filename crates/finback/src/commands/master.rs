@@ -5,10 +5,12 @@ use crate::arguments::{data_folder, default_config, positive_duration};
 use crate::signals::Signals;
 use crate::ui::{Channel, shell_word};
 use anyhow::{Context, ensure};
-use finback_master::{Config, DataFolder, Duties, Office, Retention, Seated, Service};
-use finback_protocol::api::{Caller, MasterState, MasterStatus};
-use finback_protocol::wire::{Refusal, Timing};
-use finback_protocol::{ClientConfig, write_private};
+use finback_api::{Caller, MasterStatus};
+use finback_core::MasterState;
+use finback_files::write_private;
+use finback_master::{Backend, Config, DataFolder, LeaderConfig, LeaderState, Retention, Service};
+use finback_protocol::ClientConfig;
+use finback_wire::{Refusal, Timing};
 use finback_worker::agent::{self, JoinError, MasterAddress, TokenSource, host_name};
 use finback_worker::folder::KEY_FILE;
 use finback_workflow::format_duration;
@@ -65,7 +67,7 @@ pub struct Up {
 
 struct Serving {
     service: Service,
-    office: watch::Receiver<Office>,
+    leader_state: watch::Receiver<LeaderState>,
     folder: DataFolder,
     console: String,
     _api: JoinSet<()>,
@@ -74,15 +76,17 @@ struct Serving {
 impl Up {
     pub async fn run(self) -> anyhow::Result<()> {
         let withheld = self.master.database.variables();
-        let Serving { service, mut office, folder, console, _api } = self.master.start().await?;
+        let Serving { service, mut leader_state, folder, console, _api } = self.master.start().await?;
         let is_alone = folder.writes_seen()?.is_none();
-        let settled = office
-            .wait_for(|office| matches!(office, Office::Here(_) | Office::Elsewhere { .. }))
+        let settled = leader_state
+            .wait_for(|leader_state| {
+                matches!(leader_state, LeaderState::Here(_) | LeaderState::Elsewhere { .. })
+            })
             .await
             .map(|it| it.clone());
         let mut master =
             MasterAddress::Remote { token: TokenSource::File(folder.join_token()), addresses: Vec::new() };
-        if let Ok(Office::Here(handle)) = settled {
+        if let Ok(LeaderState::Here(handle)) = settled {
             // On standard output, since others may read the log. A full disk must not keep the master down.
             if let Ok(link) = handle.make_link(&Caller::owner()).await {
                 let link = finback_web::sign_in_link(&console, &link.token);
@@ -115,7 +119,7 @@ async fn run_local_worker(config: agent::Config) -> anyhow::Result<()> {
             key_file.display()
         ),
         Some(JoinError::Refused(refusal)) => {
-            tracing::warn!("the master goes on without the local worker, which was refused: {refusal}")
+            tracing::warn!("the master goes on without the local worker, which was refused: {refusal}");
         }
         _ => return Err(error),
     }
@@ -165,9 +169,11 @@ impl Options {
     async fn start(self) -> anyhow::Result<Serving> {
         let config = self.engine_config()?;
         let folder = DataFolder::new(data_folder(self.data)?);
-        let seated = Seated::open(folder.clone(), self.database.remote()?).await?;
-        let (rpc, http) = (bind(&self.listen, "--listen").await?, bind(&self.site.http, "--http").await?);
-        let (rpc_address, http_address) = (rpc.local_addr()?, http.local_addr()?);
+        let backend = Backend::open(folder.clone(), self.database.remote()?).await?;
+        let rpc = bind(&self.listen, "--listen").await?;
+        let http = bind(&self.site.http, "--http").await?;
+        let rpc_address = rpc.local_addr()?;
+        let http_address = http.local_addr()?;
         let advertised = match self.advertise.clone() {
             Some(given) => address(&given)
                 .or_else(|_| address(&format!("{given}:{}", rpc_address.port())))
@@ -182,7 +188,7 @@ impl Options {
         let client = site.client.clone();
         let console = client.console.clone().unwrap_or(client.url.clone());
 
-        let duties = Duties {
+        let leader_config = LeaderConfig {
             config,
             retention: Retention { keep_for: self.retention, keep_latest: self.keep_runs },
             // A link to loopback would be of no use where an alert is read.
@@ -195,9 +201,10 @@ impl Options {
             state: MasterState::Standby,
             last_seen: jiff::Timestamp::now(),
         };
-        let (service, reception) = seated.serve(rpc, me, duties)?;
-        let (office, client_file, mut api) =
-            (reception.office.clone(), folder.client_config(), JoinSet::new());
+        let (service, reception) = backend.serve(rpc, me, leader_config)?;
+        let leader_state = reception.leader_state.clone();
+        let client_file = folder.client_config();
+        let mut api = JoinSet::new();
         api.spawn(site.serve(http, reception));
         write_client_file(&client_file, &client)?;
         api.spawn(keep_client_file(client_file.clone(), client.clone(), service.masters()));
@@ -215,7 +222,7 @@ impl Options {
         if default_config().is_ok_and(|default| default != client_file) {
             tracing::info!("point commands at it with: export FINBACK_CONFIG={}", quoted(client_file));
         }
-        Ok(Serving { service, office, folder, console, _api: api })
+        Ok(Serving { service, leader_state, folder, console, _api: api })
     }
 }
 

@@ -29,7 +29,7 @@ use crate::cli::{Cli, Command, LogFormat};
 use crate::client::Client;
 use anyhow::Context;
 use clap::CommandFactory;
-use finback_protocol::api::{TaskAction, WorkerAction};
+use finback_core::{TaskAction, WorkerAction};
 use std::io::{IsTerminal, Write};
 use tracing::level_filters::LevelFilter;
 
@@ -64,7 +64,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Schedule(command) => command.run()?,
         Command::Import(command) => command.run()?,
         Command::Schema => {
-            crate::ui::print(format_args!("{:#}", finback_workflow::json_schema(finback_kinds::kinds())))?
+            crate::ui::print(format_args!("{:#}", finback_workflow::json_schema(crate::kinds::all())))?;
         }
         Command::Workflows(command) => command.run(&master()?).await?,
         Command::Show(command) => command.run(&master()?).await?,
@@ -111,7 +111,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
                 std::fs::create_dir_all(&folder)
                     .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
             };
-            write().with_context(|| format!("cannot write to {}", folder.display()))?
+            write().with_context(|| format!("cannot write to {}", folder.display()))?;
         }
         Command::Keeper { .. } | Command::Task => unreachable!("these run without a runtime"),
     }
@@ -130,10 +130,10 @@ fn start_logging(default: LevelFilter, log_format: LogFormat) -> anyhow::Result<
     let format = format.with_writer(std::io::stderr);
     match log_format {
         LogFormat::Text => {
-            format.with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr()).init()
+            format.with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr()).init();
         }
         LogFormat::Json => {
-            format.json().flatten_event(true).with_current_span(false).with_span_list(false).init()
+            format.json().flatten_event(true).with_current_span(false).with_span_list(false).init();
         }
     }
     Ok(())

@@ -13,12 +13,12 @@ use crate::ui::watch::{Show, watch};
 use crate::ui::{self, Channel, shell_word};
 use crate::workflow_file::SourceFile;
 use anyhow::Context;
+use finback_api::{CancelQuery, RetryQuery, StatusQuery, Submission};
+use finback_core::{RunId, RunState, random_u64};
 use finback_master::{Config, Handle, InUse, Master, Opened};
-use finback_protocol::api::{CancelQuery, RetryQuery, RunState, StatusQuery, Submission};
-use finback_protocol::wire::Timing;
-use finback_protocol::{RunId, random_u64};
+use finback_wire::Timing;
 use finback_worker::agent::{self, MasterAddress, Mode};
-use finback_workflow::{Workflow, limits};
+use finback_workflow::limits;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
@@ -28,7 +28,7 @@ use tokio::sync::mpsc;
 
 /// Master and worker live and die together, so silence means Ctrl-Z or a closed laptop, and nothing is lost by it.
 const NEVER: Duration = limits::DURATION;
-const LAST_NEWS_PATIENCE: Duration = Duration::from_secs(5);
+const LAST_NEWS_TIMEOUT: Duration = Duration::from_secs(5);
 const RESUMING_HEARTBEAT: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -80,11 +80,16 @@ impl Run {
         };
         let profile = offer.profile()?;
         if self.ignore_labels {
-            needs.called.iter_mut().for_each(Workflow::accept_any_worker);
+            for called in &mut needs.called {
+                called.accept_any_worker();
+            }
         } else {
-            needs.called.iter().chain([&workflow]).try_for_each(|workflow| check_fits(workflow, &profile))?;
+            for workflow in needs.called.iter().chain([&workflow]) {
+                check_fits(workflow, &profile)?;
+            }
         }
-        let (calls_others, withheld) = (!needs.called.is_empty(), needs.secrets.keys().cloned().collect());
+        let calls_others = !needs.called.is_empty();
+        let withheld = needs.secrets.keys().cloned().collect();
 
         let runs = LocalRuns::in_data_folder(&data_folder(None)?);
         let mut hang_up = vec![SignalKind::terminate(), SignalKind::interrupt()];
@@ -108,7 +113,8 @@ impl Run {
         };
         local.mark_started(calls_others)?;
 
-        let (handle, router) = (master.handle(), finback_web::private_router(master.handle()));
+        let handle = master.handle();
+        let router = finback_web::private_router(master.handle());
         let listener = local.with_socket(|path| {
             let _ = std::fs::remove_file(path);
             UnixListener::bind(path)
@@ -123,7 +129,8 @@ impl Run {
         ));
 
         let channel = if self.json { Channel::Stderr } else { Channel::Stdout };
-        let (handle, began) = (master.handle(), jiff::Timestamp::now());
+        let handle = master.handle();
+        let began = jiff::Timestamp::now();
         let mut following = pin!(async {
             if self.resume {
                 resume(&handle, local.id, calls_others).await?;
@@ -137,7 +144,7 @@ impl Run {
                 outcome = &mut worker => {
                     outcome??;
                     // It leaves after a second Ctrl-C, and may be done just before the run's end shows.
-                    let ending = tokio::time::timeout(LAST_NEWS_PATIENCE, &mut following).await;
+                    let ending = tokio::time::timeout(LAST_NEWS_TIMEOUT, &mut following).await;
                     break ending.context("the tasks were killed, but have not all ended; go on with --resume")??;
                 }
                 () = stop.next() => {
@@ -176,9 +183,12 @@ fn config(heartbeat: Duration) -> Config {
 }
 
 fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
-    let mut opened = Opened::new(local.folder.clone()).map_err(|error| match error.is::<InUse>() {
-        true => anyhow::anyhow!("run {0} is still going; follow it with `finback wait {0}`", local.id),
-        false => error,
+    let mut opened = Opened::new(local.folder.clone()).map_err(|error| {
+        if error.is::<InUse>() {
+            anyhow::anyhow!("run {0} is still going; follow it with `finback wait {0}`", local.id)
+        } else {
+            error
+        }
     })?;
     if opened.redefine(local.id, submission)? {
         ui::note("the file has changed: tasks that succeeded are kept, and the rest run as it now stands");
@@ -212,7 +222,7 @@ async fn resume(master: &Handle, run: RunId, calls_others: bool) -> anyhow::Resu
     match master.retry(run, RetryQuery { latest: calls_others, ..RetryQuery::default() }).await {
         // Its only failures are allowed ones.
         Err(finback_master::Error::Conflict(why)) if summary().await?.state == RunState::Running => {
-            ui::note(why)
+            ui::note(why);
         }
         outcome => drop(outcome?),
     }

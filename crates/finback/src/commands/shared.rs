@@ -3,7 +3,7 @@
 use crate::client::Client;
 use crate::ui::{self, printable};
 use anyhow::Context;
-use finback_protocol::Hidden;
+use finback_core::SecretString;
 use finback_workflow::limits;
 use std::io::{IsTerminal, Read};
 
@@ -55,11 +55,11 @@ impl Secret {
     }
 }
 
-fn read_secret(name: &str) -> anyhow::Result<Hidden> {
+fn read_secret(name: &str) -> anyhow::Result<SecretString> {
     let terminal = console::Term::stderr();
     if std::io::stdin().is_terminal() && terminal.is_term() {
         terminal.write_str(&format!("value of {}: ", printable(name)))?;
-        return Ok(Hidden(terminal.read_secure_line()?));
+        return Ok(SecretString(terminal.read_secure_line()?));
     }
     let mut bytes = Vec::new();
     // Enough beyond the limit for the master to see that it is over.
@@ -74,7 +74,7 @@ fn read_secret(name: &str) -> anyhow::Result<Hidden> {
         .context("a secret must be UTF-8 text; encode it with base64")?
         .trim_start_matches('\u{feff}');
     // A key of several lines needs its last line end, and a password from `echo` must not have one.
-    Ok(Hidden(match text.lines().collect::<Vec<_>>()[..] {
+    Ok(SecretString(match text.lines().collect::<Vec<_>>()[..] {
         [line] => line.to_owned(),
         _ => text.to_owned(),
     }))

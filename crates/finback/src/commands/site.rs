@@ -55,7 +55,8 @@ impl Port {
                 (scheme, true) => format!("{scheme}://{host}:{}", address.port()),
                 (scheme, false) => format!("{scheme}://{address}"),
             };
-        let (identity, token) = (folder.tls_identity()?, folder.api_token()?);
+        let identity = folder.tls_identity()?;
+        let token = folder.api_token()?;
         let console = self.url.map_or_else(
             || url_at(advertised.unwrap_or(host_name)),
             |url| url.to_string().trim_end_matches('/').into(),

@@ -9,7 +9,8 @@ use crate::ui::watch::{Show, watch};
 use crate::ui::{self, Channel};
 use crate::workflow_file::SourceFile;
 use anyhow::ensure;
-use finback_protocol::api::{RunState, RunSummary, StatusQuery, Submission};
+use finback_api::{RunSummary, StatusQuery, Submission};
+use finback_core::RunState;
 use finback_workflow::scalar;
 use finback_workflow::{Position, Problem, Variables, limits};
 use std::fmt::Write;
@@ -186,8 +187,9 @@ impl Submit {
         if let Some(draft) = &draft {
             client.upload(draft).await?;
         }
-        let (label, folder, files) =
-            (source.label.clone(), source.folder.clone(), draft.map(|draft| draft.blob()));
+        let label = source.label.clone();
+        let folder = source.folder.clone();
+        let files = draft.map(|draft| draft.blob());
         let submission =
             Submission { files, key: self.outcome.key.clone(), ..self.inputs.submission(source)? };
         match client.submit(&submission).await {
@@ -236,7 +238,9 @@ impl Exec {
                 follow_task(&patient, run.id, Self::TASK)
             )?;
             let status = patient.status(run.id, &StatusQuery::default()).await?;
-            ui::summary::folders(&status).for_each(ui::note);
+            for line in ui::summary::folders(&status) {
+                ui::note(line);
+            }
             if summary.state == RunState::Succeeded {
                 return Ok(Exit::Success);
             }
@@ -251,7 +255,8 @@ impl Exec {
 impl Batch {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
         let source = SourceFile::read(&self.file)?;
-        let (mut tasks, mut problems) = (String::new(), Vec::new());
+        let mut tasks = String::new();
+        let mut problems = Vec::new();
         for (line, text) in (1..).zip(source.text.trim_start_matches('\u{feff}').lines()) {
             let command = text.trim_start();
             let problem = |message| Problem::new(Position { line, column: 1 }, message);

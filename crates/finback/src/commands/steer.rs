@@ -6,11 +6,8 @@ use crate::client::Client;
 use crate::signals::Signals;
 use crate::ui::watch::{Show, watch};
 use crate::ui::{self, Channel, summary};
-use finback_protocol::RunId;
-use finback_protocol::api::{
-    CancelQuery, Retried, RetryQuery, Ruling, RunState, RunSummary, StatusQuery, TaskAction, TaskNames,
-    TaskState,
-};
+use finback_api::{CancelQuery, Retried, RetryQuery, RunSummary, StatusQuery, TaskNames, TaskOverride};
+use finback_core::{RunId, RunState, TaskAction, TaskState};
 use jiff::Timestamp;
 use tokio::signal::unix::SignalKind;
 
@@ -96,7 +93,7 @@ impl Cancel {
 impl Rule {
     pub async fn run(&self, action: TaskAction, client: &Client) -> anyhow::Result<Exit> {
         let since = Timestamp::now();
-        let ruling = Ruling {
+        let ruling = TaskOverride {
             by: None,
             task: self.task.clone(),
             action,
@@ -184,10 +181,10 @@ pub async fn wait(
     detach_on_interrupt(run, async {
         let summary = watch(client, run, Show::Everything(channel), since).await?;
         let client = &client.patient();
-        let again = match summary.state != RunState::Succeeded && is_outdated(client, run).await == Some(true)
-        {
-            true => format!("finback retry {run} --latest, since a newer version has been applied"),
-            false => format!("finback retry {run}"),
+        let again = if summary.state != RunState::Succeeded && is_outdated(client, run).await == Some(true) {
+            format!("finback retry {run} --latest, since a newer version has been applied")
+        } else {
+            format!("finback retry {run}")
         };
         conclude(client, &summary, &again, channel, json).await
     })
@@ -219,8 +216,11 @@ pub async fn conclude(
     if json {
         ui::print_json(&client.status(run.id, &StatusQuery::default()).await?)?;
     } else if run.left_files {
-        summary::folders(&client.status(run.id, &StatusQuery { state: None, limit: Some(0) }).await?)
-            .for_each(|line| channel.say(line));
+        for line in
+            summary::folders(&client.status(run.id, &StatusQuery { state: None, limit: Some(0) }).await?)
+        {
+            channel.say(line);
+        }
     }
     Ok(if run.state == RunState::Succeeded { Exit::Success } else { Exit::Unsuccessful })
 }

@@ -3,7 +3,7 @@
 use super::start::{Outcome, Params};
 use crate::client::Client;
 use crate::{Exit, ui};
-use finback_protocol::api;
+use finback_api as api;
 
 #[derive(clap::Args)]
 pub struct Start {

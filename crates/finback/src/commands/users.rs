@@ -3,8 +3,8 @@
 use crate::client::Client;
 use crate::ui::{self, local_time, printable};
 use anyhow::{Context, ensure};
-use finback_protocol::api::{AuditQuery, NewToken, NewUser, PasswordChange, Role, UserChange};
-use finback_protocol::{CredentialId, Hidden};
+use finback_api::{AuditQuery, NewToken, NewUser, PasswordChange, UserChange};
+use finback_core::{CredentialId, Role, SecretString};
 use std::io::{BufRead, IsTerminal, Read};
 
 const ROLES: &str =
@@ -85,21 +85,21 @@ fn is_interactive() -> bool {
 }
 
 /// Unseen from the terminal, or else the next line of standard input.
-pub fn read_password(what: &str) -> anyhow::Result<Hidden> {
-    const LONGEST_LINE: u64 = 4096;
+pub fn read_password(what: &str) -> anyhow::Result<SecretString> {
+    const MAX_LINE: u64 = 4096;
     if is_interactive() {
         console::Term::stderr().write_str(&format!("{what}: "))?;
-        return Ok(Hidden(console::Term::stderr().read_secure_line()?));
+        return Ok(SecretString(console::Term::stderr().read_secure_line()?));
     }
-    let line = std::io::stdin().lock().take(LONGEST_LINE).lines().next();
-    Ok(Hidden(
+    let line = std::io::stdin().lock().take(MAX_LINE).lines().next();
+    Ok(SecretString(
         line.with_context(|| format!("give the {what} on standard input"))??
             .trim_start_matches('\u{feff}')
             .into(),
     ))
 }
 
-fn new_password() -> anyhow::Result<Hidden> {
+fn new_password() -> anyhow::Result<SecretString> {
     let password = read_password("new password")?;
     ensure!(
         !is_interactive() || read_password("once more")? == password,

@@ -1,7 +1,7 @@
 use crate::arguments::{PACKAGED_JOIN_TOKEN, byte_size, data_folder, default_data_folder, key_value, unique};
 use crate::signals::Signals;
 use anyhow::{Context, ensure};
-use finback_protocol::wire::Profile;
+use finback_wire::Profile;
 use finback_worker::agent::{self, MasterAddress, Mode, Reserves, TokenSource};
 use finback_worker::cgroups;
 use nix::sys::resource::{Resource, getrlimit};
@@ -87,13 +87,15 @@ pub fn address(text: &str) -> Result<String, String> {
 impl Offer {
     pub fn profile(&self) -> anyhow::Result<Profile> {
         let (cpus, memory_bytes) = agent::machine_size()?;
-        let (cpus, memory_bytes) = (self.cpus.unwrap_or(cpus), self.memory.unwrap_or(memory_bytes));
+        let cpus = self.cpus.unwrap_or(cpus);
+        let memory_bytes = self.memory.unwrap_or(memory_bytes);
         let gpus: std::collections::BTreeSet<_> =
             self.gpus.iter().filter(|id| !id.trim().is_empty()).collect();
         ensure!(gpus.len() == self.gpus.len(), "--gpus names each GPU once, as in 0,1");
-        let (gpus, users) = (gpus.len() as u32, agent::allowed_users(&self.allowed_users)?);
-        let (name, mut labels) =
-            (self.name.clone().map_or_else(agent::host_name, Ok)?, unique(self.labels.clone())?);
+        let gpus = gpus.len() as u32;
+        let users = agent::allowed_users(&self.allowed_users)?;
+        let name = self.name.clone().map_or_else(agent::host_name, Ok)?;
+        let mut labels = unique(self.labels.clone())?;
         ensure!(
             labels.insert("worker".into(), name.clone()).is_none(),
             "the label `worker` is the worker's name; set it with --name"
@@ -106,7 +108,7 @@ impl Offer {
             labels,
             gpus,
             users,
-            protocol: finback_protocol::wire::PROTOCOL,
+            protocol: finback_wire::PROTOCOL,
         };
         profile.check().map_err(anyhow::Error::msg)?;
         Ok(profile)
@@ -141,7 +143,7 @@ impl Offer {
         }
         match &cgroup {
             Some(root) => {
-                tracing::info!("tasks are held to their `cpus` and `memory`, in {}", root.display())
+                tracing::info!("tasks are held to their `cpus` and `memory`, in {}", root.display());
             }
             None => tracing::info!(
                 "no cgroup is delegated, so `cpus` and `memory` place tasks but do not limit them"
@@ -197,7 +199,8 @@ pub async fn obey_signals(config: agent::Config) -> anyhow::Result<()> {
 pub async fn obey<W: Future<Output = anyhow::Result<()>>>(
     start: impl FnOnce(mpsc::Receiver<Mode>) -> W,
 ) -> anyhow::Result<()> {
-    let (mut stop, mut quit) = (Signals::to_stop()?, Signals::of(&[SignalKind::quit()])?);
+    let mut stop = Signals::to_stop()?;
+    let mut quit = Signals::of(&[SignalKind::quit()])?;
     let mut modes = [Mode::Draining, Mode::Stopping, Mode::Killing].into_iter();
     let (orders, inbox) = mpsc::channel(modes.len());
     let mut worker = pin!(start(inbox));

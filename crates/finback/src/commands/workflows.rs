@@ -2,7 +2,7 @@
 
 use crate::client::Client;
 use crate::ui::{self, Channel, printable, shell_word, summary};
-use finback_protocol::api::{ScheduleStatus, Skipped, WorkflowStatus};
+use finback_api::{ScheduleStatus, Skipped, WorkflowStatus};
 use serde_json::json;
 use std::io::{IsTerminal, Write};
 
@@ -122,9 +122,9 @@ impl Show {
         }));
         if let Some(schedule) = &workflow.schedule {
             lines.push(schedule_line(schedule, workflow.paused));
-            lines.extend(
-                (schedule.next.len() > 1).then(|| format!("  then {}", schedule.next[1..].join(", "))),
-            );
+            if schedule.next.len() > 1 {
+                lines.push(format!("  then {}", schedule.next[1..].join(", ")));
+            }
             lines.push(
                 format!("  overlap: {}, missed: {}", json!(schedule.overlap), json!(schedule.missed))
                     .replace('"', ""),

@@ -5,7 +5,7 @@ pub mod watch;
 
 use comfy_table::{ContentArrangement, Table};
 use console::Style;
-use finback_protocol::api::{Counts, RunState, TaskState};
+use finback_core::{Counts, RunState, TaskState};
 use finback_workflow::format_duration;
 use jiff::Timestamp;
 use std::borrow::Cow;
@@ -70,9 +70,10 @@ pub fn print(text: impl Display) -> io::Result<()> {
 
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     let mut output = io::BufWriter::new(io::stdout().lock());
-    match io::stdout().is_terminal() {
-        true => serde_json::to_writer_pretty(&mut output, value),
-        false => serde_json::to_writer(&mut output, value),
+    if io::stdout().is_terminal() {
+        serde_json::to_writer_pretty(&mut output, value)
+    } else {
+        serde_json::to_writer(&mut output, value)
     }?;
     writeln!(output)?;
     output.flush()

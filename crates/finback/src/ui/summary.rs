@@ -2,8 +2,8 @@
 
 use super::{Channel, printable, shell_word};
 use crate::client::Client;
-use finback_protocol::RunId;
-use finback_protocol::api::{LogQuery, RunState, RunStatus, RunSummary, StatusQuery, TaskState, TaskStatus};
+use finback_api::{LogQuery, RunStatus, RunSummary, StatusQuery, TaskStatus};
+use finback_core::{RunId, RunState, TaskState};
 
 const FAILURES_SHOWN: u32 = 10;
 const LINES_SHOWN: usize = 10;
@@ -60,7 +60,8 @@ pub async fn print(client: &Client, run: &RunSummary, again: &str, channel: Chan
 }
 
 async fn failure(client: &Client, run: RunId, task: &TaskStatus, channel: Channel) -> anyhow::Result<String> {
-    let (red, dim) = (channel.task_style(TaskState::Failed), channel.style().dim());
+    let red = channel.task_style(TaskState::Failed);
+    let dim = channel.style().dim();
     let reason = printable(task.reason.as_deref().unwrap_or_default());
     let mut lines = vec![
         format!("{}: {reason}", red.apply_to(format!("{} failed", printable(&task.name)))),

@@ -2,10 +2,8 @@
 
 use super::{Channel, printable};
 use crate::client::Client;
-use finback_protocol::RunId;
-use finback_protocol::api::{
-    Progress, ProgressQuery, RunState, RunSummary, StatusQuery, TaskState, TaskStatus,
-};
+use finback_api::{Progress, ProgressQuery, RunSummary, StatusQuery, TaskStatus};
+use finback_core::{RunId, RunState, TaskState};
 use finback_workflow::format_duration;
 use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -106,7 +104,8 @@ impl Watch {
             self.update_task(task, is_old, in_detail);
         }
         if run.counts.running > 0 && run.state != RunState::Cancelling {
-            (self.explain_at, self.explanation) = (None, None);
+            self.explain_at = None;
+            self.explanation = None;
         } else {
             self.explain_at.get_or_insert(Instant::now() + EXPLAIN_AFTER);
         }
@@ -197,8 +196,11 @@ impl Watch {
         };
         let reason = status.tasks.first().and_then(|task| task.reason.as_deref());
         let explanation = reason.map(|reason| format!("{:<9} {}", state.as_str(), printable(reason)));
-        if self.bar.is_none() && explanation != self.explanation {
-            explanation.iter().for_each(|line| self.say(line.clone()));
+        if self.bar.is_none()
+            && explanation != self.explanation
+            && let Some(line) = &explanation
+        {
+            self.say(line.clone());
         }
         self.explanation = explanation;
     }
@@ -239,6 +241,8 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! Closed by default.
 
 use crate::harness::*;
-use finback_protocol::wire::{LogChunk, Refusal, Versions, codes};
-use finback_protocol::{JoinToken, Secret};
+use finback_core::Secret;
+use finback_protocol::Notification;
+use finback_protocol::{JoinToken, LogChunk, codes};
 use finback_rpc::{Message, tls};
+use finback_wire::{Refusal, Versions};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -212,7 +212,9 @@ fn an_admin_manages_users_tokens_pools_secrets_and_workers_and_https_works_too()
     let add = |page: &str, opener: &str, fields: &[(&str, &str)]| {
         browser.open(page);
         browser.click("button", opener);
-        fields.iter().for_each(|(name, value)| browser.fill(&format!("dialog[open] [name={name}]"), value));
+        for (name, value) in fields {
+            browser.fill(&format!("dialog[open] [name={name}]"), value);
+        }
         browser.click("dialog[open] .primary", "");
     };
     add("/users", "Add a user", &[("name", "vic"), ("password", PASSWORD)]);
@@ -271,7 +273,9 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
     cluster.add_user("ana", "viewer");
     cluster.ok(&["token", "create", text]);
     let [ended, open] = [(); 2].map(|()| cluster.start_run(text, &[]));
-    [&ended, &open].iter().for_each(|run| drop(cluster.await_task(run, "each", "failed:")));
+    for run in &[&ended, &open] {
+        let _ = cluster.await_task(run, "each", "failed:");
+    }
     cluster.run(&["cancel", &ended, "--wait"]);
 
     let name = percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC);

@@ -37,9 +37,11 @@ fn a_task_is_held_to_its_cpus_and_memory() {
         .finish()
         .exits(0);
     let console = sandbox.boot("initrd");
-    ["hog failed: killed by signal 9", "more than its `memory`", "| 4000000", "nr_throttled", "left: 0"]
-        .iter()
-        .for_each(|it| assert_has(&console, it));
+    for it in
+        &["hog failed: killed by signal 9", "more than its `memory`", "| 4000000", "nr_throttled", "left: 0"]
+    {
+        assert_has(&console, it);
+    }
     assert!(!console.contains("| survived") && !console.contains("nr_throttled 0"), "{console}");
 
     // The worker offers the limit of the group above its own, and not the machine's 1 GiB.

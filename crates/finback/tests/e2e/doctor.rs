@@ -51,9 +51,9 @@ fn it_finds_a_wrong_clock_a_database_that_does_not_sync_and_another_identity() {
             .command(&["doctor", "--db", &url, "--join-file", "data/join-token"])
             .envs(masters.set_clock("late", "-10m")),
     );
-    ["fsync off", "that of PostgreSQL is", "ahead of this machine's"]
-        .iter()
-        .for_each(|it| assert_has(&found, it));
+    for it in &["fsync off", "that of PostgreSQL is", "ahead of this machine's"] {
+        assert_has(&found, it);
+    }
     assert!(!found.contains("joining") && !found.contains("identity"), "{found}");
     assert_has(
         faults(&masters, &mut masters.command(&["doctor", "--db", &url, "--data", "new"])),

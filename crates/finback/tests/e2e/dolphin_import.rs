@@ -33,7 +33,8 @@ fn import(sandbox: &Sandbox, exports: &[Value]) -> String {
 #[test]
 #[ignore = "needs ../shared"]
 fn every_real_workflow_imports_and_passes_check() {
-    let (sandbox, mut files) = (Sandbox::new(), Vec::new());
+    let sandbox = Sandbox::new();
+    let mut files = Vec::new();
     for folder in ["json", "yaml"] {
         let paths = std::fs::read_dir(shared(&format!("data/dolphin-workflows/{folder}")))
             .unwrap()
@@ -51,13 +52,13 @@ fn every_real_workflow_imports_and_passes_check() {
         .ok(&[vec!["import", "dolphin", "--out", "all"], files.iter().map(String::as_str).collect()].concat())
         .stderr;
     sandbox.ok(&["check", "all"]);
-    ["secret set DATASOURCE_2", "mapreduce-examples.jar", "Python 2", "whole runs"]
-        .iter()
-        .for_each(|it| assert_has(&notes, it));
+    for it in &["secret set DATASOURCE_2", "mapreduce-examples.jar", "Python 2", "whole runs"] {
+        assert_has(&notes, it);
+    }
     let read = |name: &str| sandbox.lines(&format!("all/{name}.yaml")).join("\n");
-    ["cron: \"0 0 2 * * ? *\"", "timezone: Asia/Shanghai", "delay: 10m", "type: SQL"]
-        .iter()
-        .for_each(|it| assert_has(read("多sql节点流程"), it));
+    for it in &["cron: \"0 0 2 * * ? *\"", "timezone: Asia/Shanghai", "delay: 10m", "type: SQL"] {
+        assert_has(read("多sql节点流程"), it);
+    }
     assert_has(read("SubWorkflow"), "workflow: example_workflow_for_sub_workflow");
     assert_has(read("inner_flow_0"), "if: tasks.shell_condtion_0.state == 'succeeded'");
 }
@@ -248,8 +249,9 @@ fn a_dependency_needs_one_run_of_each_day_or_the_firing_of_each_hour() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn http_and_sql_become_native() {
-    let (cluster, postgres, server) =
-        (Cluster::start(), Postgres::start(), Server::http(|_| ("500 Sorry".into(), "all ok".into())));
+    let cluster = Cluster::start();
+    let postgres = Postgres::start();
+    let server = Server::http(|_| ("500 Sorry".into(), "all ok".into()));
     let _worker = cluster.worker("w", &[]);
     let sql = |name, text: &str, kind: &str, locals: &[Value]| {
         of_type(
@@ -329,7 +331,9 @@ fn settings_carry_over_and_nothing_is_dropped_in_silence() {
     let notes = import(&sandbox, &[whole]);
     let text = sandbox.lines("out/a-job.yaml").join("\n");
     let kept = "overlap: queue|retries: 3|max_retry_delay: 2m|timeout: 1h30m|delay: 5m|priority: 9|on: {group: spark}|user: etl|tenant: etl|x1: \"{{ params.x1 }}\"|exit 1";
-    kept.split('|').for_each(|it| assert_has(&text, it));
+    for it in kept.split('|') {
+        assert_has(&text, it);
+    }
     for note in [
         "made from another",
         "environment 77",
@@ -406,8 +410,8 @@ fn what_depends_on_pasting_stays_with_dolphinscheduler() {
 
 #[test]
 fn large_gates_work_and_a_failure_that_another_task_follows_fails_the_run() {
-    let (sandbox, step) =
-        (Sandbox::new(), |name: &str| script(name, "SHELL", &format!("echo {name} ${{k}} >> $T/ran"), &[]));
+    let sandbox = Sandbox::new();
+    let step = |name: &str| script(name, "SHELL", &format!("echo {name} ${{k}} >> $T/ran"), &[]);
     let names: Vec<_> = (0..30).map(|n| format!("t{n}")).collect();
     let items = Value::from_iter(names.iter().map(|name| json!({"depTaskCode": name, "status": "SUCCESS"})));
     let cases = Value::from_iter((1..=12).map(|day| json!({"condition": format!("${{day}} == {day}"), "nextNode": if day == 11 { "then" } else { "good" }})));

@@ -69,7 +69,9 @@ fn the_etl_loads_each_day_with_a_virtualenv_from_another_worker() {
     let runs =
         eventually("both days have runs", || Some(cluster.runs_of("sales")).filter(|runs| runs.len() == 2));
     let ids = [0, 1].map(|day| runs[day]["id"].as_str().unwrap());
-    ids.iter().for_each(|run| drop(cluster.await_task(run, "load", "queued:")));
+    for run in &ids {
+        let _ = cluster.await_task(run, "load", "queued:");
+    }
     let _db = cluster.worker("db", &["--label", "role=db"]);
     cluster.wait(backfill.trim(), "succeeded");
     let statuses = ids.map(|run| cluster.status(run));

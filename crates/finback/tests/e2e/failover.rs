@@ -1,4 +1,4 @@
-//! Several masters: scenarios 4, 8 and 20.
+//! Several masters: failover, fencing and the loss of a database.
 
 use crate::harness::*;
 use std::collections::BTreeSet;
@@ -82,8 +82,8 @@ fn each_task_runs_once_through_kills_and_freezes() {
     );
     let run = masters.submit(&format!("tasks: {{t: {{foreach: range({tasks}), run: '{body}'}}}}"));
     for round in 0..faults {
-        let (leader, fate) =
-            (masters.leader(), [Fate::Killed, Fate::Frozen, Fate::Frozen, Fate::Killed][round % 4]);
+        let leader = masters.leader();
+        let fate = [Fate::Killed, Fate::Frozen, Fate::Frozen, Fate::Killed][round % 4];
         masters.write(&format!("go{round}"), "");
         masters.await_lines("ran", round * share + share / 3);
         befall(&mut masters, leader, fate);

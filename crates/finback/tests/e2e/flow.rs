@@ -47,7 +47,9 @@ fn clean_up_waits_for_all_above_it_and_runs_after_a_failure_a_retry_and_a_cancel
   rescue: {needs: last, when: failure, run: mark rescued}";
     let run = cluster.submit(source);
     assert_eq!(history(&cluster.await_task(&run, "last", "skipped:"), "tidy"), "waiting:");
-    ["go", "tidied"].iter().for_each(|gate| cluster.write(gate, ""));
+    for gate in &["go", "tidied"] {
+        cluster.write(gate, "");
+    }
     cluster.wait(&run, "failed");
     cluster.write("mended", "");
     cluster.ok(&["retry", &run]);
@@ -55,7 +57,9 @@ fn clean_up_waits_for_all_above_it_and_runs_after_a_failure_a_retry_and_a_cancel
     assert_eq!(cluster.lines("order"), ["slow", "tidy", "last", "tidy"]);
     assert_eq!(cluster.lines("rescued").len(), 1);
 
-    ["go", "tidied", "order"].iter().for_each(|name| std::fs::remove_file(cluster.path(name)).unwrap());
+    for name in &["go", "tidied", "order"] {
+        std::fs::remove_file(cluster.path(name)).unwrap();
+    }
     let run = cluster.submit(source);
     cluster.await_lines("slow.starts", 2);
     cluster.ok(&["cancel", &run]);
@@ -65,7 +69,6 @@ fn clean_up_waits_for_all_above_it_and_runs_after_a_failure_a_retry_and_a_cancel
     assert_eq!(history(&cluster.wait(&run, "cancelled"), "tidy"), "cancelled: cancelled");
 }
 
-/// Scenario 23.
 #[test]
 fn hostile_outputs_and_items_arrive_unchanged() {
     let cluster = Cluster::start();
@@ -90,7 +93,6 @@ tasks:
     assert!(!cluster.path("pwned").exists());
 }
 
-/// With the captured values of scenario 12.
 #[test]
 fn outputs_and_expressions_that_cannot_be_used_fail_the_task_and_say_why() {
     let sandbox = Sandbox::new();

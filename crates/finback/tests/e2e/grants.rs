@@ -1,9 +1,10 @@
 //! A worker writes only the logs, and reads only the files, of its own attempts.
 
 use crate::harness::*;
-use finback_protocol::BlobId;
-use finback_protocol::wire::*;
+use finback_core::{BlobId, Exit};
+use finback_protocol::{BlobChunk, LogChunk, codes, from_json, to_json};
 use finback_rpc::Message;
+use finback_wire::*;
 
 async fn read_blob(worker: &ScriptedWorker, id: BlobId) -> usize {
     let request = to_json(&BlobRequest { id, offset: 0, length: 100 });

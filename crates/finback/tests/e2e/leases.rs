@@ -90,12 +90,16 @@ fn a_whole_frozen_machine_stops_the_old_attempt_on_waking() {
     let (run, _spare) = start_pair(&cluster);
     let machine =
         [worker.pid(), cluster.keeper(&worker), cluster.pids("again.pids")[0], cluster.pids("once.pids")[0]];
-    machine.iter().for_each(|&pid| signal(pid, Signal::SIGSTOP));
+    for &pid in &machine {
+        signal(pid, Signal::SIGSTOP);
+    }
     assert_pair_is_lost(&cluster, &run);
     // The documented limit: the retry began while the first attempt existed, frozen.
     assert_eq!(cluster.lines("clashes"), ["again"]);
     cluster.write("clashes", "");
-    machine.iter().rev().for_each(|&pid| signal(pid, Signal::SIGCONT));
+    for &pid in machine.iter().rev() {
+        signal(pid, Signal::SIGCONT);
+    }
     until("the old attempt is dead", || !is_alive(machine[2]));
     assert_late_result_is_honoured(&cluster, &run);
 }
@@ -108,9 +112,9 @@ fn a_worker_killed_outright_loses_its_attempts_and_forget_unblocks_the_retry() {
     assert_has(cluster.run(&["forget", "w"]).exits(2).stderr, "is connected");
     let keeper = cluster.keeper(&worker);
     worker.kill();
-    [keeper, cluster.pids("again.pids")[0], cluster.pids("once.pids")[0]]
-        .iter()
-        .for_each(|&pid| signal(pid, Signal::SIGKILL));
+    for &pid in &[keeper, cluster.pids("again.pids")[0], cluster.pids("once.pids")[0]] {
+        signal(pid, Signal::SIGKILL);
+    }
     assert_pair_is_lost(&cluster, &run);
     cluster.ok(&["forget", "w"]);
     assert_eq!(cluster.worker_status("w"), Value::Null);

@@ -18,7 +18,8 @@ pub fn with_certificate() -> Cluster {
 
 #[test]
 fn a_login_needs_a_certificate_that_is_vouched_for_or_pinned_and_ends_with_logout() {
-    let (cluster, laptop) = (with_certificate(), Sandbox::new());
+    let cluster = with_certificate();
+    let laptop = Sandbox::new();
     cluster.add_user("ana", "viewer");
     let url = cluster.http_address().to_string();
     let log_in = |password, options: &[&str]| {

@@ -1,6 +1,8 @@
 use crate::harness::*;
-use finback_protocol::wire::{Exit, Outcome, Report, ToMaster, ToWorker, Versions};
+use finback_core::Exit;
+use finback_protocol::Notification;
 use finback_rpc::{Message, TypeCode};
+use finback_wire::{Outcome, Report, ToMaster, ToWorker, Versions};
 
 #[test]
 fn a_worker_leaves_the_live_set_after_six_seconds_of_silence_and_registers_again() {

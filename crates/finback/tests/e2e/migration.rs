@@ -5,7 +5,8 @@ use crate::harness::*;
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn an_installation_moves_whole_while_its_tasks_run_on() {
-    let (mut cluster, postgres) = (Cluster::on_sqlite(&[]), Postgres::start());
+    let mut cluster = Cluster::on_sqlite(&[]);
+    let postgres = Postgres::start();
     let _worker = cluster.worker("w", &["--slots", "2"]);
     cluster.add_user("ana", "operator");
     cluster.set_secret("KEY", "hunter22").exits(0);
@@ -21,7 +22,8 @@ fn an_installation_moves_whole_while_its_tasks_run_on() {
     let open = cluster
         .submit("tasks: {t: {run: 'begin; seq 50000; gate go; echo end'}, next: {needs: t, run: begin}}");
     until("its log has begun", || cluster.log(&open, "t").ends_with("50000\n"));
-    let (ana, token) = (cluster.stranger().signed_in("ana"), cluster.join_token().reveal());
+    let ana = cluster.stranger().signed_in("ana");
+    let token = cluster.join_token().reveal();
     let routes = [
         "workflows",
         "workflows/job/versions/1",

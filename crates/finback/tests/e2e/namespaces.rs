@@ -50,7 +50,8 @@ impl Drop for Hosts {
 #[test]
 #[ignore = "needs root"]
 fn by_default_nothing_listens_beyond_loopback_and_once_asked_both_ports_speak_tls() {
-    let (hosts, sandbox) = (Hosts::new(), Sandbox::new());
+    let hosts = Hosts::new();
+    let sandbox = Sandbox::new();
     let start = |options: &[&str]| {
         let master =
             sandbox.launch(&mut Hosts::on(&hosts.master, &sandbox, &[&["master"], options].concat()));

@@ -21,7 +21,8 @@ fn the_api_keeps_to_its_document() {
     worker.signal(Signal::SIGTERM);
     worker.finish().exits(0);
     cluster.add_user("job", "viewer");
-    let (hash, token) = (&task(&status, "t")["artifacts"]["id"], cluster.authorization());
+    let hash = &task(&status, "t")["artifacts"]["id"];
+    let token = cluster.authorization();
 
     let known = format!(
         r#"parameters = {{"path.run" = "{run}", "path.name" = "job", "path.number" = 1, "path.hash" = {hash}, task = "t"}}"#

@@ -42,16 +42,17 @@ mkdir new; chmod +x init; chmod 1777 tmp var/tmp; find . | cpio -o -H newc --qui
 #[test]
 #[ignore = "needs dpkg-dev, systemd, QEMU, and the kernel that .ci/run fetches"]
 fn the_packages_run_the_example_and_their_services_restart_without_harm_to_tasks() {
-    let (sandbox, binary) = (Sandbox::new(), env!("CARGO_BIN_EXE_finback"));
+    let sandbox = Sandbox::new();
+    let binary = env!("CARGO_BIN_EXE_finback");
     let shell = |script: &str| {
         sandbox.launch(sandbox.program("sh").args(["-c", script, "sh", binary])).finish().exits(0).stdout
     };
     let mut build = sandbox.program(repository("packaging/build"));
     sandbox.launch(build.args([binary, "out"]).env("DPKG_DEB_COMPRESSOR_LEVEL", "1")).finish().exits(0);
     let listing = shell("dpkg-deb -c out/*.deb");
-    ["man1/finback-worker.1.gz", "completions/finback", "etc/finback/master.env"]
-        .iter()
-        .for_each(|it| assert_has(&listing, it));
+    for it in &["man1/finback-worker.1.gz", "completions/finback", "etc/finback/master.env"] {
+        assert_has(&listing, it);
+    }
     shell(
         "tar -xf out/*.tar.gz; cd finback-*; bin/finback run share/doc/finback/examples/folder-report.yaml",
     );
@@ -62,9 +63,9 @@ fn the_packages_run_the_example_and_their_services_restart_without_harm_to_tasks
         .write("root/other.yaml", "tasks: {t: {shell: sh -c, user: finback, run: 'echo now as $(id -un)'}}");
     shell(PACK);
     let console = sandbox.boot("initrd");
-    ["as finback-worker within 52428800", "kept out", "now as finback"]
-        .iter()
-        .for_each(|it| assert_has(&console, it));
+    for it in &["as finback-worker within 52428800", "kept out", "now as finback"] {
+        assert_has(&console, it);
+    }
 }
 
 #[test]

@@ -6,7 +6,9 @@ use crate::harness::*;
 #[ignore = "needs PostgreSQL"]
 fn masters_that_start_together_migrate_once_and_strangers_are_turned_away() {
     let mut masters = Masters::prepare(&[]);
-    ["shared", "data", "data2"].iter().for_each(|name| std::fs::create_dir(masters.path(name)).unwrap());
+    for name in &["shared", "data", "data2"] {
+        std::fs::create_dir(masters.path(name)).unwrap();
+    }
     for data in ["data", "data2"] {
         std::os::unix::fs::symlink("../shared", masters.path(data).join("identity")).unwrap();
     }
@@ -50,9 +52,10 @@ fn masters_that_start_together_migrate_once_and_strangers_are_turned_away() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn the_usual_variables_and_files_say_how_to_connect() {
-    let (postgres, sandbox) = (Postgres::start(), Sandbox::new());
-    let (host, roots) =
-        (postgres.address.ip().to_string(), postgres.sandbox.path("root.crt").display().to_string());
+    let postgres = Postgres::start();
+    let sandbox = Sandbox::new();
+    let host = postgres.address.ip().to_string();
+    let roots = postgres.sandbox.path("root.crt").display().to_string();
     let link = Proxy::from([127, 0, 0, 1].into(), postgres.address);
     let port = link.address.split_once(':').unwrap().1;
     sandbox.write(".pgpass", "*:*:postgres:tester:pass-word\r\n");
@@ -275,7 +278,8 @@ fn a_dump_is_noticed_on_a_server_where_its_tables_get_the_same_numbers() {
     let run = cluster.submit("tasks: {t: {run: 'true'}}");
     for _ in 0..2 {
         cluster.kill_master();
-        let (old, new) = (cluster.postgres.take().unwrap(), Postgres::of_its_own());
+        let old = cluster.postgres.take().unwrap();
+        let new = Postgres::of_its_own();
         old.run("pg_dump", "--schema finback -f dump.sql");
         new.sandbox.write("copy.sql", std::fs::read(old.sandbox.path("dump.sql")).unwrap());
         new.run("psql", "-Xq -f copy.sql");
@@ -292,7 +296,8 @@ fn a_dump_is_noticed_on_a_server_where_its_tables_get_the_same_numbers() {
 fn a_write_that_no_synchronous_replica_has_is_not_acknowledged() {
     let mut cluster = Cluster::prepare_on(Some(Postgres::start()), &[]);
     cluster.start_master();
-    let (postgres, _worker) = (cluster.postgres.as_ref().unwrap(), cluster.worker("w", &[]));
+    let postgres = cluster.postgres.as_ref().unwrap();
+    let _worker = cluster.worker("w", &[]);
     let want_replica = |name: &str| {
         postgres.ask(&format!("ALTER SYSTEM SET synchronous_standby_names = '{name}'"));
         postgres.ask("SELECT pg_reload_conf()");

@@ -87,7 +87,7 @@ fn an_agent_can_be_killed_or_replaced_while_its_tasks_run_on() {
                 .status()
                 .unwrap()
                 .success()
-        )
+        );
     };
     let start = || {
         cluster.join(
@@ -174,7 +174,9 @@ tasks:
   again: {retries: 1, retry_delay: 0, run: 'begin; gate go'}
   bystander: {on: {worker: neighbour}, run: 'begin; gate go'}",
     );
-    ["once", "again", "bystander"].iter().for_each(|task| cluster.await_lines(&format!("{task}.starts"), 1));
+    for task in &["once", "again", "bystander"] {
+        cluster.await_lines(&format!("{task}.starts"), 1);
+    }
     signal(cluster.keeper(&worker), Signal::SIGKILL);
     cluster.await_lines("again.starts", 2);
     assert!(!is_alive(cluster.pids("stray")[0]) && !is_alive(cluster.pids("once.pids")[0]));
@@ -198,7 +200,8 @@ fn a_master_killed_at_random_moments_loses_nothing_and_runs_nothing_twice() {
     let mut acknowledged = Vec::new();
     for _ in 0..sized(15, 100) {
         acknowledged.push(eventually("the master takes a run", || cluster.try_submit(workflow)));
-        let (master, life) = (cluster.master().pid(), Duration::from_millis(fastrand::u64(..500)));
+        let master = cluster.master().pid();
+        let life = Duration::from_millis(fastrand::u64(..500));
         let killer = std::thread::spawn(move || {
             std::thread::sleep(life);
             signal(master, Signal::SIGKILL);

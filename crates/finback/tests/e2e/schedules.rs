@@ -37,7 +37,8 @@ fn next_matches_cron_and_quartz() {
             case["after"].as_str().unwrap(),
         ])
     };
-    let (all, mut by_the_unix_rule) = (cases("data/cron.jsonl"), 0);
+    let all = cases("data/cron.jsonl");
+    let mut by_the_unix_rule = 0;
     for case in &all {
         let expression = case["expr"].as_str().unwrap();
         let found = next(expression, case);
@@ -57,7 +58,8 @@ fn next_matches_cron_and_quartz() {
     }
     assert!(all.len() == 120 && by_the_unix_rule > 10);
     for case in cases("data/cron-invalid.jsonl") {
-        let (expression, dialect) = (case["expr"].as_str().unwrap(), case["dialect"].as_str().unwrap());
+        let expression = case["expr"].as_str().unwrap();
+        let dialect = case["dialect"].as_str().unwrap();
         assert_has(
             sandbox
                 .run(&["schedule", "next", "--dialect", dialect, "--tz", "UTC", "--", expression])
@@ -122,7 +124,6 @@ fn a_firing_that_would_overlap_is_skipped_or_queued_and_a_pause_owes_nothing() {
     );
 }
 
-/// Scenario 19, and the same after a restore.
 #[test]
 fn missed_firings_follow_their_policy() {
     let mut cluster = Cluster::start();
@@ -177,7 +178,6 @@ fn missed_firings_follow_their_policy() {
     assert!(cluster.runs_of("all").is_empty() && cluster.runs_of("latest").is_empty());
 }
 
-/// Scenarios 18 and 27.
 #[test]
 #[ignore = "needs libfaketime"]
 fn firings_match_the_preview_across_both_clock_changes_and_never_repeat() {
@@ -245,7 +245,6 @@ fn firings_match_the_preview_across_both_clock_changes_and_never_repeat() {
     }
 }
 
-/// Scenario 21.
 #[test]
 fn a_backfill_runs_each_day_once_across_a_restart_and_holds_up_no_live_run() {
     let mut cluster = Cluster::start();
@@ -285,7 +284,8 @@ tasks:
     cluster.write("mended", "");
     cluster.ok(&["retry", &backfill]);
     cluster.wait(&backfill, "succeeded");
-    let (mut running, mut days) = (0, Vec::new());
+    let mut running = 0;
+    let mut days = Vec::new();
     for event in cluster.lines("events").iter().filter(|event| event.contains(" 2025-")) {
         running += if event.starts_with("start") { 1 } else { -1 };
         days.extend(event.strip_prefix("start ").map(str::to_owned));

@@ -1,4 +1,4 @@
-//! Scenario 24.
+//! Secrets reach the tasks that name them, and show nowhere else.
 
 use crate::harness::*;
 
@@ -10,7 +10,8 @@ fn holds_secret(bytes: &[u8]) -> bool {
 
 #[test]
 fn a_secret_reaches_only_its_tasks_and_shows_nowhere() {
-    let (mut cluster, hook) = (Cluster::start(), Server::accepting());
+    let mut cluster = Cluster::start();
+    let hook = Server::accepting();
     let _worker = cluster.worker("w", &["--slots", "4"]);
     let source = format!(
         r#"alerts: {{webhook: "{0}"}}
@@ -150,7 +151,8 @@ fn finback_run_takes_secrets_from_variables_and_hides_them_from_other_tasks() {
 #[test]
 fn after_a_change_of_identity_the_old_secrets_are_marked_until_set_again_or_deleted() {
     let mut cluster = Cluster::start();
-    let (mut worker, old_token) = (cluster.worker("w", &[]), cluster.owner());
+    let mut worker = cluster.worker("w", &[]);
+    let old_token = cluster.owner();
     for name in ["KEPT", "UNUSED"] {
         cluster.set_secret(name, SECRET).exits(0);
     }

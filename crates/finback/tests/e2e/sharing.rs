@@ -9,7 +9,6 @@ fn peak(events: &[String]) -> i32 {
     steps.fold((0, 0), |(total, peak), step| (total + step, peak.max(total + step))).1
 }
 
-/// Scenario 22.
 #[test]
 fn a_full_pool_holds_up_nothing_else_and_its_tasks_say_so() {
     let mut cluster = Cluster::start();

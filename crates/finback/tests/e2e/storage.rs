@@ -80,7 +80,7 @@ fn a_locked_database_acknowledges_nothing_and_heals() {
     let intruder = Connection::open(cluster.path("data/finback.db")).unwrap();
     intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
     assert_nothing_is_acknowledged_until_healed(&cluster, &run, "locked by another program", || {
-        drop(intruder)
+        drop(intruder);
     });
 }
 
@@ -201,7 +201,8 @@ fn retention_deletes_old_runs_beside_live_work_and_keeps_each_workflows_latest()
     let active = cluster.submit("name: busy\ntasks: {first: {run: seq 30000}, t: {run: gate go}}");
     let busy = format!("name: busy\n{}  large: {{run: seq 30000}}", many(tasks, "{run: [echo, hello]}"));
     let database_size = || cluster.path("data/finback.db").metadata().unwrap().len();
-    let (mut runs, mut size_halfway) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut size_halfway = 0;
     for round in 0..rounds {
         runs.push(cluster.submit(&busy));
         cluster.ok(&["wait", runs.last().unwrap()]);

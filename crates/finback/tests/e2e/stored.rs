@@ -25,9 +25,14 @@ fn apply_shows_what_changes_and_a_run_keeps_its_version() {
     cluster.write("jobs/team/job.yaml", source("two"));
     cluster.write("jobs/team/config/it.yaml", "second");
     let shown = cluster.ok(&["apply", "jobs"]).stdout;
-    ["updated   job, version 1 to 2", "-    run: echo one", "+    run: echo two", "its files have changed"]
-        .iter()
-        .for_each(|it| assert_has(&shown, it));
+    for it in &[
+        "updated   job, version 1 to 2",
+        "-    run: echo one",
+        "+    run: echo two",
+        "its files have changed",
+    ] {
+        assert_has(&shown, it);
+    }
     let second = cluster.start_run("job", &[]);
     cluster.write("go", "");
     for (run, version, log) in [(&first, 1, "one first\n"), (&second, 2, "two second\n")] {

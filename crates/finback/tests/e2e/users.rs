@@ -34,7 +34,8 @@ fn up_prints_a_link_that_works_once_and_stays_out_of_its_log() {
 fn no_other_site_or_port_can_make_a_session_change_anything() {
     let cluster = Cluster::start();
     cluster.add_user("ana", "admin");
-    let (session, other) = (cluster.stranger().signed_in("ana"), cluster.stranger().sign_in("ana", PASSWORD));
+    let session = cluster.stranger().signed_in("ana");
+    let other = cluster.stranger().sign_in("ana", PASSWORD);
     let cookie = other.header("set-cookie").split([';', '=']).nth(1).unwrap();
     for (forger, status) in [
         (session.with("finback-proof", ""), 401),
@@ -82,7 +83,8 @@ fn guessing_is_slowed_by_address_and_tells_nothing_of_who_exists() {
 fn access_ends_with_a_revocation_a_new_password_a_lower_role_or_the_user() {
     let mut cluster = Cluster::start();
     cluster.add_user("ana", "operator");
-    let (here, elsewhere) = (cluster.stranger().signed_in("ana"), cluster.stranger().signed_in("ana"));
+    let here = cluster.stranger().signed_in("ana");
+    let elsewhere = cluster.stranger().signed_in("ana");
     let make = |body: Value| here.send("POST", "/api/v1/tokens", &body.to_string());
     assert_eq!(
         [json!({"name": "t", "role": "admin"}), json!({"name": "t", "user": "owner"})]
@@ -94,7 +96,9 @@ fn access_ends_with_a_revocation_a_new_password_a_lower_role_or_the_user() {
             .map(|it| make(it).json());
     let holder =
         |token: &Value| Visitor::at(cluster.http_address()).with_token(token["token"].as_str().unwrap());
-    let (lasting, doomed_holder, brief) = (holder(&lasting), holder(&doomed), holder(&brief));
+    let lasting = holder(&lasting);
+    let doomed_holder = holder(&doomed);
+    let brief = holder(&brief);
     let owners = cluster.owner().send("POST", "/api/v1/tokens", r#"{"name": "o"}"#).json();
     assert_eq!(
         here.send("DELETE", &format!("/api/v1/tokens/{}", owners["id"].as_str().unwrap()), "").status,

@@ -110,9 +110,9 @@ fn waits_end_at_their_timeout_or_by_a_rejection() {
     );
     cluster.ok(&["reject", &run, "refused", "-m", "not today"]);
     let status = cluster.wait(&run, "failed");
-    ["file", "other", "ignored"]
-        .iter()
-        .for_each(|name| assert_eq!(task(&status, name)["reason"], "timed out after waiting 1s"));
+    for name in &["file", "other", "ignored"] {
+        assert_eq!(task(&status, name)["reason"], "timed out after waiting 1s");
+    }
     assert_eq!(task(&status, "refused")["reason"], "rejected: not today");
     assert_has(&task(&status, "unplaced")["reason"], "queue_timeout of 1s");
 }

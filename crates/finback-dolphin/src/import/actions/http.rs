@@ -9,7 +9,8 @@ use finback_workflow::{format_duration, quoted};
 use std::time::Duration;
 
 pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
-    let (scope, written) = (draft.scope.clone(), draft.take("url").text());
+    let scope = draft.scope.clone();
+    let written = draft.take("url").text();
     let mut url = scope.expand(written.trim())?;
     let is_parameter = |piece: &Piece| matches!(piece, Piece::Expression(it) if it.starts_with("params.") || it.starts_with("tasks"));
     if url.0.iter().skip(1).any(is_parameter) {
@@ -20,11 +21,13 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     if draft.task.outputs().next().is_some() {
         draft.notes.push("its outputs are not carried over; name them under `outputs` in `http`".into());
     }
-    let (mut headers, mut json, mut has_query) =
-        (Entries::default(), Entries::default(), written.contains('?'));
+    let mut headers = Entries::default();
+    let mut json = Entries::default();
+    let mut has_query = written.contains('?');
     let params = draft.take("httpParams");
     for param in params.items() {
-        let (name, value) = (scope.expand(&param["prop"].text())?, scope.expand(&param["value"].text())?);
+        let name = scope.expand(&param["prop"].text())?;
+        let value = scope.expand(&param["value"].text())?;
         let name = name.constant().ok_or("the name of one of its parameters is computed")?;
         match &param["httpParametersType"].text()[..] {
             "PARAMETER" => {
@@ -46,7 +49,8 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
         }
     }
 
-    let (method, mut http) = (draft.take("httpMethod").text(), Entries::default());
+    let method = draft.take("httpMethod").text();
+    let mut http = Entries::default();
     let body = scope.expand(&draft.take("httpBody").text())?.template();
     let has_json = body.is_empty()
         && (!json.0.is_empty() || (!params.is_blank() && matches!(&method[..], "POST" | "PUT")));
@@ -60,7 +64,8 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     http.offer("headers", Node::Map(headers));
     http.offer("body", body);
     has_json.then(|| http.set("json", Node::Map(json)));
-    let (check, condition) = (draft.take("httpCheckCondition").text(), draft.take("condition").text());
+    let check = draft.take("httpCheckCondition").text();
+    let condition = draft.take("condition").text();
     let any_status = Node::list(["2xx", "3xx", "4xx", "5xx"]);
     match &check[..] {
         "STATUS_CODE_CUSTOM" => _ = http.set("status", condition.trim()),
@@ -70,9 +75,9 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
                 if check == "BODY_CONTAINS" { "contains" } else { "lacks" },
                 Value::text(&condition).template(),
             );
-            draft
-                .notes
-                .extend((check != "BODY_CONTAINS").then(|| "it no longer fails on an empty body".into()));
+            if check != "BODY_CONTAINS" {
+                draft.notes.push("it no longer fails on an empty body".into());
+            }
         }
         _ => _ = http.set("status", 200),
     }

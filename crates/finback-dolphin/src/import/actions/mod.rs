@@ -58,9 +58,9 @@ impl<'a> Draft<'a> {
             Ok(()) => draft.note_what_is_left(),
             Err(why) => {
                 draft = Self::new(flow, place);
-                draft
-                    .notes
-                    .extend((!why.is_empty()).then(|| format!("it stays a `dolphin` task, since {why}")));
+                if !why.is_empty() {
+                    draft.notes.push(format!("it stays a `dolphin` task, since {why}"));
+                }
                 plugin::convert(&mut draft);
             }
         }
@@ -77,7 +77,8 @@ impl<'a> Draft<'a> {
     }
 
     pub fn call(&mut self) {
-        let (flow, code) = (self.scope.flow, self.task.called_code().unwrap_or_default());
+        let flow = self.scope.flow;
+        let code = self.task.called_code().unwrap_or_default();
         let (name, note) = Definition::name_of(flow.all, &code);
         let mut params = Entries::default();
         let called = Definition::find(flow.all, &code).and_then(|called| Flow::new(called, flow.all).ok());
@@ -85,7 +86,11 @@ impl<'a> Draft<'a> {
             it.definition.globals.iter().map(|global| (&global.prop, it.variable(&global.prop)))
         }) {
             match self.scope.outer_value(global) {
-                Ok(value) => value.into_iter().for_each(|value| _ = params.set(&variable, value.template())),
+                Ok(value) => {
+                    if let Some(value) = value {
+                        _ = params.set(&variable, value.template());
+                    }
+                }
                 Err(why) => self.notes.push(format!("{} is not passed on, since {why}", quoted(global))),
             }
         }

@@ -17,8 +17,8 @@ const IN_3_1: &str = "CHUNJUN DATAX DATA_QUALITY DINKY DVC EMR FLINK FLINK_STREA
                       PROCEDURE PYTHON PYTORCH SAGEMAKER SEATUNNEL SHELL SPARK SQL SQOOP ZEPPELIN";
 
 pub fn convert(draft: &mut Draft) {
-    let (kind, mut dolphin) =
-        (draft.task.settings["taskType"].text().trim().to_uppercase(), Entries::default());
+    let kind = draft.task.settings["taskType"].text().trim().to_uppercase();
+    let mut dolphin = Entries::default();
     if MASTERS_OWN.contains(&&kind[..]) {
         return draft.unfinished(format!("a {kind} task has no counterpart; `approval` or `foreach` may do"));
     }
@@ -31,9 +31,9 @@ pub fn convert(draft: &mut Draft) {
     let resources = draft.take_resources();
     let mut params = std::mem::take(&mut draft.left);
     let named = |name: &String| json!({"resourceName": name});
-    params.extend(
-        (!resources.is_empty()).then(|| ("resourceList".into(), resources.iter().map(named).collect())),
-    );
+    if !resources.is_empty() {
+        params.insert("resourceList".into(), resources.iter().map(named).collect());
+    }
     if let Some((jar, name)) =
         params.get_mut("mainJar").and_then(|jar| draft.resource(jar).map(|name| (jar, name)))
     {
@@ -77,7 +77,8 @@ pub fn convert(draft: &mut Draft) {
 }
 
 fn values(draft: &Draft, text: &str, takes_all: bool) -> Entries {
-    let (flow, mut values) = (draft.scope.flow, Entries::default());
+    let flow = draft.scope.flow;
+    let mut values = Entries::default();
     let outputs = flow.tasks.iter().flat_map(|task| task.outputs());
     let declared = draft.task.inputs().chain(&flow.definition.globals).chain(outputs).map(|it| &it.prop[..]);
     let known: Vec<_> = declared.chain(["system.biz.date", "system.biz.curdate"]).collect();
@@ -100,7 +101,9 @@ fn values(draft: &Draft, text: &str, takes_all: bool) -> Entries {
                 texts.push(text);
                 Some(value)
             });
-            value.into_iter().for_each(|value| _ = values.set(name, value.template()));
+            if let Some(value) = value {
+                _ = values.set(name, value.template());
+            }
         }
     }
     values

@@ -53,7 +53,8 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
         variable => variable.clone(),
     };
 
-    let (mut body, mut in_text) = (String::new(), BTreeSet::new());
+    let mut body = String::new();
+    let mut in_text = BTreeSet::new();
     for part in &parts {
         match part {
             Part::Comment(tokens) => body.extend(tokens.iter().map(|token| match *token {
@@ -62,13 +63,14 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
             })),
             Part::Code(tokens) => write_code(&script, tokens, &mut body)?,
             Part::Text(letters, quotes, tokens) if text_of(tokens).count() == tokens.len() => {
-                body += &format!("{letters}{quotes}{}{quotes}", plain(tokens))
+                body += &format!("{letters}{quotes}{}{quotes}", plain(tokens));
             }
             Part::Text(letters, ..) if letters.contains(['b', 'B']) => {
                 return Err("a parameter stands in a literal of bytes".into());
             }
             Part::Text(letters, quotes, tokens) => {
-                let (is_formatted, mut open_braces) = (letters.contains(['f', 'F']), String::new());
+                let is_formatted = letters.contains(['f', 'F']);
+                let mut open_braces = String::new();
                 if plain(tokens).contains("\\N{") {
                     return Err("a parameter stands beside the name of a character".into());
                 }
@@ -196,7 +198,8 @@ fn split(mut rest: &[Token]) -> Vec<Part<'_>> {
         let (code, letters) = code.split_at(if is_prefix { start - word } else { start });
         let quote = plain(&marked[..1]);
         let quotes = Some(quote.repeat(3)).filter(|three| starts_with(marked, three)).unwrap_or(quote);
-        let (inside, mut end) = (&marked[quotes.len()..], 0);
+        let inside = &marked[quotes.len()..];
+        let mut end = 0;
         while end < inside.len() && !starts_with(&inside[end..], &quotes) {
             end += if inside[end] == Token::Char('\\') { 2 } else { 1 };
         }

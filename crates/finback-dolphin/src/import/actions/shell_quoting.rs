@@ -38,7 +38,8 @@ impl<'a> Writer<'a> {
     }
 
     fn write(mut self) -> Result<String, Untranslatable> {
-        let (has_slots, outermost) = (text_of(self.rest).count() < self.rest.len(), self.open.clone());
+        let has_slots = text_of(self.rest).count() < self.rest.len();
+        let outermost = self.open.clone();
         while let Some(&token) = self.rest.first() {
             match (token, self.open.last().copied()) {
                 (Token::Slot(slot), quoting) => self.slot(slot, quoting)?,
@@ -83,11 +84,11 @@ impl<'a> Writer<'a> {
             '(' => self.enter(Quoting::Brackets, 1),
             '$' if starts_with(self.rest, "$'") => self.enter(Quoting::Single("$'"), 2),
             '#' if self.out.is_empty() || self.out.ends_with([' ', '\t', '\n', ';']) => {
-                self.copy(self.line_length())
+                self.copy(self.line_length());
             }
             '<' if starts_with(self.rest, "<<<") => self.copy(3),
             '<' if starts_with(self.rest, "<<") && !self.open.ends_with(&[Quoting::Brackets; 2]) => {
-                self.announce_document()
+                self.announce_document();
             }
             '\n' => {
                 self.copy(1);
@@ -103,10 +104,8 @@ impl<'a> Writer<'a> {
 
     /// The shell looks for braces and assignments before it expands variables.
     fn is_syntax(&self, slot: usize) -> bool {
-        let (word, command) = (
-            self.out.rsplit([' ', '\t', '\n']).next().unwrap_or_default(),
-            self.out.rsplit(['\n', ';']).next().unwrap_or_default(),
-        );
+        let word = self.out.rsplit([' ', '\t', '\n']).next().unwrap_or_default();
+        let command = self.out.rsplit(['\n', ';']).next().unwrap_or_default();
         let is_in_braces = word.matches('{').count() > word.matches('}').count()
             && word.rsplit_once('{').is_some_and(|(before, _)| !before.ends_with('$'));
         let after = text_of(&self.rest[1..]).take_while(|c| c.is_alphanumeric() || "_=".contains(*c));
@@ -151,7 +150,8 @@ impl<'a> Writer<'a> {
         self.copy(2 + text_of(&self.rest[2..]).take_while(|c| matches!(c, '-' | ' ' | '\t')).count());
         let word: String =
             text_of(self.rest).take_while(|c| !c.is_whitespace() && !";|&<>)".contains(*c)).collect();
-        let (start, end) = (self.out.len(), word.replace(['\'', '"', '\\'], ""));
+        let start = self.out.len();
+        let end = word.replace(['\'', '"', '\\'], "");
         self.copy(word.chars().count());
         self.documents.push(HereDocument { is_quoted: end != word, end, word: start..self.out.len() });
     }
@@ -171,9 +171,9 @@ impl<'a> Writer<'a> {
         let must_expand = is_quoted && text_of(&self.rest[..length]).count() < length;
         if is_quoted {
             for _ in 0..length {
-                self.out.extend(
-                    (must_expand && matches!(self.rest[0], Token::Char('\\' | '$' | '`'))).then_some('\\'),
-                );
+                if must_expand && matches!(self.rest[0], Token::Char('\\' | '$' | '`')) {
+                    self.out.push('\\');
+                }
                 self.copy(1);
             }
         } else {

@@ -1,7 +1,7 @@
 //! A script with a slot for each placeholder. Values reach it in variables, and are not pasted in.
 
 use super::Draft;
-use crate::import::values::{MOST_SETTERS, Piece, Untranslatable, Value};
+use crate::import::values::{MAX_SETTERS, Piece, Untranslatable, Value};
 use crate::import::yaml::{Entries, Node};
 use crate::placeholders::{find_name, find_time, inside};
 use finback_workflow::quoted;
@@ -41,7 +41,8 @@ pub fn starts_with(tokens: &[Token], text: &str) -> bool {
 impl Script {
     /// A fixed value with any of `syntax` in it means more than text, and is written into the script, as it was pasted.
     pub fn read(draft: &mut Draft, mut text: &str, syntax: &str) -> Result<Self, Untranslatable> {
-        let (mut script, scope) = (Self::default(), draft.scope.clone());
+        let mut script = Self::default();
+        let scope = draft.scope.clone();
         while let Some(place) = find_name(text) {
             script.add_times(draft, &text[..place.start])?;
             match scope.placeholder(inside(text, &place))? {
@@ -66,7 +67,8 @@ impl Script {
 
     /// Adds `env`. It keeps the task's unused parameters too, which may be there for a person.
     pub fn declare(&self, draft: &mut Draft) {
-        let (flow, mut env) = (draft.scope.flow, Entries::default());
+        let flow = draft.scope.flow;
+        let mut env = Entries::default();
         for Slot { variable, value, .. } in self
             .slots
             .iter()
@@ -76,8 +78,8 @@ impl Script {
         }
         let unused: Vec<_> = draft.task.inputs().filter(|it| !self.used.contains(&it.prop)).collect();
         for local in unused {
-            let (variable, value) =
-                (flow.variable(&local.prop), draft.scope.value(&local.prop).ok().flatten());
+            let variable = flow.variable(&local.prop);
+            let value = draft.scope.value(&local.prop).ok().flatten();
             if env.get(&variable).is_none() {
                 env.set(variable, value.unwrap_or_else(|| Value::text(local.value())).template());
             }
@@ -96,7 +98,8 @@ impl Script {
         value: Value,
         syntax: &str,
     ) -> Result<(), Untranslatable> {
-        let (declared, flow) = (draft.scope.declaration(name), draft.scope.flow);
+        let declared = draft.scope.declaration(name);
+        let flow = draft.scope.flow;
         let default = declared.and_then(|it| draft.scope.default_of(it).ok());
         let known_text = default.as_ref().unwrap_or(&value).texts();
         if known_text.contains(|c| "$`".contains(c) && syntax.contains(c)) {
@@ -114,9 +117,8 @@ impl Script {
         {
             draft.note(format!("several tasks set {}; the one that stands last in this file wins, not the one that ends first", quoted(name)));
         }
-        if setters.len() > MOST_SETTERS {
-            draft
-                .note(format!("many tasks set {}, and only the last {MOST_SETTERS} are asked", quoted(name)));
+        if setters.len() > MAX_SETTERS {
+            draft.note(format!("many tasks set {}, and only the last {MAX_SETTERS} are asked", quoted(name)));
         }
         let data_type = declared.and_then(|it| it.data_type.clone()).unwrap_or("VARCHAR".into());
         self.add_slot(Slot { variable: flow.variable(name), value, data_type, known_text });
@@ -154,7 +156,9 @@ impl Script {
             .find(|name| self.slots.iter().all(|slot| slot.variable != *name || slot.value == new.value))
             .unwrap_or_default();
         let place = self.slots.iter().position(|slot| slot.variable == variable).unwrap_or(self.slots.len());
-        self.slots.extend((place == self.slots.len()).then_some(Slot { variable, ..new }));
+        if place == self.slots.len() {
+            self.slots.push(Slot { variable, ..new });
+        }
         self.tokens.push(Token::Slot(place));
     }
 }

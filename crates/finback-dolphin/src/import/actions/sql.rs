@@ -7,9 +7,11 @@ use crate::import::values::Untranslatable;
 use crate::import::yaml::{Entries, Node};
 
 pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
-    let (before, after) = (draft.take("preStatements").texts(), draft.take("postStatements").texts());
-    let (main, separator, is_query) =
-        (draft.take("sql").text(), draft.take("segmentSeparator").text(), draft.take("sqlType").count() == 0);
+    let before = draft.take("preStatements").texts();
+    let after = draft.take("postStatements").texts();
+    let main = draft.take("sql").text();
+    let separator = draft.take("segmentSeparator").text();
+    let is_query = draft.take("sqlType").count() == 0;
     let mut segments = if separator.is_empty() { vec![&main[..]] } else { main.split(&separator).collect() };
     segments.retain(|segment| !segment.trim().is_empty());
     if is_query && segments.len() > 1 {
@@ -37,7 +39,8 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
         draft.notes.push("its statements are now one transaction".into());
     }
 
-    let (id, mut sql) = (draft.take("datasource").text(), Entries::default());
+    let id = draft.take("datasource").text();
+    let mut sql = Entries::default();
     let secret = draft.secret_of(&id);
     draft.notes.push(format!(
         "run `finback secret set {secret}` with the data source's URL, postgres://USER:PASSWORD@HOST/DATABASE"
@@ -55,7 +58,9 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
         draft.notes.push("it now fails if its query has no row, or no column of an output's name".into());
     }
     draft.entries.set("sql", Node::Map(sql));
-    ["type", "displayRows", "limit", "showType"].iter().for_each(|key| _ = draft.take(key));
+    for key in &["type", "displayRows", "limit", "showType"] {
+        _ = draft.take(key);
+    }
     Ok(())
 }
 
@@ -76,9 +81,12 @@ fn paste_fixed(draft: &Draft, mut text: &str) -> Result<String, Untranslatable> 
 
 /// Gives the query and its parameters. A slot must be a whole value, with or without quotes around it.
 fn bind(script: &Script) -> Result<(String, Vec<Node>), Untranslatable> {
-    let (mut rest, mut query, mut params) = (&script.tokens[..], String::new(), Vec::new());
+    let mut rest = &script.tokens[..];
+    let mut query = String::new();
+    let mut params = Vec::new();
     // What ends the literal or the comment that is open.
-    let (mut closing, mut code) = (None, String::new());
+    let mut closing = None;
+    let mut code = String::new();
     let is_word = |c: char| c.is_alphanumeric() || "_\"".contains(c);
     while let Some((&token, after)) = rest.split_first() {
         let opens =
@@ -97,7 +105,8 @@ fn bind(script: &Script) -> Result<(String, Vec<Node>), Untranslatable> {
         let is_quoted = closing == Some("'") && query.ends_with('\'') && starts_with(rest, "'");
         if is_quoted {
             query.pop();
-            (rest, closing) = (&rest[1..], None);
+            rest = &rest[1..];
+            closing = None;
         } else if closing.is_some_and(|end| end != "'") {
             query += &slot.variable;
             continue;

@@ -25,9 +25,10 @@ fn joined(parts: impl IntoIterator<Item = String>, operator: &str) -> String {
     let enclose = |part: &String| {
         if parts.len() > 1 && part.contains(other) { format!("({part})") } else { part.clone() }
     };
-    match parts.is_empty() {
-        true => (operator == "and").to_string(),
-        false => parts.iter().map(enclose).collect::<Vec<_>>().join(&format!(" {operator} ")),
+    if parts.is_empty() {
+        (operator == "and").to_string()
+    } else {
+        parts.iter().map(enclose).collect::<Vec<_>>().join(&format!(" {operator} "))
     }
 }
 
@@ -132,10 +133,9 @@ impl<'a> Branches<'a> {
                 )
             })
             .collect();
-        notes.extend(
-            (!has_default)
-                .then(|| "it has no default branch, and no longer fails when none is chosen".into()),
-        );
+        if !has_default {
+            notes.push("it has no default branch, and no longer fails when none is chosen".into());
+        }
         Ok(notes)
     }
 
@@ -146,16 +146,20 @@ impl<'a> Branches<'a> {
     /// `None` if that always holds. A task that is switched off passes on what came before it.
     fn any_ran(&self, place: usize) -> Option<String> {
         let needs = &self.flow.tasks[place].needs;
-        let ran = |&need: &usize| match self.flow.tasks[need].is_on {
-            true => format!("{}.state != 'skipped'", self.flow.task(need)),
-            false => joined(self.any_ran(need).into_iter().chain(self.guards[need].clone()), "and"),
+        let ran = |&need: &usize| {
+            if self.flow.tasks[need].is_on {
+                format!("{}.state != 'skipped'", self.flow.task(need))
+            } else {
+                joined(self.any_ran(need).into_iter().chain(self.guards[need].clone()), "and")
+            }
         };
         self.all_may_be_skipped(needs).then(|| joined(needs.iter().map(ran), "or"))
     }
 
     /// What `need` asks of the task that follows it.
     fn guard(&self, need: usize, place: usize) -> Option<String> {
-        let (gate, name) = (&self.flow.tasks[need], self.flow.task(need));
+        let gate = &self.flow.tasks[need];
+        let name = self.flow.task(need);
         let test = if is_gate(gate, Kind::Conditions) {
             let leads_here = |key| self.places(&gate.params["conditionResult"][key]).contains(&place);
             match (leads_here("successNode"), leads_here("failedNode")) {
@@ -212,28 +216,29 @@ impl<'a> Branches<'a> {
                 Some("the tasks below it choose by their `if`");
             return;
         }
-        let (gate, mut env) = (&self.flow.tasks[place], Entries::default());
+        let gate = &self.flow.tasks[place];
+        let mut env = Entries::default();
         let mut variable = |stem: &str, tests: Vec<String>| {
             let name = format!("{stem}_{}", env.0.len() + 1);
             env.set(&name, Vec::from_iter(tests.iter().map(|test| format!("{{{{ {test} }}}}"))).join(" "));
             name
         };
-        let tests: Vec<_> =
-            if gate.kind == Kind::Switch {
-                let tests = self.cases(place).unwrap_or_default().into_iter().filter_map(|(test, _)| test);
-                tests
-                    .map(|test| format!("${} == true", variable("CASE", vec![format!("({test}) | bool")])))
-                    .collect()
-            } else {
-                let (whole, holds) = (&gate.params["dependence"], |it: &Json| {
-                    if operator(it) == "or" { "== *true*" } else { "!= *false*" }
-                });
-                let groups = whole["dependTaskList"]
-                    .items()
-                    .iter()
-                    .map(|it| format!("${} {}", variable("GROUP", self.group(gate, it)), holds(it)));
-                vec![groups.collect::<Vec<_>>().join(if operator(whole) == "or" { " || " } else { " && " })]
+        let tests: Vec<_> = if gate.kind == Kind::Switch {
+            let tests = self.cases(place).unwrap_or_default().into_iter().filter_map(|(test, _)| test);
+            tests
+                .map(|test| format!("${} == true", variable("CASE", vec![format!("({test}) | bool")])))
+                .collect()
+        } else {
+            let whole = &gate.params["dependence"];
+            let holds = |it: &Json| {
+                if operator(it) == "or" { "== *true*" } else { "!= *false*" }
             };
+            let groups = whole["dependTaskList"]
+                .items()
+                .iter()
+                .map(|it| format!("${} {}", variable("GROUP", self.group(gate, it)), holds(it)));
+            vec![groups.collect::<Vec<_>>().join(if operator(whole) == "or" { " || " } else { " && " })]
+        };
         let choices: Vec<_> = (1..)
             .zip(&tests)
             .map(|(number, test)| format!("if [[ {test} ]]; then branch={number}"))
@@ -273,8 +278,8 @@ impl<'a> Branches<'a> {
     }
 
     fn cases(&self, place: usize) -> Result<Vec<Case>, Untranslatable> {
-        let (whole, scope) =
-            (&self.flow.tasks[place].params["switchResult"], Scope::new(self.flow, Some(place)));
+        let whole = &self.flow.tasks[place].params["switchResult"];
+        let scope = Scope::new(self.flow, Some(place));
         let mut cases = Vec::<Case>::new();
         for case in whole["dependTaskList"].items().iter().chain([whole]) {
             let test = Some(case["condition"].text()).filter(|text| !text.trim().is_empty());

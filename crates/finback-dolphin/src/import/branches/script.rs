@@ -30,7 +30,9 @@ const OPERATORS: [(&str, &str); 17] = [
 pub fn translate(condition: &str, scope: &Scope) -> Result<String, Untranslatable> {
     let foreign =
         || format!("the condition {} is more than a comparison of known parameters", quoted(condition));
-    let (mut rest, mut expression, mut texts) = (condition.trim(), String::new(), 0);
+    let mut rest = condition.trim();
+    let mut expression = String::new();
+    let mut texts = 0;
     while !rest.is_empty() {
         let quote = rest.chars().next().filter(|c| matches!(c, '"' | '\''));
         let length = if let Some(quote) = quote {

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
 
 const DEFAULT_ZONE: &str = "Asia/Shanghai";
-const MOST_DEPTH: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 pub struct Loader<'a> {
     read: Read<'a>,
@@ -50,7 +50,7 @@ impl<'a> Loader<'a> {
     /// Returns the workflow's name.
     fn add(&mut self, file: &Path, text: &str) -> anyhow::Result<String> {
         ensure!(
-            self.open.len() < MOST_DEPTH && !self.open.iter().any(|open| open == file),
+            self.open.len() < MAX_DEPTH && !self.open.iter().any(|open| open == file),
             "its `$WORKFLOW` leads back to itself"
         );
         let mut whole = finback_workflow::parse_as_json(text).map_err(|problems| {
@@ -98,10 +98,9 @@ impl<'a> Loader<'a> {
             *text =
                 self.add(&path, &(self.read)(&path)?).with_context(|| format!("in {}", path.display()))?;
         }
-        notes.extend(
-            (text.contains("${CONFIG") || text.contains("$CONFIG{"))
-                .then(|| format!("fill in {}, which came from the SDK's configuration", quoted(text))),
-        );
+        if text.contains("${CONFIG") || text.contains("$CONFIG{") {
+            notes.push(format!("fill in {}, which came from the SDK's configuration", quoted(text)));
+        }
         if text.contains("$ENV{") {
             let note = "the SDK took each `$ENV{NAME}` from whoever submitted the file; it is now `${NAME}`, which only a shell script expands, on its worker";
             notes.extend(Some(note.to_owned()).filter(|note| !notes.contains(note)));
@@ -113,7 +112,8 @@ impl<'a> Loader<'a> {
 
 fn export(whole: &Value, mut notes: Vec<String>) -> anyhow::Result<Value> {
     let mut keys = Keys::of(&whole["workflow"]);
-    let (name, crontab) = (keys.take("name"), keys.take("schedule"));
+    let name = keys.take("name");
+    let crontab = keys.take("schedule");
     if !crontab.is_null() && !keys.0.contains_key("timezone") {
         notes.push(format!("it names no time zone, so it has the SDK's default, {DEFAULT_ZONE}"));
     }

@@ -73,7 +73,9 @@ fn class(name: &str) -> (&str, Value, &'static [(&'static str, &'static str)]) {
 pub fn read(name: &str, keys: &mut Keys, task: &mut Value) -> (String, Value) {
     let (kind, mut params, renamed) = class(name);
     for (from, to) in renamed {
-        keys.0.remove(*from).into_iter().for_each(|value| params[to] = value);
+        if let Some(value) = keys.0.remove(*from) {
+            params[to] = value;
+        }
     }
     let places = if kind == "DATAX" {
         [("dataSource", "dsType"), ("dataTarget", "dtType")]
@@ -83,17 +85,20 @@ pub fn read(name: &str, keys: &mut Keys, task: &mut Value) -> (String, Value) {
     for ((id, source), (id_key, type_key)) in (1..).zip(["datasource", "datatarget"]).zip(places) {
         if let Some(name) = keys.0.remove(&format!("{source}_name")) {
             task["dataSourceNames"][id.to_string()] = name;
-            (params[id_key], params[type_key]) =
-                (id.into(), keys.take(&format!("{source}_type")).text().to_uppercase().into());
+            params[id_key] = id.into();
+            params[type_key] = keys.take(&format!("{source}_type")).text().to_uppercase().into();
         }
     }
-    keys.0
-        .remove("main_package")
-        .into_iter()
-        .for_each(|name| params["mainJar"] = json!({"resourceName": name}));
-    keys.0.get("model_name").into_iter().for_each(|name| params["registerModel"] = (!name.is_blank()).into());
+    if let Some(name) = keys.0.remove("main_package") {
+        params["mainJar"] = json!({"resourceName": name});
+    }
+    if let Some(name) = keys.0.get("model_name") {
+        params["registerModel"] = (!name.is_blank()).into();
+    }
     for key in ["pre_statements", "post_statements"] {
-        keys.0.get_mut(key).into_iter().for_each(|statements| *statements = statements.texts().into());
+        if let Some(statements) = keys.0.get_mut(key) {
+            *statements = statements.texts().into();
+        }
     }
     if kind == "SQL" {
         let sql = keys.0.get("sql").map(Loose::text).unwrap_or_default().to_lowercase();

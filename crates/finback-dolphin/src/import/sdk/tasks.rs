@@ -85,7 +85,8 @@ pub fn properties(values: &Value, direction: &str) -> Vec<Value> {
 /// Adds its edges, each from one name to another.
 pub fn read(task: &Value, edges: &mut Vec<(String, String)>) -> anyhow::Result<Value> {
     let mut keys = Keys::of(task);
-    let (name, class) = (keys.take("name").text(), keys.take("task_type").text().trim().to_lowercase());
+    let name = keys.take("name").text();
+    let class = keys.take("task_type").text().trim().to_lowercase();
     ensure!(!name.is_empty() && !class.is_empty(), "a task needs a `name` and a `task_type`");
     edges.extend(keys.take("deps").texts().into_iter().map(|before| (before, name.clone())));
     let mut task: Value = SETTINGS.iter().map(|key| (camel_case(key), keys.take(key))).collect();
@@ -112,10 +113,15 @@ pub fn read(task: &Value, edges: &mut Vec<(String, String)>) -> anyhow::Result<V
         "dependent" => ("DEPENDENT".into(), json!({"dependence": groups(&mut keys, dependency)})),
         _ => plugins::read(&class, &mut keys, &mut task),
     };
-    keys.0.into_iter().for_each(|(key, value)| params[camel_case(&key)] = value);
-    (params["localParams"], params["resourceList"]) = (locals.concat().into(), resources);
-    (task["code"], task["name"], task["taskType"], task["taskParams"]) =
-        (name.clone().into(), name.into(), kind.into(), params);
+    for (key, value) in keys.0 {
+        params[camel_case(&key)] = value;
+    }
+    params["localParams"] = locals.concat().into();
+    params["resourceList"] = resources;
+    task["code"] = name.clone().into();
+    task["name"] = name.into();
+    task["taskType"] = kind.into();
+    task["taskParams"] = params;
     Ok(task)
 }
 

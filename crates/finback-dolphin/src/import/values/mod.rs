@@ -8,10 +8,10 @@ use crate::placeholders::{SCHEDULED_TIME, find_name, find_time, inside};
 use finback_workflow::expression::Template;
 use finback_workflow::{limits, quoted};
 
-const MOST_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 8;
 /// No more fit into one expression.
-pub const MOST_SETTERS: usize = 12;
-const MOST_PIECES: usize = 100;
+pub const MAX_SETTERS: usize = 12;
+const MAX_PIECES: usize = 100;
 
 /// Why only DolphinScheduler itself would do the same.
 pub type Untranslatable = String;
@@ -128,7 +128,7 @@ impl<'a> Scope<'a> {
                 .placeholder(inside(text, &place))?
                 .map_or_else(|| Value::text(&text[place.clone()]), |(_, value)| value);
             named = named.join(Value::text(&text[..place.start])).join(value);
-            if named.0.len() > MOST_PIECES || named.template().len() > limits::VALUE_BYTES {
+            if named.0.len() > MAX_PIECES || named.template().len() > limits::VALUE_BYTES {
                 return Err("a parameter expands to too much".into());
             }
             text = &text[place.end..];
@@ -196,11 +196,12 @@ impl<'a> Scope<'a> {
                 format!("{}.outputs{} | default({fallback})", self.flow.task(task), member(name))
             };
             return Ok(Some(Value::computed(
-                setters[setters.len().saturating_sub(MOST_SETTERS)..].iter().fold(fallback.operand(), output),
+                setters[setters.len().saturating_sub(MAX_SETTERS)..].iter().fold(fallback.operand(), output),
             )));
         }
         if let Some(global) = self.global(name).filter(|_| is_open(Level::Global)) {
-            let (param, default) = (format!("params.{}", self.flow.variable(name)), self.default_of(global)?);
+            let param = format!("params.{}", self.flow.variable(name));
+            let default = self.default_of(global)?;
             return Ok(Some(Value::computed(match default.as_default() {
                 Some(_) => param,
                 // The master expanded these, which knew nothing of the task.
@@ -274,6 +275,6 @@ impl<'a> Scope<'a> {
     fn within(&self, name: &str, level: Level) -> Result<Self, Untranslatable> {
         let mut inner = self.clone();
         inner.open.push((name.into(), level));
-        if inner.open.len() > MOST_DEPTH { Err("its parameters nest too deep".into()) } else { Ok(inner) }
+        if inner.open.len() > MAX_DEPTH { Err("its parameters nest too deep".into()) } else { Ok(inner) }
     }
 }

@@ -24,10 +24,12 @@ type Objections = BTreeMap<usize, Vec<String>>;
 
 /// Gives the text, which has passed the check, and the notes.
 pub fn convert(definition: &Definition, all: &[Definition]) -> anyhow::Result<(String, Vec<String>)> {
-    let (flow, mut objections) = (Flow::new(definition, all)?, Objections::new());
+    let flow = Flow::new(definition, all)?;
+    let mut objections = Objections::new();
     loop {
         let (text, notes, places) = write(&flow, &objections);
-        let Err(problems) = finback_workflow::parse(&text, &definition.name, finback_kinds::kinds()) else {
+        let kinds: Vec<_> = finback_kinds::builtins().chain([crate::bridge::KIND]).collect();
+        let Err(problems) = finback_workflow::parse(&text, &definition.name, &kinds) else {
             return Ok((text, notes));
         };
         let mut blamed = BTreeMap::new();
@@ -39,14 +41,18 @@ pub fn convert(definition: &Definition, all: &[Definition]) -> anyhow::Result<(S
             let place = place.filter(|place| objections.get(place).is_none_or(|earlier| earlier.len() < 2));
             blamed.entry(place.with_context(|| problem.message.clone())?).or_insert(problem.message);
         }
-        blamed.into_iter().for_each(|(place, why)| objections.entry(place).or_default().push(why));
+        for (place, why) in blamed {
+            objections.entry(place).or_default().push(why);
+        }
     }
 }
 
 /// Also gives, for each task in the text, the one that it comes from.
 fn write(flow: &Flow, objections: &Objections) -> (String, Vec<String>, Vec<usize>) {
     let definition = flow.definition;
-    let (mut notes, mut file, mut places) = (definition.notes.clone(), Entries::default(), Vec::new());
+    let mut notes = definition.notes.clone();
+    let mut file = Entries::default();
+    let mut places = Vec::new();
     file.set("name", &definition.name);
     file.offer("description", definition.description.trim());
     schedule::write(definition, &mut file, &mut notes);
@@ -59,8 +65,9 @@ fn write(flow: &Flow, objections: &Objections) -> (String, Vec<String>, Vec<usiz
     file.offer("params", Node::Map(params(flow, &mut notes)));
     file.0[0].comments = notes.iter().map(|note| format!("TODO: {note}")).collect();
 
-    let (branches, mut tasks, mut of_tasks) =
-        (Branches::new(flow), Vec::new(), Vec::<(String, Vec<_>)>::new());
+    let branches = Branches::new(flow);
+    let mut tasks = Vec::new();
+    let mut of_tasks = Vec::<(String, Vec<_>)>::new();
     let mut names = flow.tasks.iter().map(|task| task.name.clone()).collect();
     for &place in &flow.order {
         let (written, found) =
@@ -71,7 +78,9 @@ fn write(flow: &Flow, objections: &Objections) -> (String, Vec<String>, Vec<usiz
         tasks[first].2 = found.iter().map(|note| format!("TODO: {note}")).collect();
         for note in found {
             let known = of_tasks.iter().position(|(other, _)| *other == note).unwrap_or(of_tasks.len());
-            of_tasks.extend((known == of_tasks.len()).then_some((note, Vec::new())));
+            if known == of_tasks.len() {
+                of_tasks.push((note, Vec::new()));
+            }
             of_tasks[known].1.push(quoted(&flow.tasks[place].name));
         }
     }
@@ -99,24 +108,26 @@ fn write(flow: &Flow, objections: &Objections) -> (String, Vec<String>, Vec<usiz
 type Written = (String, Entries, Vec<String>);
 
 fn params(flow: &Flow, notes: &mut Vec<String>) -> Entries {
-    let (mut params, globals) = (Entries::default(), &flow.definition.globals);
+    let mut params = Entries::default();
+    let globals = &flow.definition.globals;
     for global in globals
         .iter()
         .enumerate()
         .filter(|(place, it)| globals[place + 1..].iter().all(|later| later.prop != it.prop))
         .map(|(_, it)| it)
     {
-        let (name, default) = (flow.variable(&global.prop), Scope::new(flow, None).default_of(global));
+        let name = flow.variable(&global.prop);
+        let default = Scope::new(flow, None).default_of(global);
         if name != global.prop {
             notes.push(format!("the parameter {} is now `{name}`", quoted(&global.prop)));
         }
         match default.as_ref().map(|default| default.as_default()) {
             Ok(Some(text)) => {
-                notes.extend(
-                    text.contains("${").then(|| {
+                if text.contains("${") {
+                    notes.push({
                         format!("the default of `{name}` names an unknown parameter, and stays text")
-                    }),
-                );
+                    });
+                }
                 params.set(name, text);
             }
             Ok(None) => params.set(name, "").remark = Some("unless it is given, the tasks work it out"),
@@ -134,7 +145,9 @@ fn task(
     objections: &[String],
     names: &mut BTreeSet<String>,
 ) -> (Vec<Written>, Vec<String>) {
-    let (task, mut head, mut waits) = (&flow.tasks[place], Entries::default(), Vec::new());
+    let task = &flow.tasks[place];
+    let mut head = Entries::default();
+    let mut waits = Vec::new();
     head.offer("description", task.settings["description"].text().trim());
     head.offer("needs", Node::list(task.needs.iter().map(|&need| &flow.tasks[need].name)));
     let mut draft = Draft::new(flow, place);
@@ -148,12 +161,12 @@ fn task(
     match task.kind {
         Kind::SubWorkflow => draft.call(),
         Kind::Conditions | Kind::Switch => {
-            only_joins = branches.review(place).map(|notes| draft.notes.extend(notes)).map(|()| true)
+            only_joins = branches.review(place).map(|notes| draft.notes.extend(notes)).map(|()| true);
         }
         Kind::Dependent => {
             only_joins = waits::read(flow, task, &mut draft.notes)
                 .map(|found| waits = found)
-                .map(|()| waits.is_empty())
+                .map(|()| waits.is_empty());
         }
         _ => draft = Draft::of_work(flow, place, objections.first()),
     }
@@ -163,7 +176,9 @@ fn task(
         Ok(false) => {}
         Err(why) => draft.unfinished(why),
     }
-    waits.last().iter().for_each(|wait| wait.write(&mut draft.entries));
+    if let Some(wait) = &waits.last() {
+        wait.write(&mut draft.entries);
+    }
     settings::write(&mut draft);
     if branches.allows_failure(place) {
         draft.entries.set("allow_failure", true).remark = Some("a condition follows");
@@ -195,6 +210,8 @@ fn defaults(tasks: &mut [Written]) -> Entries {
         .filter(|entry| all_work && sharing(entry) == tasks.len());
     let defaults: Vec<_> =
         bash.into_iter().chain(common).filter(|entry| sharing(entry) > 1).cloned().collect();
-    tasks.iter_mut().for_each(|(_, task, _)| task.0.retain(|entry| !defaults.contains(entry)));
+    for (_, task, _) in tasks.iter_mut() {
+        task.0.retain(|entry| !defaults.contains(entry));
+    }
     Entries(defaults)
 }

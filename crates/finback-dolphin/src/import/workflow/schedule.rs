@@ -45,7 +45,7 @@ pub fn write(definition: &Definition, file: &mut Entries, notes: &mut Vec<String
         "SERIAL_DISCARD" => {}
         "SERIAL_WAIT" | "SERIAL_PRIORITY" => _ = schedule.set("overlap", "queue"),
         _ => {
-            schedule.set("overlap", "allow").remark = Some("as in DolphinScheduler; `skip` keeps runs apart")
+            schedule.set("overlap", "allow").remark = Some("as in DolphinScheduler; `skip` keeps runs apart");
         }
     }
     if definition.execution_type == "SERIAL_PRIORITY" {

@@ -19,12 +19,15 @@ fn rank(priority: &Json) -> i32 {
 }
 
 pub fn write(draft: &mut Draft) {
-    let (old, has) = (&draft.task.settings, |key| draft.entries.get(key).is_some());
-    let (is_wait, is_call) = (has("wait_for_run"), has("workflow"));
+    let old = &draft.task.settings;
+    let has = |key| draft.entries.get(key).is_some();
+    let is_wait = has("wait_for_run");
+    let is_call = has("workflow");
     if !is_wait && !is_call {
         write_place(draft);
     }
-    let (entries, notes) = (&mut draft.entries, &mut draft.notes);
+    let entries = &mut draft.entries;
+    let notes = &mut draft.notes;
     if let retries @ 1.. = if is_wait { 0 } else { old["failRetryTimes"].count() } {
         let pause =
             minutes(if old["failRetryInterval"].is_null() { 1 } else { old["failRetryInterval"].count() });
@@ -68,8 +71,10 @@ pub fn write(draft: &mut Draft) {
 }
 
 fn write_place(draft: &mut Draft) {
-    let (old, definition) = (&draft.task.settings, draft.scope.flow.definition);
-    let (entries, notes) = (&mut draft.entries, &mut draft.notes);
+    let old = &draft.task.settings;
+    let definition = draft.scope.flow.definition;
+    let entries = &mut draft.entries;
+    let notes = &mut draft.notes;
     let is_bridged = entries.get("dolphin").is_some();
     let group = [&old["workerGroup"], &definition.schedule["workerGroup"]]
         .map(Loose::text)

@@ -3,10 +3,10 @@
 use super::record::{Record, Verdict};
 use super::resends::{Due, Kind, Resends};
 use crate::messages::*;
-use finback_protocol::AttemptId;
-use finback_protocol::time::Tick;
-use finback_protocol::wire::{Exit, NotStarted, Outcome, Report, StopCause};
+use finback_core::time::Tick;
+use finback_core::{AttemptId, Exit};
 use finback_rpc::Message;
+use finback_wire::{NotStarted, Outcome, Report, StopCause};
 use finback_worker::core::{Attached, ToAgent, ToKeeper};
 use jiff::ZonedDateTime;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -96,8 +96,11 @@ impl Core {
             actions,
         };
         for record in records {
-            let (id, attempt, wait) = (record.id(), record.attempt, record.delay_left(&now.wall));
-            let (has_started, has_ended) = (record.start_time.is_some(), record.result.is_some());
+            let id = record.id();
+            let attempt = record.attempt;
+            let wait = record.delay_left(&now.wall);
+            let has_started = record.start_time.is_some();
+            let has_ended = record.result.is_some();
             core.hold(record);
             match (has_started, has_ended) {
                 (_, true) => core.report(id, Kind::Result, now),
@@ -166,7 +169,7 @@ impl Core {
         match kind {
             Kind::Result if task.unanswered_notices > 0 => task.unanswered_notices -= 1,
             Kind::Running if self.resends.is_held_back(id) => {
-                self.resends.send_by(id, now.tick + RESULT_DELAY)
+                self.resends.send_by(id, now.tick + RESULT_DELAY);
             }
             _ if !self.resends.awaits(id, kind) => {}
             Kind::Running => {
@@ -208,7 +211,9 @@ impl Core {
     /// The task cannot be given to the keeper.
     pub fn refuse(&mut self, attempt: AttemptId, why: String, now: &Now) {
         let Some(id) = self.running.remove(&attempt) else { return };
-        self.tasks.get_mut(&id).into_iter().for_each(|task| task.record.execute_path = None);
+        if let Some(task) = self.tasks.get_mut(&id) {
+            task.record.execute_path = None;
+        }
         self.end(id, Verdict::of(Status::Failure), None, Some(why), now);
     }
 
@@ -251,7 +256,9 @@ impl Core {
         }
         for (attempt, id) in self.running.clone() {
             self.resends.cancel(id);
-            self.tasks.get_mut(&id).into_iter().for_each(|task| task.is_abandoned = true);
+            if let Some(task) = self.tasks.get_mut(&id) {
+                task.is_abandoned = true;
+            }
             self.actions.push_back(Action::ToKeeper(ToKeeper::Kill(attempt)));
         }
     }
@@ -268,7 +275,7 @@ impl Core {
         match self.standing {
             Standing::Independent => {
                 let waiting = std::mem::take(&mut self.waiting);
-                self.give_back(waiting, now)
+                self.give_back(waiting, now);
             }
             _ => self.lapse(),
         }
@@ -357,10 +364,10 @@ impl Core {
         for (attempt, id) in self.running.clone() {
             match &self.tasks[&id] {
                 _ if !held.contains(&attempt) => {
-                    self.ended(Report::new(attempt, Outcome::Vanished, Duration::ZERO), now)
+                    self.ended(Report::new(attempt, Outcome::Vanished, Duration::ZERO), now);
                 }
                 task if task.is_killed || task.is_abandoned => {
-                    self.actions.push_back(Action::ToKeeper(ToKeeper::Kill(attempt)))
+                    self.actions.push_back(Action::ToKeeper(ToKeeper::Kill(attempt)));
                 }
                 _ => self.report(id, Kind::Running, now),
             }

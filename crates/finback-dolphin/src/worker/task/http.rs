@@ -46,8 +46,8 @@ enum Check {
 pub(super) async fn run(task: &Task) -> anyhow::Result<Status> {
     let params: Params = task.params()?;
     let mut response = request(task, &params)?.send().await.map_err(reqwest::Error::without_url)?;
-    let (status, check) =
-        (response.status(), params.http_check_condition.unwrap_or(Check::StatusCodeDefault));
+    let status = response.status();
+    let check = params.http_check_condition.unwrap_or(Check::StatusCodeDefault);
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         if body.len() < LOGGED_BYTES || matches!(check, Check::BodyContains | Check::BodyNotContains) {
@@ -63,7 +63,8 @@ pub(super) async fn run(task: &Task) -> anyhow::Result<Status> {
         ),
     );
 
-    let (body, condition) = (String::from_utf8_lossy(&body), params.condition.unwrap_or_default());
+    let body = String::from_utf8_lossy(&body);
+    let condition = params.condition.unwrap_or_default();
     let (holds, wanted) = match check {
         Check::StatusCodeDefault => (status == 200, "the status 200".into()),
         Check::StatusCodeCustom => (status.as_str() == condition, format!("the status {condition}")),
@@ -82,9 +83,11 @@ pub(super) async fn run(task: &Task) -> anyhow::Result<Status> {
 
 fn request(task: &Task, params: &Params) -> anyhow::Result<RequestBuilder> {
     let mut url = Url::parse(&task.substitute(&params.url)?).context("its URL is not valid")?;
-    let (mut headers, mut body) = (HeaderMap::new(), None);
+    let mut headers = HeaderMap::new();
+    let mut body = None;
     for Param { prop, http_parameters_type, value } in params.http_params.iter().flatten() {
-        let (name, value) = (task.substitute(prop)?, task.substitute(value.as_deref().unwrap_or_default())?);
+        let name = task.substitute(prop)?;
+        let value = task.substitute(value.as_deref().unwrap_or_default())?;
         // Any parameter at all makes a body.
         let body: &mut Map<_, _> = body.get_or_insert_default();
         match http_parameters_type.as_deref() {
@@ -104,7 +107,7 @@ fn request(task: &Task, params: &Params) -> anyhow::Result<RequestBuilder> {
     let limit = |millis: Option<u64>| millis.filter(|&millis| millis > 0).map(Duration::from_millis);
     let redirects =
         if matches!(method, Method::GET | Method::HEAD) { Policy::default() } else { Policy::none() };
-    let client = finback_kinds::tls::http_client()?.redirect(redirects).referer(false);
+    let client = finback_tls::web::http_client()?.redirect(redirects).referer(false);
     let client =
         limit(params.connect_timeout).into_iter().fold(client, |client, limit| client.connect_timeout(limit));
     let client =

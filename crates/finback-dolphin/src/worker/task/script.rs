@@ -110,11 +110,13 @@ pub(super) async fn run(
 
 /// Returns the path of the wrapper, which sets up the environment.
 fn write_files(task: &Task, language: Language, script: &str) -> anyhow::Result<String> {
-    let (context, dir) = (&task.order.context, std::env::current_dir()?);
+    let context = &task.order.context;
+    let dir = std::env::current_dir()?;
     let id = format!("{}_{}", context.process_instance_id, context.task_instance_id);
     let word = |path: &std::path::Path| shell_word(&path.to_string_lossy());
     let write = |name: String, text: &str| {
-        let (path, mut options) = (dir.join(name), std::fs::File::options());
+        let path = dir.join(name);
+        let mut options = std::fs::File::options();
         let file = options.write(true).create(true).truncate(true).mode(0o755).open(&path);
         file.and_then(|mut file| file.write_all(text.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -146,7 +148,8 @@ async fn watch(
     mut output: pipe::Receiver,
     sorter: &mut Sorter,
 ) -> anyhow::Result<ExitStatus> {
-    let (mut exit, mut buffer) = (tokio::task::spawn_blocking(move || child.wait()), vec![0; 64 << 10]);
+    let mut exit = tokio::task::spawn_blocking(move || child.wait());
+    let mut buffer = vec![0; 64 << 10];
     let mut take = |bytes: &[u8], is_last| {
         let lines = sorter.push(bytes, is_last);
         if !lines.is_empty() {
@@ -162,7 +165,8 @@ async fn watch(
             exit = &mut exit => break exit,
         }
     };
-    let (deadline, mut late_reads) = (Instant::now() + LINGER, 0);
+    let deadline = Instant::now() + LINGER;
+    let mut late_reads = 0;
     while let Ok(Ok(count @ 1..)) = timeout_at(deadline, output.read(&mut buffer)).await {
         take(&buffer[..count], false);
         late_reads += usize::from(Instant::now() > deadline);
@@ -201,7 +205,9 @@ impl Sorter {
         });
         let Some((name, value)) = inside.and_then(|inside| inside.split_once('=')) else { return Some(line) };
         self.has_seen_value = true;
-        self.values.get_mut(name).into_iter().for_each(|slot| *slot = Some(value.into()));
+        if let Some(slot) = self.values.get_mut(name) {
+            *slot = Some(value.into());
+        }
         None
     }
 }

@@ -1,8 +1,7 @@
 use super::*;
 use crate::{Due, Now, Plan, RunRecord, RunSpec, StoredTasks, TaskRecord, Verdict};
-use finback_protocol::api::Trigger;
-use finback_protocol::time::Tick;
-use finback_protocol::{Blob, BlobId, RunId};
+use finback_core::time::Tick;
+use finback_core::{Blob, BlobId, RunId, Trigger};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;

@@ -3,11 +3,11 @@
 use aho_corasick::AhoCorasick;
 use std::io;
 
-const MOST_BYTES: u64 = 96 << 10;
-const MOST_LINES: usize = 1000;
+const MAX_BYTES: u64 = 96 << 10;
+const MAX_LINES: usize = 1000;
 const CONTEXT_BYTES: u64 = 8 << 10;
 const CONTEXT_LINES: usize = 50;
-const MOST_HITS: usize = 100;
+const MAX_HITS: usize = 100;
 /// On each side of a hit.
 const HIT_BYTES: u64 = 200;
 const SEARCH_PIECE_BYTES: u64 = 1 << 20;
@@ -56,9 +56,9 @@ fn continues_character(byte: &&u8) -> bool {
 /// Whole lines from `start` on, unless one alone is too long.
 pub fn from(log: &impl Source, start: u64) -> io::Result<Excerpt> {
     let start = start.min(log.length());
-    let mut bytes = log.read(start, MOST_BYTES)?;
+    let mut bytes = log.read(start, MAX_BYTES)?;
     let is_cut = start + (bytes.len() as u64) < log.length();
-    let whole = lines(&bytes).take(MOST_LINES).filter(|line| !is_cut || line.ends_with(b"\n"));
+    let whole = lines(&bytes).take(MAX_LINES).filter(|line| !is_cut || line.ends_with(b"\n"));
     bytes.truncate(match whole.map(<[u8]>::len).sum() {
         0 if is_cut => {
             bytes.len().saturating_sub(1 + bytes.iter().rev().take(3).take_while(continues_character).count())
@@ -70,7 +70,7 @@ pub fn from(log: &impl Source, start: u64) -> io::Result<Excerpt> {
 
 /// Whole lines up to `end`, unless one alone is too long.
 pub fn until(log: &impl Source, end: u64) -> io::Result<Excerpt> {
-    last(log, end, MOST_BYTES, MOST_LINES)
+    last(log, end, MAX_BYTES, MAX_LINES)
 }
 
 pub fn around(log: &impl Source, place: u64) -> io::Result<Excerpt> {
@@ -108,7 +108,7 @@ pub fn search(
             let place = start + hit.start() as u64;
             if place < next {
                 continue;
-            } else if found.len() == MOST_HITS {
+            } else if found.len() == MAX_HITS {
                 return Ok(Hits { lines: found, rest: Some(place) });
             }
             let before = last(log, place + 1, HIT_BYTES, 1)?.start;
@@ -157,15 +157,16 @@ mod tests {
         ] {
             let text =
                 |excerpt: &Excerpt| str::from_utf8(&excerpt.bytes).expect("whole characters").to_owned();
-            let (mut forward, mut backward) = (String::new(), String::new());
+            let mut forward = String::new();
+            let mut backward = String::new();
             while forward.len() < log.len() {
                 let excerpt = from(&log, forward.length()).expect("bytes");
-                assert!((1..=MOST_LINES).contains(&excerpt.lines().count()));
+                assert!((1..=MAX_LINES).contains(&excerpt.lines().count()));
                 forward += &text(&excerpt);
             }
             while backward.len() < log.len() {
                 let excerpt = until(&log, log.length() - backward.length()).expect("bytes");
-                assert!((1..=MOST_LINES + 1).contains(&excerpt.lines().count()));
+                assert!((1..=MAX_LINES + 1).contains(&excerpt.lines().count()));
                 backward = text(&excerpt) + &backward;
             }
             assert!(forward == log && backward == log);
@@ -183,6 +184,6 @@ mod tests {
         );
         assert_eq!(hits.rest, None);
         let many = search(&"needle\n".repeat(150), 0, &needle, || false).expect("bytes");
-        assert_eq!((many.lines.len(), many.rest), (MOST_HITS, Some(700)));
+        assert_eq!((many.lines.len(), many.rest), (MAX_HITS, Some(700)));
     }
 }

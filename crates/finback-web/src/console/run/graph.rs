@@ -1,10 +1,11 @@
 //! The run as a picture of its graph.
 
-use super::{Choice, MOST_NODES_ON_REQUEST, Scene};
-use crate::console::picture::{self, Face, MOST_NODES};
+use super::{Choice, MAX_NODES_ON_REQUEST, Scene};
+use crate::console::picture::{self, Face, MAX_NODES};
 use crate::console::widgets::*;
+use finback_api::TaskStatus;
+use finback_core::Counts;
 use finback_master::{Error, TaskId};
-use finback_protocol::api::{Counts, TaskStatus};
 use finback_workflow::format_duration;
 use maud::{Markup, html};
 
@@ -15,7 +16,7 @@ pub fn controls(scene: &Scene) -> Markup {
         Choice { all: is_gathered.then_some(true), task: scene.choice.task.clone(), ..Choice::default() };
     html! {
         .tools {
-            @if (MOST_NODES + 1..=MOST_NODES_ON_REQUEST).contains(&tasks) {
+            @if (MAX_NODES + 1..=MAX_NODES_ON_REQUEST).contains(&tasks) {
                 a href=(scene.href(toggled)) data-soft { @if is_gathered { "Draw all " (count(tasks, "task")) } @else { "Gather similar tasks" } }
             }
             (picture::zoom_buttons())
@@ -25,7 +26,7 @@ pub fn controls(scene: &Scene) -> Markup {
 
 pub fn draw(scene: &mut Scene) -> Result<Markup, Error> {
     // Only nodes of one task show its duration, and in a huge picture none does.
-    let is_small = scene.outline.nodes.len() <= MOST_NODES;
+    let is_small = scene.outline.nodes.len() <= MAX_NODES;
     let lone: Vec<_> = scene
         .outline
         .nodes
@@ -37,7 +38,8 @@ pub fn draw(scene: &mut Scene) -> Result<Markup, Error> {
 
     let face = |index: usize| {
         let tasks = &scene.outline.nodes[index].tasks;
-        let (state, counts) = (scene.state_of(tasks), scene.counts(tasks));
+        let state = scene.state_of(tasks);
+        let counts = scene.counts(tasks);
         let status = if is_small && tasks.len() == 1 { statuses.next() } else { None };
         let detail = match &counts {
             Some(counts) => share(counts),

@@ -4,15 +4,17 @@ use super::Scene;
 use crate::console::forms::{Form, Opener, Weight};
 use crate::console::links;
 use crate::console::widgets::*;
+use finback_api::RunSummary;
+use finback_core::{RunState, Trigger};
 use finback_master::Error;
-use finback_protocol::api::{RunState, RunSummary, Trigger};
 use maud::{Markup, html};
 use serde_json::json;
 
 const FOLDERS_SHOWN: usize = 3;
 
 pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Markup {
-    let (run, spec) = (scene.run().record().summary(), &scene.run().plan().spec);
+    let run = scene.run().record().summary();
+    let spec = &scene.run().plan().spec;
     // A backfill stands under the workflow that it runs.
     let is_backfill = run.trigger == Trigger::Backfill && run.parent.is_none();
     let workflow = spec.workflow.called().first().copied().filter(|_| is_backfill).unwrap_or(&run.workflow);
@@ -61,7 +63,8 @@ pub fn folders(scene: &Scene) -> Result<Markup, Error> {
 }
 
 fn again(scene: &Scene, run: &RunSummary) -> Markup {
-    let (spec, api) = (&scene.run().plan().spec, format!("/api/v1{}/start", links::workflow(&run.workflow)));
+    let spec = &scene.run().plan().spec;
+    let api = format!("/api/v1{}/start", links::workflow(&run.workflow));
     let fields = html! {
         p { "A new run of the latest version starts, with the same parameters and for " (spec.due.date) ". All of its tasks run." }
         input type="hidden" name="key" data-random;
@@ -74,8 +77,8 @@ fn again(scene: &Scene, run: &RunSummary) -> Markup {
 }
 
 fn actions(scene: &Scene, run: &RunSummary, newer_version: Option<u32>) -> Markup {
-    let (record, call) =
-        (scene.run().record(), |verb: &str| Form::post(format!("/api/v1/runs/{}/{verb}", run.id)));
+    let record = scene.run().record();
+    let call = |verb: &str| Form::post(format!("/api/v1/runs/{}/{verb}", run.id));
     let has_ended_badly = matches!(run.state, RunState::Failed | RunState::Cancelled);
     let can_retry = has_ended_badly || (run.state == RunState::Running && scene.run().has_grave_failures());
     // A run has no later version itself if only the runs that it calls do.

@@ -9,13 +9,13 @@ use crate::console::{links, shared};
 use crate::failure::Failure;
 use aho_corasick::AhoCorasick;
 use axum::http::StatusCode;
+use finback_core::RunId;
 use finback_master::{Error, Handle, Log, LogRef};
-use finback_protocol::RunId;
 use maud::{Markup, html};
 use std::io;
 use std::time::{Duration, Instant};
 
-const SEARCH_PATIENCE: Duration = Duration::from_secs(3);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
 const NEEDLE_CHARS: usize = 255;
 
 pub struct LogView {
@@ -97,7 +97,8 @@ impl LogView {
     }
 
     fn excerpt(&self, log: &Log, excerpt: excerpts::Excerpt, needle: Option<&AhoCorasick>) -> Markup {
-        let (mut terminal, later) = (Terminal::default(), log.length().saturating_sub(excerpt.end()));
+        let mut terminal = Terminal::default();
+        let later = log.length().saturating_sub(excerpt.end());
         html! {
             @if excerpt.start > 0 {
                 a.more href=(self.href(|it| Choice { until: Some(excerpt.start), ..it })) data-soft { "Earlier (" (size(excerpt.start)) ")" }
@@ -111,8 +112,10 @@ impl LogView {
     }
 
     fn hits(&self, log: &Log, needle: &AhoCorasick) -> io::Result<Markup> {
-        let (began, start, find) = (Instant::now(), self.asked.from.unwrap_or(0), &self.asked.find);
-        let hits = excerpts::search(log, start, needle, || began.elapsed() > SEARCH_PATIENCE)?;
+        let began = Instant::now();
+        let start = self.asked.from.unwrap_or(0);
+        let find = &self.asked.find;
+        let hits = excerpts::search(log, start, needle, || began.elapsed() > SEARCH_TIMEOUT)?;
         Ok(html! {
             p role="status" {
                 (count(hits.lines.len(), "matching line"))

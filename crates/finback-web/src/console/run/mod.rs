@@ -11,20 +11,19 @@ mod terminal;
 mod timeline;
 
 use super::outline::Outline;
-use super::picture::MOST_NODES;
+use super::picture::MAX_NODES;
 use super::widgets::*;
 use super::{Page, Refresh, View, links};
 use crate::failure::Failure;
 use crate::route::OPERATOR;
+use finback_core::{Counts, RunId, TaskState};
 use finback_master::{Error, Inspection, Run, TaskId};
-use finback_protocol::RunId;
-use finback_protocol::api::{Counts, TaskState};
 use finback_workflow::TaskIndex;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
-const MOST_NODES_ON_REQUEST: usize = 5000;
+const MAX_NODES_ON_REQUEST: usize = 5000;
 /// A longer search would be work wasted, so the page then stands still.
 const SEARCH_REPEATED_WITHIN: Duration = Duration::from_millis(100);
 
@@ -98,12 +97,12 @@ pub async fn page(view: View<RunId, Choice>) -> Result<Page, Failure> {
 impl<'a> Scene<'a> {
     fn new(inspection: Inspection<'a>, choice: Choice, may_steer: bool) -> Self {
         let run = inspection.run();
-        let (workflow, wants_all) =
-            (&run.plan().spec.workflow, choice.all == Some(true) && choice.view.is_none());
-        let most_nodes = if wants_all && workflow.tasks.len() <= MOST_NODES_ON_REQUEST {
-            MOST_NODES_ON_REQUEST
+        let workflow = &run.plan().spec.workflow;
+        let wants_all = choice.all == Some(true) && choice.view.is_none();
+        let most_nodes = if wants_all && workflow.tasks.len() <= MAX_NODES_ON_REQUEST {
+            MAX_NODES_ON_REQUEST
         } else {
-            MOST_NODES
+            MAX_NODES
         };
         let outline = Outline::new(workflow, run.plan().graph(), most_nodes);
         let selected = match choice.task.as_ref().or(choice.group.as_ref()) {
@@ -118,7 +117,8 @@ impl<'a> Scene<'a> {
     }
 
     fn draw(mut self, newer_version: Option<u32>) -> Result<Draft, Error> {
-        let (summary, tab) = (self.run().record().summary(), self.choice.view);
+        let summary = self.run().record().summary();
+        let tab = self.choice.view;
         let content = match tab {
             None => graph::draw(&mut self)?,
             Some(Tab::Timeline) => timeline::draw(&self)?,
@@ -186,7 +186,9 @@ impl<'a> Scene<'a> {
             return self.run().item_counts((*task).into());
         }
         let mut counts = Counts::default();
-        tasks.iter().for_each(|&task| *counts.of(self.run().shown_state(task.into())) += 1);
+        for &task in tasks {
+            *counts.of(self.run().shown_state(task.into())) += 1;
+        }
         Some(counts)
     }
 

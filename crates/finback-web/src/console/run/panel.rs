@@ -6,9 +6,9 @@ use crate::console::forms::{Form, Opener, Weight, optional_field};
 use crate::console::widgets::*;
 use crate::console::{holdup, links, workers};
 use crate::failure::Failure;
+use finback_api::{AttemptStatus, TaskStatus};
+use finback_core::{Blob, RunId, RunState, TaskState};
 use finback_master::{Error, Handle, LogRef, TaskId};
-use finback_protocol::api::{AttemptStatus, RunState, TaskState, TaskStatus};
-use finback_protocol::{Blob, RunId};
 use finback_workflow::{Action, TaskIndex, format_duration};
 use maud::{Markup, html};
 use serde_json::json;
@@ -74,10 +74,8 @@ pub fn draft(scene: &mut Scene) -> Result<Panel, Error> {
     if let Some(group) = scene.choice.group.clone() {
         let node = &scene.outline.nodes[scene.outline.node_of(task.task)];
         let head = html! { header { h2 { (node.label) } @if let Some(counts) = scene.counts(&node.tasks) { span.muted { (tally(&counts)) } } } };
-        let (members, here) = (
-            node.tasks.iter().map(|&task| task.into()).collect(),
-            Choice { group: Some(group), state, name, page, ..scene.same_view() },
-        );
+        let members = node.tasks.iter().map(|&task| task.into()).collect();
+        let here = Choice { group: Some(group), state, name, page, ..scene.same_view() };
         return Ok(Panel { head, main: tasks::filtered(scene, members, here)?, ..Panel::default() });
     }
 
@@ -130,9 +128,10 @@ fn earlier_attempt<'a>(status: &TaskStatus, attempt: Option<&'a AttemptStatus>) 
 /// What the task's own state does not tell: that its run is held up, or has been retried apart from it.
 async fn called_run(master: &Handle, id: RunId, state: TaskState) -> Result<Markup, Error> {
     let run = master.summary(id).await?;
-    let holdup = match state.is_final() || run.state.is_final() {
-        true => None,
-        false => holdup::find(master, id, run.counts.running == 0).await?.0,
+    let holdup = if state.is_final() || run.state.is_final() {
+        None
+    } else {
+        holdup::find(master, id, run.counts.running == 0).await?.0
     };
     Ok(html! {
         @if let Some(TaskStatus { name, reason, .. }) = holdup {
@@ -174,7 +173,8 @@ fn head(scene: &Scene, task: TaskId, status: &TaskStatus) -> Markup {
 }
 
 fn actions(scene: &Scene, task: TaskId, status: &TaskStatus) -> Markup {
-    let (run, name) = (scene.run(), &*status.name);
+    let run = scene.run();
+    let name = &*status.name;
     let rule = |action: &str, label: &str, weight, question: &str, explanation: Markup| {
         let form = Form::post(format!("/api/v1/runs/{}/tasks", scene.id))
             .body(json!({"task": name, "action": action}));
@@ -220,7 +220,8 @@ fn attempts(scene: &Scene, task: TaskId, status: &TaskStatus, shown: Option<&Att
 }
 
 fn facts(scene: &Scene, task: TaskId, status: &TaskStatus, attempt: Option<&AttemptStatus>) -> Markup {
-    let (plan, settings) = (scene.run().plan(), scene.run().plan().settings(task.task));
+    let plan = scene.run().plan();
+    let settings = scene.run().plan().settings(task.task);
     let definition = plan.task(task.task);
     let record = scene.run().task_record(task);
     let revision =

@@ -2,8 +2,8 @@
 
 use super::{Choice, Scene, urgency};
 use crate::console::widgets::*;
+use finback_core::TaskState;
 use finback_master::{Error, TaskId};
-use finback_protocol::api::TaskState;
 use finback_workflow::format_duration;
 use maud::{Markup, html};
 
@@ -14,7 +14,8 @@ pub fn all(scene: &mut Scene) -> Result<Markup, Error> {
 
 /// `here` is the address that the filter and the pager start from.
 pub fn filtered(scene: &mut Scene, mut tasks: Vec<TaskId>, here: Choice) -> Result<Markup, Error> {
-    let (run, Choice { state, name, page, .. }) = (scene.run(), here.clone());
+    let run = scene.run();
+    let Choice { state, name, page, .. } = here.clone();
     tasks.retain(|&task| {
         state.is_none_or(|state| state == run.shown_state(task))
             && (name.is_none() || matches(&run.name_of(task), name.as_deref()))
@@ -54,7 +55,7 @@ pub fn filtered(scene: &mut Scene, mut tasks: Vec<TaskId>, here: Choice) -> Resu
     })
 }
 
-/// Hidden fields that keep a form on the present view.
+/// SecretString fields that keep a form on the present view.
 pub fn kept(choice: Choice) -> Markup {
     let query = serde_urlencoded::to_string(choice).expect("queries are flat");
     let pairs: Vec<(String, String)> = serde_urlencoded::from_str(&query).expect("what was just written");

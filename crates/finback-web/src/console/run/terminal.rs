@@ -29,7 +29,9 @@ impl Terminal {
     pub fn line(&mut self, bytes: &[u8], needle: Option<&AhoCorasick>) -> Markup {
         // A new one for each line, so that an escape sequence without an end swallows no other.
         let mut parser = Parser::<anstyle_parse::DefaultCharAccumulator>::new();
-        String::from_utf8_lossy(bytes).bytes().for_each(|byte| parser.advance(self, byte));
+        for byte in String::from_utf8_lossy(bytes).bytes() {
+            parser.advance(self, byte);
+        }
         self.has_returned = false;
         html! { @for (style, text) in self.spans.drain(..) {
             @if style == Style::default() { (marked(&text, needle)) } @else { span class=(style.classes()) { (marked(&text, needle)) } }
@@ -74,7 +76,8 @@ impl Perform for Terminal {
     }
 
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], _ignore: bool, action: u8) {
-        let (style, mut params) = (&mut self.style, params.iter());
+        let style = &mut self.style;
+        let mut params = params.iter();
         while let Some([code, parts @ ..]) =
             params.next().filter(|_| action == b'm' && intermediates.is_empty())
         {
@@ -88,7 +91,10 @@ impl Perform for Terminal {
                 0 => *style = Style::default(),
                 1 => style.bold = true,
                 2 => style.dim = true,
-                22 => (style.bold, style.dim) = (false, false),
+                22 => {
+                    style.bold = false;
+                    style.dim = false;
+                }
                 code @ (3 | 23) => style.italic = code == 3,
                 code @ (4 | 24) => style.underline = code == 4,
                 code @ 30..=37 => style.foreground = Some(code - 30),
@@ -136,7 +142,8 @@ mod tests {
 
     #[test]
     fn output_looks_as_in_a_terminal_and_stays_text() {
-        let (mut terminal, needle) = (Terminal::default(), AhoCorasick::new(["<b"]).expect("a pattern"));
+        let mut terminal = Terminal::default();
+        let needle = AhoCorasick::new(["<b"]).expect("a pattern");
         for (line, expected) in [
             (
                 &b"\x1b[1;31mred\x1b[22m <b>\n"[..],

@@ -27,8 +27,11 @@ impl Extent {
 }
 
 pub fn draw(scene: &Scene) -> Result<Markup, Error> {
-    let (run, outline, now) = (scene.run(), &scene.outline, Timestamp::now());
-    let (workflow, record) = (&run.plan().spec.workflow, run.record());
+    let run = scene.run();
+    let outline = &scene.outline;
+    let now = Timestamp::now();
+    let workflow = &run.plan().spec.workflow;
+    let record = run.record();
     // The time that it lay ended, before a retry, is cut out.
     let shift = |time: Timestamp| time.checked_sub(record.idle_before(time)).unwrap_or(time);
     let now = shift(record.finished_at.unwrap_or(now));
@@ -36,10 +39,9 @@ pub fn draw(scene: &Scene) -> Result<Markup, Error> {
     let mut periods: Vec<Vec<Period>> = vec![Vec::new(); outline.nodes.len()];
     scene.inspection.each_period(|task, period| {
         let period = Period { start: shift(period.start), end: period.end.map(shift), ..period };
-        let (node, extent) = (
-            outline.node_of(task.task),
-            Extent { start: period.start, end: period.end.unwrap_or(now), last: (task, period.start) },
-        );
+        let node = outline.node_of(task.task);
+        let extent =
+            Extent { start: period.start, end: period.end.unwrap_or(now), last: (task, period.start) };
         extents[task.task.get()] =
             Some(extents[task.task.get()].map_or(extent, |earlier| earlier.join(extent)));
         if task.item.is_none() && outline.nodes[node].tasks.len() == 1 {

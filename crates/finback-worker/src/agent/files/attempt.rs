@@ -3,9 +3,9 @@
 use super::packing::Packed;
 use super::{create_private, json_lines};
 use crate::folder::Folder;
+use finback_core::{AttemptId, TaskKey};
 use finback_files::{Inventory, Item, Owner, RelPath, Survey};
-use finback_protocol::wire::Declaration;
-use finback_protocol::{AttemptId, TaskKey};
+use finback_wire::Declaration;
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -70,7 +70,8 @@ impl Attempt {
     }
 
     pub fn load(folder: &Folder, id: AttemptId) -> io::Result<Option<Self>> {
-        let (mut given, mut record) = (Inventory::default(), None);
+        let mut given = Inventory::default();
+        let mut record = None;
         for line in json_lines::read(&record_path(folder, id))? {
             match line {
                 Line::Given(path, Some(item)) => _ = given.0.insert(path, item),

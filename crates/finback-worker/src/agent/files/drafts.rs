@@ -29,7 +29,7 @@ impl Drafts {
     /// A path at which there is nothing yet.
     pub fn name(&self) -> io::Result<Scratch> {
         create_private(&self.0)?;
-        Ok(Scratch(Some(self.0.join(format!("{:016x}", finback_protocol::random_u64())))))
+        Ok(Scratch(Some(self.0.join(format!("{:016x}", finback_core::random_u64())))))
     }
 
     pub fn folder(&self) -> io::Result<Scratch> {

@@ -3,9 +3,8 @@
 use super::store::{Origin, Stored};
 use super::{Files, blocking};
 use anyhow::{Context, anyhow};
+use finback_core::{Input, RunId};
 use finback_files::{Content, Index, Layer, Provenance, RelPath, Resolution, ResolveError, Stamp, Tree};
-use finback_protocol::RunId;
-use finback_protocol::wire::Input;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
@@ -72,8 +71,8 @@ impl Files {
         let mut supplies = Vec::with_capacity(paths.len());
         for path in paths {
             let winner = &resolved.winners[&path];
-            let (input, index) =
-                (&resolved.inputs[winner.source as usize], &resolved.indexes[winner.source as usize]);
+            let input = &resolved.inputs[winner.source as usize];
+            let index = &resolved.indexes[winner.source as usize];
             let entry = index.entries.get(&path).filter(|entry| entry.content == winner.content);
             let mut source = None;
             if let Some(entry) = entry

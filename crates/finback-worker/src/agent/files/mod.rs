@@ -19,10 +19,10 @@ use crate::folder::Folder;
 use anyhow::Context;
 use attempt::{Attempt, Place};
 use drafts::Drafts;
+use finback_core::{AttemptId, RunId};
 use finback_files::Owner;
-use finback_protocol::wire::{NotStarted, Profile, Workspace};
-use finback_protocol::{AttemptId, RunId};
 use finback_rpc::Peer;
+use finback_wire::{NotStarted, Profile, Workspace};
 use inputs::Resolved;
 use nix::unistd::{Uid, User, getgrouplist};
 use std::collections::{BTreeSet, HashMap};
@@ -124,7 +124,8 @@ impl Files {
         let stage = async {
             let run = self.runs.lock(staging.id.run).await;
             self.reviews.note(staging.id.run);
-            let (files, wanted) = (self.clone(), staging.clone());
+            let files = self.clone();
+            let wanted = staging.clone();
             let owner = blocking(move || {
                 tidy::note_use(&files.folder, wanted.id.run, wanted.keep_files)?;
                 drop(run);

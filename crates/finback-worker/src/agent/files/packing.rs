@@ -2,8 +2,8 @@
 
 use super::Files;
 use anyhow::Context;
+use finback_core::{Blob, RunId};
 use finback_files::{Entry, Index, Owner, Packer, Pattern, RelPath, Stat, Tree, as_user, select_artifacts};
-use finback_protocol::{Blob, RunId};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;

@@ -7,9 +7,8 @@ use super::drafts::Drafts;
 use super::transfer::Link;
 use super::{Locks, blocking, locked};
 use anyhow::{bail, ensure};
+use finback_core::{Blob, BlobId, Input, RunId};
 use finback_files::{Index, Piece, Shelf, Trailer, read_range};
-use finback_protocol::wire::Input;
-use finback_protocol::{Blob, BlobId, RunId};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -152,9 +151,10 @@ impl Store {
 
     async fn fetch_index(&self, link: &Link, origin: Origin) -> anyhow::Result<Index> {
         let archive = origin.archive;
-        let local = match archive.bytes <= TAIL_BYTES {
-            true => Some(self.piece(link, origin, origin.whole()).await?),
-            false => self.find(archive.id, origin),
+        let local = if archive.bytes <= TAIL_BYTES {
+            Some(self.piece(link, origin, origin.whole()).await?)
+        } else {
+            self.find(archive.id, origin)
         };
         let mut length = TAIL_BYTES.min(archive.bytes);
         loop {
@@ -183,7 +183,8 @@ impl Store {
         archive: Option<Stored>,
     ) -> anyhow::Result<Stored> {
         let Piece { blob, offset } = piece;
-        let (cache, drafts) = (self.cache.clone(), self.drafts.clone());
+        let cache = self.cache.clone();
+        let drafts = self.drafts.clone();
         let mut draft =
             blocking(move || Ok(if origin.run.is_some() { drafts.archive() } else { cache.draft() }?))
                 .await?;
@@ -219,7 +220,8 @@ impl Store {
 fn reuse<T: Clone>(all: &Mutex<HashMap<BlobId, Kept<T>>>, id: BlobId, run: Option<RunId>) -> Option<T> {
     let mut all = locked(all);
     let kept = all.get_mut(&id)?;
-    (kept.run, kept.used_at) = (run, Instant::now());
+    kept.run = run;
+    kept.used_at = Instant::now();
     Some(kept.value.clone())
 }
 

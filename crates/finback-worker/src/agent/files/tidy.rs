@@ -2,9 +2,10 @@
 
 use super::{Files, RunFiles, blocking, create_private, locked};
 use crate::folder::Folder;
-use finback_protocol::RunId;
-use finback_protocol::wire::{Fate, FateQuestion, codes, from_json, to_json};
+use finback_core::RunId;
+use finback_protocol::{codes, from_json, to_json};
 use finback_rpc::Message;
+use finback_wire::{Fate, FateQuestion};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -13,8 +14,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 /// A run is asked about again after a quarter of the time since its folder was used, within these.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(3600);
 const CACHED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Spare folders and the pieces of artifacts are kept this long for a run that has not succeeded.
 const SPARE_FOR: Duration = Duration::from_secs(600);
@@ -26,7 +27,7 @@ pub struct Reviews(Mutex<BTreeMap<RunId, Instant>>, Notify);
 
 impl Reviews {
     pub fn note(&self, run: RunId) {
-        self.due().insert(run, Instant::now() + SHORTEST_PAUSE);
+        self.due().insert(run, Instant::now() + MIN_PAUSE);
         self.1.notify_one();
     }
 
@@ -42,7 +43,7 @@ impl Files {
             self.reviews.note(run);
         }
         let mut removed = Vec::new();
-        let mut next_sweep = Instant::now() + LONGEST_PAUSE / 60;
+        let mut next_sweep = Instant::now() + MAX_PAUSE / 60;
         loop {
             let asked_at = Instant::now();
             if next_sweep <= asked_at {
@@ -100,7 +101,7 @@ impl Files {
     /// Returns when to look again, if ever.
     fn review(&self, state: &mut RunFiles, run: RunId, fate: Fate) -> anyhow::Result<Option<Duration>> {
         let (keep_files, idle_for) = last_use(&self.folder, run);
-        let pause = (idle_for / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = (idle_for / 4).clamp(MIN_PAUSE, MAX_PAUSE);
         if idle_for > SPARE_FOR {
             *state = RunFiles::default();
         }
@@ -140,7 +141,8 @@ pub fn note_use(folder: &Folder, run: RunId, keep_files: Option<Duration>) -> io
 
 /// The run's `keep_files`, and how long ago it last used this worker.
 fn last_use(folder: &Folder, run: RunId) -> (Option<Duration>, Duration) {
-    let (ledger, keep) = (folder.ledger(run), folder.ledger(run).join("keep"));
+    let ledger = folder.ledger(run);
+    let keep = folder.ledger(run).join("keep");
     let keep_files = fs::read(&keep).ok().and_then(|json| serde_json::from_slice(&json).ok()?);
     let used_at = keep.metadata().or_else(|_| ledger.metadata()).and_then(|file| file.modified());
     (keep_files, used_at.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default())

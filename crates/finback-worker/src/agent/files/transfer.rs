@@ -3,9 +3,10 @@
 use super::blocking;
 use anyhow::ensure;
 use bytes::Bytes;
-use finback_protocol::wire::{BlobChunk, BlobRequest, LARGEST_BLOB_CHUNK, codes, from_json, to_json};
-use finback_protocol::{Blob, BlobId};
+use finback_core::{Blob, BlobId};
+use finback_protocol::{BlobChunk, codes, from_json, to_json};
 use finback_rpc::{CallError, Message, Peer};
+use finback_wire::{BlobRequest, MAX_BLOB_CHUNK};
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
-const SMALLEST_CHUNK: u64 = 8 << 10;
+const MIN_CHUNK: u64 = 8 << 10;
 const QUICK_ROUND_TRIP: Duration = Duration::from_millis(100);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(300);
 /// Long, since the last chunk waits for the master's sync. A dead link is noticed by heartbeats.
@@ -41,12 +42,14 @@ impl Link {
         range: Range<u64>,
         mut output: W,
     ) -> anyhow::Result<W> {
-        let (mut offset, mut length) = (range.start, SMALLEST_CHUNK);
+        let mut offset = range.start;
+        let mut length = MIN_CHUNK;
         while offset < range.end {
             let request = BlobRequest { id, offset, length: length.min(range.end - offset) };
             let (bytes, took) = self.call(Message::new(codes::BLOB_GET, to_json(&request))).await;
             ensure!(!bytes.is_empty(), "the master no longer has them");
-            (offset, length) = (offset + bytes.len() as u64, adapt(length, took));
+            offset += bytes.len() as u64;
+            length = adapt(length, took);
             output = blocking(move || Ok(output.write_all(&bytes).map(|()| output)?)).await?;
         }
         Ok(output)
@@ -54,12 +57,14 @@ impl Link {
 
     pub async fn upload(&self, blob: Blob, path: &Path) -> anyhow::Result<()> {
         let _turn = self.uploads.acquire().await;
-        let (mut offset, mut length) = (0, SMALLEST_CHUNK);
+        let mut offset = 0;
+        let mut length = MIN_CHUNK;
         while offset < blob.bytes {
             let path = path.to_owned();
             let bytes = blocking(move || Ok(finback_files::read_range(&path, offset, length)?)).await?.into();
             let (reply, took) = self.call(BlobChunk { blob, offset, bytes }.encode()).await;
-            (offset, length) = (from_json(&reply)?, adapt(length, took));
+            offset = from_json(&reply)?;
+            length = adapt(length, took);
         }
         Ok(())
     }
@@ -70,7 +75,8 @@ impl Link {
         loop {
             let master = self.master.borrow().clone();
             if let Some(master) = master {
-                let (_turn, began) = (self.calls.acquire().await, Instant::now());
+                let _turn = self.calls.acquire().await;
+                let began = Instant::now();
                 match master.call(message.clone(), CALL_DEADLINE).await {
                     Ok(reply) => return (reply, began.elapsed()),
                     Err(CallError::Refused(fault)) if !std::mem::replace(&mut has_warned, true) => {
@@ -92,5 +98,5 @@ fn adapt(length: u64, took: Duration) -> u64 {
     } else {
         length
     };
-    length.clamp(SMALLEST_CHUNK, LARGEST_BLOB_CHUNK)
+    length.clamp(MIN_CHUNK, MAX_BLOB_CHUNK)
 }

@@ -1,7 +1,6 @@
 use super::*;
-use finback_protocol::TaskKey;
-use finback_protocol::Ticket;
-use finback_protocol::wire::{Declaration, Work};
+use finback_core::{TaskKey, Ticket};
+use finback_wire::{Declaration, Work};
 
 const NOW: Tick = Tick(Duration::ZERO);
 
@@ -18,7 +17,7 @@ fn registered() -> Agent {
         labels: Default::default(),
         gpus: 0,
         users: Vec::new(),
-        protocol: finback_protocol::wire::PROTOCOL,
+        protocol: finback_wire::PROTOCOL,
     });
     let incarnation = Incarnation::from_bits(1);
     agent.on_keeper(
@@ -27,7 +26,7 @@ fn registered() -> Agent {
             buried: vec![],
             renewed_at: NOW,
             held: vec![],
-            protocol: finback_protocol::wire::PROTOCOL,
+            protocol: finback_wire::PROTOCOL,
         }),
         NOW,
     );

@@ -4,7 +4,7 @@ mod finder;
 mod forms;
 mod squeeze;
 
-use finback_protocol::Hidden;
+use finback_core::SecretString;
 use finder::Finder;
 use forms::Forms;
 use squeeze::{Squeezed, is_base64};
@@ -37,9 +37,9 @@ struct Written {
 
 impl Masker {
     /// `None` if there is nothing to mask.
-    pub fn new(secrets: &[Hidden]) -> Option<Self> {
+    pub fn new(secrets: &[SecretString]) -> Option<Self> {
         let mut forms = Forms::default();
-        for Hidden(secret) in secrets {
+        for SecretString(secret) in secrets {
             forms.add(secret);
         }
         if forms.exact.is_empty() {
@@ -147,7 +147,8 @@ mod tests {
     use proptest::prelude::*;
 
     fn masker<S: ToString>(secrets: &[S]) -> Masker {
-        Masker::new(&secrets.iter().map(|secret| Hidden(secret.to_string())).collect::<Vec<_>>()).unwrap()
+        Masker::new(&secrets.iter().map(|secret| SecretString(secret.to_string())).collect::<Vec<_>>())
+            .unwrap()
     }
 
     fn stream<'a>(masker: &mut Masker, writes: impl IntoIterator<Item = &'a [u8]>) -> String {

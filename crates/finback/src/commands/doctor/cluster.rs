@@ -5,8 +5,8 @@ use crate::arguments::{base_url, default_config};
 use crate::client::transport::{check_readiness, read_config};
 use crate::client::{Client, Target};
 use crate::ui;
+use finback_core::MasterState;
 use finback_master::DataFolder;
-use finback_protocol::api::MasterState;
 use finback_worker::agent::{self, MasterAddress};
 use finback_workflow::format_duration;
 use jiff::{SignedDuration, Timestamp};
@@ -87,7 +87,7 @@ pub async fn joining(report: &mut Report, master: &MasterAddress, folder: Option
                 format_args!("the master at {address} lets this worker in"),
             ),
             Ok(false) if has_leader => {
-                report.add("joining", Verdict::Ok, format_args!("the master at {address} stands by"))
+                report.add("joining", Verdict::Ok, format_args!("the master at {address} stands by"));
             }
             Ok(false) => report.add(
                 "joining",
@@ -122,7 +122,9 @@ pub async fn client(report: &mut Report, file: Option<PathBuf>, is_worker: bool)
                 let date = headers
                     .get("date")
                     .and_then(|it| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(it).ok());
-                date.into_iter().for_each(|date| compare_clocks(report, url, date));
+                if let Some(date) = date {
+                    compare_clocks(report, url, date);
+                }
             }
             Err(error) => {
                 let text = format!(
@@ -146,7 +148,8 @@ async fn members(report: &mut Report, client: &Client) -> anyhow::Result<()> {
         format_args!("you are {}, with the role {}", caller.user, caller.role),
     );
     for master in client.masters().await? {
-        let (address, release) = (&master.address, &master.release);
+        let address = &master.address;
+        let release = &master.release;
         if master.state == MasterState::Away {
             let ago = ui::span(master.last_seen, None);
             report.add(
@@ -177,7 +180,7 @@ async fn members(report: &mut Report, client: &Client) -> anyhow::Result<()> {
             "none has joined; start one with `finback worker --join-file FILE`",
         ),
         (some, all) if some == all => {
-            report.add("workers", Verdict::Ok, format_args!("{some} of {all} take work"))
+            report.add("workers", Verdict::Ok, format_args!("{some} of {all} take work"));
         }
         (some, all) => report.add(
             "workers",

@@ -9,7 +9,7 @@ use procfs::KernelVersion;
 use std::path::Path;
 
 const OLDEST_KERNEL: (u8, u8) = (5, 3);
-const LEAST_FREE: ByteSize = ByteSize::mib(256);
+const MIN_FREE: ByteSize = ByteSize::mib(256);
 
 pub fn system(report: &mut Report) {
     let check = || {
@@ -39,14 +39,14 @@ pub fn cgroups(report: &mut Report) {
 }
 
 pub fn disk(report: &mut Report, folder: &Path) {
-    let (existing, name) =
-        (folder.ancestors().find(|it| it.exists()).unwrap_or(".".as_ref()), folder.display());
+    let existing = folder.ancestors().find(|it| it.exists()).unwrap_or(".".as_ref());
+    let name = folder.display();
     let measure = || {
         access(existing, AccessFlags::W_OK)
             .with_context(|| format!("{name} cannot be written; run this as its service's user"))?;
         let disk = statfs(existing)?;
         let free = ByteSize(disk.blocks_available().saturating_mul(disk.block_size() as u64));
-        ensure!(free >= LEAST_FREE, "{name} has only {free} free; make room, or lower --retention");
+        ensure!(free >= MIN_FREE, "{name} has only {free} free; make room, or lower --retention");
         ensure!(disk.files() == 0 || disk.files_free() > 0, "{name} is out of inodes; delete some files");
         anyhow::Ok((disk.filesystem_type(), free))
     };

@@ -8,8 +8,8 @@ use super::worker::Joining;
 use crate::Exit;
 use crate::arguments::{PACKAGED_MASTER, PACKAGED_WORKER, default_data_folder};
 use crate::ui::{self, Channel, printable};
+use finback_core::TaskState;
 use finback_master::DataFolder;
-use finback_protocol::api::TaskState;
 use serde::Serialize;
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -66,7 +66,8 @@ impl Report {
 
 impl Doctor {
     pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<Exit> {
-        let (mut report, home) = (Report::default(), default_data_folder()?);
+        let mut report = Report::default();
+        let home = default_data_folder()?;
         let usual =
             |places: [PathBuf; 2], sign: &str| places.into_iter().find(|place| place.join(sign).exists());
         let worker =
@@ -77,11 +78,9 @@ impl Doctor {
 
         machine::system(&mut report);
         machine::cgroups(&mut report);
-        master
-            .iter()
-            .map(DataFolder::path)
-            .chain(worker.as_deref())
-            .for_each(|folder| machine::disk(&mut report, folder));
+        for folder in master.iter().map(DataFolder::path).chain(worker.as_deref()) {
+            machine::disk(&mut report, folder);
+        }
         cluster::database(&mut report, &self.database, master.as_ref()).await;
         let is_worker = !matches!(joining, Ok(None));
         match joining {

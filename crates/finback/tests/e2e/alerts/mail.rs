@@ -164,7 +164,8 @@ fn mail_goes_over_tls_with_a_login_only_to_a_relay_that_is_trusted() {
 
 #[test]
 fn an_address_that_is_refused_silences_no_other_and_is_shown() {
-    let (mut cluster, relay) = (Cluster::start(), Relay::start(Mode::Starttls));
+    let mut cluster = Cluster::start();
+    let relay = Relay::start(Mode::Starttls);
     cluster.set_secret("SMTP", "pass word").exits(0);
     set_alerts(
         &cluster,

@@ -28,7 +28,8 @@ fn fail(cluster: &Cluster, name: &str) -> String {
 #[test]
 fn a_failure_and_its_recovery_reach_every_kind_of_destination() {
     let hooks = Server::http(|_| ("200 OK".into(), TAKEN.into()));
-    let (cluster, mail) = (Cluster::start(), Server::smtp());
+    let cluster = Cluster::start();
+    let mail = Server::smtp();
     let _worker = cluster.worker("w", &[]);
     cluster.set_secret("SLACK", &hooks.url("/slack")).exits(0);
     cluster.set_secret("KEY", "signing key").exits(0);
@@ -58,18 +59,20 @@ alerts:
     assert_has(&first("/dingtalk").json()["text"]["content"], "100\\n");
     assert!(first("/feishu").json()["sign"].is_string() && !first("/feishu").body.contains("<at"));
     let letter = mail.await_one("the mail has come", |_| true);
-    [
+    for part in &[
         "RCPT TO:<ops@example.com>",
         "RCPT TO:<data@example.com>",
         "Subject: Finback:",
         "exit code 1",
         "99\n100\n",
-    ]
-    .iter()
-    .for_each(|part| assert_has(&letter, part));
+    ] {
+        assert_has(&letter, part);
+    }
 
     cluster.write("mended", "");
-    (0..2).for_each(|_| drop(cluster.wait(&cluster.start_run("汇总", &[]), "succeeded")));
+    for _ in 0..2 {
+        let _ = cluster.wait(&cluster.start_run("汇总", &[]), "succeeded");
+    }
     assert_has(cluster.ok(&["alerts", "test", "汇总"]).stdout, "delivered");
     let events: Vec<_> = hooks
         .received()
@@ -114,7 +117,8 @@ fn an_alert_is_retried_across_a_restart_and_holds_up_no_other_destination() {
 
 #[test]
 fn skipped_firings_deadlines_approvals_and_lost_workers_raise_one_alert_each() {
-    let (cluster, hook) = (Cluster::with_short_lease(), Server::accepting());
+    let cluster = Cluster::with_short_lease();
+    let hook = Server::accepting();
     let mut worker = cluster.worker("w", &[]);
     cluster.write("alerts.yaml", format!("alerts: {{webhook: '{}'}}", hook.url("/")));
     cluster.ok(&["alerts", "set", "alerts.yaml"]);

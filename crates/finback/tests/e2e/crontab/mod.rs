@@ -16,7 +16,8 @@ MAILTO=""
 
 #[test]
 fn imported_jobs_do_what_cron_did() {
-    let (cluster, mail) = (Cluster::start(), Server::smtp());
+    let cluster = Cluster::start();
+    let mail = Server::smtp();
     let _workers = ["web1", "other"].map(|name| cluster.worker(name, &[]));
     cluster.write(
         "alerts.yaml",
@@ -38,9 +39,13 @@ fn imported_jobs_do_what_cron_did() {
         ])
     };
     let output = import(CRONTAB, "jobs").exits(0);
-    ["tab:5: not carried over: @reboot", "tab:7: not carried over: the minute", "2 lines not carried over"]
-        .iter()
-        .for_each(|it| assert_has(&output.stderr, it));
+    for it in &[
+        "tab:5: not carried over: @reboot",
+        "tab:7: not carried over: the minute",
+        "2 lines not carried over",
+    ] {
+        assert_has(&output.stderr, it);
+    }
     assert_has(import("# jobs\r@daily true\r", "none").exits(2).stderr, "Unix line ends");
     import(&format!("\u{feff}{}", CRONTAB.replace('\n', "\r\n")), "jobs").exits(0);
     assert_has(import(&CRONTAB.replace("30 2", "31 2"), "jobs").exits(2).stderr, "exists and differs");

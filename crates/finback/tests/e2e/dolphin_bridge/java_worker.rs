@@ -39,13 +39,14 @@ impl JavaWorker {
         let worker = Self { peer, root: sandbox.path("java"), conditions: Arc::default() };
         let requests = Arc::new(Mutex::new(requests));
         for _ in 0..POOL_THREADS {
-            let (worker, requests) = (worker.clone(), requests.clone());
+            let worker = worker.clone();
+            let requests = requests.clone();
             spawn(move || {
                 loop {
                     let request = requests.lock().unwrap().recv().unwrap();
                     match request.code {
                         4 => worker.after_log_delay(move || {
-                            request.line.send(5, request.opaque, &json!({"msg": ""}))
+                            request.line.send(5, request.opaque, &json!({"msg": ""}));
                         }),
                         13 => worker.take(request.body),
                         18 => {

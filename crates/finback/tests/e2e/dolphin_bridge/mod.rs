@@ -52,7 +52,8 @@ fn shell(script: &str, more: &str) -> String {
 #[test]
 #[ignore = "needs ZooKeeper"]
 fn a_workflow_runs_through_the_bridge_on_a_worker_in_zookeeper() {
-    let (zookeeper, cluster) = (ZooKeeper::start(), Cluster::start());
+    let zookeeper = ZooKeeper::start();
+    let cluster = Cluster::start();
     let registry = ["--zookeeper", &zookeeper.address];
     let newer_worker = DolphinPeer::listen();
     zookeeper.put(&format!("worker/{}", newer_worker.address), ZooKeeper::HEARTBEAT_3_2);
@@ -93,9 +94,11 @@ tasks:
 
 #[test]
 fn tasks_outlast_restarts_at_both_ends_and_stop_on_cancel_and_timeout() {
-    let (cluster, [here, there]) = (Cluster::start(), [(); 2].map(|()| DolphinPeer::free_address()));
+    let cluster = Cluster::start();
+    let [here, there] = [(); 2].map(|()| DolphinPeer::free_address());
     let options = ["--worker", &there, "--lost-after", "8s"];
-    let (mut near, mut far) = (bridge(&cluster, &here, &options), worker(&cluster, &there, &[]));
+    let mut near = bridge(&cluster, &here, &options);
+    let mut far = worker(&cluster, &there, &[]);
     let run = cluster.submit(&shell("echo >> $T/starts; echo $GREETING; gate go; echo two", ""));
     until("its log has begun", || cluster.run(&["logs", &run, "t"]).stdout.contains("-> one"));
     far.kill();
@@ -149,8 +152,9 @@ fn tasks_outlast_restarts_at_both_ends_and_stop_on_cancel_and_timeout() {
 
 #[test]
 fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() {
-    let (cluster, here, workers) =
-        (Cluster::start(), DolphinPeer::free_address(), [(); 2].map(|()| DolphinPeer::listen()));
+    let cluster = Cluster::start();
+    let here = DolphinPeer::free_address();
+    let workers = [(); 2].map(|()| DolphinPeer::listen());
     let _bridge = bridge(
         &cluster,
         &here,
@@ -221,8 +225,8 @@ fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() 
 
     let report = |which: usize, code: u8, dispatch: &Value, mut body: Value| {
         let id = dispatch["taskExecutionContext"]["taskInstanceId"].as_i64().unwrap();
-        (body["taskInstanceId"], body["messageSenderAddress"]) =
-            (id.into(), workers[which].address.clone().into());
+        body["taskInstanceId"] = id.into();
+        body["messageSenderAddress"] = workers[which].address.clone().into();
         let earlier = workers[which].about(id).iter().filter(|it| it.code == code + 1).count();
         workers[which].dial(&here).send(code, 1, &body);
         assert_eq!(workers[which].nth(earlier + 1, code + 1, id).body["success"], true);
@@ -241,7 +245,9 @@ fn java_workers_get_what_their_master_would_send_and_a_reject_goes_to_another() 
     };
     answer(0, 0, "password=hunter22\r\n\r\n");
     // It chokes on the third line, so the requests 1 and 3 get no answer.
-    [2, 4].into_iter().for_each(|probe| answer(probe, 2, ""));
+    for probe in [2, 4] {
+        answer(probe, 2, "");
+    }
     answer(5, 3, "");
     report(
         other,

@@ -62,7 +62,8 @@ fn launch(sandbox: &Sandbox, address: &str, options: &[&str]) -> Process {
 
 impl Scene {
     fn new(options: &[&str]) -> Self {
-        let (sandbox, address) = (Sandbox::new(), DolphinPeer::free_address());
+        let sandbox = Sandbox::new();
+        let address = DolphinPeer::free_address();
         std::fs::set_permissions(sandbox.root(), std::fs::Permissions::from_mode(0o711)).unwrap();
         Self { worker: launch(&sandbox, &address, options), master: DolphinPeer::listen(), address, sandbox }
     }
@@ -157,7 +158,8 @@ fn recorded_messages_read_and_write_back_the_same() {
 #[test]
 #[ignore = "needs ../shared, root and Python"]
 fn recorded_conversations_get_the_java_workers_reports_and_output() {
-    let (scene, conversations) = (Scene::new(&[]), recorded("conversations"));
+    let scene = Scene::new(&[]);
+    let conversations = recorded("conversations");
     assert_eq!(conversations.len(), 17);
     let line = scene.master.dial(&scene.address);
     for conversation in &conversations {
@@ -177,15 +179,15 @@ fn recorded_conversations_get_the_java_workers_reports_and_output() {
             .parse()
             .unwrap();
         for key in ["messageSendTime", "startTime", "endTime", "processId"] {
-            body.get_mut(key).into_iter().for_each(|value| *value = (!value.is_null() && *value != 0).into());
+            if let Some(value) = body.get_mut(key) {
+                *value = (!value.is_null() && *value != 0).into();
+            }
         }
         (code.to_string(), body)
     };
     for conversation in &conversations {
-        let (id, replies) = (
-            conversation["dispatch"]["taskExecutionContext"]["taskInstanceId"].as_i64().unwrap(),
-            conversation["replies"].as_array().unwrap(),
-        );
+        let id = conversation["dispatch"]["taskExecutionContext"]["taskInstanceId"].as_i64().unwrap();
+        let replies = conversation["replies"].as_array().unwrap();
         if conversation["then_kill"] == true {
             let running = scene.master.nth(1, 14, id).body;
             until("it has begun", || !scene.output(&running).is_empty());
@@ -257,19 +259,24 @@ fn a_repeated_dispatch_runs_once_and_reports_are_sent_until_acknowledged_across_
 
 #[test]
 fn no_output_of_many_short_tasks_is_lost() {
-    let (scene, count) = (Scene::new(&[]), sized(60, 200));
-    (1..=count)
-        .for_each(|id| drop(scene.dispatch(id, &format!("printf '#{{setValue(out={id})}}'"), Value::Null)));
+    let scene = Scene::new(&[]);
+    let count = sized(60, 200);
+    for id in 1..=count {
+        let _ = scene.dispatch(id, &format!("printf '#{{setValue(out={id})}}'"), Value::Null);
+    }
     scene.dispatch(1000, "printf '#{setValue(out=%01200000d)}' 0", Value::Null);
     assert_has(scene.log(&scene.result(1000)), "an output is over the limit");
-    (1..=count).for_each(|id| assert_has(&scene.result(id)["varPool"], &format!(r#"\"value\":\"{id}\""#)));
+    for id in 1..=count {
+        assert_has(&scene.result(id)["varPool"], &format!(r#"\"value\":\"{id}\""#));
+    }
 }
 
 #[test]
 fn tasks_wait_for_their_delay_or_a_slot_and_can_be_killed_or_rejected_meanwhile() {
     let mut scene = Scene::new(&["--slots", "1"]);
     scene.dispatch(1, "date +%s", json!({"delayTime": 1, "firstSubmitTime": now(-57)}));
-    let (due, notice) = (jiff::Timestamp::now().as_second() + 2, scene.result(1));
+    let due = jiff::Timestamp::now().as_second() + 2;
+    let notice = scene.result(1);
     assert_eq!((&notice["status"], &notice["startTime"]), (&json!(12), &Value::Null));
     let result = scene.master.nth(2, 16, 1);
     result.acknowledge();
@@ -282,12 +289,14 @@ fn tasks_wait_for_their_delay_or_a_slot_and_can_be_killed_or_rejected_meanwhile(
     let line = scene.master.dial(&scene.address);
     for id in [4, 5] {
         let mut waiting = delayed.clone();
-        (waiting["taskExecutionContext"]["taskInstanceId"], waiting["taskExecutionContext"]["delayTime"]) =
-            (id.into(), 0.into());
+        waiting["taskExecutionContext"]["taskInstanceId"] = id.into();
+        waiting["taskExecutionContext"]["delayTime"] = 0.into();
         line.send(13, 1, &waiting);
     }
     scene.master.nth(1, 20, 5).acknowledge();
-    [99, 4, 2].iter().for_each(|id| line.send(18, 1, &json!({"taskInstanceId": id})));
+    for id in &[99, 4, 2] {
+        line.send(18, 1, &json!({"taskInstanceId": id}));
+    }
     assert_eq!([4, 2].map(|id| scene.master.nth(1, 19, id).body["status"].clone()), ["KILL", "SUCCESS"]);
     assert_eq!(scene.result(2)["status"], 6);
     assert!(!is_alive(scene.sandbox.pids("pid")[0]) && scene.master.about(99).is_empty());
@@ -300,7 +309,8 @@ fn tasks_wait_for_their_delay_or_a_slot_and_can_be_killed_or_rejected_meanwhile(
 
 #[test]
 fn http_tasks_follow_dolphinschedulers_rules_and_what_cannot_run_says_why() {
-    let (scene, server) = (Scene::new(&[]), Server::http(|_| ("500 Sorry".into(), "all ok".into())));
+    let scene = Scene::new(&[]);
+    let server = Server::http(|_| ("500 Sorry".into(), "all ok".into()));
     let values = json!({"job": {"value": "a \"b\""}, "system.datetime": {"value": "20240315020000"}});
     let param = |name: &str, kind: &str, value: &str| json!({"prop": name, "httpParametersType": kind, "value": value});
     for (id, check, condition, status) in [
@@ -373,8 +383,8 @@ fn log_requests_are_bounded_and_reach_only_its_own_logs() {
     assert_eq!(scene.call(0, json!({"logPath": path}))["appIds"], json!(["application_17_0042"]));
 
     scene.sandbox.write("secret.log", "hidden\n");
-    let (secret, day) =
-        (scene.sandbox.path("secret.log").display().to_string(), path.rsplit_once('/').unwrap().0);
+    let secret = scene.sandbox.path("secret.log").display().to_string();
+    let day = path.rsplit_once('/').unwrap().0;
     std::os::unix::fs::symlink(&secret, format!("{day}/1.log")).unwrap();
     for other in [secret.clone(), format!("{day}/../../../secret.log"), format!("{day}/1.log")] {
         assert!(lines(&other, 0, 10).starts_with("[finback: ") && !bytes(&other).contains("hidden"));

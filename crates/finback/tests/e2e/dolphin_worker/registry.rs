@@ -59,7 +59,8 @@ fn it_beats_in_zookeeper_and_its_tasks_end_before_its_node_does() {
 #[ignore = "needs ZooKeeper"]
 fn it_registers_only_among_masters_that_it_can_serve() {
     const MASTER: &str = "master/127.0.0.1:5678";
-    let (zookeeper, sandbox) = (ZooKeeper::start(), Sandbox::new());
+    let zookeeper = ZooKeeper::start();
+    let sandbox = Sandbox::new();
     let registry = ["--zookeeper", &zookeeper.address];
     let refusal = || {
         let address = DolphinPeer::free_address();

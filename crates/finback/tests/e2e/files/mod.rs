@@ -207,7 +207,9 @@ tasks:
   other: {needs: make, artifacts_from: [], run: echo other > n, artifacts: [n]}
   double: {needs: other, artifacts_from: [make], retries: 1, retry_delay: 0, run: 'echo $(($(cat n) * 2)) | tee m; mv m n; rm rows; ls out sql; [ $FINBACK_ATTEMPT != 1 ]'}
   last: {needs: double, artifacts_from: [make], run: cat n}"#;
-    ["sql/good", "sql/bad"].iter().for_each(|file| cluster.write(file, ""));
+    for file in &["sql/good", "sql/bad"] {
+        cluster.write(file, "");
+    }
     cluster.apply("job", source);
     let run = cluster.start_run("job", &[]);
     cluster.wait(&run, "succeeded");

@@ -69,9 +69,10 @@ pub fn generate(seed: u64, count: usize) -> Vec<Task> {
             _ => None,
         };
         let sources = chosen.as_ref().unwrap_or(&makers);
-        let (fate, inherited) = match needs.iter().all(|&need| matches!(tasks[need].fate, Fate::Finds(_))) {
-            true => fate_of(&tasks, sources),
-            false => (Fate::Skipped, Versions::new()),
+        let (fate, inherited) = if needs.iter().all(|&need| matches!(tasks[need].fate, Fate::Finds(_))) {
+            fate_of(&tasks, sources)
+        } else {
+            (Fate::Skipped, Versions::new())
         };
         let passed_on = sources.iter().flat_map(|&source| tasks[source].versions.values());
         let generation = 1 + passed_on.map(|&(_, writer)| tasks[writer].generation).max().unwrap_or(0);
@@ -125,7 +126,8 @@ fn work(task: &mut Task, number: usize, inherited: &Versions, dice: &mut fastran
 /// Also returns the winning artifacts.
 fn fate_of(tasks: &[Task], sources: &[usize]) -> (Fate, Versions) {
     let mut folder: Folder = SHIPPED.into_iter().map(|path| (path.into(), "shipped".into())).collect();
-    let (mut winners, mut conflicts) = (Versions::new(), Vec::new());
+    let mut winners = Versions::new();
+    let mut conflicts = Vec::new();
     let paths: BTreeSet<_> = sources.iter().flat_map(|&source| tasks[source].versions.keys()).collect();
     for path in paths {
         let value = |task: usize| tasks[task].versions[path].0.as_ref();

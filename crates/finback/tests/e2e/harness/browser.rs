@@ -32,7 +32,9 @@ impl Browser {
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
             "--window-size=1400,1000",
         ];
-        args.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
+        if nix::unistd::geteuid().is_root() {
+            args.push("--no-sandbox");
+        }
         let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}, "acceptInsecureCerts": true});
         let driver = Visitor::at(format_args!("127.0.0.1:{port}"));
         let reply =

@@ -58,7 +58,11 @@ impl DolphinPeer {
         let peer =
             Self { address: listener.local_addr().unwrap().to_string(), inbox: Arc::default(), forward };
         let own = peer.clone();
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(own.read(stream))));
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let _ = own.read(stream);
+            }
+        });
         peer
     }
 
@@ -105,10 +109,13 @@ impl DolphinPeer {
     }
 
     fn read(&self, stream: TcpStream) -> Line {
-        let (line, inbox) = (Line(Arc::new(stream)), self.inbox.clone());
-        let (own, forward) = (line.clone(), self.forward.clone());
+        let line = Line(Arc::new(stream));
+        let inbox = self.inbox.clone();
+        let own = line.clone();
+        let forward = self.forward.clone();
         std::thread::spawn(move || {
-            let (mut input, mut chunk) = (Default::default(), [0; 1 << 16]);
+            let mut input = Default::default();
+            let mut chunk = [0; 1 << 16];
             while let Ok(count @ 1..) = (&*own.0).read(&mut chunk) {
                 tokio_util::bytes::BytesMut::extend_from_slice(&mut input, &chunk[..count]);
                 while let Some(Frame { opaque, message, .. }) =
@@ -142,8 +149,8 @@ impl ZooKeeper {
         "diskUsage":0.4,"serverStatus":"NORMAL","processId":77,"host":"127.0.0.1","port":5678}"#;
 
     pub fn start() -> Self {
-        let (sandbox, host) =
-            (Sandbox::new(), format!("127.{}.{}.4", fastrand::u8(1..255), fastrand::u8(..)));
+        let sandbox = Sandbox::new();
+        let host = format!("127.{}.{}.4", fastrand::u8(1..255), fastrand::u8(..));
         let settings = "dataDir=./data\nclientPort=2181\ntickTime=250\nmaxSessionTimeout=60000\nforceSync=no\nadmin.enableServer=false";
         sandbox.write("zoo.cfg", format!("{settings}\nclientPortAddress={host}\n"));
         let arguments = "-Xmx64m -XX:TieredStopAtLevel=1 -cp /usr/share/java/zookeeper.jar org.apache.zookeeper.server.ZooKeeperServerMain ./zoo.cfg";
@@ -176,7 +183,7 @@ impl ZooKeeper {
 
     pub fn delete(&self, path: &str) {
         self.with(async |client| {
-            client.delete(&format!("/dolphinscheduler/nodes/{path}"), None).await.unwrap()
+            client.delete(&format!("/dolphinscheduler/nodes/{path}"), None).await.unwrap();
         });
     }
 

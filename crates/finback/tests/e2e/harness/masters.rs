@@ -65,7 +65,8 @@ impl Masters {
     }
 
     pub fn command_of(&self, which: usize) -> Command {
-        let (rpc, web) = (self.rpc(which).to_string(), self.web(which).to_string());
+        let rpc = self.rpc(which).to_string();
+        let web = self.web(which).to_string();
         let mut command =
             self.command(&["master", "--data", ["data", "data2"][which], "--listen", &rpc, "--http", &web]);
         command.env("FINBACK_DB", Postgres::url_at(&self.links[which].address));

@@ -37,7 +37,8 @@ pub fn sized<T>(small: T, full: T) -> T {
 
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    let began = Instant::now();
+    let mut pause = Duration::from_millis(5);
     loop {
         if let Some(found) = check() {
             return found;

@@ -46,9 +46,9 @@ impl Postgres {
         sandbox.write("tls.pem", certificate.cert.pem() + &certificate.signing_key.serialize_pem());
         sandbox.write("root.crt", certificate.cert.pem());
         std::fs::set_permissions(sandbox.path("tls.pem"), std::fs::Permissions::from_mode(0o600)).unwrap();
-        ["", "tls.pem"]
-            .iter()
-            .for_each(|name| chown(sandbox.path(name), Some(NOBODY), Some(NOBODY)).unwrap());
+        for name in ["", "tls.pem"] {
+            chown(sandbox.path(name), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
         let address = (Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), 1), 5432).into();
         let mut postgres = Self { server: None, address, programs, settings, sandbox };
         let empty = empty.get_or_init(|| {

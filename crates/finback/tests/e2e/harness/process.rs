@@ -152,7 +152,8 @@ impl Sandbox {
 
     pub fn launch(&self, command: &mut Command) -> Process {
         let name = self.unique_name("process");
-        let (stdout, stderr) = (self.path(&format!("{name}.out")), self.path(&format!("{name}.err")));
+        let stdout = self.path(&format!("{name}.out"));
+        let stderr = self.path(&format!("{name}.err"));
         let command = command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
         Process { child: command.process_group(0).spawn().unwrap(), stdout, stderr }
     }

@@ -60,11 +60,12 @@ async fn accept(listener: TcpListener, source: Ipv4Addr, master: SocketAddr, flo
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind((source, 0).into()).unwrap();
         let Ok(far) = socket.connect(master).await else { continue };
-        let ((near_in, near_out), (far_in, far_out), mut flows) =
-            (near.into_split(), far.into_split(), flows.clone());
+        let (near_in, near_out) = near.into_split();
+        let (far_in, far_out) = far.into_split();
+        let mut flows = flows.clone();
         tokio::spawn(async move {
-            let (up, down) =
-                (pump(near_in, far_out, flows.clone(), false), pump(far_in, near_out, flows.clone(), true));
+            let up = pump(near_in, far_out, flows.clone(), false);
+            let down = pump(far_in, near_out, flows.clone(), true);
             tokio::select! {
                 biased;
                 _ = flows.wait_for(|&flow| flow == Flow::Cut) => {}

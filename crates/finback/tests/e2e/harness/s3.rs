@@ -11,8 +11,8 @@ pub struct S3 {
 
 impl S3 {
     pub fn start() -> Self {
-        let (sandbox, host) =
-            (Sandbox::new(), format!("127.{}.{}.2", fastrand::u8(1..255), fastrand::u8(..)));
+        let sandbox = Sandbox::new();
+        let host = format!("127.{}.{}.2", fastrand::u8(1..255), fastrand::u8(..));
         // Its parts meet at sockets in /tmp that are named after these, so an address of its own is not enough.
         let first = 10_000 + 4 * fastrand::u16(..2500);
         let ports @ [master, volume, filer, gateway] = [0, 1, 2, 3].map(|n| first + n);

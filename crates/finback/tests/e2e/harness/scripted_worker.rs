@@ -1,7 +1,8 @@
 use super::*;
-use finback_protocol::wire::*;
-use finback_protocol::{Incarnation, JoinToken, Secret};
+use finback_core::{Incarnation, Secret};
+use finback_protocol::{JoinToken, Notification, codes, from_json, to_json};
 use finback_rpc::{Connection, Message, Options, Peer, Processors, Request, tls};
+use finback_wire::*;
 use tokio::sync::mpsc;
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
@@ -23,7 +24,8 @@ impl ScriptedWorker {
         };
         let processors =
             codes::TO_WORKER.into_iter().fold(Processors::new(), |all, code| all.ordered(code, forward));
-        let (peer, (sender, inbox)) = (connection.peer(), mpsc::channel(64));
+        let peer = connection.peer();
+        let (sender, inbox) = mpsc::channel(64);
         tokio::spawn(connection.serve(processors, sender));
         Self { peer, inbox }
     }

@@ -23,13 +23,13 @@ impl<T: Clone + Send + 'static> Server<T> {
     fn serve(
         converse: impl Fn(&mut BufReader<TcpStream>, &Mutex<Vec<T>>) -> Option<()> + Send + 'static,
     ) -> Self {
-        let (listener, received) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<_>>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let received = Arc::<Mutex<_>>::default();
         let server = Self { port: listener.local_addr().unwrap().port(), received: received.clone() };
         std::thread::spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|stream| _ = converse(&mut BufReader::new(stream), &received))
+            for stream in listener.incoming().flatten() {
+                _ = converse(&mut BufReader::new(stream), &received);
+            }
         });
         server
     }

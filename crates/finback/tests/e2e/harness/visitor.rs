@@ -57,14 +57,15 @@ impl Visitor {
     pub fn send(&self, method: &str, path: &str, body: &str) -> Reply {
         block_on(async {
             let response = self.open(method, path, body).await;
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             Reply { status, headers, body: response.text().await.unwrap() }
         })
     }
 
     /// Returns with the head of the reply.
     pub async fn open(&self, method: &str, path: &str, body: &str) -> reqwest::Response {
-        static TLS: LazyLock<ClientConfig> = LazyLock::new(|| finback_kinds::tls::verifying().unwrap());
+        static TLS: LazyLock<ClientConfig> = LazyLock::new(|| finback_tls::web::verifying().unwrap());
         let client = reqwest::Client::builder().tls_backend_preconfigured(TLS.clone());
         let client = client
             .no_proxy()

@@ -70,7 +70,8 @@ fn check(home: &Sandbox, server: &Postgres, cases: &[(&str, Expected)]) {
 #[test]
 #[ignore = "needs root, PostgreSQL and OpenSSL"]
 fn certificates_from_postgresqls_manual_are_checked_as_psql_checks_them() {
-    let (home, mut server) = (Sandbox::new(), Postgres::start());
+    let home = Sandbox::new();
+    let mut server = Postgres::start();
     home.launch(home.program("sh").args(["-c", MAKE_CERTIFICATES])).finish().exits(0);
     for name in ["tls.pem", "root.crt"] {
         server.sandbox.write(name, std::fs::read(home.path(name)).unwrap());
@@ -105,7 +106,8 @@ fn certificates_from_postgresqls_manual_are_checked_as_psql_checks_them() {
 #[test]
 #[ignore = "needs root and PostgreSQL"]
 fn prefer_falls_back_and_require_does_not() {
-    let (home, mut server) = (Sandbox::new(), Postgres::start());
+    let home = Sandbox::new();
+    let mut server = Postgres::start();
     // Others can read this file, which matters only to a server that asks for a password.
     home.write(".pgpass", "*:*:*:*:unused");
     home.write(".pg_service.conf", "[plain]\nsslmode=disable\n");

@@ -55,9 +55,9 @@ tasks:
             json!(HOSTILE)
         )
     );
-    ["x-day: 2025-03-01", "content-type: application/json"]
-        .iter()
-        .for_each(|header| assert_has(&request.headers, header));
+    for header in &["x-day: 2025-03-01", "content-type: application/json"] {
+        assert_has(&request.headers, header);
+    }
     assert_eq!(
         task(&status, "post")["outputs"],
         json!({"status": "201", "id": "7", "all": "[7,\"é\"]", "tag": "v1"})

@@ -37,7 +37,8 @@ impl PgBouncer {
 #[test]
 #[ignore = "needs root, PostgreSQL and PgBouncer"]
 fn sql_tasks_work_through_pgbouncer_in_transaction_mode() {
-    let (sandbox, server) = (Sandbox::new(), Postgres::start());
+    let sandbox = Sandbox::new();
+    let server = Postgres::start();
     // Each transaction goes to another of the sessions.
     let settings =
         "pool_mode = transaction\ndefault_pool_size = 3\nmin_pool_size = 3\nserver_round_robin = 1";
@@ -50,7 +51,8 @@ fn sql_tasks_work_through_pgbouncer_in_transaction_mode() {
 #[test]
 #[ignore = "needs root, PostgreSQL and PgBouncer"]
 fn a_master_refuses_a_pooler_that_shares_sessions_and_leaves_them_as_they_were() {
-    let (sandbox, server) = (Sandbox::new(), Postgres::start());
+    let sandbox = Sandbox::new();
+    let server = Postgres::start();
     let modes = [
         "pool_mode = transaction\ndefault_pool_size = 1",
         "pool_mode = transaction\ndefault_pool_size = 2\nmin_pool_size = 2\nserver_round_robin = 1",

@@ -71,7 +71,8 @@ fn sql_binds_parameters_on_sqlite() {
 #[test]
 #[ignore = "needs root and PostgreSQL"]
 fn sql_binds_parameters_on_postgresql_and_a_timeout_stops_the_statement() {
-    let (sandbox, server) = (Sandbox::new(), Postgres::start());
+    let sandbox = Sandbox::new();
+    let server = Postgres::start();
     check_sql(&sandbox, &server.url(), r#"{"day":null,"id":"1","name":"first"}"#);
     let tasks = "tasks:
   slow: {sql: {url: 'URL', query: SELECT pg_sleep(1000)}, timeout: 2s, kill_grace: 1m, allow_failure: true}
@@ -229,7 +230,8 @@ fn lists_long_numbers_notices_and_copy_work_on_postgresql() {
 #[test]
 #[ignore = "needs root and PostgreSQL"]
 fn a_postgresql_boolean_decides_a_branch() {
-    let (sandbox, server) = (Sandbox::new(), Postgres::start());
+    let sandbox = Sandbox::new();
+    let server = Postgres::start();
     let workflow = "tasks:
   look: {sql: {url: 'URL', query: 'SELECT true AS due, false AS late', outputs: {due: row.due, late: row.late}}}
   due: {needs: look, if: tasks.look.outputs.due, run: mark ran due}

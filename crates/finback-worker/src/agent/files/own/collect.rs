@@ -23,7 +23,8 @@ impl Files {
     ) -> anyhow::Result<Collected> {
         let mut stored = Ok(None);
         if !patterns.is_empty() {
-            let (files, cancel) = (self.clone(), CancelOnDrop::default());
+            let files = self.clone();
+            let cancel = CancelOnDrop::default();
             let is_cancelled = cancel.0.clone();
             let pack = move || {
                 let attempt = slot.as_mut().context("the attempt is gone")?;

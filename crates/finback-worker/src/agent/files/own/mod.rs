@@ -11,8 +11,8 @@ use super::inputs::{Resolved, Supply};
 use super::{Files, blocking, create_private};
 use crate::core::{Staged, Staging};
 use anyhow::Context;
+use finback_core::Ticket;
 use finback_files::{Content, History, Inventory, Item, Owner, Provenance, RelPath, Stamp, Tree};
-use finback_protocol::Ticket;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -49,13 +49,12 @@ impl Files {
         let resolved =
             self.resolve(id.run, staging.inputs.clone(), vec![false; staging.inputs.len()], recent).await?;
         self.runs.lock(id.run).await.resolved = Some(resolved.clone());
-        let permit = match is_large(&resolved) {
-            true => Some(self.large_folders.clone().acquire_owned().await?),
-            false => None,
-        };
+        let permit =
+            if is_large(&resolved) { Some(self.large_folders.clone().acquire_owned().await?) } else { None };
         let spare = take_spare(&mut self.runs.lock(id.run).await.spares, &staging, owner.as_ref());
 
-        let (files, wanted) = (self.clone(), resolved.clone());
+        let files = self.clone();
+        let wanted = resolved.clone();
         let (mut spare, missing) = blocking(move || files.reduce(spare, owner, &wanted)).await?;
         let supplies = self.supply(id.run, &resolved, missing).await?;
         let dir = staging.dir.clone();
@@ -71,7 +70,8 @@ impl Files {
         })
         .await?;
 
-        let (mut slot, run) = (self.attempts.lock(id).await, self.runs.lock(id.run).await);
+        let mut slot = self.attempts.lock(id).await;
+        let run = self.runs.lock(id.run).await;
         let files = self.clone();
         blocking(move || {
             let (attempt, path) = files.hand_over(spare, &staging, generation)?;

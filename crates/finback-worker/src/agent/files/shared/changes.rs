@@ -7,8 +7,8 @@ use super::SharedFolder;
 use super::ledger::{Known, Ledger, Line, Source};
 use crate::agent::files::inputs::Resolved;
 use crate::core::Staging;
+use finback_core::TaskKey;
 use finback_files::{Content, Kind, RelPath, Stamp, Stat, Tree, Winner};
-use finback_protocol::TaskKey;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
@@ -250,7 +250,8 @@ impl Listings {
             if paths.difference(&new_paths).any(|path| ledger.known.contains_key(path)) {
                 self.settled = None;
             }
-            (*stamp, *paths) = (new_stamp, new_paths);
+            *stamp = new_stamp;
+            *paths = new_paths;
         }
     }
 

@@ -8,9 +8,9 @@ use crate::agent::files::attempt::Visit;
 use crate::agent::files::packing::Selection;
 use crate::core::Staging;
 use anyhow::bail;
+use finback_core::TaskKey;
 use finback_files::{Kind, Pattern, RelPath, Stamp};
-use finback_protocol::TaskKey;
-use finback_protocol::wire::{Declaration, Workspace};
+use finback_wire::{Declaration, Workspace};
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -57,7 +57,8 @@ pub fn begin_visit(ledger: &Ledger, staging: &Staging) -> Visit {
         Workspace::Declared(declaration) => Some(Declaration::clone(declaration)),
         Workspace::Shared | Workspace::Own => None,
     };
-    let (task, name) = (TaskKey::of(&staging.task), staging.task.clone());
+    let task = TaskKey::of(&staging.task);
+    let name = staging.task.clone();
     Visit { task, name, declaration, earlier_claims: ledger.claim_count, started }
 }
 

@@ -8,11 +8,11 @@ use crate::agent::files::packing::{self, CancelOnDrop, Packed, Selection};
 use crate::agent::files::{Files, blocking, owner_for};
 use crate::core::{Collected, Collecting};
 use crate::folder::Folder;
+use finback_core::{AttemptId, RunId, TaskKey};
 use finback_files::{
     Content, Entry, History, Inventory, Owner, Provenance, RelPath, Tree, as_user, raise_folders,
     select_artifacts,
 };
-use finback_protocol::{AttemptId, RunId, TaskKey};
 use nix::unistd::{Uid, User};
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -32,7 +32,10 @@ impl Files {
         else {
             return Ok(Collected::default());
         };
-        let (owner, visit, generation, packed) = (owner.clone(), visit.clone(), *generation, packed.clone());
+        let owner = owner.clone();
+        let visit = visit.clone();
+        let generation = *generation;
+        let packed = packed.clone();
         if !has_succeeded {
             return Ok(Collected::default());
         }
@@ -52,7 +55,8 @@ impl Files {
         if let Some(attempt) = &mut *slot {
             attempt.packed = Some(packed.clone());
         }
-        let (selected, declared) = (packed.clone(), visit.clone());
+        let selected = packed.clone();
+        let declared = visit.clone();
         let written = blocking(move || {
             let mut files = claims::candidates(&selected.selection, &packing::parse(&patterns)?, &declared);
             files.retain(|file| {
@@ -96,7 +100,8 @@ impl Files {
             })
             .await?;
         let covered: Vec<_> = given.keys().cloned().collect();
-        let (files, cancel) = (self.clone(), CancelOnDrop::default());
+        let files = self.clone();
+        let cancel = CancelOnDrop::default();
         let is_cancelled = cancel.0.clone();
         blocking(move || {
             let amend = |entries: &mut BTreeMap<RelPath, Entry>, selection: &Selection| {
@@ -131,7 +136,8 @@ impl Files {
         run: RunId,
         work: impl FnOnce(&mut SharedFolder) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let (mut files, folder) = (self.runs.lock(run).await, self.folder.clone());
+        let mut files = self.runs.lock(run).await;
+        let folder = self.folder.clone();
         blocking(move || work(files.shared(&folder, run)?)).await
     }
 }

@@ -2,8 +2,8 @@
 
 use super::ledger::{Known, Line, Source};
 use crate::folder::Folder;
+use finback_core::{AttemptId, RunId, TaskKey};
 use finback_files::{Content, RelPath, Stamp};
-use finback_protocol::{AttemptId, RunId, TaskKey};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;

@@ -9,9 +9,9 @@ use crate::agent::files::{Files, blocking};
 use crate::core::{Staged, Staging};
 use crate::folder::Folder;
 use anyhow::Context;
+use finback_core::{RunId, TaskKey};
 use finback_files::{Content, Inventory, Owner, RelPath, Stamp, Tree};
-use finback_protocol::wire::Workspace;
-use finback_protocol::{RunId, TaskKey};
+use finback_wire::Workspace;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -30,7 +30,8 @@ impl Files {
         let mut slot = if declares { Some(self.attempts.lock(id).await) } else { None };
         let mut run = self.runs.lock(id.run).await;
 
-        let (files, wanted) = (self.clone(), staging.clone());
+        let files = self.clone();
+        let wanted = staging.clone();
         let (mut run, are_in_place) = blocking(move || {
             let ledger = &run.shared(&files.folder, id.run)?.ledger;
             let are_in_place = wanted.inputs.iter().map(|input| ledger.was_made_here(input)).collect();
@@ -41,7 +42,9 @@ impl Files {
             self.resolve(id.run, staging.inputs.clone(), are_in_place, run.resolved.clone()).await?;
         run.resolved = Some(resolved.clone());
 
-        let (files, wanted, inputs) = (self.clone(), staging.clone(), resolved.clone());
+        let files = self.clone();
+        let wanted = staging.clone();
+        let inputs = resolved.clone();
         let (mut run, changes) = blocking(move || {
             let shared = run.shared(&files.folder, id.run)?;
             if let Workspace::Declared(declaration) = &wanted.workspace {
@@ -157,7 +160,8 @@ impl Files {
             }
         }
         let scratch = self.drafts.folder()?;
-        let (drafts, draft) = (Tree::open(scratch.path())?, RelPath::new("draft")?);
+        let drafts = Tree::open(scratch.path())?;
+        let draft = RelPath::new("draft")?;
         for supply in supplies {
             let cannot_write = || format!("cannot write `{}`", supply.path);
             if supply.content == Content::Folder {

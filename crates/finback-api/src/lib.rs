@@ -1,0 +1,26 @@
+//! The bodies and queries of the HTTP API, as plain data. docs/openapi.json is made from them.
+
+mod access;
+mod cluster;
+mod errors;
+mod runs;
+mod workers;
+mod workflows;
+
+pub use access::*;
+pub use cluster::*;
+pub use errors::*;
+pub use runs::*;
+pub use workers::*;
+pub use workflows::*;
+
+use schemars::JsonSchema;
+
+/// The largest request body: a workflow file at its limit, with room for JSON's escapes.
+pub const REQUEST_BYTES: usize = finback_workflow::limits::FILE_BYTES * 3 / 2;
+
+/// How a `Timestamp` is described.
+#[derive(JsonSchema)]
+#[schemars(inline, description = "", extend("format" = "date-time"))]
+#[expect(dead_code, reason = "only its schema is used")]
+struct Time(String);

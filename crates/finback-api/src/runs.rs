@@ -1,0 +1,278 @@
+//! Runs, their tasks and attempts, and what users do to them.
+
+use crate::Time;
+use finback_core::time::{optional_seconds, seconds};
+use finback_core::{AttemptState, Blob, Counts, Folder, RunId, RunState, TaskAction, TaskState, Trigger};
+use finback_workflow::Variables;
+use finback_workflow::expression::Json;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    /// The workflow file's text.
+    pub source: String,
+    /// Serves when the file has no `name`.
+    pub default_name: Option<String>,
+    #[serde(default)]
+    pub params: Variables,
+    /// Where tasks work, in place of the run's folder.
+    pub dir: Option<String>,
+    /// The scheduled time, as RFC 3339 with the offset that decides its day. Default: now, on the master.
+    pub at: Option<String>,
+    /// Lets tasks go to any worker, whatever their `on`, `user`, `cpus`, `memory` and `gpus`.
+    #[serde(default)]
+    pub ignore_labels: bool,
+    /// The workflow's `files`, uploaded beforehand.
+    pub files: Option<Blob>,
+    /// A second submission under this workflow's name with the same key returns the first one's run.
+    pub key: Option<String>,
+    /// Send no alerts, since someone is watching.
+    #[serde(default)]
+    pub quiet: bool,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunSummary {
+    pub id: RunId,
+    pub workflow: String,
+    pub state: RunState,
+    pub trigger: Trigger,
+    /// The user who started it, unless that was the owner.
+    pub by: Option<String>,
+    /// What sets it apart from its workflow's other runs: a day of its own, and parameters that are not the default.
+    pub subject: Option<Arc<str>>,
+    /// Of a stored workflow.
+    pub version: Option<u32>,
+    /// The run that it is a part of.
+    pub parent: Option<RunId>,
+    /// RFC 3339, with the offset that decides its day.
+    pub scheduled_at: String,
+    #[schemars(with = "Time")]
+    pub created_at: Timestamp,
+    #[schemars(with = "Option<Time>")]
+    pub finished_at: Option<Timestamp>,
+    /// How long it lay ended before it was retried or mended.
+    #[serde(with = "seconds")]
+    #[schemars(with = "f64")]
+    pub idle_seconds: Duration,
+    pub counts: Counts,
+    /// Tasks left files in the run's folder on some worker.
+    pub left_files: bool,
+    /// Why a failed run has failed.
+    pub failure: Option<RunFailure>,
+}
+
+impl RunSummary {
+    /// What its duration counts from.
+    pub fn clock_start(&self) -> Timestamp {
+        self.created_at.checked_add(self.idle_seconds).unwrap_or(self.created_at)
+    }
+}
+
+/// The first task that failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunFailure {
+    pub task: Arc<str>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunStatus {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub params: Variables,
+    /// Where tasks left files.
+    pub folders: Vec<Folder>,
+    /// How many tasks the query's `limit` left out.
+    pub omitted: u32,
+    pub tasks: Vec<TaskStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskStatus {
+    pub name: Arc<str>,
+    pub state: TaskState,
+    pub reason: Option<String>,
+    /// The first line of its `run`. For a task that has ended, that is the one that it had then.
+    pub command: String,
+    /// It has ended with an earlier definition than the run has now.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub changed: bool,
+    pub attempts: Vec<AttemptStatus>,
+    /// Of a task that is one item of a `foreach`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub item: Option<Json>,
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    pub outputs: Variables,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifacts: Option<Blob>,
+    /// The run that it has started or has waited for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AttemptStatus {
+    pub number: u32,
+    /// The version of the stored workflow that it ran.
+    pub version: Option<u32>,
+    /// The first line of the `run` that it ran, if that is known.
+    pub command: Option<String>,
+    pub worker: Arc<str>,
+    pub state: AttemptState,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub reason: Option<String>,
+    #[schemars(with = "Option<Time>")]
+    pub started_at: Option<Timestamp>,
+    #[serde(with = "optional_seconds")]
+    #[schemars(with = "Option<f64>")]
+    pub seconds: Option<Duration>,
+    /// Known once the worker has reported.
+    pub log_bytes: Option<u64>,
+    /// It is lost, and nobody has confirmed that it stopped.
+    pub may_be_running: bool,
+    /// What its worker reported after it was lost.
+    pub late_result: Option<String>,
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    pub outputs: Variables,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifacts: Option<Blob>,
+}
+
+/// A run, and what its retry does.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Retried {
+    #[serde(flatten)]
+    pub run: RunSummary,
+    /// The tasks that are now to run, again or for the first time.
+    #[serde(default)]
+    pub reruns: TaskNames,
+    /// The tasks that are kept, although they succeeded with another definition.
+    #[serde(default)]
+    pub changed: TaskNames,
+    /// Tasks are kept, and the version that this retry has brought ships other `files`.
+    #[serde(default)]
+    pub has_other_files: bool,
+    /// The parameters to which the version that this retry has brought gives another default. The run keeps its values.
+    #[serde(default)]
+    pub kept_defaults: Vec<String>,
+    /// The runs above it that follow it again, innermost first.
+    #[serde(default)]
+    pub callers: Vec<RunId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TaskNames {
+    pub count: u32,
+    /// The first 100.
+    pub names: Vec<Arc<str>>,
+}
+
+impl TaskNames {
+    pub const MAX_NAMED: usize = 100;
+}
+
+/// One line of a run's event stream: the run, and the tasks that changed since the line before.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Progress {
+    pub run: RunSummary,
+    pub tasks: Vec<TaskStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunsQuery {
+    pub workflow: Option<String>,
+    pub state: Option<RunState>,
+    /// Only runs of stored workflows, or only those of submitted files.
+    pub stored: Option<bool>,
+    pub trigger: Option<Trigger>,
+    /// Only runs for this day.
+    #[schemars(with = "Option<String>", extend("format" = "date"))]
+    pub date: Option<jiff::civil::Date>,
+    /// Only runs older than this one.
+    pub before: Option<RunId>,
+    /// Default: 50. At most 10,000 are given.
+    pub limit: Option<u32>,
+}
+
+impl RunsQuery {
+    pub const DEFAULT_PAGE: u32 = 50;
+    pub const MAX_PAGE: u32 = 10_000;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StatusQuery {
+    pub state: Option<TaskState>,
+    /// At most this many tasks, with failed and running ones preferred.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProgressQuery {
+    /// For a run with more tasks than this, list only those that have had a failure.
+    pub detail_up_to: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LogQuery {
+    pub task: String,
+    /// Default: the latest.
+    pub attempt: Option<u32>,
+    /// Start this many bytes in.
+    pub offset: Option<u64>,
+    /// Start this many bytes before the end.
+    pub tail_bytes: Option<u64>,
+    /// Go on until the attempt has ended.
+    #[serde(default)]
+    pub follow: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RetryQuery {
+    /// Take attempts with an unknown outcome for stopped.
+    #[serde(default)]
+    pub force: bool,
+    /// Go on with the stored workflow's latest version.
+    #[serde(default)]
+    pub latest: bool,
+    /// Rerun this task and all below it, even if they succeeded.
+    pub from: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CancelQuery {
+    /// Stop the tasks with `when: always` too.
+    #[serde(default)]
+    pub force: bool,
+}
+
+/// A person's word on a task.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Ruling")]
+pub struct TaskOverride {
+    pub task: String,
+    pub action: TaskAction,
+    pub note: Option<String>,
+    #[serde(default)]
+    pub outputs: Variables,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
+}

@@ -1,0 +1,183 @@
+//! Stored workflows and their schedules.
+
+use crate::{RunSummary, Time};
+use finback_core::{Blob, RunId};
+use finback_workflow::Variables;
+use finback_workflow::schedule::{Missed, Overlap};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// All of its workflows are stored, or none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Application {
+    pub workflows: Vec<WorkflowFile>,
+    /// For schedules that name no zone. Default: the master's.
+    pub timezone: Option<String>,
+    #[serde(default)]
+    pub dry_run: bool,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WorkflowFile {
+    pub source: String,
+    pub default_name: Option<String>,
+    /// Its `files`, uploaded beforehand.
+    pub files: Option<Blob>,
+    /// For an edit of the stored text: the version that it began with, or 0 for a new workflow. It is refused if
+    /// that is no longer the latest, or if it changes the name or `files`.
+    pub replaces: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Version {
+    pub number: u32,
+    #[schemars(with = "Time")]
+    pub applied_at: Timestamp,
+    /// The user who applied it, unless that was the owner.
+    pub by: Option<String>,
+    pub source: String,
+    /// The zone of its schedule.
+    pub timezone: Option<String>,
+    pub files: Option<Blob>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Applied {
+    pub name: String,
+    pub change: Change,
+    pub version: u32,
+    /// The version that an update replaces.
+    pub previous: Option<Version>,
+    pub schedule: Option<ScheduleStatus>,
+    pub paused: bool,
+    /// What it needs that the cluster does not have yet.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WorkflowStatus {
+    pub name: String,
+    pub description: Option<String>,
+    pub version: u32,
+    pub paused: bool,
+    pub params: BTreeMap<String, Option<String>>,
+    pub tasks: u32,
+    pub schedule: Option<ScheduleStatus>,
+    /// Firings that wait for an earlier run to end.
+    pub owed: u32,
+    /// The latest, oldest first.
+    pub skipped: Vec<Skipped>,
+    pub last_run: Option<RunSummary>,
+}
+
+/// What would fail, or wait for ever, without a workflow.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Dependants {
+    /// The stored workflows that call it.
+    pub callers: Vec<String>,
+    /// The stored workflows that wait for its runs.
+    pub waiters: Vec<String>,
+    /// Its unfinished backfills.
+    pub backfills: Vec<RunId>,
+    /// How many other unfinished runs call it or wait for it.
+    pub runs: u32,
+    /// Firings that wait for an earlier run to end.
+    pub owed: u32,
+}
+
+impl Dependants {
+    /// What deleting the workflow does to each of them.
+    pub fn warnings(&self) -> Vec<String> {
+        const NAMED: usize = 5;
+        fn list(names: &[impl std::fmt::Display]) -> String {
+            let named: Vec<_> = names.iter().take(NAMED).map(ToString::to_string).collect();
+            match names.len().saturating_sub(NAMED) {
+                0 => named.join(", "),
+                more => format!("{} and {more} more", named.join(", ")),
+            }
+        }
+        let warnings = [
+            (
+                self.callers.len(),
+                format!("these workflows call it, and will fail without it: {}", list(&self.callers)),
+            ),
+            (
+                self.waiters.len(),
+                format!("these workflows wait for it, and will not end: {}", list(&self.waiters)),
+            ),
+            (
+                self.backfills.len(),
+                format!("a backfill is running, whose other runs will fail: {}", list(&self.backfills)),
+            ),
+            (self.runs as usize, format!("unfinished runs that call it or wait for it: {}", self.runs)),
+            (self.owed as usize, format!("waiting firings that will not run: {}", self.owed)),
+        ];
+        warnings.into_iter().filter(|&(count, _)| count > 0).map(|(_, warning)| warning).collect()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleStatus {
+    pub rule: String,
+    pub timezone: String,
+    pub overlap: Overlap,
+    pub missed: Missed,
+    /// As RFC 3339, with the zone's offset.
+    pub next: Vec<String>,
+}
+
+/// Firings in a row that started no run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Skipped {
+    #[schemars(with = "Time")]
+    pub first: Timestamp,
+    #[schemars(with = "Time")]
+    pub last: Timestamp,
+    /// `None` if they were too many to count.
+    pub count: Option<u64>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Start {
+    pub params: Variables,
+    /// The scheduled time, or a date or time in the schedule's zone. Default: now.
+    pub at: Option<String>,
+    /// A second start of this workflow with the same key returns the first one's run.
+    pub key: Option<String>,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Backfill {
+    /// Dates or times, both included. Without an offset they are in the schedule's zone.
+    pub from: String,
+    pub to: String,
+    /// How many runs at once. Default: 1.
+    pub parallel: Option<u32>,
+    #[serde(default)]
+    pub params: Variables,
+    pub key: Option<String>,
+    /// The master fills this in.
+    #[serde(skip)]
+    pub by: Option<String>,
+}

@@ -1,0 +1,23 @@
+//! The words that all of Finback shares: ids, states, times and secrets. The database, the wire protocol and the API
+//! all hold them, so their JSON never changes.
+
+#[macro_use]
+mod names;
+
+mod blob;
+mod ids;
+mod inputs;
+mod secrets;
+mod states;
+pub mod time;
+
+pub use blob::{Blob, BlobId};
+pub use ids::{
+    AlertId, AttemptId, BadId, CredentialId, Incarnation, RunId, TaskKey, Ticket, WorkerId, random_u64,
+};
+pub use inputs::{Folder, Input, Positions};
+pub use secrets::{Digest, Secret, SecretString};
+pub use states::{
+    AttemptState, AuditOutcome, Counts, CredentialKind, Delivery, Exit, MasterState, Role, RunState,
+    TaskAction, TaskState, Trigger, WorkerAction, WorkerState,
+};

@@ -1,0 +1,20 @@
+//! What a master and a worker say to each other, as plain data. `finback-protocol` puts it into frames.
+
+mod attempts;
+mod files;
+mod membership;
+mod messages;
+mod workspace;
+
+pub use attempts::{Assignment, NotStarted, Outcome, Report, Running, StopCause, Work};
+pub use files::{BlobRequest, Fate, FateQuestion, MAX_BLOB_CHUNK};
+pub use membership::{
+    Heartbeat, Hello, Load, MAX_MASTERS, PROTOCOL, Profile, Refusal, Register, Timing, Versions,
+    first_protocol,
+};
+pub use messages::{ToMaster, ToWorker};
+pub use workspace::{Declaration, Workspace};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,26 @@
+use crate::{Assignment, Heartbeat, Refusal, Register, Report, Running, Timing};
+use finback_core::AttemptId;
+
+/// A worker's notifications, which the master takes in order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToMaster {
+    Register(Box<Register>),
+    Heartbeat(Heartbeat),
+    Running(Running),
+    Report(Box<Report>),
+    /// The worker holds nothing and is going away.
+    Leave,
+}
+
+/// The master's notifications, which the worker takes in order.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToWorker {
+    Registered(Timing),
+    Refused(Refusal),
+    HeartbeatReply(u64),
+    Dispatch(Box<Assignment>),
+    RunningAck(AttemptId),
+    Kill(AttemptId),
+    /// The report is on the master's disk.
+    ReportAck(AttemptId),
+}

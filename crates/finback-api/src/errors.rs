@@ -1,3 +1,4 @@
+use crate::ErrorCode;
 use finback_workflow::Problem;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,6 +7,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: String,
+    #[serde(default)]
+    pub code: ErrorCode,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
 }

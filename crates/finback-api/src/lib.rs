@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod codes;
 mod errors;
 mod runs;
 mod workers;
@@ -9,6 +10,7 @@ mod workflows;
 
 pub use access::*;
 pub use cluster::*;
+pub use codes::*;
 pub use errors::*;
 pub use runs::*;
 pub use workers::*;

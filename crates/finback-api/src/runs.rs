@@ -2,7 +2,9 @@
 
 use crate::Time;
 use finback_core::time::{optional_seconds, seconds};
-use finback_core::{AttemptState, Blob, Counts, Folder, RunId, RunState, TaskAction, TaskState, Trigger};
+use finback_core::{
+    AttemptState, Blob, Counts, Folder, ReasonCode, RunId, RunState, TaskAction, TaskState, Trigger,
+};
 use finback_workflow::Variables;
 use finback_workflow::expression::Json;
 use jiff::Timestamp;
@@ -82,6 +84,8 @@ impl RunSummary {
 pub struct RunFailure {
     pub task: Arc<str>,
     pub reason: String,
+    #[serde(default)]
+    pub code: ReasonCode,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +105,7 @@ pub struct TaskStatus {
     pub name: Arc<str>,
     pub state: TaskState,
     pub reason: Option<String>,
+    pub code: Option<ReasonCode>,
     /// The first line of its `run`. For a task that has ended, that is the one that it had then.
     pub command: String,
     /// It has ended with an earlier definition than the run has now.
@@ -132,6 +137,7 @@ pub struct AttemptStatus {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub reason: Option<String>,
+    pub code: Option<ReasonCode>,
     #[schemars(with = "Option<Time>")]
     pub started_at: Option<Timestamp>,
     #[serde(with = "optional_seconds")]

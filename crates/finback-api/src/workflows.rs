@@ -1,7 +1,7 @@
 //! Stored workflows and their schedules.
 
 use crate::{RunSummary, Time};
-use finback_core::{Blob, RunId};
+use finback_core::{Blob, ReasonCode, RunId};
 use finback_workflow::Variables;
 use finback_workflow::schedule::{Missed, Overlap};
 use jiff::Timestamp;
@@ -151,6 +151,8 @@ pub struct Skipped {
     /// `None` if they were too many to count.
     pub count: Option<u64>,
     pub reason: String,
+    #[serde(default)]
+    pub code: ReasonCode,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

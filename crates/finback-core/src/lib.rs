@@ -7,6 +7,7 @@ mod names;
 mod blob;
 mod ids;
 mod inputs;
+mod reason_code;
 mod secrets;
 mod states;
 pub mod time;
@@ -16,6 +17,7 @@ pub use ids::{
     AlertId, AttemptId, BadId, CredentialId, Incarnation, RunId, TaskKey, Ticket, WorkerId, random_u64,
 };
 pub use inputs::{Folder, Input, Positions};
+pub use reason_code::ReasonCode;
 pub use secrets::{Digest, Secret, SecretString};
 pub use states::{
     AttemptState, AuditOutcome, Counts, CredentialKind, Delivery, Exit, MasterState, Role, RunState,

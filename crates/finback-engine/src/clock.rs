@@ -1,5 +1,7 @@
 use finback_core::time::Tick;
 use jiff::Timestamp;
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
 use std::time::Duration;
 
 /// The time, twice: timers run on `tick`, which never jumps, and `wall` is for what is stored and shown.
@@ -30,5 +32,44 @@ impl Now {
     /// Zero for a time to come.
     pub(crate) fn since(self, earlier: Timestamp) -> Duration {
         Duration::try_from(self.wall.duration_since(earlier)).unwrap_or_default()
+    }
+}
+
+/// At most one timer for each owner.
+pub(crate) struct Timers<T> {
+    by_time: BTreeSet<(Tick, T)>,
+    by_owner: HashMap<T, Tick>,
+}
+
+impl<T: Copy + Ord + Hash> Timers<T> {
+    pub fn new() -> Self {
+        Self { by_time: BTreeSet::new(), by_owner: HashMap::new() }
+    }
+
+    /// Moves the owner's timer. `None` removes it.
+    pub fn set(&mut self, owner: T, to: Option<Tick>) {
+        let from = match to {
+            Some(to) => self.by_owner.insert(owner, to),
+            None if self.by_owner.is_empty() => None,
+            None => self.by_owner.remove(&owner),
+        };
+        if from == to {
+            return;
+        }
+        if let Some(from) = from {
+            self.by_time.remove(&(from, owner));
+        }
+        if let Some(to) = to {
+            self.by_time.insert((to, owner));
+        }
+    }
+
+    pub fn next(&self) -> Option<Tick> {
+        self.by_time.first().map(|&(at, _)| at)
+    }
+
+    /// The owner whose timer has been due for longest.
+    pub fn first_due(&self, now: Now) -> Option<T> {
+        self.by_time.first().filter(|(at, _)| *at <= now.tick).map(|&(_, owner)| owner)
     }
 }

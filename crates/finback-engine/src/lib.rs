@@ -1,32 +1,37 @@
 //! Every scheduling decision of a master, as a state machine that is told the time. It opens no socket, reads
-//! no clock and touches no disk. [`Engine`] gives the calling order.
+//! no clock and touches no disk. [`Engine`] gives the calling order, and `tests/transcripts` shows it at work.
 
-pub mod backfill;
-mod backlog;
+mod alerts;
+mod calls;
 mod clock;
+mod command;
 pub mod day;
 mod engine;
-mod firings;
-mod inventory;
-mod memory;
+mod error;
+mod fleet;
+mod leader_lease;
+mod outbox;
 mod pace;
 mod placement;
 mod plan;
 mod records;
+mod requests;
 mod run;
-mod tenure;
+mod runs;
+pub mod store;
 pub mod view;
-mod worker;
+mod workflows;
 
 pub use clock::Now;
-pub use engine::{
-    Batch, Census, Config, Engine, HeldTask, Immediate, Lookup, Oldest, Retry, RunError, SessionId,
-    WorkerError, WorkflowError, WorkflowState,
-};
-pub use inventory::Inventory;
-pub use memory::Capacity;
+pub use command::{Command, NewRun, Reply, RequestId, Retention, RunAction};
+pub use engine::{Census, Config, Engine, HeldTask, Oldest};
+pub use error::{CommandError, TaskRefusal};
+pub use fleet::SessionId;
+pub use leader_lease::LeaderLease;
+pub use outbox::{Batch, Immediate};
 pub use placement::WorkerFilter;
 pub use plan::Plan;
 pub use records::*;
 pub use run::Run;
-pub use tenure::LeaderLease;
+pub use runs::memory::Capacity;
+pub use workflows::{Inventory, WorkflowState, backfill};

@@ -17,6 +17,8 @@ pub struct Plan {
     /// The number of tasks on the longest path below each task.
     ranks: Vec<u32>,
     pub(crate) lineage: Lineage,
+    /// Roughly the memory that any run of the workflow takes.
+    pub(crate) run_bytes: usize,
     has_attempt_folders: bool,
     has_artifacts: bool,
     /// A worker of the first protocol would run all of its tasks wrongly. Such a worker shares one folder among them,
@@ -58,6 +60,7 @@ impl Plan {
         let shares_a_secret = workflow.env.values().any(Template::names_secret);
         let needs_current_worker = needs_current_worker || shares_a_secret;
         let mut plan = Self {
+            run_bytes: crate::runs::run_bytes(workflow),
             spec,
             graph,
             ranks,

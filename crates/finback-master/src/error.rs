@@ -1,5 +1,7 @@
+use finback_api::ErrorCode;
 use finback_core::RunId;
-use finback_engine::{RunError, WorkerError, WorkflowError};
+use finback_engine::CommandError;
+use finback_engine::store::StoreFault;
 use finback_store::StoreError;
 use finback_workflow::{Problem, format_duration};
 use std::time::Duration;
@@ -7,6 +9,8 @@ use std::time::Duration;
 /// Why a request was not carried out.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] CommandError),
     #[error("the file has errors")]
     Workflow(Vec<Problem>),
     #[error("{0}")]
@@ -22,14 +26,44 @@ pub enum Error {
     /// The request makes no sense in the present state.
     #[error("{0}")]
     Conflict(String),
-    /// The same request may work later.
+    /// Nothing was changed, and the same request may work later.
     #[error("{0}")]
     Unavailable(String),
+    /// The request may have taken effect, or may do so later.
+    #[error("{0}")]
+    OutcomeUnknown(String),
 }
 
 impl Error {
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Refused(error) => error.code(),
+            Self::Workflow(_) => ErrorCode::InvalidFile,
+            Self::Invalid(_) => ErrorCode::InvalidRequest,
+            Self::Unauthenticated(_) => ErrorCode::Unauthenticated,
+            Self::Forbidden(_) => ErrorCode::Forbidden,
+            Self::Throttled(_) => ErrorCode::Throttled,
+            Self::NotFound(_) => ErrorCode::NotFound,
+            Self::Conflict(_) => ErrorCode::Conflict,
+            Self::Unavailable(_) => ErrorCode::Unavailable,
+            Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code().http_status() == 404
+    }
+
+    /// For an error that comes after the request's change has been stored, and so must not say that nothing was changed.
+    pub(crate) fn after_change(self) -> Self {
+        match self {
+            Self::Unavailable(fault) => Self::OutcomeUnknown(fault),
+            other => other,
+        }
+    }
+
     pub(crate) fn no_run(id: RunId) -> Self {
-        Self::NotFound(format!("there is no run {id}; `finback runs` lists them"))
+        CommandError::NoRun(id).into()
     }
 
     pub(crate) fn stopped() -> Self {
@@ -39,34 +73,15 @@ impl Error {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self::Unavailable(error.to_string())
-    }
-}
-
-impl From<RunError> for Error {
-    fn from(error: RunError) -> Self {
         match error {
-            RunError::NoTask(message) => Self::NotFound(message),
-            RunError::Full => Self::Unavailable(error.to_string()),
-            _ => Self::Conflict(error.to_string()),
+            StoreError::Deposed => Self::OutcomeUnknown(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
         }
     }
 }
 
-impl From<WorkflowError> for Error {
-    fn from(error: WorkflowError) -> Self {
-        match error {
-            WorkflowError::Unknown(message) => Self::NotFound(message),
-            WorkflowError::Invalid(message) => Self::Invalid(message),
-        }
-    }
-}
-
-impl From<WorkerError> for Error {
-    fn from(error: WorkerError) -> Self {
-        match error {
-            WorkerError::Unknown(_) => Self::NotFound(error.to_string()),
-            WorkerError::Ambiguous(..) | WorkerError::Connected(_) => Self::Conflict(error.to_string()),
-        }
+impl From<Error> for StoreFault {
+    fn from(error: Error) -> Self {
+        Self { message: error.to_string(), may_have_written: error.code() == ErrorCode::OutcomeUnknown }
     }
 }

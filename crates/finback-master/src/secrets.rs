@@ -1,61 +1,73 @@
 //! Users' secrets. The database holds them sealed, with a key that is in a file of its own.
 
-use crate::keys::{self, KEY_FILE};
-use crate::storage::off_loop;
-use crate::{DataFolder, Error, Handle};
+use crate::data::folder::KEY_FILE;
+use crate::data::keys;
+use crate::driver::EngineClient;
+use crate::storage::{Storage, off_loop};
+use crate::{DataFolder, Error};
 use finback_api::SecretStatus;
 use finback_core::SecretString;
+use finback_engine::Command;
 use finback_engine::SealedSecret;
 use finback_store::Reader;
 use finback_workflow::{is_variable_name, limits};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-impl Handle {
-    pub async fn secrets(&self) -> Result<Vec<SecretStatus>, Error> {
-        let secrets = self.shared.storage.read(|reader| Ok(reader.secrets()?)).await?;
-        self.with_engine(move |engine, _| {
-            let status = |(name, sealed): (String, SealedSecret)| SecretStatus {
-                problem: (!engine.secrets().contains_key(&name)).then(wrong_key),
-                name,
-                set_at: sealed.set_at,
-            };
-            secrets.into_iter().map(status).collect()
-        })
-        .await
+pub struct Secrets {
+    pub(crate) engine: EngineClient,
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) folder: DataFolder,
+}
+
+impl Secrets {
+    pub async fn list(&self) -> Result<Vec<SecretStatus>, Error> {
+        let secrets = self.storage.read(|reader| Ok(reader.secrets()?)).await?;
+        self.engine
+            .query(move |engine, _| {
+                let status = |(name, sealed): (String, SealedSecret)| SecretStatus {
+                    problem: (!engine.secrets().contains_key(&name)).then(wrong_key),
+                    name,
+                    set_at: sealed.set_at,
+                };
+                secrets.into_iter().map(status).collect()
+            })
+            .await
     }
 
     /// Attempts that start from now on get the new value.
-    pub async fn set_secret(&self, name: String, value: SecretString) -> Result<SecretStatus, Error> {
+    pub async fn set(&self, name: String, value: SecretString) -> Result<SecretStatus, Error> {
         check(&name, &value)?;
-        self.to_the_end(async move |handle| {
-            let folder = handle.shared.folder.clone();
-            let aad = name.clone();
-            let plain = value.clone();
-            let bytes = off_loop(move || {
-                keys::seal(&folder, &aad, &plain.0).map_err(|error| Error::Unavailable(format!("{error:#}")))
+        let status = SecretStatus { name: name.clone(), set_at: Timestamp::now(), problem: None };
+        let folder = self.folder.clone();
+        let seal = move || {
+            let bytes = keys::seal(&folder, &name, &value.0)
+                .map_err(|error| Error::Unavailable(format!("{error:#}")))?;
+            Ok(Command::SetSecret {
+                name,
+                value,
+                sealed: Some(SealedSecret { set_at: status.set_at, bytes }),
             })
-            .await?;
-            let status = SecretStatus { name: name.clone(), set_at: Timestamp::now(), problem: None };
-            let sealed = SealedSecret { set_at: status.set_at, bytes };
-            handle.decide(move |engine, _| engine.set_secret(name, value, Some(sealed))).await?;
-            Ok(status)
-        })
-        .await
+        };
+        self.engine.execute(off_loop(seal).await?).await?;
+        Ok(status)
     }
 
-    /// For `finback run`: it is stored nowhere.
-    pub async fn lend_secret(&self, name: String, value: SecretString) -> Result<(), Error> {
+    /// Sets a secret for a `finback run`, without storing it.
+    pub async fn lend(&self, name: String, value: SecretString) -> Result<(), Error> {
         check(&name, &value)?;
-        self.with_engine(move |engine, _| engine.set_secret(name, value, None)).await
+        self.engine.execute(Command::SetSecret { name, value, sealed: None }).await?;
+        Ok(())
     }
 
-    pub async fn delete_secret(&self, name: String) -> Result<(), Error> {
-        // The engine knows only those that open.
-        if self.secrets().await?.iter().all(|secret| secret.name != name) {
+    pub async fn delete(&self, name: String) -> Result<(), Error> {
+        // The store is asked, since the engine knows only the secrets that open with the key.
+        if self.list().await?.iter().all(|secret| secret.name != name) {
             return Err(Error::NotFound("there is no such secret; `finback secret list` names them".into()));
         }
-        self.decide(move |engine, _| engine.delete_secret(&name)).await
+        self.engine.execute(Command::DeleteSecret(name)).await?;
+        Ok(())
     }
 }
 
@@ -87,7 +99,9 @@ pub(crate) fn unseal_all(
     let mut secrets = BTreeMap::new();
     for (name, SealedSecret { bytes, .. }) in reader.secrets()? {
         match keys::unseal(folder, &name, bytes)? {
-            Some(value) => drop(secrets.insert(name, SecretString(value))),
+            Some(value) => {
+                secrets.insert(name, SecretString(value));
+            }
             None => tracing::error!("tasks cannot have the secret `{name}`: {}", wrong_key()),
         }
     }

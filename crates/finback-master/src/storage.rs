@@ -1,7 +1,7 @@
 //! The store, for async callers. All of its work happens off the event loop's thread.
 
 use crate::Error;
-use crate::candidate::SharedLease;
+use crate::shared_lease::SharedLease;
 use finback_store::{Database, Reader, Store};
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,9 +17,16 @@ pub async fn off_loop<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|_| Error::stopped())?
 }
 
+/// Runs `work` as a task of its own, so that a client that hangs up cannot leave it half done.
+pub async fn run_to_completion<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(work).await.map_err(|_| Error::stopped())?
+}
+
 pub struct Storage {
     database: Database,
-    /// On PostgreSQL.
+    /// The leader's lease, if the database is PostgreSQL.
     pub lease: Option<SharedLease>,
     idle_readers: Arc<Mutex<Vec<Reader>>>,
     reader_permits: Arc<Semaphore>,
@@ -30,7 +37,7 @@ pub struct Storage {
 
 pub struct Writer {
     pub store: Store,
-    /// The folder's, which must outlast every write.
+    /// The data folder's lock, which must outlast every write.
     pub _lock: Arc<File>,
 }
 

@@ -1,16 +1,17 @@
 //! The master process: the real engine under a driver that follows its documented calling order.
 
 use crate::dice::Time;
-use crate::disk::{LogFile, StoredRun};
+use crate::disk::LogFile;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
+use finback_core::Digest;
 use finback_core::time::Tick;
-use finback_core::{Digest, RunId, Trigger};
+use finback_engine::store::{StoreFault, StoreReply, StoreRequest, load_open_run};
 use finback_engine::{
-    Batch, Config, Engine, Immediate, LeaderLease, Lookup, Now, Plan, RunRecord, SessionId,
+    Batch, Command, CommandError, Config, Engine, Immediate, LeaderLease, Now, Reply, RequestId, SessionId,
 };
 use jiff::{SignedDuration, Timestamp};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 pub const BEGINNING: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -25,11 +26,15 @@ pub struct Master {
     pub cut_off_until: Time,
     pub epoch: u64,
     /// With several masters, and when to renew it.
-    tenure: Option<(LeaderLease, Time)>,
+    lease: Option<(LeaderLease, Time)>,
     /// It has found that it no longer leads.
     pub is_deposed: bool,
     committing: Option<(Time, Batch)>,
-    lookups: Vec<Lookup>,
+    /// The replies that the store has worked out, each with the time when it reaches the engine.
+    store_replies: Vec<(Time, StoreReply)>,
+    /// The commands that have no reply yet.
+    requests: BTreeMap<RequestId, Command>,
+    request_count: u64,
     wake: Option<Time>,
 }
 
@@ -46,37 +51,34 @@ impl Master {
     pub fn start(config: Config, shared: &mut Shared) -> Self {
         let wall_offset = SignedDuration::ZERO;
         let now = clock(shared.now, shared.now, wall_offset);
-        let mut engine = Engine::new(config, shared.dice.bits(), shared.disk.recover(), now);
-        engine.set_capacity(shared.capacity);
-        // The real store gives them in the order of their making, in which callers come first.
-        let mut open: Vec<_> = shared.disk.runs.values().filter(|run| run.record.is_open()).collect();
-        open.sort_by_key(|run| run.plan.spec.callers.len());
-        for run in open {
-            engine.adopt(run.load(now));
+        let mut engine = Engine::new(config, shared.dice.bits(), shared.disk.store.recover(), now);
+        for id in shared.disk.store.open_runs() {
+            engine.adopt(load_open_run(&shared.disk.store, id, now).expect("a stored run"));
         }
         shared.disk.epoch += 1;
-        let tenure = shared.disk.lead_expires_at.as_mut().map(|expiry| {
+        let lease = shared.disk.lead_expires_at.as_mut().map(|expiry| {
             *expiry = shared.now + LeaderLease::LENGTH;
-            engine.succeed(now);
+            engine.take_over(now);
             shared.ledger.count("takeovers");
             (LeaderLease::begin(now.tick), shared.now + LeaderLease::RENEW_EVERY)
         });
-        if tenure.is_some() {
+        if lease.is_some() {
             shared.disk.forget_unsynced_logs();
         }
-        let (frozen_until, disk_stuck_until, cut_off_until) = Default::default();
         Self {
             engine,
             started: shared.now,
             wall_offset,
-            frozen_until,
-            disk_stuck_until,
-            cut_off_until,
+            frozen_until: Time::ZERO,
+            disk_stuck_until: Time::ZERO,
+            cut_off_until: Time::ZERO,
             epoch: shared.disk.epoch,
-            tenure,
+            lease,
             is_deposed: false,
             committing: None,
-            lookups: Vec::new(),
+            store_replies: Vec::new(),
+            requests: BTreeMap::new(),
+            request_count: 0,
             wake: Some(shared.now),
         }
     }
@@ -95,22 +97,16 @@ impl Master {
         for id in self.connections(shared) {
             shared.network.close_master_end(id, !power_cut, shared.now, &mut shared.dice);
         }
-        if power_cut && self.tenure.is_none() {
+        if power_cut && self.lease.is_none() {
             shared.disk.forget_unsynced_logs();
         }
     }
 
-    pub fn submit(&mut self, plan: Plan, shared: &mut Shared) {
-        let id = RunId::from_bits(shared.dice.bits());
-        let now = self.now(shared);
-        let run = StoredRun {
-            record: RunRecord::new(id, &plan.spec, Trigger::Submit, now.wall),
-            plan: Arc::new(plan),
-            tasks: Default::default(),
-        };
-        self.engine.adopt(run.load(now));
-        shared.disk.runs.insert(id, run);
-        shared.ledger.acknowledged(id);
+    pub fn execute(&mut self, command: Command, shared: &Shared) {
+        self.request_count += 1;
+        let request = RequestId(self.request_count);
+        self.requests.insert(request, command.clone());
+        self.engine.execute(request, command, self.now(shared));
     }
 
     pub fn due(&self, shared: &Shared) -> Option<Time> {
@@ -121,7 +117,8 @@ impl Master {
             .filter_map(|connection| connection.up.due())
             .chain(commit)
             .chain(self.wake)
-            .chain(self.tenure.map(|(_, renew_at)| renew_at))
+            .chain(self.store_replies.iter().map(|&(at, _)| at))
+            .chain(self.lease.map(|(_, renew_at)| renew_at))
             .min()
             .map(|at| at.max(self.frozen_until))
     }
@@ -148,6 +145,9 @@ impl Master {
                 self.read(id, now, shared);
             }
         }
+        for (_, reply) in self.store_replies.extract_if(.., |(at, _)| *at <= shared.now) {
+            self.engine.store_replied(reply, now);
+        }
         self.engine.tick(now);
         for immediate in self.engine.take_immediate() {
             match immediate {
@@ -157,6 +157,8 @@ impl Master {
                     shared.now,
                     &mut shared.dice,
                 ),
+                Immediate::Reply(request, reply) => self.note_reply(request, &reply, shared),
+                Immediate::Store(request) => self.ask_store(request, shared),
                 Immediate::Close(session) => shared.network.close_master_end(
                     ConnectionId(session.0),
                     true,
@@ -166,26 +168,23 @@ impl Master {
             }
         }
         if self.committing.is_none() {
-            self.answer_lookups(now, shared);
-            match self.engine.take_batch(now) {
-                batch if batch.changes.is_empty() && (self.tenure.is_none() || batch.messages.is_empty()) => {
+            let mut batch = self.engine.take_batch(now);
+            // A command may take effect even if the master dies before it replies.
+            for (request, reply) in std::mem::take(&mut batch.replies) {
+                self.note_reply(request, &reply, shared);
+            }
+            match batch {
+                batch if batch.changes.is_empty() && (self.lease.is_none() || batch.messages.is_empty()) => {
                     self.send(batch, shared);
                 }
                 batch => self.committing = Some((shared.now + shared.dice.span(0.1, 15.0), batch)),
             }
         }
         self.wake = self.engine.next_wake(now).map(|wake| self.started + wake.0);
-        if self.committing.is_none() && !self.lookups.is_empty() {
-            self.wake = Some(shared.now);
-        }
-    }
-
-    pub fn is_committing(&self) -> bool {
-        self.committing.is_some()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.committing.is_none() && self.lookups.is_empty()
+        self.committing.is_none() && self.store_replies.is_empty() && self.requests.is_empty()
     }
 
     fn may_write(&self, shared: &Shared) -> bool {
@@ -204,19 +203,19 @@ impl Master {
 
     fn renew(&mut self, now: Now, shared: &mut Shared) {
         let may_write = self.may_write(shared);
-        let Some((tenure, renew_at)) = &mut self.tenure else { return };
+        let Some((lease, renew_at)) = &mut self.lease else { return };
         if *renew_at <= shared.now {
             *renew_at = shared.now + LeaderLease::RENEW_EVERY;
             match may_write {
-                _ if shared.now < self.cut_off_until || !tenure.holds(now.tick) => {}
+                _ if shared.now < self.cut_off_until || !lease.holds(now.tick) => {}
                 true => {
                     shared.disk.lead_expires_at = Some(shared.now + LeaderLease::LENGTH);
-                    tenure.confirm(now.tick, now.tick);
+                    lease.confirm(now.tick, now.tick);
                 }
-                false => tenure.end(),
+                false => lease.end(),
             }
         }
-        self.is_deposed |= !tenure.holds(now.tick);
+        self.is_deposed |= !lease.holds(now.tick);
     }
 
     fn read(&mut self, id: ConnectionId, now: Now, shared: &mut Shared) {
@@ -255,28 +254,37 @@ impl Master {
         }
     }
 
-    /// Needs all that was decided of finished runs to be stored.
-    fn answer_lookups(&mut self, now: Now, shared: &mut Shared) {
-        for lookup in std::mem::take(&mut self.lookups) {
-            match lookup {
-                Lookup::Run { id, .. } => {
-                    if self.engine.run(id).is_err() {
-                        self.engine.adopt(shared.disk.runs[&id].load(now));
-                    }
-                    self.engine.resume_called(id, now).expect("a run in memory");
-                    shared.ledger.count("calls resumed");
-                }
-                Lookup::Day(question) => {
-                    let stored = shared.disk.day(&question.day);
-                    self.engine.settle_day(question.answer(&stored));
-                    shared.ledger.count("days looked up");
-                }
+    /// The store acts at once, and its reply takes a while, in which the engine moves on.
+    fn ask_store(&mut self, request: StoreRequest, shared: &mut Shared) {
+        let fault = |message: &str| StoreFault { message: message.into(), may_have_written: false };
+        let reply = match request {
+            StoreRequest::Insert { record, .. } if !self.may_write(shared) || shared.dice.one_in(50) => {
+                StoreReply::Inserted(record.id, Err(fault("the write has failed")))
             }
+            StoreRequest::Read(question) if shared.dice.one_in(20) => {
+                shared.ledger.count("failed reads");
+                StoreReply::Answer(question.fail(fault("the read has failed")))
+            }
+            request => {
+                shared.ledger.count("requests to the store");
+                let now = self.now(shared);
+                shared.disk.store.serve(request, now)
+            }
+        };
+        self.store_replies.push((shared.now + shared.dice.span(0.1, 30.0), reply));
+    }
+
+    fn note_reply(&mut self, request: RequestId, reply: &Result<Reply, CommandError>, shared: &mut Shared) {
+        let command = self.requests.remove(&request).expect("a command gets one reply");
+        if let Ok(reply) = reply {
+            crate::operator::note_success(&command, reply, shared);
         }
     }
 
     fn send(&mut self, batch: Batch, shared: &mut Shared) {
-        self.lookups.extend(batch.lookups);
+        for request in batch.store_requests {
+            self.ask_store(request, shared);
+        }
         for (session, message) in batch.messages {
             let id = ConnectionId(session.0);
             if shared.network.connections.get(&id).is_some_and(|connection| connection.master_listens) {

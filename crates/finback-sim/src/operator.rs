@@ -1,107 +1,108 @@
-//! What users do to runs, in the steps that the real master takes for them.
+//! What users do to runs.
 
 use crate::master::Master;
+use crate::workload::next_version;
 use crate::world::Shared;
-use finback_api::TaskOverride;
-use finback_core::{RunId, TaskAction, TaskState};
-use finback_engine::{Now, Retry, Run, TaskId};
+use finback_api::{RetryQuery, TaskOverride};
+use finback_core::{RunId, TaskAction, TaskState, Trigger};
+use finback_engine::{Command, NewRun, Plan, Reply, RunAction};
+use std::sync::Arc;
 
 impl Master {
-    pub fn retry(&mut self, id: RunId, force: bool, shared: &mut Shared) {
-        self.retry_from(id, force, None, shared);
+    /// At times the command comes twice with one key, as from a client that has missed the first reply.
+    pub fn submit(&mut self, plan: Plan, shared: &mut Shared) {
+        let key = shared.dice.one_in(4).then(|| shared.dice.bits().to_string());
+        let count = if key.is_some() { 2 } else { 1 };
+        let needs_of = plan.spec.workflow.clone();
+        let run =
+            NewRun { id: None, plan: Arc::new(plan), needs_of, trigger: Trigger::Submit, key, by: None };
+        for _ in 0..count {
+            self.execute(Command::Submit(Box::new(run.clone())), shared);
+        }
     }
 
-    /// Reruns a random task and all below it, if the run has closed.
-    pub fn rerun(&mut self, id: RunId, shared: &mut Shared) {
-        if self.engine.run(id).is_err() {
-            let tasks: Vec<_> = shared.disk.runs[&id].load(self.now(shared)).tasks().collect();
-            self.retry_from(id, false, Some(shared.dice.pick(&tasks)), shared);
+    pub fn steer(&mut self, run: RunId, action: RunAction, shared: &Shared) {
+        self.execute(Command::Steer { run, action }, shared);
+    }
+
+    pub fn retry(&mut self, id: RunId, force: bool, shared: &Shared) {
+        self.steer(id, RunAction::Retry(RetryQuery { force, ..RetryQuery::default() }), shared);
+    }
+
+    /// Applies the run's workflow anew, if that is a stored one, and retries the run with the latest versions.
+    pub fn retry_with_latest(&mut self, id: RunId, shared: &Shared) {
+        let name = &shared.disk.store.runs[&id].record.workflow;
+        if let Ok(workflow) = self.engine.workflow(name) {
+            let version = next_version(workflow.definition(), self.now(shared).wall);
+            self.execute(Command::Define(vec![version]), shared);
         }
+        self.steer(id, RunAction::Retry(RetryQuery { latest: true, ..RetryQuery::default() }), shared);
+    }
+
+    /// Reruns a random task and all below it.
+    pub fn rerun(&mut self, id: RunId, shared: &mut Shared) {
+        let run = shared.disk.store.runs[&id].load(self.now(shared));
+        let tasks: Vec<_> = run.tasks().collect();
+        let from = Some(run.name_of(shared.dice.pick(&tasks)).to_string());
+        self.steer(id, RunAction::Retry(RetryQuery { from, ..RetryQuery::default() }), shared);
     }
 
     /// Marks a task as succeeded: mostly a failed one, and at times one whose turn has not come.
     pub fn mark(&mut self, id: RunId, shared: &mut Shared) {
-        let run = shared.disk.runs[&id].load(self.now(shared));
+        let run = shared.disk.store.runs[&id].load(self.now(shared));
         let wanted = shared.dice.pick(&[TaskState::Failed, TaskState::Failed, TaskState::Waiting]);
         let tasks: Vec<_> = run.tasks().filter(|&task| run.state_of(task) == wanted).collect();
         if !tasks.is_empty() {
             let task = run.name_of(shared.dice.pick(&tasks));
-            self.rule(id, &task, TaskAction::MarkSucceeded, shared);
+            self.override_task(id, &task, TaskAction::MarkSucceeded, shared);
         }
     }
 
     pub fn answer_approvals(&mut self, shared: &mut Shared) {
-        let open = shared.disk.runs.keys().filter_map(|&id| self.engine.run(id).ok());
+        let open = shared.disk.store.runs.keys().filter_map(|&id| self.engine.run(id));
         let asking = open.flat_map(|run| {
             let tasks = run.tasks().filter(|&task| run.asks_approval(task));
             tasks.map(|task| (run.record().id, run.name_of(task)))
         });
         for (id, task) in asking.collect::<Vec<_>>() {
             let action = if shared.dice.one_in(6) { TaskAction::Reject } else { TaskAction::Approve };
-            self.rule(id, &task, action, shared);
+            self.override_task(id, &task, action, shared);
         }
     }
 
-    fn rule(&mut self, id: RunId, task: &str, action: TaskAction, shared: &mut Shared) {
-        let ruling =
+    fn override_task(&mut self, id: RunId, task: &str, action: TaskAction, shared: &Shared) {
+        let order =
             TaskOverride { task: task.into(), action, note: None, outputs: Default::default(), by: None };
-        let now = self.now(shared);
-        if self.bring_back(id, None, shared).is_some() && self.engine.rule(id, &ruling, now).is_ok() {
-            if action == TaskAction::MarkSucceeded {
-                shared.ledger.reopening_asked(id, false, &shared.disk);
-            }
-            shared.ledger.count(action.as_str());
-        }
-    }
-
-    fn retry_from(&mut self, id: RunId, force: bool, from: Option<TaskId>, shared: &mut Shared) {
-        let now = self.now(shared);
-        let Some(also) = self.bring_back(id, from, shared) else { return };
-        let Ok(retried) = self.engine.retry(id, &Retry { force, latest: false, also }, now) else { return };
-        shared.ledger.reopening_asked(id, from.is_some(), &shared.disk);
-        shared.ledger.count(if from.is_some() { "reruns" } else { "retries by users" });
-        if !retried.callers.is_empty() {
-            shared.ledger.count("callers that followed");
-        }
-    }
-
-    /// Has the engine adopt the run and those above it, and returns the tasks from `from` down. As the real master
-    /// does, it loads a run only once all about it is stored.
-    fn bring_back(&mut self, id: RunId, from: Option<TaskId>, shared: &Shared) -> Option<Vec<TaskId>> {
-        let now = self.now(shared);
-        let chain: Vec<_> =
-            std::iter::successors(Some(id), |run| shared.disk.runs[run].record.parent).collect();
-        let mut also = Vec::new();
-        for (index, &run) in chain.iter().enumerate().rev() {
-            if self.engine.run(run).is_ok() {
-                continue;
-            }
-            if self.is_committing() {
-                return None;
-            }
-            let wanted = |run: &Run| match index.checked_sub(1) {
-                Some(below) => run.caller_of(chain[below]).map(|task| run.built_on(task)),
-                None => from.map(|task| run.from_here_down(task)),
-            };
-            let (loaded, recalled) = load_with(run, wanted, now, shared);
-            if index == 0 {
-                also = recalled;
-            }
-            self.engine.adopt(loaded);
-        }
-        Some(also)
+        self.steer(id, RunAction::Override(order), shared);
     }
 }
 
-fn load_with(
-    id: RunId,
-    wanted: impl FnOnce(&Run) -> Option<Vec<TaskId>>,
-    now: Now,
-    shared: &Shared,
-) -> (Run, Vec<TaskId>) {
-    let stored = &shared.disk.runs[&id];
-    let mut run = stored.load(now);
-    let tasks = wanted(&run).unwrap_or_default();
-    stored.recall(&mut run, &tasks);
-    (run, tasks)
+/// Tells the ledger what a command that the engine has accepted allows from now on.
+pub fn note_success(command: &Command, reply: &Reply, shared: &mut Shared) {
+    match (command, reply) {
+        (Command::Submit(new), Reply::Run(run)) => {
+            shared.ledger.acknowledged(run.id);
+            let with_key =
+                shared.disk.store.runs.values().filter(|it| new.key.is_some() && it.record.key == new.key);
+            assert!(with_key.count() <= 1, "one key has started two runs");
+        }
+        (Command::Steer { run, action: RunAction::Retry(query) }, Reply::Retried(retried)) => {
+            shared.ledger.reopening_asked(*run, query.from.is_some(), &shared.disk);
+            shared.ledger.count(match query {
+                RetryQuery { from: Some(_), .. } => "reruns",
+                RetryQuery { latest: true, .. } => "retries with the latest version",
+                _ => "retries by users",
+            });
+            if !retried.callers.is_empty() {
+                shared.ledger.count("callers that followed");
+            }
+        }
+        (Command::Steer { run, action: RunAction::Override(order) }, _) => {
+            if order.action == TaskAction::MarkSucceeded {
+                shared.ledger.reopening_asked(*run, false, &shared.disk);
+            }
+            shared.ledger.count(order.action.as_str());
+        }
+        _ => {}
+    }
 }

@@ -1,7 +1,10 @@
 //! Random workflows. A task's `run` is the longest that it takes, in milliseconds.
 
 use crate::dice::Dice;
-use finback_engine::{Definition, Due, Plan, Recovered, RunSpec, WorkflowRecord};
+use finback_engine::VersionRecord;
+use finback_engine::store::MemoryStore;
+use finback_engine::{Definition, Due, Plan, RunSpec, WorkflowRecord};
+use finback_workflow::expression::Template;
 use finback_workflow::{Variables, Workflow};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -15,7 +18,7 @@ const CALLED: &str = "called";
 const MIDDLE: &str = "middle";
 
 /// A pool, two workflows to call, and one with a schedule.
-pub fn library(machines: usize, now: Timestamp, dice: &mut Dice) -> Recovered {
+pub fn first_store(machines: usize, now: Timestamp, dice: &mut Dice) -> MemoryStore {
     let (overlap, missed) = dice.pick(&[
         ("skip", "latest"),
         ("skip", "all"),
@@ -29,17 +32,30 @@ pub fn library(machines: usize, now: Timestamp, dice: &mut Dice) -> Recovered {
         (MIDDLE, tasks(2, 3, machines, &[CALLED], dice) + &format!(" call: {{workflow: {CALLED}}}\n")),
         (SCHEDULED, schedule + &tasks(2, dice.pick(&[200, 4000]), machines, &[CALLED, MIDDLE], dice)),
     ];
-    let workflows = sources.map(|(name, source)| {
-        (
-            WorkflowRecord::new(name.into(), now),
-            Definition { version: 1, workflow: parse(&source, name), files: None },
-        )
-    });
-    Recovered {
-        workflows: workflows.into(),
-        pools: [(POOL.into(), dice.pick(&[1, 2]))].into(),
-        ..Recovered::default()
+    let mut store = MemoryStore::default();
+    for (name, source) in sources {
+        let definition = Definition { version: 1, workflow: parse(&source, name), files: None };
+        store.workflows.insert(name.into(), WorkflowRecord::new(name.into(), now));
+        store.definitions.insert(name.into(), (definition, now));
     }
+    store.pools.insert(POOL.into(), dice.pick(&[1, 2]));
+    store
+}
+
+/// The same tasks with another variable, so that the ledger's view of the graph stays true.
+pub fn next_version(definition: &Definition, now: Timestamp) -> (VersionRecord, Arc<Workflow>) {
+    let number = definition.version + 1;
+    let mut workflow = Workflow::clone(&definition.workflow);
+    workflow.env.insert("VERSION".into(), Template::literal(&number.to_string()));
+    let version = VersionRecord {
+        number,
+        applied_at: now,
+        by: None,
+        source: String::new(),
+        timezone: None,
+        files: None,
+    };
+    (version, Arc::new(workflow))
 }
 
 pub fn random_plan(machines: usize, now: Timestamp, dice: &mut Dice) -> Plan {

@@ -6,9 +6,9 @@ use crate::ledger::{Ledger, Tally};
 use crate::machine::{Fault, Machine};
 use crate::master::{BEGINNING, Master};
 use crate::network::Network;
-use crate::workload::{SCHEDULED, library, random_plan};
+use crate::workload::{SCHEDULED, first_store, random_plan};
 use finback_core::{RunId, WorkerAction};
-use finback_engine::{Capacity, Config, view};
+use finback_engine::{Capacity, Command, Config, RunAction, view};
 use finback_wire::Timing;
 use finback_worker::core::Mode;
 use jiff::SignedDuration;
@@ -25,7 +25,6 @@ pub struct Shared {
     pub network: Network,
     pub disk: Disk,
     pub ledger: Ledger,
-    pub capacity: Capacity,
     /// The epochs of the masters that take connections.
     pub masters_up: Vec<u64>,
 }
@@ -52,13 +51,12 @@ impl World {
         let tiny =
             Capacity { effort: 2000, called_runs: 12_000, busy: 40_000, small_family: 6000, full: 200_000 };
         let capacity = dice.pick(&[Capacity::default(), Capacity::default(), tiny]);
-        let mut shared =
-            Shared { now: Time::ZERO, dice, network, disk, ledger, capacity, masters_up: Vec::new() };
+        let mut shared = Shared { now: Time::ZERO, dice, network, disk, ledger, masters_up: Vec::new() };
         let timing = Timing { heartbeat: Time::from_secs(1), unreachable_after: Time::from_secs(2) };
-        let config = Config { timing, lease: Time::from_secs(shared.dice.pick(&[3, 6, 12])) };
+        let config = Config { timing, capacity, lease: Time::from_secs(shared.dice.pick(&[3, 6, 12])) };
         let machines: Vec<_> =
             (0..=shared.dice.below(3)).map(|number| Machine::new(number, &mut shared)).collect();
-        shared.disk.library = library(machines.len(), BEGINNING, &mut shared.dice);
+        shared.disk.store = first_store(machines.len(), BEGINNING, &mut shared.dice);
         let fault_gap = (!shared.dice.one_in(20)).then(|| shared.dice.span(700.0, 10_000.0));
         shared.network.is_faulty = fault_gap.is_some();
         shared.disk.lead_expires_at = shared.dice.one_in(2).then_some(Time::ZERO);
@@ -146,8 +144,9 @@ impl World {
         else {
             return;
         };
-        let (now, runs): (_, Vec<RunId>) = (master.now(shared), shared.disk.runs.keys().copied().collect());
-        let has_failures = |run: &&RunId| shared.disk.runs[run].record.counts.failed > 0;
+        let (now, runs): (_, Vec<RunId>) =
+            (master.now(shared), shared.disk.store.runs.keys().copied().collect());
+        let has_failures = |run: &&RunId| shared.disk.store.runs[run].record.counts.failed > 0;
         let mut unsuccessful: Vec<_> = runs.iter().filter(has_failures).copied().collect();
         if unsuccessful.is_empty() || shared.dice.one_in(3) {
             unsuccessful.clone_from(&runs);
@@ -155,27 +154,30 @@ impl World {
         let number = shared.dice.below(self.machines.len());
         let machine = &self.machines[number];
         if shared.now > FAULTS_LAST {
-            master.engine.set_paused(SCHEDULED, true, now).expect("a stored workflow");
+            master.execute(Command::SetPaused { workflow: SCHEDULED.into(), paused: true }, shared);
         }
         if shared.dice.one_in(2) {
             master.answer_approvals(shared);
         }
-        let mut command = |action| master.engine.command_worker(machine.name(), action, now).is_ok();
+        let command = |action| Command::Worker { worker: machine.name().into(), action };
         match shared.dice.below(16) {
             // Only an operator can settle what a worker without its journal may have run.
             0 if shared.now > 3 * FAULTS_LAST && shared.ledger.tally.contains_key("journals lost whole") => {
-                if let Some(&run) = runs.iter().find(|run| shared.disk.runs[run].record.unsettled > 0) {
+                if let Some(&run) = runs.iter().find(|run| shared.disk.store.runs[run].record.unsettled > 0) {
                     master.retry(run, true, shared);
                 }
             }
-            _ if shared.now > FAULTS_LAST => _ = command(WorkerAction::Undrain),
-            0 => _ = command(shared.dice.pick(&[WorkerAction::Drain, WorkerAction::Undrain])),
+            _ if shared.now > FAULTS_LAST => master.execute(command(WorkerAction::Undrain), shared),
+            0 => master
+                .execute(command(shared.dice.pick(&[WorkerAction::Drain, WorkerAction::Undrain])), shared),
             // An operator forgets only a machine that is really off.
-            1 if machine.is_off(shared.now) => _ = command(WorkerAction::Forget),
+            1 if machine.is_off(shared.now) => master.execute(command(WorkerAction::Forget), shared),
             2 if !runs.is_empty() => {
-                _ = master.engine.cancel(shared.dice.pick(&runs), shared.dice.one_in(3), now);
+                let force = shared.dice.one_in(3);
+                master.steer(shared.dice.pick(&runs), RunAction::Cancel { force }, shared);
             }
-            3..=6 if !runs.is_empty() => master.retry(shared.dice.pick(&unsuccessful), false, shared),
+            6 if !runs.is_empty() => master.retry_with_latest(shared.dice.pick(&unsuccessful), shared),
+            3..=5 if !runs.is_empty() => master.retry(shared.dice.pick(&unsuccessful), false, shared),
             7 if !runs.is_empty() => master.rerun(shared.dice.pick(&runs), shared),
             8 if !runs.is_empty() => master.mark(shared.dice.pick(&unsuccessful), shared),
             _ => {
@@ -248,8 +250,8 @@ impl World {
                 && master.engine.memory_bytes() == 0
         };
         self.next_fault.is_none()
-            && self.shared.disk.library.workflows.iter().any(|(record, _)| record.paused)
-            && self.shared.disk.runs.values().all(|run| !run.record.is_open())
+            && self.shared.disk.store.workflows.values().any(|record| record.paused)
+            && self.shared.disk.store.runs.values().all(|run| !run.record.is_open())
             && self.machines.iter().all(Machine::holds_nothing)
             && self.master.as_ref().is_some_and(|master| master.is_idle() && no_slot_is_taken(master))
     }
@@ -257,8 +259,9 @@ impl World {
     fn unfinished(&self) -> Vec<String> {
         let Some(master) = &self.master else { return Vec::new() };
         let now = master.now(&self.shared);
-        let cluster = view::Cluster::new(master.engine.workers(now), master.engine.pools());
-        let runs = self.shared.disk.runs.values().filter(|run| run.record.is_open()).map(|run| run.load(now));
+        let cluster = master.engine.cluster(now);
+        let runs =
+            self.shared.disk.store.runs.values().filter(|run| run.record.is_open()).map(|run| run.load(now));
         let tasks = runs.flat_map(|run| {
             view::run_status(&run, view::choose(&run, &Default::default()), &cluster, Vec::new()).tasks
         });

@@ -1,5 +1,6 @@
 //! Users, their credentials, and the audit log.
 
+use crate::rows::{AuditRow, CredentialFields};
 use crate::sql::{Result, params};
 use crate::{Reader, Store, to_json};
 use finback_api::{AuditEntry, AuditQuery, CredentialStatus};
@@ -23,15 +24,16 @@ pub struct UserRecord {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CredentialRecord {
     pub digest: Digest,
-    /// Of a session's second secret.
+    /// The digest of a session's second secret.
     pub proof: Option<Digest>,
-    /// Its role is only the most that it may have.
+    /// The role here is an upper limit. The user's own role may be lower.
+    #[serde(with = "CredentialFields")]
     pub status: CredentialStatus,
 }
 
 pub enum AccessEdit {
     PutUser(UserRecord),
-    /// With their credentials.
+    /// This deletes the user's credentials too.
     DeleteUser(String),
     PutCredential(CredentialRecord),
     DeleteCredential(CredentialId),
@@ -53,25 +55,25 @@ impl Reader {
             .pop())
     }
 
-    /// Those of one user, or of all.
+    /// The credentials of one user, or of all.
     pub fn credentials(&self, user: Option<&str>) -> Result<Vec<CredentialRecord>> {
         self.connection
             .records("SELECT record FROM credentials WHERE ?1 IS NULL OR user_name = ?1", params![user])
     }
 
-    /// Newest first.
+    /// The entries that the query asks for, newest first.
     pub fn audit(&self, AuditQuery { find, before, limit }: &AuditQuery) -> Result<Vec<AuditEntry>> {
         let find = find.as_deref().unwrap_or_default().trim().to_lowercase();
         let limit = limit.unwrap_or(AUDIT_PAGE);
-        self.connection.records(
+        let rows: Vec<AuditRow> = self.connection.records(
             "SELECT record FROM audit WHERE number < ?1 AND instr(words, ?2) > 0 ORDER BY number DESC LIMIT ?3",
-            params![before.unwrap_or(u64::MAX), find, limit.min(MAX_AUDIT_PAGE)],
-        )
+            params![before.unwrap_or(u64::MAX), find, limit.min(MAX_AUDIT_PAGE)],)?;
+        Ok(rows.into_iter().map(|row| row.0).collect())
     }
 }
 
 impl Store {
-    /// All of them, or none.
+    /// Stores all of the edits, or none.
     pub fn edit_access(&mut self, edits: &[AccessEdit]) -> Result<()> {
         self.write(|db| {
             edits.iter().try_for_each(|edit| match edit {
@@ -104,9 +106,10 @@ impl Store {
                 0 => db.column("SELECT coalesce(max(number), 0) + 1 FROM audit", params![])?.pop().unwrap_or(1),
                 number => number,
             };
-            let entry = AuditEntry { number, ..entry.clone() };
+            let row = AuditRow(AuditEntry { number, ..entry.clone() });
             let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4) ON CONFLICT (number) DO UPDATE SET words = ?3, record = ?4";
-            db.execute(sql, params![number, entry.at.as_second(), &words, to_json(&entry)]).map(|()| entry)
+            db.execute(sql, params![number, entry.at.as_second(), &words, to_json(&row)])?;
+            Ok(row.0)
         })
     }
 

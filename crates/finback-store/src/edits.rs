@@ -2,8 +2,7 @@
 
 use crate::sql::{Connection, Result, params};
 use crate::{Packed, Reader, to_json};
-use finback_api::Version;
-use finback_engine::{Definition, Edit, Recovered, SealedSecret};
+use finback_engine::{Definition, Edit, Recovered, SealedSecret, VersionRecord};
 use jiff::Timestamp;
 
 const VERSIONS_KEPT: u32 = 100;
@@ -21,7 +20,7 @@ pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
             let name = &workflow.name;
 let number = version.number;
 let files = version.files.map(|blob| blob.id.0);
-            let record = to_json(&Version { source: String::new(), timezone: version.timezone.clone(), ..version.clone() });
+            let record = to_json(&VersionRecord { source: String::new(), timezone: version.timezone.clone(), ..version.clone() });
             let sql = "DELETE FROM versions WHERE name = ?1 AND (number <= ?2 OR number = ?3)";
             db.execute(sql, params![name, number.saturating_sub(VERSIONS_KEPT), number])?;
             db.execute("INSERT INTO last_versions VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET number = ?2", params![name, number])?;
@@ -62,7 +61,7 @@ impl Reader {
             "SELECT workflows.record, versions.record, workflow FROM workflows JOIN versions USING (name)
                    WHERE number = (SELECT max(number) FROM versions WHERE name = workflows.name)";
         let workflows = db.rows(sql, params![], |row| {
-            let Version { number: version, files, .. } = row.json(1)?;
+            let VersionRecord { number: version, files, .. } = row.json(1)?;
             Ok((row.json(0)?, Definition { version, files, workflow: Packed::unpack(row, 2)? }))
         })?;
         Ok(Recovered {
@@ -90,11 +89,13 @@ impl Reader {
     }
 
     /// The latest, if no number is given.
-    pub fn version(&self, name: &str, number: Option<u32>) -> Result<Option<Version>> {
+    pub fn version(&self, name: &str, number: Option<u32>) -> Result<Option<VersionRecord>> {
         let sql = "SELECT record, source FROM versions WHERE name = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
         Ok(self
             .connection
-            .rows(sql, params![name, number], |row| Ok(Version { source: row.get(1)?, ..row.json(0)? }))?
+            .rows(sql, params![name, number], |row| {
+                Ok(VersionRecord { source: row.get(1)?, ..row.json(0)? })
+            })?
             .pop())
     }
 
@@ -108,7 +109,7 @@ impl Reader {
     }
 
     /// Newest first, and without their sources.
-    pub fn versions(&self, name: &str) -> Result<Vec<Version>> {
+    pub fn versions(&self, name: &str) -> Result<Vec<VersionRecord>> {
         self.connection
             .records("SELECT record FROM versions WHERE name = ?1 ORDER BY number DESC", params![name])
     }

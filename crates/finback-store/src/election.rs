@@ -1,5 +1,6 @@
 //! Which of the masters on one PostgreSQL database leads. The lead is a row that expires.
 
+use crate::rows::MasterRow;
 use crate::sql::{Connection, Postgres, Result, Server, params};
 use crate::{StoreError, schema, to_json};
 use finback_api::MasterStatus;
@@ -139,7 +140,7 @@ impl Election {
         let sql = "INSERT INTO masters VALUES (?1, ?2, clock_timestamp())
                    ON CONFLICT (address) DO UPDATE SET record = excluded.record, seen_at = excluded.seen_at
                    RETURNING set_config('synchronous_commit', 'off', true)";
-        self.connection.change(sql, params![&me.address, to_json(me)]).map(drop)
+        self.connection.change(sql, params![&me.address, to_json(&MasterRow(me.clone()))]).map(drop)
     }
 
     /// Those of the last week.
@@ -150,7 +151,7 @@ impl Election {
              FROM masters, leader WHERE seen_at > clock_timestamp() - interval '7 days' ORDER BY masters.address"
         );
         self.connection.rows(&sql, params![], |row| {
-            let stored: MasterStatus = row.json(0)?;
+            let MasterRow(stored) = row.json(0)?;
             let state = match (row.get(2)?, row.get(3)?) {
                 (true, _) => MasterState::Leader,
                 (false, true) => MasterState::Away,

@@ -11,7 +11,9 @@ mod error;
 mod examination;
 mod packed;
 mod pieces;
+mod questions;
 mod reader;
+mod rows;
 mod runs;
 mod schema;
 mod sql;
@@ -26,9 +28,9 @@ pub use error::StoreError;
 pub use examination::ServerFacts;
 pub use packed::Packed;
 pub use pieces::{Content, Piece};
-pub use reader::{Database, Reader, StoredRun};
+pub use reader::{Database, Reader};
 pub use sql::Server;
-pub use writer::{Retention, Store};
+pub use writer::Store;
 
 fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("records have only text keys")

@@ -1,13 +1,13 @@
-use crate::sql::{Connection, Postgres, Result, Server, params};
+use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, StoreError, schema};
-use finback_api::{RunsQuery, Version};
+use finback_api::RunsQuery;
 use finback_core::{AttemptId, BlobId, Folder, RunId, RunState, Trigger, WorkerId};
 use finback_engine::day::{Day, RunOfDay, StoredDay};
-use finback_engine::{Run, RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord};
+use finback_engine::{Definition, Run, RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord, VersionRecord};
 use finback_workflow::{TaskIndex, Workflow};
 use rusqlite::OpenFlags;
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,12 +20,6 @@ pub enum Database {
 
 pub struct Reader {
     pub(crate) connection: Connection,
-}
-
-/// What changes of a run.
-pub struct StoredRun {
-    pub record: RunRecord,
-    pub tasks: StoredTasks,
 }
 
 impl Database {
@@ -62,7 +56,7 @@ impl Reader {
         self.connection.column("SELECT run FROM expired LIMIT 100", params![])
     }
 
-    /// Newest first.
+    /// The runs that the query asks for, newest first.
     pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunRecord>> {
         // Spelt out per case, since no index is picked for `?1 IS NULL OR workflow = ?1`.
         let workflow = if query.workflow.is_some() { "workflow = ?1" } else { "?1 IS NULL" };
@@ -84,7 +78,7 @@ impl Reader {
         )
     }
 
-    /// With its place in the order of submission. The runs of a backfill are for the past, and do not count.
+    /// The workflow's latest run in this state, with its place in the order of submission. The runs of a backfill are for the past, and do not count.
     pub fn latest_run(
         &self,
         workflow: &str,
@@ -120,7 +114,8 @@ impl Reader {
         self.connection.column("SELECT name FROM workflows ORDER BY name", params![])
     }
 
-    /// Of the runs that are of no stored workflow. It steps from name to name, whatever the number of runs.
+    /// The names of the runs that are of no stored workflow. The query steps from name to name, so the number of runs
+    /// does not matter.
     pub fn submitted_names(&self, most: u32) -> Result<Vec<String>> {
         let sql = "WITH RECURSIVE names (name) AS (
                        SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 UNION ALL
@@ -166,7 +161,7 @@ impl Reader {
             runs.push(RunOfDay { id: record.id, scheduled_at, state: record.state, overrides_defaults });
         }
         let sql = "SELECT record FROM versions WHERE name = ?1 ORDER BY number DESC LIMIT 1";
-        let latest = self.connection.records::<Version>(sql, params![&day.workflow])?.pop();
+        let latest = self.connection.records::<VersionRecord>(sql, params![&day.workflow])?.pop();
         Ok(StoredDay { runs, applied_at: latest.map(|version| version.applied_at) })
     }
 
@@ -184,10 +179,14 @@ impl Reader {
         self.connection.holds(sql, params![blob.0])
     }
 
-    /// Its latest version.
-    pub fn workflow(&self, name: &str) -> Result<Option<Workflow>> {
-        let sql = "SELECT workflow FROM versions WHERE name = ?1 ORDER BY number DESC LIMIT 1";
-        Ok(self.connection.rows(sql, params![name], |row| Packed::unpack(row, 0))?.pop())
+    /// The latest version of a stored workflow.
+    pub fn definition(&self, name: &str) -> Result<Option<Definition>> {
+        let sql = "SELECT record, workflow FROM versions WHERE name = ?1 ORDER BY number DESC LIMIT 1";
+        let read = |row: &Row| {
+            let VersionRecord { number: version, files, .. } = row.json(0)?;
+            Ok(Definition { version, files, workflow: Packed::unpack(row, 1)? })
+        };
+        Ok(self.connection.rows(sql, params![name], read)?.pop())
     }
 
     pub fn spec(&self, id: RunId) -> Result<Option<RunSpec>> {
@@ -205,28 +204,58 @@ impl Reader {
         self.connection.snapshot(work)
     }
 
-    /// Needs a [`snapshot`](Self::snapshot) while a master runs.
-    pub fn run(&self, id: RunId) -> Result<Option<StoredRun>> {
-        let Some(record) = self.run_record(id)? else { return Ok(None) };
+    /// The run's tasks as an engine needs them. With the run's record, they need a [`snapshot`](Self::snapshot).
+    pub fn tasks(&self, id: RunId) -> Result<StoredTasks> {
         let sql =
-            "SELECT position, item, plain_success, CASE WHEN plain_success = 0 THEN record END FROM tasks
+            "SELECT plain_success, CASE WHEN plain_success = 0 THEN record END, position, item FROM tasks
                    WHERE run = ?1 AND position IS NOT NULL";
+        self.collect_tasks(sql, id, |row| {
+            Ok(Some(TaskId { task: TaskIndex(row.get(2)?), item: row.optional(3)? }))
+        })
+    }
+
+    /// The same, as they will be once the run's spec has been replaced by one with this workflow.
+    pub fn tasks_by_name(&self, id: RunId, workflow: &Workflow) -> Result<StoredTasks> {
+        let indices: HashMap<_, _> =
+            workflow.indices().map(|task| (&*workflow.task(task).name, task)).collect();
+        let sql =
+            "SELECT plain_success, CASE WHEN plain_success = 0 THEN record END, name, owner, item FROM tasks
+                   WHERE run = ?1";
+        self.collect_tasks(sql, id, |row| {
+            let name: String = row.get(2)?;
+            let owner: Option<String> = row.optional(3)?;
+            let item = row.optional(4)?;
+            let has_items = |&&task: &&TaskIndex| workflow.task(task).flow().fan.is_some();
+            let of_item = owner
+                .and_then(|owner| indices.get(&*owner))
+                .filter(has_items)
+                .map(|&task| TaskId { task, item });
+            Ok(of_item.or(indices.get(&*name).map(|&task| task.into())))
+        })
+    }
+
+    /// `sql` gives `plain_success` and `record` first.
+    fn collect_tasks(
+        &self,
+        sql: &str,
+        id: RunId,
+        identify: impl Fn(&Row) -> Result<Option<TaskId>>,
+    ) -> Result<StoredTasks> {
         let mut tasks = StoredTasks::default();
         self.connection.query(sql, params![id], |row| {
-            let task = TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? };
-            if row.get(2)? {
-                tasks.plain_successes.push(task);
-            } else {
-                tasks.others.push((task, row.json(3)?));
+            match (identify(row)?, row.get(0)?) {
+                (Some(task), true) => tasks.plain_successes.push(task),
+                (Some(task), false) => tasks.others.push((task, row.json(1)?)),
+                (None, _) => {}
             }
             Ok(())
         })?;
-        Ok(Some(StoredRun { record, tasks }))
+        Ok(tasks)
     }
 
     pub fn each_task(&self, id: RunId, mut take: impl FnMut(TaskId, TaskRecord)) -> Result<()> {
         let sql = "SELECT position, item, record FROM tasks WHERE run = ?1 AND position IS NOT NULL";
-        let read = |row: &crate::sql::Row| {
+        let read = |row: &Row| {
             take(TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? }, row.json(2)?);
             Ok(())
         };
@@ -241,35 +270,29 @@ impl Reader {
         )
     }
 
-    /// Gives the run back the records of these tasks that it has left to the store.
+    /// Gives the run back the records of those of these tasks that it has left to the store.
     pub fn recall(&self, run: &mut Run, tasks: &[TaskId]) -> Result<()> {
-        /// One pass over a run's rows costs about as much as asking for this share of them singly.
+        /// On PostgreSQL, one pass over a run's rows costs about as much as asking for one in this many singly.
         const SHARE: usize = 200;
-        let mut wanted: HashSet<_> = tasks.iter().copied().filter(|&task| run.must_recall(task)).collect();
+        let left = tasks.iter().copied().filter(|&task| run.must_recall(task));
+        let wanted: HashMap<_, _> = left.map(|task| (run.name_of(task), task)).collect();
         let id = run.record().id;
         let total = run.record().counts.total() as usize;
         if wanted.len() <= (total / SHARE).max(3) || matches!(self.connection, Connection::Sqlite(_)) {
-            for task in wanted {
-                if let Some(record) = self.task(id, &run.name_of(task))? {
+            for (name, task) in wanted {
+                if let Some(record) = self.task(id, &name)? {
                     run.recall(task, record);
                 }
             }
             return Ok(());
         }
-        let sql = "SELECT position, item, record FROM tasks WHERE run = ?1 AND position IS NOT NULL";
-        let read = |row: &crate::sql::Row| match wanted
-            .take(&TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? })
-        {
-            Some(task) => row.json(2).map(|record| run.recall(task, record)),
-            None => Ok(()),
-        };
-        self.connection.query(sql, params![id], read).map(drop)
-    }
-
-    /// For a run that an engine is to adopt.
-    pub fn recall_cleanup(&self, run: &mut Run) -> Result<()> {
-        let cleanup = run.cleanup_tasks();
-        self.recall(run, &cleanup)
+        self.connection.query("SELECT name, record FROM tasks WHERE run = ?1", params![id], |row| {
+            if let Some(&task) = wanted.get(row.get::<String>(0)?.as_str()) {
+                run.recall(task, row.json(1)?);
+            }
+            Ok(())
+        })?;
+        Ok(())
     }
 
     pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>> {

@@ -3,7 +3,7 @@
 use crate::sql::{Connection, Result, params};
 use crate::{Packed, to_json};
 use finback_core::{Blob, RunId};
-use finback_engine::{ReplacedItems, RunChange, RunRecord, RunSpec, TaskChange, TaskId};
+use finback_engine::{ReplacedItems, RunChange, RunRecord, RunSpec, SpecChange, TaskChange, TaskId};
 
 /// The items of the task named ?2. Their names start with it and `[`, which lets the key find them.
 const ITEMS: &str = "run = ?1 AND name > ?2 || '[' AND name < ?2 || ']' AND owner = ?2";
@@ -21,14 +21,8 @@ pub fn insert(db: &Connection, record: &RunRecord, spec: &RunSpec, packed: &Pack
     write_spec(db, *id, spec, packed)
 }
 
+/// Gives each stored task the position that its name has in the new spec, or none.
 pub fn replace_spec(db: &Connection, id: RunId, spec: &RunSpec) -> Result<()> {
-    for record in db.records::<RunRecord>("SELECT record FROM runs WHERE id = ?1", params![id])? {
-        let record = RunRecord { version: spec.version, revision: spec.revision, ..record };
-        db.execute(
-            "UPDATE runs SET closed_at = NULL, record = ?2 WHERE id = ?1",
-            params![id, to_json(&record)],
-        )?;
-    }
     db.execute("UPDATE tasks SET position = NULL WHERE run = ?1", params![id])?;
     let place_items = format!("UPDATE tasks SET position = ?3 WHERE {ITEMS}");
     for (position, task) in (0u32..).zip(&spec.workflow.tasks) {
@@ -43,8 +37,10 @@ pub fn replace_spec(db: &Connection, id: RunId, spec: &RunSpec) -> Result<()> {
 
 pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
     let RunChange { record, plan, .. } = change;
-    if change.is_new {
-        insert(db, record, &plan.spec, &Packed::new(&plan.spec))?;
+    match change.spec {
+        SpecChange::Unchanged => {}
+        SpecChange::New => insert(db, record, &plan.spec, &Packed::new(&plan.spec))?,
+        SpecChange::Replaced => replace_spec(db, record.id, &plan.spec)?,
     }
     let id = record.id;
     let state = record.state.as_str();

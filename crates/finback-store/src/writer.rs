@@ -1,7 +1,7 @@
 use crate::sql::{Connection, Postgres, Result, Server, params};
 use crate::{Packed, Term, edits, runs, schema, to_json};
 use finback_core::RunId;
-use finback_engine::{Changes, RunRecord, RunSpec, WorkflowRecord};
+use finback_engine::{Changes, Retention, RunRecord, RunSpec, WorkflowRecord};
 use jiff::Timestamp;
 use std::cell::RefCell;
 use std::path::Path;
@@ -14,13 +14,6 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const ROWS_PER_STEP: u64 = 1000;
 const RUNS_PER_STEP: u64 = 100;
 const STATEMENTS_KEPT: usize = 64;
-
-/// Which finished runs to keep: those that are recent, and each workflow's latest.
-#[derive(Clone, Copy, Debug)]
-pub struct Retention {
-    pub keep_for: Duration,
-    pub keep_latest: u32,
-}
 
 pub struct Store {
     pub(crate) connection: Connection,
@@ -68,7 +61,16 @@ impl Store {
     /// Gives a run that is in no engine another definition. Tasks keep their records by name. The run is opened,
     /// so that an engine works out its state afresh.
     pub fn replace_spec(&mut self, id: RunId, spec: &RunSpec) -> Result<()> {
-        self.write(|db| runs::replace_spec(db, id, spec))
+        self.write(|db| {
+            for record in db.records::<RunRecord>("SELECT record FROM runs WHERE id = ?1", params![id])? {
+                let record = RunRecord { version: spec.version, revision: spec.revision, ..record };
+                db.execute(
+                    "UPDATE runs SET closed_at = NULL, record = ?2 WHERE id = ?1",
+                    params![id, to_json(&record)],
+                )?;
+            }
+            runs::replace_spec(db, id, spec)
+        })
     }
 
     /// The worker has removed these runs' folders.

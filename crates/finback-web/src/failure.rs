@@ -3,6 +3,7 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use finback_api as api;
+use finback_api::ErrorCode;
 use finback_master::Error;
 use std::time::Duration;
 
@@ -15,26 +16,30 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(status: StatusCode, error: impl ToString) -> Self {
+    pub fn new(code: ErrorCode, error: impl ToString) -> Self {
         Self {
-            status,
-            body: api::Failure { error: error.to_string(), problems: Vec::new() },
+            status: StatusCode::from_u16(code.http_status()).expect("a valid status"),
+            body: api::Failure { error: error.to_string(), code, problems: Vec::new() },
             retry_after: None,
         }
     }
 
     pub fn invalid(error: impl ToString) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, error)
+        Self::new(ErrorCode::InvalidRequest, error)
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
     }
 
     pub fn unauthenticated() -> Self {
         let error =
             "the API token is missing or wrong, or has expired or been revoked; get one with `finback login`";
-        Self::new(StatusCode::UNAUTHORIZED, error)
+        Self::new(ErrorCode::Unauthenticated, error)
     }
 
     pub fn stopping() -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the master is stopping")
+        Self::new(ErrorCode::Unavailable, "the master is stopping")
     }
 }
 
@@ -53,16 +58,7 @@ impl IntoResponse for Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let status = match error {
-            Error::Workflow(_) | Error::Invalid(_) => StatusCode::BAD_REQUEST,
-            Error::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
-            Error::Forbidden(_) => StatusCode::FORBIDDEN,
-            Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::Conflict(_) => StatusCode::CONFLICT,
-            Error::Throttled(_) => StatusCode::TOO_MANY_REQUESTS,
-            Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        let mut failure = Self::new(status, &error);
+        let mut failure = Self::new(error.code(), &error);
         match error {
             Error::Workflow(problems) => failure.body.problems = problems,
             Error::Throttled(pause) => failure.retry_after = Some(pause),

@@ -8,8 +8,9 @@ use crate::server::Connection;
 use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
+use finback_api::ErrorCode;
 use finback_core::Secret;
 use finback_master::LeaderState;
 use finback_rpc::{Permit, tls};
@@ -45,7 +46,18 @@ pub struct Front {
 }
 
 fn unavailable(error: &str) -> Response {
-    ([(header::CONNECTION, "close")], Failure::new(StatusCode::SERVICE_UNAVAILABLE, error)).into_response()
+    closing(Failure::new(ErrorCode::Unavailable, error))
+}
+
+fn outcome_unknown(cause: &str) -> Response {
+    closing(Failure::new(
+        ErrorCode::OutcomeUnknown,
+        format!("{cause}, so a change may or may not have taken effect"),
+    ))
+}
+
+fn closing(failure: Failure) -> Response {
+    ([(header::CONNECTION, "close")], failure).into_response()
 }
 
 impl Front {
@@ -139,7 +151,7 @@ impl Front {
                 Some(_) => response,
                 None => response.map(|body| cut_off(body, self.change().boxed())),
             },
-            () = self.change() => unavailable("the lead has passed to another master, so a change may or may not have taken effect"),
+            () = self.change() => outcome_unknown("the lead has passed to another master"),
         }
     }
 
@@ -196,9 +208,7 @@ async fn relay(
         never = vouch => never,
     };
     let Ok(reply) = reply else {
-        return unavailable(
-            "the master that leads did not answer, so a change may or may not have taken effect",
-        );
+        return outcome_unknown("the master that leads did not answer");
     };
     // The leader tells a stranger that the connection closes.
     if reply.headers().get(header::CONNECTION).is_none() {

@@ -8,9 +8,10 @@ use crate::server::Connection;
 use crate::{api, console};
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use finback_api::Caller;
+use finback_api::ErrorCode;
 use finback_core::{Digest, Role, Secret};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -55,7 +56,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
     let mut visit = Visit { app: app.clone(), caller: None, address };
     let uri = request.uri().clone();
     let theme = console::theme(request.headers());
-    let changes = app.master.access_changes();
+    let changes = app.master.credentials.changes();
 
     let outcome = async {
         let (caller, proof) = identify(&app, shown).await?.unzip();
@@ -97,7 +98,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
 
 /// Pages ask this too, to offer only what would be allowed.
 pub fn permits(need: Need, caller: Option<&Caller>) -> Result<(), Failure> {
-    let forbidden = |why: String| Err(Failure::new(StatusCode::FORBIDDEN, why));
+    let forbidden = |why: String| Err(Failure::new(ErrorCode::Forbidden, why));
     match (need, caller) {
         (Need::Nothing, _) => Ok(()),
         (_, None) => Err(Failure::unauthenticated()),
@@ -120,10 +121,10 @@ async fn identify(app: &App, shown: Option<Shown>) -> Result<Option<(Caller, Opt
             Some((Caller::owner(), None))
         }
         (_, Some(Shown::Token(digest))) => {
-            app.master.authenticate(digest).await?.filter(|(_, proof)| proof.is_none())
+            app.master.credentials.authenticate(digest).await?.filter(|(_, proof)| proof.is_none())
         }
         (_, Some(Shown::Cookie(digest))) => {
-            app.master.authenticate(digest).await?.filter(|(_, proof)| proof.is_some())
+            app.master.credentials.authenticate(digest).await?.filter(|(_, proof)| proof.is_some())
         }
         (_, None) => None,
     })
@@ -198,11 +199,11 @@ fn check_origin(headers: &HeaderMap, proof: Option<Digest>) -> Result<(), Failur
     let is_json = text(headers, "content-type").is_some_and(|it| it.starts_with("application/json"));
     if !is_json || text(headers, "sec-fetch-site").is_some_and(|site| site != "same-origin") {
         let error = "without a token, a request must be `application/json` and come from no other site";
-        return Err(Failure::new(StatusCode::FORBIDDEN, error));
+        return Err(Failure::new(ErrorCode::Forbidden, error));
     }
     match proof {
         Some(proof) if text(headers, PROOF_HEADER).and_then(digest) != Some(proof) => Err(Failure::new(
-            StatusCode::UNAUTHORIZED,
+            ErrorCode::Unauthenticated,
             "this browser has lost a part of its session; sign in again",
         )),
         _ => Ok(()),

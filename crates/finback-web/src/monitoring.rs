@@ -2,8 +2,9 @@
 
 use crate::failure::Failure;
 use crate::route::{Need, Route, VIEWER, Visit};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use finback_api::ErrorCode;
 use finback_core::{AttemptState, MasterState, RunState, WorkerState};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -17,15 +18,14 @@ type Labels = Vec<(&'static str, String)>;
 pub fn routes() -> [Route; 3] {
     [
         Route::get("/healthz", Need::Nothing, |visit, _| async move {
-            visit.app.master.check_health().await?;
+            visit.app.master.health.check_liveness().await?;
             Ok("ok\n".into_response())
         }),
         Route::get("/readyz", Need::Nothing, |visit, _| async move {
             // Strangers are told no cause.
-            let unready = |_| {
-                Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the master cannot store changes; see its log")
-            };
-            visit.app.master.check_readiness().await.map_err(unready)?;
+            let unready =
+                |_| Failure::new(ErrorCode::Unavailable, "the master cannot store changes; see its log");
+            visit.app.master.health.check_readiness().await.map_err(unready)?;
             Ok("ok\n".into_response())
         }),
         Route::get("/metrics", VIEWER, |visit, _| metrics(visit)),
@@ -59,18 +59,18 @@ fn by(label: &'static str, value: impl ToString) -> Labels {
 
 async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
     let master = &app.master;
-    let census = master.census().await?;
-    let workers = master.workers().await?;
-    let pools = master.pools().await?;
-    let standings = master.standings().await?;
-    let alerts = master.pending_alerts().await?;
-    let commits = master.commits();
+    let census = master.health.census().await?;
+    let workers = master.workers.list().await?;
+    let pools = master.pools.list().await?;
+    let standings = master.workflows.standings().await?;
+    let alerts = master.alerts.pending().await?;
+    let commits = master.health.commits();
     let mut scrape = Scrape(Registry::with_prefix("finback"));
     let alone = |value| [(Labels::new(), value)];
     scrape.0.register("http_responses", "Replies of the API and the console", app.replies.clone());
     scrape.gauge("build_info", "The master's release", [(by("version", env!("CARGO_PKG_VERSION")), 1.0)]);
 
-    let masters = master.masters();
+    let masters = master.workers.masters();
     let masters_in = |state| masters.iter().filter(|master| master.state == state).count() as f64;
     scrape.gauge(
         "masters",

@@ -9,6 +9,7 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use finback_api::Caller;
+use finback_api::ErrorCode;
 use finback_core::Role;
 use finback_master::Handle;
 use futures_util::future::BoxFuture;
@@ -94,7 +95,7 @@ fn router(app: App, routes: impl Iterator<Item = Route>) -> Router {
         ..Route::get("", VIEWER, move |_, _| async move {
             let error =
                 if is_page { "there is no such page" } else { "no such route; see /api/v1/openapi.json" };
-            Err(Failure::new(StatusCode::NOT_FOUND, error))
+            Err(Failure::new(ErrorCode::NotFound, error))
         })
     };
     let no_page = guarded(missing(true));
@@ -108,6 +109,8 @@ fn router(app: App, routes: impl Iterator<Item = Route>) -> Router {
             if request.uri().path().starts_with("/api/") { no_route(request) } else { no_page(request) }
         })
         .method_not_allowed_fallback(async || {
-            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method").into_response()
+            Failure::invalid("this route takes another method")
+                .with_status(StatusCode::METHOD_NOT_ALLOWED)
+                .into_response()
         })
 }

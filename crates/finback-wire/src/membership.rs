@@ -1,7 +1,6 @@
 use finback_core::time::seconds;
 use finback_core::{AttemptId, Incarnation, Secret};
 use finback_workflow::{Labels, Resources, limits};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,7 +70,7 @@ pub enum Refusal {
 }
 
 /// What a worker is and offers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: Arc<str>,
     pub cpus: u32,
@@ -164,7 +163,7 @@ pub struct Heartbeat {
     pub unfit: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     pub load_average: f32,
     pub free_memory_bytes: u64,

@@ -41,14 +41,14 @@ impl LocalNeeds {
     /// A pool whose size is not given has one place, which no real one has fewer than.
     pub async fn lend(self, master: &Handle, pool_sizes: &[(String, u32)]) -> anyhow::Result<()> {
         for (name, value) in self.secrets {
-            master.lend_secret(name, value).await?;
+            master.secrets.lend(name, value).await?;
         }
         for name in self.pools {
             let size = pool_sizes.iter().rfind(|(given, _)| *given == name).map_or(1, |&(_, size)| size);
-            master.set_pool(name, size).await?;
+            master.pools.set(name, size).await?;
         }
         for workflow in self.called {
-            master.lend_workflow(workflow).await?;
+            master.workflows.lend(workflow).await?;
         }
         Ok(())
     }

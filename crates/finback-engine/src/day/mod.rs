@@ -4,7 +4,7 @@ mod watches;
 
 pub(crate) use watches::Watches;
 
-use finback_api::Skipped;
+use crate::{SkipReason, SkippedFirings};
 use finback_core::{RunId, RunState};
 use finback_workflow::schedule::Calendar;
 use jiff::civil::Date;
@@ -57,7 +57,7 @@ pub(crate) struct ScheduleState {
     pub handled_until: Timestamp,
     /// In order.
     pub owed: Vec<Timestamp>,
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedFirings>,
     pub is_paused: bool,
 }
 
@@ -92,7 +92,7 @@ pub struct RunOfDay {
 
 /// What has become of one firing.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum FiringState {
     Succeeded(RunId),
     /// The state of its latest run.
     Unsuccessful(RunState),
@@ -103,37 +103,36 @@ enum Fate {
 }
 
 impl DayQuestion {
-    /// Its cost grows with the day's firings, so it is not for the engine's thread.
-    pub fn answer(self, stored: &StoredDay) -> DayAnswer {
-        let ledger = Ledger::new(&self, stored);
-        let findings = self.wanted.iter().map(|&wanted| (wanted, ledger.judge(wanted))).collect();
+    pub(crate) fn answer(self, stored: &StoredDay) -> DayAnswer {
+        let summary = DaySummary::new(&self, stored);
+        let findings = self.wanted.iter().map(|&wanted| (wanted, summary.judge(wanted))).collect();
         DayAnswer { day: self.day, findings }
     }
 }
 
-struct Ledger<'a> {
+struct DaySummary<'a> {
     day: &'a Day,
     source: &'a Source,
     /// The latest success, and the latest that overrode no default parameter.
     any_success: Option<RunId>,
     success: Option<RunId>,
     /// By scheduled time, of the runs that count.
-    fates: BTreeMap<Timestamp, Fate>,
-    firings: Vec<(Timestamp, Fate)>,
+    states: BTreeMap<Timestamp, FiringState>,
+    firings: Vec<(Timestamp, FiringState)>,
     /// Indices into `firings`, of those without a success and of those that were skipped.
     unmet: Vec<usize>,
     skipped: Vec<usize>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> DaySummary<'a> {
     fn new(question: &'a DayQuestion, stored: &StoredDay) -> Self {
         let successes = || stored.runs.iter().rev().filter(|run| run.state == RunState::Succeeded);
-        let mut fates = BTreeMap::new();
+        let mut states = BTreeMap::new();
         for run in stored.runs.iter().filter(|run| !run.overrides_defaults) {
             if run.state == RunState::Succeeded {
-                fates.insert(run.scheduled_at, Fate::Succeeded(run.id));
-            } else if !matches!(fates.get(&run.scheduled_at), Some(Fate::Succeeded(_))) {
-                fates.insert(run.scheduled_at, Fate::Unsuccessful(run.state));
+                states.insert(run.scheduled_at, FiringState::Succeeded(run.id));
+            } else if !matches!(states.get(&run.scheduled_at), Some(FiringState::Succeeded(_))) {
+                states.insert(run.scheduled_at, FiringState::Unsuccessful(run.state));
             }
         }
         let success = successes().find(|run| !run.overrides_defaults).map(|run| run.id);
@@ -141,29 +140,34 @@ impl<'a> Ledger<'a> {
         let mut firings = Vec::new();
         if let Source::Scheduled(schedule) = &question.source {
             for time in schedule.firings_on(question.day.date) {
-                let fate = fates.get(&time).copied();
-                firings
-                    .push((time, fate.unwrap_or_else(|| schedule.fate_without_run(time, stored.applied_at))));
+                let state = states.get(&time).copied();
+                firings.push((
+                    time,
+                    state.unwrap_or_else(|| schedule.state_without_run(time, stored.applied_at)),
+                ));
             }
         }
         // A run that was started by hand for a day with one firing can be meant for no other.
-        if let [(_, fate)] = &mut firings[..] {
-            match (success, fates.values().next_back()) {
-                (Some(run), _) => *fate = Fate::Succeeded(run),
-                (None, Some(&other)) if matches!(fate, Fate::NeverRan | Fate::Skipped) => *fate = other,
+        if let [(_, state)] = &mut firings[..] {
+            match (success, states.values().next_back()) {
+                (Some(run), _) => *state = FiringState::Succeeded(run),
+                (None, Some(&other)) if matches!(state, FiringState::NeverRan | FiringState::Skipped) => {
+                    *state = other;
+                }
                 _ => {}
             }
         }
-        let indices =
-            |test: fn(Fate) -> bool| (0..firings.len()).filter(|&index| test(firings[index].1)).collect();
+        let indices = |test: fn(FiringState) -> bool| {
+            (0..firings.len()).filter(|&index| test(firings[index].1)).collect()
+        };
         Self {
             day: &question.day,
             source: &question.source,
             any_success: successes().next().map(|run| run.id),
             success,
-            unmet: indices(|fate| !matches!(fate, Fate::Succeeded(_))),
-            skipped: indices(|fate| fate == Fate::Skipped),
-            fates,
+            unmet: indices(|state| !matches!(state, FiringState::Succeeded(_))),
+            skipped: indices(|state| state == FiringState::Skipped),
+            states,
             firings,
         }
     }
@@ -175,8 +179,8 @@ impl<'a> Ledger<'a> {
             (Source::Unknown, _) => {
                 Finding::Missing(format!("waiting for `{workflow}`, which is not a stored workflow yet").into())
             }
-            (Source::Unscheduled, Wanted::Firing(time) | Wanted::FiringOrDay(time)) => match self.fates.get(&time) {
-                Some(&Fate::Succeeded(run)) => Finding::Met(run),
+            (Source::Unscheduled, Wanted::Firing(time) | Wanted::FiringOrDay(time)) => match self.states.get(&time) {
+                Some(&FiringState::Succeeded(run)) => Finding::Met(run),
                 _ => self.await_one(time),
             },
             (Source::Unscheduled, _) => self.success.map_or_else(|| self.await_one(date), Finding::Met),
@@ -242,7 +246,8 @@ impl<'a> Ledger<'a> {
 
         if let (Some(&first), Some(&last)) = (skipped.first(), skipped.last()) {
             let why = schedule.why_skipped(self.firings[first].0);
-            let why = why.unwrap_or("it was paused, or retention has deleted the run");
+            let why =
+                why.map_or("it was paused, or retention has deleted the run".into(), SkipReason::to_string);
             let which = self.name_firings(schedule, skipped);
             let way_out = backfill(first, last);
             return Finding::Hopeless(
@@ -252,7 +257,7 @@ impl<'a> Ledger<'a> {
                 .into(),
             );
         }
-        if let (true, Fate::Succeeded(run)) = (unmet.is_empty(), self.firings[needed.end - 1].1) {
+        if let (true, FiringState::Succeeded(run)) = (unmet.is_empty(), self.firings[needed.end - 1].1) {
             return Finding::Met(run);
         }
         let mut text = match needed.len() {
@@ -261,7 +266,8 @@ impl<'a> Ledger<'a> {
         };
         text += &self.name_firings(schedule, unmet);
         // Firings that never ran come before all that the schedule itself has started.
-        let never_ran = unmet.iter().copied().take_while(|&index| self.firings[index].1 == Fate::NeverRan);
+        let never_ran =
+            unmet.iter().copied().take_while(|&index| self.firings[index].1 == FiringState::NeverRan);
         if let Some(last) = never_ran.last() {
             text += &format!("; {} runs what never ran", backfill(unmet[0], last));
         } else if schedule.is_paused {
@@ -272,14 +278,14 @@ impl<'a> Ledger<'a> {
 
     fn name_firings(&self, schedule: &ScheduleState, indices: &[usize]) -> String {
         let name = |&index: &usize| {
-            let (time, fate) = self.firings[index];
+            let (time, state) = self.firings[index];
             let local = schedule.calendar.zone.to_datetime(time).time();
             let clock = format!("{:02}:{:02}", local.hour(), local.minute());
             let clock = if local.second() == 0 { clock } else { local.to_string() };
-            match fate {
-                Fate::Unsuccessful(state) => format!("{clock} ({state})"),
-                Fate::NeverRan => format!("{clock} (never ran)"),
-                Fate::Succeeded(_) | Fate::Coming | Fate::Skipped => clock,
+            match state {
+                FiringState::Unsuccessful(state) => format!("{clock} ({state})"),
+                FiringState::NeverRan => format!("{clock} (never ran)"),
+                FiringState::Succeeded(_) | FiringState::Coming | FiringState::Skipped => clock,
             }
         };
         let names = indices.iter().take(FIRINGS_NAMED).map(name).collect::<Vec<_>>().join(", ");
@@ -300,18 +306,18 @@ impl ScheduleState {
         firings.take_while(move |&time| date_of(time) <= date).filter(move |&time| date_of(time) == date)
     }
 
-    fn why_skipped(&self, time: Timestamp) -> Option<&str> {
+    fn why_skipped(&self, time: Timestamp) -> Option<&SkipReason> {
         let stretch = self.skipped.iter().find(|stretch| (stretch.first..=stretch.last).contains(&time));
-        stretch.map(|stretch| stretch.reason.as_str())
+        stretch.map(|stretch| &stretch.reason)
     }
 
-    fn fate_without_run(&self, time: Timestamp, applied_at: Option<Timestamp>) -> Fate {
+    fn state_without_run(&self, time: Timestamp, applied_at: Option<Timestamp>) -> FiringState {
         if time > self.handled_until || self.owed.binary_search(&time).is_ok() {
-            Fate::Coming
+            FiringState::Coming
         } else if applied_at.is_some_and(|applied_at| time > applied_at) || self.why_skipped(time).is_some() {
-            Fate::Skipped
+            FiringState::Skipped
         } else {
-            Fate::NeverRan
+            FiringState::NeverRan
         }
     }
 }

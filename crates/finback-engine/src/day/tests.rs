@@ -105,11 +105,11 @@ fn a_firing_that_will_not_come_fails_the_wait_with_the_way_out() {
     let day = stored(&[("03:00", "ok")]);
     let mut source = schedule("0 3,9 * * *");
     assert!(judge(source.clone(), &day, Wanted::WholeDay).contains("it was paused, or retention"));
-    source.skipped = vec![Skipped {
+    source.skipped = vec![crate::SkippedFirings {
         first: at("09:00"),
         last: at("09:00"),
         count: Some(1),
-        reason: "it overlapped".into(),
+        reason: crate::SkipReason::Text("it overlapped".into()),
     }];
     assert_eq!(
         judge(source.clone(), &day, Wanted::WholeDay),

@@ -70,6 +70,12 @@ impl Watches {
         questions
     }
 
+    /// The day could not be looked up, and must be asked for again.
+    pub fn retry(&mut self, day: Day) {
+        self.being_looked_up.remove(&day);
+        self.outdated.insert(day);
+    }
+
     /// Returns the tasks for which the answer is news.
     pub fn settle(&mut self, answer: DayAnswer) -> Vec<(RunId, TaskId, Finding)> {
         self.being_looked_up.remove(&answer.day);

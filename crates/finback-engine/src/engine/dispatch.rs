@@ -1,55 +1,57 @@
-//! Giving queued tasks to workers.
+//! Giving queued tasks to workers, and taking attempts off them.
 
 use super::Engine;
+use crate::fleet::Claim;
 use crate::placement::Room;
-use crate::worker::Claim;
+use crate::run::Loss;
 use crate::{AttemptRecord, Now, TaskId};
 use finback_core::{AttemptId, AttemptState, RunId, TaskState, Ticket, WorkerId};
 use finback_wire::ToWorker;
-use finback_workflow::Settings;
+use finback_workflow::{Resources, Settings};
 use std::sync::Arc;
 
 /// Telling a class of a worker's new load is taken to cost as much as going through this many bytes.
 const CLASS_EFFORT: usize = 32;
 
 impl Engine {
-    /// False if it has run out of budget.
+    /// Returns false if it has run out of budget, so that tasks are left for the next batch.
     pub(super) fn dispatch(&mut self, now: Now) -> bool {
-        for (run, task) in self.placement.begin_round(now.tick) {
+        self.fleet.publish(&mut self.runs.placement);
+        for (run, task) in self.runs.placement.begin_round(now.tick) {
             if self.is_queued(run, task) {
-                self.change_run(run, |run| run.strand(task, now));
+                self.runs.change(run, |run| run.strand(task, now));
             }
         }
-        // What is left over waits for the next batch.
-        let began = self.effort;
-        while !self.has_spent_budget(began)
-            && let Some(found) = self.placement.next_match()
+        let began = self.runs.budget.mark();
+        while !self.runs.budget.is_spent_since(began)
+            && let Some(found) = self.runs.placement.next_match()
         {
             // A long task is not queued on a worker. Nor may short ones pass it, or it would never see a free slot.
-            if found.must_queue && self.open_run(found.run).run.pace.queue_depth() == 0 {
+            if found.must_queue && self.runs[found.run].pace.queue_depth() == 0 {
                 break;
             }
-            let task = self.placement.take(&found);
-            self.spend(self.placement.class_count() * CLASS_EFFORT);
+            let task = self.runs.placement.take(&found);
+            self.runs.budget.spend(self.runs.placement.class_count() * CLASS_EFFORT);
             if self.is_queued(found.run, task) {
                 self.assign(found.run, task, found.worker, now);
+                self.fleet.publish(&mut self.runs.placement);
             }
         }
-        !self.has_spent_budget(began)
+        !self.runs.budget.is_spent_since(began)
     }
 
-    /// A task that has waited too long is left in the queue, and dropped when its turn comes.
+    /// A task that has timed out in the queue is left there, and dropped when its turn comes.
     fn is_queued(&self, run: RunId, task: TaskId) -> bool {
-        self.runs[&run].run.state_of(task) == TaskState::Queued
+        self.runs[run].state_of(task) == TaskState::Queued
     }
 
     fn assign(&mut self, run: RunId, task: TaskId, worker_id: WorkerId, now: Now) {
-        self.next_ticket = self.next_ticket.wrapping_add(1);
-        let ticket = Ticket::from_bits(self.next_ticket);
-        let worker = &self.workers[&worker_id];
-        let plan = self.runs[&run].run.plan.clone();
-        let settings = plan.settings(task.task);
+        self.last_ticket = self.last_ticket.wrapping_add(1);
+        let ticket = Ticket::from_bits(self.last_ticket);
+        let worker = &self.fleet[worker_id];
         let name = worker.record.profile.name.clone();
+        let plan = self.runs[run].plan.clone();
+        let settings = plan.settings(task.task);
         let attempt = AttemptRecord {
             ticket,
             worker: worker_id,
@@ -64,20 +66,20 @@ impl Engine {
             ran_for: None,
             exit: None,
             reason: None,
+            note: None,
             log_bytes: None,
             unsettled: false,
             late: None,
             results: None,
         };
-        let secrets = std::mem::take(&mut self.secrets);
-        let assignment = self.change_run(run, |run| run.assign(task, attempt, &secrets, now));
-        self.secrets = secrets;
-        let Some(assignment) = assignment else { return };
+        let Some(assignment) = self.runs.change(run, |run| run.assign(task, attempt, &self.secrets, now))
+        else {
+            return;
+        };
         self.hold(worker_id, AttemptId { run, ticket }, task, settings);
-        self.send_after_commit(worker_id, ToWorker::Dispatch(Box::new(assignment)));
-        self.update_offer(worker_id);
-        if plan.spec.workflow.same_worker && self.runs[&run].run.record.pinned.is_none() {
-            self.replan(run, |run| {
+        self.fleet.send(worker_id, ToWorker::Dispatch(Box::new(assignment)), &mut self.outbox);
+        if plan.spec.workflow.same_worker && self.runs[run].record.pinned.is_none() {
+            self.runs.replan(run, |run| {
                 run.record.pinned = Some((worker_id, name));
                 run.requeue(now);
             });
@@ -87,31 +89,50 @@ impl Engine {
     /// Has the attempt take its room on the worker, and its place in a pool.
     pub(super) fn hold(&mut self, worker: WorkerId, id: AttemptId, task: TaskId, settings: &Settings) {
         if let Some(pool) = &settings.pool {
-            self.placement.enter_pool(pool);
+            self.runs.placement.enter_pool(pool);
         }
-        let worker = self.worker(worker);
-        let claim = (settings.pool.is_some() || settings.resources != Default::default()).then(|| {
-            let extra = Room::needed(settings.resources, &worker.record.profile)
-                .less(Room { slots: 1, ..Room::default() });
-            Arc::new(Claim { extra, pool: settings.pool.clone() })
-        });
+        let worker = self.fleet.edit(worker);
+        let mut claim = None;
+        if settings.pool.is_some() || settings.resources != Resources::default() {
+            let one_slot = Room { slots: 1, ..Room::default() };
+            let extra = Room::needed(settings.resources, &worker.record.profile).less(one_slot);
+            claim = Some(Arc::new(Claim { extra, pool: settings.pool.clone() }));
+        }
         worker.hold(id, Some(task), claim);
     }
 
     /// Frees what the attempt took. Returns its task, if the master was waiting for it.
     pub(super) fn unhold(&mut self, worker: WorkerId, id: AttemptId) -> Option<TaskId> {
-        let hold = self.worker(worker).release(id)?;
-        for pool in hold.claim.iter().flat_map(|claim| &claim.pool) {
-            self.placement.leave_pool(pool);
+        let hold = self.fleet.edit(worker).release(id)?;
+        if let Some(pool) = hold.claim.as_ref().and_then(|claim| claim.pool.as_ref()) {
+            self.runs.placement.leave_pool(pool);
         }
         hold.task
     }
 
-    /// Tells placement what the worker can take. Follows every change to a worker.
-    pub(super) fn update_offer(&mut self, id: WorkerId) {
-        match self.workers.get(&id).filter(|worker| worker.is_in_service()) {
-            Some(worker) => self.placement.offer(id, &worker.record.profile, worker.offer()),
-            None => self.placement.remove_worker(id),
+    /// Gives up an attempt without its worker's report.
+    pub(super) fn lose(&mut self, worker: WorkerId, id: AttemptId, task: TaskId, loss: Loss, now: Now) {
+        self.runs.change(id.run, |run| run.lose(task, loss, now));
+        if self.runs[id.run].latest_attempt(task).is_some_and(|attempt| attempt.unsettled) {
+            return;
+        }
+        let is_reachable = self.fleet[worker].link.is_some() && self.fleet[worker].orphaned_at(id).is_none();
+        self.unhold(worker, id);
+        // A worker that is back in time for `retry --force` must not run the attempt beside its successor.
+        if is_reachable {
+            self.fleet.edit(worker).hold(id, None, None);
+            self.fleet.send(worker, ToWorker::Kill(id), &mut self.outbox);
+        }
+    }
+
+    /// Gives up all attempts of a worker that an operator has declared gone.
+    pub(super) fn dismiss_all(&mut self, worker: WorkerId, now: Now) {
+        for (attempt, task) in self.fleet[worker].held() {
+            if let Some(task) = task {
+                self.lose(worker, attempt, task, Loss::Dismissed, now);
+            } else {
+                self.unhold(worker, attempt);
+            }
         }
     }
 }

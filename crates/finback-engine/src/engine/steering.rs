@@ -1,155 +1,166 @@
-//! What users do to runs.
+//! What users do to runs that are in memory: cancel, release, retry, approve, reject and mark.
 
 use super::Engine;
+use crate::calls::CallingTask;
 use crate::run::Loss;
-use crate::{Now, Presence, Run, RunRecord, TaskId, view};
+use crate::{CommandError, Now, Reason, Run, TaskId, view};
 use finback_api::{Retried, TaskOverride};
 use finback_core::{AttemptId, RunId, RunState, WorkerId};
 use finback_wire::ToWorker;
-use std::sync::Arc;
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum RunError {
-    /// It is finished or unknown; only the store can tell.
-    #[error("the run is not in memory")]
-    NotOpen,
-    #[error("the run is still {0}, and has nothing to retry yet")]
-    Unfinished(RunState),
-    #[error(
-        "task `{task}` may still be running on {worker}, which has not reported; wait for that worker, or if \
-         you know that the task has stopped, retry with --force"
-    )]
-    MayBeRunning { task: Arc<str>, worker: Arc<str> },
-    #[error(
-        "the master's unfinished runs take all the memory that they may; wait for some to end, or cancel them"
-    )]
-    Full,
-    #[error("{0}")]
-    NoTask(String),
-    #[error("{0}")]
-    Refused(String),
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Retry {
-    /// Take attempts with an unknown outcome for stopped.
+pub(super) struct Retry {
+    /// Attempts with an unknown outcome are taken to have stopped.
     pub force: bool,
-    /// The runs that it called go on with their workflows' latest versions.
+    /// The runs that this one has called go on with their workflows' latest versions.
     pub latest: bool,
     /// Tasks to run again even if they succeeded. They must have been [recalled](Run::recall), so this is only for a
     /// run that had closed.
-    pub also: Vec<TaskId>,
+    pub reruns: Vec<TaskId>,
 }
 
 impl Retry {
-    /// Whether it may give work even to a run that has succeeded.
+    /// Whether the retry may give work even to a run that has succeeded.
     fn is_fresh(&self) -> bool {
-        self.latest || !self.also.is_empty()
+        self.latest || !self.reruns.is_empty()
     }
 }
 
+/// An attempt that a worker may hold.
+struct Outstanding {
+    worker: WorkerId,
+    attempt: AttemptId,
+    task: TaskId,
+    is_unsettled: bool,
+}
+
 impl Engine {
-    /// Tasks with `when: always` still run, unless `skip_cleanup`.
-    pub fn cancel(&mut self, id: RunId, skip_cleanup: bool, now: Now) -> Result<RunRecord, RunError> {
-        let record = &self.run(id)?.record;
-        if !record.cancel_requested || (skip_cleanup && !record.skip_cleanup) {
-            self.replan(id, |run| run.cancel(skip_cleanup, now));
-            for (worker, attempt, task) in self.outstanding(id) {
-                if self.run(id)?.stops(task) {
-                    self.send_after_commit(worker, ToWorker::Kill(attempt));
-                }
+    /// Tasks with `when: always` still run, unless `skip_cleanup` is set.
+    pub(super) fn cancel(&mut self, id: RunId, skip_cleanup: bool, now: Now) {
+        let record = &self.runs[id].record;
+        if record.cancel_requested && (record.skip_cleanup || !skip_cleanup) {
+            return;
+        }
+        self.runs.replan(id, |run| run.cancel(skip_cleanup, now));
+        for Outstanding { worker, attempt, task, .. } in outstanding(&self.runs[id]) {
+            if self.runs[id].stops(task) {
+                self.fleet.send(worker, ToWorker::Kill(attempt), &mut self.outbox);
             }
         }
-        Ok(self.run(id)?.record.clone())
     }
 
     /// Lets a run that was restored from a backup go on, with the runs that it has called.
-    pub fn release(&mut self, id: RunId, now: Now) -> Result<RunRecord, RunError> {
-        if self.run(id)?.record.held {
-            self.replan(id, |run| run.release(now));
-            let children: Vec<_> = self.run(id)?.live_calls().collect();
-            for (_, child) in children {
-                self.release(child, now)?;
-            }
+    pub(super) fn release(&mut self, id: RunId, now: Now) {
+        if !self.runs.get(id).is_some_and(|run| run.record.held) {
+            return;
         }
-        Ok(self.run(id)?.record.clone())
+        self.runs.replan(id, |run| run.release(now));
+        let children: Vec<_> = self.runs[id].live_calls().collect();
+        for (_, child) in children {
+            self.release(child, now);
+        }
     }
 
-    /// Reruns what has not succeeded, even while other branches run. A run that is not in memory must be adopted
-    /// first, in the same turn, and so must the runs above one that has ended.
-    pub fn retry(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<Retried, RunError> {
-        if self.run(id)?.record.state != RunState::Succeeded || retry.is_fresh() {
-            self.check_callers_can_follow(id)?;
+    /// Refuses a retry that the runs above this one could not follow. Those must be in memory.
+    pub(super) fn check_retry(&self, run: &Run, retry: &Retry) -> Result<(), CommandError> {
+        if run.record.state == RunState::Succeeded && !retry.is_fresh() {
+            return Ok(());
         }
+        self.calls.check_callers_can_follow(run, &self.runs)
+    }
+
+    /// Retries a run that has passed [`check_retry`](Self::check_retry), and has its callers follow it.
+    pub(super) fn retry(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<Retried, CommandError> {
         self.retry_alone(id, retry, now)?;
-        let mut retried = view::retried(self.run(id)?);
-        retried.callers = self.follow_again(id, now);
+        let mut retried = view::retried(&self.runs[id]);
+        retried.callers = self.calls.follow_again(id, &mut self.runs, now);
         Ok(retried)
     }
 
-    pub(super) fn retry_alone(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<(), RunError> {
-        let &Retry { force, latest, ref also } = retry;
-        let run = self.run(id)?;
-        let unsettled = run.outstanding().find(|(_, attempt)| attempt.unsettled);
-        if let Some((task, attempt)) = unsettled.filter(|_| !force) {
-            return Err(RunError::MayBeRunning {
-                task: run.name_of(task),
-                worker: attempt.worker_name.clone(),
-            });
-        }
-        for (worker, attempt, task) in self.outstanding(id) {
-            if self.run(id)?.latest_attempt(task).is_some_and(|attempt| attempt.unsettled) {
-                self.lose(worker, attempt, task, Loss::Dismissed, now);
+    /// Has a task go on with the run that it had called before. What succeeded there is not run again.
+    pub(super) fn resume_call(&mut self, caller: CallingTask, child: RunId, now: Now) {
+        let record = &self.runs[caller.run].record;
+        let called = &self.runs[child];
+        if called.record.state.is_final() || called.has_fatal_failures() {
+            // A `--force` holds only for what was lost before it was given.
+            let force = record
+                .forced_at
+                .zip(called.record.finished_at)
+                .is_some_and(|(forced, ended)| ended <= forced);
+            let retry = Retry { force, latest: record.wants_latest, reruns: Vec::new() };
+            if let Err(error) = self.retry_alone(child, &retry, now) {
+                let reason = Reason::CallFailed(format!("in run {child}: {error}"));
+                return self.runs.change(caller.run, |run| run.fail(caller.task, reason, now));
             }
         }
-        // Only now, since clean-up may be waiting for the pool that such an attempt held.
-        let run = self.run(id)?;
-        run.check_no_cleanup(run.below_failures())?;
-        let unpins = self.has_useless_pin(run);
-        let state = run.record.state;
-        let is_fresh = retry.is_fresh();
-        if state == RunState::Cancelling || !(state.is_final() || run.has_grave_failures() || is_fresh) {
-            return Err(RunError::Unfinished(state));
-        }
-        if state != RunState::Succeeded || is_fresh {
-            self.replan(id, |run| {
-                run.record.wants_latest = latest;
-                run.record.forced_at = force.then_some(now.wall);
-                run.record.pinned.take_if(|_| unpins);
-                run.retry(also, now);
-            });
-        }
+        self.calls.begin(caller, child, &mut self.runs, now);
+    }
+
+    pub(super) fn override_task(
+        &mut self,
+        id: RunId,
+        order: &TaskOverride,
+        now: Now,
+    ) -> Result<(), CommandError> {
+        let tasks = self.runs[id].tasks_to_override(order)?;
+        self.calls.check_callers_can_follow(&self.runs[id], &self.runs)?;
+        self.runs.replan(id, |run| run.override_tasks(&tasks, order, now));
+        self.calls.follow_again(id, &mut self.runs, now);
         Ok(())
     }
 
-    /// Approves or rejects a task, or marks it as succeeded. A run that is not in memory must be adopted first,
-    /// as for a [`retry`](Self::retry).
-    pub fn rule(&mut self, id: RunId, ruling: &TaskOverride, now: Now) -> Result<RunRecord, RunError> {
-        let tasks = self.run(id)?.subjects(ruling)?;
-        self.check_callers_can_follow(id)?;
-        self.replan(id, |run| run.rule(&tasks, ruling, now));
-        self.follow_again(id, now);
-        Ok(self.run(id)?.record.clone())
+    fn retry_alone(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<(), CommandError> {
+        for Outstanding { worker, attempt, task, is_unsettled } in outstanding(&self.runs[id]) {
+            if is_unsettled && retry.force {
+                self.lose(worker, attempt, task, Loss::Dismissed, now);
+            } else if let Some(lost) = self.runs[id].latest_attempt(task).filter(|_| is_unsettled) {
+                return Err(CommandError::MayBeRunning {
+                    task: self.runs[id].name_of(task),
+                    worker: lost.worker_name.clone(),
+                });
+            }
+        }
+        // This is checked only now, since clean-up may have been waiting for the pool that a dismissed attempt held.
+        let run = &self.runs[id];
+        run.check_no_cleanup(run.below_failures())?;
+        let state = run.record.state;
+        if state == RunState::Cancelling
+            || !(state.is_final() || run.has_fatal_failures() || retry.is_fresh())
+        {
+            return Err(CommandError::Unfinished(state));
+        }
+        if state == RunState::Succeeded && !retry.is_fresh() {
+            return Ok(());
+        }
+        let unpins = self.has_useless_pin(run);
+        self.runs.replan(id, |run| {
+            run.record.wants_latest = retry.latest;
+            run.record.forced_at = retry.force.then_some(now.wall);
+            if unpins {
+                run.record.pinned = None;
+            }
+            run.retry(&retry.reruns, now);
+        });
+        Ok(())
     }
 
     /// Whether the worker that the run stays on is written off, or no longer suits it.
     fn has_useless_pin(&self, run: &Run) -> bool {
-        run.record.pinned.as_ref().is_some_and(|(id, _)| {
-            let worker = self
-                .workers
-                .get(id)
-                .map(|worker| &worker.record)
-                .filter(|it| !it.revoked && it.presence != Presence::Forgotten);
-            !worker
-                .zip(run.plan.common_filter.as_ref())
-                .is_some_and(|(worker, filter)| filter.accepts(*id, &worker.profile))
-        })
+        let Some((id, _)) = run.record.pinned else { return false };
+        match (self.fleet.get(id), &run.plan.common_filter) {
+            (Some(worker), Some(filter)) => {
+                worker.is_written_off() || !filter.accepts(id, &worker.record.profile)
+            }
+            _ => true,
+        }
     }
+}
 
-    fn outstanding(&self, id: RunId) -> Vec<(WorkerId, AttemptId, TaskId)> {
-        let attempts = self.runs[&id].run.outstanding();
-        attempts
-            .map(|(task, attempt)| (attempt.worker, AttemptId { run: id, ticket: attempt.ticket }, task))
-            .collect()
-    }
+fn outstanding(run: &Run) -> Vec<Outstanding> {
+    let describe = |(task, attempt): (TaskId, &crate::AttemptRecord)| Outstanding {
+        worker: attempt.worker,
+        attempt: AttemptId { run: run.record.id, ticket: attempt.ticket },
+        task,
+        is_unsettled: attempt.unsettled,
+    };
+    run.outstanding().map(describe).collect()
 }

@@ -1,55 +1,46 @@
-//! Doing what runs ask of the engine, a bounded amount at a time.
-//!
-//! Effort is counted in bytes gone through. Timers, the backlog and dispatching each get a budget of it for every batch,
-//! and leave the rest to the next. So a batch is small enough to store quickly, and heartbeats and users are answered
-//! in between.
+//! Doing what runs ask of the engine: their effects at once, and their steps a bounded amount at a time.
 
 use super::Engine;
-use crate::backlog::{Expansion, Step, Turn};
-use crate::memory::Growth;
+use crate::calls::{CallingTask, Started};
+use crate::requests::Job;
 use crate::run::Effect;
-use crate::{Now, TaskId};
+use crate::runs::backlog::{Expansion, Step, Turn};
+use crate::runs::budget::STEP_EFFORT;
+use crate::runs::memory::Growth;
+use crate::{Now, Reason, TaskId};
 use finback_core::RunId;
-
-/// What any step or firing is taken to cost, with the row that it writes.
-pub(super) const STEP_EFFORT: usize = 1 << 10;
+use finback_workflow::Action;
 
 impl Engine {
-    pub(super) fn spend(&mut self, effort: usize) {
-        self.effort += effort as u64;
-    }
-
-    /// Whether a whole budget has been spent since `effort` had this value.
-    pub(super) fn has_spent_budget(&self, since: u64) -> bool {
-        self.effort - since > self.memory.limits.effort
-    }
-
-    /// A list and not calls, since one run's end can end any number of others.
+    /// Effects are queued and not applied by recursion, since one run's end can end any number of others.
     pub(super) fn apply_effects(&mut self, now: Now) {
-        while let Some((id, effect)) = self.effects.pop_front() {
-            let record = &self.runs[&id].run.record;
+        while let Some((id, effect)) = self.runs.next_effect() {
+            let record = &self.runs[id].record;
             match effect {
-                None if record.is_open() => {}
-                None => self.run_closed(id, now),
-                Some(Effect::Overdue) => self.alert_overdue(id, now),
-                Some(Effect::Ended) if !record.state.is_final() => {}
-                Some(Effect::Ended) => {
-                    *self.ended.runs.entry(record.state).or_default() += 1;
-                    self.change_run(id, |run| run.record.failure = crate::view::first_failure(run));
-                    self.touch_day_of(id);
-                    self.alert_ended(id, now);
-                    self.report_to_caller(id, now);
+                Effect::Overdue => self.alerts.run_overdue(&self.runs[id], now),
+                Effect::Ended if record.state.is_final() => {
+                    let is_trial = record.version.is_none() && self.registry.get(&record.workflow).is_some();
+                    self.runs.note_end(id);
+                    self.alerts.run_ended(&self.runs[id], is_trial, now);
+                    self.calls.run_ended(id, &mut self.runs, now);
                 }
+                Effect::Closed if !record.is_open() => {
+                    if let Some(workflow) = self.runs.note_close(id) {
+                        self.schedules.start_next_owed(&workflow, &mut self.runs, &mut self.alerts, now);
+                    }
+                }
+                // The run has been reopened since.
+                Effect::Ended | Effect::Closed => {}
             }
         }
     }
 
     pub(super) fn work_off_backlog(&mut self, now: Now) {
-        let began = self.effort;
-        while !self.has_spent_budget(began)
-            && let Some(turn) = self.backlog.next(&mut self.memory)
+        let began = self.runs.budget.mark();
+        while !self.runs.budget.is_spent_since(began)
+            && let Some(turn) = self.runs.next_step()
         {
-            self.spend(STEP_EFFORT);
+            self.runs.budget.spend(STEP_EFFORT);
             self.take_step(turn, now);
             self.apply_effects(now);
         }
@@ -57,29 +48,77 @@ impl Engine {
 
     fn take_step(&mut self, Turn { run: id, step, room }: Turn, now: Now) {
         match step {
-            Step::Open(task) => drop(self.open_task(id, task, room, now)),
+            Step::Open(task) => {
+                self.open_task(id, task, room, now);
+            }
             Step::Expand(expansion) => {
                 let needed = match expansion.growth {
                     Growth::Items => self.open_task(id, expansion.task, room, now),
                     Growth::Call | Growth::FurtherCall => self.start_call(id, expansion.task, room, now),
                 };
                 if let Some(bytes) = needed {
-                    self.backlog.put_back(self.memory.place_of(id), Expansion { bytes, ..expansion });
+                    self.runs.put_back(id, Expansion { bytes, ..expansion });
                 }
             }
-            Step::Promote(task) => self.backlog.promote(self.memory.place_of(id), task),
+            Step::Promote(task) => self.runs.promote(id, task),
             Step::StopCall(task) => self.stop_call(id, task, now),
-            Step::TellCaller => self.tell_caller(id, now),
+            Step::TellCaller => self.calls.tell_caller(id, &mut self.runs, now),
             Step::WaitForRun(task) => self.await_day(id, task, now),
-            Step::Settle(task, finding) => self.change_run(id, |run| run.take_finding(task, finding, now)),
-            Step::AskApproval(task) => self.alert_approval(id, task, now),
+            Step::Settle(task, finding) => self.runs.change(id, |run| run.take_finding(task, finding, now)),
+            Step::AskApproval(task) => {
+                if let Some(question) = self.runs.change(id, |run| run.ask(task, now)) {
+                    self.alerts.approval_asked(&self.runs[id], task, &question, now);
+                }
+            }
         }
     }
 
-    /// Returns the memory that its items need, if that is more than `room`.
+    /// Returns the memory that the task's items need, if that is more than `room`.
     fn open_task(&mut self, id: RunId, task: TaskId, room: usize, now: Now) -> Option<usize> {
-        let labels = self.runs[&id].run.wants_worker_names(task);
-        let names = labels.map(|labels| self.worker_names(labels)).unwrap_or_default();
-        self.change_run(id, |run| run.open(task, names, room, now))
+        let names = match self.runs[id].wants_worker_names(task) {
+            Some(labels) => self.fleet.names_with(labels).into_iter().map(Into::into).collect(),
+            None => Vec::new(),
+        };
+        self.runs.change(id, |run| run.open(task, names, room, now))
+    }
+
+    /// Returns the memory that the task's run needs, if that is more than `room`.
+    fn start_call(&mut self, id: RunId, task: TaskId, room: usize, now: Now) -> Option<usize> {
+        let caller = CallingTask { run: id, task };
+        match self.calls.start(caller, room, &mut self.runs, &self.registry, now) {
+            Started::Nothing => {}
+            Started::NeedsRoom(bytes) => return Some(bytes),
+            Started::Resume(child) => self.resume_call(caller, child, now),
+            Started::Load(child) => {
+                let latest = self.runs[id].record.wants_latest;
+                self.reopenings.push(Job::Resume { run: child, latest }, &mut self.outbox);
+            }
+        }
+        None
+    }
+
+    fn stop_call(&mut self, id: RunId, task: TaskId, now: Now) {
+        let run = &self.runs[id];
+        // A called run that has left memory meanwhile has nothing to stop.
+        if run.has(task)
+            && let Some(child) = run.call_to_stop(task)
+            && self.runs.get(child).is_some()
+        {
+            self.cancel(child, run.record.skip_cleanup, now);
+        }
+    }
+
+    fn await_day(&mut self, id: RunId, task: TaskId, now: Now) {
+        let run = &self.runs[id];
+        let (Action::WaitForRun(wait), true) = (&run.plan.task(task.task).action, run.is_due(task)) else {
+            return;
+        };
+        let zone = self.schedules.calendar(&wait.workflow).map(|calendar| &calendar.zone);
+        let awaited = run.awaited_day(task, zone);
+        self.runs.charge(id);
+        match awaited {
+            Ok((day, wanted)) => self.runs.watches.add(id, task, day, wanted),
+            Err(fault) => self.runs.change(id, |run| run.fail(task, Reason::EvaluationFailed(fault), now)),
+        }
     }
 }

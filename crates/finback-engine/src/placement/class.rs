@@ -2,7 +2,7 @@
 
 use super::demand::{Demand, Fill};
 use crate::TaskId;
-use crate::memory::FamilyId;
+use crate::runs::memory::FamilyId;
 use finback_core::time::Tick;
 use finback_core::{RunId, WorkerId};
 use std::cmp::Reverse;

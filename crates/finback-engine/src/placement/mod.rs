@@ -10,7 +10,7 @@ pub use class::ClassId;
 pub use demand::{Demand, Fill, Offer, Room, WorkerFilter};
 
 use crate::TaskId;
-use crate::memory::FamilyId;
+use crate::runs::memory::FamilyId;
 use class::{Class, Precedence, Standing, Turn};
 use finback_api::PoolStatus;
 use finback_core::time::Tick;

@@ -1,7 +1,7 @@
+use super::VersionRecord;
 use super::{Alert, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
 use crate::Plan;
 use bytes::Bytes;
-use finback_api::Version;
 use finback_core::{AttemptId, Folder, TaskState, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::{TaskIndex, Workflow};
@@ -24,8 +24,7 @@ pub struct Changes {
 pub struct RunChange {
     pub plan: Arc<Plan>,
     pub record: RunRecord,
-    /// The engine has made the run, and the store has yet to hear of it.
-    pub is_new: bool,
+    pub spec: SpecChange,
     /// To be carried out in order, before `tasks` are written.
     pub replaced_items: Vec<ReplacedItems>,
     pub tasks: Vec<TaskChange>,
@@ -33,6 +32,17 @@ pub struct RunChange {
     pub logs: Vec<(Ticket, Bytes)>,
     /// Where tasks have newly left files.
     pub folders: Vec<Folder>,
+}
+
+/// What the store must do about a run's spec, before the rest of the change.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SpecChange {
+    #[default]
+    Unchanged,
+    /// The engine has made the run, and the store has yet to hear of it.
+    New,
+    /// A retry has brought another version. The stored tasks get their new positions by name.
+    Replaced,
 }
 
 /// A task has other items now. The records of those that are not `kept` are deleted.
@@ -47,7 +57,7 @@ pub struct ReplacedItems {
 pub struct TaskChange {
     pub id: TaskId,
     pub name: Arc<str>,
-    /// For those who follow the run; it is not stored.
+    /// This is for those who follow the run, and is not stored.
     pub state: TaskState,
     pub record: TaskRecord,
 }
@@ -55,7 +65,7 @@ pub struct TaskChange {
 /// `None` removes what is named.
 #[derive(Debug)]
 pub enum Edit {
-    Version(Version, Arc<Workflow>),
+    Version(VersionRecord, Arc<Workflow>),
     Workflow(String, Option<WorkflowRecord>),
     Pool(String, Option<u32>),
     Secret(String, Option<SealedSecret>),

@@ -1,9 +1,10 @@
 //! What is stored apart from runs.
 
 use super::LogRef;
-use finback_api::Skipped;
+use super::SkipReason;
 use finback_core::{AlertId, Blob, Digest, RunId, SecretString, WorkerId};
 use finback_wire::Profile;
+use finback_workflow::Labels;
 use finback_workflow::Workflow;
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event};
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-/// All but the runs that an engine starts with.
+/// What an engine starts with, apart from the runs.
 #[derive(Clone, Debug, Default)]
 pub struct Recovered {
     pub workers: Vec<WorkerRecord>,
@@ -29,7 +30,7 @@ pub enum Presence {
     /// Connected, or silent for less than the lease.
     Expected,
     Lost,
-    /// It left cleanly.
+    /// The worker has said goodbye.
     Left,
     /// An operator says that it is gone for good.
     Forgotten,
@@ -38,6 +39,7 @@ pub enum Presence {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerRecord {
     pub key: Digest,
+    #[serde(with = "StoredProfile")]
     pub profile: Profile,
     pub presence: Presence,
     pub drained: bool,
@@ -46,17 +48,57 @@ pub struct WorkerRecord {
     pub last_heartbeat: Timestamp,
 }
 
+/// The JSON of a worker's profile in the database.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Profile")]
+struct StoredProfile {
+    name: Arc<str>,
+    cpus: u32,
+    memory_bytes: u64,
+    slots: u32,
+    labels: Labels,
+    #[serde(default)]
+    gpus: u32,
+    #[serde(default)]
+    users: Vec<String>,
+    #[serde(default = "finback_wire::first_protocol")]
+    protocol: u32,
+}
+
 impl WorkerRecord {
     pub fn id(&self) -> WorkerId {
         self.key.worker_id()
     }
 }
 
-/// One version of a stored workflow.
+/// The file that was applied as one version of a workflow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VersionRecord {
+    pub number: u32,
+    pub applied_at: Timestamp,
+    /// `None` stands for the owner.
+    pub by: Option<String>,
+    pub source: String,
+    /// The time zone of the workflow's schedule.
+    pub timezone: Option<String>,
+    pub files: Option<Blob>,
+}
+
+/// Firings in a row that have started no run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SkippedFirings {
+    pub first: Timestamp,
+    pub last: Timestamp,
+    /// `None` if they were too many to count.
+    pub count: Option<u64>,
+    pub reason: SkipReason,
+}
+
+/// One version of a stored workflow, parsed.
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub version: u32,
-    /// Its schedule names a zone.
+    /// The workflow's schedule, if it has one, names its time zone.
     pub workflow: Arc<Workflow>,
     pub files: Option<Blob>,
 }
@@ -70,11 +112,11 @@ pub struct WorkflowRecord {
     pub handled_until: Timestamp,
     /// Firings that wait for an earlier run to end.
     pub owed: VecDeque<Timestamp>,
-    /// The latest, oldest first.
-    pub skipped: VecDeque<Skipped>,
+    /// The latest skips, oldest first.
+    pub skipped: VecDeque<SkippedFirings>,
     /// No firing has run since the last of `skipped`.
     pub is_skipping: bool,
-    /// It comes from a backup, so the firings since then may have run.
+    /// The record comes from a backup, so the firings since then may have run.
     #[serde(default)]
     pub restored: bool,
 }
@@ -98,6 +140,6 @@ pub struct Alert {
     pub workflow: Option<String>,
     pub run: Option<RunId>,
     pub worker: Option<Arc<str>>,
-    /// Its last lines go with the message.
+    /// The last lines of this log go with the message.
     pub log: Option<LogRef>,
 }

@@ -1,20 +1,30 @@
 //! What the engine needs stored in order to carry on after a restart. The store keeps these as JSON, so a new
-//! field needs a default, and any other change needs a migration.
+//! field needs a default, a renamed one needs `serde(rename)`, and any other change needs a migration.
+//!
+//! No record holds a type of the API or takes its JSON from one of the wire protocol, so those can change freely.
 
+mod attempts;
 mod changes;
 mod cluster;
+mod reasons;
 mod revisions;
 mod runs;
+mod task_row;
 mod tasks;
 
-pub use changes::{Changes, Edit, ReplacedItems, RunChange, TaskChange};
-pub use cluster::{Alert, Definition, Presence, Recovered, SealedSecret, WorkerRecord, WorkflowRecord};
+pub use attempts::{AttemptRecord, AttemptResults, LateResult};
+pub use changes::{Changes, Edit, ReplacedItems, RunChange, SpecChange, TaskChange};
+pub use cluster::{
+    Alert, Definition, Presence, Recovered, SealedSecret, SkippedFirings, VersionRecord, WorkerRecord,
+    WorkflowRecord,
+};
+pub use reasons::{Reason, SkipReason};
 pub use revisions::EarlierRevision;
 pub(crate) use runs::subject;
-pub use runs::{Due, LogRef, RunRecord, RunSpec};
+pub use runs::{Due, FailureRecord, LogRef, RunRecord, RunSpec};
 pub use tasks::{
-    AttemptRecord, AttemptResults, CalledRun, LateResult, Pause, Period, StoredTasks, TaskId, TaskRecord,
-    Verdict,
+    CallState, CalledRun, ManualDecision, Pause, Period, Resolution, ResolvedBy, StoredTasks, TaskId,
+    TaskRecord, Verdict,
 };
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

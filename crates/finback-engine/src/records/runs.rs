@@ -1,6 +1,5 @@
 use super::{EarlierRevision, is_default};
-use finback_api::{RunFailure, RunSummary};
-use finback_core::{Blob, Counts, Input, RunId, RunState, Trigger, WorkerId};
+use finback_core::{Blob, Counts, Input, ReasonCode, RunId, RunState, Trigger, WorkerId};
 use finback_workflow::schedule::time_zone;
 use finback_workflow::{Variables, Workflow};
 use jiff::civil::Date;
@@ -17,7 +16,7 @@ const SUBJECT_CHARS: usize = 60;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
     pub workflow: Arc<Workflow>,
-    /// Of a stored workflow.
+    /// The version, if the workflow is a stored one.
     pub version: Option<u32>,
     /// How often the run's spec has been replaced.
     pub revision: u32,
@@ -35,7 +34,7 @@ pub struct RunSpec {
     pub due: Due,
     /// The workflows whose tasks have led to this run, outermost first.
     pub callers: Vec<String>,
-    /// It sends no alerts.
+    /// The run sends no alerts.
     pub quiet: bool,
 }
 
@@ -45,7 +44,7 @@ pub struct Due {
     /// RFC 3339, with the offset that decides `date`.
     pub at: String,
     pub date: Date,
-    /// For arithmetic across clock changes; without it, the offset stays.
+    /// The zone for arithmetic across clock changes. Without one, the offset stays.
     pub timezone: Option<String>,
 }
 
@@ -62,7 +61,7 @@ pub struct RunRecord {
     pub id: RunId,
     pub workflow: String,
     pub version: Option<u32>,
-    /// That of its spec.
+    /// The revision of the run's spec.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u32,
     pub trigger: Trigger,
@@ -75,13 +74,13 @@ pub struct RunRecord {
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<String>,
     pub scheduled_at: String,
-    /// `None` in version 1 of the schema, where only its spec tells.
+    /// Whether a parameter has another value than its default. In version 1 of the schema only the spec tells.
     #[serde(default)]
     pub overrides_defaults: Option<bool>,
     pub state: RunState,
     pub created_at: Timestamp,
     pub finished_at: Option<Timestamp>,
-    /// From each earlier end to when it went on.
+    /// Each earlier end of the run, with the time when it went on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub breaks: Vec<(Timestamp, Timestamp)>,
     pub counts: Counts,
@@ -94,10 +93,10 @@ pub struct RunRecord {
     pub held: bool,
     /// How many attempts are lost but may be running.
     pub unsettled: u32,
-    /// It has ended, and the task that called it has yet to take its result.
+    /// The run has ended, and the task that called it has yet to take its result.
     #[serde(default, skip_serializing_if = "is_default")]
     pub owes_result: bool,
-    /// Under `same_worker`, from the first dispatch on.
+    /// The worker that a run with `same_worker` stays on, from its first dispatch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pinned: Option<(WorkerId, Arc<str>)>,
     /// The first log that was not empty.
@@ -111,9 +110,20 @@ pub struct RunRecord {
     /// When an operator last declared that nothing lost is running, which holds for the runs that it called too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forced_at: Option<Timestamp>,
-    /// As of its last end, so that a list of runs need read none of their tasks.
+    /// Why the run failed when it last ended. With this, a list of runs need read none of their tasks.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub failure: Option<Arc<RunFailure>>,
+    pub failure: Option<Arc<FailureRecord>>,
+}
+
+/// The first task that has failed a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailureRecord {
+    pub task: Arc<str>,
+    /// The start of the task's reason, in words.
+    pub reason: String,
+    /// Version 1 of the schema has none.
+    #[serde(default)]
+    pub code: ReasonCode,
 }
 
 impl RunSpec {
@@ -247,33 +257,9 @@ impl RunRecord {
         self.version.is_some() && self.trigger != Trigger::Backfill
     }
 
-    /// How long it had lain ended by then.
+    /// How long the run had spent between an end and a retry, up to this time.
     pub fn idle_before(&self, time: Timestamp) -> Duration {
         let lengths = self.breaks.iter().map(|&(start, end)| end.min(time).duration_since(start));
         lengths.filter_map(|length| Duration::try_from(length).ok()).sum()
-    }
-
-    pub fn summary(&self) -> RunSummary {
-        let Self { id, state, trigger, version, parent, created_at, finished_at, counts, left_files, .. } =
-            *self;
-        let workflow = self.workflow.clone();
-        let scheduled_at = self.scheduled_at.clone();
-        RunSummary {
-            id,
-            workflow,
-            state,
-            trigger,
-            by: self.by.clone(),
-            subject: self.subject.clone(),
-            version,
-            parent,
-            scheduled_at,
-            created_at,
-            finished_at,
-            idle_seconds: self.idle_before(Timestamp::MAX),
-            counts,
-            left_files,
-            failure: self.failure.as_deref().filter(|_| state == RunState::Failed).cloned(),
-        }
     }
 }

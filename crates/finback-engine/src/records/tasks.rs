@@ -1,8 +1,8 @@
-use super::{LogRef, is_default};
-use finback_core::time::{optional_seconds, seconds};
-use finback_core::{
-    AttemptState, Blob, Exit, Incarnation, Input, RunId, TaskKey, TaskState, Ticket, WorkerId,
-};
+//! What has happened to one task of a run.
+
+use super::task_row::TaskRow;
+use super::{AttemptRecord, AttemptResults, LogRef, Reason};
+use finback_core::{AttemptState, Blob, Input, RunId, TaskAction, TaskKey, TaskState, WorkerId};
 use finback_workflow::expression::Json;
 use finback_workflow::{TaskIndex, Variables};
 use jiff::Timestamp;
@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// A task of the workflow, or one of its items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,7 +32,7 @@ impl TaskId {
         Self { task, item: NonZeroU32::new(place as u32 + 1) }
     }
 
-    /// Its place among its task's items.
+    /// An item's index among the items of its task.
     pub(crate) fn place(self) -> Option<usize> {
         self.item.map(|number| number.get() as usize - 1)
     }
@@ -59,79 +58,102 @@ pub enum Pause {
     Over,
 }
 
+/// How a task has ended, and who has decided that.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resolution {
+    pub verdict: Verdict,
+    pub by: ResolvedBy,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ResolvedBy {
+    /// The task's latest attempt, which has the reason.
+    Attempt,
+    /// The run that the task has called or waited for.
+    Run {
+        failure: Option<Box<Reason>>,
+        /// A person has cancelled that run or rejected a task in it, which no automatic retry may undo.
+        was_stopped_by_person: bool,
+    },
+    /// The master, with no attempt or run to explain it.
+    Scheduler(Box<Reason>),
+    Person(Box<ManualDecision>),
+}
+
+/// An approval, a rejection or a mark.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ManualDecision {
+    pub action: TaskAction,
+    /// `None` stands for the owner.
+    pub user: Option<String>,
+    pub note: Option<String>,
+    /// Why the outputs that came with the decision could not be kept.
+    pub fault: Option<String>,
+}
+
 /// What has happened to a task. One to which nothing has happened has no record: whether it waits, is skipped
 /// or is cancelled follows from the rest of the run, so a huge run costs few writes to start or to cancel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(from = "TaskRow", into = "TaskRow")]
 pub struct TaskRecord {
-    #[serde(skip_serializing_if = "is_default")]
-    pub verdict: Option<Verdict>,
-    /// For a verdict that no attempt explains.
-    #[serde(skip_serializing_if = "is_default")]
-    pub reason: Option<String>,
-    /// A person has rejected it, or cancelled the run that it called, so no automatic retry may undo that.
-    #[serde(skip_serializing_if = "is_default")]
-    pub stopped_by_person: bool,
-    /// The revision of the run's spec in which it last started or was decided.
-    #[serde(skip_serializing_if = "is_default")]
+    pub resolution: Option<Resolution>,
+    /// The revision of the run's spec in which the task last started or was resolved.
     pub revision: u32,
-    /// Its `when` and `if` have let it through, and its `foreach` is evaluated.
-    #[serde(skip_serializing_if = "is_default")]
+    /// The task's `when` and `if` have let it through, and its `foreach` is evaluated.
     pub opened: bool,
-    /// Stands for the `if` and the `foreach` that were evaluated, which a later version may have mended.
-    #[serde(skip_serializing_if = "is_default")]
-    pub terms: Option<TaskKey>,
-    /// Kept when it is to be rerun, so that the same items keep their history.
-    #[serde(skip_serializing_if = "is_default")]
+    /// A hash of the `if` and the `foreach` that were evaluated. It shows whether a later version has changed them.
+    pub fingerprint: Option<TaskKey>,
+    /// The values of its `foreach`. A rerun keeps them, so that the same items keep their history.
     pub items: Option<Arc<[Json]>>,
-    /// When it began to wait, or to queue under a `queue_timeout`.
-    #[serde(skip_serializing_if = "is_default")]
+    /// When the task began to wait, or to queue under a `queue_timeout`.
     pub since: Option<Timestamp>,
-    /// From when to when it waited for a person, a run or in vain for a file.
-    #[serde(skip_serializing_if = "is_default")]
+    /// The start and the end of its wait for a person, for a run, or in vain for a file.
     pub waited: Option<Box<(Timestamp, Timestamp)>>,
     /// What an approval asks, with its expressions evaluated.
-    #[serde(skip_serializing_if = "is_default")]
     pub question: Option<Box<str>>,
     /// What a `wait_for_run` has found to be missing.
-    #[serde(skip_serializing_if = "is_default")]
     pub missing: Option<Arc<str>>,
-    /// Attempts that count against `retries`.
-    #[serde(skip_serializing_if = "is_default")]
+    /// How many failures count against `retries`.
     pub failures: u32,
-    #[serde(skip_serializing_if = "is_default")]
     pub pause: Pause,
     /// Workers on which the coming attempt could not start.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passed_over: Vec<WorkerId>,
-    /// Why the last of those could not start it.
-    #[serde(skip_serializing_if = "is_default")]
+    /// Why the last of those workers could not start it.
     pub start_fault: Option<String>,
     pub attempts: Vec<AttemptRecord>,
-    #[serde(skip_serializing_if = "is_default")]
     pub outputs: Variables,
     /// The outputs in which a secret was masked, so that they are not what the task wrote.
-    #[serde(skip_serializing_if = "is_default")]
     pub masked_outputs: BTreeSet<String>,
-    #[serde(skip_serializing_if = "is_default")]
     pub artifacts: Option<Box<Blob>>,
-    #[serde(skip_serializing_if = "is_default")]
     pub called: Option<Box<CalledRun>>,
 }
 
 /// The run that a task has started, or has waited for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CalledRun {
     pub run: RunId,
-    /// The run is unfinished. Its end is stored in the same commit as this task's.
-    pub is_live: bool,
-    /// Stands for the call as the workflow had it.
-    pub terms: TaskKey,
-    /// The log that shows why it failed.
+    pub state: CallState,
+    /// A hash of the call as the workflow had it. A retry resumes the run only if the call is still the same.
+    pub fingerprint: TaskKey,
+    /// The log that shows why the run failed.
     pub culprit: Option<LogRef>,
-    /// Those of its tasks, if it succeeded and later tasks may want them.
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// The artifacts of the run's tasks, if it succeeded and later tasks may want them.
     pub artifacts: Vec<Input>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CallState {
+    /// The task has not taken the run's result yet.
+    Live,
+    /// The task has timed out, and waits for the run to stop.
+    TimedOut(Reason),
+    Ended,
+}
+
+impl CalledRun {
+    pub fn is_live(&self) -> bool {
+        self.state != CallState::Ended
+    }
 }
 
 /// A run's tasks as the engine needs them. Most end as plain successes, of which it need know no more.
@@ -150,7 +172,28 @@ pub struct Period {
 }
 
 impl TaskRecord {
-    /// Oldest first. An attempt whose end is unknown takes no time.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.resolution.as_ref().map(|resolution| resolution.verdict)
+    }
+
+    pub fn resolved_by(&self) -> Option<&ResolvedBy> {
+        self.resolution.as_ref().map(|resolution| &resolution.by)
+    }
+
+    pub(crate) fn resolve(&mut self, verdict: Verdict, by: ResolvedBy) {
+        self.resolution = Some(Resolution { verdict, by });
+    }
+
+    /// Whether a person has rejected the task, or has stopped the run that it called.
+    pub(crate) fn was_stopped_by_person(&self) -> bool {
+        match self.resolved_by() {
+            Some(ResolvedBy::Person(decision)) => decision.action == TaskAction::Reject,
+            Some(&ResolvedBy::Run { was_stopped_by_person, .. }) => was_stopped_by_person,
+            _ => false,
+        }
+    }
+
+    /// The task's periods, oldest first. An attempt whose end is unknown takes no time.
     pub fn periods(&self, only_waits: bool) -> impl Iterator<Item = Period> {
         let attempts = self.attempts.iter().filter_map(move |attempt| {
             let start = attempt.started_at?;
@@ -166,7 +209,7 @@ impl TaskRecord {
             };
             Some(Period { start: self.since.filter(|_| only_waits).unwrap_or(start), end, state })
         });
-        let wait = match self.verdict {
+        let wait = match self.verdict() {
             Some(_) => self.waited.as_deref().map(|&(start, end)| (start, Some(end))),
             None => self.since.filter(|_| only_waits).map(|start| (start, None)),
         };
@@ -174,25 +217,26 @@ impl TaskRecord {
         attempts.chain(wait.map(|(start, end)| Period { start, end, state }))
     }
 
-    /// Whether it succeeded with nothing to tell but that.
+    /// Whether the task succeeded and left nothing that later tasks could ask for.
     pub fn is_plain_success(&self) -> bool {
-        self.verdict == Some(Verdict::Succeeded)
+        self.verdict() == Some(Verdict::Succeeded)
             && self.failures == 0
             && !self.opened
             && self.outputs.is_empty()
             && self.artifacts.is_none()
-            && self.reason.is_none()
+            && self.resolved_by() == Some(&ResolvedBy::Attempt)
             && self.called.is_none()
             && self.attempts.iter().all(|attempt| attempt.results.is_none())
     }
 
     pub(crate) fn live_call(&self) -> Option<RunId> {
-        self.called.as_ref().filter(|called| called.is_live).map(|called| called.run)
+        self.called.as_ref().filter(|called| called.is_live()).map(|called| called.run)
     }
 
     /// Whether a person has approved it or declared it a success.
-    pub(crate) fn is_ruled_a_success(&self) -> bool {
-        self.verdict == Some(Verdict::Succeeded) && self.reason.is_some()
+    pub fn is_manual_success(&self) -> bool {
+        self.verdict() == Some(Verdict::Succeeded)
+            && matches!(self.resolved_by(), Some(ResolvedBy::Person(_)))
     }
 
     /// The outputs and artifacts that the attempt at this index has made. The task holds those of its latest
@@ -201,7 +245,7 @@ impl TaskRecord {
         match &self.attempts.get(index)?.results {
             Some(results) => Some((&results.outputs, results.artifacts)),
             None if index + 1 == self.attempts.len()
-                && !self.is_ruled_a_success()
+                && !self.is_manual_success()
                 && self.called.is_none() =>
             {
                 Some((&self.outputs, self.artifacts.as_deref().copied()))
@@ -220,7 +264,7 @@ impl TaskRecord {
         }
     }
 
-    /// Those that its attempts keep are included, and so is an approval's question.
+    /// The memory that the task's outputs take, with those that its attempts keep and an approval's question.
     pub(crate) fn output_bytes(&self) -> usize {
         let shelved = self.attempts.iter().filter_map(|attempt| attempt.results.as_ref());
         let outputs = shelved.flat_map(|results| &results.outputs).chain(&self.outputs);
@@ -230,7 +274,7 @@ impl TaskRecord {
 
     /// The task's state, where the record alone decides it.
     pub(crate) fn own_state(&self) -> Option<TaskState> {
-        match (self.verdict, self.attempts.last().map(|attempt| attempt.state)) {
+        match (self.verdict(), self.attempts.last().map(|attempt| attempt.state)) {
             (Some(Verdict::Succeeded), _) => Some(TaskState::Succeeded),
             (Some(Verdict::Failed), _) => Some(TaskState::Failed),
             (Some(Verdict::Skipped), _) => Some(TaskState::Skipped),
@@ -245,63 +289,4 @@ impl TaskRecord {
             (None, _) => self.live_call().map(|_| TaskState::Running),
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AttemptRecord {
-    pub ticket: Ticket,
-    pub worker: WorkerId,
-    pub worker_name: Arc<str>,
-    /// The revision of the run's spec that it ran.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub revision: u32,
-    /// The keeper that it was sent to. Only that one can prove that it never arrived.
-    pub incarnation: Incarnation,
-    /// It comes from a backup, so its worker may have run and forgotten it since.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub restored: bool,
-    #[serde(with = "seconds")]
-    pub lease: Duration,
-    /// Its worker kills it by the end of the lease.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fenced: bool,
-    pub state: AttemptState,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub started_at: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "is_default", with = "optional_seconds")]
-    pub ran_for: Option<Duration>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub exit: Option<Exit>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub reason: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub log_bytes: Option<u64>,
-    /// It is lost, but may be running.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub unsettled: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub late: Option<LateResult>,
-    /// Set once its task no longer holds them; see [`TaskRecord::results_of`].
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub results: Option<Box<AttemptResults>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AttemptResults {
-    pub outputs: Variables,
-    pub artifacts: Option<Blob>,
-}
-
-impl AttemptRecord {
-    /// Whether its worker may still hold it.
-    pub fn is_outstanding(&self) -> bool {
-        !self.state.is_final() || self.unsettled
-    }
-}
-
-/// What a worker reported of an attempt that was already lost.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LateResult {
-    pub succeeded: bool,
-    pub description: String,
 }

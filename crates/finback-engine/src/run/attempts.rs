@@ -1,10 +1,12 @@
 //! What the start and the end of an attempt mean for its task.
 
 use super::Run;
-use crate::{AttemptRecord, AttemptResults, LateResult, LogRef, Now, Pause, TaskId, TaskRecord, Verdict};
+use super::retries::{AttemptEnd, RetryDecision};
+use crate::{AttemptRecord, AttemptResults, LateResult, LogRef, Now, TaskId, TaskRecord, Verdict};
+use crate::{Reason, ResolvedBy};
 use finback_core::{AttemptState, Exit, Folder, SecretString};
-use finback_wire::{Assignment, NotStarted, Outcome, Report, StopCause, Work};
-use finback_workflow::{Variables, format_duration, limits};
+use finback_wire::{Assignment, NotStarted, Outcome, Report, Work};
+use finback_workflow::{Variables, limits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -19,16 +21,8 @@ pub enum Loss {
     Dismissed,
 }
 
-pub(super) enum RetryDecision {
-    Success,
-    RetryIfAllowed,
-    /// Through no fault of the task.
-    FreeRetry,
-    NoRetry,
-}
-
 impl Run {
-    /// Fails the task if its expressions cannot be evaluated.
+    /// Adds the attempt, and returns what its worker needs. If an expression cannot be evaluated, the task fails.
     pub(crate) fn assign(
         &mut self,
         task: TaskId,
@@ -36,10 +30,13 @@ impl Run {
         secrets: &BTreeMap<String, SecretString>,
         now: Now,
     ) -> Option<Assignment> {
-        let assignment = self
-            .assignment(task, &attempt, secrets)
-            .map_err(|fault| self.decide(task, Verdict::Failed, fault, now))
-            .ok()?;
+        let assignment = match self.assignment(task, &attempt, secrets) {
+            Ok(assignment) => assignment,
+            Err(fault) => {
+                self.fail(task, Reason::EvaluationFailed(fault), now);
+                return None;
+            }
+        };
         self.effort.update(|effort| effort + DISPATCH_EFFORT + text_bytes(&assignment));
         self.clear_results(task);
         self.stamp_revision(task);
@@ -47,30 +44,23 @@ impl Run {
         // Most tasks have one attempt, and a `Vec` would make room for four.
         attempts.reserve_exact(1);
         attempts.push(attempt);
-        self.place_and_propagate(task, now);
+        self.recompute_and_propagate(task, now);
         Some(assignment)
     }
 
-    /// For a queued task that no worker in service suits any more.
+    /// Deals with a queued task that no worker in service suits any more.
     pub(crate) fn strand(&mut self, task: TaskId, now: Now) {
         if let Some(name) =
             self.item(task).filter(|_| self.is_for_one_worker(task)).map(super::items::text_of)
         {
-            let lack = if self.demand(task).filter.is_by_labels_alone() {
-                ""
-            } else {
-                ", or lacks its user, its resources or an upgrade"
-            };
-            let reason = format!(
-                "worker {name} is absent or drained{lack}; if it is gone for good, use `finback forget`"
-            );
-            return self.decide(task, Verdict::Failed, reason, now);
+            let has_other_demands = !self.demand(task).filter.is_by_labels_alone();
+            return self.fail(task, Reason::WorkerAbsent { worker: name, has_other_demands }, now);
         }
         // It may go to the workers on which it could not start, since no other is left.
         let record = self.edit(task);
         record.passed_over = Vec::new();
         record.start_fault = None;
-        self.place(task, now);
+        self.recompute_state(task, now);
     }
 
     pub(crate) fn started(&mut self, task: TaskId, ago: Duration, now: Now) {
@@ -83,13 +73,16 @@ impl Run {
         attempt.started_at.get_or_insert(started_at);
         if attempt.state == AttemptState::Assigned {
             attempt.state = AttemptState::Running;
-            self.place(task, now);
+            self.recompute_state(task, now);
         }
     }
 
     /// Takes the worker's word on the task's outstanding attempt. `try_elsewhere` says whether a task that
     /// could not start should go to another worker.
     pub(crate) fn conclude(&mut self, task: TaskId, mut report: Report, try_elsewhere: bool, now: Now) {
+        if matches!(report.outcome, Outcome::Finished(_) | Outcome::Stopped(..)) {
+            self.pace.record(report.ran_for);
+        }
         let is_late = self.edit_attempt(task).unsettled;
         if self.plan.task(task.task).action.polls()
             && report.outcome == Outcome::Finished(Exit::Code(Work::NOT_YET))
@@ -97,7 +90,7 @@ impl Run {
             self.take_back(task);
             return self.look_again(task, now);
         }
-        if self.task_record(task).is_some_and(|record| record.verdict != Some(Verdict::Succeeded)) {
+        if self.task_record(task).is_some_and(|record| record.verdict() != Some(Verdict::Succeeded)) {
             report.fault = self.take_outputs(task, report.outputs).err().or(report.fault);
             let record = self.edit(task);
             record.masked_outputs = report.masked_outputs;
@@ -111,31 +104,27 @@ impl Run {
                 }
             });
         }
-        let (state, exit, reason, decision) = match (self.judge(task, &report.outcome), report.fault) {
-            ((AttemptState::Succeeded, exit, ..), Some(fault)) => {
-                (AttemptState::Failed, exit, Some(fault), RetryDecision::RetryIfAllowed)
-            }
-            (judgement, _) => judgement,
-        };
+        let AttemptEnd { state, exit, reason, decision } =
+            AttemptEnd::judge(&report.outcome, report.fault, self.plan.settings(task.task));
         if report.log_bytes > 0 && self.record.printed.is_none() {
             let attempt = self.edit(task).attempts.len() as u32;
             self.record.printed = Some(LogRef { run: self.record.id, task: self.name_of(task), attempt });
         }
         let started_at = now.wall_ago(report.ended_ago + report.ran_for).max(self.record.created_at);
         if !report.log.is_empty() {
-            self.small_logs.push((report.id.ticket, report.log));
+            self.unstored.small_logs.push((report.id.ticket, report.log));
         }
         if let Some(path) = report.folder {
             let folder = Folder { worker: self.edit_attempt(task).worker_name.clone(), path };
             self.record.left_files = true;
             if self.known_folders.insert(folder.clone()) {
-                self.new_folders.push(folder);
+                self.unstored.folders.push(folder);
             }
         }
         let attempt = self.edit_attempt(task);
         attempt.log_bytes = Some(report.log_bytes);
         if is_late {
-            let description = reason.unwrap_or_else(|| "succeeded".into());
+            let description = reason.map_or_else(|| "succeeded".into(), |reason| reason.to_string());
             attempt.late = Some(LateResult { succeeded: state == AttemptState::Succeeded, description });
             return self.settle(task, now);
         }
@@ -146,11 +135,11 @@ impl Run {
                 let record = self.edit(task);
                 record.passed_over.push(attempt.worker);
                 record.start_fault = Some(format!("it could not start on {}: {fault}", attempt.worker_name));
-                return self.place_and_propagate(task, now);
+                return self.recompute_and_propagate(task, now);
             }
             Outcome::NotStarted(NotStarted::GivenBack | NotStarted::WorkerFault(_)) => {
                 self.take_back(task);
-                return self.place_and_propagate(task, now);
+                return self.recompute_and_propagate(task, now);
             }
             Outcome::NotStarted(NotStarted::TaskFault(_)) | Outcome::Vanished => {}
             Outcome::Finished(_) | Outcome::Stopped(..) => {
@@ -160,10 +149,10 @@ impl Run {
         }
         attempt.state = state;
         attempt.exit = exit;
-        attempt.reason =
-            [reason, report.note].into_iter().flatten().reduce(|reason, note| format!("{reason}; {note}"));
-        self.ended_attempts.push(state);
-        self.follow(task, decision, now);
+        attempt.reason = reason;
+        attempt.note = report.note;
+        self.output.ended_attempts.push(state);
+        self.retry_or_resolve(task, decision, ResolvedBy::Attempt, now);
     }
 
     /// Gives up on the task's outstanding attempt.
@@ -175,106 +164,22 @@ impl Run {
             }
             return;
         }
-        let worker = &attempt.worker_name;
-        let lease = format_duration(attempt.lease);
+        let worker = attempt.worker_name.clone();
         attempt.reason = Some(match loss {
-            Loss::LeaseEnded if attempt.fenced => {
-                format!("worker {worker} was silent for the whole lease of {lease}")
-            }
             Loss::LeaseEnded => {
-                format!("outcome unknown: worker {worker} was silent for the whole lease of {lease}")
+                Reason::WorkerSilent { worker, lease: attempt.lease, was_fenced: attempt.fenced }
             }
-            Loss::Dismissed => format!("outcome unknown: an operator declared worker {worker} gone"),
+            Loss::Dismissed => Reason::WorkerDismissed(worker),
         });
         attempt.state = AttemptState::Lost;
         attempt.unsettled = matches!(loss, Loss::LeaseEnded) && !attempt.fenced;
-        let unsettled = attempt.unsettled;
-        let fenced = attempt.fenced;
-        self.record.unsettled += u32::from(unsettled);
-        self.ended_attempts.push(AttemptState::Lost);
-        self.follow(task, if fenced { RetryDecision::RetryIfAllowed } else { RetryDecision::NoRetry }, now);
-    }
-
-    fn judge(
-        &self,
-        task: TaskId,
-        outcome: &Outcome,
-    ) -> (AttemptState, Option<Exit>, Option<String>, RetryDecision) {
-        use AttemptState::{Cancelled, Failed, Lost, Succeeded, TimedOut};
-        let settings = self.plan.settings(task.task);
-        let (state, reason, decision) = match outcome {
-            Outcome::Finished(Exit::Code(0)) => {
-                return (Succeeded, Some(Exit::Code(0)), None, RetryDecision::Success);
-            }
-            Outcome::Finished(exit) => (Failed, exit.to_string(), RetryDecision::RetryIfAllowed),
-            Outcome::Stopped(StopCause::Timeout, _) => {
-                let timeout = format_duration(settings.timeout.unwrap_or_default());
-                (TimedOut, format!("timed out after {timeout}"), RetryDecision::RetryIfAllowed)
-            }
-            Outcome::Stopped(StopCause::Killed, _) => {
-                (Cancelled, "the run was cancelled".into(), RetryDecision::NoRetry)
-            }
-            Outcome::Stopped(StopCause::Shutdown, _) => {
-                (Cancelled, "its worker was shut down".into(), RetryDecision::RetryIfAllowed)
-            }
-            Outcome::Stopped(StopCause::Lease, _) => (
-                Lost,
-                "stopped because its worker could not reach the master".into(),
-                RetryDecision::FreeRetry,
-            ),
-            Outcome::Vanished => {
-                let decision = if settings.retries_when_lost() {
-                    RetryDecision::RetryIfAllowed
-                } else {
-                    RetryDecision::NoRetry
-                };
-                (
-                    Lost,
-                    "outcome unknown: its worker came back without it, and it is not running".into(),
-                    decision,
-                )
-            }
-            Outcome::NotStarted(NotStarted::TaskFault(fault) | NotStarted::WorkerFault(fault)) => {
-                (Failed, format!("could not start: {fault}"), RetryDecision::RetryIfAllowed)
-            }
-            Outcome::NotStarted(NotStarted::GivenBack) => {
-                (Cancelled, "never started".into(), RetryDecision::FreeRetry)
-            }
-        };
-        let exit = match *outcome {
-            Outcome::Finished(exit) | Outcome::Stopped(_, exit) => Some(exit),
-            Outcome::Vanished | Outcome::NotStarted(_) => None,
-        };
-        (state, exit, Some(reason), decision)
-    }
-
-    pub(super) fn follow(&mut self, task: TaskId, decision: RetryDecision, now: Now) {
-        let retries = self.plan.settings(task.task).retries;
-        let cancelled = self.stops(task);
-        let polls = self.plan.task(task.task).action.polls();
-        self.slot_mut(task).is_armed &= polls;
-        let record = self.edit(task);
-        record.passed_over = Vec::new();
-        record.start_fault = None;
-        // Looking for a file does no harm, so whatever became of its worker, the wait goes on.
-        let was_interrupted = record
-            .attempts
-            .last()
-            .is_some_and(|it| matches!(it.state, AttemptState::Lost | AttemptState::Cancelled));
-        let decision = if polls && was_interrupted { RetryDecision::FreeRetry } else { decision };
-        record.since = record.since.filter(|_| polls);
-        match decision {
-            RetryDecision::Success => record.verdict = Some(Verdict::Succeeded),
-            // However it ended: its dependants are cancelled already, and must not turn into skipped.
-            _ if cancelled => record.verdict = Some(Verdict::Cancelled),
-            RetryDecision::FreeRetry => record.pause = Pause::Over,
-            RetryDecision::RetryIfAllowed if record.failures < retries => {
-                record.failures += 1;
-                record.pause = Pause::NotBegun;
-            }
-            RetryDecision::RetryIfAllowed | RetryDecision::NoRetry => record.verdict = Some(Verdict::Failed),
+        // Only an attempt that its worker must have killed by now may be followed by another.
+        let decision = if attempt.fenced { RetryDecision::RetryIfAllowed } else { RetryDecision::NoRetry };
+        if attempt.unsettled {
+            self.record.unsettled += 1;
         }
-        self.place_and_propagate(task, now);
+        self.output.ended_attempts.push(AttemptState::Lost);
+        self.retry_or_resolve(task, decision, ResolvedBy::Attempt, now);
     }
 
     /// Removes an attempt that never started, so that it takes no number.
@@ -285,7 +190,7 @@ impl Run {
     fn settle(&mut self, task: TaskId, now: Now) {
         self.edit_attempt(task).unsettled = false;
         self.record.unsettled -= 1;
-        self.place_and_propagate(task, now);
+        self.recompute_and_propagate(task, now);
     }
 
     /// Replaces the task's outputs, unless the run would then hold too much.

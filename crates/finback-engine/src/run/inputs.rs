@@ -161,8 +161,8 @@ impl Run {
         }
         let declarers = self.plan.lineage.declarers();
         for &task in declarers.iter().filter(|&&task| self.is_discarded(task)) {
-            let slots = self.items.get(&task).into_iter().flat_map(|items| &items.slots);
-            let items = slots.filter_map(|slot| slot.record.as_deref());
+            let nodes = self.items.get(&task).into_iter().flat_map(|items| &items.nodes);
+            let items = nodes.filter_map(|node| node.record.as_deref());
             for record in self.task_record(task.into()).into_iter().chain(items) {
                 let successes = record.attempts.iter().filter(|it| it.state == AttemptState::Succeeded);
                 tickets.extend(successes.map(|attempt| attempt.ticket));

@@ -1,7 +1,9 @@
 //! Opening a task: its `if`, and the items of its `foreach` or `every_worker`.
 
-use super::{Run, SLOT_BYTES, TaskNode};
-use crate::backlog::Step;
+use super::node::{Phase, TaskNode};
+use super::{NODE_BYTES, Run};
+use crate::Reason;
+use crate::runs::backlog::Step;
 use crate::{Now, ReplacedItems, TaskId, Verdict};
 use finback_core::{Counts, TaskKey, TaskState};
 use finback_workflow::expression::{Fault, Json, Value};
@@ -11,7 +13,7 @@ use std::sync::Arc;
 
 /// Items are named by their values if those are this short, and all differ; otherwise by their numbers.
 const NAME_CHARS: usize = 64;
-/// Each is a run in the master's memory.
+/// The `parallel` of a task with calls that sets none. Each call is a run in the master's memory.
 const DEFAULT_CALLS_AT_ONCE: u32 = 100;
 
 #[derive(Debug)]
@@ -19,12 +21,12 @@ pub(super) struct Items {
     values: Arc<[Json]>,
     /// Roughly the memory that the values take.
     bytes: usize,
-    pub slots: Vec<TaskNode>,
+    pub nodes: Vec<TaskNode>,
     are_named_by_value: bool,
-    /// Each is opened like a task: its `if` names the item, or it cleans up.
+    /// Each item must be opened like a task, since the task's `if` names the item, or it cleans up.
     are_opened: bool,
-    /// They are among the run's counts.
-    pub are_placed: bool,
+    /// The items are among the run's counts.
+    pub are_counted: bool,
     counts: Counts,
     /// How many `parallel` has considered, and how many of those it admitted are unfinished.
     considered: usize,
@@ -68,7 +70,7 @@ impl Run {
     }
 
     pub fn items_of(&self, task: TaskIndex) -> impl Iterator<Item = TaskId> + Clone + use<> {
-        let count = if self.has_items(task) { self.items[&task].slots.len() } else { 0 };
+        let count = if self.has_items(task) { self.items[&task].nodes.len() } else { 0 };
         (0..count).map(move |place| TaskId::of_item(task, place))
     }
 
@@ -79,13 +81,13 @@ impl Run {
 
     /// The task and all items that have a place in its history, even while it is not open.
     pub(super) fn parts_of(&self, task: TaskIndex) -> impl Iterator<Item = TaskId> + Clone + use<> {
-        let count = self.items.get(&task).map_or(0, |items| items.slots.len());
+        let count = self.items.get(&task).map_or(0, |items| items.nodes.len());
         std::iter::once(task.into()).chain((0..count).map(move |place| TaskId::of_item(task, place)))
     }
 
     /// False for an item that a rerun has taken away.
     pub fn has(&self, id: TaskId) -> bool {
-        id.place().is_none_or(|place| self.has_items(id.task) && place < self.items[&id.task].slots.len())
+        id.place().is_none_or(|place| self.has_items(id.task) && place < self.items[&id.task].nodes.len())
     }
 
     pub(crate) fn parallel(&self, task: TaskIndex) -> u32 {
@@ -98,7 +100,7 @@ impl Run {
     }
 
     pub(crate) fn awaits_admission(&self, id: TaskId) -> bool {
-        id.item.is_some() && self.slot(id).unmet != 0
+        id.item.is_some() && self.node(id).unmet != 0
     }
 
     /// The labels of the workers whose names [`open`](Self::open) needs for this task.
@@ -115,14 +117,15 @@ impl Run {
         }
         let opening = self.evaluate_opening(id, workers);
         if let Ok(Some(values)) = &opening {
-            let bytes = values.len() * SLOT_BYTES + values_bytes(values);
+            let bytes = values.len() * NODE_BYTES + values_bytes(values);
             if bytes > room {
                 return Some(bytes);
             }
         }
-        self.edit(id).terms = Some(self.terms(id));
+        self.edit(id).fingerprint = Some(self.fingerprint(id));
         match opening {
-            Err((verdict, reason)) => self.decide(id, verdict, reason, now),
+            Err(reason @ Reason::ConditionFalse(_)) => self.resolve(id, Verdict::Skipped, reason, now),
+            Err(reason) => self.fail(id, reason, now),
             Ok(values) => {
                 if let Some(values) = values
                     && self.edit(id).items.replace(values.clone()).as_ref() != Some(&values)
@@ -131,34 +134,25 @@ impl Run {
                 }
                 self.stamp_revision(id);
                 self.edit(id).opened = true;
-                self.place_and_propagate(id, now);
+                self.recompute_and_propagate(id, now);
             }
         }
         None
     }
 
-    /// The task's items, if it is to have any, or the verdict that ends it.
-    fn evaluate_opening(
-        &self,
-        id: TaskId,
-        workers: Vec<Json>,
-    ) -> Result<Option<Arc<[Json]>>, (Verdict, String)> {
+    /// The task's items, if it is to have any, or the reason why it ends here.
+    fn evaluate_opening(&self, id: TaskId, workers: Vec<Json>) -> Result<Option<Arc<[Json]>>, Reason> {
         let flow = self.plan.task(id.task).flow();
         if let Some(condition) = flow.condition.as_ref().filter(|it| it.names_item() == id.item.is_some()) {
             match condition.evaluate(&self.scope(id)).and_then(|value| Ok(value.truth()?)) {
                 Ok(true) => {}
-                Ok(false) => {
-                    return Err((
-                        Verdict::Skipped,
-                        format!("its `if` is false: {}", quoted(condition.source())),
-                    ));
-                }
-                Err(fault) => return Err((Verdict::Failed, format!("in `if`: {fault}"))),
+                Ok(false) => return Err(Reason::ConditionFalse(quoted(condition.source()).to_string())),
+                Err(fault) => return Err(Reason::EvaluationFailed(format!("in `if`: {fault}"))),
             }
         }
         let Some(fan) = flow.fan.as_ref().filter(|_| id.item.is_none()) else { return Ok(None) };
-        let values = self.evaluate_items(id, fan, workers).map_err(|fault| (Verdict::Failed, fault))?;
-        self.check_item_limits(id.task, &values).map_err(|fault| (Verdict::Failed, fault))?;
+        let values = self.evaluate_items(id, fan, workers).map_err(Reason::EvaluationFailed)?;
+        self.check_item_limits(id.task, &values).map_err(Reason::EvaluationFailed)?;
         Ok(Some(values.into()))
     }
 
@@ -181,14 +175,14 @@ impl Run {
         Ok(())
     }
 
-    pub(super) fn terms(&self, id: TaskId) -> TaskKey {
+    pub(super) fn fingerprint(&self, id: TaskId) -> TaskKey {
         let flow = self.plan.task(id.task).flow();
         TaskKey::of(
             &serde_json::json!([flow.condition, flow.fan.as_ref().filter(|_| id.item.is_none())]).to_string(),
         )
     }
 
-    /// An item whose value was there before keeps its record.
+    /// Gives the task other items. An item whose value was there before keeps its record.
     fn replace_items(&mut self, task: TaskIndex, values: Arc<[Json]>) {
         let earlier = self.items.remove(&task);
         self.make_items(task, values.clone());
@@ -196,29 +190,29 @@ impl Run {
         self.item_count -= earlier.values.len();
         self.item_bytes -= earlier.bytes;
         let mut by_value: HashMap<_, Vec<_>> = HashMap::new();
-        for (place, slot) in earlier.slots.into_iter().enumerate().rev() {
+        for (place, node) in earlier.nodes.into_iter().enumerate().rev() {
             by_value
                 .entry(earlier.values[place].to_string())
                 .or_default()
-                .push((TaskId::of_item(task, place), slot));
+                .push((TaskId::of_item(task, place), node));
         }
         let mut kept = BTreeMap::new();
         for (place, value) in values.iter().enumerate() {
-            if let Some((before, slot)) = by_value.get_mut(&value.to_string()).and_then(Vec::pop) {
+            if let Some((before, node)) = by_value.get_mut(&value.to_string()).and_then(Vec::pop) {
                 let id = TaskId::of_item(task, place);
-                if slot.changed {
-                    self.changed_tasks.push(id);
+                if node.changed {
+                    self.unstored.tasks.push(id);
                 }
-                *self.slot_mut(id) = slot;
+                *self.node_mut(id) = node;
                 kept.insert(before, (id, self.name_of(id)));
             }
         }
         self.output_bytes -= by_value
             .values()
             .flatten()
-            .filter_map(|(_, slot)| Some(slot.record.as_ref()?.output_bytes()))
+            .filter_map(|(_, node)| Some(node.record.as_ref()?.output_bytes()))
             .sum::<usize>();
-        self.replaced_items.push(ReplacedItems { task, kept });
+        self.unstored.replaced_items.push(ReplacedItems { task, kept });
     }
 
     fn evaluate_items(&self, id: TaskId, fan: &Fan, workers: Vec<Json>) -> Result<Vec<Json>, String> {
@@ -258,7 +252,10 @@ impl Run {
     }
 
     pub(super) fn has_items(&self, task: TaskIndex) -> bool {
-        self.slots[task.get()].record.as_ref().is_some_and(|record| record.opened && record.verdict.is_none())
+        self.nodes[task.get()]
+            .record
+            .as_ref()
+            .is_some_and(|record| record.opened && record.verdict().is_none())
             && self.items.contains_key(&task)
     }
 
@@ -276,11 +273,11 @@ impl Run {
         };
         let items = Items {
             bytes: values_bytes(&values),
-            slots: vec![TaskNode::NEW; values.len()],
+            nodes: vec![TaskNode::NEW; values.len()],
             are_named_by_value: values.iter().all(|value| value.is_scalar() && is_a_name(text_of(value))),
             are_opened: flow.when != When::Success
                 || flow.condition.as_ref().is_some_and(|it| it.names_item()),
-            are_placed: false,
+            are_counted: false,
             values,
             counts: Counts::default(),
             considered: 0,
@@ -291,60 +288,63 @@ impl Run {
         self.items.insert(task, items);
     }
 
-    /// Admits what `parallel` allows, and gives the state of the task as a whole.
-    pub(super) fn place_items(&mut self, task: TaskIndex, now: Now) -> TaskState {
-        if !self.items[&task].are_placed {
+    /// Admits the items that `parallel` allows, and gives the phase of the task as a whole.
+    pub(super) fn recompute_items(&mut self, task: TaskIndex, now: Now) -> Phase {
+        if !self.items[&task].are_counted {
             let items = self.items_mut(task);
-            let count = items.slots.len() as u32;
-            items.are_placed = true;
+            let count = items.nodes.len() as u32;
+            items.are_counted = true;
             items.considered = 0;
             items.active = 0;
             items.counts = Counts { waiting: count, ..Counts::default() };
-            for slot in &mut items.slots {
+            for node in &mut items.nodes {
                 let is_under_way =
-                    slot.record.as_ref().and_then(|it| it.own_state()).is_some_and(|state| !state.is_final());
-                slot.clear(u32::from(!is_under_way));
+                    node.record.as_ref().and_then(|it| it.own_state()).is_some_and(|state| !state.is_final());
+                node.clear(u32::from(!is_under_way));
                 items.active += u32::from(is_under_way);
             }
             self.record.counts.waiting += count;
             for item in self.items_of(task) {
-                self.place(item, now);
+                self.recompute_state(item, now);
             }
         }
 
-        let limit = if self.slots[task.get()].unmet == 0 { self.parallel(task) } else { 0 };
+        let limit = if self.nodes[task.get()].unmet == 0 { self.parallel(task) } else { 0 };
         loop {
             let items = self.items_mut(task);
             let place = items.considered;
-            let Some(slot) = items.slots.get_mut(place).filter(|_| items.active < limit) else { break };
+            let Some(node) = items.nodes.get_mut(place).filter(|_| items.active < limit) else { break };
             items.considered += 1;
-            if slot.unmet != 0 && !slot.state.is_final() {
-                slot.unmet = 0;
+            if node.unmet != 0 && !node.state().is_final() {
+                node.unmet = 0;
                 items.active += 1;
-                self.place(TaskId::of_item(task, place), now);
+                self.recompute_state(TaskId::of_item(task, place), now);
             }
         }
 
         let Items { counts, active, .. } = self.items[&task];
         if counts.running == 0 && active > 0 && matches!(self.plan.task(task).action, Action::Call(_)) {
-            self.steps.push(Step::Promote(task));
+            self.output.steps.push(Step::Promote(task.into()));
         }
-        match counts {
+        if counts.total() == 0 {
+            return Phase::Ended(Verdict::Succeeded);
+        }
+        Phase::Group(match counts {
             Counts { running: 1.., .. } => TaskState::Running,
             counts if counts.finished() < counts.total() => TaskState::Waiting,
             Counts { cancelled: 1.., .. } => TaskState::Cancelled,
             Counts { failed: 1.., .. } => TaskState::Failed,
             Counts { skipped: 1.., .. }
-                if self.slots[task.get()].is_skipped(self.plan.task(task).flow().when) =>
+                if self.nodes[task.get()].is_skipped(self.plan.task(task).flow().when) =>
             {
                 TaskState::Skipped
             }
             _ => TaskState::Succeeded,
-        }
+        })
     }
 
     pub(super) fn item_moved(&mut self, id: TaskId, before: TaskState, state: TaskState) {
-        let frees_a_place = self.slot(id).unmet == 0 && !before.is_final() && state.is_final();
+        let frees_a_place = self.node(id).unmet == 0 && !before.is_final() && state.is_final();
         let items = self.items_mut(id.task);
         *items.counts.of(before) -= 1;
         *items.counts.of(state) += 1;

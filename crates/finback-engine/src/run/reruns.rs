@@ -1,7 +1,7 @@
 //! Which tasks are due again when others run again: clean-up, and all that was built on it.
 
 use super::Run;
-use crate::{Now, Pause, RunError, TaskId, TaskRecord};
+use crate::{CommandError, Now, Pause, TaskId, TaskRecord};
 use finback_core::TaskState;
 use finback_workflow::TaskIndex;
 
@@ -19,14 +19,15 @@ impl Run {
         cleanup.flat_map(|task| self.parts_of(task)).collect()
     }
 
-    /// Refuses if one of these is clean-up that may be running. What it cleans up after must not start beside it.
-    pub(crate) fn check_no_cleanup(&self, tasks: impl IntoIterator<Item = TaskId>) -> Result<(), RunError> {
+    /// Refuses if one of these tasks is clean-up that may be running, since what it cleans up after must not start
+    /// beside it.
+    pub(crate) fn check_no_cleanup(
+        &self,
+        tasks: impl IntoIterator<Item = TaskId>,
+    ) -> Result<(), CommandError> {
         match tasks.into_iter().find(|&id| self.is_cleanup(id.task) && self.is_busy(id)) {
             None => Ok(()),
-            Some(task) => Err(RunError::Refused(format!(
-                "the clean-up task `{}` may be running; try again when it has ended",
-                self.name_of(task)
-            ))),
+            Some(task) => Err(CommandError::CleanupRunning(self.name_of(task))),
         }
     }
 
@@ -43,7 +44,7 @@ impl Run {
     }
 
     fn below_any(&self, is_start: impl Fn(TaskIndex) -> bool) -> Vec<TaskId> {
-        let mut is_below = vec![false; self.slots.len()];
+        let mut is_below = vec![false; self.nodes.len()];
         let mut tasks = Vec::new();
         for &task in self.plan.graph.order() {
             if self.plan.task(task).needs.iter().any(|&need| is_start(need) || is_below[need.get()]) {
@@ -57,7 +58,7 @@ impl Run {
     pub(super) fn find_cleanup(&mut self) {
         for &index in self.plan.graph.order() {
             let task = self.plan.task(index);
-            self.slots[index.get()].is_cleanup =
+            self.nodes[index.get()].is_cleanup =
                 task.flow().when.cleans_up() || task.needs.iter().any(|&need| self.is_cleanup(need));
         }
     }
@@ -65,32 +66,32 @@ impl Run {
     /// Whether the task handled a failure, and would be skipped if it were looked at now. A mark is a person's word
     /// that its dependants shall go, and stands.
     pub(super) fn has_lost_its_failure(&self, task: TaskIndex) -> bool {
-        let slot = &self.slots[task.get()];
-        slot.is_cleanup && slot.is_skipped(self.plan.task(task).flow().when) && !self.is_marked(task)
+        let node = &self.nodes[task.get()];
+        node.is_cleanup && node.is_skipped(self.plan.task(task).flow().when) && !self.is_marked(task)
     }
 
     pub(super) fn is_busy(&self, id: TaskId) -> bool {
         self.state_of(id).is_on_a_worker() || self.latest_attempt(id).is_some_and(|attempt| attempt.unsettled)
     }
 
-    /// Keeps the task's history. With `resumes`, a run that it called goes on where it stopped.
+    /// Makes the task due again, and keeps its history. With `resumes`, a run that it called goes on where it stopped.
     pub(super) fn reset(&mut self, task: TaskId, resumes: bool) {
-        let has_record = self.find_slot(task).is_some_and(|slot| slot.record.is_some());
+        let has_record = self.find_node(task).is_some_and(|node| node.record.is_some());
         if !has_record {
             return;
         }
         self.clear_results(task);
         let TaskRecord { attempts, items, called, revision, .. } = std::mem::take(self.edit(task));
-        let called = called.filter(|called| resumes && called.terms == self.call_terms(task));
+        let called = called.filter(|called| resumes && called.fingerprint == self.call_fingerprint(task));
         let pause = if attempts.is_empty() { Pause::NotBegun } else { Pause::Over };
         *self.edit(task) = TaskRecord { pause, attempts, items, called, revision, ..TaskRecord::default() };
-        self.slot_mut(task).plain_success = false;
+        self.node_mut(task).plain_success = false;
 
         // The task as a whole goes on as the present spec has it, unless its list of items is still the earlier one's.
         let group = TaskId::from(task.task);
         let is_behind = |record: &TaskRecord| {
             record.revision != self.plan.spec.revision
-                && record.terms.is_some_and(|terms| terms == self.terms(group))
+                && record.fingerprint.is_some_and(|fingerprint| fingerprint == self.fingerprint(group))
         };
         if task.item.is_some() && self.task_record(group).is_some_and(is_behind) {
             self.stamp_revision(group);
@@ -108,11 +109,11 @@ impl Run {
         let cleanup = plan.graph.order().iter().copied().filter(|&task| self.is_cleanup(task));
         let cleanup: Vec<_> = cleanup.filter(|&task| !is_marked_ahead(task)).collect();
 
-        self.place_all(now);
+        self.recompute_all(now);
         let mut has_reset = false;
         for task in cleanup {
             let parts = self.parts_of(task);
-            if self.slots[task.get()].unmet > 0 && !parts.clone().any(|id| self.is_busy(id)) {
+            if self.nodes[task.get()].unmet > 0 && !parts.clone().any(|id| self.is_busy(id)) {
                 for id in parts {
                     has_reset |= self.task_record(id).is_some();
                     self.reset(id, false);
@@ -120,7 +121,7 @@ impl Run {
             }
         }
         if has_reset {
-            self.place_all(now);
+            self.recompute_all(now);
         }
         if self.record.state == state_before {
             self.record.finished_at = finished_at;
@@ -129,12 +130,12 @@ impl Run {
     }
 
     fn is_cleanup(&self, task: TaskIndex) -> bool {
-        self.slots[task.get()].is_cleanup
+        self.nodes[task.get()].is_cleanup
     }
 
     /// An approval that has asked its question has been answered, however that was put.
     fn is_marked(&self, task: TaskIndex) -> bool {
         self.task_record(task.into())
-            .is_some_and(|record| record.is_ruled_a_success() && record.question.is_none())
+            .is_some_and(|record| record.is_manual_success() && record.question.is_none())
     }
 }

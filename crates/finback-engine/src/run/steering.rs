@@ -1,7 +1,8 @@
 //! What users do to a run. After each of these, the run works out all of its tasks' states afresh.
 
 use super::Run;
-use crate::{Now, RunError, TaskId, Verdict};
+use crate::{CommandError, Now, TaskId, Verdict};
+use crate::{ManualDecision, ResolvedBy, TaskRefusal};
 use finback_api::TaskOverride;
 use finback_core::{TaskAction, TaskState};
 use finback_workflow::{Action, nearest};
@@ -11,31 +12,29 @@ impl Run {
         // A held run may have cleaned up already.
         self.record.skip_cleanup |= skip_cleanup || self.record.held;
         self.record.cancel_requested = true;
-        self.place_all(now);
+        self.recompute_all(now);
     }
 
     pub(crate) fn release(&mut self, now: Now) {
         self.record.held = false;
-        self.place_all(now);
+        self.recompute_all(now);
     }
 
     /// Has the engine queue its tasks anew, since what they accept has changed.
     pub(crate) fn requeue(&mut self, now: Now) {
-        self.place_all(now);
+        self.recompute_all(now);
     }
 
-    pub fn has_grave_failures(&self) -> bool {
-        self.grave_failures > 0
+    pub fn has_fatal_failures(&self) -> bool {
+        self.fatal_failures > 0
     }
 
-    pub fn named(&self, name: &str) -> Result<TaskId, RunError> {
+    pub fn named(&self, name: &str) -> Result<TaskId, CommandError> {
         self.find(name).ok_or_else(|| {
             let names: Vec<_> = self.tasks().take(5000).map(|task| self.name_of(task)).collect();
             let run = self.record.id;
-            RunError::NoTask(match nearest(name, names.iter().map(|name| &**name)) {
-                Some(near) => format!("run {run} has no task `{name}`; did you mean `{near}`?"),
-                None => format!("run {run} has no task `{name}`; `finback status {run}` lists them"),
-            })
+            let near = nearest(name, names.iter().map(|name| &**name)).map(str::to_owned);
+            CommandError::NoTask { run, name: name.into(), near }
         })
     }
 
@@ -46,8 +45,9 @@ impl Run {
         for task in parts {
             let is_tolerated = self.plan.settings(task.task).allow_failure;
             let Some(record) = self.task_record(task) else { continue };
-            let is_mended = || record.terms.is_some_and(|terms| terms != self.terms(task));
-            match record.verdict {
+            let is_mended =
+                || record.fingerprint.is_some_and(|fingerprint| fingerprint != self.fingerprint(task));
+            match record.verdict() {
                 Some(Verdict::Failed | Verdict::Cancelled)
                     if record
                         .attempts
@@ -55,7 +55,7 @@ impl Run {
                         .and_then(|it| it.late.as_ref())
                         .is_some_and(|late| late.succeeded) =>
                 {
-                    self.edit(task).verdict = Some(Verdict::Succeeded);
+                    self.edit(task).resolve(Verdict::Succeeded, ResolvedBy::Attempt);
                 }
                 // Its dependants may have gone on without it.
                 Some(Verdict::Failed) if is_tolerated => {}
@@ -94,62 +94,58 @@ impl Run {
             && !self.must_open(id)
     }
 
-    /// Checks that a ruling can be made, and gives the tasks that it is about.
-    pub(crate) fn subjects(&self, ruling: &TaskOverride) -> Result<Vec<TaskId>, RunError> {
-        let named = self.named(&ruling.task)?;
-        let refuse = |why: String| Err(RunError::Refused(format!("task `{}` {why}", ruling.task)));
+    /// Checks that the override is allowed, and gives the tasks that it is about.
+    pub(crate) fn tasks_to_override(&self, order: &TaskOverride) -> Result<Vec<TaskId>, CommandError> {
+        let named = self.named(&order.task)?;
+        let refuse = |why| Err(CommandError::Task(order.task.clone(), why));
         let mut tasks: Vec<_> =
             if self.item_counts(named).is_some() { self.items_of(named.task).collect() } else { vec![named] };
-        if ruling.action == TaskAction::MarkSucceeded {
+        if order.action == TaskAction::MarkSucceeded {
             tasks.retain(|&task| self.state_of(task) != TaskState::Succeeded);
-            if tasks.is_empty() && !ruling.outputs.is_empty() {
-                return refuse(
-                    "has succeeded, so its outputs stand; `finback retry --from` runs it again".into(),
-                );
+            if tasks.is_empty() && !order.outputs.is_empty() {
+                return refuse(TaskRefusal::OutputsStand);
             }
             self.check_no_cleanup(self.below(named))?;
             return if tasks.iter().any(|&task| self.state_of(task).is_on_a_worker()) {
-                refuse("is running; wait for it, or cancel the run".into())
+                refuse(TaskRefusal::Running)
             } else {
                 Ok(tasks)
             };
         }
         if !matches!(self.plan.task(named.task).action, Action::Approval(_)) {
-            return refuse("is no approval; `finback mark` declares any task a success".into());
+            return refuse(TaskRefusal::NoApproval);
         }
         tasks.retain(|&task| self.asks_approval(task));
         match self.state_of(named) {
             _ if !tasks.is_empty() => Ok(tasks),
-            TaskState::Waiting => refuse("does not ask for approval yet".into()),
-            state => refuse(format!("asks for no approval, since it is over: {state}")),
+            TaskState::Waiting => refuse(TaskRefusal::NotAskingYet),
+            state => refuse(TaskRefusal::Over(state)),
         }
     }
 
-    pub(crate) fn rule(&mut self, tasks: &[TaskId], ruling: &TaskOverride, now: Now) {
-        let (verdict, deed) = match ruling.action {
-            TaskAction::Approve => (Verdict::Succeeded, "approved"),
-            TaskAction::Reject => (Verdict::Failed, "rejected"),
-            TaskAction::MarkSucceeded => (Verdict::Succeeded, "marked as succeeded"),
+    pub(crate) fn override_tasks(&mut self, tasks: &[TaskId], order: &TaskOverride, now: Now) {
+        let verdict = match order.action {
+            TaskAction::Approve | TaskAction::MarkSucceeded => Verdict::Succeeded,
+            TaskAction::Reject => Verdict::Failed,
         };
-        let deed = ruling.by.as_ref().map_or(deed.into(), |user| format!("{deed} by {user}"));
-        let reason = ruling.note.as_ref().map_or(deed.clone(), |note| format!("{deed}: {note}"));
         for &task in tasks {
             let mut outputs = self.task_record(task).map(|record| record.outputs.clone()).unwrap_or_default();
-            outputs.extend(ruling.outputs.clone());
+            outputs.extend(order.outputs.clone());
             self.change_outputs(task, |record| record.shelve_results());
-            let reason = self
-                .take_outputs(task, outputs)
-                .err()
-                .map_or(reason.clone(), |fault| format!("{reason}; {fault}"));
+            let fault = self.take_outputs(task, outputs).err();
             self.end_wait(task, now);
             if self.latest_attempt(task).is_none() {
                 self.stamp_revision(task);
             }
+            let decision = ManualDecision {
+                action: order.action,
+                user: order.by.clone(),
+                note: order.note.clone(),
+                fault,
+            };
             let record = self.edit(task);
-            record.verdict = Some(verdict);
-            record.reason = Some(reason);
-            record.stopped_by_person = ruling.action == TaskAction::Reject;
-            record.masked_outputs.retain(|name| !ruling.outputs.contains_key(name));
+            record.resolve(verdict, ResolvedBy::Person(Box::new(decision)));
+            record.masked_outputs.retain(|name| !order.outputs.contains_key(name));
         }
         self.reopen(now);
     }

@@ -1,14 +1,16 @@
 //! Pauses, time limits, and the tasks that only wait: for a file, a person or another run.
 
+use super::node::Phase;
 use super::{CallOutcome, Effect, Run};
-use crate::backlog::Step;
 use crate::day::{Day, Finding, Wanted};
-use crate::memory::Growth;
-use crate::{Due, Now, Pause, TaskId, Verdict};
+use crate::runs::backlog::Step;
+use crate::runs::memory::Growth;
+use crate::{CallState, Reason};
+use crate::{Due, Now, Pause, TaskId};
 use finback_core::TaskState;
 use finback_core::time::Tick;
 use finback_workflow::expression::{Escape, Value};
-use finback_workflow::{Action, Awaited, Variables, format_duration, limits};
+use finback_workflow::{Action, Awaited, Variables, limits};
 use jiff::Timestamp;
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
@@ -21,49 +23,49 @@ const MAX_LOOK_PAUSE: Duration = Duration::from_secs(15);
 /// After a restart, workers and files get this long to show up before a limit that has passed takes effect.
 const RESTART_GRACE: Duration = Duration::from_secs(10);
 const QUESTION_CHARS: usize = 2000;
-/// The engine comes back for the rest, so that no run can hold it up.
-const ALARMS_AT_ONCE: usize = 100;
+/// The engine comes back for further timers, so that no run can hold it up.
+const TIMERS_AT_ONCE: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Alarm {
+pub(super) enum Timer {
     Pause(TaskId, Timestamp),
-    /// For the wait that began at this time.
+    /// The time limit of the wait that began at this time.
     Limit(TaskId, Timestamp),
     Deadline,
 }
 
 impl Run {
-    pub(crate) fn next_alarm(&self) -> Option<Tick> {
-        self.alarms.peek().map(|&Reverse((at, _))| at)
+    pub(crate) fn next_timer(&self) -> Option<Tick> {
+        self.timers.peek().map(|&Reverse((at, _))| at)
     }
 
-    /// Returns how many it has rung.
-    pub(crate) fn ring_alarms(&mut self, now: Now) -> usize {
-        for count in 0..ALARMS_AT_ONCE {
-            let Some(&Reverse((_, alarm))) = self.alarms.peek().filter(|Reverse((at, _))| *at <= now.tick)
+    /// Fires the timers that are due, and returns how many those were.
+    pub(crate) fn fire_timers(&mut self, now: Now) -> usize {
+        for count in 0..TIMERS_AT_ONCE {
+            let Some(&Reverse((_, timer))) = self.timers.peek().filter(|Reverse((at, _))| *at <= now.tick)
             else {
                 return count;
             };
-            self.alarms.pop();
+            self.timers.pop();
             let unfinished = |task| self.task_record(task).filter(|_| !self.state_of(task).is_final());
-            match alarm {
-                Alarm::Pause(task, end)
+            match timer {
+                Timer::Pause(task, end)
                     if unfinished(task).is_some_and(|it| it.pause == Pause::Until(end)) =>
                 {
                     self.edit(task).pause = Pause::Over;
-                    self.place(task, now);
+                    self.recompute_state(task, now);
                 }
-                Alarm::Limit(task, since) if unfinished(task).is_some_and(|it| it.since == Some(since)) => {
+                Timer::Limit(task, since) if unfinished(task).is_some_and(|it| it.since == Some(since)) => {
                     self.reach_limit(task, now);
                 }
-                Alarm::Deadline if !self.record.state.is_final() => {
+                Timer::Deadline if !self.record.state.is_final() => {
                     self.record.overdue = true;
-                    self.effects.push(Effect::Overdue);
+                    self.output.effects.push(Effect::Overdue);
                 }
                 _ => {}
             }
         }
-        ALARMS_AT_ONCE
+        TIMERS_AT_ONCE
     }
 
     /// Words an approval's question, and returns it. The task fails if an expression does.
@@ -76,14 +78,14 @@ impl Run {
             return None;
         }
         let worded = self.scope(task).render("approval", question, Escape::None);
-        let worded = worded.map_err(|fault| self.decide(task, Verdict::Failed, fault, now)).ok()?;
+        let worded = worded.map_err(|fault| self.fail(task, Reason::EvaluationFailed(fault), now)).ok()?;
         let question: String = worded.trim().chars().take(QUESTION_CHARS).collect();
         if self.output_bytes + question.len() > limits::RUN_OUTPUT_BYTES {
             let limit = limits::RUN_OUTPUT_BYTES >> 20;
             let reason = format!(
                 "the run's outputs and questions are over the limit of {limit} MiB; ask in fewer words"
             );
-            self.decide(task, Verdict::Failed, reason, now);
+            self.fail(task, Reason::EvaluationFailed(reason), now);
             return None;
         }
         self.change_outputs(task, |record| record.question = Some(question.as_str().into()));
@@ -140,7 +142,7 @@ impl Run {
                     self.edit(task).missing = Some(text);
                 }
             }
-            Finding::Hopeless(reason) => self.decide(task, Verdict::Failed, reason.to_string(), now),
+            Finding::Hopeless(reason) => self.fail(task, Reason::FiringMissing(reason.to_string()), now),
         }
     }
 
@@ -152,10 +154,10 @@ impl Run {
             .map_or(Duration::ZERO, |since| now.since(since));
         self.edit(task).pause =
             Pause::Until(now.wall_in((waited / 10).clamp(MIN_LOOK_PAUSE, MAX_LOOK_PAUSE)));
-        self.place_and_propagate(task, now);
+        self.recompute_and_propagate(task, now);
     }
 
-    pub(super) fn pause_or_begin(&mut self, id: TaskId, now: Now) -> TaskState {
+    pub(super) fn pause_or_begin(&mut self, id: TaskId, now: Now) -> Phase {
         let settings = self.plan.settings(id.task);
         let (pause, failures, has_begun) = self
             .task_record(id)
@@ -174,19 +176,19 @@ impl Run {
             Pause::NotBegun | Pause::Over => return self.begin(id, now),
         };
         // A clock that was set back must not stretch the pause.
-        self.alarms.push(Reverse((now.tick + now.until(end).min(whole_pause), Alarm::Pause(id, end))));
+        self.timers.push(Reverse((now.tick + now.until(end).min(whole_pause), Timer::Pause(id, end))));
         if has_begun {
             self.arm_limit(id, now);
         }
-        TaskState::Waiting
+        Phase::Paused
     }
 
-    pub(super) fn watch_call(&mut self, task: TaskId, now: Now) -> TaskState {
+    pub(super) fn watch_call(&mut self, task: TaskId, now: Now) -> Phase {
         self.arm_limit(task, now);
         if self.call_to_stop(task).is_some() {
-            self.steps.push(Step::StopCall(task));
+            self.output.steps.push(Step::StopCall(task));
         }
-        TaskState::Running
+        Phase::Running
     }
 
     pub(super) fn arm_deadline(&mut self, now: Now) {
@@ -194,38 +196,35 @@ impl Run {
             self.plan.spec.workflow.deadline.filter(|_| !self.record.overdue && !self.record.state.is_final())
         {
             let left = deadline.saturating_sub(now.since(self.record.created_at));
-            self.alarms.push(Reverse((now.tick + left, Alarm::Deadline)));
+            self.timers.push(Reverse((now.tick + left, Timer::Deadline)));
         }
     }
 
     pub(super) fn delay_overdue_limits(&mut self, now: Now) {
-        let alarms = std::mem::take(&mut self.alarms).into_iter().map(|Reverse((at, alarm))| match alarm {
-            Alarm::Limit(task, _) if at <= now.tick => {
-                Reverse((at + self.limit(task).unwrap_or_default().min(RESTART_GRACE), alarm))
+        let timers = std::mem::take(&mut self.timers).into_iter().map(|Reverse((at, timer))| match timer {
+            Timer::Limit(task, _) if at <= now.tick => {
+                Reverse((at + self.limit(task).unwrap_or_default().min(RESTART_GRACE), timer))
             }
-            _ => Reverse((at, alarm)),
+            _ => Reverse((at, timer)),
         });
-        self.alarms = alarms.collect();
+        self.timers = timers.collect();
     }
 
-    fn begin(&mut self, id: TaskId, now: Now) -> TaskState {
+    fn begin(&mut self, id: TaskId, now: Now) -> Phase {
         self.arm_limit(id, now);
         match self.plan.task(id.task).action {
-            Action::Call(_) if id.item.is_some() => {
-                self.await_engine(id, Step::expand(id, Growth::FurtherCall))
-            }
-            Action::Call(_) => self.await_engine(id, Step::expand(id, Growth::Call)),
-            Action::WaitForRun(_) => self.await_engine(id, Step::WaitForRun(id)),
+            Action::Call(_) if id.item.is_some() => self.await_engine(Step::expand(id, Growth::FurtherCall)),
+            Action::Call(_) => self.await_engine(Step::expand(id, Growth::Call)),
+            Action::WaitForRun(_) => self.await_engine(Step::WaitForRun(id)),
             Action::Approval(_) => {
                 if self.task_record(id).is_none_or(|record| record.question.is_none()) {
-                    self.steps.push(Step::AskApproval(id));
+                    self.output.steps.push(Step::AskApproval(id));
                 }
-                self.slot_mut(id).is_due = true;
-                TaskState::Waiting
+                Phase::Due
             }
             Action::Script(_) | Action::Argv(_) | Action::Kind(_) => {
-                self.newly_queued.push(id);
-                TaskState::Queued
+                self.output.queued.push(id);
+                Phase::Queued
             }
         }
     }
@@ -259,35 +258,36 @@ impl Run {
             .task_record(id)
             .and_then(|record| record.since)
             .unwrap_or_else(|| *self.edit(id).since.insert(now.wall));
-        if let Some(limit) = limit.filter(|_| !std::mem::replace(&mut self.slot_mut(id).is_armed, true)) {
-            self.alarms
-                .push(Reverse((now.tick + limit.saturating_sub(now.since(since)), Alarm::Limit(id, since))));
+        if let Some(limit) = limit.filter(|_| !std::mem::replace(&mut self.node_mut(id).is_armed, true)) {
+            self.timers
+                .push(Reverse((now.tick + limit.saturating_sub(now.since(since)), Timer::Limit(id, since))));
         }
     }
 
     fn reach_limit(&mut self, task: TaskId, now: Now) {
-        let limit = format_duration(self.limit(task).unwrap_or_default());
-        // A worker may be saving up room for it.
-        self.must_requeue |= self.state_of(task) == TaskState::Queued
-            && self.plan.settings(task.task).resources != Default::default();
-        match self.state_of(task) {
-            TaskState::Running
-                if self.task_record(task).is_some_and(|record| record.live_call().is_some()) =>
-            {
-                self.edit(task).reason = Some(format!("timed out after {limit}"));
-                self.steps.push(Step::StopCall(task));
+        let limit = self.limit(task).unwrap_or_default();
+        let state = self.state_of(task);
+        // A worker may be saving up room for the task, and must learn that it need not.
+        self.must_requeue |=
+            state == TaskState::Queued && self.plan.settings(task.task).resources != Default::default();
+        if self.task_record(task).is_some_and(|record| record.live_call().is_some()) {
+            if let Some(called) = &mut self.edit(task).called {
+                called.state = CallState::TimedOut(Reason::TimedOut(limit));
             }
-            // If it comes back, the alarm is set again.
-            state if state.is_on_a_worker() => self.slot_mut(task).is_armed = false,
-            _ if self.only_waits(task) => {
-                self.decide(task, Verdict::Failed, format!("timed out after waiting {limit}"), now);
-            }
-            _ => self.decide(
-                task,
-                Verdict::Failed,
-                format!("no worker took it within its queue_timeout of {limit}"),
-                now,
-            ),
+            self.output.steps.push(Step::StopCall(task));
+        } else if state.is_on_a_worker() {
+            // If the task comes back from its worker, the timer is set again.
+            self.node_mut(task).is_armed = false;
+        } else if self.only_waits(task) {
+            self.fail(task, Reason::WaitTimedOut(limit), now);
+        } else {
+            self.fail(task, Reason::QueueTimedOut(limit), now);
         }
+    }
+
+    /// Whether the engine must queue the run's tasks anew, now that its timers have fired. It says so only once.
+    pub(crate) fn take_requeue(&mut self, now: Now) -> bool {
+        // Working out all tasks afresh would put off the timers that are still due.
+        self.next_timer().is_none_or(|due| due > now.tick) && std::mem::take(&mut self.must_requeue)
     }
 }

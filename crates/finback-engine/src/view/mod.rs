@@ -1,41 +1,23 @@
-//! Runs and tasks as users see them, each with the reason for its state.
+//! Runs, tasks and workers as users see them, each with the reason for its state. The API, the console and the command
+//! line all show what is made here.
 
+mod cluster;
 mod reasons;
+mod records;
 mod retries;
+mod waits;
 
+pub use cluster::Cluster;
+pub(crate) use cluster::worker_status;
 pub use retries::{changed_successes, may_have_changed, retried};
 
-use crate::{AttemptRecord, LogRef, Plan, Run, RunChange, RunSpec, TaskChange, TaskId, TaskRecord, Verdict};
-use finback_api::{AttemptStatus, PoolStatus, RunFailure, RunStatus, StatusQuery, TaskStatus, WorkerStatus};
-use finback_core::{Exit, Folder, TaskState, WorkerId};
+use crate::FailureRecord;
+use crate::{LogRef, Plan, Run, RunChange, RunSpec, TaskChange, TaskId, TaskRecord, Verdict};
+use finback_api::{AttemptStatus, RunFailure, RunStatus, StatusQuery, TaskStatus};
+use finback_core::{Exit, Folder, TaskState};
+use reasons::Explanation;
 use std::collections::HashMap;
 use std::sync::Arc;
-
-/// What explains why a task is queued, or seems to stand still.
-#[derive(Default)]
-pub struct Cluster {
-    workers: Vec<WorkerStatus>,
-    pools: Vec<PoolStatus>,
-    /// With their places in `workers`.
-    silent: HashMap<WorkerId, usize>,
-}
-
-impl Cluster {
-    pub fn new(workers: Vec<WorkerStatus>, pools: Vec<PoolStatus>) -> Self {
-        let silent = workers.iter().enumerate().filter(|(_, worker)| worker.state.is_away());
-        Self { silent: silent.map(|(place, worker)| (worker.id, place)).collect(), workers, pools }
-    }
-
-    /// The task's attempt and its worker, if that has it and is not being heard.
-    pub fn silent_holder<'a>(
-        &'a self,
-        run: &'a Run,
-        task: TaskId,
-    ) -> Option<(&'a AttemptRecord, &'a WorkerStatus)> {
-        let attempt = run.latest_attempt(task).filter(|attempt| !attempt.state.is_final())?;
-        self.silent.get(&attempt.worker).map(|&place| (attempt, &self.workers[place]))
-    }
-}
 
 /// The tasks that a query asks for.
 pub struct Choice {
@@ -71,24 +53,44 @@ pub fn run_status(
 
 /// The tasks must have been [recalled](Run::recall).
 pub fn statuses(run: &Run, tasks: Vec<TaskId>, cluster: &Cluster) -> Vec<TaskStatus> {
+    // Tasks that ask the same of a worker are queued for the same reason.
     let mut queue_reasons = HashMap::new();
-    let tasks = tasks.into_iter().map(|task| {
+    let mut statuses = Vec::with_capacity(tasks.len());
+    for task in tasks {
         let mut status = status_in(run, task);
         if status.state == TaskState::Queued && status.reason.is_none() {
             let key = (run.plan.class_key(task.task), run.has_own_demand(task).then_some(task));
-            status.reason = Some(
-                queue_reasons
-                    .entry(key)
-                    .or_insert_with(|| reasons::in_queue(run, &run.demand(task), cluster))
-                    .clone(),
-            );
+            let reason =
+                queue_reasons.entry(key).or_insert_with(|| waits::in_queue(run, &run.demand(task), cluster));
+            explain(&mut status, reason.clone());
         }
         if let Some((attempt, worker)) = cluster.silent_holder(run, task) {
-            status.reason = Some(reasons::in_silence(status.state, attempt, worker));
+            let reason = waits::in_silence(status.state, attempt, worker);
+            explain(&mut status, reason);
         }
-        status
-    });
-    tasks.collect()
+        statuses.push(status);
+    }
+    statuses
+}
+
+fn explain(status: &mut TaskStatus, Explanation { code, text }: Explanation) {
+    status.reason = Some(text);
+    status.code = Some(code);
+}
+
+/// What keeps an unfinished run from going on: a task that needs a person or is on a silent worker, or else, if the
+/// run `is_idle`, the next task that should run.
+pub fn holdup(run: &Run, cluster: &Cluster, is_idle: bool) -> Option<TaskId> {
+    let is_next = |task: TaskId| match run.shown_state(task) {
+        TaskState::Queued | TaskState::Cancelling => true,
+        TaskState::Waiting => {
+            run.item_counts(task).is_none()
+                && run.plan.task(task.task).needs.iter().all(|&need| run.is_over(need))
+        }
+        _ => false,
+    };
+    let is_stuck = |task| run.asks_approval(task) || cluster.silent_holder(run, task).is_some();
+    run.tasks().find(|&task| is_stuck(task)).or_else(|| run.tasks().find(|&task| is_idle && is_next(task)))
 }
 
 /// The tasks to which something has happened: `all`, or those that have had a failure.
@@ -107,24 +109,28 @@ pub fn changed_tasks(change: &RunChange, all: bool) -> impl Iterator<Item = Task
     })
 }
 
-fn grave_failures(run: &Run) -> impl Iterator<Item = TaskId> {
+fn fatal_failures(run: &Run) -> impl Iterator<Item = TaskId> {
     let failed = run.tasks().filter(|&task| run.state_of(task) == TaskState::Failed);
     failed.filter(|&task| !run.plan.settings(task.task).allow_failure && run.item_counts(task).is_none())
 }
 
-pub fn first_failure(run: &Run) -> Option<Arc<RunFailure>> {
+pub fn first_failure(run: &Run) -> Option<RunFailure> {
+    failure_record(run).as_deref().map(Into::into)
+}
+
+pub(crate) fn failure_record(run: &Run) -> Option<Arc<FailureRecord>> {
     const REASON_CHARS: usize = 300;
-    let TaskStatus { name, reason, .. } =
-        status_in(run, run.has_grave_failures().then(|| grave_failures(run).next())??);
-    Some(Arc::new(RunFailure {
-        task: name,
-        reason: reason.unwrap_or_default().chars().take(REASON_CHARS).collect(),
-    }))
+    if !run.has_fatal_failures() {
+        return None;
+    }
+    let TaskStatus { name, reason, code, .. } = status_in(run, fatal_failures(run).next()?);
+    let reason = reason.unwrap_or_default().chars().take(REASON_CHARS).collect();
+    Some(Arc::new(FailureRecord { task: name, reason, code: code.unwrap_or_default() }))
 }
 
 /// What has failed the run: each such task with its reason, and the log that tells more.
 pub(crate) fn failures(run: &Run) -> impl Iterator<Item = (String, Option<LogRef>)> {
-    grave_failures(run).map(|task| {
+    fatal_failures(run).map(|task| {
         let TaskStatus { name, reason, attempts, .. } = status_in(run, task);
         let called = run.task_record(task).and_then(|record| record.called.as_ref()?.culprit.clone());
         let own = attempts.last().map(|attempt| LogRef {
@@ -138,7 +144,7 @@ pub(crate) fn failures(run: &Run) -> impl Iterator<Item = (String, Option<LogRef
 }
 
 fn has_failed(record: &TaskRecord) -> bool {
-    record.verdict == Some(Verdict::Failed) || record.failures > 0
+    record.verdict() == Some(Verdict::Failed) || record.failures > 0
 }
 
 /// Lower is shown first when not all fit.
@@ -153,13 +159,15 @@ fn interest(state: TaskState) -> u8 {
 }
 
 fn status_in(run: &Run, task: TaskId) -> TaskStatus {
-    let status =
+    let mut status =
         task_status(&run.plan, task, run.name_of(task), run.shown_state(task), run.task_record(task));
-    TaskStatus {
-        reason: status.reason.or_else(|| reasons::in_graph(run, task)),
-        item: run.item(task).cloned(),
-        ..status
+    status.item = run.item(task).cloned();
+    if status.reason.is_none()
+        && let Some(reason) = waits::in_graph(run, task)
+    {
+        explain(&mut status, reason);
     }
+    status
 }
 
 fn task_status(
@@ -171,12 +179,12 @@ fn task_status(
 ) -> TaskStatus {
     let task = plan.task(id.task);
     let command = task.action.headline();
-    let mut reason = record.and_then(|record| reasons::own(&task.action, state, record));
+    let mut reason = record.and_then(|record| waits::own(&task.action, state, record));
     if let Some(reason) = &mut reason
         && state == TaskState::Failed
         && plan.settings(id.task).allow_failure
     {
-        *reason += " (allowed)";
+        reason.text += " (allowed)";
     }
     let earlier_command = record.and_then(|record| retries::earlier_command(plan, id, state, record));
     if let (Some(record), Some(_), TaskState::Succeeded) = (record, earlier_command, state) {
@@ -184,7 +192,7 @@ fn task_status(
             Some(version) => format!("kept from version {version}; the task has changed since"),
             None => "kept from before the task was changed".into(),
         };
-        reason = Some(reason.map_or(note.clone(), |reason| format!("{reason}; {note}")));
+        reason = Some(Explanation::with_note(reason, &note));
     }
     let mut attempts = Vec::new();
     if let Some(record) = record {
@@ -193,10 +201,12 @@ fn task_status(
                 .map(|index| attempt_status(&plan.spec, &task.name, &command, record, index)),
         );
     }
+    let (code, reason) = reason.map(|it| (it.code, it.text)).unzip();
     TaskStatus {
         name,
         state,
         reason,
+        code,
         command: earlier_command.map_or(command, str::to_owned),
         changed: earlier_command.is_some(),
         attempts,
@@ -223,6 +233,7 @@ fn attempt_status(
         Some(Exit::Signal(signal)) => (None, Some(signal)),
         None => (None, None),
     };
+    let (code, reason) = reasons::of_attempt(attempt).map(|it| (it.code, it.text)).unzip();
     AttemptStatus {
         number: index as u32 + 1,
         version: spec.version_in(attempt.revision),
@@ -231,7 +242,8 @@ fn attempt_status(
         state: attempt.state,
         exit_code,
         signal,
-        reason: attempt.reason.clone(),
+        reason,
+        code,
         started_at: attempt.started_at,
         seconds: attempt.ran_for,
         log_bytes: attempt.log_bytes,

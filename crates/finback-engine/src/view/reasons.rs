@@ -1,166 +1,188 @@
-//! Why a task is in its state.
+//! Putting the stored reasons into words, each with its code.
 
-use super::Cluster;
-use crate::placement::Demand;
-use crate::{AttemptRecord, Pause, Run, TaskId, TaskRecord};
-use finback_api::WorkerStatus;
-use finback_core::TaskState;
-use finback_workflow::{Action, When, format_duration};
+use crate::{AttemptRecord, ManualDecision, Reason, ResolvedBy, SkipReason, TaskRecord};
+use finback_core::{AttemptState, Exit, ReasonCode, TaskAction};
+use finback_workflow::format_duration;
+use std::fmt;
 
-/// The reason, where it lies with the task itself.
-pub fn own(action: &Action, state: TaskState, record: &TaskRecord) -> Option<String> {
-    let latest = record.attempts.last();
-    match (state, record.pause, record.live_call()) {
-        (.., Some(run)) => Some(format!("run {run}")),
-        (TaskState::Waiting, Pause::Until(_), _) if record.since.is_some() => {
-            Some(format!("the file is not there yet ({})", action.headline()))
-        }
-        (TaskState::Waiting, Pause::Until(end), _) if record.failures > 0 => {
-            Some(format!("retrying at {end:.0}"))
-        }
-        (TaskState::Waiting, Pause::Until(end), _) => Some(format!("delayed until {end:.0}")),
-        (TaskState::Waiting, ..) if record.question.is_some() => {
-            record.question.as_ref().map(|question| format!("waiting for approval: {question}"))
-        }
-        (TaskState::Waiting, ..) if record.since.is_some() && matches!(action, Action::WaitForRun(_)) => {
-            let unchecked = || format!("about to look for that run ({})", action.headline());
-            Some(record.missing.as_deref().map_or_else(unchecked, str::to_owned))
-        }
-        (TaskState::Queued, ..) => {
-            record.start_fault.as_ref().map(|fault| format!("waiting for another worker; {fault}"))
-        }
-        (TaskState::Assigned, ..) => Some(format!("sent to {}", latest?.worker_name)),
-        (TaskState::Cancelling, ..) if latest?.unsettled => Some(format!(
-            "worker {} is lost and may still run it; if it is gone for good, use `finback forget`",
-            latest?.worker_name
-        )),
-        (TaskState::Cancelling, ..) => {
-            Some(format!("waiting for {} to confirm that it has stopped", latest?.worker_name))
-        }
-        _ if record.verdict.is_none() => None,
-        _ if record.reason.is_some() => record.reason.clone(),
-        _ if record.called.is_some() => record.called.as_ref().map(|called| format!("run {}", called.run)),
-        _ => {
-            let AttemptRecord { reason, late, unsettled, .. } = latest?;
-            let reason = reason.as_ref()?;
-            Some(match late {
-                Some(late) => format!("{reason}; its worker later reported: {}", late.description),
-                None if *unsettled => format!("{reason}; it may still be running"),
-                None => reason.clone(),
-            })
+/// A reason as users see it.
+#[derive(Clone)]
+pub(super) struct Explanation {
+    pub code: ReasonCode,
+    pub text: String,
+}
+
+impl Explanation {
+    pub fn new(code: ReasonCode, text: impl ToString) -> Self {
+        Self { code, text: text.to_string() }
+    }
+
+    /// Adds a remark to a reason, or makes it the reason if there is none.
+    pub fn with_note(explanation: Option<Self>, note: &str) -> Self {
+        match explanation {
+            Some(Self { code, text }) => Self { code, text: format!("{text}; {note}") },
+            None => Self::new(ReasonCode::Note, note),
         }
     }
 }
 
-pub fn in_silence(state: TaskState, attempt: &AttemptRecord, worker: &WorkerStatus) -> String {
-    let name = &attempt.worker_name;
-    let since = worker.last_heartbeat;
-    let lease = format_duration(attempt.lease);
-    match state {
-        TaskState::Cancelling => {
-            format!("waiting for {name} to confirm that it has stopped; last heard at {since:.0}")
-        }
-        _ => format!("{name} was last heard at {since:.0} and has {lease} to return, or the attempt is lost"),
+pub(super) fn of_attempt(attempt: &AttemptRecord) -> Option<Explanation> {
+    let explanation = attempt.reason.as_ref().map(|reason| {
+        let code = match (reason, attempt.state, attempt.exit) {
+            // Version 1 of the schema kept no code, but the attempt's state mostly tells it.
+            (Reason::Text(_), AttemptState::TimedOut, _) => ReasonCode::TimedOut,
+            (Reason::Text(_), AttemptState::Lost, _) => ReasonCode::WorkerLost,
+            (Reason::Text(_), AttemptState::Failed, Some(exit)) if exit != Exit::Code(0) => {
+                Reason::Exited(exit).code()
+            }
+            _ => reason.code(),
+        };
+        Explanation::new(code, reason)
+    });
+    match &attempt.note {
+        Some(note) => Some(Explanation::with_note(explanation, note)),
+        None => explanation,
     }
 }
 
-/// The reason, where it lies with other tasks.
-pub fn in_graph(run: &Run, id: TaskId) -> Option<String> {
-    if let Some(counts) = run.item_counts(id) {
-        return Some(match (counts.total(), counts.failed) {
-            (0, _) => "it has no items".into(),
-            (total, 0) => format!("{} of {total} items succeeded", counts.succeeded),
-            (total, failed) => format!("{failed} of {total} items failed"),
-        });
-    }
-    let task = run.plan.task(id.task);
-    let needs =
-        || task.needs.iter().map(|&need| (need, &run.plan.task(need).name, run.state_of(need.into())));
-    match run.state_of(id) {
-        TaskState::Cancelled => Some("the run was cancelled".into()),
-        TaskState::Skipped if task.flow().when == When::Failure => {
-            Some("nothing that it needs has failed".into())
+/// Why a task that has ended has done so.
+pub(super) fn of_resolution(record: &TaskRecord) -> Option<Explanation> {
+    match record.resolved_by()? {
+        ResolvedBy::Scheduler(reason) | ResolvedBy::Run { failure: Some(reason), .. } => {
+            Some(Explanation::new(reason.code(), reason))
         }
-        TaskState::Skipped => {
-            let failed = needs().find(|&(need, _, state)| {
-                state == TaskState::Failed && !run.plan.settings(need).allow_failure
-            });
-            let skipped = || needs().find(|&(.., state)| state == TaskState::Skipped);
-            failed
-                .map(|(_, name, _)| format!("it needs `{name}`, which failed"))
-                .or_else(|| skipped().map(|(_, name, _)| format!("it needs `{name}`, which was skipped")))
+        ResolvedBy::Run { failure: None, .. } => {
+            Some(Explanation::new(ReasonCode::CalledRun, format!("run {}", record.called.as_ref()?.run)))
         }
-        TaskState::Waiting => {
-            let mut unmet = needs().filter(|&(need, ..)| !run.is_over(need));
-            Some(match (unmet.next(), unmet.count()) {
-                (Some((_, name, _)), 0) => format!("waiting for `{name}`"),
-                (Some((_, name, _)), more) => format!("waiting for `{name}` and {more} more"),
-                _ if run.record.held => {
-                    "held since a restore, as it may have run already; `finback release` lets it go".into()
-                }
-                _ if run.awaits_admission(id) => {
-                    format!("waiting for its turn, with {} at once", run.parallel(id.task))
-                }
-                _ if matches!(task.action, Action::Call(_))
-                    || (id.item.is_none() && task.flow().fan.is_some()) =>
-                {
-                    "about to start, once the master has room; it carries only so many items and runs at once"
-                        .into()
-                }
-                _ => "about to start".into(),
-            })
+        ResolvedBy::Person(decision) => Some(of_decision(decision)),
+        ResolvedBy::Attempt => {
+            let attempt = record.attempts.last()?;
+            let mut explanation = of_attempt(attempt)?;
+            if let Some(late) = &attempt.late {
+                explanation.text += &format!("; its worker later reported: {}", late.description);
+            } else if attempt.unsettled {
+                explanation.text += "; it may still be running";
+            }
+            Some(explanation)
         }
-        _ => None,
     }
 }
 
-pub fn in_queue(run: &Run, Demand { filter, resources, pool, .. }: &Demand, cluster: &Cluster) -> String {
-    match pool.as_ref().map(|name| (name, cluster.pools.iter().find(|pool| pool.name == *name))) {
-        Some((name, None)) => {
-            return format!("there is no pool `{name}`; make it with `finback pool set NAME SIZE`");
-        }
-        Some((name, Some(pool))) if pool.used >= pool.size => {
-            return format!(
-                "waiting for the pool `{name}`, in which {} of {} places are taken",
-                pool.used, pool.size
-            );
-        }
-        _ => {}
-    }
-    let labelled = || {
-        cluster
-            .workers
-            .iter()
-            .filter(|worker| !worker.state.is_away())
-            .filter(|it| filter.names(it.id) && filter.has_labels(&it.profile))
+fn of_decision(ManualDecision { action, user, note, fault }: &ManualDecision) -> Explanation {
+    let mut explanation = match action {
+        TaskAction::Approve => Explanation::new(ReasonCode::Approved, "approved"),
+        TaskAction::Reject => Explanation::new(ReasonCode::Rejected, "rejected"),
+        TaskAction::MarkSucceeded => Explanation::new(ReasonCode::Marked, "marked as succeeded"),
     };
-    let suitable = || labelled().filter(|worker| filter.lack(&worker.profile).is_none());
-    let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let with_labels = format!("the label{} {}", if labels.len() == 1 { "" } else { "s" }, labels.join(", "));
+    for (link, part) in [(" by ", user), (": ", note), ("; ", fault)] {
+        if let Some(part) = part {
+            explanation.text += link;
+            explanation.text += part;
+        }
+    }
+    explanation
+}
 
-    if suitable().any(|worker| worker.reason.is_none()) {
-        if *resources == Default::default() {
-            "waiting for a free slot".into()
-        } else {
-            format!("waiting for {resources} to be free")
+impl Reason {
+    fn code(&self) -> ReasonCode {
+        match self {
+            Self::Exited(Exit::Code(_)) => ReasonCode::ExitCode,
+            Self::Exited(Exit::Signal(_)) => ReasonCode::Signal,
+            Self::TimedOut(_) | Self::WaitTimedOut(_) => ReasonCode::TimedOut,
+            Self::QueueTimedOut(_) => ReasonCode::QueueTimedOut,
+            Self::RunCancelled => ReasonCode::RunCancelled,
+            Self::WorkerShutDown => ReasonCode::WorkerShutDown,
+            Self::MasterUnreachable
+            | Self::Vanished
+            | Self::WorkerSilent { .. }
+            | Self::WorkerDismissed(_) => ReasonCode::WorkerLost,
+            Self::WorkerAbsent { .. } => ReasonCode::NoWorker,
+            Self::CouldNotStart(_) | Self::NeverStarted => ReasonCode::CouldNotStart,
+            Self::BadResults(_) => ReasonCode::BadResults,
+            Self::EvaluationFailed(_) => ReasonCode::EvaluationFailed,
+            Self::ConditionFalse(_) => ReasonCode::ConditionFalse,
+            Self::CallFailed(_) => ReasonCode::CallFailed,
+            Self::CalledRunFailed { .. } => ReasonCode::CalledRunFailed,
+            Self::CalledRunCancelled(_) => ReasonCode::CalledRunCancelled,
+            Self::FiringMissing(_) => ReasonCode::FiringMissing,
+            Self::Text(_) => ReasonCode::Other,
         }
-    } else if let Some(worker) = suitable().next() {
-        format!(
-            "no worker takes it now ({}: {})",
-            worker.profile.name,
-            worker.reason.as_deref().unwrap_or_default()
-        )
-    } else if let Some(lack) = labelled().find_map(|worker| filter.lack(&worker.profile)) {
-        if labels.is_empty() {
-            format!("no connected worker {lack}")
-        } else {
-            format!("no connected worker with {with_labels} {lack}")
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Exited(exit) => exit.fmt(f),
+            Self::TimedOut(limit) => write!(f, "timed out after {}", format_duration(*limit)),
+            Self::WaitTimedOut(limit) => write!(f, "timed out after waiting {}", format_duration(*limit)),
+            Self::QueueTimedOut(limit) => {
+                write!(f, "no worker took it within its queue_timeout of {}", format_duration(*limit))
+            }
+            Self::RunCancelled => f.write_str("the run was cancelled"),
+            Self::WorkerShutDown => f.write_str("its worker was shut down"),
+            Self::MasterUnreachable => f.write_str("stopped because its worker could not reach the master"),
+            Self::Vanished => {
+                f.write_str("outcome unknown: its worker came back without it, and it is not running")
+            }
+            Self::WorkerSilent { worker, lease, was_fenced } => {
+                let doubt = if *was_fenced { "" } else { "outcome unknown: " };
+                write!(
+                    f,
+                    "{doubt}worker {worker} was silent for the whole lease of {}",
+                    format_duration(*lease)
+                )
+            }
+            Self::WorkerDismissed(worker) => {
+                write!(f, "outcome unknown: an operator declared worker {worker} gone")
+            }
+            Self::WorkerAbsent { worker, has_other_demands } => {
+                let lack =
+                    if *has_other_demands { ", or lacks its user, its resources or an upgrade" } else { "" };
+                write!(
+                    f,
+                    "worker {worker} is absent or drained{lack}; if it is gone for good, use `finback forget`"
+                )
+            }
+            Self::CouldNotStart(fault) => write!(f, "could not start: {fault}"),
+            Self::NeverStarted => f.write_str("never started"),
+            Self::ConditionFalse(condition) => write!(f, "its `if` is false: {condition}"),
+            Self::CalledRunFailed { run, failure } => write!(f, "run {run} failed: {failure}"),
+            Self::CalledRunCancelled(run) => write!(f, "run {run} was cancelled"),
+            Self::BadResults(text)
+            | Self::EvaluationFailed(text)
+            | Self::CallFailed(text)
+            | Self::FiringMissing(text)
+            | Self::Text(text) => f.write_str(text),
         }
-    } else if let Some((_, name)) = &run.record.pinned {
-        format!("the run stays on {name}, which is not connected")
-    } else if labels.is_empty() {
-        "no worker is connected".into()
-    } else {
-        format!("no connected worker has {with_labels}")
+    }
+}
+
+impl SkipReason {
+    pub(super) fn code(&self) -> ReasonCode {
+        match self {
+            Self::MasterAway | Self::Restored => ReasonCode::FiringMissed,
+            Self::Overlap(_) | Self::TooManyWaiting(_) => ReasonCode::FiringOverlaps,
+            Self::NoWorker(_) => ReasonCode::NoWorker,
+            Self::ScheduleRemoved => ReasonCode::ScheduleRemoved,
+            Self::CouldNotStart(_) => ReasonCode::CouldNotStart,
+            Self::Text(_) => ReasonCode::Other,
+        }
+    }
+}
+
+impl fmt::Display for SkipReason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::MasterAway => f.write_str("the master was away"),
+            Self::Restored => {
+                f.write_str("the master was restored from a backup, and they may have run since")
+            }
+            Self::Overlap(run) => write!(f, "run {run} was unfinished"),
+            Self::NoWorker(run) => write!(f, "run {run} was still waiting for a worker"),
+            Self::TooManyWaiting(count) => write!(f, "{count} firings were waiting already"),
+            Self::ScheduleRemoved => f.write_str("the schedule was removed"),
+            Self::CouldNotStart(text) | Self::Text(text) => f.write_str(text),
+        }
     }
 }

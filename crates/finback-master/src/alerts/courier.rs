@@ -6,7 +6,10 @@ use super::message::{Message, Secrets};
 use super::pacer::Pacer;
 use super::retry::{self, Fault, SendResult};
 use super::{digest, mail};
-use crate::{Error, Handle};
+use crate::Error;
+use crate::driver::EngineClient;
+use crate::runs::Logs;
+use crate::storage::Storage;
 use finback_core::Delivery;
 use finback_store::{AlertQueue, StoredAlert};
 use finback_workflow::alerts::{Destination, MailServer};
@@ -14,7 +17,7 @@ use jiff::Timestamp;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -26,38 +29,57 @@ const MAX_MERGED: u32 = 100;
 /// A message that tells of more alerts leaves out their logs, so that a burst takes few messages.
 const MAX_MERGED_WITH_LOGS: usize = 5;
 
-struct Courier {
-    handle: Handle,
+pub struct Courier {
+    engine: EngineClient,
+    storage: Arc<Storage>,
+    logs: Logs,
+    /// The console's address, which messages link to.
+    console: Option<String>,
+    alert_raised: Arc<Notify>,
     pacer: Pacer,
     senders: Semaphore,
 }
 
-pub async fn deliver(handle: Handle) {
-    let courier = Arc::new(Courier {
-        handle: handle.clone(),
-        pacer: Pacer::default(),
-        senders: Semaphore::new(MAX_SENDERS),
-    });
-    let mut drains = JoinSet::new();
-    let mut draining = HashSet::new();
-    loop {
-        let Ok(queues) = handle.shared.storage.read(|reader| Ok(reader.alert_queues()?)).await else {
-            sleep(STORE_RETRY_INTERVAL).await;
-            continue;
-        };
-        for queue in queues {
-            if draining.insert(queue.clone()) {
-                drains.spawn(courier.clone().drain(queue));
-            }
-        }
-        tokio::select! {
-            () = handle.shared.alert_raised.notified() => {}
-            Some(Ok(queue)) = drains.join_next() => { draining.remove(&queue); }
+impl Courier {
+    pub fn new(
+        engine: EngineClient,
+        storage: Arc<Storage>,
+        logs: Logs,
+        console: Option<String>,
+        alert_raised: Arc<Notify>,
+    ) -> Self {
+        Self {
+            engine,
+            storage,
+            logs,
+            console,
+            alert_raised,
+            pacer: Pacer::default(),
+            senders: Semaphore::new(MAX_SENDERS),
         }
     }
-}
 
-impl Courier {
+    pub async fn run(self) {
+        let courier = Arc::new(self);
+        let mut drains = JoinSet::new();
+        let mut draining = HashSet::new();
+        loop {
+            let Ok(queues) = courier.storage.read(|reader| Ok(reader.alert_queues()?)).await else {
+                sleep(STORE_RETRY_INTERVAL).await;
+                continue;
+            };
+            for queue in queues {
+                if draining.insert(queue.clone()) {
+                    drains.spawn(courier.clone().drain(queue));
+                }
+            }
+            tokio::select! {
+                () = courier.alert_raised.notified() => {}
+                Some(Ok(queue)) = drains.join_next() => { draining.remove(&queue); }
+            }
+        }
+    }
+
     /// Returns the queue once it is empty.
     async fn drain(self: Arc<Self>, queue: AlertQueue) -> AlertQueue {
         loop {
@@ -74,8 +96,8 @@ impl Courier {
         let Some(first) = self.read(queue, 1).await?.pop() else { return Ok(None) };
         sleep(retry::wait_before(&first, Timestamp::now())).await;
         let (secrets, smtp) = self
-            .handle
-            .with_engine(|engine, _| (engine.secrets().clone(), engine.cluster_alerts().smtp.clone()))
+            .engine
+            .query(|engine, _| (engine.secrets().clone(), engine.cluster_alerts().smtp.clone()))
             .await?;
         let tried = match &first.alert.to {
             Destination::Email(addresses) => self.try_mail(&first, addresses, smtp, &secrets).await,
@@ -106,7 +128,7 @@ impl Courier {
                 for stored in batch {
                     messages.push(match batch.len() {
                         ..=MAX_MERGED_WITH_LOGS => self.message(stored).await,
-                        _ => Message::without_log(stored, &self.handle),
+                        _ => Message::without_log(stored, self.console.as_deref()),
                     });
                 }
                 let body;
@@ -141,8 +163,9 @@ impl Courier {
 
     /// A log in a bucket that hangs must not keep its alert from going out.
     async fn message<'a>(&self, stored: &'a StoredAlert) -> Message<'a> {
-        let message = timeout(LOG_TIMEOUT, Message::with_log(stored, &self.handle)).await;
-        message.unwrap_or_else(|_| Message::without_log(stored, &self.handle))
+        let message =
+            timeout(LOG_TIMEOUT, Message::with_log(stored, self.console.as_deref(), &self.logs)).await;
+        message.unwrap_or_else(|_| Message::without_log(stored, self.console.as_deref()))
     }
 
     async fn within_limits<T>(&self, sending: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
@@ -152,7 +175,7 @@ impl Courier {
 
     async fn read(&self, queue: &AlertQueue, count: u32) -> Result<Vec<StoredAlert>, Error> {
         let queue = queue.clone();
-        self.handle.shared.storage.read(move |reader| Ok(reader.queued_alerts(&queue, count)?)).await
+        self.storage.read(move |reader| Ok(reader.queued_alerts(&queue, count)?)).await
     }
 
     async fn record(&self, tried: Vec<StoredAlert>) {
@@ -167,13 +190,13 @@ impl Courier {
         // Sending again is no answer to a full disk.
         loop {
             let tried = tried.clone();
-            if self.handle.shared.storage.write(move |store| store.record_try(&tried)).await.is_ok() {
+            if self.storage.write(move |store| store.record_try(&tried)).await.is_ok() {
                 break;
             }
             sleep(STORE_RETRY_INTERVAL).await;
         }
         if has_new_queues {
-            self.handle.shared.alert_raised.notify_one();
+            self.alert_raised.notify_one();
         }
     }
 }

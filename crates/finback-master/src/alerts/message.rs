@@ -1,6 +1,6 @@
 //! An alert as people read it.
 
-use crate::Handle;
+use crate::runs::Logs;
 use finback_api::LogQuery;
 use finback_core::SecretString;
 use finback_engine::{Alert, LogRef};
@@ -22,24 +22,24 @@ pub struct Message<'a> {
     pub alert: &'a Alert,
     pub form: AlertForm,
     pub last_lines: String,
-    /// To the run's page, or the workers'.
+    /// The address of the run's page in the console, or of the workers' page.
     pub link: Option<String>,
 }
 
 impl<'a> Message<'a> {
-    pub fn without_log(stored: &'a StoredAlert, handle: &Handle) -> Self {
+    pub fn without_log(stored: &'a StoredAlert, console: Option<&str>) -> Self {
         let alert = &stored.alert;
         let page = match (alert.run, &alert.worker) {
             (Some(run), _) => format!("runs/{run}"),
             (None, Some(_)) => "workers".into(),
             (None, None) => String::new(),
         };
-        let link = handle.shared.console.get().map(|console| format!("{console}/{page}"));
+        let link = console.map(|console| format!("{console}/{page}"));
         Self { alert, form: stored.progress.form, last_lines: String::new(), link }
     }
 
-    pub async fn with_log(stored: &'a StoredAlert, handle: &Handle) -> Self {
-        let message = Self::without_log(stored, handle);
+    pub async fn with_log(stored: &'a StoredAlert, console: Option<&str>, logs: &Logs) -> Self {
+        let message = Self::without_log(stored, console);
         let Some(LogRef { run, task, attempt }) = &stored.alert.log else { return message };
         let is_whole =
             stored.alert.event == Event::Output && matches!(stored.alert.to, Destination::Email(_));
@@ -47,7 +47,7 @@ impl<'a> Message<'a> {
         let query =
             LogQuery { task: task.to_string(), attempt: Some(*attempt), tail_bytes, ..LogQuery::default() };
         // An alert without its log is better than none.
-        let Ok(log) = handle.log(*run, query).await else { return message };
+        let Ok(log) = logs.stream(*run, query).await else { return message };
         let bytes = log.try_collect::<Vec<_>>().await.unwrap_or_default().concat();
         let count = if is_whole { usize::MAX } else { LAST_LINES };
         Self { last_lines: last_lines(&String::from_utf8_lossy(&bytes), count), ..message }
@@ -79,7 +79,7 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Gives them as a terminal would have left them: a progress bar's last state, without colours.
+/// Gives the last lines as a terminal would have left them: a progress bar's last state, without colours.
 fn last_lines(log: &str, count: usize) -> String {
     let shown = |line| console::strip_ansi_codes(str::rsplit(line, '\r').next().unwrap_or_default());
     let lines: Vec<_> = log.trim_end().lines().map(shown).collect();

@@ -1,8 +1,10 @@
 //! Objects that are stored in pieces. The database lists every piece, so that only the leader can add or drop one.
 
 use super::Bucket;
+use super::faults::archive_fault;
 use crate::Error;
 use crate::storage::{Storage, off_loop};
+use finback_core::{AttemptId, BlobId};
 use finback_store::{Content, Piece};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -16,6 +18,14 @@ const BUCKET_PIECE_BYTES: u64 = 4 << 20;
 pub struct Pieces {
     pub storage: Arc<Storage>,
     pub bucket: Option<Bucket>,
+}
+
+pub fn log_object(id: AttemptId) -> String {
+    format!("logs/{}/{}", id.run, id.ticket)
+}
+
+pub fn archive_object(id: BlobId) -> String {
+    format!("files/{id}")
 }
 
 impl Pieces {
@@ -43,7 +53,7 @@ impl Pieces {
         for start in (0..length).step_by(size as usize) {
             let path = path.clone();
             let bytes =
-                off_loop(move || finback_files::read_range(&path, start, size).map_err(super::archive_fault))
+                off_loop(move || finback_files::read_range(&path, start, size).map_err(archive_fault))
                     .await?;
             self.put(object.into(), start, bytes).await?;
         }

@@ -3,15 +3,16 @@
 mod runs;
 mod steering;
 
-use crate::disk::{Disk, StoredRun};
+use crate::disk::Disk;
 use crate::workload::POOL;
 use finback_core::{AttemptId, AttemptState, Exit, RunId};
+use finback_engine::store::MemoryRun;
 use finback_engine::{Changes, Now, TaskId, Verdict};
 use finback_wire::Assignment;
 use finback_workflow::{Fan, TaskIndex, When};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
-use steering::{Asked, is_ruled_a_success};
+use steering::Asked;
 
 /// How often each thing of interest happened, which shows that the faults reach it.
 pub type Tally = BTreeMap<&'static str, u64>;
@@ -56,7 +57,7 @@ impl Ledger {
     pub fn started(&mut self, machine: usize, assignment: &Assignment, disk: &Disk) {
         let id = assignment.id;
         let name = &assignment.env["FINBACK_TASK"];
-        let run = &disk.runs[&id.run];
+        let run = &disk.store.runs[&id.run];
         let stored = run
             .tasks
             .iter()
@@ -83,8 +84,7 @@ impl Ledger {
             || self.executions.iter().filter(|(_, execution)| execution.is_alive && !execution.unsupervised);
         let is_in_pool = settings.pool.is_some();
         assert!(
-            !is_in_pool
-                || alive().filter(|(_, it)| it.is_in_pool).count() < disk.library.pools[POOL] as usize,
+            !is_in_pool || alive().filter(|(_, it)| it.is_in_pool).count() < disk.store.pools[POOL] as usize,
             "{name} overfills its pool"
         );
         let siblings = alive().filter(|(other, it)| {
@@ -122,7 +122,7 @@ impl Ledger {
         }
     }
 
-    fn check_need(&self, run: &StoredRun, need: TaskIndex, when: When, assignment: &Assignment) {
+    fn check_need(&self, run: &MemoryRun, need: TaskIndex, when: When, assignment: &Assignment) {
         let name = &assignment.env["FINBACK_TASK"];
         let needed = run.plan.task(need);
         // A retry makes clean-up due again, even if what followed it is under way.
@@ -136,14 +136,14 @@ impl Ledger {
             needed.name
         );
         for (&part, record) in
-            parts.filter(|(_, record)| record.items.is_none() && !is_ruled_a_success(record))
+            parts.filter(|(_, record)| record.items.is_none() && !record.is_manual_success())
         {
-            let has_succeeded = record.verdict == Some(Verdict::Succeeded)
+            let has_succeeded = record.verdict() == Some(Verdict::Succeeded)
                 && (record.called.is_some()
                     || self.executions_of(run.record.id, part).any(|it| it.exit == Some(Exit::Code(0))));
             let may_have_failed = when != When::Success
                 || run.plan.settings(need).allow_failure
-                || record.verdict == Some(Verdict::Skipped);
+                || record.verdict() == Some(Verdict::Skipped);
             assert!(
                 has_succeeded || may_have_failed,
                 "{name} started before its dependency {} had succeeded",
@@ -190,7 +190,7 @@ impl Ledger {
 
     /// What is stored must match what happened, and once final must stay so.
     pub fn commit(&mut self, changes: &Changes, disk: &mut Disk) {
-        disk.commit(changes);
+        disk.store.commit(changes);
         self.check_runs(changes, disk);
         for change in &changes.runs {
             for attempt in change
@@ -226,15 +226,15 @@ impl Ledger {
         self.audit_schedule(disk, began);
         self.audit_calls(disk);
         assert!(
-            self.acknowledged.iter().all(|run| disk.runs.contains_key(run)),
+            self.acknowledged.iter().all(|run| disk.store.runs.contains_key(run)),
             "an acknowledged run is lost"
         );
-        for run in disk.runs.values() {
+        for run in disk.store.runs.values() {
             assert_eq!(run.load(now).record(), &run.record, "the run reads back as something else");
         }
         let mut late_results = 0;
         for (id, execution) in &self.executions {
-            let run = &disk.runs[&id.run];
+            let run = &disk.store.runs[&id.run];
             let attempts = run.tasks.get(&execution.task).into_iter().flat_map(|record| &record.attempts);
             let attempt = attempts.into_iter().find(|attempt| attempt.ticket == id.ticket);
             // A task that is due again on other workers has other items.

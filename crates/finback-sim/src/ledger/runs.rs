@@ -1,18 +1,17 @@
 //! The promises about whole runs: those of schedules, and those of calls.
 
 use super::Ledger;
-use super::steering::is_ruled_a_success;
 use crate::disk::Disk;
 use crate::workload::SCHEDULED;
 use finback_core::{RunState, Trigger};
-use finback_engine::{Changes, RunRecord, Verdict};
+use finback_engine::{Changes, RunRecord, SpecChange, Verdict};
 use finback_workflow::Action;
 use finback_workflow::schedule::Overlap;
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 fn scheduled_runs(disk: &Disk) -> impl Iterator<Item = &RunRecord> {
-    disk.runs.values().map(|run| &run.record).filter(|record| record.trigger == Trigger::Schedule)
+    disk.store.runs.values().map(|run| &run.record).filter(|record| record.trigger == Trigger::Schedule)
 }
 
 impl Ledger {
@@ -20,11 +19,14 @@ impl Ledger {
     pub(super) fn check_runs(&mut self, changes: &Changes, disk: &Disk) {
         for change in &changes.runs {
             let record = &change.record;
-            if change.is_new {
+            if change.spec == SpecChange::New {
                 self.count(record.trigger.as_str());
             }
             let overlap = change.plan.spec.workflow.schedule.as_ref().map(|schedule| schedule.overlap);
-            if change.is_new && record.trigger == Trigger::Schedule && overlap != Some(Overlap::Allow) {
+            if change.spec == SpecChange::New
+                && record.trigger == Trigger::Schedule
+                && overlap != Some(Overlap::Allow)
+            {
                 let open = scheduled_runs(disk).filter(|it| it.is_open() && !self.asked.contains_key(&it.id));
                 assert!(open.count() <= 1, "the firing of {} overlaps another", record.scheduled_at);
             }
@@ -37,7 +39,7 @@ impl Ledger {
                 let (Action::Call(_), Some(called)) = (&definition.action, &task.record.called) else {
                     continue;
                 };
-                let child = &disk.runs[&called.run].record;
+                let child = &disk.store.runs[&called.run].record;
                 // A rerun calls a new run, and so does clean-up that is due again.
                 let first = *self.calls.entry((record.id, task.id)).or_insert(child.id);
                 let asked = self.asked_of(record.id, disk);
@@ -50,13 +52,13 @@ impl Ledger {
                     task.name
                 );
                 assert!(
-                    !called.is_live || !child.state.is_final() || child.owes_result,
+                    !called.is_live() || !child.state.is_final() || child.owes_result,
                     "{} waits for a run that has ended",
                     task.name
                 );
                 assert!(
-                    task.record.verdict != Some(Verdict::Succeeded)
-                        || is_ruled_a_success(&task.record)
+                    task.record.verdict() != Some(Verdict::Succeeded)
+                        || task.record.is_manual_success()
                         || child.state == RunState::Succeeded,
                     "{} succeeded, but its run did not",
                     task.name
@@ -67,12 +69,8 @@ impl Ledger {
 
     /// Every firing has started one run, waits for the end of the pause, or is listed as skipped.
     pub(super) fn audit_schedule(&mut self, disk: &Disk, began: Timestamp) {
-        let (record, definition) = disk
-            .library
-            .workflows
-            .iter()
-            .find(|(it, _)| it.name == SCHEDULED)
-            .expect("the scheduled workflow");
+        let record = &disk.store.workflows[SCHEDULED];
+        let (definition, _) = &disk.store.definitions[SCHEDULED];
         let calendar =
             definition.workflow.schedule.as_ref().and_then(|it| it.calendar().ok()).expect("a schedule");
         let mut fired = BTreeSet::new();

@@ -1,9 +1,10 @@
 //! The promises about what users do to runs: approvals, marks, retries and reruns.
 
 use super::Ledger;
-use crate::disk::{Disk, StoredRun};
+use crate::disk::Disk;
 use finback_core::time::Tick;
 use finback_core::{RunId, RunState, TaskState};
+use finback_engine::store::MemoryRun;
 use finback_engine::{Now, RunChange, TaskId, TaskRecord, Verdict};
 use finback_workflow::{Action, TaskIndex, When};
 use std::collections::BTreeSet;
@@ -17,15 +18,11 @@ pub struct Asked {
     pub has_rerun: bool,
 }
 
-pub fn is_ruled_a_success(record: &TaskRecord) -> bool {
-    record.verdict == Some(Verdict::Succeeded) && record.reason.is_some()
-}
-
 fn root_of(run: RunId, disk: &Disk) -> RunId {
-    std::iter::successors(Some(run), |run| disk.runs[run].record.parent).last().unwrap_or(run)
+    std::iter::successors(Some(run), |run| disk.store.runs[run].record.parent).last().unwrap_or(run)
 }
 
-fn ancestors(run: &StoredRun, task: TaskIndex) -> BTreeSet<TaskIndex> {
+fn ancestors(run: &MemoryRun, task: TaskIndex) -> BTreeSet<TaskIndex> {
     let mut found = BTreeSet::new();
     let mut open = vec![task];
     while let Some(next) = open.pop() {
@@ -35,13 +32,13 @@ fn ancestors(run: &StoredRun, task: TaskIndex) -> BTreeSet<TaskIndex> {
 }
 
 /// Whether it has `when: failure`, or runs only after a task that has.
-fn handles_failure(run: &StoredRun, task: TaskIndex) -> bool {
+fn handles_failure(run: &MemoryRun, task: TaskIndex) -> bool {
     let task = run.plan.task(task);
     let follows_one = || task.needs.iter().any(|&need| handles_failure(run, need));
     task.flow().when == When::Failure || (task.flow().when == When::Success && follows_one())
 }
 
-fn attempts_above(run: &StoredRun, task: TaskIndex) -> usize {
+fn attempts_above(run: &MemoryRun, task: TaskIndex) -> usize {
     let above = ancestors(run, task);
     run.tasks.iter().filter(|(id, _)| above.contains(&id.task)).map(|(_, record)| record.attempts.len()).sum()
 }
@@ -56,9 +53,10 @@ impl Ledger {
     /// A call with a retry may reopen its run once for each time that it starts, which counts too.
     pub(super) fn asked_of(&self, run: RunId, disk: &Disk) -> Asked {
         let mut asked = self.asked.get(&root_of(run, disk)).copied().unwrap_or_default();
-        for caller in std::iter::successors(disk.runs[&run].record.parent, |run| disk.runs[run].record.parent)
-        {
-            let workflow = &disk.runs[&caller].plan.spec.workflow;
+        for caller in std::iter::successors(disk.store.runs[&run].record.parent, |run| {
+            disk.store.runs[run].record.parent
+        }) {
+            let workflow = &disk.store.runs[&caller].plan.spec.workflow;
             let mut calls =
                 workflow.indices().filter(|&task| matches!(workflow.task(task).action, Action::Call(_)));
             if calls.any(|task| workflow.settings_of(task).retries > 0) {
@@ -70,17 +68,19 @@ impl Ledger {
 
     /// The change is on the disk already.
     pub(super) fn check_steering(&mut self, change: &RunChange, disk: &Disk) {
-        let run = &disk.runs[&change.record.id];
+        let run = &disk.store.runs[&change.record.id];
         for task in &change.tasks {
             let key = (run.record.id, task.id);
-            if task.record.question.is_some() && is_ruled_a_success(&task.record) {
+            if task.record.question.is_some() && task.record.is_manual_success() {
                 self.approved_after.entry(key).or_insert_with(|| attempts_above(run, task.id.task));
             } else {
                 self.approved_after.remove(&key);
             }
-            let Some(called) = task.record.called.as_ref().filter(|called| !called.is_live) else { continue };
-            let retries_by_itself = task.record.verdict.is_none() && task.record.failures > 0;
-            let was_cancelled = disk.runs[&called.run].record.state == RunState::Cancelled;
+            let Some(called) = task.record.called.as_ref().filter(|called| !called.is_live()) else {
+                continue;
+            };
+            let retries_by_itself = task.record.verdict().is_none() && task.record.failures > 0;
+            let was_cancelled = disk.store.runs[&called.run].record.state == RunState::Cancelled;
             assert!(
                 !(retries_by_itself && was_cancelled) || run.plan.settings(task.id.task).timeout.is_some(),
                 "{} restarts a run that a person has cancelled",
@@ -90,7 +90,7 @@ impl Ledger {
     }
 
     /// What handles a failure starts only while there is one, and only on an approval that was given for it.
-    pub(super) fn check_failure_handler(&mut self, stored: &StoredRun, task: TaskId, name: &str) {
+    pub(super) fn check_failure_handler(&mut self, stored: &MemoryRun, task: TaskId, name: &str) {
         if !stored.plan.spec.workflow.tasks.iter().any(|task| task.flow().when == When::Failure) {
             return;
         }
@@ -100,7 +100,7 @@ impl Ledger {
             return;
         }
         let is_cause = |above: TaskIndex| {
-            let is_marked = |it: &TaskRecord| is_ruled_a_success(it) && it.question.is_none();
+            let is_marked = |it: &TaskRecord| it.is_manual_success() && it.question.is_none();
             matches!(run.state_of(above.into()), TaskState::Failed | TaskState::Cancelled)
                 || stored.tasks.get(&above.into()).is_some_and(is_marked)
         };
@@ -122,13 +122,13 @@ impl Ledger {
 
     /// No task keeps a result that its run no longer has.
     pub(super) fn audit_calls(&self, disk: &Disk) {
-        for run in disk.runs.values() {
-            for (id, record) in run.tasks.iter().filter(|(_, record)| !is_ruled_a_success(record)) {
+        for run in disk.store.runs.values() {
+            for (id, record) in run.tasks.iter().filter(|(_, record)| !record.is_manual_success()) {
                 let task = run.plan.task(id.task);
                 if let (Action::Call(_), Some(called), Some(verdict)) =
-                    (&task.action, &record.called, record.verdict)
+                    (&task.action, &record.called, record.verdict())
                 {
-                    let state = disk.runs[&called.run].record.state;
+                    let state = disk.store.runs[&called.run].record.state;
                     assert_eq!(
                         verdict == Verdict::Succeeded,
                         state == RunState::Succeeded,

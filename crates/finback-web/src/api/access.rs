@@ -85,13 +85,13 @@ fn cookie(visit: &Visit, value: &str, until: Option<Timestamp>) -> String {
 }
 
 async fn sign_in(call: Post<(), SignIn>) -> Result<WithCookie<Created<Session>>, Failure> {
-    let (issued, proof) = call.master.sign_in(call.body, call.visit.address).await?;
+    let (issued, proof) = call.master.sign_ins.sign_in(call.body, call.visit.address).await?;
     let cookie = cookie(&call.visit, &issued.token.reveal(), issued.credential.expires_at);
     Ok(WithCookie(Created(Session { proof }), cookie))
 }
 
 async fn log_in(call: Post<(), Login>) -> Result<Created<Issued>, Failure> {
-    Ok(Created(call.master.log_in(call.body, call.visit.address).await?))
+    Ok(Created(call.master.sign_ins.log_in(call.body, call.visit.address).await?))
 }
 
 async fn me(call: Call) -> Result<Caller, Failure> {
@@ -105,46 +105,46 @@ async fn sign_out(call: Call) -> Result<WithCookie<()>, Failure> {
             "the owner's token ends only when `identity/api-token` is deleted and the master restarts",
         )
     };
-    call.master.revoke(caller, caller.credential.ok_or_else(permanent)?).await?;
+    call.master.credentials.revoke(caller, caller.credential.ok_or_else(permanent)?).await?;
     Ok(WithCookie((), cookie(&call.visit, "", None)))
 }
 
 async fn change_password(call: Post<(), PasswordChange>) -> Result<(), Failure> {
-    Ok(call.master.change_password(call.visit.caller()?, call.body, call.visit.address).await?)
+    Ok(call.master.users.change_password(call.visit.caller()?, call.body, call.visit.address).await?)
 }
 
 async fn make_link(call: Call) -> Result<Created<Issued>, Failure> {
-    Ok(Created(call.master.make_link(call.visit.caller()?).await?))
+    Ok(Created(call.master.credentials.make_link(call.visit.caller()?).await?))
 }
 
 async fn tokens(call: Call) -> Result<Vec<CredentialStatus>, Failure> {
-    Ok(call.master.credentials(call.visit.caller()?).await?)
+    Ok(call.master.credentials.list(call.visit.caller()?).await?)
 }
 
 async fn create_token(call: Post<(), NewToken>) -> Result<Created<Issued>, Failure> {
-    Ok(Created(call.master.create_token(call.visit.caller()?, call.body).await?))
+    Ok(Created(call.master.credentials.create_token(call.visit.caller()?, call.body).await?))
 }
 
 async fn revoke_token(call: Call<CredentialId>) -> Result<CredentialStatus, Failure> {
-    Ok(call.master.revoke(call.visit.caller()?, call.path).await?)
+    Ok(call.master.credentials.revoke(call.visit.caller()?, call.path).await?)
 }
 
 async fn users(call: Call) -> Result<Vec<UserStatus>, Failure> {
-    Ok(call.master.users().await?)
+    Ok(call.master.users.list().await?)
 }
 
 async fn add_user(call: Post<(), NewUser>) -> Result<Created<UserStatus>, Failure> {
-    Ok(Created(call.master.add_user(call.body).await?))
+    Ok(Created(call.master.users.add(call.body).await?))
 }
 
 async fn change_user(call: Post<String, UserChange>) -> Result<UserStatus, Failure> {
-    Ok(call.master.change_user(&call.path, call.body, call.visit.caller()?.credential).await?)
+    Ok(call.master.users.change(&call.path, call.body, call.visit.caller()?.credential).await?)
 }
 
 async fn delete_user(call: Call<String>) -> Result<(), Failure> {
-    Ok(call.master.delete_user(&call.path).await?)
+    Ok(call.master.users.delete(&call.path).await?)
 }
 
 async fn audit(call: Call<(), AuditQuery>) -> Result<Vec<AuditEntry>, Failure> {
-    Ok(call.master.audit(call.query).await?)
+    Ok(call.master.audit.list(call.query).await?)
 }

@@ -52,7 +52,8 @@ pub async fn recorded<R: Noted + Send + 'static>(
     let whole = async move {
         let entry = app
             .master
-            .open_audit(AuditEntry { detail: words([entry.detail.clone(), note]), ..entry })
+            .audit
+            .open(AuditEntry { detail: words([entry.detail.clone(), note]), ..entry })
             .await?;
         let reply = work.await;
         let (outcome, result) = match &reply {
@@ -62,7 +63,7 @@ pub async fn recorded<R: Noted + Send + 'static>(
             }
             Err(failure) => (AuditOutcome::Refused, failure.body.error.clone()),
         };
-        app.master.close_audit(AuditEntry { outcome, result, ..entry }).await;
+        app.master.audit.close(AuditEntry { outcome, result, ..entry }).await;
         reply
     };
     tokio::spawn(whole).await.map_err(|_| Failure::stopping())?
@@ -73,7 +74,7 @@ pub async fn record_refusal(visit: &Visit, action: Option<&str>, pattern: &str, 
     if let Some(entry) = action.and_then(|action| entry(visit, action, pattern, uri)) {
         let result = "the role does not allow it".into();
         let _ =
-            visit.app.master.open_audit(AuditEntry { outcome: AuditOutcome::Refused, result, ..entry }).await;
+            visit.app.master.audit.open(AuditEntry { outcome: AuditOutcome::Refused, result, ..entry }).await;
     }
 }
 

@@ -107,7 +107,8 @@ async fn collect(body: Body, limit: usize) -> Result<Bytes, Failure> {
     let too_large = || {
         let limit =
             if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
-        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the request is over the limit of {limit}"))
+        Failure::invalid(format_args!("the request is over the limit of {limit}"))
+            .with_status(StatusCode::PAYLOAD_TOO_LARGE)
     };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());

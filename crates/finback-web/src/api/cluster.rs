@@ -99,59 +99,59 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 async fn workers(call: Call) -> Result<Vec<WorkerStatus>, Failure> {
-    Ok(call.master.workers().await?)
+    Ok(call.master.workers.list().await?)
 }
 
 async fn command(call: Call<String>, action: WorkerAction) -> Result<WorkerStatus, Failure> {
-    Ok(call.master.command_worker(call.path, action).await?)
+    Ok(call.master.workers.command(call.path, action).await?)
 }
 
 async fn join_token(call: Call) -> Result<String, Failure> {
-    Ok(call.master.join_token()?.reveal())
+    Ok(call.master.workers.join_token()?.reveal())
 }
 
 async fn rotate_join_token(call: Call) -> Result<String, Failure> {
-    Ok(call.master.rotate_join_token().await?.reveal())
+    Ok(call.master.workers.rotate_join_token().await?.reveal())
 }
 
 async fn masters(call: Call) -> Result<Vec<MasterStatus>, Failure> {
-    Ok(call.master.masters())
+    Ok(call.master.workers.masters())
 }
 
 async fn pools(call: Call) -> Result<Vec<PoolStatus>, Failure> {
-    Ok(call.master.pools().await?)
+    Ok(call.master.pools.list().await?)
 }
 
 async fn set_pool(call: Post<String, PoolSize>) -> Result<PoolStatus, Failure> {
-    Ok(call.master.set_pool(call.path, call.body.size).await?)
+    Ok(call.master.pools.set(call.path, call.body.size).await?)
 }
 
 async fn delete_pool(call: Call<String>) -> Result<(), Failure> {
-    Ok(call.master.delete_pool(call.path).await?)
+    Ok(call.master.pools.delete(call.path).await?)
 }
 
 async fn secrets(call: Call) -> Result<Vec<SecretStatus>, Failure> {
-    Ok(call.master.secrets().await?)
+    Ok(call.master.secrets.list().await?)
 }
 
 async fn set_secret(call: Post<String, SecretValue>) -> Result<SecretStatus, Failure> {
-    Ok(call.master.set_secret(call.path, call.body.value).await?)
+    Ok(call.master.secrets.set(call.path, call.body.value).await?)
 }
 
 async fn delete_secret(call: Call<String>) -> Result<(), Failure> {
-    Ok(call.master.delete_secret(call.path).await?)
+    Ok(call.master.secrets.delete(call.path).await?)
 }
 
 async fn alerts(call: Call) -> Result<AlertsStatus, Failure> {
-    Ok(call.master.alerts().await?)
+    Ok(call.master.alerts.status().await?)
 }
 
 async fn set_alerts(call: Post<(), AlertsFile>) -> Result<AlertsStatus, Failure> {
-    Ok(call.master.set_alerts(call.body.source).await?)
+    Ok(call.master.alerts.set(call.body.source).await?)
 }
 
 async fn test_alerts(call: Call<(), AlertsTest>) -> Result<usize, Failure> {
-    Ok(call.master.test_alerts(call.query.workflow).await?)
+    Ok(call.master.alerts.test(call.query.workflow).await?)
 }
 
 async fn blob(call: Call<BlobId, BlobQuery>) -> Result<Download, Failure> {
@@ -159,18 +159,18 @@ async fn blob(call: Call<BlobId, BlobQuery>) -> Result<Download, Failure> {
         Some(path) => path.rsplit('/').next().unwrap_or_default().to_owned(),
         None => format!("{:.12}.tar", call.path.to_string()),
     };
-    let (length, bytes) = call.master.blob(call.path, call.query.file).await?;
+    let (length, bytes) = call.master.blobs.read(call.path, call.query.file).await?;
     Ok(Download::new(name, Some(length), bytes))
 }
 
 async fn blob_files(call: Call<BlobId>) -> Result<Vec<ArchivedFile>, Failure> {
-    Ok(call.master.blob_files(call.path, 1000).await?)
+    Ok(call.master.blobs.files(call.path, 1000).await?)
 }
 
 async fn put_blob(call: Post<BlobId, Upload>) -> Result<Blob, Failure> {
-    Ok(call.master.put_blob(call.path, call.body.0.into_data_stream()).await?)
+    Ok(call.master.blobs.put(call.path, call.body.0.into_data_stream()).await?)
 }
 
 async fn refresh_blob(call: Call<BlobId>) -> Result<bool, Failure> {
-    Ok(call.master.has_blob(call.path).await?)
+    Ok(call.master.blobs.refresh(call.path).await?)
 }

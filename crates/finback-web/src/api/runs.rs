@@ -33,43 +33,47 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 async fn runs(call: Call<(), RunsQuery>) -> Result<Vec<RunSummary>, Failure> {
-    Ok(call.master.runs(call.query).await?)
+    Ok(call.master.runs.list(call.query).await?)
 }
 
 async fn submit(call: Post<(), Submission>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(call.master.submit(Submission { by: call.visit.author()?, ..call.body }).await?))
+    Ok(Created(call.master.runs.submit(None, Submission { by: call.visit.author()?, ..call.body }).await?))
 }
 
 async fn status(call: Call<RunId, StatusQuery>) -> Result<RunStatus, Failure> {
-    Ok(call.master.status(call.path, call.query).await?)
+    Ok(call.master.runs.status(call.path, call.query).await?)
 }
 
 async fn progress(call: Call<RunId, ProgressQuery>) -> Result<Lines<Progress>, Failure> {
-    Ok(Lines(call.master.progress(call.path, call.query).await?.boxed()))
+    Ok(Lines(call.master.runs.progress(call.path, call.query).await?.boxed()))
 }
 
 async fn log(call: Call<RunId, LogQuery>) -> Result<Download, Failure> {
     let name = format!("{}-{}.log", call.query.task, call.path);
-    let log = call.master.log(call.path, call.query).await?;
+    let log = call.master.logs.stream(call.path, call.query).await?;
     Ok(Download::new(name, log.length, log))
 }
 
 async fn log_frames(call: Call<RunId, LogQuery>) -> Result<Frames, Failure> {
-    Ok(Frames(call.master.log(call.path, call.query).await?.boxed()))
+    Ok(Frames(call.master.logs.stream(call.path, call.query).await?.boxed()))
 }
 
 async fn cancel(call: Call<RunId, CancelQuery>) -> Result<RunSummary, Failure> {
-    Ok(call.master.cancel(call.path, call.query).await?)
+    Ok(call.master.runs.cancel(call.path, call.query).await?)
 }
 
 async fn retry(call: Call<RunId, RetryQuery>) -> Result<Retried, Failure> {
-    Ok(call.master.retry(call.path, call.query).await?)
+    Ok(call.master.runs.retry(call.path, call.query).await?)
 }
 
 async fn release(call: Call<RunId>) -> Result<RunSummary, Failure> {
-    Ok(call.master.release(call.path).await?)
+    Ok(call.master.runs.release(call.path).await?)
 }
 
 async fn rule(call: Post<RunId, TaskOverride>) -> Result<RunSummary, Failure> {
-    Ok(call.master.rule(call.path, TaskOverride { by: call.visit.author()?, ..call.body }).await?)
+    Ok(call
+        .master
+        .runs
+        .override_task(call.path, TaskOverride { by: call.visit.author()?, ..call.body })
+        .await?)
 }

@@ -46,41 +46,45 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 async fn list(call: Call) -> Result<Vec<WorkflowStatus>, Failure> {
-    Ok(call.master.workflows().await?)
+    Ok(call.master.workflows.list().await?)
 }
 
 async fn apply(call: Post<(), Application>) -> Result<Vec<Applied>, Failure> {
-    Ok(call.master.apply(Application { by: call.visit.author()?, ..call.body }).await?)
+    Ok(call.master.workflows.apply(Application { by: call.visit.author()?, ..call.body }).await?)
 }
 
 async fn show(call: Call<String>) -> Result<WorkflowStatus, Failure> {
-    Ok(call.master.workflow(call.path).await?)
+    Ok(call.master.workflows.status(call.path).await?)
 }
 
 async fn delete(call: Call<String>) -> Result<(), Failure> {
-    Ok(call.master.delete_workflow(call.path).await?)
+    Ok(call.master.workflows.delete(call.path).await?)
 }
 
 async fn dependants(call: Call<String>) -> Result<Dependants, Failure> {
-    Ok(call.master.dependants(call.path).await?)
+    Ok(call.master.workflows.dependants(call.path).await?)
 }
 
 async fn versions(call: Call<String>) -> Result<Vec<Version>, Failure> {
-    Ok(call.master.versions(call.path).await?)
+    Ok(call.master.workflows.versions(call.path).await?)
 }
 
 async fn version(call: Call<(String, u32)>) -> Result<Version, Failure> {
-    Ok(call.master.version(call.path.0, call.path.1).await?)
+    Ok(call.master.workflows.version(call.path.0, call.path.1).await?)
 }
 
 async fn set_paused(call: Call<String>, paused: bool) -> Result<WorkflowStatus, Failure> {
-    Ok(call.master.set_paused(call.path, paused).await?)
+    Ok(call.master.workflows.set_paused(call.path, paused).await?)
 }
 
 async fn start(call: Post<String, Start>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(call.master.start(call.path, Start { by: call.visit.author()?, ..call.body }).await?))
+    Ok(Created(
+        call.master.workflows.start(call.path, Start { by: call.visit.author()?, ..call.body }).await?,
+    ))
 }
 
 async fn backfill(call: Post<String, Backfill>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(call.master.backfill(call.path, Backfill { by: call.visit.author()?, ..call.body }).await?))
+    Ok(Created(
+        call.master.workflows.backfill(call.path, Backfill { by: call.visit.author()?, ..call.body }).await?,
+    ))
 }

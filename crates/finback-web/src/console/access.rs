@@ -62,7 +62,7 @@ fn role_field(chosen: Role, highest: Role) -> Markup {
 }
 
 pub async fn users(view: View<(), Place>) -> Result<Page, Failure> {
-    let all = view.master.users().await?;
+    let all = view.master.users.list().await?;
     let (shown, pager) = paged(&all, view.query.page, |page| format!("/users?page={page}"));
     let fields = html! { (text_field("Name", "name", None)) (role_field(Role::Viewer, Role::Admin)) (new_password("Password", "password", true)) };
     let form = Form::post("/api/v1/users").asking("Add the user", Weight::Primary, fields);
@@ -114,9 +114,9 @@ fn user_row(user: &UserStatus) -> Markup {
 
 pub async fn tokens(view: View<(), Place>) -> Result<Page, Failure> {
     let caller = &view.caller;
-    let all = view.master.credentials(&view.caller).await?;
+    let all = view.master.credentials.list(&view.caller).await?;
     let (shown, pager) = paged(&all, view.query.page, |page| format!("/tokens?page={page}"));
-    let users = if view.may(ADMIN) { view.master.users().await? } else { Vec::new() };
+    let users = if view.may(ADMIN) { view.master.users.list().await? } else { Vec::new() };
     let rows = html! { @for credential in shown { tr id={ "token-" (credential.id) } {
         td.main {
             b { @match credential.kind {
@@ -181,7 +181,7 @@ pub async fn tokens(view: View<(), Place>) -> Result<Page, Failure> {
 
 pub async fn audit(View { master, query, .. }: View<(), AuditQuery>) -> Result<Page, Failure> {
     let mut entries =
-        master.audit(AuditQuery { limit: Some(AUDIT_PAGE as u32 + 1), ..query.clone() }).await?;
+        master.audit.list(AuditQuery { limit: Some(AUDIT_PAGE as u32 + 1), ..query.clone() }).await?;
     let from = |before| links::with_query("/audit", AuditQuery { before, ..query.clone() });
     let older = (entries.len() > AUDIT_PAGE).then(|| ("Older", from(Some(entries[AUDIT_PAGE - 1].number))));
     entries.truncate(AUDIT_PAGE);

@@ -3,8 +3,9 @@
 use crate::failure::Failure;
 use crate::route::{Need, Route};
 use axum::extract::Request;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::IntoResponse;
+use finback_api::ErrorCode;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
@@ -47,8 +48,7 @@ pub fn scripts() -> impl Iterator<Item = String> {
 pub fn route() -> Route {
     Route::get("/assets/{edition}/{name}", Need::Nothing, |_, request: Request| async move {
         let found = ASSETS.iter().find(|(name, _)| request.uri().path() == url(name));
-        let (name, text) =
-            found.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "there is no such file"))?;
+        let (name, text) = found.ok_or_else(|| Failure::new(ErrorCode::NotFound, "there is no such file"))?;
         let kind = match name.rsplit('.').next() {
             Some("css") => "text/css; charset=utf-8",
             Some("js") => "text/javascript; charset=utf-8",

@@ -26,7 +26,8 @@ pub async fn new(_: View) -> Result<Page, Failure> {
 }
 
 pub async fn existing(View { master, path: name, .. }: View<String>) -> Result<Page, Failure> {
-    let version = master.version(name.clone(), master.definition(&name).await?.version).await?;
+    let version =
+        master.workflows.version(name.clone(), master.workflows.definition(&name).await?.version).await?;
     if version.source.len() > MAX_BYTES {
         let limit = size(MAX_BYTES as u64);
         return Err(Failure::invalid(format_args!(

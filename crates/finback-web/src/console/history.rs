@@ -31,9 +31,9 @@ pub async fn grid(
 ) -> Result<Markup, Failure> {
     let Some(latest) = runs.first() else { return Ok(html! {}) };
     let (workflow, version) = if is_stored {
-        master.definition(name).await.map(|it| (it.workflow, Some(it.version)))?
+        master.workflows.definition(name).await.map(|it| (it.workflow, Some(it.version)))?
     } else {
-        (master.plan(latest.id).await?.spec.workflow.clone(), None)
+        (master.runs.plan(latest.id).await?.spec.workflow.clone(), None)
     };
     let shape = Arc::new(
         aside(move || (Outline::new(&workflow, &Graph::new(&workflow.tasks), MAX_ROWS), workflow)).await?,
@@ -55,7 +55,7 @@ pub async fn grid(
             } else if let Some(left) = budget.checked_sub(run.counts.total()) {
                 budget = left;
                 let shape = shape.clone();
-                master.inspect(run.id, move |run| Ok(column(&run, &shape.0, &shape.1))).await?
+                master.runs.inspect(run.id, move |run| Ok(column(&run, &shape.0, &shape.1))).await?
             } else {
                 Column::new()
             },

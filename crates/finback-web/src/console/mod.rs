@@ -7,7 +7,6 @@ mod editor;
 mod forms;
 mod frame;
 mod history;
-mod holdup;
 mod layout;
 mod links;
 mod live;

@@ -1,6 +1,5 @@
 //! What is failing, running, waiting and due next, and how the workers are.
 
-use super::holdup;
 use super::widgets::*;
 use super::{Page, View, links, workers};
 use crate::failure::Failure;
@@ -35,10 +34,11 @@ struct Unfinished {
 
 pub async fn page(view: View) -> Result<Page, Failure> {
     let master = &view.master;
-    let workflows = master.workflows().await?;
-    let workers = master.workers().await?;
-    let census = master.census().await?;
-    let mut failing: Vec<_> = master.standings().await?.into_iter().filter_map(|it| it.failure).collect();
+    let workflows = master.workflows.list().await?;
+    let workers = master.workers.list().await?;
+    let census = master.health.census().await?;
+    let mut failing: Vec<_> =
+        master.workflows.standings().await?.into_iter().filter_map(|it| it.failure).collect();
     failing.retain(|run| match run.version {
         Some(_) => workflows.binary_search_by(|it| it.name.cmp(&run.workflow)).is_ok(),
         None => {
@@ -56,7 +56,7 @@ pub async fn page(view: View) -> Result<Page, Failure> {
         .chain(failing)
         .filter(|run| named.insert((run.workflow.clone(), run.version.is_some())))
         .collect();
-    let recent = master.runs(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
+    let recent = master.runs.list(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
 
     let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
     let slots: u32 = live().map(|worker| worker.profile.slots).sum();
@@ -93,7 +93,7 @@ pub async fn page(view: View) -> Result<Page, Failure> {
 }
 
 async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, Failure> {
-    let [idle, busy] = view.master.unfinished_runs(RUNS_SEARCHED).await?;
+    let [idle, busy] = view.master.runs.unfinished(RUNS_SEARCHED).await?;
     let mut found = Unfinished {
         running: Vec::new(),
         stalled: Vec::new(),
@@ -111,7 +111,12 @@ async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, F
         if let Some(left) = budget.checked_sub(run.counts.total()).filter(|_| may_tell) {
             budget = left;
             // It may not be stored yet.
-            (task, failure) = holdup::find(&view.master, run.id, is_idle).await.unwrap_or_default();
+            (task, failure) = view
+                .master
+                .runs
+                .inspect(run.id, move |mut run| Ok((run.holdup(is_idle)?, run.first_failure())))
+                .await
+                .unwrap_or_default();
         }
         found.failing.extend(failure.map(|failure| RunSummary { failure: Some(failure), ..run.clone() }));
         if !is_idle && task.is_some() {

@@ -25,8 +25,8 @@ pub async fn page(View { master, query: filter, .. }: View<(), RunsFilter>) -> R
     let is_filtered = workflow.is_some() || state.is_some() || trigger.is_some() || date.is_some();
     let query =
         RunsQuery { workflow, state, trigger, date, before, limit: Some(PAGE as u32 + 1), stored: None };
-    let mut runs = master.runs(query).await?;
-    let standings = master.standings().await?;
+    let mut runs = master.runs.list(query).await?;
+    let standings = master.workflows.standings().await?;
     let from = |before| links::with_query("/runs", RunsFilter { before, ..filter.clone() });
     let older = (runs.len() > PAGE).then(|| ("Older", from(Some(runs[PAGE - 1].id))));
     runs.truncate(PAGE);

@@ -18,7 +18,7 @@ pub fn listing(title: &str, action: Markup, lead: Markup, content: Markup) -> Pa
 }
 
 pub async fn pools(view: View) -> Result<Page, Failure> {
-    let pools = view.master.pools().await?;
+    let pools = view.master.pools.list().await?;
     let may_change = view.may(OPERATOR);
     let places = |size: u32| {
         field(
@@ -62,7 +62,7 @@ pub async fn pools(view: View) -> Result<Page, Failure> {
 }
 
 pub async fn secrets(view: View) -> Result<Page, Failure> {
-    let secrets = view.master.secrets().await?;
+    let secrets = view.master.secrets.list().await?;
     let may_change = view.may(ADMIN);
     let value = html! { div data-secret { (field("Value", Some("It cannot be read back."), text_area("value", "", true))) } };
     let rows = html! { @for secret in &secrets {
@@ -102,7 +102,7 @@ pub async fn secrets(view: View) -> Result<Page, Failure> {
 }
 
 pub async fn alerts(view: View) -> Result<Page, Failure> {
-    let status = view.master.alerts().await?;
+    let status = view.master.alerts.status().await?;
     let routes = html! {
         @if status.routes.is_empty() {
             (empty("The cluster has no routes, so only workflows with their own `alerts` tell anyone of a failure.", command("finback alerts set alerts.yaml")))

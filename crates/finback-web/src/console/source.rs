@@ -16,11 +16,11 @@ pub async fn versions(
     number: u32,
     wants_changes: bool,
 ) -> Result<Markup, Failure> {
-    let all = master.versions(name.into()).await?;
-    let version = master.version(name.into(), number).await?;
+    let all = master.workflows.versions(name.into()).await?;
+    let version = master.workflows.version(name.into(), number).await?;
     let earlier = all.iter().map(|it| it.number).find(|&other| other < number);
     let before = match earlier.filter(|_| wants_changes) {
-        Some(earlier) => Some(master.version(name.into(), earlier).await?.source),
+        Some(earlier) => Some(master.workflows.version(name.into(), earlier).await?.source),
         None => None,
     };
     let files = version.files;

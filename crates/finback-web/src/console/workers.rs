@@ -39,7 +39,7 @@ fn labels(worker: &WorkerStatus) -> impl Iterator<Item = String> {
 }
 
 pub async fn page(view: View<(), WorkersFilter>) -> Result<Page, Failure> {
-    let mut all = view.master.workers().await?;
+    let mut all = view.master.workers.list().await?;
     let WorkersFilter { find, state, page } = &view.query;
     let has_none = all.is_empty();
     let find = find.as_deref();
@@ -50,7 +50,8 @@ pub async fn page(view: View<(), WorkersFilter>) -> Result<Page, Failure> {
     let (shown, pager) = paged(&all, *page, |page| {
         links::with_query("/workers", WorkersFilter { page: Some(page), ..view.query.clone() })
     });
-    let held = view.master.held_tasks(shown.iter().map(|worker| worker.id).collect(), TASKS_SHOWN).await?;
+    let held =
+        view.master.workers.held_tasks(shown.iter().map(|worker| worker.id).collect(), TASKS_SHOWN).await?;
 
     let rows = html! { @for (worker, tasks) in shown.iter().zip(&held) { (row(&view, worker, tasks)) } };
     let guide = guide(&view);
@@ -74,7 +75,7 @@ pub async fn page(view: View<(), WorkersFilter>) -> Result<Page, Failure> {
                 (pager)
             }
         }
-        (masters(&view.master.masters()))
+        (masters(&view.master.workers.masters()))
     };
     Ok(Page::new("Workers", body))
 }
@@ -145,7 +146,7 @@ fn masters(masters: &[MasterStatus]) -> Markup {
 }
 
 fn guide(view: &View<(), WorkersFilter>) -> Markup {
-    let address = view.master.masters().first().map(|me| me.address.clone()).unwrap_or_default();
+    let address = view.master.workers.masters().first().map(|me| me.address.clone()).unwrap_or_default();
     let is_local = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
     html! {
         ol.guide {

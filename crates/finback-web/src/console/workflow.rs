@@ -8,7 +8,7 @@ use crate::aside;
 use crate::failure::Failure;
 use crate::route::OPERATOR;
 use finback_api::{Dependants, RunsQuery, ScheduleStatus, WorkflowStatus};
-use finback_master::{Error, Handle};
+use finback_master::Handle;
 use finback_workflow::Graph;
 use finback_workflow::schedule::{Missed, Overlap};
 use jiff::Timestamp;
@@ -41,16 +41,16 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
     let master = &view.master;
     let name = &view.path;
     let Choice { view: tab, version } = view.query.clone();
-    let found = master.workflow(name.clone()).await;
+    let found = master.workflows.status(name.clone()).await;
     let query = RunsQuery {
         workflow: Some(name.clone()),
         stored: found.is_ok().then_some(true),
         limit: Some(RUNS_IN_GRID),
         ..RunsQuery::default()
     };
-    let runs = master.runs(query).await?;
+    let runs = master.runs.list(query).await?;
     let stored = match found {
-        Err(Error::NotFound(_)) if !runs.is_empty() => None,
+        Err(error) if error.is_not_found() && !runs.is_empty() => None,
         found => Some(found?),
     };
 
@@ -89,11 +89,11 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
         ("Source and versions", format!("{here}?view=source"), matches!(tab, Tab::Source | Tab::Changes)),
     ];
     let warnings = match &stored {
-        Some(_) => master.warnings(master.definition(name).await?.workflow).await?,
+        Some(_) => master.workflows.warnings(master.workflows.definition(name).await?.workflow).await?,
         None => Vec::new(),
     };
     let dependants = match &stored {
-        Some(_) if view.may(OPERATOR) => master.dependants(name.to_owned()).await?,
+        Some(_) if view.may(OPERATOR) => master.workflows.dependants(name.to_owned()).await?,
         _ => Dependants::default(),
     };
     let body = html! {
@@ -119,7 +119,7 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
 }
 
 async fn graph(master: &Handle, name: &str) -> Result<Markup, Failure> {
-    let workflow = master.definition(name).await?.workflow;
+    let workflow = master.workflows.definition(name).await?.workflow;
     let picture = aside(move || {
         let outline = Outline::new(&workflow, &Graph::new(&workflow.tasks), picture::MAX_NODES);
         picture::draw(&workflow, &outline, None, |node| {

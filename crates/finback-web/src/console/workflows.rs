@@ -17,7 +17,7 @@ pub struct WorkflowsFilter {
 }
 
 pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, Failure> {
-    let mut all = view.master.workflows().await?;
+    let mut all = view.master.workflows.list().await?;
     let find = view.query.find.as_deref();
     let has_none = all.is_empty();
     all.retain(|it| {
@@ -34,7 +34,7 @@ pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, Failure> {
             limit: Some(RUNS_SHOWN),
             ..RunsQuery::default()
         };
-        histories.push(view.master.runs(query).await?);
+        histories.push(view.master.runs.list(query).await?);
     }
 
     let rows = html! { @for (workflow, runs) in shown.iter().zip(&histories) {

@@ -224,7 +224,8 @@ fn worker_row(worker: &WorkerStatus) -> [String; 9] {
         WorkerState::Live | WorkerState::Draining => TaskState::Cancelled,
         WorkerState::Unreachable | WorkerState::Lost => TaskState::Failed,
     });
-    let reason = reason.as_deref().or(profile.needs_upgrade().then_some("needs an upgrade"));
+    let reason =
+        reason.as_deref().or((profile.protocol < finback_wire::PROTOCOL).then_some("needs an upgrade"));
     let reason = reason.map(|reason| format!(" ({})", printable(reason))).unwrap_or_default();
     let labels = profile
         .labels

@@ -88,13 +88,13 @@ impl Up {
             MasterAddress::Remote { token: TokenSource::File(folder.join_token()), addresses: Vec::new() };
         if let Ok(LeaderState::Here(handle)) = settled {
             // On standard output, since others may read the log. A full disk must not keep the master down.
-            if let Ok(link) = handle.make_link(&Caller::owner()).await {
+            if let Ok(link) = handle.credentials.make_link(&Caller::owner()).await {
                 let link = finback_web::sign_in_link(&console, &link.token);
                 Channel::Stdout
                     .say(format_args!("open the console with this link, once, within 15 minutes:\n{link}"));
             }
             if is_alone {
-                master = MasterAddress::Local(Box::new(move || handle.connect_worker()));
+                master = MasterAddress::Local(Box::new(move || handle.workers.connect_local()));
             }
         }
         if !self.offer.allowed_users.is_empty() {
@@ -163,7 +163,7 @@ impl Options {
             "with these heartbeats, --lease must be {} or more",
             shown(shortest_lease)
         );
-        Ok(Config { timing, lease: self.lease })
+        Ok(Config { timing, lease: self.lease, kinds: crate::kinds::all() })
     }
 
     async fn start(self) -> anyhow::Result<Serving> {

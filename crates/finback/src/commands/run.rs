@@ -108,7 +108,7 @@ impl Run {
             let local = runs.create(&self.file, RunId::from_bits(random_u64()))?;
             let master = Opened::new(local.folder.clone())?.start(config(Timing::default().heartbeat))?;
             needs.lend(&master.handle(), &self.pools).await?;
-            master.handle().submit_as(local.id, submission).await?;
+            master.handle().runs.submit(Some(local.id), submission).await?;
             (local, master)
         };
         local.mark_started(calls_others)?;
@@ -122,7 +122,7 @@ impl Run {
         let api = tokio::spawn(finback_web::serve_owner(listener, router.clone()));
         let client = Client::new(Target::InProcess(router));
         let (orders, inbox) = mpsc::channel(2);
-        let link = MasterAddress::Local(Box::new(move || handle.connect_worker()));
+        let link = MasterAddress::Local(Box::new(move || handle.workers.connect_local()));
         let mut worker = tokio::spawn(agent::run(
             agent::Config { withheld, ..offer.config(local.worker_folder(), link)? },
             inbox,
@@ -149,11 +149,11 @@ impl Run {
                 }
                 () = stop.next() => {
                     if std::mem::replace(&mut interrupted, true) {
-                        handle.cancel(local.id, CancelQuery { force: true }).await?;
+                        handle.runs.cancel(local.id, CancelQuery { force: true }).await?;
                         let _ = orders.try_send(Mode::Killing);
                     } else {
                         ui::note("\rstopping the tasks; Ctrl-C again kills them");
-                        handle.cancel(local.id, CancelQuery::default()).await?;
+                        handle.runs.cancel(local.id, CancelQuery::default()).await?;
                     }
                 }
             }
@@ -179,7 +179,11 @@ fn pool_size(text: &str) -> Result<(String, u32), String> {
 }
 
 fn config(heartbeat: Duration) -> Config {
-    Config { timing: Timing { heartbeat, unreachable_after: NEVER }, lease: NEVER }
+    Config {
+        timing: Timing { heartbeat, unreachable_after: NEVER },
+        lease: NEVER,
+        kinds: crate::kinds::all(),
+    }
 }
 
 fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
@@ -190,7 +194,7 @@ fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
             error
         }
     })?;
-    if opened.redefine(local.id, submission)? {
+    if opened.redefine(local.id, submission, crate::kinds::all())? {
         ui::note("the file has changed: tasks that succeeded are kept, and the rest run as it now stands");
     }
     opened.start(config(RESUMING_HEARTBEAT))
@@ -198,13 +202,15 @@ fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
 
 /// Reruns what did not succeed, once it is known what became of the tasks that a killed `finback run` left.
 async fn resume(master: &Handle, run: RunId, calls_others: bool) -> anyhow::Result<()> {
-    let summary =
-        async || anyhow::Ok(master.status(run, StatusQuery { state: None, limit: Some(0) }).await?.summary);
+    let summary = async || {
+        anyhow::Ok(master.runs.status(run, StatusQuery { state: None, limit: Some(0) }).await?.summary)
+    };
     let mut first_heard = None;
     while let state @ (RunState::Running | RunState::Cancelling) = summary().await?.state {
         // A worker sends all that it has between registering and its next heartbeat.
         let heard = master
-            .workers()
+            .workers
+            .list()
             .await?
             .into_iter()
             .find(|worker| worker.address.is_some())
@@ -219,9 +225,9 @@ async fn resume(master: &Handle, run: RunId, calls_others: bool) -> anyhow::Resu
     if counts.failed + counts.cancelled == 0 {
         return Ok(());
     }
-    match master.retry(run, RetryQuery { latest: calls_others, ..RetryQuery::default() }).await {
+    match master.runs.retry(run, RetryQuery { latest: calls_others, ..RetryQuery::default() }).await {
         // Its only failures are allowed ones.
-        Err(finback_master::Error::Conflict(why)) if summary().await?.state == RunState::Running => {
+        Err(why) if why.code().http_status() == 409 && summary().await?.state == RunState::Running => {
             ui::note(why);
         }
         outcome => drop(outcome?),

@@ -13,7 +13,7 @@ fn run_before_last_task(source: &str, items: usize) -> (Run, TaskId) {
     let id = "000000000000";
     let attempt = json!({"ticket": id, "worker": id, "worker_name": "w", "incarnation": id, "lease": 1, "state": "succeeded"});
     let succeeded = TaskRecord {
-        verdict: Some(Verdict::Succeeded),
+        resolution: Some(crate::Resolution { verdict: Verdict::Succeeded, by: crate::ResolvedBy::Attempt }),
         attempts: vec![serde_json::from_value(attempt).unwrap()],
         artifacts: Some(Box::new(Blob { id: BlobId([0; 32]), bytes: 1 })),
         ..TaskRecord::default()

@@ -80,7 +80,7 @@ fn actions(scene: &Scene, run: &RunSummary, newer_version: Option<u32>) -> Marku
     let record = scene.run().record();
     let call = |verb: &str| Form::post(format!("/api/v1/runs/{}/{verb}", run.id));
     let has_ended_badly = matches!(run.state, RunState::Failed | RunState::Cancelled);
-    let can_retry = has_ended_badly || (run.state == RunState::Running && scene.run().has_grave_failures());
+    let can_retry = has_ended_badly || (run.state == RunState::Running && scene.run().has_fatal_failures());
     // A run has no later version itself if only the runs that it calls do.
     let calls = !scene.run().plan().spec.workflow.called().is_empty();
     let latest = newer_version

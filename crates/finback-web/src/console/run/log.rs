@@ -8,9 +8,9 @@ use crate::console::widgets::*;
 use crate::console::{links, shared};
 use crate::failure::Failure;
 use aho_corasick::AhoCorasick;
-use axum::http::StatusCode;
+use finback_api::ErrorCode;
 use finback_core::RunId;
-use finback_master::{Error, Handle, Log, LogRef};
+use finback_master::{Handle, Log, LogRef};
 use maud::{Markup, html};
 use std::io;
 use std::time::{Duration, Instant};
@@ -41,15 +41,14 @@ impl Source for Log {
 
 impl LogView {
     pub async fn draw(self, master: &Handle) -> Result<Markup, Failure> {
-        let log = match master.open_log(&self.log).await {
-            Err(Error::NotFound(_)) => return Ok(empty("Retention has deleted that log.", html! {})),
+        let log = match master.logs.open(&self.log).await {
+            Err(error) if error.is_not_found() => {
+                return Ok(empty("Retention has deleted that log.", html! {}));
+            }
             log => log?,
         };
         let unreadable = |error| {
-            Failure::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                format_args!("the master cannot read the log: {error}"),
-            )
+            Failure::new(ErrorCode::Unavailable, format_args!("the master cannot read the log: {error}"))
         };
         aside(move || self.whole(&log)).await?.map_err(unreadable)
     }

@@ -77,13 +77,15 @@ struct Draft {
 pub async fn page(view: View<RunId, Choice>) -> Result<Page, Failure> {
     let may_steer = view.may(OPERATOR);
     let View { master, path: id, query: choice, .. } = view;
-    let summary = master.summary(id).await?;
-    let latest = master.definition(&summary.workflow).await.ok().map(|it| it.version);
+    let summary = master.runs.summary(id).await?;
+    let latest = master.workflows.definition(&summary.workflow).await.ok().map(|it| it.version);
     let newer = latest.filter(|&latest| summary.version.is_some_and(|version| version < latest));
     let is_search = choice.find.is_some() && choice.around.is_none();
 
-    let draft =
-        master.inspect(id, move |inspection| Scene::new(inspection, choice, may_steer).draw(newer)).await?;
+    let draft = master
+        .runs
+        .inspect(id, move |inspection| Scene::new(inspection, choice, may_steer).draw(newer))
+        .await?;
     let began = Instant::now();
     let panel = draft.panel.finish(&master).await?;
     let refresh = if is_search && began.elapsed() > SEARCH_REPEATED_WITHIN {

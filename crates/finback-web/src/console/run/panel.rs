@@ -4,7 +4,7 @@ use super::log::LogView;
 use super::{Choice, Scene, Tab, tasks};
 use crate::console::forms::{Form, Opener, Weight, optional_field};
 use crate::console::widgets::*;
-use crate::console::{holdup, links, workers};
+use crate::console::{links, workers};
 use crate::failure::Failure;
 use finback_api::{AttemptStatus, TaskStatus};
 use finback_core::{Blob, RunId, RunState, TaskState};
@@ -127,11 +127,15 @@ fn earlier_attempt<'a>(status: &TaskStatus, attempt: Option<&'a AttemptStatus>) 
 
 /// What the task's own state does not tell: that its run is held up, or has been retried apart from it.
 async fn called_run(master: &Handle, id: RunId, state: TaskState) -> Result<Markup, Error> {
-    let run = master.summary(id).await?;
+    let run = master.runs.summary(id).await?;
     let holdup = if state.is_final() || run.state.is_final() {
         None
     } else {
-        holdup::find(master, id, run.counts.running == 0).await?.0
+        master
+            .runs
+            .inspect(id, move |mut it| Ok((it.holdup(run.counts.running == 0)?, it.first_failure())))
+            .await?
+            .0
     };
     Ok(html! {
         @if let Some(TaskStatus { name, reason, .. }) = holdup {
@@ -274,7 +278,7 @@ async fn artifacts(master: &Handle, blob: Blob) -> Markup {
     let api = format!("/api/v1/blobs/{}", blob.id);
     html! {
         h3 { "Artifacts" }
-        @match master.blob_files(blob.id, FILES_SHOWN + 1).await {
+        @match master.blobs.files(blob.id, FILES_SHOWN + 1).await {
             Ok(files) => .rows {
                 @for file in files.iter().take(FILES_SHOWN) {
                     a.row.tight href=(links::with_query(&api, [("file", &file.path)])) { (icon("download")) span { (file.path) } small { (size(file.bytes)) } }

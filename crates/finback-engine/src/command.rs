@@ -1,0 +1,116 @@
+//! All that users can ask of the engine.
+
+use crate::{Plan, SealedSecret, VersionRecord};
+use finback_api::{Retried, RetryQuery, RunSummary, Start, TaskOverride, WorkerStatus};
+use finback_core::{RunId, SecretString, Trigger, WorkerAction};
+use finback_workflow::Workflow;
+use finback_workflow::alerts::ClusterAlerts;
+use jiff::tz::TimeZone;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The driver's number for a command, which comes back with the reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// Changes nothing. Its reply shows that all earlier changes are stored.
+    Sync,
+    /// Makes a run of a workflow that comes with the command.
+    Submit(Box<NewRun>),
+    /// Makes a run of a stored workflow. `zone` serves if that has no schedule.
+    Start {
+        workflow: String,
+        request: Start,
+        zone: TimeZone,
+    },
+    Steer {
+        run: RunId,
+        action: RunAction,
+    },
+    /// Deletes some finished runs that are past their retention.
+    Expire(Retention),
+    /// Stores the next version of each workflow. Runs that have begun keep theirs.
+    Define(Vec<(VersionRecord, Arc<Workflow>)>),
+    /// The workflow's runs stay, and unfinished ones go on.
+    DeleteWorkflow(String),
+    SetPaused {
+        workflow: String,
+        paused: bool,
+    },
+    /// Tasks that are in the pool stay, even beyond a new size.
+    SetPool {
+        name: String,
+        size: u32,
+    },
+    /// Tasks that name the pool wait until it is made again.
+    DeletePool(String),
+    /// Without `sealed`, the secret lasts only as long as this engine.
+    SetSecret {
+        name: String,
+        value: SecretString,
+        sealed: Option<SealedSecret>,
+    },
+    DeleteSecret(String),
+    SetAlerts(ClusterAlerts),
+    /// Sends a message over each of the cluster's routes, and over those of a stored workflow.
+    TestAlerts {
+        workflow: Option<String>,
+    },
+    /// `worker` is a name or an id.
+    Worker {
+        worker: String,
+        action: WorkerAction,
+    },
+}
+
+/// A submission or a backfill. Its plan is made beforehand, since that takes long for a large workflow.
+#[derive(Clone, Debug)]
+pub struct NewRun {
+    /// Set by a caller that must know the id beforehand. It must be random.
+    pub id: Option<RunId>,
+    pub plan: Arc<Plan>,
+    /// The workflow whose secrets, pools and called workflows must exist.
+    pub needs_of: Arc<Workflow>,
+    pub trigger: Trigger,
+    pub key: Option<String>,
+    pub by: Option<String>,
+}
+
+/// What a person does to a run.
+#[derive(Clone, Debug)]
+pub enum RunAction {
+    /// Tasks with `when: always` still run, unless `force` is set.
+    Cancel { force: bool },
+    /// Lets a run go on that was restored from a backup.
+    Release,
+    /// Reruns what has not succeeded, even while other branches run.
+    Retry(RetryQuery),
+    /// Approves or rejects a task, or marks it as succeeded.
+    Override(TaskOverride),
+}
+
+/// Which finished runs to keep: those that are recent, and each workflow's latest.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub keep_for: Duration,
+    pub keep_latest: u32,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Done,
+    Run(Box<RunSummary>),
+    Retried(Box<Retried>),
+    Worker(Box<WorkerStatus>),
+    AlertsRaised(usize),
+    Expired { has_more: bool },
+}
+
+impl Command {
+    /// Whether its reply waits for no batch, so that a commit which fails does not concern it.
+    pub fn bypasses_batches(&self) -> bool {
+        matches!(self, Self::Submit(run) if run.key.is_none())
+    }
+}

@@ -1,0 +1,139 @@
+//! What can be read of the engine. It may be ahead of what is stored.
+
+use super::Engine;
+use crate::{CommandError, Inventory, Now, Run, WorkflowState, view};
+use finback_api::{PoolStatus, RunSummary, WorkerStatus};
+use finback_core::{AttemptId, AttemptState, Counts, RunId, RunState, SecretString, Trigger, WorkerId};
+use finback_workflow::Workflow;
+use finback_workflow::alerts::ClusterAlerts;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    /// For a final state, how many runs have reached it under this engine. For any other, how many are in it.
+    pub runs: BTreeMap<RunState, u64>,
+    /// The attempts that have ended under this engine.
+    pub attempts: BTreeMap<AttemptState, u64>,
+    /// The unfinished tasks.
+    pub tasks: Counts,
+}
+
+pub struct HeldTask {
+    pub run: RunId,
+    pub workflow: String,
+    pub task: Arc<str>,
+}
+
+/// The first of some runs, oldest first.
+pub struct Oldest {
+    pub runs: Vec<RunSummary>,
+    pub total: usize,
+}
+
+impl Engine {
+    /// `None` for a run that is finished or unknown, which only the store can tell apart.
+    pub fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.get(id)
+    }
+
+    /// The unfinished runs in which a task runs, or else those in which none does.
+    pub fn unfinished_runs(&self, is_busy: bool, limit: usize) -> Oldest {
+        let mut records: Vec<_> = self.runs.unfinished().map(Run::record).collect();
+        records.retain(|record| is_busy == (record.counts.running > 0 && !record.held));
+        records.sort_unstable_by_key(|record| (record.created_at, record.id));
+        Oldest {
+            runs: records.iter().take(limit).map(|record| record.summary()).collect(),
+            total: records.len(),
+        }
+    }
+
+    /// The unfinished runs, each with its own version of its workflow.
+    pub fn unfinished_workflows(&self) -> Vec<(RunId, Trigger, Arc<Workflow>)> {
+        self.runs
+            .unfinished()
+            .map(|run| (run.record.id, run.record.trigger, run.plan.spec.workflow.clone()))
+            .collect()
+    }
+
+    pub fn census(&self) -> Census {
+        let (runs, attempts) = self.runs.ended();
+        let mut census = Census { runs: runs.clone(), attempts: attempts.clone(), tasks: Counts::default() };
+        for record in self.runs.unfinished().map(Run::record) {
+            *census.runs.entry(record.state).or_default() += 1;
+            let all = &mut census.tasks;
+            all.waiting = all.waiting.saturating_add(record.counts.waiting);
+            all.queued = all.queued.saturating_add(record.counts.queued);
+            all.running = all.running.saturating_add(record.counts.running);
+        }
+        census
+    }
+
+    /// Roughly what the open runs take.
+    pub fn memory_bytes(&self) -> usize {
+        self.runs.memory().bytes()
+    }
+
+    pub fn workers(&self, now: Now) -> Vec<WorkerStatus> {
+        self.fleet.all().filter(|worker| worker.is_listed(now)).map(view::worker_status).collect()
+    }
+
+    /// What explains why tasks are queued.
+    pub fn cluster(&self, now: Now) -> view::Cluster {
+        view::Cluster::new(self.fleet.all().filter(|worker| worker.is_listed(now)), self.pools())
+    }
+
+    /// Whether the worker has been given the attempt, and has yet to report on it.
+    pub fn is_held_by(&self, worker: WorkerId, attempt: AttemptId) -> bool {
+        self.fleet.get(worker).is_some_and(|worker| worker.was_given(attempt))
+    }
+
+    pub fn held_tasks(&self, worker: WorkerId) -> impl Iterator<Item = HeldTask> {
+        let tasks = self.fleet.get(worker).into_iter().flat_map(|worker| worker.tasks());
+        tasks.filter_map(|(id, task)| {
+            let run = self.runs.get(id).filter(|run| run.has(task))?;
+            Some(HeldTask { run: id, workflow: run.record.workflow.clone(), task: run.name_of(task) })
+        })
+    }
+
+    pub fn workflows(&self) -> Vec<WorkflowState> {
+        self.registry.all().map(|definition| self.schedules.state(&definition.workflow.name)).collect()
+    }
+
+    pub fn workflow(&self, name: &str) -> Result<WorkflowState, CommandError> {
+        self.registry.find(name)?;
+        Ok(self.schedules.state(name))
+    }
+
+    pub fn is_paused(&self, name: &str) -> bool {
+        self.schedules.is_paused(name)
+    }
+
+    pub fn pools(&self) -> Vec<PoolStatus> {
+        self.runs.placement.pools()
+    }
+
+    pub fn secrets(&self) -> &BTreeMap<String, SecretString> {
+        &self.secrets
+    }
+
+    pub fn cluster_alerts(&self) -> &ClusterAlerts {
+        self.alerts.cluster()
+    }
+
+    /// A copy of all that a workflow may need.
+    pub fn inventory(&self) -> Inventory {
+        Inventory {
+            workflows: self
+                .registry
+                .all()
+                .map(|it| (it.workflow.name.clone(), it.workflow.clone()))
+                .collect(),
+            secrets: self.secrets.keys().cloned().collect(),
+            pools: self.pools().into_iter().map(|pool| pool.name).collect(),
+            workers: self.fleet.all().map(|worker| worker.record.profile.clone()).collect(),
+            has_mail_server: self.alerts.cluster().smtp.is_some(),
+            ..Inventory::default()
+        }
+    }
+}

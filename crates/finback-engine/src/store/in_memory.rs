@@ -1,0 +1,231 @@
+//! A store that keeps its rows in memory, for the transcripts and the simulator.
+
+use super::{RunKey, RunStore, StoreFault, StoreReply, StoreRequest};
+use crate::day::{Day, RunOfDay, StoredDay};
+use crate::{
+    Alert, Changes, Definition, Edit, Now, Plan, Recovered, Retention, Run, RunChange, RunRecord, RunSpec,
+    SpecChange, StoredTasks, TaskId, TaskRecord, WorkerRecord, WorkflowRecord,
+};
+use finback_core::{RunId, WorkerId};
+use finback_workflow::Workflow;
+use finback_workflow::alerts::ClusterAlerts;
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct MemoryStore {
+    pub runs: BTreeMap<RunId, MemoryRun>,
+    /// Every run that was ever stored, oldest first.
+    pub order: Vec<RunId>,
+    pub workers: BTreeMap<WorkerId, WorkerRecord>,
+    pub workflows: BTreeMap<String, WorkflowRecord>,
+    /// Each with the time when it was applied.
+    pub definitions: BTreeMap<String, (Definition, Timestamp)>,
+    pub pools: BTreeMap<String, u32>,
+    pub alerts: Vec<Alert>,
+    cluster_alerts: ClusterAlerts,
+    failing: BTreeSet<String>,
+}
+
+pub struct MemoryRun {
+    pub plan: Arc<Plan>,
+    pub record: RunRecord,
+    pub tasks: BTreeMap<TaskId, TaskRecord>,
+}
+
+impl MemoryRun {
+    /// The run as it is stored, with the records of all its tasks.
+    pub fn load(&self, now: Now) -> Run {
+        let others = self.tasks.iter().map(|(&id, record)| (id, record.clone())).collect();
+        let tasks = StoredTasks { plain_successes: Vec::new(), others };
+        Run::restore(self.plan.clone(), self.record.clone(), tasks, now)
+    }
+
+    fn tasks_in(&self, workflow: &Workflow) -> impl Iterator<Item = (TaskId, &TaskRecord)> {
+        self.tasks.iter().filter_map(|(&id, record)| Some((id_in(workflow, &self.plan, id)?, record)))
+    }
+}
+
+impl MemoryStore {
+    /// What a new engine starts with. It has no secrets, since only a master can open those.
+    pub fn recover(&self) -> Recovered {
+        let with_definition =
+            |record: &WorkflowRecord| (record.clone(), self.definitions[&record.name].0.clone());
+        Recovered {
+            workers: self.workers.values().cloned().collect(),
+            workflows: self.workflows.values().map(with_definition).collect(),
+            pools: self.pools.clone(),
+            secrets: BTreeMap::new(),
+            alerts: self.cluster_alerts.clone(),
+            failing: self.failing.clone(),
+        }
+    }
+
+    /// Oldest first, so that each caller comes before the runs that it has called.
+    pub fn open_runs(&self) -> Vec<RunId> {
+        self.oldest_first().filter(|run| run.record.is_open()).map(|run| run.record.id).collect()
+    }
+
+    pub fn serve(&mut self, request: StoreRequest, now: Now) -> StoreReply {
+        match request {
+            StoreRequest::Read(question) => StoreReply::Answer(question.answer(self, now)),
+            StoreRequest::Insert { plan, record } => {
+                let id = record.id;
+                self.insert(plan, *record);
+                StoreReply::Inserted(id, Ok(()))
+            }
+            StoreRequest::Expire(Retention { keep_for, .. }) => {
+                let is_old =
+                    |record: &RunRecord| record.finished_at.is_some_and(|end| now.since(end) > keep_for);
+                self.runs.retain(|_, run| run.record.is_open() || !is_old(&run.record));
+                StoreReply::Expired(Ok(false))
+            }
+        }
+    }
+
+    pub fn commit(&mut self, changes: &Changes) {
+        for (id, record) in &changes.workers {
+            put(&mut self.workers, id, record);
+        }
+        for edit in &changes.edits {
+            self.edit(edit);
+        }
+        for change in &changes.runs {
+            self.write_run(change);
+        }
+    }
+
+    fn edit(&mut self, edit: &Edit) {
+        match edit {
+            Edit::Version(version, workflow) => {
+                let definition =
+                    Definition { version: version.number, workflow: workflow.clone(), files: version.files };
+                self.definitions.insert(workflow.name.clone(), (definition, version.applied_at));
+            }
+            Edit::Workflow(name, record) => {
+                put(&mut self.workflows, name, record);
+                if record.is_none() {
+                    self.definitions.remove(name);
+                }
+            }
+            Edit::Pool(name, size) => put(&mut self.pools, name, size),
+            Edit::Secret(..) => {}
+            Edit::ClusterAlerts(alerts) => self.cluster_alerts = alerts.clone(),
+            Edit::Failing(name, true) => {
+                self.failing.insert(name.clone());
+            }
+            Edit::Failing(name, false) => {
+                self.failing.remove(name);
+            }
+            Edit::Alert(alert) => self.alerts.push(Alert::clone(alert)),
+        }
+    }
+
+    fn insert(&mut self, plan: Arc<Plan>, record: RunRecord) {
+        self.order.push(record.id);
+        let earlier = self.runs.insert(record.id, MemoryRun { plan, record, tasks: BTreeMap::new() });
+        assert!(earlier.is_none(), "a run is stored once");
+    }
+
+    fn write_run(&mut self, change: &RunChange) {
+        if change.spec == SpecChange::New {
+            self.insert(change.plan.clone(), change.record.clone());
+        }
+        let run = self.runs.get_mut(&change.record.id).expect("a run is stored before it changes");
+        if change.spec == SpecChange::Replaced {
+            run.tasks =
+                run.tasks_in(&change.plan.spec.workflow).map(|(id, record)| (id, record.clone())).collect();
+            run.plan = change.plan.clone();
+        }
+        run.record = change.record.clone();
+        for replaced in &change.replaced_items {
+            let earlier: Vec<_> =
+                run.tasks.extract_if(.., |id, _| id.task == replaced.task && id.item.is_some()).collect();
+            for (id, record) in earlier {
+                if let Some(&(new_id, _)) = replaced.kept.get(&id) {
+                    run.tasks.insert(new_id, record);
+                }
+            }
+        }
+        run.tasks.extend(change.tasks.iter().map(|task| (task.id, task.record.clone())));
+    }
+
+    fn oldest_first(&self) -> impl Iterator<Item = &MemoryRun> {
+        self.order.iter().filter_map(|id| self.runs.get(id))
+    }
+}
+
+impl RunStore for MemoryStore {
+    fn record(&self, id: RunId) -> Result<Option<RunRecord>, StoreFault> {
+        Ok(self.runs.get(&id).map(|run| run.record.clone()))
+    }
+
+    fn spec(&self, id: RunId) -> Result<Option<RunSpec>, StoreFault> {
+        Ok(self.runs.get(&id).map(|run| run.plan.spec.clone()))
+    }
+
+    fn tasks(&self, id: RunId, workflow: Option<&Workflow>) -> Result<StoredTasks, StoreFault> {
+        let run = &self.runs[&id];
+        let mut tasks = StoredTasks::default();
+        for (id, record) in run.tasks_in(workflow.unwrap_or(&run.plan.spec.workflow)) {
+            if record.is_plain_success() {
+                tasks.plain_successes.push(id);
+            } else {
+                tasks.others.push((id, record.clone()));
+            }
+        }
+        Ok(tasks)
+    }
+
+    fn recall(&self, run: &mut Run, tasks: &[TaskId]) -> Result<(), StoreFault> {
+        let stored = &self.runs[&run.record.id];
+        for &task in tasks {
+            if run.must_recall(task)
+                && let Some(id) = id_in(&stored.plan.spec.workflow, run.plan(), task)
+            {
+                run.recall(task, stored.tasks[&id].clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn run_with_key(&self, key: &RunKey) -> Result<Option<RunRecord>, StoreFault> {
+        let mut records = self.runs.values().map(|run| &run.record);
+        Ok(records
+            .find(|record| record.workflow == key.workflow && record.key.as_ref() == Some(&key.key))
+            .cloned())
+    }
+
+    fn definition(&self, name: &str) -> Result<Option<Definition>, StoreFault> {
+        Ok(self.definitions.get(name).map(|(definition, _)| definition.clone()))
+    }
+
+    fn day(&self, day: &Day) -> Result<StoredDay, StoreFault> {
+        let mut runs = Vec::new();
+        for MemoryRun { plan, record, .. } in self.oldest_first() {
+            if record.workflow == day.workflow && record.version.is_some() && plan.spec.due.date == day.date {
+                runs.push(RunOfDay {
+                    id: record.id,
+                    scheduled_at: record.scheduled_at.parse().expect("the engine writes valid times"),
+                    state: record.state,
+                    overrides_defaults: plan.spec.overrides_defaults(),
+                });
+            }
+        }
+        Ok(StoredDay { runs, applied_at: self.definitions.get(&day.workflow).map(|&(_, time)| time) })
+    }
+}
+
+/// The id that a task of `plan` has in another version of the workflow.
+fn id_in(workflow: &Workflow, plan: &Plan, id: TaskId) -> Option<TaskId> {
+    let task = workflow.indices().find(|&task| workflow.task(task).name == plan.task(id.task).name)?;
+    (id.item.is_none() || workflow.task(task).flow().fan.is_some()).then_some(TaskId { task, ..id })
+}
+
+fn put<K: Ord + Clone, V: Clone>(map: &mut BTreeMap<K, V>, key: &K, value: &Option<V>) {
+    match value {
+        Some(value) => map.insert(key.clone(), value.clone()),
+        None => map.remove(key),
+    };
+}

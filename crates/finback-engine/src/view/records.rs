@@ -1,0 +1,46 @@
+//! Stored records as the API gives them.
+
+use crate::{FailureRecord, RunRecord, SkippedFirings, VersionRecord};
+use finback_api::{RunFailure, RunSummary, Skipped, Version};
+use finback_core::RunState;
+use jiff::Timestamp;
+
+impl RunRecord {
+    pub fn summary(&self) -> RunSummary {
+        RunSummary {
+            id: self.id,
+            workflow: self.workflow.clone(),
+            state: self.state,
+            trigger: self.trigger,
+            by: self.by.clone(),
+            subject: self.subject.clone(),
+            version: self.version,
+            parent: self.parent,
+            scheduled_at: self.scheduled_at.clone(),
+            created_at: self.created_at,
+            finished_at: self.finished_at,
+            idle_seconds: self.idle_before(Timestamp::MAX),
+            counts: self.counts,
+            left_files: self.left_files,
+            failure: self.failure.as_deref().filter(|_| self.state == RunState::Failed).map(Into::into),
+        }
+    }
+}
+
+impl From<&FailureRecord> for RunFailure {
+    fn from(FailureRecord { task, reason, code }: &FailureRecord) -> Self {
+        Self { task: task.clone(), reason: reason.clone(), code: *code }
+    }
+}
+
+impl From<&SkippedFirings> for Skipped {
+    fn from(&SkippedFirings { first, last, count, ref reason }: &SkippedFirings) -> Self {
+        Self { first, last, count, reason: reason.to_string(), code: reason.code() }
+    }
+}
+
+impl From<VersionRecord> for Version {
+    fn from(VersionRecord { number, applied_at, by, source, timezone, files }: VersionRecord) -> Self {
+        Self { number, applied_at, by, source, timezone, files }
+    }
+}

@@ -1,0 +1,103 @@
+//! What a workflow needs that the cluster lacks. The checks work on a copy, so that they take no time of the engine's.
+
+use crate::{CommandError, WorkerFilter};
+use finback_wire::Profile;
+use finback_workflow::alerts::Destination;
+use finback_workflow::{Action, Workflow, nearest};
+use jiff::Timestamp;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// Each hint compares a name with thousands of others.
+const MAX_HINTS: usize = 10;
+const SETTINGS_TRIED: usize = 100;
+
+#[derive(Default)]
+pub struct Inventory {
+    pub(crate) workflows: BTreeMap<String, Arc<Workflow>>,
+    pub(crate) secrets: BTreeSet<String>,
+    pub(crate) pools: BTreeSet<String>,
+    pub(crate) workers: Vec<Profile>,
+    pub(crate) has_mail_server: bool,
+    pub(crate) hints_given: Cell<usize>,
+}
+
+impl Inventory {
+    /// Adds a workflow that is about to be stored.
+    pub fn add(&mut self, workflow: Arc<Workflow>) {
+        self.workflows.insert(workflow.name.clone(), workflow);
+    }
+
+    /// What would stop a run halfway, each with the way out.
+    pub fn unmet_needs(&self, workflow: &Workflow) -> Vec<String> {
+        let mut unmet = Vec::new();
+        for name in workflow.secrets.difference(&self.secrets) {
+            unmet.push(format!("there is no secret `{name}`; set it with `finback secret set {name}`"));
+        }
+        for name in workflow.pools().into_iter().filter(|&name| !self.pools.contains(name)) {
+            unmet.push(format!("there is no pool `{name}`; make it with `finback pool set NAME SIZE`"));
+        }
+        unmet.extend(workflow.called().into_iter().filter_map(|name| self.lack_of(name)));
+        unmet
+    }
+
+    /// The unmet needs, and what may be a slip although it keeps no run from starting.
+    pub fn warnings(&self, workflow: &Workflow, now: Timestamp) -> Vec<String> {
+        let mut warnings = self.unmet_needs(workflow);
+        warnings.extend(workflow.awaited().into_iter().filter_map(|name| self.lack_of(name)));
+        warnings.extend(self.call_warnings(workflow));
+        warnings.extend(self.placement_warnings(workflow));
+        warnings.extend(workflow.schedule.iter().flat_map(|schedule| schedule.warnings(now)));
+        let sends_mail = workflow.alerts.iter().any(|route| matches!(route.to, Destination::Email(_)));
+        if sends_mail && !self.has_mail_server {
+            warnings.push("no mail server is set; name one with `finback alerts set FILE`".into());
+        }
+        warnings
+    }
+
+    fn lack_of(&self, name: &str) -> Option<String> {
+        if self.workflows.contains_key(name) {
+            return None;
+        }
+        self.hints_given.update(|count| count + 1);
+        let known = self.workflows.keys().map(String::as_str);
+        let near = if self.hints_given.get() <= MAX_HINTS { nearest(name, known) } else { None };
+        Some(CommandError::NoWorkflow { name: name.into(), near: near.map(str::to_owned) }.to_string())
+    }
+
+    fn call_warnings(&self, workflow: &Workflow) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
+        for task in &workflow.tasks {
+            let Action::Call(call) = &task.action else { continue };
+            let Some(called) = self.workflows.get(&call.workflow) else { continue };
+            let given = call.params.keys().map(|name| (name.clone(), String::new())).collect();
+            if let Err(fault) = called.bind(&given) {
+                warnings.insert(format!("in the call of `{}`: {fault}", call.workflow));
+            }
+        }
+        warnings
+    }
+
+    fn placement_warnings(&self, workflow: &Workflow) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
+        if self.workers.is_empty() {
+            return warnings;
+        }
+        let on_workers = workflow.tasks.iter().filter(|task| task.action.needs_worker());
+        let settings: BTreeSet<_> = on_workers.map(|task| task.settings as usize).collect();
+        for index in settings.into_iter().take(SETTINGS_TRIED) {
+            let filter = WorkerFilter::of(&workflow.settings[index]);
+            let labelled = || self.workers.iter().filter(|profile| filter.has_labels(profile));
+            if labelled().any(|profile| filter.lack(profile).is_none()) {
+                continue;
+            }
+            let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            warnings.insert(match labelled().find_map(|profile| filter.lack(profile)) {
+                Some(lack) => format!("no worker with its labels {lack}"),
+                None => format!("no worker has {}", labels.join(" and ")),
+            });
+        }
+        warnings
+    }
+}

@@ -1,0 +1,13 @@
+//! Stored workflows, and their schedules.
+
+pub mod backfill;
+mod firings;
+mod inventory;
+mod registry;
+mod schedules;
+mod state;
+
+pub use inventory::Inventory;
+pub use registry::WorkflowRegistry;
+pub use schedules::Schedules;
+pub use state::WorkflowState;

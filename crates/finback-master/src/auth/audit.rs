@@ -1,0 +1,40 @@
+//! The log of who has changed what.
+
+use crate::Error;
+use crate::storage::Storage;
+use finback_api::{AuditEntry, AuditQuery};
+use std::sync::Arc;
+
+const FIELD_BYTES: usize = 2000;
+
+#[derive(Clone)]
+pub struct Audit {
+    pub(super) storage: Arc<Storage>,
+}
+
+impl Audit {
+    pub async fn list(&self, query: AuditQuery) -> Result<Vec<AuditEntry>, Error> {
+        self.storage.read(move |reader| Ok(reader.audit(&query)?)).await
+    }
+
+    /// Stores an entry, and gives it its number.
+    pub async fn open(&self, mut entry: AuditEntry) -> Result<AuditEntry, Error> {
+        for field in [&mut entry.subject, &mut entry.detail, &mut entry.result]
+            .into_iter()
+            .filter(|it| it.len() > FIELD_BYTES)
+        {
+            field.replace_range(field.floor_char_boundary(FIELD_BYTES).., "…");
+        }
+        let stored = self.storage.write(move |store| store.put_audit(&entry)).await;
+        stored.map_err(|error| Error::Unavailable(format!("nothing was changed: {error}")))
+    }
+
+    /// Stores what came of the request. The change has been made either way, so a failure is only logged.
+    pub async fn close(&self, entry: AuditEntry) {
+        let number = entry.number;
+        let outcome = entry.outcome;
+        if self.open(entry).await.is_err() {
+            tracing::warn!("cannot store the outcome of audit entry {number}: {outcome}");
+        }
+    }
+}

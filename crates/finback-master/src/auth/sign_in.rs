@@ -1,0 +1,105 @@
+//! Trading a password or a link for a credential.
+
+use super::audit::Audit;
+use super::credentials::{NewCredential, in_force};
+use super::editor::AccessEditor;
+use super::passwords::Passwords;
+use crate::Error;
+use finback_api::{AuditEntry, Issued, Login, SignIn};
+use finback_core::{AuditOutcome, CredentialKind, Secret, SecretString};
+use finback_store::{AccessEdit, Reader};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub struct SignIns {
+    pub(super) editor: AccessEditor,
+    pub(super) passwords: Arc<Passwords>,
+    pub(super) audit: Audit,
+}
+
+impl SignIns {
+    /// Gives a session and its proof.
+    pub async fn sign_in(&self, request: SignIn, address: Option<IpAddr>) -> Result<(Issued, Secret), Error> {
+        let proof = Secret::random();
+        let credential = NewCredential {
+            proof: Some(proof.digest()),
+            ..NewCredential::personal(CredentialKind::Session, String::new())
+        };
+        let session = match request {
+            SignIn { user: Some(user), password: Some(password), code: None } => {
+                self.by_password(NewCredential { user, ..credential }, password, address).await
+            }
+            SignIn { user: None, password: None, code: Some(code) } => {
+                self.by_link(credential, code, address).await
+            }
+            _ => Err(Error::Invalid("give `user` and `password`, or else `code`".into())),
+        };
+        Ok((session?, proof))
+    }
+
+    pub async fn log_in(
+        &self,
+        Login { user, password, name }: Login,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
+        self.by_password(
+            NewCredential { name, ..NewCredential::personal(CredentialKind::Login, user) },
+            password,
+            address,
+        )
+        .await
+    }
+
+    async fn by_password(
+        &self,
+        credential: NewCredential,
+        password: SecretString,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
+        let wrong = || Error::Unauthenticated("the name or the password is wrong".into());
+        let user = self.passwords.check(&credential.user, password, address).await?.ok_or_else(wrong)?;
+        let issue = move |reader: &Reader, edits: &mut _| match reader.user(&user.name)? {
+            // The password may have been reset while it was being checked.
+            Some(now) if now.password_hash == user.password_hash => {
+                NewCredential { user: user.name, ..credential }.issue(reader, edits)
+            }
+            _ => Err(wrong()),
+        };
+        self.recorded(self.editor.edit(issue).await?, "by password", address).await
+    }
+
+    async fn by_link(
+        &self,
+        credential: NewCredential,
+        code: SecretString,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
+        let spent = || {
+            Error::Unauthenticated(
+                "this link has been used, or has expired; `finback console` prints a new one".into(),
+            )
+        };
+        let digest = code.0.parse::<Secret>().map_err(|_| spent())?.digest();
+        let issue = move |reader: &Reader, edits: &mut Vec<_>| {
+            let link = reader
+                .credential(digest)?
+                .filter(|it| it.status.kind == CredentialKind::Link)
+                .ok_or_else(spent)?;
+            let link = in_force(reader, link.status)?.ok_or_else(spent)?;
+            edits.push(AccessEdit::DeleteCredential(link.id));
+            NewCredential { user: link.user, ..credential }.issue(reader, edits)
+        };
+        self.recorded(self.editor.edit(issue).await?, "by link", address).await
+    }
+
+    /// Writes the audit entry. Nobody has the secret until this has returned, so no credential is used without its entry.
+    async fn recorded(&self, issued: Issued, way: &str, address: Option<IpAddr>) -> Result<Issued, Error> {
+        let status = &issued.credential;
+        let entry = AuditEntry::new(&status.user, address, "sign in");
+        let result = format!("{} {}", status.kind, status.id);
+        self.audit
+            .open(AuditEntry { detail: way.into(), outcome: AuditOutcome::Done, result, ..entry })
+            .await?;
+        Ok(issued)
+    }
+}

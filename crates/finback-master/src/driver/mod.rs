@@ -1,0 +1,14 @@
+//! The loop that drives the engine, and the way in which the other parts reach it.
+
+mod client;
+mod event_loop;
+mod grants;
+mod inbox;
+mod store_requests;
+mod watchers;
+
+pub use client::EngineClient;
+pub use event_loop::{Commits, EventLoop};
+pub use grants::Grants;
+pub use inbox::Event;
+pub use watchers::{Changes, Watcher, Watchers};

@@ -1,0 +1,47 @@
+//! Carrying out what the engine asks of the store.
+
+use crate::Error;
+use crate::clock::now;
+use crate::storage::{Storage, off_loop};
+use finback_engine::store::{Answer, Question, StoreReply, StoreRequest};
+use finback_engine::{Plan, RunRecord};
+use finback_store::{Packed, Reader};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Keeps the engine from asking a store that is down over and over without a pause.
+const PAUSE_AFTER_FAULT: Duration = Duration::from_millis(500);
+
+pub async fn serve(storage: Arc<Storage>, request: StoreRequest) -> StoreReply {
+    match request {
+        StoreRequest::Read(question) => StoreReply::Answer(answer(&storage, question).await),
+        StoreRequest::Insert { plan, record } => {
+            let id = record.id;
+            StoreReply::Inserted(id, insert(&storage, plan, record).await.map_err(Into::into))
+        }
+        StoreRequest::Expire(retention) => {
+            let expired = storage.write(move |store| store.expire_some(retention, now().wall)).await;
+            StoreReply::Expired(expired.map_err(Into::into))
+        }
+    }
+}
+
+async fn answer(storage: &Storage, question: Question) -> Answer {
+    let copy = question.clone();
+    let read = move |reader: &Reader| reader.snapshot(|| Ok(copy.answer(reader, now())));
+    let answer = storage.read(read).await.unwrap_or_else(|error| question.fail(error.into()));
+    if answer.is_fault() {
+        tokio::time::sleep(PAUSE_AFTER_FAULT).await;
+    }
+    answer
+}
+
+/// The spec is packed before the writer is taken, so that a huge one holds up no commit.
+async fn insert(storage: &Storage, plan: Arc<Plan>, record: Box<RunRecord>) -> Result<(), Error> {
+    let (plan, packed) = off_loop(move || {
+        let packed = Packed::new(&plan.spec);
+        Ok((plan, packed))
+    })
+    .await?;
+    storage.write(move |store| store.insert_run(&record, &plan.spec, &packed)).await
+}

@@ -1,0 +1,42 @@
+//! How the master is doing.
+
+use crate::Error;
+use crate::driver::{Commits, EngineClient};
+use crate::storage::Storage;
+use finback_engine::Census;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Health {
+    pub(crate) engine: EngineClient,
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) commits: watch::Receiver<Commits>,
+}
+
+impl Health {
+    /// Whether the event loop answers.
+    pub async fn check_liveness(&self) -> Result<(), Error> {
+        timeout(ANSWER_TIMEOUT, self.engine.query(|_, _| ())).await.map_err(|_| Error::stopped())?
+    }
+
+    /// Whether all that was decided is stored, and more could be.
+    pub async fn check_readiness(&self) -> Result<(), Error> {
+        let check = async {
+            self.engine.sync().await?;
+            self.storage.check().await
+        };
+        timeout(ANSWER_TIMEOUT, check).await.map_err(|_| Error::stopped())?
+    }
+
+    pub async fn census(&self) -> Result<Census, Error> {
+        self.engine.query(|engine, _| engine.census()).await
+    }
+
+    pub fn commits(&self) -> Commits {
+        *self.commits.borrow()
+    }
+}

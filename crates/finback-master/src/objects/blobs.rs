@@ -1,0 +1,204 @@
+//! Workflows' files and tasks' artifacts, for clients and for workers.
+
+use super::faults::archive_fault;
+use super::store::ObjectStore;
+use crate::Error;
+use crate::driver::Grants;
+use crate::storage::off_loop;
+use bytes::Bytes;
+use finback_api::ArchivedFile;
+use finback_core::{Blob, BlobId};
+use finback_files::{Draft, Member};
+use finback_protocol::BlobChunk;
+use finback_wire::{BlobRequest, MAX_BLOB_CHUNK};
+use finback_workflow::{Workflow, quoted};
+use futures_util::{Stream, StreamExt, stream};
+use std::collections::HashMap;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+
+const PIECE_BYTES: u64 = 1 << 20;
+const READ_AHEAD_BYTES: u64 = 32 << 10;
+/// Per connection. A worker sends fewer at once, so more are abandoned ones.
+const MAX_DRAFTS: usize = 16;
+
+/// The blobs that one worker is in the middle of sending.
+pub type Drafts = HashMap<BlobId, Draft>;
+
+/// An archive as a file that blocks. It reads ahead, since a tar's headers are small and a read may be far.
+struct ArchiveReader {
+    objects: ObjectStore,
+    id: BlobId,
+    position: u64,
+    window: (u64, Bytes),
+    fault: Option<Error>,
+}
+
+impl Read for ArchiveReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !(self.window.0..self.window.0 + self.window.1.len() as u64).contains(&self.position) {
+            let read = self.objects.read_archive(self.id, self.position, READ_AHEAD_BYTES);
+            let bytes =
+                tokio::runtime::Handle::current().block_on(read).map_err(|error| self.fault = Some(error));
+            self.window = (self.position, bytes.map_err(|()| io::ErrorKind::Other)?);
+        }
+        let count = (&self.window.1[(self.position - self.window.0) as usize..]).read(buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for ArchiveReader {
+    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
+        let position = match place {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+            SeekFrom::End(_) => None,
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
+#[derive(Clone)]
+pub struct Blobs {
+    objects: ObjectStore,
+}
+
+impl Blobs {
+    pub(crate) fn new(objects: ObjectStore) -> Self {
+        Self { objects }
+    }
+
+    /// Whether the master has the blob, which is then kept as if it were just uploaded.
+    pub async fn refresh(&self, id: BlobId) -> Result<bool, Error> {
+        Ok(self.objects.refresh_archive(id).await?.is_some())
+    }
+
+    /// Returns when the blob is on disk.
+    pub async fn put<E: ToString>(
+        &self,
+        id: BlobId,
+        mut body: impl Stream<Item = Result<Bytes, E>> + Unpin,
+    ) -> Result<Blob, Error> {
+        let mut draft = self.objects.draft_archive().await?;
+        while let Some(bytes) = body.next().await {
+            let bytes = bytes.map_err(|error| Error::Invalid(error.to_string()))?;
+            draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
+        }
+        let blob = draft.blob();
+        self.objects.keep_archive(draft, id).await.map(|()| blob)
+    }
+
+    /// The length and the bytes of the whole archive, or of one file of it.
+    pub async fn read(
+        &self,
+        id: BlobId,
+        file: Option<String>,
+    ) -> Result<(u64, impl Stream<Item = Result<Bytes, Error>> + use<>), Error> {
+        let range = match file {
+            None => 0..self.objects.archive_length(id).await?,
+            Some(file) => {
+                let missing = Error::NotFound(format!("the archive has no file {}", quoted(&file)));
+                self.members(id, 1, move |path| path == file).await?.pop().ok_or(missing)?.range
+            }
+        };
+        let length = range.end - range.start;
+        let pieces =
+            stream::try_unfold((self.clone(), range), move |(blobs, Range { start, end })| async move {
+                let bytes = blobs
+                    .read_piece(BlobRequest { id, offset: start, length: PIECE_BYTES.min(end - start) })
+                    .await?;
+                let rest = start + bytes.len() as u64..end;
+                Ok((!bytes.is_empty()).then_some((bytes, (blobs, rest))))
+            });
+        Ok((length, pieces))
+    }
+
+    pub async fn files(&self, id: BlobId, limit: usize) -> Result<Vec<ArchivedFile>, Error> {
+        let members = self.members(id, limit, |_| true).await?;
+        Ok(members
+            .into_iter()
+            .map(|it| ArchivedFile { path: it.path, bytes: it.range.end - it.range.start })
+            .collect())
+    }
+
+    pub(crate) async fn read_piece(
+        &self,
+        BlobRequest { id, offset, length }: BlobRequest,
+    ) -> Result<Bytes, Error> {
+        self.objects.read_archive(id, offset, length.min(MAX_BLOB_CHUNK)).await
+    }
+
+    async fn members(
+        &self,
+        id: BlobId,
+        limit: usize,
+        is_wanted: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Result<Vec<Member>, Error> {
+        let mut reader = ArchiveReader {
+            objects: self.objects.clone(),
+            id,
+            position: 0,
+            window: Default::default(),
+            fault: None,
+        };
+        off_loop(move || {
+            finback_files::members(&mut reader, limit, is_wanted)
+                .map_err(|error| reader.fault.unwrap_or(archive_fault(error)))
+        })
+        .await
+    }
+
+    /// Returns how much of the blob is here. A chunk that does not follow on is not written.
+    pub(crate) async fn take_chunk(
+        &self,
+        drafts: &mut Drafts,
+        grants: &Grants,
+        BlobChunk { blob, offset, bytes }: BlobChunk,
+    ) -> Result<u64, Error> {
+        let objects = &self.objects;
+        let may_skip = grants.has_blob(blob.id) || grants.has_uploaded(blob);
+        let mut draft = match drafts.remove(&blob.id) {
+            Some(draft) => draft,
+            None if may_skip && objects.refresh_archive(blob.id).await? == Some(blob.bytes) => {
+                grants.note_upload(blob);
+                return Ok(blob.bytes);
+            }
+            None => objects.draft_archive().await?,
+        };
+        if draft.blob().bytes == offset {
+            draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
+        }
+        if draft.blob().bytes >= blob.bytes {
+            let received = draft.blob();
+            if received != blob || objects.refresh_archive(blob.id).await?.is_none() {
+                objects.keep_archive(draft, blob.id).await?;
+            }
+            grants.note_upload(received);
+            return Ok(blob.bytes);
+        }
+        if drafts.len() >= MAX_DRAFTS {
+            drafts.clear();
+        }
+        Ok(drafts.entry(blob.id).or_insert(draft).blob().bytes)
+    }
+
+    /// Checks that the workflow's files have been uploaded, and returns them. It blocks.
+    pub(crate) fn check_files(
+        &self,
+        workflow: &Workflow,
+        files: Option<Blob>,
+    ) -> Result<Option<Blob>, Error> {
+        match files {
+            _ if workflow.files.is_empty() => Ok(None),
+            Some(blob)
+                if tokio::runtime::Handle::current().block_on(self.objects.refresh_archive(blob.id))?
+                    == Some(blob.bytes) =>
+            {
+                Ok(files)
+            }
+            _ => Err(Error::Invalid(format!("the `files` of `{}` have not been uploaded", workflow.name))),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Pools, which limit how many tasks run at once.
+
+use crate::Error;
+use crate::driver::EngineClient;
+use finback_api::PoolStatus;
+use finback_engine::Command;
+use finback_workflow::limits;
+
+pub struct Pools {
+    pub(crate) engine: EngineClient,
+}
+
+impl Pools {
+    pub async fn list(&self) -> Result<Vec<PoolStatus>, Error> {
+        if self.engine.is_running() {
+            self.engine.query(|engine, _| engine.pools()).await
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    pub async fn set(&self, name: String, size: u32) -> Result<PoolStatus, Error> {
+        if !(1..=limits::NAME_CHARS).contains(&name.chars().count()) || matches!(&*name, "none" | "." | "..")
+        {
+            let limit = limits::NAME_CHARS;
+            return Err(Error::Invalid(format!(
+                "a pool's name has 1 to {limit} characters, and is not `none`, `.` or `..`"
+            )));
+        }
+        self.engine.execute(Command::SetPool { name: name.clone(), size }).await?;
+        let used = self
+            .list()
+            .await
+            .map_err(Error::after_change)?
+            .iter()
+            .find(|pool| pool.name == name)
+            .map_or(0, |pool| pool.used);
+        Ok(PoolStatus { name, size, used })
+    }
+
+    pub async fn delete(&self, name: String) -> Result<(), Error> {
+        self.engine.execute(Command::DeletePool(name)).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! Submitting, steering and reading runs. The rules for all of that are the engine's.
+
+mod inspection;
+mod logs;
+mod reader;
+pub mod retention;
+mod service;
+pub mod submission;
+
+pub use inspection::Inspection;
+pub use logs::{Log, Logs};
+pub use reader::RunReader;
+pub use service::Runs;

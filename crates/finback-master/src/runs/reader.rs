@@ -1,0 +1,61 @@
+//! Reading runs from the store, so that nobody is told what is not on disk, and the event loop does no work that grows
+//! with a run.
+
+use crate::Error;
+use crate::clock::now;
+use crate::driver::EngineClient;
+use crate::storage::Storage;
+use finback_core::RunId;
+use finback_engine::{Plan, Run, RunRecord, view};
+use finback_store::Reader;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct RunReader {
+    pub engine: EngineClient,
+    pub storage: Arc<Storage>,
+}
+
+impl RunReader {
+    pub async fn record(&self, id: RunId) -> Result<RunRecord, Error> {
+        self.storage.read(move |reader| reader.run_record(id)?.ok_or_else(|| Error::no_run(id))).await
+    }
+
+    /// The engine's copy of the plan is used if there is one, since unpacking a large spec takes long.
+    pub async fn plan(&self, id: RunId) -> Result<Arc<Plan>, Error> {
+        match self.engine.query(move |engine, _| engine.run(id).map(|run| run.plan().clone())).await {
+            Ok(Some(plan)) => Ok(plan),
+            _ => self.storage.read(move |reader| stored_plan(reader, id)).await,
+        }
+    }
+
+    /// What explains why the run's tasks are queued.
+    pub async fn cluster_for(&self, id: RunId) -> Result<view::Cluster, Error> {
+        if self.record(id).await?.state.is_final() || !self.engine.is_running() {
+            return Ok(view::Cluster::default());
+        }
+        self.engine.query(|engine, now| engine.cluster(now)).await
+    }
+
+    /// Gives `work` the run as it is stored, off the event loop and as of one commit.
+    pub async fn with_run<T: Send + 'static>(
+        &self,
+        id: RunId,
+        work: impl FnOnce(Run, &Reader) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let mut plan = self.plan(id).await?;
+        let load = move |reader: &Reader| {
+            let record = reader.run_record(id)?.ok_or_else(|| Error::no_run(id))?;
+            // A retry may have brought another version that only the engine or only the store has yet.
+            if plan.spec.revision != record.revision {
+                plan = stored_plan(reader, id)?;
+            }
+            work(Run::restore(plan, record, reader.tasks(id)?, now()), reader)
+        };
+        self.storage.read(|reader| reader.snapshot(|| load(reader))).await
+    }
+}
+
+fn stored_plan(reader: &Reader, id: RunId) -> Result<Arc<Plan>, Error> {
+    Ok(Arc::new(Plan::new(reader.spec(id)?.ok_or_else(|| Error::no_run(id))?)))
+}

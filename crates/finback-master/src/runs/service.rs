@@ -1,0 +1,198 @@
+//! What the API can do with runs.
+
+use super::inspection::Inspection;
+use super::reader::RunReader;
+use super::submission::{parse, spec_of};
+use crate::Error;
+use crate::driver::{Watcher, Watchers};
+use crate::objects::Blobs;
+use crate::storage::off_loop;
+use finback_api::{
+    CancelQuery, Progress, ProgressQuery, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
+    Submission, TaskNames, TaskOverride,
+};
+use finback_core::{RunId, Trigger};
+use finback_engine::{Command, NewRun, Oldest, Plan, Reply, Run, RunAction, RunRecord, view};
+use finback_store::Reader;
+use finback_workflow::kind::Kind;
+use finback_workflow::{check_value, limits};
+use futures_util::{Stream, StreamExt, stream};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+/// Checking a workflow takes several times its size in memory.
+const MAX_SUBMISSIONS_AT_ONCE: usize = 4;
+/// Progress is gathered for this long, except for the run's end.
+const PROGRESS_EVERY: Duration = Duration::from_millis(50);
+/// An empty line of progress after this long shows the client that the master is there.
+const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Runs {
+    reader: RunReader,
+    blobs: Blobs,
+    watchers: Watchers,
+    kinds: &'static [Kind],
+    submissions: Semaphore,
+}
+
+impl Runs {
+    pub(crate) fn new(reader: RunReader, blobs: Blobs, watchers: Watchers, kinds: &'static [Kind]) -> Self {
+        Self { reader, blobs, watchers, kinds, submissions: Semaphore::new(MAX_SUBMISSIONS_AT_ONCE) }
+    }
+
+    /// Returns when the run is on disk. A caller that needs the run's id beforehand gives a random one.
+    pub async fn submit(&self, id: Option<RunId>, submission: Submission) -> Result<RunSummary, Error> {
+        let _permit = self.submissions.acquire().await;
+        let blobs = self.blobs.clone();
+        let kinds = self.kinds;
+        let prepare = move || {
+            let workflow = parse(&submission.source, submission.default_name.as_deref(), kinds)?;
+            let mut spec = spec_of(workflow, &submission)?;
+            if spec.dir.is_none() {
+                spec.files = blobs.check_files(&spec.workflow, submission.files)?;
+            }
+            let needs_of = spec.workflow.clone();
+            let plan = Arc::new(Plan::new(spec));
+            Ok(NewRun {
+                id,
+                plan,
+                needs_of,
+                trigger: Trigger::Submit,
+                key: submission.key,
+                by: submission.by,
+            })
+        };
+        let run = off_loop(prepare).await?;
+        self.reader.engine.execute_for_run(Command::Submit(Box::new(run))).await
+    }
+
+    /// Does nothing to a run that has finished.
+    pub async fn cancel(&self, run: RunId, CancelQuery { force }: CancelQuery) -> Result<RunSummary, Error> {
+        self.reader.engine.execute_for_run(Command::Steer { run, action: RunAction::Cancel { force } }).await
+    }
+
+    /// Does nothing to a run that is not held.
+    pub async fn release(&self, run: RunId) -> Result<RunSummary, Error> {
+        self.reader.engine.execute_for_run(Command::Steer { run, action: RunAction::Release }).await
+    }
+
+    pub async fn retry(&self, run: RunId, query: RetryQuery) -> Result<Retried, Error> {
+        let command = Command::Steer { run, action: RunAction::Retry(query) };
+        let Reply::Retried(mut retried) = self.reader.engine.execute(command).await? else {
+            unreachable!("a retry has its own reply")
+        };
+        retried.changed = self.changed_successes(run).await.map_err(Error::after_change)?;
+        Ok(*retried)
+    }
+
+    /// Approves or rejects a task, or marks it as succeeded.
+    pub async fn override_task(&self, run: RunId, order: TaskOverride) -> Result<RunSummary, Error> {
+        let mut bytes = 0;
+        for text in order.outputs.iter().flat_map(|(name, value)| [name, value]).chain(&order.note) {
+            check_value(text).map_err(|fault| Error::Invalid(format!("a note or an output {fault}")))?;
+            bytes += text.len();
+        }
+        if bytes > limits::OUTPUT_BYTES {
+            let limit = limits::OUTPUT_BYTES >> 20;
+            return Err(Error::Invalid(format!("the outputs are over the limit of {limit} MiB")));
+        }
+        self.reader.engine.execute_for_run(Command::Steer { run, action: RunAction::Override(order) }).await
+    }
+
+    pub async fn list(&self, query: RunsQuery) -> Result<Vec<RunSummary>, Error> {
+        self.reader
+            .storage
+            .read(move |reader| Ok(reader.runs(&query)?.iter().map(RunRecord::summary).collect()))
+            .await
+    }
+
+    /// The oldest unfinished runs in which no task runs, and the oldest in which one does.
+    pub async fn unfinished(&self, limit: usize) -> Result<[Oldest; 2], Error> {
+        self.reader
+            .engine
+            .query(move |engine, _| [false, true].map(|is_busy| engine.unfinished_runs(is_busy, limit)))
+            .await
+    }
+
+    pub async fn summary(&self, id: RunId) -> Result<RunSummary, Error> {
+        Ok(self.reader.record(id).await?.summary())
+    }
+
+    pub async fn plan(&self, id: RunId) -> Result<Arc<Plan>, Error> {
+        self.reader.plan(id).await
+    }
+
+    pub async fn status(&self, id: RunId, query: StatusQuery) -> Result<RunStatus, Error> {
+        let cluster = self.reader.cluster_for(id).await?;
+        let show = move |mut run: Run, reader: &Reader| {
+            let choice = view::choose(&run, &query);
+            reader.recall(&mut run, &choice.tasks)?;
+            Ok(view::run_status(&run, choice, &cluster, reader.folders(id)?))
+        };
+        self.reader.with_run(id, show).await
+    }
+
+    /// `work` runs off the event loop, and holds one of the store's readers.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        id: RunId,
+        work: impl FnOnce(Inspection) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let cluster = self.reader.cluster_for(id).await?;
+        self.reader.with_run(id, move |run, reader| work(Inspection::new(run, reader, cluster))).await
+    }
+
+    /// The run as it stands, and then its changes until it ends. The stream also ends if its reader falls far
+    /// behind, or no master is running. A change may be told twice, but the last word on a task is right.
+    pub async fn progress(
+        &self,
+        id: RunId,
+        query: ProgressQuery,
+    ) -> Result<impl Stream<Item = Progress> + use<>, Error> {
+        let watcher = self.watchers.watch(id, true);
+        let show = move |mut run: Run, reader: &Reader| {
+            let summary = run.record().summary();
+            let in_detail = query.detail_up_to.is_none_or(|limit| summary.counts.total() <= limit);
+            if in_detail {
+                let tasks: Vec<_> = run.tasks().collect();
+                reader.recall(&mut run, &tasks)?;
+            }
+            Ok((summary, in_detail, view::touched_tasks(&run, in_detail).collect()))
+        };
+        let (summary, in_detail, tasks) = self.reader.with_run(id, show).await?;
+
+        let state = (self.reader.engine.is_running() && !summary.state.is_final())
+            .then(|| (watcher, summary.clone()));
+        let changes = stream::unfold(state, move |state| async move {
+            let (watcher, summary) = state?;
+            let progress = next_progress(&watcher, summary, in_detail).await?;
+            let state = (!progress.run.state.is_final()).then(|| (watcher, progress.run.clone()));
+            Some((progress, state))
+        });
+        Ok(stream::once(std::future::ready(Progress { run: summary, tasks })).chain(changes))
+    }
+
+    /// The tasks that a retry keeps, although they succeeded with another definition.
+    async fn changed_successes(&self, id: RunId) -> Result<TaskNames, Error> {
+        if self.reader.record(id).await?.revision == 0 {
+            return Ok(TaskNames::default());
+        }
+        let find = |mut run: Run, reader: &Reader| {
+            let tasks = view::may_have_changed(&run);
+            reader.recall(&mut run, &tasks)?;
+            Ok(view::changed_successes(&run, tasks))
+        };
+        self.reader.with_run(id, find).await
+    }
+}
+
+async fn next_progress(watcher: &Watcher, summary: RunSummary, in_detail: bool) -> Option<Progress> {
+    if timeout(KEEP_ALIVE_AFTER, watcher.changed()).await.is_ok() {
+        let _ = timeout(PROGRESS_EVERY, watcher.finished()).await;
+    }
+    let changes = watcher.take_changes()?;
+    let tasks = changes.iter().flat_map(|change| view::changed_tasks(change, in_detail)).collect();
+    Some(Progress { run: changes.last().map_or(summary, |change| change.record.summary()), tasks })
+}

@@ -1,0 +1,249 @@
+//! What the API can do with stored workflows.
+
+use super::apply::{Checked, Checker};
+use crate::Error;
+use crate::clock::now;
+use crate::driver::EngineClient;
+use crate::objects::Blobs;
+use crate::storage::{Storage, off_loop, run_to_completion};
+use finback_api::{
+    Application, Applied, Backfill, Change, Dependants, RunSummary, RunsQuery, Start, Version, WorkflowStatus,
+};
+use finback_core::{RunState, Trigger};
+use finback_engine::{
+    Command, Definition, Engine, NewRun, Plan, RunRecord, VersionRecord, WorkflowState, backfill,
+};
+use finback_store::Reader;
+use finback_workflow::kind::Kind;
+use finback_workflow::{Workflow, limits};
+use jiff::tz::TimeZone;
+use std::collections::HashMap;
+use std::sync::Arc;
+use tokio::sync::Mutex;
+
+/// Submitted files can have any number of names.
+const MAX_STANDINGS: u32 = 10_000;
+
+#[derive(Clone)]
+pub struct Workflows {
+    engine: EngineClient,
+    storage: Arc<Storage>,
+    blobs: Blobs,
+    kinds: &'static [Kind],
+    /// Held from reading a workflow's latest version until its next one is stored.
+    editing: Arc<Mutex<()>>,
+}
+
+/// How the runs of one stored workflow, or of the files submitted under one name, have ended lately.
+pub struct Standing {
+    pub workflow: String,
+    pub is_stored: bool,
+    pub success: Option<RunSummary>,
+    /// The latest failed run, unless a later one has succeeded.
+    pub failure: Option<RunSummary>,
+}
+
+impl Workflows {
+    pub(crate) fn new(
+        engine: EngineClient,
+        storage: Arc<Storage>,
+        blobs: Blobs,
+        kinds: &'static [Kind],
+    ) -> Self {
+        Self { engine, storage, blobs, kinds, editing: Arc::default() }
+    }
+
+    /// Stores all of the workflows, or none.
+    pub async fn apply(&self, application: Application) -> Result<Vec<Applied>, Error> {
+        if application.workflows.len() > limits::WORKFLOWS_PER_APPLY {
+            let limit = limits::WORKFLOWS_PER_APPLY;
+            return Err(Error::Invalid(format!(
+                "that is more than the limit of {limit} workflows; apply them in parts"
+            )));
+        }
+        run_to_completion(self.clone().apply_exclusively(application)).await
+    }
+
+    async fn apply_exclusively(self, application: Application) -> Result<Vec<Applied>, Error> {
+        let Self { engine, storage, blobs, kinds, editing } = self;
+        let _editing = editing.lock().await;
+        engine.sync().await?;
+        let dry_run = application.dry_run;
+        let inventory = engine.query(|engine, _| engine.inventory()).await?;
+        let checked = storage
+            .read(move |reader| Checker { reader, blobs: &blobs, kinds }.check(application, inventory))
+            .await?;
+
+        let mut versions = Vec::new();
+        let mut all = Vec::new();
+        for Checked { workflow, version, applied } in checked {
+            if !dry_run && applied.change != Change::Unchanged {
+                versions.push((version, workflow));
+            }
+            all.push(applied);
+        }
+        let note_pauses = move |engine: &Engine, _| {
+            for applied in &mut all {
+                applied.paused = engine.is_paused(&applied.name);
+            }
+            all
+        };
+        let all = engine.query(note_pauses).await?;
+        engine.execute(Command::Define(versions)).await?;
+        Ok(all)
+    }
+
+    /// Defines a workflow that the tasks of a `finback run` call. It is never scheduled.
+    pub async fn lend(&self, workflow: Workflow) -> Result<(), Error> {
+        let version = VersionRecord {
+            number: 1,
+            applied_at: now().wall,
+            by: None,
+            source: String::new(),
+            timezone: None,
+            files: None,
+        };
+        let workflow = Arc::new(Workflow { schedule: None, ..workflow });
+        self.engine.execute(Command::Define(vec![(version, workflow)])).await?;
+        Ok(())
+    }
+
+    pub async fn delete(&self, name: String) -> Result<(), Error> {
+        let _editing = self.editing.lock().await;
+        self.engine.execute(Command::DeleteWorkflow(name)).await?;
+        Ok(())
+    }
+
+    pub async fn set_paused(&self, name: String, paused: bool) -> Result<WorkflowStatus, Error> {
+        self.engine.execute(Command::SetPaused { workflow: name.clone(), paused }).await?;
+        self.status(name).await.map_err(Error::after_change)
+    }
+
+    pub async fn start(&self, workflow: String, request: Start) -> Result<RunSummary, Error> {
+        self.engine.execute_for_run(Command::Start { workflow, request, zone: TimeZone::system() }).await
+    }
+
+    pub async fn backfill(&self, name: String, request: Backfill) -> Result<RunSummary, Error> {
+        let definition = self.definition(&name).await?;
+        let prepare = move || {
+            let spec = backfill::spec(&definition, &request, &TimeZone::system(), now().wall)
+                .map_err(Error::Invalid)?;
+            let plan = Arc::new(Plan::new(spec));
+            let Backfill { key, by, .. } = request;
+            Ok(NewRun { id: None, plan, needs_of: definition.workflow, trigger: Trigger::Backfill, key, by })
+        };
+        let run = off_loop(prepare).await?;
+        self.engine.execute_for_run(Command::Submit(Box::new(run))).await
+    }
+
+    pub async fn list(&self) -> Result<Vec<WorkflowStatus>, Error> {
+        let workflows = self.engine.query(|engine, _| engine.workflows()).await?;
+        self.storage.read(|reader| workflows.into_iter().map(|it| with_last_run(it, reader)).collect()).await
+    }
+
+    pub async fn status(&self, name: String) -> Result<WorkflowStatus, Error> {
+        let workflow = self.engine.query(move |engine, _| engine.workflow(&name)).await??;
+        self.storage.read(|reader| with_last_run(workflow, reader)).await
+    }
+
+    pub async fn definition(&self, name: &str) -> Result<Definition, Error> {
+        let name = name.to_owned();
+        Ok(self.engine.query(move |engine, _| engine.workflow(&name)).await??.definition().clone())
+    }
+
+    /// The workflow's versions, newest first and without their sources.
+    pub async fn versions(&self, name: String) -> Result<Vec<Version>, Error> {
+        self.definition(&name).await?;
+        self.storage
+            .read(move |reader| Ok(reader.versions(&name)?.into_iter().map(Into::into).collect()))
+            .await
+    }
+
+    pub async fn version(&self, name: String, number: u32) -> Result<Version, Error> {
+        self.definition(&name).await?;
+        let missing = Error::NotFound(format!("`{name}` has no version {number}; `finback show` lists them"));
+        self.storage
+            .read(move |reader| reader.version(&name, Some(number))?.map(Into::into).ok_or(missing))
+            .await
+    }
+
+    /// What the workflow needs that the cluster does not have.
+    pub async fn warnings(&self, workflow: Arc<Workflow>) -> Result<Vec<String>, Error> {
+        let inventory = self.engine.query(|engine, _| engine.inventory()).await?;
+        off_loop(move || Ok(inventory.warnings(&workflow, now().wall))).await
+    }
+
+    pub async fn dependants(&self, name: String) -> Result<Dependants, Error> {
+        let own_name = name.clone();
+        let copy = move |engine: &Engine, _| {
+            engine.workflow(&own_name).map(|own| (own, engine.workflows(), engine.unfinished_workflows()))
+        };
+        let (own, stored, unfinished) = self.engine.query(copy).await??;
+        off_loop(move || {
+            let name = name.as_str();
+            let mut dependants = Dependants { owed: own.owed_firings() as u32, ..Dependants::default() };
+            for workflow in
+                stored.iter().map(|state| &state.definition().workflow).filter(|it| it.name != name)
+            {
+                if workflow.called().contains(name) {
+                    dependants.callers.push(workflow.name.clone());
+                }
+                if workflow.awaited().contains(name) {
+                    dependants.waiters.push(workflow.name.clone());
+                }
+            }
+            // Thousands of runs may share one workflow.
+            let mut names_it = HashMap::new();
+            for (id, trigger, workflow) in &unfinished {
+                let look = || workflow.called().contains(name) || workflow.awaited().contains(name);
+                if !*names_it.entry(Arc::as_ptr(workflow)).or_insert_with(look) {
+                    continue;
+                }
+                if *trigger == Trigger::Backfill && workflow.name == backfill::name_for(name) {
+                    dependants.backfills.push(*id);
+                } else {
+                    dependants.runs += 1;
+                }
+            }
+            Ok(dependants)
+        })
+        .await
+    }
+
+    /// Stored workflows come first. The work grows with the names, and not with the runs.
+    pub async fn standings(&self) -> Result<Vec<Standing>, Error> {
+        let standing = |reader: &Reader, workflow: String, is_stored| {
+            let latest = |state| reader.latest_run(&workflow, is_stored, state);
+            let success = latest(RunState::Succeeded)?;
+            let failure = latest(RunState::Failed)?;
+            let failure =
+                match failure.filter(|(place, _)| success.as_ref().is_none_or(|(other, _)| other < place)) {
+                    Some((place, _)) if reader.is_made_up(place)? => None,
+                    failure => failure,
+                };
+            let [success, failure] = [success, failure].map(|run| run.map(|(_, record)| record.summary()));
+            Ok(Standing { workflow, is_stored, success, failure })
+        };
+        let list = move |reader: &Reader| {
+            let stored = reader.stored_names()?;
+            let submitted = reader.submitted_names(MAX_STANDINGS)?;
+            let names = stored
+                .into_iter()
+                .map(|name| (name, true))
+                .chain(submitted.into_iter().map(|name| (name, false)));
+            names.map(|(name, is_stored)| standing(reader, name, is_stored)).collect()
+        };
+        self.storage.read(list).await
+    }
+}
+
+fn with_last_run(state: WorkflowState, reader: &Reader) -> Result<WorkflowStatus, Error> {
+    let workflow = state.status(now().wall);
+    let query = RunsQuery {
+        workflow: Some(workflow.name.clone()),
+        stored: Some(true),
+        limit: Some(1),
+        ..RunsQuery::default()
+    };
+    Ok(WorkflowStatus { last_run: reader.runs(&query)?.first().map(RunRecord::summary), ..workflow })
+}

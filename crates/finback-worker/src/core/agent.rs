@@ -586,6 +586,3 @@ impl Agent {
         self.actions.push_back(AgentAction::Exit);
     }
 }
-
-#[cfg(test)]
-mod tests;

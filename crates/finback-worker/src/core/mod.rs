@@ -1,16 +1,12 @@
-//! The worker's decisions, without I/O. Each state machine takes events with the time, and gives actions
-//! through `next_action`; its driver calls `tick` by `next_wake` at the latest.
+//! The worker's decisions, without I/O. Each state machine is given events together with the time, and hands out
+//! actions through `next_action`. Its driver must call `tick` after each batch of events, and no later than
+//! `next_wake`. The files in `tests/transcripts` show both machines at work.
 
 mod agent;
 mod fence;
 mod keeper;
-mod link;
-mod staging;
-mod turns;
-mod uploads;
+mod messages;
 
-pub use agent::{Agent, AgentAction, Health, Mode};
+pub use agent::{Agent, AgentAction, Collected, Collecting, Health, Mode, Staged, Staging, Upload};
 pub use keeper::{Keeper, KeeperAction, Remains, Signal};
-pub use link::{Attached, Ended, KEEPER_PROTOCOL, ToAgent, ToKeeper};
-pub use staging::{Collected, Collecting, Staged, Staging};
-pub use uploads::Upload;
+pub use messages::{Attached, Ended, KEEPER_PROTOCOL, ToAgent, ToKeeper};

@@ -1,4 +1,4 @@
-//! What agent and keeper say to each other.
+//! The messages between the agent and the keeper.
 
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Incarnation};
@@ -13,21 +13,21 @@ pub const KEEPER_PROTOCOL: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToKeeper {
-    /// After `start_by` the master may have given up on the attempt, so it must be given back.
+    /// Run the attempt. From `start_by` on, the master may have given up on it, so it must be given back.
     Start {
         assignment: Box<Assignment>,
         start_by: Tick,
     },
     Kill(AttemptId),
-    /// The agent could not get the attempt ready. The keeper is to hold that as its result.
+    /// The agent could not stage the attempt. The keeper is to hold that as the attempt's result.
     Refuse(AttemptId, NotStarted),
     /// The master answered a heartbeat that was sent at this time.
     Renew(Tick),
     /// The master has stored the attempt's report and log.
     Forget(AttemptId),
-    /// Give back what has not started.
+    /// Give back the attempts that have not started.
     Drain,
-    /// Stop every task; with `force`, without its grace.
+    /// Stop every task. With `force`, the tasks get no grace.
     StopAll {
         force: bool,
     },
@@ -36,7 +36,7 @@ pub enum ToKeeper {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToAgent {
-    /// Always first. The state of each attempt follows as if it were news.
+    /// This is always the first message. The state of each attempt follows, as if it had just changed.
     Attached(Attached),
     Started {
         id: AttemptId,
@@ -60,7 +60,7 @@ pub struct Attached {
     pub renewed_at: Tick,
     /// Every attempt that the keeper has, with its lease if it must be killed by then.
     pub held: Vec<(AttemptId, Option<Duration>)>,
-    /// The newest wire protocol whose tasks this keeper runs rightly.
+    /// The newest wire protocol whose tasks this keeper runs correctly.
     #[serde(default = "finback_wire::first_protocol")]
     pub protocol: u32,
 }
@@ -69,7 +69,7 @@ pub struct Attached {
 pub struct Ended {
     pub report: Report,
     pub at: Tick,
-    /// Patterns for what the agent must bring to the master ahead of the report.
+    /// The patterns of the artifacts that the agent must bring to the master ahead of the report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub artifacts: Vec<String>,
 }

@@ -16,23 +16,27 @@ pub struct Member {
     pub range: Range<u64>,
 }
 
-/// The first `most` files that are wanted. It reads none of their bytes.
+/// Lists the first `most` files that are wanted, without reading their contents.
 pub fn members<R: io::Read + io::Seek>(
     archive: R,
     most: usize,
     is_wanted: impl Fn(&str) -> bool,
 ) -> io::Result<Vec<Member>> {
-    let member = |entry: tar::Entry<R>| {
-        let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        let start = entry.raw_file_position();
-        let range = start..start.saturating_add(entry.size());
-        (entry.header().entry_type().is_file() && is_wanted(&path)).then_some(Member { path, range })
-    };
     let mut archive = tar::Archive::new(archive);
-    let found = archive.entries_with_seek()?.filter_map(|entry| entry.map(member).transpose()).take(most);
-    found
-        .collect::<io::Result<_>>()
-        .map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not a tar archive"))
+    let mut entries = archive.entries_with_seek()?;
+    let mut found = Vec::new();
+    while found.len() < most
+        && let Some(entry) = entries.next()
+    {
+        let entry =
+            entry.map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "it is not a tar archive"))?;
+        let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        if entry.header().entry_type().is_file() && is_wanted(&path) {
+            let start = entry.raw_file_position();
+            found.push(Member { path, range: start..start.saturating_add(entry.size()) });
+        }
+    }
+    Ok(found)
 }
 
 /// Unpacks into a new folder of the user's, and returns the paths of the files and links that it wrote. The tar crate
@@ -55,7 +59,7 @@ pub fn unpack(input: impl Read, root: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// The mask can be read only by replacing it. What stands in for it meanwhile is the strictest in common use.
+/// Reads the umask. That can be done only by replacing it, so for a moment it is the strictest one in common use.
 fn umask() -> u32 {
     let mask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
     rustix::process::umask(mask);

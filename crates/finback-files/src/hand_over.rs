@@ -1,3 +1,5 @@
+//! Changing the owner of a folder that tasks may be changing at the same time.
+
 use crate::{Kind, Owner, RelPath, Stat, Tree};
 use std::io;
 use std::path::Path;
@@ -6,8 +8,8 @@ use std::time::{Duration, UNIX_EPOCH};
 /// Longer than a tick of the clock from which the kernel dates changes to files.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
-/// Gives the folder and all in it to a user. It follows no link, and leaves out a file that has a second name,
-/// since that name may be outside the folder.
+/// Gives the folder and all in it to a user. It follows no link, and leaves out a file that has another hard link,
+/// since that may be outside the folder.
 pub fn hand_over(root: &Path, uid: u32, gid: u32) -> io::Result<()> {
     let tree = Tree::open(root)?.owned_by(Some(Owner { uid, gid, groups: Vec::new() }));
     let mut unvisited = vec![RelPath::default()];
@@ -35,8 +37,9 @@ fn give(tree: &Tree, path: &RelPath) -> io::Result<()> {
     Ok(())
 }
 
-/// A task could link a file from outside, and unlink it once it is open here, so that it has one name again. So the
-/// name is looked up once more, when linking it anew could no longer leave the file's stamp as it was.
+/// Whether `path` is the file's only hard link. A task could link a file from outside and unlink it once it is open
+/// here, so that it has one link again. So the path is looked up once more, after a wait long enough that linking it
+/// anew would change the file's stamp.
 fn is_only_name(tree: &Tree, path: &RelPath, stat: &Stat) -> io::Result<bool> {
     if stat.links != 1 {
         return Ok(false);

@@ -1,11 +1,11 @@
 //! What an archive holds, in a form that can be read without the rest of it.
 //!
-//! The index follows the end of the tar, where no reader of tars looks: its JSON, the SHA-256 of that, its length,
-//! and a mark. It divides the archive into pieces that are fetched and cached on their own, each under its hash. One
-//! is the head, with all that is small. Every large file is another.
+//! The index follows the end of the tar, where no reader of tars looks. It consists of its JSON, the SHA-256 of that,
+//! its length, and a fixed mark. It divides the archive into pieces that are fetched and cached on their own, each
+//! under its hash. The first piece is the *head*, which holds all small files. Every large file is a piece of its own.
 
+use crate::hash::hash_of;
 use crate::path::escaped;
-use crate::shelf::hash_of;
 use crate::{History, Provenance, RelPath};
 use anyhow::{Context, bail, ensure};
 use finback_core::Blob;
@@ -18,7 +18,7 @@ use tar::EntryType;
 const MARK: &[u8; 16] = b"finback-index-1\n";
 const MAX_INDEX_BYTES: u64 = 1 << 30;
 
-/// All that is kept of a path.
+/// What an archive keeps of a path. Owners and times are not kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
@@ -55,7 +55,7 @@ pub struct Index {
     pub entries: BTreeMap<RelPath, Entry>,
 }
 
-/// A stretch of an archive.
+/// A range of an archive that is fetched and cached on its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Piece {
     pub blob: Blob,
@@ -66,7 +66,7 @@ pub struct Piece {
 pub enum Trailer {
     /// The archive is a plain tar.
     Absent,
-    /// The index is in so many of the archive's last bytes, which is more than were given.
+    /// The index takes up this many of the archive's last bytes, which is more than were given.
     Needs(u64),
     Found(Index),
 }
@@ -90,7 +90,7 @@ impl Trailer {
 }
 
 impl Index {
-    /// Adds the folders that the entries are in.
+    /// Makes an index of the entries, and adds the folders that they are in.
     pub fn new(head: Blob, mut entries: BTreeMap<RelPath, Entry>) -> anyhow::Result<Self> {
         entries.remove(&RelPath::default());
         let present = entries.iter().filter(|(_, entry)| entry.content != Content::Removed);
@@ -140,12 +140,12 @@ impl Index {
         Self::new(blob, entries)
     }
 
-    /// The highest generation of its entries.
+    /// Returns the highest generation of the entries.
     pub fn generation(&self) -> u32 {
         self.entries.values().map(|entry| entry.provenance.generation()).max().unwrap_or(0)
     }
 
-    /// The piece that holds a file's bytes. `None` for what has no bytes.
+    /// Returns the piece that holds a file's bytes, or `None` for an entry that has no bytes.
     pub fn piece_of(&self, entry: &Entry) -> Option<Piece> {
         match entry.content {
             Content::File { blob, .. } if blob.bytes == 0 => None,

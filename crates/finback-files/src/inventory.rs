@@ -10,11 +10,11 @@ use std::io;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub content: Content,
-    /// How it was when it last had this content. A folder's is not used.
+    /// The file's stamp when it was last known to have this content. A folder's stamp is not used.
     pub stamp: Stamp,
-    /// It is just as staging makes it. A task's own files may have other modes, or second names.
+    /// The file is just as staging makes it. A file that a task has made may have another mode, or other hard links.
     pub is_pristine: bool,
-    /// What an archive says of it if the task leaves it untouched.
+    /// The provenance that an archive gives the file if the task leaves it untouched.
     #[serde(default)]
     pub provenance: Provenance,
     #[serde(default, skip_serializing_if = "History::is_empty")]
@@ -27,9 +27,9 @@ pub struct Inventory(pub BTreeMap<RelPath, Item>);
 /// What a folder holds after an attempt.
 #[derive(Debug, Default)]
 pub struct Survey {
-    /// What the master has a copy of.
+    /// The files that the master has a copy of.
     pub copies: Inventory,
-    /// All else. A folder stands for what is in it.
+    /// Everything else. A folder in this list stands for all that is in it.
     pub leftovers: Vec<RelPath>,
 }
 
@@ -60,7 +60,7 @@ impl Inventory {
 
     /// Removes from the folder all that is not wanted, and makes the rest pristine.
     pub fn reduce_to(&mut self, wanted: &Resolution, tree: &Tree) -> io::Result<()> {
-        // Folders come first, since a task may have closed one to writing.
+        // Folders come first, since a task may have write-protected one.
         for (path, item) in
             self.0.iter_mut().filter(|(_, it)| it.content == Content::Folder && !it.is_pristine)
         {
@@ -84,7 +84,7 @@ impl Inventory {
 }
 
 impl Item {
-    /// The item as it is now, if the path still has its content.
+    /// Returns the item as it is now, if the path still has its content.
     fn confirm(&self, tree: &Tree, path: &RelPath) -> Option<Self> {
         let stat = tree.stat(path).ok()??;
         if self.content == Content::Folder {
@@ -98,7 +98,7 @@ impl Item {
         is_same.then(|| Self { stamp: stat.stamp, is_pristine: false, ..self.clone() })
     }
 
-    /// Makes it pristine, if that can be done in place.
+    /// Makes the item pristine if that can be done in place, and returns whether it is pristine now.
     fn restore(&mut self, tree: &Tree, path: &RelPath) -> bool {
         if let (false, &Content::File { is_executable, .. }) = (self.is_pristine, &self.content)
             && let Some(stamp) = tree.adopt(path, self.stamp, is_executable)
@@ -128,8 +128,10 @@ impl Survey {
                     from.reset_folder(path, FOLDER_MODE)?;
                 }
                 from.rename(path, to, path)?;
-                // A move changes the stamp, which is taken anew when the item is restored.
-                item.is_pristine &= item.content == Content::Folder;
+                // A move changes a file's stamp, which is taken anew when the item is restored.
+                if item.content != Content::Folder {
+                    item.is_pristine = false;
+                }
             }
         }
         Ok(copies)

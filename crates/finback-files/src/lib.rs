@@ -1,8 +1,9 @@
-//! A workflow's `files` and a task's `artifacts` travel as tar archives, named by the SHA-256 of their bytes. All
-//! of this crate streams, and blocks.
+//! A workflow's `files` and a task's `artifacts` travel as tar archives, named by the SHA-256 of their bytes. Every
+//! function in this crate streams its data, and blocks its thread.
 
 mod archive;
 mod hand_over;
+mod hash;
 mod index;
 mod inventory;
 mod pack;
@@ -10,14 +11,17 @@ mod path;
 mod pattern;
 mod private;
 mod provenance;
+mod remove;
 mod resolve;
 mod select;
 mod shelf;
+mod stat;
 mod tree;
 mod user;
 
 pub use archive::{Member, members, unpack};
 pub use hand_over::hand_over;
+pub use hash::hash_of;
 pub use index::{Content, Entry, Index, Piece, Trailer};
 pub use inventory::{Inventory, Item, Survey};
 pub use pack::{Packer, pack_files};
@@ -25,8 +29,10 @@ pub use path::RelPath;
 pub use pattern::{Pattern, find};
 pub use private::{read_or_create_private, read_or_create_secret, write_private};
 pub use provenance::{History, Provenance, raise_folders};
+pub use remove::remove_all;
 pub use resolve::{Layer, Resolution, ResolveError, Winner, resolve};
 pub use select::{select_artifacts, select_files};
-pub use shelf::{Draft, Shelf, hash_of, read_range};
-pub use tree::{Kind, Stamp, Stat, Tree, remove_all};
+pub use shelf::{Draft, Shelf, read_range};
+pub use stat::{Kind, Stamp, Stat};
+pub use tree::Tree;
 pub use user::{Owner, as_user};

@@ -2,7 +2,7 @@
 //! is kept.
 
 use crate::archive::BUFFER_BYTES;
-use crate::shelf::Hasher;
+use crate::hash::Hasher;
 use crate::{Content, Draft, Entry, Index, Kind, Provenance, RelPath, Stat, Tree};
 use anyhow::{Context, bail, ensure};
 use finback_core::Blob;
@@ -14,13 +14,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use tar::{Builder, EntryType, Header, HeaderMode};
 
-/// A file of this size is a piece of its own, which a worker fetches alone and can clone.
+/// A file of at least this size is a piece of its own, which a worker fetches alone and can clone.
 const LARGE_FILE_BYTES: u64 = 256 << 10;
 const TAR_BLOCK_BYTES: u64 = 512;
 
 pub struct Packer<'a> {
     archive: Builder<BufWriter<&'a mut Draft>>,
-    /// Set when the first large file is added.
+    /// The piece with all small files. It is set when the first large file is added.
     head: Option<Blob>,
     is_cancelled: &'a AtomicBool,
     /// What the index will say. It may be amended before [`finish`](Self::finish).
@@ -68,7 +68,7 @@ impl<'a> Packer<'a> {
         Self { archive, head: None, is_cancelled, entries: BTreeMap::new() }
     }
 
-    /// Adds what was selected in a task's folder, and brings each file's `Stat` up to the moment when it was read.
+    /// Adds what was selected in a task's folder, and updates each file's `Stat` to the moment when it was read.
     pub fn add_artifacts(
         &mut self,
         tree: &Tree,
@@ -81,10 +81,7 @@ impl<'a> Packer<'a> {
             let added = match stat.kind {
                 Kind::Link => self.add_link(tree, path),
                 Kind::Other => Err(anyhow::anyhow!("it is neither a file, a folder nor a link")),
-                Kind::File | Kind::Folder => match tree.read(path) {
-                    Ok(file) => self.add_opened(path, &file, is_large(stat)).map(|read| *stat = read),
-                    Err(error) => Err(error.into()),
-                },
+                Kind::File | Kind::Folder => self.add_from_tree(tree, path, is_large(stat), stat),
             };
             added.with_context(|| format!("cannot pack {path}"))?;
         }
@@ -105,13 +102,25 @@ impl<'a> Packer<'a> {
         Ok(*self.head.get_or_insert_with(|| output.get_ref().blob()))
     }
 
+    fn add_from_tree(
+        &mut self,
+        tree: &Tree,
+        path: &RelPath,
+        is_large: bool,
+        stat: &mut Stat,
+    ) -> anyhow::Result<()> {
+        let file = tree.read(path)?;
+        *stat = self.add_opened(path, &file, is_large)?;
+        Ok(())
+    }
+
     fn add_link(&mut self, tree: &Tree, path: &RelPath) -> anyhow::Result<()> {
         let target = tree.read_link(path)?;
         let mut header = Header::new_gnu();
         header.set_entry_type(EntryType::Symlink);
         header.set_size(0);
         header.set_mode(0o777);
-        // `append_link` would tidy the target, which can change where it leads.
+        // `append_link` would normalise the target, which can change where it leads.
         if target.len() <= header.as_old().linkname.len() {
             header.set_link_name_literal(&target)?;
         } else {

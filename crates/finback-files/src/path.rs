@@ -1,3 +1,5 @@
+//! Paths that cannot lead out of the folder that they are relative to.
+
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsStr;
@@ -31,7 +33,7 @@ impl RelPath {
         Ok(Self(parts.join(&b'/').into()))
     }
 
-    /// `name` must be the name of one entry of this folder.
+    /// Returns the path of an entry of this folder. `name` must be a single name, without a slash.
     pub(crate) fn join(&self, name: &OsStr) -> Self {
         if self.is_root() {
             Self(name.as_bytes().into())
@@ -52,7 +54,7 @@ impl RelPath {
         self.0.len()
     }
 
-    /// The path of its folder, and its own name.
+    /// Returns the path of the parent folder, and the last name.
     pub(crate) fn split(&self) -> (&[u8], &OsStr) {
         match self.0.iter().rposition(|&byte| byte == b'/') {
             Some(slash) => (&self.0[..slash], OsStr::from_bytes(&self.0[slash + 1..])),
@@ -68,7 +70,7 @@ impl RelPath {
         Self(self.split().0.into())
     }
 
-    /// The folders that it is in, innermost first and without the root.
+    /// Returns the folders that the path is in, innermost first and without the root.
     pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.parent()), |path| Some(path.parent()))
             .take_while(|path| !path.is_root())

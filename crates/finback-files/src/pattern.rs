@@ -27,16 +27,16 @@ enum Part {
     Folders,
 }
 
-/// Where a pattern is looked for. Paths are relative to it.
+/// A folder in which a pattern is searched for. Paths are relative to it.
 pub(crate) trait Place {
     fn exists(&self, path: &Path) -> bool;
-    /// Whether `**` goes on into it.
+    /// Whether `**` descends into the path.
     fn is_subfolder(&self, path: &Path) -> bool;
     fn names(&self, folder: &Path) -> io::Result<Vec<OsString>>;
 }
 
 impl Pattern {
-    /// A pattern for what is inside a folder. A last `**` stands for the folder that it is in.
+    /// Parses a pattern for what is inside a folder. A `**` at the end stands for the folder that it is in.
     pub fn inside(source: &str) -> anyhow::Result<Self> {
         ensure!(!source.is_empty(), "an empty path names nothing");
         RelPath::new(source)?;
@@ -66,7 +66,7 @@ impl Pattern {
         &self.source
     }
 
-    /// The one path that it names, if it has no wildcard.
+    /// Returns the one path that the pattern names, if it has no wildcard.
     pub fn literal(&self) -> Option<RelPath> {
         let mut path = PathBuf::new();
         for part in &self.parts {
@@ -76,9 +76,9 @@ impl Pattern {
         RelPath::new(path).ok()
     }
 
-    /// Whether it matches the path, or a folder that the path is in.
+    /// Whether the pattern matches the path, or a folder that the path is in.
     pub fn covers(&self, path: &RelPath) -> bool {
-        // The numbers of parts that can have been used up by the names so far.
+        // This set holds each number of the pattern's parts that the names so far can have matched.
         let mut used = BTreeSet::from([0]);
         for name in path.as_path() {
             let mut next = BTreeSet::new();
@@ -102,7 +102,7 @@ impl Pattern {
         used.contains(&self.parts.len())
     }
 
-    /// Whether some path may be covered by both. It errs towards yes.
+    /// Whether some path may be covered by both patterns. In doubt, the answer is yes.
     pub fn may_overlap(&self, other: &Self) -> bool {
         for pair in self.parts.iter().zip(&other.parts) {
             let may_match = match pair {
@@ -175,7 +175,7 @@ pub(crate) fn check_count(count: usize) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Whether the plain text at the start of two wildcards, and that at their end, could be that of one name.
+/// Whether one name could match the plain text at the start of both wildcards, and that at the end of both.
 fn ends_agree(first: &str, second: &str) -> bool {
     let is_plain = |&(a, b): &(char, char)| !"*?[]".contains(a) && !"*?[]".contains(b);
     let starts = first.chars().zip(second.chars()).take_while(is_plain);
@@ -187,7 +187,7 @@ fn is_hidden(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 
-/// The name that a part stands for, if its only special characters are escaped, as in `[[]`.
+/// Returns the name that a part stands for, if its only special characters are escaped, as in `[[]`.
 fn literal(text: &str) -> Option<String> {
     let mut name = String::new();
     let mut characters = text.chars();
@@ -204,7 +204,7 @@ fn literal(text: &str) -> Option<String> {
     Some(name)
 }
 
-/// What a pattern matches, in the order of the paths. A relative one starts at `base`. Links are followed, and one
+/// Returns the paths that a pattern matches, in order. A relative pattern starts at `base`. Links are followed, and one
 /// that leads nowhere is not found.
 pub fn find(base: &Path, pattern: &str) -> anyhow::Result<Vec<PathBuf>> {
     let base = if pattern.starts_with('/') { Path::new("/") } else { base };
@@ -236,7 +236,7 @@ impl Place for Path {
     }
 }
 
-/// A task's folder, in which they are not.
+/// A task's folder, in which links are not followed.
 impl Place for Tree {
     fn exists(&self, path: &Path) -> bool {
         RelPath::new(path).is_ok_and(|path| !matches!(self.stat(&path), Ok(None)))
@@ -249,7 +249,11 @@ impl Place for Tree {
 
     fn names(&self, folder: &Path) -> io::Result<Vec<OsString>> {
         let paths = self.list(&RelPath::new(folder).map_err(io::Error::other)?)?;
-        Ok(paths.iter().map(|path| path.split().1.to_owned()).collect())
+        let names = paths.iter().map(|path| {
+            let (_, name) = path.split();
+            name.to_owned()
+        });
+        Ok(names.collect())
     }
 }
 

@@ -14,7 +14,7 @@ pub fn read_or_create_secret(path: &Path) -> io::Result<Secret> {
         .map_err(|_| io::Error::other("it is damaged; restore it, or delete it to get a new one"))
 }
 
-/// Replaces a file whole and durably, readable by its owner alone.
+/// Replaces a file atomically and durably, with one that only its owner can read.
 pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
     write_whole(path, text, |draft| Ok(draft.persist(path)?))
 }

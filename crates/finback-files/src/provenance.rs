@@ -16,7 +16,7 @@ const MAX_HISTORY: usize = 16;
 pub struct History(Vec<u64>);
 
 impl History {
-    /// The history of what replaces `content`, whose own history this is.
+    /// Returns the history of the version that replaces `content`. `self` is the history of `content`.
     pub fn after(&self, content: &Content) -> Self {
         let hashes = short_hash(content).into_iter().chain(self.0.iter().copied());
         Self(hashes.take(MAX_HISTORY).collect())
@@ -40,18 +40,19 @@ fn short_hash(content: &Content) -> Option<u64> {
     id.0.first_chunk().copied().map(u64::from_be_bytes)
 }
 
-/// From the weakest to the strongest.
+/// The variants are ordered from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Provenance {
-    /// It is an untouched part of the workflow's `files`. It can be downloaded, but no task gets it from here.
+    /// The file is an untouched part of the workflow's `files`. It can be downloaded, but no task gets it from this
+    /// archive.
     Shipped,
     /// The archive is a plain tar, or was packed in a folder where other tasks work too.
     #[default]
     Unknown,
-    /// The task was given it as an artifact, and has not touched it.
+    /// The task was given the file as an artifact, and has not touched it.
     Copied { generation: u32 },
-    /// The task has written or removed it.
+    /// The task has written or removed the file.
     Written { generation: u32 },
 }
 
@@ -72,7 +73,8 @@ impl Provenance {
     }
 }
 
-/// Gives each folder the strongest provenance of what is in it, so that a file does not lose with its folder.
+/// Gives each folder the strongest provenance of what is in it, so that a file is not dropped because its folder has
+/// lost.
 pub fn raise_folders(entries: &mut BTreeMap<RelPath, Entry>) {
     let present = entries.iter().filter(|(_, entry)| entry.content != Content::Removed);
     let mut parents: Vec<_> = present.map(|(path, entry)| (path.parent(), entry.provenance)).collect();

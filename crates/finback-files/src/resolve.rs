@@ -15,15 +15,17 @@ use finback_core::Positions;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-/// Bounds the memory for the order among all inputs.
+/// This bounds the memory that the order among all inputs takes.
 const MAX_RANGES: usize = 16_000_000;
 
+/// One input of an attempt.
 pub struct Layer<'a> {
     pub index: &'a Index,
-    /// The layers directly above it, which come earlier in the list.
+    /// The layers directly above this one, which come earlier in the list.
     pub above: Positions,
-    /// It was packed from the shared folder that is being staged, so it may hold glimpses of other tasks' work.
-    /// Such layers are never in conflict with each other here; their tasks were checked when they ended.
+    /// The layer was packed from the shared folder that is being staged, so it may hold snapshots of other tasks'
+    /// unfinished work. Such layers are never in conflict with each other here, since their tasks were checked when
+    /// they ended.
     pub is_in_place: bool,
 }
 
@@ -33,14 +35,14 @@ pub struct Winner {
     /// The layer whose version this is.
     pub layer: u32,
     pub is_written: bool,
-    /// The highest of the versions that have this content.
+    /// The highest generation among the versions that have this content.
     pub generation: u32,
     pub history: History,
     /// The last layer that holds this content. Taking files from there keeps the archives to fetch few.
     pub source: u32,
 }
 
-/// It has the paths that are removed too.
+/// The winning version of each path, including the paths that are removed.
 pub type Resolution = BTreeMap<RelPath, Winner>;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -78,10 +80,11 @@ pub fn resolve(layers: &[Layer]) -> Result<Resolution, ResolveError> {
     let mut resolution = Resolution::new();
     // For a path that is a folder in some layers, the layers in which it or a folder around it is a file.
     let mut blockers: HashMap<&[u8], Vec<Version>> = HashMap::new();
-    for group in all.chunk_by(|a, b| a.0 == b.0) {
-        let path = group[0].0;
+    for group in all.chunk_by(|(first, _), (second, _)| first == second) {
+        let (path, _) = group[0];
+        let (parent, _) = path.split();
         let mut versions: Vec<_> = group.iter().map(|&(_, version)| version).collect();
-        let inherited = blockers.get(path.split().0).cloned().unwrap_or_default();
+        let inherited = blockers.get(parent).cloned().unwrap_or_default();
         if versions.iter().any(|version| *version.content == Content::Folder) {
             let files =
                 versions.iter().filter(|it| matches!(it.content, Content::File { .. } | Content::Link(_)));
@@ -129,7 +132,7 @@ pub fn resolve(layers: &[Layer]) -> Result<Resolution, ResolveError> {
     Ok(resolution)
 }
 
-/// The versions that no other beats, in the order of their layers.
+/// Returns the versions that no other beats, in the order of their layers.
 fn contenders<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<'a>> {
     let (mut copies, originals): (Vec<Version>, Vec<Version>) =
         versions.iter().partition(|version| version.provenance.is_copied());
@@ -141,7 +144,7 @@ fn contenders<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<'a>> {
     };
     copies.retain(|copy| !originals.iter().any(|original| is_copy_of(copy, original)));
 
-    // Folders merge, so the copy of one is nobody's rival.
+    // Folders merge, so the copy of a folder conflicts with nothing.
     let is_replaced = |copy: &Version| {
         let replaces =
             |later: &Version| generation(later) > generation(copy) && later.history.contains(copy.content);
@@ -169,7 +172,7 @@ fn contenders<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<'a>> {
     contenders
 }
 
-/// Of versions that are not known to be copies, those that no other beats.
+/// Among versions that are not known to be copies, returns those that no other beats.
 fn lowest_originals<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<'a>> {
     let mut counted: Vec<Version> = Vec::new();
     let mut lowest: Vec<Version> = Vec::new();
@@ -192,7 +195,8 @@ fn lowest_originals<'a>(versions: &[Version<'a>], order: &Order) -> Vec<Version<
     lowest
 }
 
-/// Fails with two layers that disagree. There is always a contender, since a version loses only to another.
+/// Picks the winner, or fails with two layers that disagree. There is always a contender, since a version loses only to
+/// another.
 fn choose<'a>(contenders: &[Version<'a>], layers: &[Layer]) -> Result<Version<'a>, [u32; 2]> {
     let has_folder = contenders.iter().any(|version| *version.content == Content::Folder);
     let mut contenders = contenders.to_vec();
@@ -206,7 +210,7 @@ fn choose<'a>(contenders: &[Version<'a>], layers: &[Layer]) -> Result<Version<'a
     }
 }
 
-/// Brings back the removed folders that the path is in. False if a file has taken the place of one.
+/// Brings back the removed folders that the path is in. Returns false if a file has taken the place of one.
 fn keep_folders_of(path: &RelPath, resolution: &mut Resolution) -> bool {
     let mut removed = Vec::new();
     for folder in path.ancestors() {
@@ -217,7 +221,9 @@ fn keep_folders_of(path: &RelPath, resolution: &mut Resolution) -> bool {
         }
     }
     for folder in removed {
-        resolution.entry(folder).and_modify(|winner| winner.content = Content::Folder);
+        if let Some(winner) = resolution.get_mut(&folder) {
+            winner.content = Content::Folder;
+        }
     }
     true
 }
@@ -251,7 +257,7 @@ impl Order {
         self.0[lower as usize].contains(upper)
     }
 
-    /// Those that are above none of the others.
+    /// Returns the versions that are above none of the others.
     fn lowest<'a>(&self, versions: impl DoubleEndedIterator<Item = Version<'a>>) -> Vec<Version<'a>> {
         let mut lowest: Vec<Version> = Vec::new();
         for version in versions.rev() {

@@ -7,10 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
-/// What a folder of `files` holds that changes by itself, and would make a new version of each `apply`.
+/// These are left out of a folder in `files`, since they change by themselves and would make each `apply` a new
+/// version.
 const LITTER: [&str; 3] = [".git", "__pycache__", ".DS_Store"];
 
-/// A workflow's `files`, relative to `root`. Links are followed, since their targets would be missing on a worker.
+/// Selects a workflow's `files`, relative to `root`. Links are followed, since their targets would be missing on a
+/// worker.
 pub fn select_files(root: &Path, patterns: &[String]) -> anyhow::Result<BTreeSet<PathBuf>> {
     let root = root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?;
     let is_wanted =
@@ -31,7 +33,7 @@ pub fn select_files(root: &Path, patterns: &[String]) -> anyhow::Result<BTreeSet
     Ok(paths)
 }
 
-/// A task's artifacts. Links stay links, so that nothing outside the folder is reached.
+/// Selects a task's artifacts. Links stay links, so that nothing outside the folder is reached.
 ///
 /// A pattern that covers one of the `given` paths need not match anything, since it then passes on a removal.
 pub fn select_artifacts(

@@ -1,5 +1,7 @@
+//! A folder of blobs that are named by their hash, and the drafts from which they are made.
+
+use crate::hash::Hasher;
 use finback_core::{Blob, BlobId};
-use ring::digest::{Context, SHA256};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -7,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use tempfile::{NamedTempFile, TempPath};
 
-/// A folder of blobs. One appears there whole, or not at all.
+/// A folder of blobs. A blob appears there whole, or not at all.
 #[derive(Clone)]
 pub struct Shelf(PathBuf);
 
@@ -15,12 +17,6 @@ pub struct Shelf(PathBuf);
 pub struct Draft {
     file: NamedTempFile,
     hasher: Hasher,
-}
-
-/// Takes bytes, and gives their hash and their count.
-pub(crate) struct Hasher {
-    hash: Context,
-    bytes: u64,
 }
 
 impl Shelf {
@@ -32,7 +28,7 @@ impl Shelf {
         self.0.join(id.to_string())
     }
 
-    /// Whether the blob is here. If so, it counts as new from now on.
+    /// Returns whether the blob is here. If so, its age starts anew, which keeps a sweep from deleting it.
     pub fn refresh(&self, id: BlobId) -> bool {
         File::open(self.path(id)).and_then(|file| file.set_modified(SystemTime::now())).is_ok()
     }
@@ -47,10 +43,13 @@ impl Shelf {
         draft.check(id)?;
         draft.file.as_file().sync_all()?;
         draft.file.persist(self.path(id))?;
-        self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+        for folder in self.0.ancestors().take(2) {
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(())
     }
 
-    /// The drafts that are here now. After a crash, these are what it left.
+    /// Lists the drafts that are here now. At start-up, these are what a crash has left.
     pub fn drafts(&self) -> Vec<PathBuf> {
         let is_blob = |entry: &fs::DirEntry| {
             entry.file_name().to_str().is_some_and(|name| name.parse::<BlobId>().is_ok())
@@ -59,9 +58,9 @@ impl Shelf {
         entries.filter(|entry| !is_blob(entry)).map(|entry| entry.path()).collect()
     }
 
-    /// Deletes the drafts, and the blobs that are not wanted, which have not been touched for `age`.
+    /// Deletes abandoned drafts, and the blobs that are not wanted and have not been touched for `age`.
     pub fn sweep(&self, age: Duration, mut is_wanted: impl FnMut(BlobId) -> bool) -> io::Result<()> {
-        /// An upload that pauses is not yet abandoned.
+        /// A draft is kept this long, since an upload that pauses is not yet abandoned.
         const MIN_DRAFT_AGE: Duration = Duration::from_secs(3600);
         for entry in fs::read_dir(&self.0).into_iter().flatten() {
             let path = entry?.path();
@@ -71,6 +70,7 @@ impl Shelf {
                     .is_ok_and(|time| time.elapsed().is_ok_and(|it| it > age))
             };
             let is_spare = match path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
+                // The age is checked again, since the blob may have been refreshed while `is_wanted` ran.
                 Some(id) => is_older(age) && !is_wanted(id) && is_older(age),
                 None => is_older(MIN_DRAFT_AGE),
             };
@@ -87,7 +87,7 @@ impl Draft {
         Ok(Self { file: NamedTempFile::new_in(folder)?, hasher: Hasher::new() })
     }
 
-    /// What it is so far.
+    /// Returns the hash and the length of what has been written so far.
     pub fn blob(&self) -> Blob {
         self.hasher.blob()
     }
@@ -102,9 +102,10 @@ impl Draft {
     }
 
     pub fn check(&self, id: BlobId) -> io::Result<()> {
-        (self.blob().id == id)
-            .then_some(())
-            .ok_or(io::Error::new(ErrorKind::InvalidData, "the bytes do not match their hash"))
+        if self.blob().id != id {
+            return Err(io::Error::new(ErrorKind::InvalidData, "the bytes do not match their hash"));
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -112,7 +113,7 @@ impl Draft {
     }
 }
 
-/// Fewer bytes come at the file's end.
+/// Reads a range of a file. It returns fewer than `length` bytes if the file ends before.
 pub fn read_range(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     let mut file = File::open(path)?;
     let mut bytes = Vec::with_capacity(length as usize);
@@ -130,33 +131,4 @@ impl Write for Draft {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-impl Hasher {
-    pub fn new() -> Self {
-        Self { hash: Context::new(&SHA256), bytes: 0 }
-    }
-
-    pub fn blob(&self) -> Blob {
-        let digest = self.hash.clone().finish();
-        Blob { id: BlobId(std::array::from_fn(|i| digest.as_ref()[i])), bytes: self.bytes }
-    }
-}
-
-impl Write for Hasher {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.hash.update(bytes);
-        self.bytes += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-pub fn hash_of(mut input: impl Read) -> io::Result<Blob> {
-    let mut hasher = Hasher::new();
-    io::copy(&mut input, &mut hasher)?;
-    Ok(hasher.blob())
 }

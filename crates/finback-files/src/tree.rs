@@ -1,13 +1,11 @@
 //! Working inside a folder that a task controls. The task may swap any part of it for a link at any moment, so each
 //! path is followed one name at a time from an open handle, and never through a link.
 
-use crate::shelf::hash_of;
-use crate::{Content, Owner, RelPath};
-use rustix::fs::{self as sys, AtFlags, FileType, Gid, Mode, OFlags, Uid};
+use crate::{Content, Kind, Owner, RelPath, Stamp, Stat, hash_of};
+use rustix::fs::{self as sys, AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -18,87 +16,20 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub(crate) const FOLDER_MODE: u32 = 0o755;
-/// Clocks of file systems are coarse. A file that is dated this far back shows any later write by its time.
+/// The clocks of file systems are coarse. A new file is dated this far back, so that any later write changes its time.
 const BACKDATE_BY: Duration = Duration::from_secs(2);
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    File,
-    Folder,
-    Link,
-    /// A pipe, a socket or a device.
-    Other,
-}
-
-/// Changes whenever a file does. The times are in nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub inode: u64,
-    pub bytes: u64,
-    pub modified: i128,
-    pub changed: i128,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Stat {
-    pub kind: Kind,
-    pub stamp: Stamp,
-    pub mode: u32,
-    pub uid: u32,
-    pub gid: u32,
-    pub links: u64,
-}
-
 pub struct Tree {
     root: Arc<OwnedFd>,
-    /// Gets the files and folders that are made.
+    /// The user who is given the files and folders that are made.
     owner: Option<Owner>,
     /// The folder that was opened last, since the next path is likely to be in it too.
     recent: RefCell<Option<(Vec<u8>, Arc<OwnedFd>)>>,
 }
 
-impl Stamp {
-    /// Whether nothing was written to the file between the two. Its owner, mode or name may have changed.
-    pub fn has_same_data(self, other: Self) -> bool {
-        (self.bytes, self.modified) == (other.bytes, other.modified)
-    }
-}
-
-impl Stat {
-    pub(crate) fn of(file: impl AsFd) -> io::Result<Self> {
-        Ok(sys::fstat(file)?.into())
-    }
-}
-
-impl From<sys::Stat> for Stat {
-    // The fields have other widths on other architectures.
-    #[allow(clippy::unnecessary_cast)]
-    fn from(stat: sys::Stat) -> Self {
-        let nanoseconds = |seconds: i128, rest: i128| seconds * 1_000_000_000 + rest;
-        Self {
-            kind: match FileType::from_raw_mode(stat.st_mode) {
-                FileType::RegularFile => Kind::File,
-                FileType::Directory => Kind::Folder,
-                FileType::Symlink => Kind::Link,
-                _ => Kind::Other,
-            },
-            stamp: Stamp {
-                inode: stat.st_ino as u64,
-                bytes: stat.st_size as u64,
-                modified: nanoseconds(stat.st_mtime.into(), stat.st_mtime_nsec.into()),
-                changed: nanoseconds(stat.st_ctime.into(), stat.st_ctime_nsec.into()),
-            },
-            mode: stat.st_mode & 0o7777,
-            uid: stat.st_uid,
-            gid: stat.st_gid,
-            links: stat.st_nlink as u64,
-        }
-    }
-}
-
 impl Tree {
-    /// `path` itself is trusted, and may lead through links.
+    /// Opens the folder at `path`. That path itself is trusted, and may lead through links.
     pub fn open(path: &Path) -> io::Result<Self> {
         let root = sys::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         Ok(Self { root: Arc::new(root), owner: None, recent: RefCell::default() })
@@ -108,7 +39,7 @@ impl Tree {
         Self { owner, ..self }
     }
 
-    /// `None` if nothing is there, or if the way there leads through a file or a link.
+    /// Returns `None` if nothing is at the path, or if the way there leads through a file or a link.
     pub fn stat(&self, path: &RelPath) -> io::Result<Option<Stat>> {
         let found = self
             .locate(path)
@@ -120,7 +51,7 @@ impl Tree {
         }
     }
 
-    /// The paths of all that is directly in a folder.
+    /// Returns the paths of all that is directly in a folder.
     pub fn list(&self, folder: &RelPath) -> io::Result<Vec<RelPath>> {
         if folder.len() > RelPath::MAX_BYTES {
             return Err(Errno::NAMETOOLONG.into());
@@ -149,7 +80,7 @@ impl Tree {
         Ok(sys::readlinkat(&*folder, name, Vec::new())?.as_bytes().into())
     }
 
-    /// Whether what `stat` has found at the path is this content. It reads the file if it must.
+    /// Whether the path, for which `stat` was just taken, has this content. It reads the file if it must.
     pub fn holds(&self, path: &RelPath, stat: &Stat, content: &Content) -> bool {
         match (stat.kind, content) {
             (Kind::Folder, Content::Folder) => true,
@@ -166,8 +97,8 @@ impl Tree {
         }
     }
 
-    /// Makes something new. A file's bytes come from `data`; if that is a file too, the kernel copies them, and
-    /// clones them where the file system can.
+    /// Creates a file, a folder or a link. A file's bytes come from `data`; if that is a file too, the kernel copies
+    /// them, and clones them where the file system can.
     pub fn create(&self, path: &RelPath, content: &Content, data: &mut impl Read) -> io::Result<Stamp> {
         let (folder, name) = self.locate(path)?;
         match content {
@@ -204,8 +135,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Makes a file that a task has written or handled like one that was just created. `None` if that cannot be
-    /// done: a file with a second name may be changed through it, or may not be the task's at all.
+    /// Resets a file that a task has written or handled to the state of one that was just created. Returns `None` if
+    /// that cannot be done: a file with another hard link may be changed through it, or may not be the task's at all.
     pub(crate) fn adopt(&self, path: &RelPath, known: Stamp, is_executable: bool) -> Option<Stamp> {
         let file = self.read(path).ok()?;
         let stat = Stat::of(&file).ok()?;
@@ -217,7 +148,7 @@ impl Tree {
         self.finish_file(&file, is_executable).ok()
     }
 
-    /// Gives a folder this mode, and to the tree's owner.
+    /// Sets a folder's mode, and gives the folder to the tree's owner.
     pub fn reset_folder(&self, path: &RelPath, mode: u32) -> io::Result<()> {
         let folder = self.folder(path.bytes())?;
         self.give(&*folder)?;
@@ -254,7 +185,7 @@ impl Tree {
         Ok(sys::unlinkat(&*folder, name, AtFlags::REMOVEDIR)?)
     }
 
-    /// A handle on the thing itself, even if that is a link.
+    /// Opens a handle on whatever is at the path, without following it if it is a link.
     pub(crate) fn handle(&self, path: &RelPath) -> io::Result<OwnedFd> {
         let (folder, name) = self.locate(path)?;
         Ok(sys::openat(&*folder, name, HANDLE, Mode::empty())?)
@@ -278,8 +209,8 @@ impl Tree {
         Ok(Stat::of(file)?.stamp)
     }
 
-    /// The folder that the path is in, and its name there. That folder becomes the recent one, so the recent one
-    /// is never below a path that was just moved or removed.
+    /// Opens the folder that the path is in, and returns it with the path's last name. That folder becomes the recent
+    /// one, so the recent one is never below a path that was just moved or removed.
     fn locate<'p>(&self, path: &'p RelPath) -> rustix::io::Result<(Arc<OwnedFd>, &'p OsStr)> {
         let (folder, name) = path.split();
         Ok((self.folder(folder)?, if path.is_root() { OsStr::new(".") } else { name }))
@@ -300,40 +231,4 @@ impl Tree {
         self.recent.replace(Some((path.to_vec(), folder.clone())));
         Ok(folder)
     }
-}
-
-/// Removes a folder with all that is in it, however deep or write-protected. The way to `path` is trusted.
-pub fn remove_all(path: &Path) -> io::Result<()> {
-    /// A folder with a longer path is moved to the top first, which bounds the memory and the time for one path.
-    const MAX_DEPTH_BYTES: usize = 1024;
-    match path.symlink_metadata() {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        Ok(found) if !found.is_dir() => return std::fs::remove_file(path),
-        found => found?,
-    };
-    let tree = Tree::open(path)?;
-    let mut open = vec![(RelPath::default(), false)];
-    while let Some((mut folder, is_emptied)) = open.pop() {
-        if is_emptied {
-            tree.remove(&folder)?;
-            continue;
-        }
-        // If the folder is another user's, this fails, and what follows may succeed all the same.
-        let _ = tree.reset_folder(&folder, 0o700);
-        if folder.len() > MAX_DEPTH_BYTES {
-            let top = RelPath::default().join(&OsString::from(finback_core::random_u64().to_string()));
-            tree.rename(&folder, &tree, &top)?;
-            folder = top;
-        }
-        if !folder.is_root() {
-            open.push((folder.clone(), true));
-        }
-        for entry in tree.list(&folder)? {
-            match tree.remove(&entry) {
-                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => open.push((entry, false)),
-                removed => removed?,
-            }
-        }
-    }
-    std::fs::remove_dir(path)
 }

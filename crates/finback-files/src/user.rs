@@ -1,3 +1,5 @@
+//! Reading a task's files with the rights of the task's user.
+
 use anyhow::Context;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
@@ -13,7 +15,7 @@ pub struct Owner {
 
 /// Does the work with the user's rights and no others, so that the kernel decides what it may read.
 ///
-/// On Linux each thread has its own credentials. These last only as long as a thread made for the purpose. Its real
+/// On Linux each thread has its own credentials, so the work runs on a new thread that ends with it. That thread's real
 /// user stays root, so the task's user cannot signal it.
 pub fn as_user<T: Send>(
     owner: Option<&Owner>,

@@ -1,4 +1,4 @@
-//! Holding tasks to their `cpus` and `memory`, where the worker has been given a part of the cgroup v2 tree.
+//! Limits tasks to their `cpus` and `memory`, if the worker has been given a part of the cgroup v2 tree.
 
 use anyhow::{Context, ensure};
 use finback_core::AttemptId;
@@ -27,7 +27,8 @@ pub fn find_delegated() -> Option<PathBuf> {
     (is_marked("user.delegate") || is_marked("trusted.delegate")).then(|| root.to_owned())
 }
 
-/// Moves this process into a leaf, so it must come before the keeper starts.
+/// Turns on the controllers for tasks. It moves this process into a leaf, so it must be called before the keeper
+/// starts.
 pub fn prepare(root: &Path) -> anyhow::Result<()> {
     let controllers =
         fs::read_to_string(root.join("cgroup.controllers")).context("it is no cgroup v2 folder")?;
@@ -37,11 +38,12 @@ pub fn prepare(root: &Path) -> anyhow::Result<()> {
     fs::create_dir_all(root.join(OWN_LEAF))?;
     fs::write(root.join(OWN_LEAF).join("cgroup.procs"), "0").context("the worker cannot move into it")?;
     fs::write(root.join("cgroup.subtree_control"), "+cpu +memory").context("other processes are in it")?;
-    // A restart under systemd has turned the controllers off, which made running tasks' groups forget their limits.
+    // A restart under systemd turns the controllers off, so the groups of running tasks have lost their limits. Each
+    // group's name holds them.
     for group in task_groups(root) {
         let mut numbers = group.to_str().unwrap_or_default().rsplit('-').map(str::parse);
         if let (Some(Ok(memory_bytes)), Some(Ok(millicpus))) = (numbers.next(), numbers.next()) {
-            // Its task may just have ended.
+            // This fails if the group's task has just ended.
             let _ = limit(&group, millicpus, memory_bytes);
         }
     }
@@ -64,7 +66,8 @@ fn limit(group: &Path, millicpus: u64, memory_bytes: u64) -> io::Result<()> {
     }
     if memory_bytes > 0 {
         fs::write(group.join("memory.max"), memory_bytes.to_string())?;
-        // Otherwise a script would go on without the one process that was killed.
+        // Kill the whole task when it is out of memory, or a script would go on without the one process that was
+        // killed.
         fs::write(group.join("memory.oom.group"), "1")?;
         // A kernel without swap accounting has no such file.
         let _ = fs::write(group.join("memory.swap.max"), "0");
@@ -72,7 +75,7 @@ fn limit(group: &Path, millicpus: u64, memory_bytes: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// What a keeper that died has left. The kernel refuses to remove one that has processes.
+/// Removes the cgroups that a dead keeper has left. The kernel refuses to remove one that has processes.
 pub fn remove_leftovers(root: &Path) {
     for group in task_groups(root) {
         let _ = fs::remove_dir(group);
@@ -80,7 +83,7 @@ pub fn remove_leftovers(root: &Path) {
 }
 
 impl TaskGroup {
-    /// `None` if there is nothing to limit.
+    /// Returns `None` if the task asks for neither CPUs nor memory.
     pub fn create(
         root: &Path,
         id: AttemptId,

@@ -18,6 +18,7 @@ pub struct Folder {
     spool: Arc<File>,
 }
 
+/// Lets other users pass through the folder, without letting them list it.
 pub fn let_users_pass(folder: &Path) -> io::Result<()> {
     std::fs::set_permissions(
         folder,
@@ -26,7 +27,7 @@ pub fn let_users_pass(folder: &Path) -> io::Result<()> {
 }
 
 impl Folder {
-    /// Creates what is missing, for the owner alone.
+    /// Opens the folder, and creates what is missing with access for its owner alone.
     pub fn open(path: &Path) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path.join("spool"))?;
         let root = path.canonicalize()?;
@@ -37,7 +38,8 @@ impl Folder {
         &self.root
     }
 
-    /// Takes the lock of this name, or gives `None` if another process has it. It lasts as long as the file.
+    /// Takes the lock of this name, or returns `None` if another process has it. The lock is held until the file is
+    /// dropped.
     pub fn try_lock(&self, name: &str) -> io::Result<Option<File>> {
         let file = File::options().append(true).create(true).open(self.spool().join(name))?;
         match file.try_lock() {
@@ -59,7 +61,8 @@ impl Folder {
         self.root.join("spool")
     }
 
-    /// Goes through a descriptor, since a socket's path is limited to 107 bytes and the folder's is not.
+    /// The path of the keeper's socket. It goes through a descriptor, since a socket's path is limited to 107 bytes and
+    /// the folder's is not.
     pub fn socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/keeper.sock", self.spool.as_raw_fd()).into()
     }
@@ -97,31 +100,35 @@ impl Folder {
     }
 
     pub fn create_run(&self, run: RunId) -> io::Result<PathBuf> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.run(run)).map(|()| self.run(run))
+        let path = self.run(run);
+        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        Ok(path)
     }
 
-    /// Holds the folders of a run whose attempts each have their own. It is never given to a task's user, as the
-    /// run's shared folder is, so no task can replace what is in it.
+    /// The parent of the folders that a run's attempts have to themselves. Unlike the run's shared folder, it is never
+    /// given to a task's user, so no task can replace what is in it.
     pub fn attempts(&self, run: RunId) -> PathBuf {
         self.root.join("runs").join(format!("{run}.attempts"))
     }
 
-    /// Holds all that is unfinished or spare, and is emptied at each start. Like [`records`](Self::records) it is
-    /// beside the tasks' folders, since things are moved between them and `runs` may be a disk of its own.
+    /// The folder for unfinished files and spare folders, which is emptied at each start. Like
+    /// [`records`](Self::records) it is beside the tasks' folders, since things are moved between them and `runs` may
+    /// be a disk of its own.
     pub fn drafts(&self) -> PathBuf {
         self.root.join("runs/.drafts")
     }
 
-    /// Holds a file for each attempt whose folder must be looked at when it has ended.
+    /// The folder with a record for each attempt whose files must be collected when it has ended.
     pub fn records(&self) -> PathBuf {
         self.root.join("runs/.records")
     }
 
-    /// Lets other users reach the runs' folders that are theirs, and list or read nothing else.
+    /// Lets other users reach the runs' folders that they own. They can list or read nothing else.
     pub fn let_users_pass(&self) -> io::Result<()> {
         let runs = self.root.join("runs");
         DirBuilder::new().recursive(true).mode(0o700).create(&runs)?;
-        [&self.root, &runs].into_iter().try_for_each(|folder| let_users_pass(folder))
+        let_users_pass(&self.root)?;
+        let_users_pass(&runs)
     }
 
     pub fn run(&self, run: RunId) -> PathBuf {

@@ -18,7 +18,8 @@ use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 
-/// A local socket closes when the other end dies, and a keeper that is only stuck must not be replaced.
+/// There are no pings or timeouts: a local socket closes when the other end dies, and a keeper that is only stuck must
+/// not be replaced.
 const OPTIONS: Options = Options {
     version: Version::Finback,
     max_frame_bytes: 16 << 20,
@@ -34,25 +35,27 @@ pub enum KeeperEvent {
     Fatal(anyhow::Error),
 }
 
-/// A link whose queue is full is dropped. Nothing is lost: every new link starts by telling all.
+/// Closes the connection if its queue is full. Nothing is lost, since every new connection starts with the whole state.
 pub fn send(keeper: &Peer, message: &ToKeeper) {
     if keeper.try_notify(Message::new(MESSAGE, to_json(message))).is_err() {
         keeper.close();
     }
 }
 
-/// The keeper is this same program, started with the arguments `keeper FOLDER`.
+/// Stays attached to the keeper, and starts one when there is none. The keeper is this same program, started with the
+/// arguments `keeper FOLDER`.
 pub async fn maintain<E: From<KeeperEvent> + Send + 'static>(
     folder: Folder,
     setup: Setup,
     events: mpsc::Sender<E>,
 ) {
     let processors = Processors::new().ordered(VERSION, greet).ordered(MESSAGE, forward);
-    let state = (events.clone(), Arc::new(setup));
+    let setup = Arc::new(setup);
+    let state = (events.clone(), setup.clone());
     let mut backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(2));
     let mut has_attached = false;
     loop {
-        match connect(&folder, &state.1).await {
+        match connect(&folder, &setup).await {
             Ok(Some(stream)) => {
                 has_attached = true;
                 let began = tokio::time::Instant::now();
@@ -69,7 +72,10 @@ pub async fn maintain<E: From<KeeperEvent> + Send + 'static>(
             }
             Ok(None) => {}
             Err(error) if has_attached => tracing::warn!("{error:#}"),
-            Err(error) => return drop(events.send(KeeperEvent::Fatal(error).into()).await),
+            Err(error) => {
+                let _ = events.send(KeeperEvent::Fatal(error).into()).await;
+                return;
+            }
         }
         backoff.wait().await;
     }
@@ -99,7 +105,7 @@ async fn forward<E: From<KeeperEvent>>((events, _): State<E>, request: Request) 
     let _ = events.send(event.into()).await;
 }
 
-/// `None` if a keeper is just coming or going.
+/// Connects to the keeper, after starting one if need be. Returns `None` if a keeper is just starting or exiting.
 async fn connect(folder: &Folder, setup: &Setup) -> anyhow::Result<Option<UnixStream>> {
     if let Ok(stream) = UnixStream::connect(folder.socket()).await {
         return Ok(Some(stream));
@@ -111,7 +117,7 @@ async fn connect(folder: &Folder, setup: &Setup) -> anyhow::Result<Option<UnixSt
     Ok(UnixStream::connect(folder.socket()).await.ok())
 }
 
-/// Returns when the keeper listens or has exited, with what it had to say.
+/// Waits until the new keeper listens or has exited, and returns its error message, if any.
 async fn start_keeper(folder: &Folder, setup: &Setup) -> anyhow::Result<String> {
     let arguments = [c"finback".into(), c"keeper".into(), c_string(folder.root())?];
     let variables =

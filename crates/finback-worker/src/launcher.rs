@@ -1,5 +1,5 @@
-//! The first moments of a task that `posix_spawn` cannot start by itself: it joins a cgroup, becomes another
-//! user, or is of a kind that this program carries out.
+//! The launcher starts a task that `posix_spawn` cannot start by itself: one that joins a cgroup, runs as another user,
+//! or is of a kind that this program carries out.
 //!
 //! The launcher may be root while the task is not. So it starts without any variable, and uses nothing that the
 //! task controls, such as its variables, its folder or its `PATH`, until it has become the task's user.
@@ -25,27 +25,29 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-/// Tells a kind of its timeout, in whole seconds.
+/// The variable that tells a built-in kind its timeout, in whole seconds.
 pub const TIMEOUT_VARIABLE: &str = "FINBACK_TIMEOUT";
-/// This path still works when the binary has been replaced on disk.
+/// This program. The path still works when the binary has been replaced on disk.
 pub(crate) const PROGRAM: &CStr = c"/proc/self/exe";
 pub(crate) const ARGUMENTS: [&CStr; 2] = [c"finback", c"task"];
 const MAX_FAULT_BYTES: u64 = 1 << 20;
 
+/// What the keeper asks the launcher to do.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub cgroup: Option<PathBuf>,
     pub account: Option<Account>,
-    /// A folder that becomes the account's.
+    /// A folder whose ownership is given to the account.
     pub hand_over: Option<PathBuf>,
-    /// Where the task works.
+    /// The task's working folder.
     pub dir: PathBuf,
     /// How many of the last folders in `dir` the account makes if they are missing.
     pub folders_to_make: usize,
-    /// No task can replace any part of this path.
+    /// The folder that `$FINBACK_RUN_DIR` names. No task can replace any part of this path.
     pub run_dir: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
-    pub then: Then,
+    #[serde(rename = "then")]
+    pub payload: Then,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,9 +58,10 @@ pub(crate) struct Account {
     pub home: PathBuf,
 }
 
+/// What the launcher runs once it has prepared the process.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Then {
-    /// The program first.
+    /// A program, followed by its arguments.
     Execute(Vec<OsString>),
     Kind(Kind),
 }
@@ -69,8 +72,9 @@ pub(crate) struct Kind {
     pub fields: SecretString,
 }
 
-/// The launcher's standard input: a file in memory, since its orders may hold secrets. The launcher empties it, and
-/// writes there why the task could not start, if so. A task of another user never gets hold of it.
+/// The launcher's standard input, which holds its [`Launch`]. The file is in memory, since it may hold secrets. The
+/// launcher empties it, and if the task cannot start, writes the reason there. A task of another user never gets hold
+/// of it.
 pub(crate) struct Orders(File);
 
 #[derive(Serialize, Deserialize)]
@@ -85,7 +89,7 @@ impl Orders {
         Ok(Self(file))
     }
 
-    /// Why the task never started. To be asked once the launcher has exited.
+    /// Why the task never started, if it did not. Call this only once the launcher has exited.
     pub fn fault(&self) -> Option<String> {
         let mut file = &self.0;
         file.rewind().ok()?;
@@ -110,14 +114,15 @@ impl AsFd for Orders {
     }
 }
 
-/// Carries out the kind of this name with these fields, and adds to the outputs.
+/// A function that carries out a built-in kind, given its name and its fields, and adds to the task's outputs.
 pub trait RunKind: AsyncFn(&str, &str, &mut Variables) -> anyhow::Result<Ending> {}
 
 impl<F: AsyncFn(&str, &str, &mut Variables) -> anyhow::Result<Ending>> RunKind for F {}
 
-/// Must be called before the process has a second thread.
+/// Runs the launcher. It must be called before the process has a second thread.
 pub fn run(run_kind: impl RunKind) -> ExitCode {
-    // The copy outlasts the change of standard input ahead of an `exec`, and is closed if that succeeds.
+    // This copy of standard input stays open when that is replaced ahead of an `exec`, and is closed if the `exec`
+    // succeeds.
     let orders = match io::stdin().as_fd().try_clone_to_owned() {
         Ok(input) => Orders(input.into()),
         Err(error) => {
@@ -140,10 +145,11 @@ impl Launch {
     /// Whether the launcher is itself the task, and so must be started with the task's variables. That is safe,
     /// since such a task has the launcher's user.
     pub fn is_the_task(&self) -> bool {
-        self.account.is_none() && matches!(self.then, Then::Kind(_))
+        self.account.is_none() && matches!(self.payload, Then::Kind(_))
     }
 
-    /// Returns only with a kind that this process is to run, or with why the task cannot start.
+    /// Prepares the process and executes the task. It returns only with a kind that this process is to run itself, or
+    /// with the reason why the task cannot start.
     fn carry_out(self) -> anyhow::Result<Kind> {
         if let Some(cgroup) = &self.cgroup {
             std::fs::write(cgroup.join("cgroup.procs"), "0").context("cannot join the task's cgroup")?;
@@ -151,7 +157,7 @@ impl Launch {
         if let Some(account) = &self.account {
             self.become_user(account)?;
         }
-        match self.then {
+        match self.payload {
             Then::Execute(ref words) => Err(self.execute(words)),
             Then::Kind(_) if self.account.is_some() => Err(self.start_anew()),
             Then::Kind(kind) => Ok(kind),
@@ -163,7 +169,8 @@ impl Launch {
             finback_files::hand_over(folder, *uid, *gid)
                 .with_context(|| format!("cannot give {} to {name}", folder.display()))?;
         }
-        // The run's folder may lie below one that is closed to the user. Every step beyond it is the user's own.
+        // The run's folder may lie below one that is closed to the user, so root enters it. Every step beyond it is
+        // taken with the user's rights.
         let (start, rest) = match self.dir.strip_prefix(&self.run_dir) {
             Ok(rest) => (self.run_dir.as_path(), rest),
             Err(_) => (Path::new("/"), self.dir.as_path()),
@@ -183,7 +190,7 @@ impl Launch {
         let Some((program, arguments)) = words.split_first() else { return anyhow!("there is no program") };
         let error = self.command(program).args(arguments).stdin(Stdio::null()).exec();
         let mut errno = error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw);
-        // A search that finds nothing also ends in this way if the PATH has a folder that is closed to the user.
+        // A search that finds nothing also gives `EACCES` if the PATH has a folder that is closed to the user.
         if errno == Errno::EACCES && !program.as_bytes().contains(&b'/') && !self.is_on_path(program) {
             errno = Errno::ENOENT;
         }

@@ -7,7 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-/// Found once, at the first measurement. Its limits are read each time, since they can be changed.
+/// The worker's cgroup is found once, at the first measurement. Its limits are read each time, since they can be
+/// changed.
 static OWN_CGROUP: LazyLock<Option<Cgroup>> = LazyLock::new(Cgroup::own);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +39,7 @@ enum Version {
 #[derive(Debug, PartialEq)]
 struct Cgroup {
     version: Version,
-    /// The highest ancestor that can be seen.
+    /// The mount point of the hierarchy, which is the highest ancestor that can be seen.
     mount: PathBuf,
     folder: PathBuf,
 }
@@ -50,7 +51,7 @@ impl Cgroup {
     }
 
     fn find(groups: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<Self> {
-        // Where both versions are mounted, the first has the controllers that it names.
+        // Where both versions are mounted, a controller that a version 1 group names belongs to version 1.
         let (version, group) =
             match groups.iter().find(|it| it.controllers.iter().any(|name| name == "memory")) {
                 Some(group) => (Version::V1, group),
@@ -67,7 +68,8 @@ impl Cgroup {
         })
     }
 
-    /// The limit of an ancestor holds too, and all that lies below that ancestor counts against it.
+    /// Reduces the host's memory to what the group may use. The limit of an ancestor applies too, and everything below
+    /// that ancestor counts against it.
     fn narrow(&self, host: Memory) -> Memory {
         let mut memory = host;
         for folder in self.folder.ancestors().take_while(|folder| folder.starts_with(&self.mount)) {
@@ -80,7 +82,7 @@ impl Cgroup {
 
     fn limit(&self, folder: &Path) -> Option<u64> {
         match self.version {
-            // This one takes in the ancestors that cannot be seen.
+            // This statistic includes the limits of the ancestors that cannot be seen.
             Version::V1 if folder == self.folder => {
                 statistic(&statistics(folder), "hierarchical_memory_limit")
             }
@@ -90,7 +92,8 @@ impl Cgroup {
         }
     }
 
-    /// Caches are left out, or a worker would seem full after any task that has read or written much.
+    /// The bytes that the group uses. Caches are left out, or a worker would seem full after any task that has read or
+    /// written much.
     fn used(&self, folder: &Path) -> u64 {
         let text = statistics(folder);
         let sum = |names: [&str; 3]| names.iter().filter_map(|name| statistic(&text, name)).sum::<u64>();

@@ -8,9 +8,9 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-/// An output of this name is no output, but says why the task failed.
+/// An output of this name is not passed on. It says why the task failed.
 pub const REASON: &str = "FINBACK_REASON";
-/// Stands in for each secret while the file is parsed. Unlike `***`, a task cannot have written it.
+/// This stands in for each secret while the file is parsed. Unlike `***`, a task cannot have written it.
 const PLACEHOLDER: &str = "\0";
 
 #[derive(Debug, Default, PartialEq)]
@@ -98,23 +98,25 @@ fn parse(text: &str) -> Result<Variables, String> {
     let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').split('\n'));
     while let Some((number, line)) = lines.next() {
         let line = line.strip_suffix('\r').unwrap_or(line);
-        let (name, rest) = line
-            .split_at(line.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).unwrap_or(line.len()));
+        let name_end = line.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).unwrap_or(line.len());
+        let (name, rest) = line.split_at(name_end);
         let value = match (rest.strip_prefix('='), rest.strip_prefix("<<")) {
             _ if line.trim().is_empty() => continue,
             (Some(value), _) if !name.is_empty() => value.to_owned(),
             (_, Some(end)) if !name.is_empty() && !end.is_empty() => {
-                let mut is_closed = false;
-                let body: Vec<_> = lines
-                    .by_ref()
-                    .map(|(_, line)| line)
-                    .take_while(|line| {
-                        is_closed = line.trim_end_matches('\r') == end;
-                        !is_closed
-                    })
-                    .collect();
-                if !is_closed {
-                    return Err(format!("the output {} lacks its closing line {}", shown(name), shown(end)));
+                let mut body = Vec::new();
+                loop {
+                    match lines.next() {
+                        Some((_, line)) if line.trim_end_matches('\r') == end => break,
+                        Some((_, line)) => body.push(line),
+                        None => {
+                            return Err(format!(
+                                "the output {} lacks its closing line {}",
+                                shown(name),
+                                shown(end)
+                            ));
+                        }
+                    }
                 }
                 body.join("\n")
             }

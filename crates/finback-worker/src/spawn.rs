@@ -9,6 +9,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// What a new process leads, so that signals for its parent's group do not reach it.
 pub enum Detach {
     ProcessGroup,
     Session,
@@ -45,12 +46,12 @@ pub fn c_string(text: impl AsRef<OsStr>) -> nix::Result<CString> {
     CString::new(text.as_ref().as_bytes()).map_err(|_| nix::Error::EINVAL)
 }
 
-/// `NAME=value`.
+/// Formats an entry of the environment as `NAME=value`.
 pub fn variable(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> nix::Result<CString> {
     c_string([name.as_ref(), value.as_ref()].join(OsStr::new("=")))
 }
 
-/// Why `program` could not be started. The current folder must be `dir`.
+/// Says why `program` could not be started. The current folder must be `dir`.
 pub fn explain_failure(program: &OsStr, dir: &Path, errno: Errno) -> String {
     let is_path = program.as_bytes().contains(&b'/');
     let shown = program.display();

@@ -18,11 +18,11 @@ use tokio::time::timeout;
 
 pub const DIAL_DEADLINE: Duration = Duration::from_secs(5);
 pub const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Until a master has named its heartbeat interval, which then takes this place.
+/// The longest pause between two dials. Once a master has named its heartbeat interval, a shorter one takes its place.
 pub const MAX_PAUSE: Duration = Duration::from_secs(3);
 
 pub enum MasterAddress {
-    /// `addresses`, if any, are dialled in place of the token's and of those that masters have named.
+    /// If any `addresses` are given, they are dialled in place of those in the token and those that masters have named.
     Remote { token: TokenSource, addresses: Vec<String> },
     /// A master in this process, which asks for no join secret.
     Local(Box<dyn Fn() -> DuplexStream + Send + Sync>),
@@ -30,7 +30,7 @@ pub enum MasterAddress {
 
 pub enum TokenSource {
     Given(JoinToken),
-    /// Read anew for each try, so that a replaced file takes effect without a restart.
+    /// The file is read anew for each try, so that replacing it takes effect without a restart.
     File(PathBuf),
 }
 
@@ -57,14 +57,16 @@ impl TokenSource {
     }
 }
 
+/// Why one round of dialling gave no connection.
 pub enum Failure {
     Fatal(anyhow::Error),
-    /// A mistake at start-up, but later more likely to pass.
+    /// This is fatal if the worker has never joined, since it then points to a mistake in its settings. Later it is
+    /// likely to pass.
     FatalAtFirst(anyhow::Error),
     Passing(String),
-    /// It hung up before the handshake.
+    /// The master at this address hung up before the handshake, as a standby does.
     Standby(String),
-    /// Several addresses were tried for a while, each with pauses of its own.
+    /// None of several addresses led. Each was tried for a while with pauses of its own, so no further pause is needed.
     NoLeader(String),
 }
 
@@ -78,7 +80,7 @@ impl Failure {
     }
 }
 
-/// `known` is the file of the addresses that the last leader named.
+/// The addresses to dial. `known` is the file with the addresses that the last leader named.
 pub fn candidates(token: &JoinToken, given: &[String], known: Option<&Path>) -> BTreeSet<String> {
     let known = known.and_then(|file| std::fs::read_to_string(file).ok()).unwrap_or_default();
     match given {
@@ -87,7 +89,8 @@ pub fn candidates(token: &JoinToken, given: &[String], known: Option<&Path>) -> 
     }
 }
 
-/// For each address, whether a leader there would let in the worker with this data folder. It registers nothing.
+/// Asks at each address whether a leader there would let in the worker with this data folder, without registering it.
+/// `Ok(false)` means that a standby answered.
 pub async fn probe(
     master: &MasterAddress,
     folder: Option<&Path>,
@@ -139,7 +142,7 @@ async fn connect(address: &str, pin: tls::Pin) -> Result<tls::ClientStream<TcpSt
     }
 }
 
-/// All are dialled at once, so that one which hangs costs no time. Only the leader finishes a handshake.
+/// Dials all addresses at once, so that one which hangs costs no time. Only the leader finishes a handshake.
 pub async fn connect_to_any(
     addresses: &BTreeSet<String>,
     pin: tls::Pin,
@@ -154,24 +157,24 @@ pub async fn connect_to_any(
     let insist = |address| async move {
         let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE / 3);
         loop {
-            // A standby has made the caller wait already.
+            // The pause starts before the dial, so it includes the time for which a standby keeps the caller waiting.
             let pause = tokio::time::sleep(backoff.next_delay());
             let fault = match connect(address, pin).await {
                 Ok(stream) => return stream,
-                Err(failure @ Failure::FatalAtFirst(_)) => {
-                    strangers.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
-                    failure.describe()
-                }
-                Err(failure) => failure.describe(),
+                Err(failure) => failure,
             };
-            faults().insert(address, fault);
+            if let Failure::FatalAtFirst(_) = fault {
+                strangers.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
+            }
+            faults().insert(address, fault.describe());
             pause.await;
         }
     };
     let first =
         timeout(DIAL_DEADLINE, select_all(addresses.iter().map(|&address| Box::pin(insist(address))))).await;
     first.map(|(stream, ..)| stream).map_err(|_| {
-        // A standby shows no certificate, so the leader's is all there is to go by.
+        // A standby shows no certificate, so one wrong certificate is enough to say that the token is for another
+        // master.
         if let Some(&address) = strangers.lock().unwrap_or_else(PoisonError::into_inner).first() {
             return Failure::FatalAtFirst(JoinError::WrongMaster(address.into()).into());
         }

@@ -1,4 +1,4 @@
-//! What the machine has, and whether it has enough left to take work.
+//! Measures the machine's resources, and whether enough of them are free to take work.
 
 use crate::core::Health;
 use crate::memory::Memory;
@@ -12,8 +12,8 @@ const MEMORY_RESERVE: u64 = 128 << 20;
 const DISK_RESERVE: u64 = 256 << 20;
 const INODE_RESERVE: u64 = 16;
 
-/// Below this much free memory or disk, the worker takes no work. `None` is a fixed amount, or 5% of a
-/// small whole.
+/// With less free memory or disk than this, the worker takes no work. `None` stands for a fixed default, or for 5% of
+/// the total if that is less.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reserves {
     pub memory_bytes: Option<u64>,
@@ -24,13 +24,13 @@ pub fn host_name() -> anyhow::Result<String> {
     Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned())
 }
 
-/// A user whom the machine has no name for, as in some containers, goes by number.
+/// The name of the worker's user. If the machine has no name for it, as in some containers, this is its number.
 pub fn user_name() -> anyhow::Result<String> {
     let id = Uid::effective();
     Ok(User::from_uid(id).ok().flatten().map_or_else(|| id.to_string(), |user| user.name))
 }
 
-/// The worker's own user, and then the others that it is to allow.
+/// Lists the worker's own user and then `others`, after checking that it can start tasks as them.
 pub fn allowed_users(others: &[String]) -> anyhow::Result<Vec<String>> {
     let mut users = vec![user_name()?];
     for name in others {

@@ -1,16 +1,15 @@
-//! Being let in by the master, and again whenever the connection ends.
+//! Keeps the agent connected: dials the master, says hello, and dials again whenever the connection ends.
 
-use super::Event;
 use super::dialling::{
     DIAL_DEADLINE, FIRST_PAUSE, Failure, JoinError, MAX_PAUSE, MasterAddress, candidates, connect_to_any,
 };
+use super::driver::Event;
 use finback_core::Secret;
 use finback_files::write_private;
 use finback_protocol::{Notification, codes, from_json, to_json};
 use finback_rpc::{Backoff, Closed, Connection, Message, Options, Processors, Request};
 use finback_wire::{Hello, MAX_MASTERS, Refusal, ToWorker, Versions};
 use std::path::PathBuf;
-
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,14 +18,15 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-/// Room for the reports of every attempt that a worker can hold. Logs have a far smaller window of their own.
+/// This leaves room for the reports of every attempt that a worker can hold. Logs have a far smaller window of their
+/// own.
 const SEND_QUEUE_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
 struct MasterConnection {
     events: mpsc::Sender<Event>,
     heartbeat_millis: Arc<AtomicU64>,
-    /// Holds the addresses that the last leader named, one on each line.
+    /// The file that holds the addresses that the last leader named, one on each line.
     known_masters: PathBuf,
 }
 
@@ -59,7 +59,8 @@ pub(super) async fn maintain(
             }
             Err(Failure::FatalAtFirst(error)) if has_joined => format!("{error:#}"),
             Err(Failure::Fatal(error) | Failure::FatalAtFirst(error)) => {
-                return drop(link.events.send(Event::Fatal(error)).await);
+                let _ = link.events.send(Event::Fatal(error)).await;
+                return;
             }
             Err(Failure::NoLeader(fault)) => {
                 backoff.reset();
@@ -76,7 +77,7 @@ pub(super) async fn maintain(
 }
 
 impl MasterConnection {
-    /// Returns when a connection that the master had let in has ended.
+    /// Connects and serves the connection. Returns `Ok` when a connection that the master had let in has ended.
     async fn dial(&self, master: &MasterAddress, key: &Secret) -> Result<Closed, Failure> {
         let hello = |join_secret| Hello { versions: Versions::ours(), key: key.clone(), join_secret };
         let (token, addresses) = match master {
@@ -94,14 +95,13 @@ impl MasterConnection {
         let connection =
             Connection::new(stream, Options { send_queue_bytes: SEND_QUEUE_BYTES, ..Options::default() });
         let peer = connection.peer();
-        let processors = codes::TO_WORKER
-            .into_iter()
-            .fold(Processors::new().ordered(codes::MASTERS, Self::remember_masters), |all, code| {
-                all.ordered(code, Self::forward)
-            });
+        let mut processors = Processors::new().ordered(codes::MASTERS, Self::remember_masters);
+        for code in codes::TO_WORKER {
+            processors = processors.ordered(code, Self::forward);
+        }
         let mut serving = pin!(connection.serve(processors, self.clone()));
         let mut calling = pin!(peer.call(Message::new(codes::HELLO, to_json(&hello)), DIAL_DEADLINE));
-        // A refusal arrives together with the close, and is then waiting in the call.
+        // A refusal arrives together with the close. If the close is seen first, the call still has the refusal.
         let (reply, closed) = tokio::select! {
             reply = &mut calling => (reply, None),
             closed = &mut serving => (calling.await, Some(closed)),
@@ -125,14 +125,12 @@ impl MasterConnection {
         let Ok(addresses) = from_json::<Vec<String>>(&message.body) else { return };
         let text =
             addresses.iter().take(MAX_MASTERS).map(|address| format!("{address}\n")).collect::<String>();
-        let write = move || match std::fs::read_to_string(&self.known_masters) {
-            Ok(known) if known == text => {}
-            _ => drop(
-                write_private(&self.known_masters, &text)
-                    .inspect_err(|error| tracing::warn!("cannot note the masters' addresses: {error}")),
-            ),
-        };
-        tokio::task::spawn_blocking(write);
+        tokio::task::spawn_blocking(move || {
+            let is_unchanged = std::fs::read_to_string(&self.known_masters).is_ok_and(|known| known == text);
+            if !is_unchanged && let Err(error) = write_private(&self.known_masters, &text) {
+                tracing::warn!("cannot note the masters' addresses: {error}");
+            }
+        });
     }
 
     async fn forward(self, Request { message, responder }: Request) {

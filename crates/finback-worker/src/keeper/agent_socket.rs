@@ -13,11 +13,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use tokio_util::codec::{Decoder, Encoder};
 
-/// The keeper's first frame: its protocol version. This one never changes.
+/// The keeper's first frame, which holds its protocol version. This frame is the same in every version.
 pub const VERSION: TypeCode = TypeCode(1);
-/// The agent's first frame, sent if it speaks that version.
+/// The agent's first frame, which holds a [`Setup`]. It is sent if the agent speaks the keeper's version.
 pub const SETUP: TypeCode = TypeCode(2);
-/// A `ToKeeper` or a `ToAgent`.
+/// Every later frame, which holds a `ToKeeper` or a `ToAgent`.
 pub const MESSAGE: TypeCode = TypeCode(3);
 
 /// What each agent tells its keeper, so that a restart with other settings takes effect for new tasks.
@@ -46,9 +46,11 @@ pub struct AgentSocket {
 struct Connection {
     stream: UnixStream,
     input: BytesMut,
-    /// Bounded by the attempts held, since each is told of only a few times.
+    /// This is bounded by the attempts that the keeper holds, since each causes only a few messages.
     output: BytesMut,
+    /// The agent has sent its `Setup`.
     set_up: bool,
+    /// The socket is full, and `epoll` watches for room in it.
     waiting_to_write: bool,
 }
 
@@ -58,7 +60,7 @@ fn codec() -> FrameCodec {
 
 impl AgentSocket {
     pub fn listen(folder: &Folder, epoll: &Epoll) -> io::Result<Self> {
-        // What an earlier keeper left; if it cannot be removed, binding says so.
+        // An earlier keeper may have left its socket. If that cannot be removed, binding reports the error.
         let _ = std::fs::remove_file(folder.socket());
         let listener = UnixListener::bind(folder.socket())?;
         listener.set_nonblocking(true)?;
@@ -74,17 +76,16 @@ impl AgentSocket {
         self.connection.as_ref().is_some_and(|connection| connection.set_up && !connection.waiting_to_write)
     }
 
-    /// What the agent before sent and is still unread is dropped with it, so that the list of attempts that the
-    /// new one gets is final.
+    /// Accepts a new agent. Unread messages from the previous agent are dropped with its connection, so that the list
+    /// of attempts that the new one gets is final.
     pub fn accept(&mut self, epoll: &Epoll) {
         let Ok((stream, _)) = self.listener.accept() else { return };
         self.disconnect(epoll);
         if stream.set_nonblocking(true).is_ok() && Source::Agent.watch(epoll, &stream).is_ok() {
-            let (input, output) = Default::default();
             let connection = self.connection.insert(Connection {
                 stream,
-                input,
-                output,
+                input: BytesMut::new(),
+                output: BytesMut::new(),
                 set_up: false,
                 waiting_to_write: false,
             });
@@ -109,7 +110,7 @@ impl AgentSocket {
         incoming
     }
 
-    /// With no agent there, the message is dropped: the next one is told everything when it attaches.
+    /// Queues the message. With no agent there it is dropped, since the next one is told everything when it attaches.
     pub fn send(&mut self, message: &ToAgent) {
         if let Some(connection) = self.connection.as_mut().filter(|connection| connection.set_up) {
             connection.queue(Message::new(MESSAGE, to_json(message)));
@@ -117,7 +118,9 @@ impl AgentSocket {
     }
 
     pub fn flush(&mut self, epoll: &Epoll) {
-        if self.connection.as_mut().is_some_and(|connection| connection.flush(epoll).is_err()) {
+        if let Some(connection) = &mut self.connection
+            && connection.flush(epoll).is_err()
+        {
             self.disconnect(epoll);
         }
     }
@@ -157,8 +160,9 @@ impl Connection {
                 written => self.output.advance(written?),
             }
         }
-        if self.waiting_to_write == self.output.is_empty() {
-            self.waiting_to_write = !self.output.is_empty();
+        let has_unsent = !self.output.is_empty();
+        if self.waiting_to_write != has_unsent {
+            self.waiting_to_write = has_unsent;
             let interest = if self.waiting_to_write {
                 EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT
             } else {

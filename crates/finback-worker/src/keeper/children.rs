@@ -1,37 +1,30 @@
-//! The processes of running attempts: their output, their end, and the strays that they leave.
+//! Supervises the processes of all running attempts: starts them, signals them, and finds out when the last process
+//! of each has gone. An *orphan* is a process that has outlived its parent, and that the keeper has adopted.
 
-use super::mask::Masker;
+use super::child::{Child, Process, READ_BYTES};
+use super::environment::Conditions;
 use super::run_folders::RunFolders;
 use super::spawner::{Job, Progress, Spawner, Stage};
 use super::spool::Spool;
-use super::start::{Belongings, Conditions, Started};
+use super::start::Started;
 use super::{Setup, Source};
+use crate::cgroups;
 use crate::core::{Keeper, Remains, Signal};
 use crate::folder::Folder;
-use crate::outputs::Outputs;
-use crate::processes::{Entry, Owners, Roster, Row, Table};
-use crate::{cgroups, outputs};
+use crate::processes::{Entry, Owners, Roster, Table};
 use anyhow::Context;
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Exit, Incarnation};
+use finback_core::{AttemptId, Incarnation};
 use finback_wire::{Assignment, NotStarted};
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::epoll::Epoll;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rustix::process::{Pid, WaitOptions, wait, waitpid};
+use rustix::process::{WaitOptions, wait};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{ErrorKind, PipeReader, Read};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-const READ_BYTES: usize = 256 << 10;
-/// A task that fills its pipe gets one of `READ_BYTES`, which spares both sides wake-ups.
-const DEFAULT_PIPE_BYTES: usize = 64 << 10;
-
-/// Its process, its pipe, its log, and the launcher's orders.
+/// The keeper has a descriptor for each task's process, its pipe, its log, and its launch file.
 const FILES_PER_TASK: u64 = 4;
-const MAX_REASON_CHARS: usize = 500;
 
 /// A start that takes longer is stuck, most likely on a file system that does not answer.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,27 +37,12 @@ pub struct Children {
     max_log_bytes: u64,
     run_folders: RunFolders,
     roster: Roster,
+    /// The attempts, by the number that stands for each in `epoll` events.
     children: BTreeMap<u64, Child>,
     spawned: u64,
-    /// A process has ended since strays were last looked for.
+    /// A process has ended since orphans were last looked for.
     unsettled: bool,
     scratch: Box<[u8]>,
-}
-
-struct Child {
-    id: AttemptId,
-    row: Row,
-    /// The main process, which is also its process group. `None` until it has started.
-    pid: Option<Pid>,
-    /// `None` before it has started and after it is reaped.
-    handle: Option<OwnedFd>,
-    output: Option<PipeReader>,
-    spool: Spool,
-    masker: Option<Masker>,
-    belongings: Option<Belongings>,
-    pending_signal: Option<Signal>,
-    /// While the start can be withdrawn, with when to do so.
-    start: Option<(Progress, Tick)>,
 }
 
 impl Children {
@@ -87,7 +65,9 @@ impl Children {
     }
 
     pub fn set_up(&mut self, setup: Setup, now: Tick) {
-        for root in setup.cgroup.iter().filter(|_| self.children.is_empty()) {
+        if let Some(root) = &setup.cgroup
+            && self.children.is_empty()
+        {
             cgroups::remove_leftovers(root);
         }
         for child in self.children.values_mut() {
@@ -114,18 +94,8 @@ impl Children {
         let row = self.roster.add(id);
         let tag = row.marks.tag;
         let slack = row.marks.slack;
-        let child = Child {
-            id,
-            row,
-            pid: None,
-            handle: None,
-            output: None,
-            spool,
-            masker: Masker::new(&assignment.secrets),
-            belongings: None,
-            pending_signal: None,
-            start: Some((progress.clone(), now + START_TIMEOUT)),
-        };
+        let process = Process::Starting { progress: progress.clone(), withdraw_at: now + START_TIMEOUT };
+        let child = Child::new(&assignment, row, spool, process);
         self.children.insert(self.spawned, child);
         self.spawner.submit(Job {
             child: self.spawned,
@@ -146,11 +116,9 @@ impl Children {
                         .watch(epoll, &handle)
                         .and(Source::Output(number).watch(epoll, &output));
                     watched.expect("the keeper must be able to watch the tasks that it has started");
-                    child.start = None;
                     child.row.marks.note_main_process(pid.as_raw_pid());
                     self.roster.save(&child.row);
-                    child.pid = Some(pid);
-                    child.handle = Some(handle);
+                    child.process = Process::Running { pid, handle };
                     child.output = Some(output);
                     child.belongings = Some(belongings);
                 }
@@ -168,15 +136,7 @@ impl Children {
 
     pub fn reap(&mut self, number: u64, core: &mut Keeper, epoll: &Epoll, now: Tick) {
         let Some(child) = self.children.get_mut(&number) else { return };
-        let Some((_, status)) = child.pid.and_then(|pid| waitpid(Some(pid), WaitOptions::NOHANG).ok()?)
-        else {
-            return;
-        };
-        // A task that is being started holds a copy of every descriptor, so closing alone may not unwatch one.
-        child.handle.take().map(|handle| epoll.delete(handle));
-        let exit = status
-            .exit_status()
-            .map_or_else(|| Exit::Signal(status.terminating_signal().unwrap_or_default()), Exit::Code);
+        let Some(exit) = child.reap(epoll) else { return };
         core.exited(child.id, exit, now);
         self.unsettled = true;
     }
@@ -187,24 +147,26 @@ impl Children {
 
     /// Tells the core of each attempt whose last process has gone.
     ///
-    /// Whatever outlives a main process descends from a stray that the keeper has adopted. Strays are reaped
-    /// only here, so none slips past the search.
+    /// Whatever outlives a main process is an orphan or descends from one. Orphans are reaped only here, so none slips
+    /// past the search.
     pub fn settle(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
         self.run_folders.tidy(now);
         self.withdraw_overdue(core, epoll, now);
-        if !std::mem::take(&mut self.unsettled) {
+        if !self.unsettled {
             return;
         }
-        let reaped = |child: &Child| child.pid.is_some() && child.handle.is_none();
-        let mut gone: BTreeSet<u64> =
-            self.children.iter().filter(|(_, child)| reaped(child)).map(|(&number, _)| number).collect();
-        if reap_strays() && (!gone.is_empty() || self.children.is_empty()) {
+        self.unsettled = false;
+        let reaped = self.children.iter().filter(|(_, child)| matches!(child.process, Process::Reaped));
+        let mut gone: BTreeSet<u64> = reaped.map(|(&number, _)| number).collect();
+        let has_orphans = reap_strays();
+        if has_orphans && (!gone.is_empty() || self.children.is_empty()) {
             let table = process_table();
             let (owned, mut unowned) = self.by_owner(&table);
             gone.retain(|number| {
                 !owned.get(number).is_some_and(|roots| roots.iter().any(|root| root.can_be_signalled()))
             });
-            // A stray that has shed every mark could be that of any attempt which began before it did.
+            // An orphan that has lost every mark could belong to any attempt that began before it did. It is killed
+            // once all of those have gone.
             let remaining = self.children.iter().filter(|(number, _)| !gone.contains(number));
             let oldest = remaining.map(|(_, child)| child.row.marks.since).min();
             unowned.retain(|stray| oldest.is_none_or(|oldest| stray.started < oldest));
@@ -225,20 +187,20 @@ impl Children {
     pub fn signal(&mut self, id: AttemptId, signal: Signal, now: Tick) {
         if let Some(child) = self.children.values_mut().find(|child| child.id == id) {
             child.pending_signal = Some(signal);
-            if let Some((_, withdraw_at)) = &mut child.start {
+            if let Process::Starting { withdraw_at, .. } = &mut child.process {
                 *withdraw_at = now;
             }
         }
     }
 
-    /// One look at the machine's processes serves every attempt that is due a signal.
+    /// Sends the pending signals. One read of the machine's processes serves every attempt.
     pub fn send_signals(&mut self) {
-        if self.children.values().all(|child| child.pending_signal.is_none() || child.pid.is_none()) {
+        if self.children.values().all(|child| child.pending_signal.is_none() || !child.has_started()) {
             return;
         }
         let table = process_table();
         let (mut owned, _) = self.by_owner(&table);
-        for (number, child) in self.children.iter_mut().filter(|(_, child)| child.pid.is_some()) {
+        for (number, child) in self.children.iter_mut().filter(|(_, child)| child.has_started()) {
             if let Some(signal) = child.pending_signal.take() {
                 let family = table.families(owned.remove(number).unwrap_or_default());
                 child.row.marks.note_family(&family, &table);
@@ -259,32 +221,35 @@ impl Children {
     }
 
     pub fn next_wake(&self) -> Option<Tick> {
-        let due = self
-            .children
-            .values()
-            .flat_map(|child| [child.spool.due(), child.start.as_ref().map(|&(_, at)| at)]);
-        due.flatten().chain(self.run_folders.next_wake()).min()
+        self.children.values().filter_map(Child::next_wake).chain(self.run_folders.next_wake()).min()
     }
 
     pub fn clean_up(&mut self) {
         self.run_folders.tidy_all();
     }
 
-    /// An attempt that is stopped or stuck before its process exists must never get one.
+    /// Withdraws the starts that were stopped or are stuck, so that their processes never come to exist.
     fn withdraw_overdue(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
-        let overdue = self.children.iter_mut().filter_map(|(&number, child)| {
-            let (progress, _) = child.start.take_if(|(_, at)| *at <= now)?;
+        let mut withdrawn = Vec::new();
+        for (&number, child) in &mut self.children {
+            let Process::Starting { progress, withdraw_at } = &child.process else { continue };
+            if now < *withdraw_at {
+                continue;
+            }
             let why = match progress.advance(Stage::Withdrawn) {
-                Stage::Committed => return None,
+                Stage::Committed => {
+                    child.process = Process::Committed;
+                    continue;
+                }
                 _ if child.pending_signal.is_some() => NotStarted::GivenBack,
                 Stage::Preparing => {
                     NotStarted::TaskFault("the file system of its folder does not answer".into())
                 }
                 _ => NotStarted::WorkerFault("the start of an earlier task hangs".into()),
             };
-            Some((number, why))
-        });
-        for (number, why) in overdue.collect::<Vec<_>>() {
+            withdrawn.push((number, why));
+        }
+        for (number, why) in withdrawn {
             self.not_started(number, why, core, epoll, now);
         }
     }
@@ -295,7 +260,7 @@ impl Children {
         }
     }
 
-    /// The keeper's child processes by attempt, and those of none.
+    /// Groups the keeper's child processes by attempt. The second value lists those that belong to no attempt.
     fn by_owner<'t>(&self, table: &'t Table) -> (HashMap<u64, Vec<&'t Entry>>, Vec<&'t Entry>) {
         let owners =
             Owners::new(table, self.children.iter().map(|(&number, child)| (number, &child.row.marks)));
@@ -311,7 +276,7 @@ impl Children {
     }
 
     fn remove(&mut self, number: u64, epoll: &Epoll, now: Tick) -> Option<(AttemptId, Remains)> {
-        /// Empties the largest pipe, yet ends even if a process beyond our reach keeps writing.
+        /// This many reads empty the largest pipe, yet end even if a process beyond our reach keeps writing.
         const LAST_READS: usize = 8;
         let mut child = self.children.remove(&number)?;
         self.roster.remove(&child.row);
@@ -320,78 +285,13 @@ impl Children {
                 break;
             }
         }
-        child.output.take().map(|output| epoll.delete(output));
+        child.close_output(epoll);
         let folder = self.run_folders.leave(child.id, now);
         Some((child.id, Remains { folder, ..child.finish(now) }))
     }
 }
 
-impl Child {
-    fn launch_fault(&self) -> Option<String> {
-        self.belongings.as_ref()?.orders.as_ref()?.fault()
-    }
-
-    fn finish(mut self, now: Tick) -> Remains {
-        if let Some(masker) = &mut self.masker {
-            self.spool.push(&masker.finish(), now);
-        }
-        let taken = match &self.belongings {
-            Some(it) => outputs::take(&it.outputs_file, it.other_user, self.masker.as_ref()),
-            None => Ok(Outputs::default()),
-        };
-        let (outputs, fault) = match taken {
-            Ok(outputs) => (outputs, None),
-            Err(fault) => (Outputs::default(), Some(fault)),
-        };
-        let cgroup = self.belongings.as_ref().and_then(|belongings| belongings.cgroup.as_ref());
-        let starved = cgroup
-            .is_some_and(|it| it.ran_out_of_memory())
-            .then(|| "it needed more than its `memory`".to_owned());
-        let log = self.spool.finish();
-        let notes = [outputs.reason.map(shorten), starved, log.note];
-        let note = notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
-        Remains {
-            log_bytes: log.bytes,
-            log: log.end,
-            folder: None,
-            note,
-            outputs: outputs.values,
-            masked_outputs: outputs.masked,
-            fault,
-        }
-    }
-
-    /// False if there was nothing to read.
-    fn read(&mut self, scratch: &mut [u8], epoll: &Epoll, now: Tick) -> bool {
-        let Some(output) = &mut self.output else { return false };
-        match output.read(scratch) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => false,
-            Ok(0) | Err(_) => {
-                self.output.take().map(|output| epoll.delete(output));
-                false
-            }
-            Ok(count) => {
-                if count == DEFAULT_PIPE_BYTES {
-                    let _ = fcntl(&*output, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
-                }
-                match &mut self.masker {
-                    Some(masker) => self.spool.push(&masker.push(&scratch[..count]), now),
-                    None => self.spool.push(&scratch[..count], now),
-                }
-                true
-            }
-        }
-    }
-}
-
-fn shorten(mut reason: String) -> String {
-    if let Some((end, _)) = reason.char_indices().nth(MAX_REASON_CHARS) {
-        reason.replace_range(end.., "…");
-    }
-    reason
-}
-
-/// Reaps the strays that have ended, and says whether any is left. Main processes are the spawner thread's
+/// Reaps the orphans that have ended, and returns whether any is left. Main processes are the spawner thread's
 /// children, and so are not touched.
 fn reap_strays() -> bool {
     let own_children_only = WaitOptions::from_bits_retain(nix::libc::__WNOTHREAD as u32);

@@ -1,4 +1,4 @@
-//! From a task's `run` to a program and its arguments.
+//! Turns a task's `run` into a program and its arguments.
 
 use finback_wire::{Assignment, Work};
 use finback_workflow::limits;
@@ -8,7 +8,7 @@ use std::path::Path;
 const DEFAULT_SHELL: [&str; 4] = ["bash", "-e", "-o", "pipefail"];
 
 pub struct Invocation<'a> {
-    /// The program first.
+    /// The program, followed by its arguments.
     pub words: Vec<&'a OsStr>,
     /// What must be written to the script file, if the words name it.
     pub script: Option<&'a str>,
@@ -27,12 +27,13 @@ pub fn invocation<'a>(assignment: &'a Assignment, script_file: &'a Path) -> Invo
     };
     let mut words: Vec<&str> = match (&assignment.shell, script.strip_prefix("#!")) {
         (Some(shell), _) => shell.iter().map(String::as_str).collect(),
-        // As the kernel reads it: a program and at most one argument. Starting the interpreter ourselves works
-        // even where the worker's folder is mounted `noexec`.
+        // The `#!` line is read as the kernel reads it: a program and at most one argument. Starting the interpreter
+        // ourselves works even where the worker's folder is mounted `noexec`.
         (None, Some(rest)) => {
             rest.lines().next().unwrap_or_default().trim().splitn(2, [' ', '\t']).map(str::trim).collect()
         }
-        // Bash would take a script that starts with `-` or `+` for an option.
+        // These scripts go in a file: one that is too long for an argument, and one that Bash would take for an option
+        // since it starts with `-` or `+`.
         (None, None) if script.len() > limits::VALUE_BYTES || script.starts_with(['-', '+']) => {
             DEFAULT_SHELL.into()
         }
@@ -49,7 +50,7 @@ pub fn invocation<'a>(assignment: &'a Assignment, script_file: &'a Path) -> Invo
     }
 }
 
-/// `-c`, alone or at the end of a group such as `-ec`.
+/// Whether the word is `-c`, alone or at the end of a group such as `-ec`.
 fn is_command_option(word: &str) -> bool {
     word.strip_prefix('-')
         .is_some_and(|letters| letters.ends_with('c') && letters.bytes().all(|c| c.is_ascii_alphabetic()))

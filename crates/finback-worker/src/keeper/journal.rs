@@ -1,7 +1,7 @@
 //! The file in which results wait for the master, one JSON entry to a line.
 //!
-//! Entries are never synced. A power cut may lose some, but it also changes the incarnation, and so the master
-//! takes nothing for proof that a missing attempt never ran.
+//! Entries are never synced. A power cut may lose some, but it also changes the incarnation, and so the master does not
+//! conclude that a missing attempt never ran.
 
 use crate::clock;
 use crate::core::Ended;
@@ -21,18 +21,19 @@ use std::time::Duration;
 const FORMAT: u32 = 1;
 /// The file is rewritten when it has grown by this much, and by its own size.
 const REWRITE_AFTER_BYTES: usize = 1 << 20;
+/// How many earlier incarnations the header lists.
 const MAX_BURIED: usize = 16;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Entry {
-    /// Always first, and the same in every format.
+    /// This is always the first entry, and looks the same in every format.
     Format(u32),
     Opened(Header),
     Ended(Box<Ended>),
     Discarded(AttemptId),
-    /// The keeper exited with nothing running, and all that it knew is above.
+    /// The keeper exited with nothing running, and the earlier entries hold all that it knew.
     Closed,
 }
 
@@ -42,7 +43,7 @@ struct Header {
     /// The latest earlier incarnations of which no process is left.
     buried: Vec<Incarnation>,
     boot: String,
-    /// Tells the folder from a copy, whose original may still be running tasks.
+    /// The inode and the device tell the folder from a copy of it, whose original may still be running tasks.
     spool_inode: u64,
     spool_device: u64,
 }
@@ -52,10 +53,10 @@ pub struct Journal {
     header: Header,
     file: File,
     unwritten: Vec<u8>,
-    /// Attempts that have a log file.
+    /// The attempts that have a log file.
     spooled: HashSet<AttemptId>,
     bytes_until_rewrite: usize,
-    /// Set while the file lacks something, after a write failed.
+    /// When to rewrite the file. It is set while the file is incomplete, after a write has failed.
     retry_at: Option<Tick>,
 }
 
@@ -101,7 +102,8 @@ impl Journal {
                 header.buried =
                     [earlier.incarnation].into_iter().chain(earlier.buried).take(MAX_BURIED).collect();
             }
-            // A log without a result may belong to a task that still runs on the original.
+            // The folder is new, or is a copy. In a copy, a log without a result may belong to a task that still runs
+            // on the original.
             None => is_copy = has_predecessor,
         }
         square_with_files(folder, &mut ended)?;
@@ -118,7 +120,8 @@ impl Journal {
             // An old `Closed` must not come back, or a third keeper would trust a journal with a gap.
             sync()?;
         } else {
-            // Without its header after a power cut, attempts only take their lease to settle, so nothing waits.
+            // Nothing waits for this sync. If a power cut loses the first header, attempts merely wait out their
+            // leases.
             std::thread::Builder::new().spawn(sync)?;
         }
         let spooled = ended
@@ -162,28 +165,36 @@ impl Journal {
         append(&mut self.unwritten, &Entry::Discarded(id));
     }
 
-    /// `ended` is all that the file must hold, in case it is rewritten.
+    /// Writes the new entries. `ended` is all that the file must hold, in case it is rewritten.
     pub fn flush<'a>(&mut self, ended: impl Iterator<Item = &'a Ended>, now: Tick) {
         let written = match self.retry_at {
             None if self.unwritten.len() < self.bytes_until_rewrite => {
                 self.bytes_until_rewrite -= self.unwritten.len();
                 self.file.write_all(&self.unwritten)
             }
-            Some(at) if now < at => return self.unwritten.clear(),
-            _ => rewrite(&self.folder, &self.header, ended).map(|(file, length)| {
-                self.file = file;
-                self.bytes_until_rewrite = REWRITE_AFTER_BYTES + length;
-            }),
+            Some(at) if now < at => {
+                // The rewrite that is due then will hold these entries too.
+                self.unwritten.clear();
+                return;
+            }
+            _ => self.rewrite(ended),
         };
         self.unwritten.clear();
         self.retry_at = written.is_err().then(|| now + RETRY_AFTER);
+    }
+
+    fn rewrite<'a>(&mut self, ended: impl Iterator<Item = &'a Ended>) -> io::Result<()> {
+        let (file, length) = rewrite(&self.folder, &self.header, ended)?;
+        self.file = file;
+        self.bytes_until_rewrite = REWRITE_AFTER_BYTES + length;
+        Ok(())
     }
 
     pub fn next_wake(&self) -> Option<Tick> {
         self.retry_at
     }
 
-    /// Lets the next keeper carry on under this incarnation. False if the file is not complete.
+    /// Lets the next keeper carry on under this incarnation. Returns false if the file is not complete.
     pub fn close(&mut self) -> bool {
         let mut line = Vec::new();
         append(&mut line, &Entry::Closed);
@@ -191,10 +202,12 @@ impl Journal {
     }
 }
 
+/// Adapts a result from before a reboot, whose time is of another clock.
 fn carry_over_boot(ended: &mut Ended) {
     ended.at = clock::now();
-    // A power cut may have left its files short.
-    if !std::mem::take(&mut ended.artifacts).is_empty() {
+    // A power cut may have cut its artifacts short.
+    if !ended.artifacts.is_empty() {
+        ended.artifacts.clear();
         ended.report.fault = Some("its worker's machine restarted before its artifacts were stored".into());
     }
 }
@@ -210,7 +223,7 @@ fn read(folder: &Folder) -> anyhow::Result<Contents> {
         lines => lines?,
     };
     let mut contents = Contents::default();
-    // Reading ends at a torn line.
+    // Reading ends at the first line that a crash has cut off.
     for entry in lines.split(|&byte| byte == b'\n').map_while(|line| serde_json::from_slice(line).ok()) {
         contents.closed = matches!(entry, Entry::Closed);
         match entry {
@@ -220,8 +233,12 @@ fn read(folder: &Folder) -> anyhow::Result<Contents> {
                 )
             }
             Entry::Opened(header) => contents.header = Some(header),
-            Entry::Ended(ended) => drop(contents.ended.insert(ended.report.id, *ended)),
-            Entry::Discarded(id) => drop(contents.ended.remove(&id)),
+            Entry::Ended(ended) => {
+                contents.ended.insert(ended.report.id, *ended);
+            }
+            Entry::Discarded(id) => {
+                contents.ended.remove(&id);
+            }
             Entry::Format(_) | Entry::Closed => {}
         }
     }
@@ -232,7 +249,9 @@ fn read(folder: &Folder) -> anyhow::Result<Contents> {
 fn square_with_files(folder: &Folder, ended: &mut BTreeMap<AttemptId, Ended>) -> io::Result<()> {
     let mut lengths = BTreeMap::new();
     for entry in fs::read_dir(folder.spool())? {
-        let (path, length) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?.len())))?;
+        let entry = entry?;
+        let path = entry.path();
+        let length = entry.metadata()?.len();
         let Some(id) = path.file_stem().and_then(|stem| stem.to_str()?.parse::<AttemptId>().ok()) else {
             continue;
         };
@@ -256,6 +275,7 @@ fn square_with_files(folder: &Folder, ended: &mut BTreeMap<AttemptId, Ended>) ->
     Ok(())
 }
 
+/// Replaces the journal with one that holds only these results. Returns the new file and its length.
 fn rewrite<'a>(
     folder: &Folder,
     header: &Header,

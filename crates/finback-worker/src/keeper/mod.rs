@@ -3,8 +3,10 @@
 //! It exits when no agent is attached and no task is running; the next one takes over from its journal.
 
 mod agent_socket;
+mod child;
 mod children;
 mod command;
+mod environment;
 mod journal;
 mod mask;
 mod run_folders;
@@ -36,10 +38,11 @@ use std::time::Duration;
 
 /// How long a new keeper waits for the agent that started it.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(10);
-/// `epoll` does not count time that the machine spends suspended, and leases do.
+/// Sleeps are kept short while tasks run, since `epoll` does not count time that the machine spends suspended, and
+/// leases do.
 const MAX_SLEEP_WITH_TASKS: Duration = Duration::from_secs(1);
 
-/// What woke the keeper.
+/// What woke the keeper. The numbers are those of its children.
 #[derive(Clone, Copy)]
 enum Source {
     Signals,
@@ -85,6 +88,7 @@ struct Driver {
     agent: AgentSocket,
     children: Children,
     journal: Journal,
+    /// Until this time, a new keeper stays alive without an agent.
     first_agent_due: Option<Tick>,
 }
 
@@ -124,12 +128,13 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     driver.serve()
 }
 
-/// What the worker's own parent left open, such as a lock or a pipe, must not live on in the keeper or in tasks.
+/// Closes what the worker's own parent left open, such as a lock or a pipe. That must not live on in the keeper or in
+/// tasks.
 fn close_inherited_files() -> std::io::Result<()> {
     let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
     let numbers: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
     for number in numbers.into_iter().filter(|&number| number > 2) {
-        // One of them was the listing's own, and is closed already.
+        // One of the descriptors was that of the listing itself, and is closed already.
         let _ = nix::unistd::close(number);
     }
     Ok(())
@@ -151,7 +156,9 @@ impl Driver {
             self.core.tick(now);
             self.act(now);
 
-            self.first_agent_due.take_if(|due| *due <= now || self.agent.is_connected());
+            if self.agent.is_connected() || self.first_agent_due.is_some_and(|due| due <= now) {
+                self.first_agent_due = None;
+            }
             let unwanted =
                 self.first_agent_due.is_none() && !self.agent.is_connected() && self.core.is_idle();
             // With a full disk, results that are only in memory keep the keeper alive.
@@ -188,7 +195,7 @@ impl Driver {
                 if signal == Some(Signal::SIGCHLD as i32) {
                     self.children.child_ended();
                 } else if signal == Some(Signal::SIGTERM as i32) && !self.agent.is_connected() {
-                    // With an agent attached, what a signal means is the agent's to say.
+                    // While an agent is attached, the agent decides what a signal means.
                     self.core.receive(ToKeeper::StopAll { force: false }, now);
                 }
             }
@@ -218,7 +225,7 @@ impl Driver {
             }
         }
         self.children.send_signals();
-        // News of logs is not queued behind an agent that does not read: the latest length says it all.
+        // The lengths of logs are not queued for an agent that does not read, since only the latest length matters.
         for (id, bytes) in self.children.flush_logs(self.agent.is_keeping_up(), now) {
             self.agent.send(&ToAgent::Spooled { id, bytes });
         }

@@ -1,4 +1,5 @@
-//! Each run's shared folder on this worker. What tasks leave there stays; an empty one is removed.
+//! Tracks which runs' shared folders are in use. A folder in which tasks have left files stays, and an empty one is
+//! removed.
 
 use super::work_dir::uses_run_folder;
 use crate::folder::Folder;
@@ -14,10 +15,17 @@ const KEPT_FOR: Duration = Duration::from_secs(1);
 
 pub struct RunFolders {
     folder: Folder,
-    /// How many tasks work in each run's folder. A run stays here until its review.
-    users: HashMap<RunId, (usize, bool)>,
+    /// A run stays here until a review finds that no task works in its folder.
+    users: HashMap<RunId, Usage>,
     attempts: HashSet<AttemptId>,
+    /// When to check whether each run's folder can be removed, earliest first.
     reviews: VecDeque<(Tick, RunId)>,
+}
+
+#[derive(Default)]
+struct Usage {
+    tasks: usize,
+    has_review: bool,
 }
 
 impl RunFolders {
@@ -28,20 +36,22 @@ impl RunFolders {
     pub fn enter(&mut self, assignment: &Assignment) {
         if uses_run_folder(assignment) {
             self.attempts.insert(assignment.id);
-            self.users.entry(assignment.id.run).or_default().0 += 1;
+            self.users.entry(assignment.id.run).or_default().tasks += 1;
         }
     }
 
-    /// Returns the folder's path if there are files in it.
+    /// Notes that the attempt has ended. Returns the folder's path if there are files in it.
     pub fn leave(&mut self, id: AttemptId, now: Tick) -> Option<String> {
         let run = self.attempts.take(&id)?.run;
-        let (users, under_review) = self.users.get_mut(&run)?;
-        *users -= 1;
-        if *users == 0 && !std::mem::replace(under_review, true) {
+        let usage = self.users.get_mut(&run)?;
+        usage.tasks -= 1;
+        if usage.tasks == 0 && !usage.has_review {
+            usage.has_review = true;
             self.reviews.push_back((now + KEPT_FOR, run));
         }
         let path = self.folder.run(run);
-        fs::read_dir(&path).ok()?.next().map(|_| path.display().to_string())
+        let has_files = fs::read_dir(&path).ok()?.next().is_some();
+        has_files.then(|| path.display().to_string())
     }
 
     pub fn next_wake(&self) -> Option<Tick> {
@@ -51,7 +61,7 @@ impl RunFolders {
     pub fn tidy(&mut self, now: Tick) {
         while let Some((_, run)) = self.reviews.pop_front_if(|(at, _)| *at <= now) {
             match self.users.get_mut(&run) {
-                Some((1.., under_review)) => *under_review = false,
+                Some(usage) if usage.tasks > 0 => usage.has_review = false,
                 _ => {
                     self.users.remove(&run);
                     // This fails, as it should, if the folder holds anything.

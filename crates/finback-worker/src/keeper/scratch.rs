@@ -15,16 +15,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
-/// Every user can write there, but only its owner can rename or remove an entry.
+/// Every user can write in this folder, but only an entry's owner can rename or remove it.
 pub const SHARED_MEMORY: &str = "/dev/shm";
 /// A task can fill its folder with anything, which must neither stall the keeper nor overflow its stack. What lies
 /// beyond these limits is left.
 const MAX_REMOVED_ENTRIES: usize = 100_000;
 const MAX_REMOVED_DEPTH: usize = 16;
 
-/// Dropping it removes it.
+/// The folder is removed when this is dropped.
 pub struct Scratch {
-    /// It stays the keeper's, so that the task can replace no part of the path to `inner`.
+    /// The outer folder stays the keeper's, so that the task can replace no part of the path to `inner`.
     outer: PathBuf,
     inner: PathBuf,
 }
@@ -45,7 +45,7 @@ impl Scratch {
         &self.inner
     }
 
-    /// From then on, the user can put links in it.
+    /// Gives the folder to the task's user, who can put links in it from then on.
     pub fn give_to(&self, account: &Account) -> io::Result<()> {
         chown(&self.inner, Some(account.uid), Some(account.gid))?;
         fs::set_permissions(&self.outer, Permissions::from_mode(0o711))
@@ -77,7 +77,8 @@ fn remove_tree(path: &Path) {
     let _ = remove_at(CWD, path.as_os_str(), MAX_REMOVED_DEPTH, &mut entries_left);
 }
 
-/// Goes from descriptor to descriptor, so that it follows no link, even one that is put there meanwhile.
+/// Removes a file or a folder with its contents. It goes from descriptor to descriptor, so that it follows no link,
+/// even one that is put there meanwhile.
 fn remove_at(
     parent: BorrowedFd,
     name: &OsStr,

@@ -1,10 +1,11 @@
 //! The thread that starts tasks.
 //!
-//! A thread of its own serves twice. A start that hangs, on a dead network mount for one, holds up no timeout.
-//! And since Linux hands orphans to the main thread, that thread's own children are exactly the strays, so one
-//! system call tells whether a task may have left any.
+//! A separate thread has two uses. First, a start that hangs, as on a dead network mount, holds up no timeout. Second,
+//! since Linux hands orphans to the main thread, that thread's children are exactly the orphans, so one system call
+//! tells whether a task may have left any.
 
-use super::start::{Conditions, Started, start};
+use super::environment::Conditions;
+use super::start::{Started, start};
 use crate::folder::Folder;
 use crate::processes::{Slack, Tag};
 use anyhow::Context;
@@ -28,7 +29,7 @@ pub enum Stage {
 pub struct Progress(Arc<Mutex<Stage>>);
 
 impl Progress {
-    /// Returns the stage before. `Committed` and `Withdrawn` are never left.
+    /// Moves on to this stage, and returns the stage before. `Committed` and `Withdrawn` are never left.
     pub fn advance(&self, to: Stage) -> Stage {
         let mut stage = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Stage::Committed | Stage::Withdrawn = *stage {
@@ -56,7 +57,7 @@ pub struct Job {
 pub struct Spawner {
     jobs: mpsc::SyncSender<Job>,
     results: mpsc::Receiver<(u64, Result<Started, NotStarted>)>,
-    /// Readable when there are results.
+    /// This becomes readable when there are results.
     pub bell: Arc<EventFd>,
 }
 
@@ -77,14 +78,16 @@ impl Spawner {
                 let result = start(&job, &folder, own_tag);
                 // Staying in the task's folder would keep its file system from being unmounted.
                 let _ = std::env::set_current_dir("/");
-                let _ = (outbox.send((job.child, result)), ringer.write(1));
+                let _ = outbox.send((job.child, result));
+                let _ = ringer.write(1);
             }
         };
         std::thread::Builder::new().spawn(work).context("cannot start a thread")?;
         Ok(Self { jobs, results, bell })
     }
 
-    /// With the thread stuck and its queue full, the job is dropped, and is withdrawn in time like the rest.
+    /// Queues the job. If the thread is stuck and its queue is full, the job is dropped, and its start is withdrawn at
+    /// its timeout like any other.
     pub fn submit(&self, job: Job) {
         let _ = self.jobs.try_send(job);
     }

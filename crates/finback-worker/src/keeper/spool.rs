@@ -13,16 +13,17 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// The most that travels with a report.
+/// The most bytes of a log that travel with its report.
 const SMALL_LOG_BYTES: usize = 16 << 10;
-/// How much of the latest output is kept while the file takes none.
+/// How much of the latest output is kept in memory while nothing can be written to the file.
 const TAIL_BYTES: usize = 1 << 20;
 /// How long output may wait before it is written and the agent told.
 const FLUSH_AFTER: Duration = Duration::from_millis(25);
-/// With this much written, the agent is told at once.
+/// Once this much has been written since the agent was last told, it is told at once.
 const TELL_AFTER_BYTES: u64 = 512 << 10;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// Why nothing can be written to the file.
 #[derive(Clone, Copy, PartialEq)]
 enum Blockage {
     Limit,
@@ -34,13 +35,17 @@ pub struct Spool {
     limit: u64,
     file: Option<File>,
     written: u64,
+    /// The length of the file that the agent was last told.
     told: u64,
     unwritten: VecDeque<u8>,
-    /// Bytes dropped between the file and `unwritten`, and in all.
+    /// The bytes that were dropped between the end of the file and `unwritten`.
     gap: u64,
+    /// The bytes that were dropped from the whole log.
     dropped: u64,
     blockage: Option<Blockage>,
+    /// The latest error, even if it has passed. It is given as the reason for a gap.
     last_blockage: Option<Blockage>,
+    /// When to flush next.
     due: Option<Tick>,
 }
 
@@ -53,14 +58,13 @@ pub struct Finished {
 
 impl Spool {
     pub fn new(path: PathBuf, limit: u64) -> Self {
-        let unwritten = VecDeque::new();
         Self {
             path,
             limit,
             file: None,
             written: 0,
             told: 0,
-            unwritten,
+            unwritten: VecDeque::new(),
             gap: 0,
             dropped: 0,
             blockage: None,
@@ -100,13 +104,14 @@ impl Spool {
         if matches!(self.blockage, Some(Blockage::Disk(_))) || (has_news && !may_tell) {
             self.due = Some(now + RETRY_AFTER);
         }
-        (has_news && may_tell).then(|| {
-            self.told = self.written;
-            self.written
-        })
+        if !has_news || !may_tell {
+            return None;
+        }
+        self.told = self.written;
+        Some(self.written)
     }
 
-    /// A new agent knows nothing of the file.
+    /// Makes the file's length due to be told again, since a new agent does not know it.
     pub fn tell_again(&mut self, now: Tick) {
         self.told = 0;
         self.due = Some(now);
@@ -140,7 +145,7 @@ impl Spool {
         }
     }
 
-    /// Returns what it could not write.
+    /// Writes as much as the limit and the disk allow, and returns the rest.
     fn write_within_limit<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         let room = usize::try_from(self.limit.saturating_sub(self.written)).unwrap_or(usize::MAX);
         let (fits, rest) = bytes.split_at(bytes.len().min(room));
@@ -156,24 +161,34 @@ impl Spool {
         rest
     }
 
-    /// Writes all or nothing.
+    /// Writes all of the bytes or none of them, and returns whether it wrote them.
     fn append(&mut self, bytes: &[u8]) -> bool {
         if bytes.is_empty() {
             return true;
         }
-        let file = match self.file.take() {
-            Some(file) => Ok(file),
-            None => File::create(&self.path),
-        };
-        let outcome = file.and_then(|file| {
-            let file = self.file.insert(file);
-            file.write_all_at(bytes, self.written).inspect_err(|_| drop(file.set_len(self.written)))
-        });
-        match &outcome {
-            Ok(()) => self.written += bytes.len() as u64,
-            Err(error) => self.block(Blockage::Disk(error.kind())),
+        match self.try_append(bytes) {
+            Ok(()) => {
+                self.written += bytes.len() as u64;
+                true
+            }
+            Err(error) => {
+                self.block(Blockage::Disk(error.kind()));
+                false
+            }
         }
-        outcome.is_ok()
+    }
+
+    fn try_append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(File::create(&self.path)?),
+        };
+        let outcome = file.write_all_at(bytes, self.written);
+        if outcome.is_err() {
+            // This takes back a partial write.
+            let _ = file.set_len(self.written);
+        }
+        outcome
     }
 
     fn block(&mut self, blockage: Blockage) {

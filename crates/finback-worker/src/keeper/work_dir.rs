@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 pub struct WorkDir {
     /// The process's current folder.
     pub dir: PathBuf,
-    /// What `$FINBACK_RUN_DIR` names.
+    /// The folder that `$FINBACK_RUN_DIR` names.
     pub run_dir: PathBuf,
-    /// The folder that must become the task's user's, if that is not the worker's.
+    /// The folder that must be given to the task's user, if that is not the worker's.
     pub hand_over: Option<PathBuf>,
 }
 
@@ -24,7 +24,8 @@ pub fn uses_run_folder(assignment: &Assignment) -> bool {
     assignment.workspace != Workspace::Own && (works_there || has_files)
 }
 
-/// The child inherits the folder. No other thread of the keeper uses a relative path.
+/// Makes the task's folder the keeper's current one, which the child inherits. That is safe, since no other thread of
+/// the keeper uses a relative path.
 ///
 /// The folder of another user's task is not entered here, since the way to it may lead through that user's links. The
 /// launcher enters it, with that user's rights.

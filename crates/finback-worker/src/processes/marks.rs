@@ -20,7 +20,7 @@ impl Tag {
         Self(Self::prefix(incarnation) << 32 | attempt.ticket.bits() & u64::from(u32::MAX))
     }
 
-    /// `None` for a limit that no keeper has set.
+    /// Returns `None` for a limit that no keeper has set.
     pub(super) fn from_limit(limit: u64) -> Option<Self> {
         (limit >> 62 == 1).then_some(Self(limit))
     }
@@ -34,8 +34,9 @@ impl Tag {
     }
 }
 
-/// The nanoseconds by which Linux may delay a process's timers. It is inherited like a limit, but PAM leaves it
-/// alone. It has too few harmless values to be unique on a machine, so it is so only among one keeper's attempts.
+/// A second mark: the timer slack, which is the nanoseconds by which Linux may delay a process's timers. It is
+/// inherited like a limit, but PAM leaves it alone. It has too few harmless values to be unique on a machine, so it is
+/// unique only among one keeper's attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Slack(pub u64);
 
@@ -49,25 +50,27 @@ impl Slack {
     }
 }
 
-/// What one process carries.
+/// The mark that one process carries.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mark {
     Tag(Tag),
     Slack(Slack),
 }
 
-/// All by which the processes of one attempt are known.
+/// Everything by which the processes of one attempt can be recognised.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Marks {
     pub tag: Tag,
     pub slack: Slack,
-    /// None of its processes started earlier.
+    /// None of the attempt's processes started before this time.
     pub since: Uptime,
+    /// The pid of the keeper, which is also the id of its session.
     pub(super) keeper: i32,
-    /// That of its main process comes first.
+    /// The process groups in which the attempt's processes were seen. The group of its main process comes first.
     pub(super) groups: Vec<Sighting>,
 }
 
+/// A process group, and when one of the attempt's processes was seen in it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Sighting {
     group: Group,
@@ -79,7 +82,7 @@ impl Marks {
         Self { tag, slack, since: Uptime::now(), keeper: std::process::id() as i32, groups: Vec::new() }
     }
 
-    /// The main process leads a group of its own in the session that the keeper leads.
+    /// Notes the group of the main process, which leads a group of its own in the keeper's session.
     pub fn note_main_process(&mut self, pid: i32) {
         self.groups.push(Sighting { group: Group { session: self.keeper, id: pid }, at: Uptime::now() });
     }
@@ -104,7 +107,7 @@ impl Sighting {
     }
 }
 
-/// Looks processes up in the marks of several attempts, each of which has a key.
+/// Finds the attempt that a process belongs to. The caller names each attempt by a key of type `K`.
 pub struct Owners<'a, K> {
     table: &'a Table,
     by_tag: HashMap<Tag, K>,
@@ -145,8 +148,8 @@ impl<'a, K: Copy> Owners<'a, K> {
         by_mark.or_else(|| self.by_group.get(&entry.group).copied())
     }
 
-    /// For a child of the keeper, which must be some attempt's. If nothing else tells whose, its age may rule out
-    /// all but one.
+    /// Finds the owner of a child of the keeper, which must belong to some attempt. If no mark or group tells which,
+    /// the child's age may rule out all but one.
     pub fn of_child(&self, entry: &Entry, mark: Option<Mark>) -> Option<K> {
         if let Some(key) = self.of(entry, mark) {
             return Some(key);
@@ -180,7 +183,7 @@ mod tests {
         Entry { is_keeper: true, ..process(pid, 1, (pid, pid), 0) }
     }
 
-    /// Its tag, its slack, its start and the pid of its main process are all this number.
+    /// Makes marks whose tag, slack, start and main pid are all this number.
     fn attempt(number: u64) -> Marks {
         let main = Sighting { group: Group { session: KEEPER, id: number as i32 }, at: Uptime(number) };
         let since = Uptime(number);

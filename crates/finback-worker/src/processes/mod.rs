@@ -8,5 +8,5 @@ pub use marks::{Owners, Slack, Tag};
 pub use roster::{Killer, Roster, Row};
 pub use table::{Entry, Table};
 
-/// The process name of a keeper, which carries a task's tag for the moment that it takes to start it.
+/// The process name of a keeper. It tells a keeper from a task during the moment in which it carries the task's tag.
 pub const KEEPER_NAME: &std::ffi::CStr = c"finback-keeper";

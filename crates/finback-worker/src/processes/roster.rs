@@ -15,7 +15,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 const ROW_BYTES: usize = 1024;
-/// So many always fit in a row.
+/// This many groups always fit in a row.
 const MAX_GROUPS_IN_ROW: usize = 10;
 
 pub struct Roster {
@@ -36,7 +36,7 @@ fn path(folder: &Folder) -> PathBuf {
 }
 
 impl Roster {
-    /// Empties the file, so an earlier keeper's processes must be dead by now.
+    /// Creates an empty roster. The file is overwritten, so an earlier keeper's processes must be dead by now.
     pub fn create(folder: &Folder, incarnation: Incarnation) -> io::Result<Self> {
         Ok(Self { file: File::create(path(folder))?, incarnation, free_rows: Vec::new(), rows: 0 })
     }
@@ -56,17 +56,19 @@ impl Roster {
         let mut bytes = serde_json::to_vec(&marks).expect("marks are only numbers");
         bytes.resize(ROW_BYTES - 1, b' ');
         bytes.push(b'\n');
-        // A full disk must not stop tasks. Their tags still mark all but the processes that have shed them.
+        // A full disk must not stop tasks. Without the row, their tags still mark all but the processes that have lost
+        // them.
         let _ = self.file.write_all_at(&bytes, row.number * ROW_BYTES as u64);
     }
 
-    /// The row stays in the file until it is reused, but no process has its marks any more.
+    /// Frees the row for reuse. It stays in the file until then, which is harmless since no process has its marks any
+    /// more.
     pub fn remove(&mut self, row: &Row) {
         self.free_rows.push(row.number);
     }
 }
 
-/// Kills the attempts whose tag is wanted, where their keeper is dead or stuck.
+/// Kills attempts in place of a keeper that is dead or stuck. `is_wanted` chooses them by their tags.
 pub struct Killer<F> {
     attempts: Vec<Marks>,
     is_wanted: F,
@@ -74,7 +76,7 @@ pub struct Killer<F> {
 
 impl<F: Fn(Tag) -> bool> Killer<F> {
     pub fn new(folder: &Folder, is_wanted: F) -> Self {
-        // Without the file, tags are all there is to go by.
+        // If the file is missing, processes are found by their tags alone.
         let rows = fs::read(path(folder)).unwrap_or_default();
         let listed = rows.chunks(ROW_BYTES).filter_map(|row| serde_json::from_slice::<Marks>(row).ok());
         Self::of(listed.filter(|marks| is_wanted(marks.tag)).collect(), is_wanted)
@@ -84,15 +86,15 @@ impl<F: Fn(Tag) -> bool> Killer<F> {
         Self { attempts, is_wanted }
     }
 
-    /// Kills their processes with all descendants, and returns how many it found alive. A process may fork between
-    /// being listed and being killed, so only a pass that finds none is the last.
+    /// Kills the attempts' processes with all their descendants, and returns how many it found alive. A process may
+    /// fork between being listed and being killed, so the caller must repeat this until it finds none.
     pub fn pass(&mut self) -> procfs::ProcResult<usize> {
         let table = Table::read()?;
         let owners = Owners::new(&table, self.attempts.iter().enumerate());
         let mut roots = Vec::new();
         let mut listed_roots: HashMap<usize, Vec<&Entry>> = HashMap::new();
         for entry in table.entries() {
-            // A keeper's tag may be that of a task which it is just starting.
+            // A keeper carries the tag of a task while it starts that task, and must not be killed for it.
             let mark = if entry.is_keeper { None } else { entry.mark() };
             if let Some(attempt) = owners.of(entry, mark) {
                 listed_roots.entry(attempt).or_default().push(entry);

@@ -20,26 +20,27 @@ impl Uptime {
     }
 }
 
-/// A process group. Both numbers are the pids of the processes that began them.
+/// A process group. Its session and its id are the pids of the processes that created them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Group {
     pub session: i32,
     pub id: i32,
 }
 
+/// One process in the table.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub(super) pid: i32,
     pub(super) parent: i32,
     pub(super) group: Group,
-    /// Dead, and only waiting for its parent.
+    /// The process is dead, and only waits for its parent to reap it.
     pub(super) is_zombie: bool,
     pub(super) is_keeper: bool,
     pub started: Uptime,
 }
 
 impl Entry {
-    /// Its tag, or its timer slack if it has none. To read the slack takes `CAP_SYS_NICE`.
+    /// Reads the process's tag, or its timer slack if it has none. Reading the slack takes `CAP_SYS_NICE`.
     pub fn mark(&self) -> Option<Mark> {
         let locks = Process::new(self.pid).ok()?.limits().ok()?.max_file_locks.soft_limit;
         if let LimitValue::Value(limit) = locks
@@ -51,12 +52,12 @@ impl Entry {
         Some(Mark::Slack(Slack(slack.trim().parse().ok()?)))
     }
 
-    /// False for another user's process, such as one started through `sudo`.
+    /// This is false for another user's process, such as one started through `sudo`.
     pub fn can_be_signalled(&self) -> bool {
         Pid::from_raw(self.pid).is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::PERM))
     }
 
-    /// Does nothing if the process has ended, even if another has its pid by now.
+    /// Sends the signal. It does nothing if the process has ended, even if another has its pid by now.
     pub fn signal(&self, signal: Signal) {
         use rustix::process::Signal as Number;
         let Some(handle) = Pid::from_raw(self.pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok())
@@ -67,7 +68,7 @@ impl Entry {
             .and_then(|process| process.stat())
             .is_ok_and(|stat| Uptime(stat.starttime) == self.started)
         {
-            // A stopped process acts on a polite signal only once it goes on.
+            // A stopped process acts on `SIGTERM` only once it is continued.
             let numbers: &[_] =
                 if signal == Signal::Kill { &[Number::KILL] } else { &[Number::TERM, Number::CONT] };
             for &number in numbers {
@@ -80,7 +81,7 @@ impl Entry {
 pub struct Table {
     by_pid: HashMap<i32, Entry>,
     children: HashMap<i32, Vec<i32>>,
-    /// No process in the table started later.
+    /// No process in the table started after this time.
     pub(super) read_at: Uptime,
 }
 
@@ -122,21 +123,25 @@ impl Table {
         self.children.get(&pid).into_iter().flatten().filter_map(|&child| self.get(child))
     }
 
-    /// The pid of its nearest ancestor that is a keeper.
+    /// Returns the pid of the process's nearest ancestor that is a keeper.
     pub(super) fn keeper_above(&self, entry: &Entry) -> Option<i32> {
         let ancestors = std::iter::successors(self.get(entry.parent), |ancestor| self.get(ancestor.parent));
-        // A pid that was reused during the walk can make a circle.
+        // The walk is bounded, since a pid that was reused while the table was read can make a cycle.
         let keeper = ancestors.take(self.by_pid.len()).find(|ancestor| ancestor.is_keeper)?;
         Some(keeper.pid)
     }
 
-    /// These processes and their descendants, each once and parents first.
+    /// Returns these processes and their descendants, each once and parents first.
     pub fn families<'a>(&'a self, roots: impl IntoIterator<Item = &'a Entry>) -> Vec<&'a Entry> {
         let mut seen = HashSet::new();
         let mut found: Vec<&Entry> = roots.into_iter().filter(|root| seen.insert(root.pid)).collect();
         let mut next = 0;
         while let Some(parent) = found.get(next).map(|entry| entry.pid) {
-            found.extend(self.children_of(parent).filter(|child| seen.insert(child.pid)));
+            for child in self.children_of(parent) {
+                if seen.insert(child.pid) {
+                    found.push(child);
+                }
+            }
             next += 1;
         }
         found

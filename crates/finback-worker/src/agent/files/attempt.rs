@@ -1,4 +1,5 @@
-//! What is known of an attempt from its staging until its folder is released. Its record lets another agent go on.
+//! What is known of an attempt's files from its staging until its folder is released. A record on disk lets the next
+//! agent carry on.
 
 use super::packing::Packed;
 use super::{create_private, json_lines};
@@ -15,13 +16,15 @@ use tokio::sync::OwnedSemaphorePermit;
 pub struct Attempt {
     pub id: AttemptId,
     pub record: Record,
-    /// What was in its own folder when it started.
+    /// What was in the attempt's own folder when it started.
     pub given: Inventory,
-    /// Kept until the report is stored, since a new connection needs the upload again.
+    /// The packed artifacts. They are kept until the report is stored, since a new connection needs the upload again.
     pub packed: Option<Arc<Packed>>,
+    /// What was found in the attempt's own folder when it was collected.
     pub survey: Option<Survey>,
-    /// An earlier agent staged it. The machine may have lost power since, so its folder is not passed on.
+    /// An earlier agent staged the attempt. The machine may have lost power since, so its folder is not reused.
     pub is_recovered: bool,
+    /// Counts the attempt's folder against the limit on large folders, until the attempt is dropped.
     pub _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -29,7 +32,7 @@ pub struct Attempt {
 pub struct Record {
     pub owner: Option<Owner>,
     pub place: Place,
-    /// That of what the attempt writes.
+    /// The [generation](finback_files::Provenance) of the files that the attempt writes.
     #[serde(default)]
     pub generation: u32,
 }
@@ -37,7 +40,7 @@ pub struct Record {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
-    /// The name of its folder among those of the run's attempts.
+    /// The attempt has a folder to itself, which has this name among those of the run's attempts.
     Own {
         name: String,
     },
@@ -50,13 +53,14 @@ pub struct Visit {
     pub task: TaskKey,
     pub name: String,
     pub declaration: Option<Declaration>,
-    /// How many claims the folder had when it started.
+    /// How many claims the folder had when the attempt started.
     pub earlier_claims: u64,
-    /// In nanoseconds, as the times of files are.
+    /// When the attempt started, in nanoseconds like the times of files.
     pub started: i128,
 }
 
-/// A record moves from attempt to attempt with its folder, and each adds only what differs for it.
+/// One line of a record. A record moves from attempt to attempt with its folder, and each adds only what differs for
+/// it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Line {
@@ -74,15 +78,19 @@ impl Attempt {
         let mut record = None;
         for line in json_lines::read(&record_path(folder, id))? {
             match line {
-                Line::Given(path, Some(item)) => _ = given.0.insert(path, item),
-                Line::Given(path, None) => _ = given.0.remove(&path),
+                Line::Given(path, Some(item)) => {
+                    given.0.insert(path, item);
+                }
+                Line::Given(path, None) => {
+                    given.0.remove(&path);
+                }
                 Line::Attempt(latest) => record = Some(latest),
             }
         }
         Ok(record.map(|record| Self { is_recovered: true, ..Self::new(id, record, given) }))
     }
 
-    /// Adds to a record whose lines so far amount to `earlier`.
+    /// Appends the attempt to the record at `path`, whose lines so far describe the inventory `earlier`.
     pub fn write(&self, path: &Path, earlier: &Inventory) -> io::Result<()> {
         let gone = earlier.0.keys().filter(|path| !self.given.0.contains_key(path));
         let new = self.given.0.iter().filter(|(path, item)| earlier.0.get(path) != Some(item));
@@ -93,7 +101,7 @@ impl Attempt {
         json_lines::append(path, lines)
     }
 
-    /// Where its record belongs. It makes the folder for that.
+    /// Returns the path of the attempt's record, after making the folder for it.
     pub fn record_path(&self, folder: &Folder) -> io::Result<PathBuf> {
         create_private(&folder.records())?;
         Ok(record_path(folder, self.id))

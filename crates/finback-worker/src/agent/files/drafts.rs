@@ -1,4 +1,4 @@
-//! The folder for all that is unfinished or spare. No task works in it, and nothing in it outlives the agent.
+//! The folder for unfinished files and spare folders. No task works in it, and nothing in it outlives the agent.
 
 use super::create_private;
 use crate::folder::Folder;
@@ -26,7 +26,7 @@ impl Drafts {
         Draft::in_folder(&self.0)
     }
 
-    /// A path at which there is nothing yet.
+    /// Chooses a path at which there is nothing yet.
     pub fn name(&self) -> io::Result<Scratch> {
         create_private(&self.0)?;
         Ok(Scratch(Some(self.0.join(format!("{:016x}", finback_core::random_u64())))))
@@ -38,7 +38,7 @@ impl Drafts {
         Ok(scratch)
     }
 
-    /// Moves a file or a folder here.
+    /// Moves a file or a folder into the drafts.
     pub fn take(&self, path: &Path) -> io::Result<Scratch> {
         let scratch = self.name()?;
         fs::rename(path, scratch.path())?;
@@ -60,15 +60,18 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        remove_in_background(self.0.take().into_iter().collect());
+        if let Some(path) = self.0.take() {
+            remove_in_background(vec![path]);
+        }
     }
 }
 
 fn remove_in_background(paths: Vec<PathBuf>) {
-    // Without a runtime the agent is exiting, and the next one clears what is left.
-    let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !paths.is_empty()) else {
+    if paths.is_empty() {
         return;
-    };
+    }
+    // Without a runtime the agent is exiting, and the next one clears what is left.
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
     runtime.spawn_blocking(move || {
         for path in paths {
             if let Err(error) = finback_files::remove_all(&path) {

@@ -1,4 +1,5 @@
-//! From an attempt's inputs to the files that it gets. The winning versions are known before any content is fetched.
+//! Works out which files an attempt gets from its inputs, and fetches them. The winning versions are known before any
+//! content is fetched.
 
 use super::store::{Origin, Stored};
 use super::{Files, blocking};
@@ -15,7 +16,7 @@ pub struct Resolved {
     /// For each input, whether it was packed from the shared folder that is being staged.
     pub are_in_place: Vec<bool>,
     pub winners: Resolution,
-    /// That of what an attempt with these inputs writes.
+    /// The generation of the files that an attempt with these inputs writes.
     pub generation: u32,
     indexes: Vec<Arc<Index>>,
 }
@@ -24,12 +25,12 @@ pub struct Resolved {
 pub struct Supply {
     pub path: RelPath,
     pub content: Content,
-    /// The file that holds its bytes, and where they start in it.
+    /// The stored piece that holds the file's bytes, and where they start in it. It is `None` if there are no bytes.
     source: Option<(Stored, u64)>,
 }
 
 impl Files {
-    /// `recent` is returned if it is for the same inputs.
+    /// Finds the winning version of each path. If `recent` is for the same inputs, it is returned instead.
     pub(super) async fn resolve(
         &self,
         run: RunId,
@@ -60,7 +61,7 @@ impl Files {
         .await
     }
 
-    /// Fetches the pieces that hold these paths, unless they are here.
+    /// Fetches the pieces that hold these paths, unless the worker has them already.
     pub(super) async fn supply(
         &self,
         run: RunId,
@@ -95,7 +96,7 @@ impl Files {
 }
 
 impl Resolved {
-    /// What an archive says of a path that the attempt is given and leaves untouched.
+    /// The provenance that the attempt's archive gives to a path that the attempt was given and left untouched.
     pub fn provenance_of(&self, path: &RelPath) -> Provenance {
         let Some(winner) = self.winners.get(path) else { return Provenance::Copied { generation: 0 } };
         match self.inputs[winner.layer as usize].maker {
@@ -106,7 +107,7 @@ impl Resolved {
 }
 
 impl Supply {
-    /// Writes its content at `path`, where there must be nothing.
+    /// Writes the content at `path`, which must not exist yet.
     pub fn write(&self, tree: &Tree, path: &RelPath) -> anyhow::Result<Stamp> {
         let written = match &self.source {
             Some((stored, offset)) => {

@@ -1,4 +1,4 @@
-//! Bringing an attempt's inputs into its folder, and its artifacts to the master.
+//! Brings an attempt's inputs into its folder, and its artifacts to the master.
 //!
 //! The agent may drop any of these futures at any moment. So whatever changes a folder runs on a blocking thread
 //! that holds the folder's lock until it is done, and everything unfinished is in the folder of drafts.
@@ -7,6 +7,7 @@ mod attempt;
 mod drafts;
 mod inputs;
 mod json_lines;
+mod locks;
 mod own;
 mod packing;
 mod shared;
@@ -24,71 +25,42 @@ use finback_files::Owner;
 use finback_rpc::Peer;
 use finback_wire::{NotStarted, Profile, Workspace};
 use inputs::Resolved;
+use locks::{Locks, locked};
 use nix::unistd::{Uid, User, getgrouplist};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fs::{self, DirBuilder};
-use std::hash::Hash;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use store::Store;
 use tokio::sync::{OwnedMutexGuard, Semaphore, watch};
 use transfer::Link;
 
 pub struct Files {
     folder: Folder,
-    /// Those that tasks may run as.
+    /// The users that tasks may run as. The worker's own comes first.
     users: Vec<String>,
     link: Link,
     drafts: Drafts,
     store: Store,
-    /// Of the two locks, an attempt's is taken first.
+    /// Whoever needs both an attempt's lock and its run's must take the attempt's first.
     attempts: Locks<AttemptId, Option<Attempt>>,
     runs: Locks<RunId, RunFiles>,
-    /// The master queues many short tasks ahead. This keeps each from getting a copy of large inputs while it waits.
+    /// Limits how many large folders exist at once. The master queues many short tasks ahead, and each would otherwise
+    /// get a copy of large inputs while it waits.
     large_folders: Arc<Semaphore>,
     reviews: tidy::Reviews,
 }
 
-/// What is in memory of a run. All of it can be had again from the disk or the master.
+/// What is kept in memory about a run's files. All of it can be had again from the disk or the master.
 #[derive(Default)]
 struct RunFiles {
-    /// The inputs of its latest attempt, which the next is likely to have too.
+    /// The inputs of the run's latest attempt, which the next is likely to have too.
     resolved: Option<Arc<Resolved>>,
     spares: Vec<own::Spare>,
     shared: Option<shared::SharedFolder>,
-}
-
-/// Values that each have a lock of their own.
-struct Locks<K, V>(Mutex<HashMap<K, Arc<tokio::sync::Mutex<V>>>>);
-
-impl<K: Copy + Hash + Eq, V: Default> Locks<K, V> {
-    fn new() -> Self {
-        Self(Mutex::default())
-    }
-
-    async fn lock(&self, key: K) -> OwnedMutexGuard<V> {
-        let lock = locked(&self.0).entry(key).or_default().clone();
-        lock.lock_owned().await
-    }
-
-    /// Drops the value, unless someone holds its lock or waits for it.
-    fn forget(&self, key: &K) {
-        let mut locks = locked(&self.0);
-        if locks.get(key).is_some_and(|lock| Arc::strong_count(lock) == 1) {
-            locks.remove(key);
-        }
-    }
-
-    fn keys(&self) -> Vec<K> {
-        locked(&self.0).keys().copied().collect()
-    }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn blocking<T: Send + 'static>(
@@ -102,7 +74,7 @@ fn create_private(folder: &Path) -> io::Result<()> {
 }
 
 impl Files {
-    /// Starts to clear the drafts that an earlier agent has left.
+    /// This also starts to delete the drafts that an earlier agent has left.
     pub fn new(folder: Folder, profile: &Profile, master: watch::Receiver<Option<Peer>>) -> Arc<Self> {
         let drafts = Drafts::open(&folder);
         Arc::new(Self {
@@ -118,7 +90,7 @@ impl Files {
         })
     }
 
-    /// Goes on trying while the master cannot be asked.
+    /// Prepares the attempt's folder. While the master cannot be reached, it keeps trying.
     pub async fn stage(self: Arc<Self>, staging: Staging) -> Result<Staged, NotStarted> {
         let staging = Arc::new(staging);
         let stage = async {
@@ -141,7 +113,8 @@ impl Files {
         stage.await.map_err(|error| NotStarted::TaskFault(format!("cannot bring its files: {error:#}")))
     }
 
-    /// Returns when the master has the artifacts on its disk. It is called again if the report does not get through.
+    /// Collects the attempt's folder, and returns when the master has the artifacts on its disk. It is called again if
+    /// the report does not get through.
     pub async fn collect(self: Arc<Self>, collecting: Collecting) -> Collected {
         let collect = async {
             let attempt = self.attempt(collecting.id, !collecting.patterns.is_empty()).await?;
@@ -161,7 +134,8 @@ impl Files {
         let release = async {
             let mut attempt = self.attempt(id, false).await?;
             let Some(ended) = attempt.take() else { return Ok(()) };
-            // The run's next attempt asks for this lock a moment later, and so finds the folder spare.
+            // The run's next attempt asks for this lock a moment later. It waits for the release, and so can reuse the
+            // folder.
             let mut run = self.runs.lock(id.run).await;
             self.reviews.note(id.run);
             let files = self.clone();
@@ -205,7 +179,8 @@ impl Files {
         .await
     }
 
-    /// `None` for the worker's own user. The keeper refuses a task whose user is unknown or not allowed.
+    /// Looks up who is to own a task's files. It returns `None` for the worker's own user, and also for a user who is
+    /// unknown or not allowed, since the keeper refuses such a task.
     fn owner(&self, name: Option<&str>) -> anyhow::Result<Option<Owner>> {
         match name.filter(|name| self.users.iter().skip(1).any(|allowed| allowed == name)) {
             Some(name) => User::from_name(name)?.map_or(Ok(None), |user| owner_for(&user)),

@@ -15,12 +15,12 @@ pub type Selection = BTreeMap<RelPath, Stat>;
 pub struct Packed {
     pub blob: Blob,
     pub index: Arc<Index>,
-    /// How each path was when it was packed.
+    /// The state of each path when it was packed.
     pub selection: Selection,
     archive: Arc<TempPath>,
 }
 
-/// Dropping it, as a future does that is given up, stops the packing.
+/// A flag that is set when this is dropped. So the packing stops when the future that waits for it is abandoned.
 #[derive(Default)]
 pub struct CancelOnDrop(pub Arc<AtomicBool>);
 
@@ -38,13 +38,14 @@ pub fn parse(patterns: &[String]) -> anyhow::Result<Vec<Pattern>> {
     patterns.iter().map(|pattern| Pattern::inside(pattern)).collect()
 }
 
-/// The paths that any of the patterns takes in.
+/// Returns the paths that any of the patterns covers.
 pub fn covered<'a>(paths: impl Iterator<Item = &'a RelPath>, patterns: &[Pattern]) -> Vec<RelPath> {
     paths.filter(|path| patterns.iter().any(|pattern| pattern.covers(path))).cloned().collect()
 }
 
 impl Files {
-    /// Reads with the rights of the task's user alone. `amend` adds to the index what the task wrote and removed.
+    /// Packs what the patterns match, reading only with the rights of the task's user. `amend` adds to the index what
+    /// the task wrote and removed.
     pub(super) fn pack(
         &self,
         root: &Path,
@@ -67,7 +68,7 @@ impl Files {
         Ok(Packed { blob: draft.blob(), index: Arc::new(index), selection, archive: Arc::new(draft.close()) })
     }
 
-    /// The archive stays here too, for the tasks below that run on this worker.
+    /// Uploads the archive. The worker keeps it too, for dependent tasks that run here.
     pub(super) async fn upload(&self, packed: &Packed, run: RunId) -> anyhow::Result<()> {
         self.link.upload(packed.blob, &packed.archive).await?;
         self.store.keep_made(packed.blob, packed.archive.clone(), packed.index.clone(), run);

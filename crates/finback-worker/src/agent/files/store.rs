@@ -1,4 +1,4 @@
-//! The indexes and the pieces of archives that this worker has. Each is here once, under its hash.
+//! The indexes and the pieces of archives that this worker has. Each is kept once, under its hash.
 //!
 //! Pieces of a workflow's files go to the cache, which is synced and outlives the agent. Those of artifacts are
 //! drafts, which cost no sync, and go when the run that used them last is over.
@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tempfile::TempPath;
 
-/// So much of an archive's end is read to find its index. An archive that is no longer is fetched whole.
+/// This much of an archive's end is read to find its index. An archive of at most this size is fetched whole.
 const TAIL_BYTES: u64 = 8 << 10;
 const COPY_BUFFER_BYTES: usize = 256 << 10;
 
@@ -33,24 +33,24 @@ pub struct Store {
 
 struct Kept<T> {
     value: T,
-    /// The run that used it last. `None` for a workflow's files, which its next run will want too.
+    /// The run that used the value last. It is `None` for a workflow's files, which its next run will want too.
     run: Option<RunId>,
     used_at: Instant,
 }
 
-/// An archive, and who wants it.
+/// An archive, and the run that wants it.
 #[derive(Clone, Copy)]
 pub struct Origin {
     archive: Blob,
-    /// `None` for a workflow's files.
+    /// This is `None` for a workflow's files, which belong to no one run.
     run: Option<RunId>,
 }
 
-/// A file that starts with a piece.
+/// A file on this worker that starts with the bytes of a piece.
 #[derive(Clone)]
 pub enum Stored {
     Cached(PathBuf),
-    /// It stays on disk as long as this does.
+    /// The file stays on disk until the last clone of this is dropped.
     Draft(Arc<TempPath>),
 }
 
@@ -124,19 +124,19 @@ impl Store {
         keep(&self.indexes, blob.id, index, Some(run));
     }
 
-    /// Drops what this run was the last to use. It blocks.
+    /// Drops what this run was the last to use. It blocks while it deletes files.
     pub fn drop_run(&self, run: RunId) {
         self.drop_if(|user, _| user == Some(run));
     }
 
-    /// It blocks.
+    /// Drops what has not been used for this long. It blocks while it deletes files.
     pub fn drop_unused(&self, unused_for: Duration) {
         self.drop_if(|_, used_at| used_at.elapsed() > unused_for);
     }
 
     fn drop_if(&self, is_spare: impl Fn(Option<RunId>, Instant) -> bool) {
         locked(&self.indexes).retain(|_, kept| !is_spare(kept.run, kept.used_at));
-        // The files are deleted once the lock is free again.
+        // The pieces are collected first, so that their files are deleted after the lock is released.
         let pieces: Vec<_> =
             locked(&self.pieces).extract_if(|_, kept| is_spare(kept.run, kept.used_at)).collect();
         drop(pieces);
@@ -174,7 +174,8 @@ impl Store {
         blocking(move || Index::scan(File::open(whole.path())?, archive)).await
     }
 
-    /// Takes the piece from the `archive` if that is here. In a file of its own it can be cloned.
+    /// Copies the piece out of `archive` if the worker has that, and downloads it otherwise. Once it is in a file of
+    /// its own, the file system can clone it.
     async fn fetch_piece(
         &self,
         link: &Link,
@@ -185,9 +186,11 @@ impl Store {
         let Piece { blob, offset } = piece;
         let cache = self.cache.clone();
         let drafts = self.drafts.clone();
-        let mut draft =
-            blocking(move || Ok(if origin.run.is_some() { drafts.archive() } else { cache.draft() }?))
-                .await?;
+        let new_draft = move || match origin.run {
+            Some(_) => Ok(drafts.archive()?),
+            None => Ok(cache.draft()?),
+        };
+        let mut draft = blocking(new_draft).await?;
         let draft = match archive {
             Some(archive) => {
                 blocking(move || {

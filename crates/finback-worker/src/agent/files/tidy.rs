@@ -1,4 +1,5 @@
-//! Deleting what runs no longer need. The worker asks the master, so nothing is left behind for a lost message.
+//! Deletes the files that runs no longer need. The worker asks the master about each run, so a lost message leaves
+//! nothing behind.
 
 use super::{Files, RunFiles, blocking, create_private, locked};
 use crate::folder::Folder;
@@ -13,26 +14,30 @@ use std::{fs, io};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-/// A run is asked about again after a quarter of the time since its folder was used, within these.
+/// The master is asked about a run again after a quarter of the time since its folder was used, within these bounds.
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
+/// An unused piece of a workflow's files stays in the cache this long.
 const CACHED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Spare folders and the pieces of artifacts are kept this long for a run that has not succeeded.
 const SPARE_FOR: Duration = Duration::from_secs(600);
 const RUNS_PER_QUESTION: usize = 1000;
 
-/// When to ask about each run that has a ledger.
+/// When to ask the master about each run that has a ledger.
 #[derive(Default)]
-pub struct Reviews(Mutex<BTreeMap<RunId, Instant>>, Notify);
+pub struct Reviews {
+    due: Mutex<BTreeMap<RunId, Instant>>,
+    changed: Notify,
+}
 
 impl Reviews {
     pub fn note(&self, run: RunId) {
         self.due().insert(run, Instant::now() + MIN_PAUSE);
-        self.1.notify_one();
+        self.changed.notify_one();
     }
 
     fn due(&self) -> MutexGuard<'_, BTreeMap<RunId, Instant>> {
-        locked(&self.0)
+        locked(&self.due)
     }
 }
 
@@ -64,7 +69,7 @@ impl Files {
                 .collect();
             if runs.is_empty() && removed.is_empty() {
                 let next = self.reviews.due().values().copied().fold(next_sweep, Instant::min);
-                let _ = timeout_at(next, self.reviews.1.notified()).await;
+                let _ = timeout_at(next, self.reviews.changed.notified()).await;
                 continue;
             }
             let question = FateQuestion {
@@ -72,12 +77,11 @@ impl Files {
                 worker: worker.clone(),
                 removed: std::mem::take(&mut removed),
             };
-            let fates: Vec<Fate> =
-                from_json(&self.link.call(Message::new(codes::RUN_FATES, to_json(&question))).await.0)
-                    .unwrap_or_default();
+            let (reply, _) = self.link.call(Message::new(codes::RUN_FATES, to_json(&question))).await;
+            let fates: Vec<Fate> = from_json(&reply).unwrap_or_default();
             for (run, fate) in runs.into_iter().zip(fates) {
                 let mut state = self.runs.lock(run).await;
-                // A retry has used the folder since the question.
+                // A retry has used the folder since the question was asked, so the answer is out of date.
                 if self.reviews.due().contains_key(&run) {
                     continue;
                 }
@@ -98,7 +102,8 @@ impl Files {
         }
     }
 
-    /// Returns when to look again, if ever.
+    /// Deletes what the run's fate allows. Returns how long to wait before the next review, or `None` if none is
+    /// needed.
     fn review(&self, state: &mut RunFiles, run: RunId, fate: Fate) -> anyhow::Result<Option<Duration>> {
         let (keep_files, idle_for) = last_use(&self.folder, run);
         let pause = (idle_for / 4).clamp(MIN_PAUSE, MAX_PAUSE);

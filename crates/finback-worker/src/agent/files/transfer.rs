@@ -1,4 +1,4 @@
-//! Blobs over the master's connection, in chunks so small that a heartbeat never waits long behind them.
+//! Moves blobs over the connection to the master, in chunks so small that a heartbeat never waits long behind them.
 
 use super::blocking;
 use anyhow::ensure;
@@ -17,11 +17,11 @@ use tokio::time::{Instant, sleep};
 const MIN_CHUNK: u64 = 8 << 10;
 const QUICK_ROUND_TRIP: Duration = Duration::from_millis(100);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(300);
-/// Long, since the last chunk waits for the master's sync. A dead link is noticed by heartbeats.
+/// This is long, since the last chunk waits for the master's sync. Heartbeats notice a dead connection.
 const CALL_DEADLINE: Duration = Duration::from_secs(600);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const CALLS_AT_ONCE: usize = 2;
-/// Fewer than the master keeps drafts for.
+/// This is fewer than the unfinished uploads that the master keeps.
 const UPLOADS_AT_ONCE: usize = 8;
 
 pub struct Link {
@@ -35,7 +35,7 @@ impl Link {
         Self { master, calls: Semaphore::new(CALLS_AT_ONCE), uploads: Semaphore::new(UPLOADS_AT_ONCE) }
     }
 
-    /// Writes a stretch of a blob to `output`.
+    /// Writes a range of a blob to `output`.
     pub async fn download<W: Write + Send + 'static>(
         &self,
         id: BlobId,
@@ -50,7 +50,11 @@ impl Link {
             ensure!(!bytes.is_empty(), "the master no longer has them");
             offset += bytes.len() as u64;
             length = adapt(length, took);
-            output = blocking(move || Ok(output.write_all(&bytes).map(|()| output)?)).await?;
+            let write = move || {
+                output.write_all(&bytes)?;
+                Ok(output)
+            };
+            output = blocking(write).await?;
         }
         Ok(output)
     }
@@ -69,7 +73,7 @@ impl Link {
         Ok(())
     }
 
-    /// Tries until it has a reply, and says how long the last try took.
+    /// Calls the master until there is a reply. Returns the reply, and how long the last try took.
     pub async fn call(&self, message: Message) -> (Bytes, Duration) {
         let mut has_warned = false;
         loop {
@@ -79,7 +83,8 @@ impl Link {
                 let began = Instant::now();
                 match master.call(message.clone(), CALL_DEADLINE).await {
                     Ok(reply) => return (reply, began.elapsed()),
-                    Err(CallError::Refused(fault)) if !std::mem::replace(&mut has_warned, true) => {
+                    Err(CallError::Refused(fault)) if !has_warned => {
+                        has_warned = true;
                         tracing::warn!("files wait on this worker: {fault}");
                     }
                     Err(_) => {}
@@ -90,6 +95,7 @@ impl Link {
     }
 }
 
+/// Chooses the length of the next chunk from how long the last one took.
 fn adapt(length: u64, took: Duration) -> u64 {
     let length = if took > SLOW_ROUND_TRIP {
         length / 2

@@ -11,13 +11,14 @@ const PREFIX_BYTES: usize = 16;
 const MAX_DFA_PATTERN_BYTES: usize = 8 << 10;
 
 pub struct Finder {
-    /// Sorted, and none is empty.
+    /// The patterns are sorted, and none is empty.
     patterns: Vec<Vec<u8>>,
     pub longest: usize,
     is_first_byte: [bool; 256],
-    /// Passes over output without secrets with SIMD. There is none for very many patterns, or on some processors.
+    /// This skips output without secrets quickly, using SIMD. There is none for very many patterns, or on some
+    /// processors.
     prefilter: Option<packed::Searcher>,
-    /// Built when first needed, which for most tasks is never.
+    /// This is built when it is first needed, which for most tasks is never.
     automaton: OnceCell<AhoCorasick>,
 }
 
@@ -38,7 +39,7 @@ impl Finder {
         }
     }
 
-    /// Every occurrence, including those that overlap.
+    /// Returns every occurrence of a pattern, including those that overlap.
     pub fn find_all(&self, text: &[u8]) -> Vec<Range<usize>> {
         let Some(prefilter) = &self.prefilter else {
             return self.find_starting_in(text, 0..text.len()).collect();
@@ -59,7 +60,7 @@ impl Finder {
         automaton.find_overlapping_iter(input).map(|it| it.range()).filter(move |it| it.start < starts.end)
     }
 
-    /// The lengths of those ends of `text` that more output could make into a pattern, longest first.
+    /// Returns the lengths of the suffixes of `text` that more output could complete to a pattern, longest first.
     pub fn unfinished(&self, text: &[u8]) -> impl Iterator<Item = usize> {
         (1..=self.longest.min(text.len())).rev().filter(|length| {
             let end = &text[text.len() - length..];

@@ -24,21 +24,23 @@ const URL_SETS: [&AsciiSet; 4] = [
     &URL_STRICT.remove(b'!').remove(b'\'').remove(b'(').remove(b')').remove(b'*'),
     &URL_STRICT.remove(b'*').add(b'~'),
 ];
-/// A single quote in the trace of `set -x`, in Python's `shlex.quote`, in SQL or YAML, and in string literals.
+/// How a single quote is escaped in the trace of `set -x`, by Python's `shlex.quote`, in SQL or YAML, and in string
+/// literals.
 const ESCAPED_APOSTROPHES: [&str; 4] = [r"'\''", r#"'"'"'"#, "''", r"\'"];
 const HTML_APOSTROPHES: [&str; 4] = ["'", "&#39;", "&#x27;", "&apos;"];
 
 #[derive(Default)]
 pub struct Forms {
-    /// To be found as they are.
+    /// The forms that are searched for in the output as it is.
     pub exact: BTreeSet<Vec<u8>>,
-    /// To be found in [`Squeezed`] output, and so however they are wrapped.
+    /// The forms that are searched for in [`Squeezed`] output, and so are found however their lines are wrapped.
     pub squeezed: BTreeSet<Vec<u8>>,
 }
 
 impl Forms {
     pub fn add(&mut self, secret: &str) {
-        // A shell drops the line end of a key, and every form of the whole holds that of the trimmed text.
+        // The secret is trimmed, since a shell drops the line end of a key. Every form of the whole secret contains the
+        // same form of the trimmed one.
         let secret = if secret.trim().len() >= MIN_FORM_BYTES { secret.trim() } else { secret };
         if secret.is_empty() {
             return;
@@ -58,7 +60,8 @@ impl Forms {
 
         let squeezed = Squeezed::new(secret.as_bytes()).bytes;
         let is_word = squeezed.iter().all(u8::is_ascii_alphanumeric);
-        if squeezed.len() >= if is_word { MIN_SQUEEZED_WORD_BYTES } else { MIN_LINE_BYTES } {
+        let min_bytes = if is_word { MIN_SQUEEZED_WORD_BYTES } else { MIN_LINE_BYTES };
+        if squeezed.len() >= min_bytes {
             self.squeezed.insert(squeezed);
         }
         for form in base64_forms(secret) {
@@ -123,7 +126,7 @@ fn other_url_forms(secret: &str) -> Vec<String> {
     [forms, with_plus].concat()
 }
 
-/// Between the quotes of a shell, SQL, CSV or a string literal, and in HTML or XML.
+/// The forms that a secret has between the quotes of a shell, SQL, CSV or a string literal, and in HTML or XML.
 fn quoted_forms(secret: &str) -> Vec<String> {
     let markup = secret.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let mut forms = vec![secret.replace('"', "\"\""), secret.replace('\\', r"\\")];

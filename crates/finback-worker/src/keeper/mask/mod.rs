@@ -13,7 +13,7 @@ use std::ops::Range;
 pub const MASK: &str = "***";
 /// A run of this many Base64 characters may be a line that goes on in the next one.
 const MIN_WRAPPED_LINE_BYTES: usize = 16;
-/// Lines often end in fewer of a form's first bytes by chance.
+/// This many of a form's first bytes suggest a secret. Lines often end in fewer of them by chance.
 const MIN_TELLING_BYTES: usize = 4;
 /// White space may stretch a form to this many times its length. That bounds the output that is held back.
 const MAX_STRETCH: usize = 16;
@@ -24,7 +24,7 @@ pub struct Masker {
     /// The end of the output so far, which may be the start of a secret.
     recent: Vec<u8>,
     written: Written,
-    /// Kept between writes, since fresh memory for each would halve the speed.
+    /// The buffer is kept between writes, since fresh memory for each would halve the speed.
     squeeze_buffer: Vec<u8>,
 }
 
@@ -36,7 +36,7 @@ struct Written {
 }
 
 impl Masker {
-    /// `None` if there is nothing to mask.
+    /// Returns `None` if there is nothing to mask.
     pub fn new(secrets: &[SecretString]) -> Option<Self> {
         let mut forms = Forms::default();
         for SecretString(secret) in secrets {
@@ -54,7 +54,7 @@ impl Masker {
         })
     }
 
-    /// Returns what is safe to write now.
+    /// Takes more output, and returns what is safe to write now.
     pub fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.recent.extend_from_slice(bytes);
         let text = &self.recent;
@@ -89,7 +89,7 @@ impl Masker {
         std::mem::take(&mut self.written).advance(&text, &spans, text.len(), MASK)
     }
 
-    /// A text that is no part of the output, with `mask` in place of each secret.
+    /// Returns a text that is no part of the output, with `mask` in place of each secret.
     pub fn replace(&self, text: &str, mask: &str) -> String {
         let text = text.as_bytes();
         let spans = self.spans(&Squeezed::new(text));
@@ -119,7 +119,7 @@ fn is_worth_holding(text: &[u8], start: usize, length: usize) -> bool {
 }
 
 impl Written {
-    /// Copies on to `end`, or past it to the end of a secret. Secrets that overlap get one mask together.
+    /// Copies the text up to `end`, or past that to the end of a secret. Secrets that overlap get one mask together.
     fn advance(&mut self, text: &[u8], spans: &[Range<usize>], end: usize, mask: &str) -> Vec<u8> {
         let mut output = Vec::with_capacity(end.saturating_sub(self.up_to));
         for span in spans.iter().take_while(|span| span.start < end) {

@@ -1,4 +1,4 @@
-//! Output without what wrapping puts into it, so that a secret is found however its lines were broken.
+//! Strips from output what line wrapping puts into it, so that a secret is found however its lines were broken.
 
 /// The text is worked on in blocks of this size, which the compiler turns into SIMD instructions.
 const BLOCK_BYTES: usize = 64;
@@ -18,7 +18,7 @@ impl<'a> Squeezed<'a> {
         Self::in_buffer(original, Vec::new())
     }
 
-    /// Overwrites `bytes`, to use its memory.
+    /// Like `new`, but reuses the memory of `bytes`.
     pub fn in_buffer(original: &'a [u8], mut bytes: Vec<u8>) -> Self {
         let blocks = original.len().div_ceil(BLOCK_BYTES);
         bytes.resize(blocks * BLOCK_BYTES, DROPPED);
@@ -48,7 +48,7 @@ impl<'a> Squeezed<'a> {
     }
 }
 
-/// What lies past the end of the text is dropped.
+/// Translates one block of the text. Positions past the end of the text are marked as dropped.
 fn translate_block(text: &[u8], block: usize) -> [u8; BLOCK_BYTES] {
     let start = block * BLOCK_BYTES;
     let bytes = &text[start..text.len().min(start + BLOCK_BYTES)];
@@ -58,7 +58,7 @@ fn translate_block(text: &[u8], block: usize) -> [u8; BLOCK_BYTES] {
     std::array::from_fn(|offset| translate(window[offset], window[offset + 1]))
 }
 
-/// The operators do not short-circuit, so that there is no branch.
+/// Returns the byte's squeezed form, or `DROPPED`. The operators do not short-circuit, so that there is no branch.
 fn translate(previous: u8, byte: u8) -> u8 {
     let is_escaped_line_end = (previous == b'\\') & ((byte == b'n') | (byte == b'r'));
     if (byte <= b' ') | (byte == b'\\') | is_escaped_line_end {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use tokio::sync::OwnedMutexGuard;
 
+/// How many changed files a note names before it only counts the rest.
 const CHANGES_NAMED: usize = 3;
 
 impl Files {
@@ -28,10 +29,10 @@ impl Files {
             let is_cancelled = cancel.0.clone();
             let pack = move || {
                 let attempt = slot.as_mut().context("the attempt is gone")?;
-                let packed = attempt
-                    .packed
-                    .clone()
-                    .map_or_else(|| files.pack_own(attempt, &patterns, &is_cancelled), Ok);
+                let packed = match attempt.packed.clone() {
+                    Some(packed) => Ok(packed),
+                    None => files.pack_own(attempt, &patterns, &is_cancelled),
+                };
                 attempt.packed = packed.as_ref().ok().cloned();
                 Ok((slot, packed))
             };
@@ -51,10 +52,10 @@ impl Files {
             let expected = expected.as_ref().unwrap_or(&attempt.given);
             let survey = files.survey(attempt, expected)?;
             let has_leftovers = survey.as_ref().is_some_and(|survey| !survey.leftovers.is_empty());
-            let note = survey
-                .as_ref()
-                .filter(|_| has_succeeded && fault.is_none())
-                .and_then(|it| note_changes(expected, it));
+            let note = match &survey {
+                Some(survey) if has_succeeded && fault.is_none() => note_changes(expected, survey),
+                _ => None,
+            };
             attempt.survey = survey;
             Ok(Collected {
                 artifacts: stored.map(|packed| packed.blob),
@@ -86,7 +87,7 @@ impl Files {
         .map(Arc::new)
     }
 
-    /// `None` if the folder is gone.
+    /// Compares the attempt's folder with what is expected in it. Returns `None` if the folder is gone.
     pub(super) fn survey(&self, attempt: &Attempt, expected: &Inventory) -> anyhow::Result<Option<Survey>> {
         let path = self.path_of(attempt);
         if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
@@ -97,7 +98,7 @@ impl Files {
     }
 }
 
-/// Says in the index which of its artifacts the task wrote itself, and which of those it was given it removed.
+/// Notes in the index which artifacts the task wrote itself, and which of the files that it was given it removed.
 fn note_deeds(
     entries: &mut BTreeMap<RelPath, Entry>,
     selection: &Selection,
@@ -153,7 +154,7 @@ fn with_artifacts(given: &Inventory, packed: &Packed) -> Inventory {
     expected
 }
 
-/// Tells of inputs that the task changed or removed without declaring them.
+/// Makes a note for the user about inputs that the task changed or removed without declaring them.
 fn note_changes(expected: &Inventory, survey: &Survey) -> Option<String> {
     let files = expected.0.iter().filter(|(_, item)| item.content != Content::Folder);
     let changed: Vec<_> =

@@ -1,7 +1,7 @@
 //! Folders that an attempt has to itself.
 //!
-//! One is built among the drafts and moved into place when it is complete. Once the attempt's report is stored, only
-//! its leftovers stay there. The rest becomes a spare, from which the run's next attempt starts.
+//! Such a folder is built among the drafts and moved into place when it is complete. Once the attempt's report is
+//! stored, only its leftovers stay there. The rest becomes a spare folder, which the run's next attempt reuses.
 
 mod collect;
 
@@ -19,19 +19,20 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Inputs beyond either of these make a large folder.
+/// A folder counts as large if its inputs exceed either of these limits.
 const SMALL_FOLDER_BYTES: u64 = 4 << 20;
 const SMALL_FOLDER_FILES: usize = 100;
-/// For each run.
+/// The most spare folders that are kept for one run.
 const MAX_SPARES: usize = 64;
+/// How much of a task's name goes into the name of its folder.
 const NAME_CHARS: usize = 24;
 
-/// A folder that holds nothing but copies, and that no attempt uses.
+/// A folder that no attempt uses, and that holds only copies of files that the master has.
 pub struct Spare {
     folder: Scratch,
     copies: Inventory,
     record: Scratch,
-    /// What the lines of the record amount to.
+    /// The inventory that the lines of `record` describe.
     recorded: Inventory,
     /// A folder never passes from one user to another, who could have kept a handle on it.
     owner: Option<Owner>,
@@ -91,7 +92,7 @@ impl Files {
         let Some(survey) = survey else { return Ok(attempt.forget(&self.folder)?) };
         let path = self.path_of(&attempt);
         let owner = attempt.record.owner.clone();
-        // The task may have closed its folder to writing, and then nothing could be moved.
+        // The task may have write-protected its folder, and then nothing could be moved out of it.
         let from = Tree::open(&path)?;
         from.reset_folder(&RelPath::default(), 0o700)?;
         let (folder, copies) = if survey.leftovers.is_empty() {
@@ -109,7 +110,8 @@ impl Files {
         Ok(())
     }
 
-    /// Rids the spare of all that is not wanted, or starts a new folder. Returns the paths that it lacks.
+    /// Removes from the spare folder all that is not wanted, or starts a new folder. Returns the folder and the paths
+    /// that it lacks.
     fn reduce(
         &self,
         spare: Option<Spare>,
@@ -121,7 +123,7 @@ impl Files {
             spare.copies.reduce_to(&wanted.winners, &tree)?;
             io::Result::Ok(spare)
         };
-        // A spare that is not as it was left is dropped.
+        // A spare folder that is not as it was left is dropped, and a new one is made.
         let spare = match spare.map(reduce) {
             Some(Ok(spare)) => spare,
             _ => Spare {
@@ -142,8 +144,8 @@ impl Files {
         Ok((spare, missing))
     }
 
-    /// Moves the complete folder to where the attempt will work. Its record goes first, so that no folder is there
-    /// of which the next agent would not know.
+    /// Moves the complete folder to where the attempt will work. Its record is moved first, so that the next agent
+    /// knows of every folder that is there.
     fn hand_over(
         &self,
         spare: Spare,
@@ -178,28 +180,19 @@ impl Files {
 }
 
 impl Spare {
-    /// Also takes back whatever a task has done to the mode of the folder itself.
+    /// Opens the folder, and undoes whatever a task has done to the mode of the folder itself.
     fn tree(&self) -> io::Result<Tree> {
         let tree = Tree::open(self.folder.path())?.owned_by(self.owner.clone());
         tree.reset_folder(&RelPath::default(), 0o700)?;
         Ok(tree)
     }
 
-    /// Writes what it lacks, and makes the task's `dir` if that is relative.
+    /// Writes the files that the folder lacks, and makes the task's `dir` if that is relative.
     fn fill(&mut self, supplies: &[Supply], dir: Option<&str>) -> anyhow::Result<()> {
         let tree = self.tree()?;
         for supply in supplies {
             let stamp = supply.write(&tree, &supply.path)?;
-            self.copies.0.insert(
-                supply.path.clone(),
-                Item {
-                    content: supply.content.clone(),
-                    stamp,
-                    is_pristine: true,
-                    provenance: Provenance::Unknown,
-                    history: History::default(),
-                },
-            );
+            self.note_copy(supply.path.clone(), supply.content.clone(), stamp);
         }
         let Some(dir) = dir.map(Path::new).filter(|dir| dir.is_relative() && !dir.starts_with("~")) else {
             return Ok(());
@@ -210,22 +203,25 @@ impl Spare {
         for folder in folders.into_iter().rev() {
             match self.copies.0.get(&folder) {
                 Some(item) if item.content == Content::Folder => continue,
-                // A link is for the task to follow, with its own rights.
+                // This may be a link, which only the task may follow, with its own rights.
                 Some(_) => break,
-                None => tree.create(&folder, &Content::Folder, &mut io::empty())?,
-            };
-            self.copies.0.insert(
-                folder,
-                Item {
-                    content: Content::Folder,
-                    stamp: Stamp::default(),
-                    is_pristine: true,
-                    provenance: Provenance::Unknown,
-                    history: History::default(),
-                },
-            );
+                None => {}
+            }
+            tree.create(&folder, &Content::Folder, &mut io::empty())?;
+            self.note_copy(folder, Content::Folder, Stamp::default());
         }
         Ok(())
+    }
+
+    fn note_copy(&mut self, path: RelPath, content: Content, stamp: Stamp) {
+        let item = Item {
+            content,
+            stamp,
+            is_pristine: true,
+            provenance: Provenance::Unknown,
+            history: History::default(),
+        };
+        self.copies.0.insert(path, item);
     }
 }
 
@@ -239,7 +235,8 @@ fn is_large(resolved: &Resolved) -> bool {
             > SMALL_FOLDER_BYTES
 }
 
-/// Prefers the folder of the nearest task above, which is likely to hold just what is wanted, and then the newest.
+/// Takes a spare folder of this owner. It prefers that of the nearest task above, which is likely to hold just what is
+/// wanted, and otherwise the newest.
 fn take_spare(spares: &mut Vec<Spare>, staging: &Staging, owner: Option<&Owner>) -> Option<Spare> {
     let nearness = |spare: &Spare| {
         staging.inputs.iter().rposition(|input| input.maker.map(|(_, ticket)| ticket) == spare.last_used_by)
@@ -249,7 +246,8 @@ fn take_spare(spares: &mut Vec<Spare>, staging: &Staging, owner: Option<&Owner>)
     Some(spares.remove(best))
 }
 
-/// Such as `count_a_.2.0123456789ab`, with nothing in it that a shell would take apart. The ticket makes it unique.
+/// Makes a name such as `count_a_.2.0123456789ab`, with nothing in it that a shell would take apart. The ticket makes
+/// it unique.
 fn folder_name(staging: &Staging) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     let task: String = staging.task.chars().take(NAME_CHARS).map(plain).collect();

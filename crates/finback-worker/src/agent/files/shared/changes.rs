@@ -20,10 +20,10 @@ const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Changes {
-    /// Sorted, and to be made from the last to the first.
+    /// The paths are sorted, and must be removed from the last to the first, so that a folder goes after its contents.
     pub removals: Vec<RelPath>,
     pub writes: Vec<RelPath>,
-    /// For paths that are right already, though the ledger did not know.
+    /// Ledger lines for paths that are already right, though the ledger did not know it.
     pub notes: Vec<Line>,
     /// Something is replaced or removed that a running task may be using.
     pub disturbs: bool,
@@ -31,20 +31,29 @@ pub struct Changes {
     is_provisional: bool,
 }
 
-/// What the folders held when they were last looked into. A folder whose stamp is the same has lost no file, so most
-/// attempts cost one look at each folder, and none at its files.
+/// A cache of what each folder held when it was last listed. A folder whose stamp is the same has lost no file, so most
+/// attempts cost one `stat` for each folder, and none for its files.
 #[derive(Default)]
 pub struct Listings {
-    folders: HashMap<RelPath, (Option<Stamp>, HashSet<RelPath>)>,
+    folders: HashMap<RelPath, Listing>,
     /// The inputs for which nothing had to change, with the revision of the ledger at the time.
     settled: Option<(Weak<Resolved>, u64)>,
 }
 
+struct Listing {
+    /// The folder's stamp when it was listed, or `None` if it had changed too recently for its stamp to be trusted.
+    stamp: Option<Stamp>,
+    paths: HashSet<RelPath>,
+}
+
+/// What to do about one path.
 enum Step {
     Leave,
     /// A task has put something else in a folder's place, so nothing can go into it.
     LeaveWithContents,
+    /// The file is missing, but stays so while other tasks are running.
     LeaveForNow,
+    /// The path already has the right content, which only the ledger has to learn.
     Note(Stamp),
     Add,
     Replace(Stat),
@@ -57,12 +66,12 @@ struct Planner<'a> {
     listings: &'a Listings,
     resolved: &'a Resolved,
     is_alone: bool,
-    /// Changes since then may be those of the task's own earlier attempt, and are undone.
+    /// Changes since this time may be those of the task's own earlier attempt, and are undone.
     undo_since: Option<i128>,
 }
 
 impl SharedFolder {
-    /// The time of the file `seen` is when the task first ran here.
+    /// Plans the changes for one attempt. The file `seen` was last modified when the task first ran here.
     pub(super) fn changes(
         &mut self,
         resolved: &Arc<Resolved>,
@@ -106,21 +115,23 @@ impl Planner<'_> {
         let mut left_out = HashSet::new();
         for (path, winner) in &self.resolved.winners {
             let is_left_out = !left_out.is_empty() && left_out.contains(&path.parent());
-            match if is_left_out { Step::LeaveWithContents } else { self.step(path, winner)? } {
+            let step = if is_left_out { Step::LeaveWithContents } else { self.step(path, winner)? };
+            match step {
                 Step::Leave => {}
                 Step::LeaveWithContents => {
                     left_out.insert(path.clone());
                 }
                 Step::LeaveForNow => changes.is_provisional = true,
                 Step::Note(stamp) => {
-                    // What was there without the ledger knowing is the work of a task.
+                    // A file that was there without the ledger knowing it is the work of a task.
                     let is_made = self.ledger.known.get(path).is_none_or(|known| known.is_made);
                     let known = Known { is_made, ..Known::copy(self.resolved, path, stamp) };
                     changes.notes.push(Line::Known(path.clone(), Some(known)));
                 }
                 Step::Add => changes.writes.push(path.clone()),
                 Step::Replace(found) => {
-                    // A file can take another's place in one step, but not a folder's, nor a folder a file's.
+                    // A rename can replace a file by a file in one step. If either is a folder, the old one must be
+                    // removed first.
                     if found.kind == Kind::Folder || winner.content == Content::Folder {
                         changes.removals.push(path.clone());
                     }
@@ -140,7 +151,8 @@ impl Planner<'_> {
         if is_current && !is_folder && self.undo_since.is_none() && self.listings.has(path) {
             return Ok(Step::Leave);
         }
-        // It was packed here while other tasks ran, so the folder itself knows better.
+        // The winner was packed from this folder while other tasks ran, and its task did not write it. So it may be a
+        // snapshot of their unfinished work, and what is in the folder now takes precedence.
         let is_glimpse = self.resolved.are_in_place[winner.layer as usize]
             && !winner.is_written
             && known.is_none_or(|known| known.is_made && !known.is_suspect);
@@ -171,7 +183,8 @@ impl Planner<'_> {
         })
     }
 
-    /// Removes what an earlier version of an input has left, an earlier attempt of this task, or a discarded one.
+    /// Plans to remove the files that came from an earlier version of an input, an earlier attempt of this task, or a
+    /// discarded attempt.
     fn add_outdated(&self, changes: &mut Changes, staging: &Staging) -> io::Result<()> {
         let sources = self.resolved.inputs.iter().map(Source::of);
         let mut current: HashMap<_, _> = sources.map(|source| (source.task(), source)).collect();
@@ -183,7 +196,8 @@ impl Planner<'_> {
             let is_discarded = match known.source {
                 Source::Files(_) => false,
                 Source::Attempt(_, ticket) if discarded.contains(&ticket) => true,
-                // The master forgets what a discarded call has returned. Other tasks get such a copy back if they need it.
+                // The master forgets what a discarded call has returned, so a retry removes the fetched copies that are
+                // not among its inputs. Other tasks fetch such a copy again if they need it.
                 Source::Attempt(task, ticket) => {
                     let is_fetched = !known.is_made && !self.ledger.made_here.contains(&ticket);
                     is_fetched && self.undo_since.is_some() && !current.contains_key(&Some(task))
@@ -199,7 +213,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// A folder goes only if it is empty, and is not worth waiting for.
+    /// Plans a removal. A folder goes only if it is empty, which is not worth waiting to be alone for.
     fn remove(&self, changes: &mut Changes, path: &RelPath, found: &Stat) {
         if found.kind != Kind::Folder || self.is_alone {
             changes.removals.push(path.clone());
@@ -222,7 +236,7 @@ impl Planner<'_> {
 }
 
 impl Listings {
-    /// Notes that these inputs need no change, if they have needed none.
+    /// Remembers that these inputs needed no change, if so. The next attempt with them can then skip the planning.
     pub fn settle(&mut self, resolved: &Arc<Resolved>, ledger: &Ledger, changes: &Changes) {
         let is_settled = changes.writes.is_empty() && changes.removals.is_empty() && !changes.is_provisional;
         self.settled = is_settled.then(|| (Arc::downgrade(resolved), ledger.revision));
@@ -236,26 +250,28 @@ impl Listings {
     }
 
     fn has(&self, path: &RelPath) -> bool {
-        self.folders.get(&path.parent()).is_some_and(|(_, paths)| paths.contains(path))
+        self.folders.get(&path.parent()).is_some_and(|listing| listing.paths.contains(path))
     }
 
-    /// Looks again into the folders that have changed.
+    /// Lists again the folders that have changed.
     fn refresh(&mut self, tree: Option<&Tree>, ledger: &Ledger) {
-        let Some(tree) = tree else { return *self = Self::default() };
-        for (folder, (stamp, paths)) in &mut self.folders {
-            if stamp.is_some() && *stamp == stamp_of(tree, folder) {
+        let Some(tree) = tree else {
+            *self = Self::default();
+            return;
+        };
+        for (folder, listing) in &mut self.folders {
+            if listing.stamp.is_some() && listing.stamp == stamp_of(tree, folder) {
                 continue;
             }
-            let (new_stamp, new_paths) = list(tree, folder);
-            if paths.difference(&new_paths).any(|path| ledger.known.contains_key(path)) {
+            let new = list(tree, folder);
+            if listing.paths.difference(&new.paths).any(|path| ledger.known.contains_key(path)) {
                 self.settled = None;
             }
-            *stamp = new_stamp;
-            *paths = new_paths;
+            *listing = new;
         }
     }
 
-    /// Looks into the inputs' folders that it does not know yet.
+    /// Lists those of the inputs' folders that are not in the cache yet.
     fn extend(&mut self, tree: &Tree, resolved: &Resolved) {
         let root = RelPath::default();
         let folders = resolved.winners.iter().filter(|(_, winner)| winner.content == Content::Folder);
@@ -265,10 +281,10 @@ impl Listings {
     }
 }
 
-fn list(tree: &Tree, folder: &RelPath) -> (Option<Stamp>, HashSet<RelPath>) {
+fn list(tree: &Tree, folder: &RelPath) -> Listing {
     let stamp =
         stamp_of(tree, folder).filter(|stamp| stamp.changed < nanoseconds(SystemTime::now() - CLOCK_TICK));
-    (stamp, tree.list(folder).into_iter().flatten().collect())
+    Listing { stamp, paths: tree.list(folder).into_iter().flatten().collect() }
 }
 
 fn stamp_of(tree: &Tree, folder: &RelPath) -> Option<Stamp> {

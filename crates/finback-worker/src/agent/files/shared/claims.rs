@@ -21,7 +21,7 @@ const MAX_TICK_WAITS: usize = 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Claim {
-    /// The items of a task all have its key.
+    /// The key of the task that made the claim. All items of a task have the same key.
     task: TaskKey,
     name: String,
     stamp: Stamp,
@@ -31,7 +31,7 @@ pub struct Claim {
 pub struct Candidate {
     path: RelPath,
     stamp: Stamp,
-    /// A pattern names it outright, so it is the attempt's whether or not it has changed.
+    /// A pattern names the file without a wildcard, so it is the attempt's whether or not it has changed.
     is_named: bool,
 }
 
@@ -40,7 +40,7 @@ fn file_time() -> i128 {
     clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map_or(0, |time| Duration::from(time).as_nanos() as i128)
 }
 
-/// Waits for the next tick if need be, so that the next task's writes cannot have the same time as these.
+/// Waits until the clock for files has ticked, so that the next task's writes cannot have the same time as these files.
 pub fn outlast(candidates: &[Candidate]) {
     let Some(latest) = candidates.iter().map(|it| it.stamp.changed).max() else { return };
     for _ in 0..MAX_TICK_WAITS {
@@ -72,7 +72,8 @@ pub fn check_before_start(ledger: &Ledger, declaration: &Declaration, name: &str
     Ok(())
 }
 
-/// The selected files that are named outright, or that anything has happened to since the attempt started.
+/// Returns the selected files that a pattern names without a wildcard, or that have changed in any way since the
+/// attempt started.
 pub fn candidates(selection: &Selection, patterns: &[Pattern], visit: &Visit) -> Vec<Candidate> {
     let named: HashSet<_> = patterns.iter().filter_map(Pattern::literal).collect();
     let mut candidates = Vec::new();
@@ -90,14 +91,17 @@ impl Candidate {
         &self.path
     }
 
-    /// Whether its data differs from when it was staged or last claimed. A new mode is not enough.
+    /// Whether the file counts as written by the attempt: it is named, or its data differs from when it was staged and
+    /// from when it was last claimed. A new mode is not enough.
     pub fn is_written(&self, staged: Option<&Known>, claim: Option<&Claim>) -> bool {
-        let earlier = staged.map(|known| known.stamp).into_iter().chain(claim.map(|claim| claim.stamp));
-        self.is_named || !earlier.into_iter().any(|stamp| stamp.has_same_data(self.stamp))
+        let is_as_staged = staged.is_some_and(|known| known.stamp.has_same_data(self.stamp));
+        let is_as_claimed = claim.is_some_and(|claim| claim.stamp.has_same_data(self.stamp));
+        self.is_named || !(is_as_staged || is_as_claimed)
     }
 }
 
-/// Claims the files that the attempt has written, or says why it must fail.
+/// Claims the files that the attempt has written. If a rival has claimed one of them, returns why the attempt must
+/// fail.
 pub fn claim(
     ledger: &mut Ledger,
     visit: &Visit,
@@ -126,8 +130,8 @@ pub fn claim(
     Ok(Some(fault))
 }
 
-/// The claims to these paths by tasks that are not above this one. One made after `earlier_claims` others was made
-/// while this one ran.
+/// Returns the claims to these paths by tasks that are not above this one. A claim whose number is `earlier_claims` or
+/// more was made while this attempt ran, and so is a rival's in any case.
 fn rivals<'a>(
     ledger: &'a Ledger,
     declaration: &Declaration,

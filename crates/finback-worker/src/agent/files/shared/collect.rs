@@ -142,7 +142,7 @@ impl Files {
     }
 }
 
-/// Says in the index which of its entries are still as they came with the workflow's `files`.
+/// Notes in the index which entries are still as they came with the workflow's `files`.
 fn note_shipped(
     entries: &mut BTreeMap<RelPath, Entry>,
     selection: &Selection,
@@ -159,7 +159,7 @@ fn note_shipped(
     raise_folders(entries);
 }
 
-/// What a task may have written of its artifacts in a folder of the user's, from which nothing is packed.
+/// Finds the artifacts that a task may have written in a `dir` of the user's own, from which nothing is packed.
 fn candidates_in_dir(visit: &Visit, owner: Option<&Owner>) -> anyhow::Result<Vec<Candidate>> {
     let Some(declaration) = &visit.declaration else { return Ok(Vec::new()) };
     let Some(dir) = &declaration.dir else { return Ok(Vec::new()) };
@@ -178,8 +178,8 @@ fn candidates_in_dir(visit: &Visit, owner: Option<&Owner>) -> anyhow::Result<Vec
     })
 }
 
-/// An attempt with artifacts that has no record worked in the shared folder, under a release that kept none. It is
-/// packed with the rights of whoever has that folder.
+/// Reconstructs an attempt that has artifacts but no record. It worked in the shared folder, under a release that kept
+/// no records. It is packed with the rights of that folder's owner.
 pub fn unrecorded_attempt(folder: &Folder, id: AttemptId) -> anyhow::Result<Attempt> {
     let user = match folder.run(id.run).metadata() {
         Ok(found) if Uid::effective().is_root() => User::from_uid(Uid::from_raw(found.uid()))?,

@@ -1,5 +1,6 @@
-//! What Finback knows of the files in a shared folder: which it has put there or taken from there, and how they were
-//! then. So it writes only what an attempt lacks, and deletes only what the master has or had a copy of.
+//! What Finback knows of the files in a shared folder: which it has put there or packed from there, and their state at
+//! that time. With it, the agent writes only what an attempt lacks, and deletes only what the master has or had a copy
+//! of.
 
 use super::claims::Claim;
 use super::lists;
@@ -17,17 +18,19 @@ use std::path::PathBuf;
 #[derive(Default)]
 pub struct Ledger {
     folder: PathBuf,
-    /// The boot in which its last line was written.
+    /// The id of the boot in which the last line was written.
     boot: Option<String>,
     pub known: BTreeMap<RelPath, Known>,
     /// Counts the changes to `known`.
     pub revision: u64,
+    /// The attempts whose artifacts were packed from this folder since the last boot.
     pub made_here: HashSet<Ticket>,
     /// The latest claim to each file, with the number of claims before it.
     pub claims: HashMap<RelPath, (Claim, u64)>,
     pub claim_count: u64,
 }
 
+/// The input or the attempt that a file came from.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
@@ -37,20 +40,22 @@ pub enum Source {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Known {
-    /// `None` if only its source is known.
+    /// This is `None` for a file from a list of Finback 0.1.0, of which only the source is known.
     pub content: Option<Content>,
     pub source: Source,
     pub stamp: Stamp,
-    /// A task made it here, or removed it here. Otherwise it is a copy.
+    /// A task made the file here, or removed it here. Otherwise it is a copy.
     pub is_made: bool,
-    /// It may not be what it was, and not through the work of a task above.
+    /// The file may have changed, and not through the work of a task above: the machine has rebooted, or a rival has
+    /// written it.
     pub is_suspect: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Line {
-    /// Nothing is synced, so files from before a boot may be short.
+    /// The lines that follow were written in this boot. Nothing is synced, so files from an earlier boot may be cut
+    /// short.
     Boot(String),
     Known(RelPath, Option<Known>),
     MadeHere(Ticket),
@@ -72,7 +77,7 @@ impl Source {
 }
 
 impl Known {
-    /// For the winning version of a path, which is now in the folder with this stamp.
+    /// Describes the winning version of a path, which has been copied into the folder and has this stamp.
     pub fn copy(resolved: &Resolved, path: &RelPath, stamp: Stamp) -> Self {
         let winner = &resolved.winners[path];
         let source = Source::of(&resolved.inputs[winner.layer as usize]);
@@ -121,7 +126,8 @@ impl Ledger {
         input.maker.is_some_and(|(_, ticket)| self.made_here.contains(&ticket))
     }
 
-    /// Notes artifacts that the master now has. What the attempt has only passed on stays as it is known.
+    /// Notes the artifacts that the master now has. The entry for a file that the attempt has only passed on is not
+    /// changed.
     pub fn note_packed(&mut self, packed: &Packed, source: Source) -> io::Result<()> {
         let mut lines = Vec::new();
         if let Source::Attempt(_, ticket) = source {

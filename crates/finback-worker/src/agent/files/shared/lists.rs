@@ -26,7 +26,7 @@ enum Origin {
     Made,
 }
 
-/// The lines that say what the run's lists do, and the paths of those lists.
+/// Converts the run's lists into lines of a ledger. Returns those lines, and the paths of the lists.
 pub fn import(folder: &Folder, run: RunId, boot: &str) -> (Vec<Line>, Vec<PathBuf>) {
     let paths = fs::read_dir(folder.ledger(run)).into_iter().flatten().flatten().map(|entry| entry.path());
     let lists: Vec<_> = paths.filter(|path| path.extension() == Some("list".as_ref())).collect();
@@ -47,12 +47,12 @@ pub fn import(folder: &Folder, run: RunId, boot: &str) -> (Vec<Line>, Vec<PathBu
             all.push((file, known));
         }
     }
-    // Of the lists that have one path, the last to have written it knows best.
+    // Where several lists have the same path, the one that wrote it last must win, so its line comes last.
     all.sort_by_key(|(_, known)| (known.stamp.modified, known.is_made));
     (all.into_iter().map(|(file, known)| Line::Known(file, Some(known))).collect(), lists)
 }
 
-/// The task of an attempt that was to make artifacts.
+/// Reads the task of an attempt with artifacts from the file that Finback 0.1.0 kept for it.
 pub fn task_of(folder: &Folder, id: AttemptId) -> Option<TaskKey> {
     read(&folder.ledger(id.run).join(id.ticket.to_string()))
 }

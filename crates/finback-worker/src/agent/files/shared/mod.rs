@@ -1,4 +1,4 @@
-//! The one folder that a run's tasks share on this worker, where they have none of their own.
+//! The folder that a run's tasks share on this worker, unless they have folders of their own.
 //!
 //! Files that are missing are added at any time, each in one step. Nothing is replaced or removed while a task runs.
 
@@ -27,6 +27,7 @@ pub struct SharedFolder {
 }
 
 impl RunFiles {
+    /// Returns the run's shared folder, after loading its ledger if that is not in memory.
     pub(super) fn shared(&mut self, folder: &Folder, run: RunId) -> anyhow::Result<&mut SharedFolder> {
         let shared = match self.shared.take() {
             Some(shared) => shared,

@@ -100,7 +100,8 @@ impl Files {
         let mut wrote = |supply: &Supply, stamp| {
             lines.push(Line::Known(supply.path.clone(), Some(Known::copy(resolved, &supply.path, stamp))));
         };
-        // Every task of a run with `files` is staged, so none can be starting in a folder that is not there.
+        // Every task of a run with `files` is staged. So if the folder is not there yet, no task can be starting in it,
+        // and it can be made in one move.
         let is_first =
             resolved.inputs.first().is_some_and(|input| input.maker.is_none()) && !shared.path.exists();
         let mut removed = Vec::new();
@@ -109,7 +110,8 @@ impl Files {
         } else {
             self.write_each(run, changes, supplies, &mut removed, &mut wrote)
         };
-        // The keeper removes a run's folder that it finds empty, as it is until the first file is written.
+        // The keeper removes a run's folder that it finds empty, as it is until the first file is written. So this
+        // tries once more.
         if applied.is_err() && !is_first && !shared.path.exists() {
             applied = self.write_each(run, changes, supplies, &mut removed, &mut wrote);
         }
@@ -154,7 +156,7 @@ impl Files {
         for path in changes.removals.iter().rev() {
             match tree.remove(path) {
                 Ok(()) => removed.push(path.clone()),
-                // What tasks have left in a folder keeps it there.
+                // The folder holds files that tasks have left, so it stays.
                 Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
                 Err(error) => return Err(error).with_context(|| format!("cannot remove `{path}`")),
             }
@@ -177,7 +179,7 @@ impl Files {
     }
 }
 
-/// Its time is when the task first ran here.
+/// The path of an empty file that was last modified when the task first ran here.
 fn seen_path(folder: &Folder, staging: &Staging) -> PathBuf {
     folder.ledger(staging.id.run).join(format!("{}.seen", TaskKey::of(&staging.task)))
 }

@@ -1,0 +1,118 @@
+//! The settings under which tasks start, and the user and the variables that one task gets from them.
+
+use super::Setup;
+use super::spawner::Job;
+use super::work_dir::WorkDir;
+use crate::launcher::{self, Account};
+use crate::spawn::variable;
+use finback_wire::{NotStarted, Work};
+use nix::unistd::{Uid, User};
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+/// How the agent wants tasks started.
+#[derive(Default)]
+pub struct Conditions {
+    /// The variables that tasks inherit, by name.
+    environment: BTreeMap<OsString, Inherited>,
+    /// The users that tasks may run as. The worker's own comes first.
+    users: Vec<String>,
+    pub cgroup: Option<PathBuf>,
+}
+
+struct Inherited {
+    value: OsString,
+    /// The variable as `NAME=value`. It is formatted once, and not for each task.
+    entry: CString,
+}
+
+/// A task's variables: those that are set for it, and those that it inherits from the worker.
+pub struct Environment<'a> {
+    own: BTreeMap<&'a str, OsString>,
+    conditions: &'a Conditions,
+    is_other_user: bool,
+}
+
+impl Conditions {
+    pub fn new(Setup { environment, users, cgroup, .. }: Setup) -> Self {
+        let entries = environment.into_iter().filter_map(|(name, value)| {
+            let entry = variable(&name, &value).ok()?;
+            Some((name, Inherited { value, entry }))
+        });
+        Self { environment: entries.collect(), users, cgroup }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.environment.get(OsStr::new(name)).map(|inherited| inherited.value.as_os_str())
+    }
+
+    /// Looks up the account that a task is to run as. Returns `None` for the worker's own user.
+    pub fn account(&self, name: Option<&str>) -> Result<Option<Account>, NotStarted> {
+        let Some(name) = name.filter(|name| self.users.first().is_none_or(|own| own != name)) else {
+            return Ok(None);
+        };
+        let is_allowed = self.users.iter().any(|allowed| allowed == name);
+        let user = match User::from_name(name) {
+            Ok(Some(user)) if is_allowed => user,
+            _ => return Err(NotStarted::TaskFault(format!("this worker has or allows no user {name}"))),
+        };
+        if user.uid == Uid::effective() {
+            return Ok(None);
+        }
+        Ok(Some(Account { name: user.name, uid: user.uid.as_raw(), gid: user.gid.as_raw(), home: user.dir }))
+    }
+}
+
+impl<'a> Environment<'a> {
+    pub fn new(
+        Job { assignment, conditions, .. }: &'a Job,
+        account: Option<&Account>,
+        work_dir: &WorkDir,
+        outputs_file: &Path,
+    ) -> Self {
+        let mut own: BTreeMap<&str, OsString> = BTreeMap::new();
+        own.insert("PWD", work_dir.dir.clone().into());
+        own.insert("FINBACK_OUTPUT", outputs_file.into());
+        own.insert("FINBACK_RUN_DIR", work_dir.run_dir.clone().into());
+        if let Some(Account { name, home, .. }) = account {
+            own.extend([("USER", name.into()), ("LOGNAME", name.into()), ("HOME", home.into())]);
+        }
+        if let (Work::Kind { .. }, Some(timeout)) = (&assignment.run, assignment.timeout) {
+            own.insert(launcher::TIMEOUT_VARIABLE, timeout.as_secs().to_string().into());
+        }
+        for (name, value) in &assignment.env {
+            own.insert(name, value.into());
+        }
+        Self { own, conditions, is_other_user: account.is_some() }
+    }
+
+    /// The variables that are set for this task, as `NAME=value`.
+    pub fn own_entries(&self) -> nix::Result<Vec<CString>> {
+        self.own.iter().map(|(name, value)| variable(name, value)).collect()
+    }
+
+    /// The variables that the task inherits, as `NAME=value`.
+    pub fn inherited_entries(&self) -> impl Iterator<Item = &CString> {
+        self.inherited().map(|(_, inherited)| &inherited.entry)
+    }
+
+    fn inherited(&self) -> impl Iterator<Item = (&OsString, &Inherited)> {
+        self.conditions.environment.iter().filter(|(name, _)| {
+            let name = name.to_string_lossy();
+            // The worker's other variables may hold credentials that are not for another user.
+            let is_harmless = matches!(&*name, "PATH" | "LANG" | "TZ") || name.starts_with("LC_");
+            !self.own.contains_key(&*name) && (is_harmless || !self.is_other_user)
+        })
+    }
+
+    pub fn path(&self) -> Option<&OsStr> {
+        self.own.get("PATH").map(OsString::as_os_str).or(self.conditions.get("PATH"))
+    }
+
+    pub fn pairs(&self) -> Vec<(OsString, OsString)> {
+        let inherited = self.inherited().map(|(name, inherited)| (name.clone(), inherited.value.clone()));
+        let own = self.own.iter().map(|(name, value)| (name.into(), value.clone()));
+        inherited.chain(own).collect()
+    }
+}

@@ -16,16 +16,16 @@ pub struct Member {
     pub range: Range<u64>,
 }
 
-/// Lists the first `most` files that are wanted, without reading their contents.
+/// Lists the first `max_count` files that are wanted, without reading their contents.
 pub fn members<R: io::Read + io::Seek>(
     archive: R,
-    most: usize,
+    max_count: usize,
     is_wanted: impl Fn(&str) -> bool,
 ) -> io::Result<Vec<Member>> {
     let mut archive = tar::Archive::new(archive);
     let mut entries = archive.entries_with_seek()?;
     let mut found = Vec::new();
-    while found.len() < most
+    while found.len() < max_count
         && let Some(entry) = entries.next()
     {
         let entry =

@@ -28,7 +28,7 @@ pub struct Packer<'a> {
 }
 
 /// Hashes a file on its way into the archive.
-struct Reading<'a> {
+struct HashingReader<'a> {
     file: io::Take<&'a File>,
     hasher: Hasher,
     is_cancelled: &'a AtomicBool,
@@ -149,13 +149,13 @@ impl<'a> Packer<'a> {
                     self.end_head()?;
                 }
                 let bytes = header.size()?;
-                let mut reading = Reading {
+                let mut reader = HashingReader {
                     file: file.take(bytes),
                     hasher: Hasher::new(),
                     is_cancelled: self.is_cancelled,
                 };
-                self.archive.append_data(&mut header, path.as_path(), &mut reading)?;
-                let blob = reading.hasher.blob();
+                self.archive.append_data(&mut header, path.as_path(), &mut reader)?;
+                let blob = reader.hasher.blob();
                 ensure!(
                     blob.bytes == bytes && Stat::of(file)?.stamp.has_same_data(before.stamp),
                     "it changed meanwhile"
@@ -175,7 +175,7 @@ impl<'a> Packer<'a> {
     }
 }
 
-impl Read for Reading<'_> {
+impl Read for HashingReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.is_cancelled.load(Ordering::Relaxed) {
             return Err(io::Error::other("it was cancelled"));

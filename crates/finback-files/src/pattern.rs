@@ -28,7 +28,7 @@ enum Part {
 }
 
 /// A folder in which a pattern is searched for. Paths are relative to it.
-pub(crate) trait Place {
+pub(crate) trait SearchRoot {
     fn exists(&self, path: &Path) -> bool;
     /// Whether `**` descends into the path.
     fn is_subfolder(&self, path: &Path) -> bool;
@@ -119,8 +119,8 @@ impl Pattern {
         true
     }
 
-    pub(crate) fn search(&self, place: &(impl Place + ?Sized)) -> anyhow::Result<BTreeSet<PathBuf>> {
-        let names = |folder: &Path| match place.names(folder) {
+    pub(crate) fn search(&self, root: &(impl SearchRoot + ?Sized)) -> anyhow::Result<BTreeSet<PathBuf>> {
+        let names = |folder: &Path| match root.names(folder) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 Ok(Vec::new())
             }
@@ -134,7 +134,7 @@ impl Pattern {
             while let Some(path) = open.pop_first() {
                 match part {
                     Part::Name(name) => {
-                        if place.exists(&path.join(name)) {
+                        if root.exists(&path.join(name)) {
                             found.insert(path.join(name));
                         }
                     }
@@ -145,7 +145,7 @@ impl Pattern {
                     }
                     Part::Folders => {
                         for name in names(&path)?.iter().filter(|name| !is_hidden(name)) {
-                            if place.is_subfolder(&path.join(name)) {
+                            if root.is_subfolder(&path.join(name)) {
                                 open.insert(path.join(name));
                             }
                         }
@@ -217,7 +217,7 @@ pub fn find(base: &Path, pattern: &str) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 /// A folder of the user's own, in which links are followed.
-impl Place for Path {
+impl SearchRoot for Path {
     fn exists(&self, path: &Path) -> bool {
         self.join(path).symlink_metadata().is_ok()
     }
@@ -237,7 +237,7 @@ impl Place for Path {
 }
 
 /// A task's folder, in which links are not followed.
-impl Place for Tree {
+impl SearchRoot for Tree {
     fn exists(&self, path: &Path) -> bool {
         RelPath::new(path).is_ok_and(|path| !matches!(self.stat(&path), Ok(None)))
     }

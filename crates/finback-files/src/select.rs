@@ -9,14 +9,14 @@ use walkdir::{DirEntry, WalkDir};
 
 /// These are left out of a folder in `files`, since they change by themselves and would make each `apply` a new
 /// version.
-const LITTER: [&str; 3] = [".git", "__pycache__", ".DS_Store"];
+const IGNORED_NAMES: [&str; 3] = [".git", "__pycache__", ".DS_Store"];
 
 /// Selects a workflow's `files`, relative to `root`. Links are followed, since their targets would be missing on a
 /// worker.
 pub fn select_files(root: &Path, patterns: &[String]) -> anyhow::Result<BTreeSet<PathBuf>> {
     let root = root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?;
     let is_wanted =
-        |entry: &DirEntry| entry.depth() == 0 || !LITTER.iter().any(|name| entry.file_name() == *name);
+        |entry: &DirEntry| entry.depth() == 0 || !IGNORED_NAMES.iter().any(|name| entry.file_name() == *name);
     let mut paths = BTreeSet::new();
     for pattern in patterns {
         let found = Pattern::inside(pattern)?.search(root.as_path())?;

@@ -69,12 +69,12 @@ impl Shelf {
                     .and_then(|file| file.modified())
                     .is_ok_and(|time| time.elapsed().is_ok_and(|it| it > age))
             };
-            let is_spare = match path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
+            let must_delete = match path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
                 // The age is checked again, since the blob may have been refreshed while `is_wanted` ran.
                 Some(id) => is_older(age) && !is_wanted(id) && is_older(age),
                 None => is_older(MIN_DRAFT_AGE),
             };
-            if is_spare {
+            if must_delete {
                 fs::remove_file(path)?;
             }
         }

@@ -18,11 +18,11 @@ type Folder = BTreeMap<&'static str, u32>;
 struct Task {
     above: BTreeSet<u32>,
     generation: u32,
-    /// Among the paths that it declares, those that it wrote, and with `None` those that it removed.
-    deeds: BTreeMap<&'static str, Option<u32>>,
-    /// Those that it left as they were.
+    /// The declared paths that the task wrote, and with `None` those that it removed.
+    changes: BTreeMap<&'static str, Option<u32>>,
+    /// The declared paths that the task left as they were.
     copies: Folder,
-    /// For each of its deeds, the writers of the versions that it has replaced, the latest first.
+    /// For each of its changes, the writers of the versions that it has replaced, the latest first.
     replaced: BTreeMap<&'static str, Vec<u32>>,
     index: Index,
 }
@@ -42,8 +42,9 @@ fn layer<'a>(index: &'a Index, above: impl IntoIterator<Item = u32>) -> Layer<'a
     Layer { index, above: above.into_iter().map(|it| it..it + 1).collect(), is_in_place: false }
 }
 
-/// The model knows nothing of archives. For each file it looks at the deeds that no later deed follows, and at copies
-/// only where `artifacts_from` has left out their writer. It fails with every pair of tasks that disagree on a file.
+/// The model knows nothing of archives. For each file it looks at the changes that no later change follows, and at
+/// copies only where `artifacts_from` has left out their writer. It fails with every pair of tasks that disagree on a
+/// file.
 fn model(tasks: &[Task], sources: &[u32]) -> Result<Folder, Vec<(&'static str, [u32; 2])>> {
     let task = |number: u32| &tasks[number as usize];
     let lowest = |among: Vec<u32>| -> Vec<u32> {
@@ -53,28 +54,30 @@ fn model(tasks: &[Task], sources: &[u32]) -> Result<Folder, Vec<(&'static str, [
     let mut folder = Folder::new();
     let mut conflicts = Vec::new();
     for path in FILES {
-        let doers = lowest(sources.iter().copied().filter(|&it| task(it).deeds.contains_key(path)).collect());
+        let changers =
+            lowest(sources.iter().copied().filter(|&it| task(it).changes.contains_key(path)).collect());
         let generation = |copier: u32| task(task(copier).copies[path]).generation;
         let mut copiers = sources.to_vec();
         copiers.retain(|&it| task(it).copies.get(path).is_some_and(|writer| !sources.contains(writer)));
         let mut rivals = copiers.clone();
-        for &doer in &doers {
-            copiers.retain(|&it| task(it).above.contains(&doer) && generation(it) > task(doer).generation);
+        for &changer in &changers {
+            copiers
+                .retain(|&it| task(it).above.contains(&changer) && generation(it) > task(changer).generation);
         }
         let latest = copiers.iter().map(|&it| generation(it)).max();
         copiers.retain(|&it| Some(generation(it)) == latest);
 
         // Any other copy is a rival, unless it is known to have been replaced.
         rivals.retain(|it| !copiers.contains(it));
-        let mut last = if copiers.is_empty() { doers } else { lowest(copiers) };
+        let mut last = if copiers.is_empty() { changers } else { lowest(copiers) };
         let has_replaced = |source: u32, writer: u32| {
-            let doer = task(source).copies.get(path).copied().unwrap_or(source);
-            task(doer).replaced.get(path).is_some_and(|writers| writers.contains(&writer))
+            let changer = task(source).copies.get(path).copied().unwrap_or(source);
+            task(changer).replaced.get(path).is_some_and(|writers| writers.contains(&writer))
         };
         rivals.retain(|&rival| !sources.iter().any(|&it| has_replaced(it, task(rival).copies[path])));
         rivals.retain(|rival| !last.iter().any(|&it| task(it).above.contains(rival)));
         last.extend(rivals);
-        let value = |it: u32| task(it).copies.get(path).copied().or_else(|| task(it).deeds[path]);
+        let value = |it: u32| task(it).copies.get(path).copied().or_else(|| task(it).changes[path]);
         for &first in &last {
             conflicts
                 .extend(last.iter().filter(|&&it| value(it) != value(first)).map(|&it| (path, [first, it])));
@@ -96,17 +99,17 @@ fn work(
 ) -> Task {
     let number = tasks.len() as u32;
     let declared: Vec<_> = DECLARED.into_iter().filter(|_| dice.u8(..3) == 0).collect();
-    let mut deeds = BTreeMap::new();
+    let mut changes = BTreeMap::new();
     let mut copies = Folder::new();
     let mut entries = Vec::new();
     for path in FILES.into_iter().filter(|path| declared.iter().any(|start| path.starts_with(start))) {
         match (dice.u8(..8), given.get(path)) {
             (0 | 1, _) => {
-                deeds.insert(path, Some(number));
+                changes.insert(path, Some(number));
                 entries.push((path, file(number), Written { generation }));
             }
             (2, Some(_)) => {
-                deeds.insert(path, None);
+                changes.insert(path, None);
                 entries.push((path, Content::Removed, Written { generation }));
             }
             (_, Some(&writer)) => {
@@ -123,12 +126,12 @@ fn work(
         let key = RelPath::new(path).unwrap();
         let Some(entry) = index.entries.get_mut(&key) else { continue };
         entry.history = tasks[writer as usize].index.entries[&key].history.clone();
-        if deeds.contains_key(path) {
+        if changes.contains_key(path) {
             entry.history = entry.history.after(&file(writer));
             replaced.insert(path, [vec![writer], earlier(writer, path)].concat());
         }
     }
-    Task { above, generation, deeds, copies, replaced, index }
+    Task { above, generation, changes, copies, replaced, index }
 }
 
 #[test]

@@ -110,9 +110,9 @@ async fn connect(folder: &Folder, setup: &Setup) -> anyhow::Result<Option<UnixSt
     if let Ok(stream) = UnixStream::connect(folder.socket()).await {
         return Ok(Some(stream));
     }
-    let complaint = start_keeper(folder, setup).await.context("cannot start the keeper")?;
-    if !complaint.is_empty() {
-        bail!("cannot start the keeper in {}: {}", folder.root().display(), complaint.trim());
+    let error_message = start_keeper(folder, setup).await.context("cannot start the keeper")?;
+    if !error_message.is_empty() {
+        bail!("cannot start the keeper in {}: {}", folder.root().display(), error_message.trim());
     }
     Ok(UnixStream::connect(folder.socket()).await.ok())
 }
@@ -136,7 +136,7 @@ async fn start_keeper(folder: &Folder, setup: &Setup) -> anyhow::Result<String> 
     drop(writer);
     std::thread::Builder::new().spawn(move || waitpid(Some(pid), WaitOptions::empty()))?;
 
-    let mut complaint = String::new();
-    pipe::Receiver::from_owned_fd(reader.into())?.read_to_string(&mut complaint).await?;
-    Ok(complaint)
+    let mut error_message = String::new();
+    pipe::Receiver::from_owned_fd(reader.into())?.read_to_string(&mut error_message).await?;
+    Ok(error_message)
 }

@@ -47,7 +47,7 @@ pub(crate) struct Launch {
     pub run_dir: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
     #[serde(rename = "then")]
-    pub payload: Then,
+    pub payload: Payload,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ pub(crate) struct Account {
 
 /// What the launcher runs once it has prepared the process.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Then {
+pub(crate) enum Payload {
     /// A program, followed by its arguments.
     Execute(Vec<OsString>),
     Kind(Kind),
@@ -75,14 +75,14 @@ pub(crate) struct Kind {
 /// The launcher's standard input, which holds its [`Launch`]. The file is in memory, since it may hold secrets. The
 /// launcher empties it, and if the task cannot start, writes the reason there. A task of another user never gets hold
 /// of it.
-pub(crate) struct Orders(File);
+pub(crate) struct LaunchFile(File);
 
 #[derive(Serialize, Deserialize)]
 struct Fault {
     fault: String,
 }
 
-impl Orders {
+impl LaunchFile {
     pub fn new(launch: &Launch) -> io::Result<Self> {
         let file = File::from(memfd_create("launch", MemfdFlags::CLOEXEC)?);
         file.write_all_at(&serde_json::to_vec(launch)?, 0)?;
@@ -103,12 +103,12 @@ impl Orders {
         Ok(launch)
     }
 
-    fn refuse(&self, fault: String) -> io::Result<()> {
+    fn write_fault(&self, fault: String) -> io::Result<()> {
         self.0.write_all_at(&serde_json::to_vec(&Fault { fault })?, 0)
     }
 }
 
-impl AsFd for Orders {
+impl AsFd for LaunchFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -123,17 +123,17 @@ impl<F: AsyncFn(&str, &str, &mut Variables) -> anyhow::Result<Ending>> RunKind f
 pub fn run(run_kind: impl RunKind) -> ExitCode {
     // This copy of standard input stays open when that is replaced ahead of an `exec`, and is closed if the `exec`
     // succeeds.
-    let orders = match io::stdin().as_fd().try_clone_to_owned() {
-        Ok(input) => Orders(input.into()),
+    let launch_file = match io::stdin().as_fd().try_clone_to_owned() {
+        Ok(input) => LaunchFile(input.into()),
         Err(error) => {
             eprintln!("error: cannot read the task's orders: {error}");
             return ExitCode::FAILURE;
         }
     };
-    match orders.take().and_then(Launch::carry_out) {
+    match launch_file.take().and_then(Launch::execute_or_return_kind) {
         Ok(kind) => kind.run(run_kind),
         Err(error) => {
-            if orders.refuse(format!("{error:#}")).is_err() {
+            if launch_file.write_fault(format!("{error:#}")).is_err() {
                 eprintln!("error: {error:#}");
             }
             ExitCode::FAILURE
@@ -145,12 +145,12 @@ impl Launch {
     /// Whether the launcher is itself the task, and so must be started with the task's variables. That is safe,
     /// since such a task has the launcher's user.
     pub fn is_the_task(&self) -> bool {
-        self.account.is_none() && matches!(self.payload, Then::Kind(_))
+        self.account.is_none() && matches!(self.payload, Payload::Kind(_))
     }
 
     /// Prepares the process and executes the task. It returns only with a kind that this process is to run itself, or
     /// with the reason why the task cannot start.
-    fn carry_out(self) -> anyhow::Result<Kind> {
+    fn execute_or_return_kind(self) -> anyhow::Result<Kind> {
         if let Some(cgroup) = &self.cgroup {
             std::fs::write(cgroup.join("cgroup.procs"), "0").context("cannot join the task's cgroup")?;
         }
@@ -158,9 +158,9 @@ impl Launch {
             self.become_user(account)?;
         }
         match self.payload {
-            Then::Execute(ref words) => Err(self.execute(words)),
-            Then::Kind(_) if self.account.is_some() => Err(self.start_anew()),
-            Then::Kind(kind) => Ok(kind),
+            Payload::Execute(ref words) => Err(self.execute(words)),
+            Payload::Kind(_) if self.account.is_some() => Err(self.restart_as_user()),
+            Payload::Kind(kind) => Ok(kind),
         }
     }
 
@@ -203,12 +203,12 @@ impl Launch {
     }
 
     /// A process cannot safely set its own variables, so a kind gets the task's from a second start of this program.
-    fn start_anew(self) -> anyhow::Error {
+    fn restart_as_user(self) -> anyhow::Error {
         let [name, subcommand] = ARGUMENTS.map(|word| OsStr::from_bytes(word.to_bytes()));
         let mut command = self.command(OsStr::from_bytes(PROGRAM.to_bytes()));
         let rest = Self { cgroup: None, account: None, hand_over: None, environment: Vec::new(), ..self };
-        let error = match Orders::new(&rest) {
-            Ok(Orders(input)) => command.arg0(name).arg(subcommand).stdin(input).exec(),
+        let error = match LaunchFile::new(&rest) {
+            Ok(LaunchFile(input)) => command.arg0(name).arg(subcommand).stdin(input).exec(),
             Err(error) => error,
         };
         anyhow!(

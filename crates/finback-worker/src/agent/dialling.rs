@@ -16,7 +16,7 @@ use tokio::io::DuplexStream;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-pub const DIAL_DEADLINE: Duration = Duration::from_secs(5);
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 pub const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// The longest pause between two dials. Once a master has named its heartbeat interval, a shorter one takes its place.
 pub const MAX_PAUSE: Duration = Duration::from_secs(3);
@@ -58,23 +58,23 @@ impl TokenSource {
 }
 
 /// Why one round of dialling gave no connection.
-pub enum Failure {
+pub enum DialError {
     Fatal(anyhow::Error),
     /// This is fatal if the worker has never joined, since it then points to a mistake in its settings. Later it is
     /// likely to pass.
     FatalAtFirst(anyhow::Error),
-    Passing(String),
+    Transient(String),
     /// The master at this address hung up before the handshake, as a standby does.
     Standby(String),
     /// None of several addresses led. Each was tried for a while with pauses of its own, so no further pause is needed.
     NoLeader(String),
 }
 
-impl Failure {
+impl DialError {
     pub fn describe(self) -> String {
         match self {
             Self::Fatal(error) | Self::FatalAtFirst(error) => format!("{error:#}"),
-            Self::Passing(fault) | Self::NoLeader(fault) => fault,
+            Self::Transient(fault) | Self::NoLeader(fault) => fault,
             Self::Standby(address) => format!("the master at {address} hung up, as a standby does"),
         }
     }
@@ -107,8 +107,8 @@ pub async fn probe(
     let ask = async |address: &str| {
         let connection = match connect(address, token.pin).await {
             Ok(stream) => Connection::new(stream, Options::default()),
-            Err(Failure::Standby(_)) => return Ok(false),
-            Err(Failure::Passing(fault)) => {
+            Err(DialError::Standby(_)) => return Ok(false),
+            Err(DialError::Transient(fault)) => {
                 anyhow::bail!("{fault}; check that it runs, that its --listen is reachable, and any firewall")
             }
             Err(failure) => anyhow::bail!(failure.describe()),
@@ -116,7 +116,7 @@ pub async fn probe(
         let peer = connection.peer();
         tokio::spawn(connection.serve(Processors::new(), ()));
         let verdict: Result<u32, Refusal> =
-            from_json(&peer.call(Message::new(codes::HELLO, hello.clone()), DIAL_DEADLINE).await?)?;
+            from_json(&peer.call(Message::new(codes::HELLO, hello.clone()), DIAL_TIMEOUT).await?)?;
         peer.close();
         Ok(verdict.map(|_| true).map_err(JoinError::Refused)?)
     };
@@ -124,19 +124,19 @@ pub async fn probe(
     Ok(join_all(addresses.iter().map(async |address| (address.clone(), ask(address).await))).await)
 }
 
-async fn connect(address: &str, pin: tls::Pin) -> Result<tls::ClientStream<TcpStream>, Failure> {
+async fn connect(address: &str, pin: tls::Pin) -> Result<tls::ClientStream<TcpStream>, DialError> {
     let unreachable = |cause: &dyn std::fmt::Display| {
-        Failure::Passing(format!("cannot reach the master at {address}: {cause}"))
+        DialError::Transient(format!("cannot reach the master at {address}: {cause}"))
     };
-    match timeout(DIAL_DEADLINE, tls::connect(address, pin)).await.map_err(|_| unreachable(&"no answer"))? {
+    match timeout(DIAL_TIMEOUT, tls::connect(address, pin)).await.map_err(|_| unreachable(&"no answer"))? {
         Ok(stream) => Ok(stream),
         Err(tls::ConnectError::WrongServer(_)) => {
-            Err(Failure::FatalAtFirst(JoinError::WrongMaster(address.into()).into()))
+            Err(DialError::FatalAtFirst(JoinError::WrongMaster(address.into()).into()))
         }
         Err(tls::ConnectError::Io(error))
             if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) =>
         {
-            Err(Failure::Standby(address.into()))
+            Err(DialError::Standby(address.into()))
         }
         Err(error) => Err(unreachable(&error)),
     }
@@ -146,15 +146,15 @@ async fn connect(address: &str, pin: tls::Pin) -> Result<tls::ClientStream<TcpSt
 pub async fn connect_to_any(
     addresses: &BTreeSet<String>,
     pin: tls::Pin,
-) -> Result<tls::ClientStream<TcpStream>, Failure> {
+) -> Result<tls::ClientStream<TcpStream>, DialError> {
     let addresses: Vec<_> = addresses.iter().map(String::as_str).collect();
     if let [only] = addresses[..] {
         return connect(only, pin).await;
     }
     let faults = Mutex::new(BTreeMap::new());
-    let strangers = &Mutex::new(BTreeSet::new());
+    let wrong_masters = &Mutex::new(BTreeSet::new());
     let faults = || faults.lock().unwrap_or_else(PoisonError::into_inner);
-    let insist = |address| async move {
+    let keep_dialling = |address| async move {
         let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE / 3);
         loop {
             // The pause starts before the dial, so it includes the time for which a standby keeps the caller waiting.
@@ -163,24 +163,25 @@ pub async fn connect_to_any(
                 Ok(stream) => return stream,
                 Err(failure) => failure,
             };
-            if let Failure::FatalAtFirst(_) = fault {
-                strangers.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
+            if let DialError::FatalAtFirst(_) = fault {
+                wrong_masters.lock().unwrap_or_else(PoisonError::into_inner).insert(address);
             }
             faults().insert(address, fault.describe());
             pause.await;
         }
     };
     let first =
-        timeout(DIAL_DEADLINE, select_all(addresses.iter().map(|&address| Box::pin(insist(address))))).await;
+        timeout(DIAL_TIMEOUT, select_all(addresses.iter().map(|&address| Box::pin(keep_dialling(address)))))
+            .await;
     first.map(|(stream, ..)| stream).map_err(|_| {
         // A standby shows no certificate, so one wrong certificate is enough to say that the token is for another
         // master.
-        if let Some(&address) = strangers.lock().unwrap_or_else(PoisonError::into_inner).first() {
-            return Failure::FatalAtFirst(JoinError::WrongMaster(address.into()).into());
+        if let Some(&address) = wrong_masters.lock().unwrap_or_else(PoisonError::into_inner).first() {
+            return DialError::FatalAtFirst(JoinError::WrongMaster(address.into()).into());
         }
         let fault =
             |address: &&str| faults().get(address).cloned().unwrap_or(format!("{address} does not answer"));
-        Failure::NoLeader(format!(
+        DialError::NoLeader(format!(
             "found no master that leads ({})",
             addresses.iter().map(fault).collect::<Vec<_>>().join("; ")
         ))

@@ -23,11 +23,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub(super) const EVENT_QUEUE: usize = 256;
 /// This is long, since the last chunk of a large log waits for the master's sync. Heartbeats notice a dead connection.
-const CHUNK_DEADLINE: Duration = Duration::from_secs(120);
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(120);
 /// Memory and disk are measured at most this often.
-const HEALTH_KEEPS_FOR: Duration = Duration::from_millis(100);
+const MEASURE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long an exiting agent waits for its last messages to leave.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) enum Event {
     Keeper(KeeperEvent),
@@ -97,7 +97,7 @@ impl Driver {
     pub async fn serve(
         mut self,
         mut events: mpsc::Receiver<Event>,
-        mut orders: mpsc::Receiver<Mode>,
+        mut shutdown_requests: mpsc::Receiver<Mode>,
     ) -> anyhow::Result<()> {
         let mut alarm = pin!(sleep(Duration::MAX));
         let mut batch = Vec::new();
@@ -112,7 +112,7 @@ impl Driver {
                     }
                 }
                 Some(_) = self.releases.join_next() => {}
-                Some(mode) = orders.recv() => self.shut_down(mode),
+                Some(mode) = shutdown_requests.recv() => self.shut_down(mode),
                 () = &mut alarm => alarm.set(sleep(Duration::MAX)),
             }
             let now = clock::now();
@@ -133,7 +133,7 @@ impl Driver {
     }
 
     fn measure(&mut self, now: Tick) {
-        if self.measured_at.is_none_or(|at| now.since(at) > HEALTH_KEEPS_FOR) {
+        if self.measured_at.is_none_or(|at| now.since(at) > MEASURE_INTERVAL) {
             self.measured_at = Some(now);
             self.core.set_health(host::health(self.folder.root(), self.reserves));
         }
@@ -188,8 +188,8 @@ impl Driver {
     fn act(&mut self, now: Tick) -> bool {
         self.core.tick(now);
         let mut overdue = Vec::new();
-        let mut goes_on = true;
-        while goes_on && let Some(action) = self.core.next_action() {
+        let mut keeps_running = true;
+        while keeps_running && let Some(action) = self.core.next_action() {
             match action {
                 AgentAction::ToMaster(message) => send(&self.master.borrow(), message.encode()),
                 AgentAction::ToKeeper(mut message) => {
@@ -237,11 +237,11 @@ impl Driver {
                     }
                 }
                 AgentAction::Kill(incarnation, id) => overdue.push(Tag::new(incarnation, id)),
-                AgentAction::Exit => goes_on = false,
+                AgentAction::Exit => keeps_running = false,
             }
         }
         self.kill(&overdue);
-        goes_on
+        keeps_running
     }
 
     /// Kills the processes of these attempts. One search serves them all, since a search for each would let the last
@@ -295,7 +295,7 @@ impl Driver {
                 (_, None) => Err(CallError::Closed),
                 (Ok(bytes), Some(master)) => {
                     master
-                        .call(LogChunk { id, offset, last, bytes: bytes.into() }.encode(), CHUNK_DEADLINE)
+                        .call(LogChunk { id, offset, last, bytes: bytes.into() }.encode(), CHUNK_TIMEOUT)
                         .await
                 }
             };
@@ -343,7 +343,7 @@ impl Driver {
                 }
             }
         };
-        let _ = timeout(FAREWELL, closing).await;
+        let _ = timeout(CLOSE_TIMEOUT, closing).await;
     }
 }
 

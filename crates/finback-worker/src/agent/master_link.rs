@@ -1,7 +1,7 @@
 //! Keeps the agent connected: dials the master, says hello, and dials again whenever the connection ends.
 
 use super::dialling::{
-    DIAL_DEADLINE, FIRST_PAUSE, Failure, JoinError, MAX_PAUSE, MasterAddress, candidates, connect_to_any,
+    DIAL_TIMEOUT, DialError, FIRST_PAUSE, JoinError, MAX_PAUSE, MasterAddress, candidates, connect_to_any,
 };
 use super::driver::Event;
 use finback_core::Secret;
@@ -57,12 +57,12 @@ pub(super) async fn maintain(
                 last_fault.clear();
                 format!("lost the master ({closed})")
             }
-            Err(Failure::FatalAtFirst(error)) if has_joined => format!("{error:#}"),
-            Err(Failure::Fatal(error) | Failure::FatalAtFirst(error)) => {
+            Err(DialError::FatalAtFirst(error)) if has_joined => format!("{error:#}"),
+            Err(DialError::Fatal(error) | DialError::FatalAtFirst(error)) => {
                 let _ = link.events.send(Event::Fatal(error)).await;
                 return;
             }
-            Err(Failure::NoLeader(fault)) => {
+            Err(DialError::NoLeader(fault)) => {
                 backoff.reset();
                 fault
             }
@@ -78,20 +78,26 @@ pub(super) async fn maintain(
 
 impl MasterConnection {
     /// Connects and serves the connection. Returns `Ok` when a connection that the master had let in has ended.
-    async fn dial(&self, master: &MasterAddress, key: &Secret) -> Result<Closed, Failure> {
+    async fn dial(&self, master: &MasterAddress, key: &Secret) -> Result<Closed, DialError> {
         let hello = |join_secret| Hello { versions: Versions::ours(), key: key.clone(), join_secret };
         let (token, addresses) = match master {
             MasterAddress::Remote { token, addresses } => {
-                (token.read().map_err(Failure::FatalAtFirst)?, addresses)
+                (token.read().map_err(DialError::FatalAtFirst)?, addresses)
             }
-            MasterAddress::Local(connect) => return self.converse(connect(), hello(Secret::random())).await,
+            MasterAddress::Local(connect) => {
+                return self.run_session(connect(), hello(Secret::random())).await;
+            }
         };
         let stream =
             connect_to_any(&candidates(&token, addresses, Some(&self.known_masters)), token.pin).await?;
-        self.converse(stream, hello(token.secret)).await
+        self.run_session(stream, hello(token.secret)).await
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite, hello: Hello) -> Result<Closed, Failure> {
+    async fn run_session(
+        &self,
+        stream: impl AsyncRead + AsyncWrite,
+        hello: Hello,
+    ) -> Result<Closed, DialError> {
         let connection =
             Connection::new(stream, Options { send_queue_bytes: SEND_QUEUE_BYTES, ..Options::default() });
         let peer = connection.peer();
@@ -100,18 +106,18 @@ impl MasterConnection {
             processors = processors.ordered(code, Self::forward);
         }
         let mut serving = pin!(connection.serve(processors, self.clone()));
-        let mut calling = pin!(peer.call(Message::new(codes::HELLO, to_json(&hello)), DIAL_DEADLINE));
+        let mut calling = pin!(peer.call(Message::new(codes::HELLO, to_json(&hello)), DIAL_TIMEOUT));
         // A refusal arrives together with the close. If the close is seen first, the call still has the refusal.
         let (reply, closed) = tokio::select! {
             reply = &mut calling => (reply, None),
             closed = &mut serving => (calling.await, Some(closed)),
         };
         let no_answer = |cause: &dyn std::fmt::Display| {
-            Failure::Passing(format!("the master did not let this worker in: {cause}"))
+            DialError::Transient(format!("the master did not let this worker in: {cause}"))
         };
         let verdict: Result<u32, Refusal> =
             from_json(&reply.map_err(|error| no_answer(&error))?).map_err(|error| no_answer(&error))?;
-        verdict.map_err(|refusal| Failure::Fatal(JoinError::Refused(refusal).into()))?;
+        verdict.map_err(|refusal| DialError::Fatal(JoinError::Refused(refusal).into()))?;
         if let Some(closed) = closed {
             return Ok(closed);
         }

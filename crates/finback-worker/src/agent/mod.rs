@@ -41,7 +41,7 @@ pub struct Config {
 }
 
 /// Runs the worker until it has shut down as `shutdown_requests` told it to. Dropping the future leaves tasks running.
-pub async fn run(config: Config, orders: mpsc::Receiver<Mode>) -> anyhow::Result<()> {
+pub async fn run(config: Config, shutdown_requests: mpsc::Receiver<Mode>) -> anyhow::Result<()> {
     let Config {
         folder: path,
         profile,
@@ -90,5 +90,5 @@ pub async fn run(config: Config, orders: mpsc::Receiver<Mode>) -> anyhow::Result
     let (master, master_for_files) = watch::channel(None);
     let files = Files::new(folder.clone(), &profile, master_for_files);
     links.spawn(files.clone().tidy(profile.name.clone()));
-    Driver::new(Agent::new(profile), folder, reserves, master, files).serve(events, orders).await
+    Driver::new(Agent::new(profile), folder, reserves, master, files).serve(events, shutdown_requests).await
 }

@@ -1,6 +1,6 @@
 //! The keeper's end of the Unix socket to its agent. It uses the RPC frame, without a runtime.
 
-use super::Source;
+use super::EventSource;
 use crate::core::{KEEPER_PROTOCOL, ToAgent, ToKeeper};
 use crate::folder::Folder;
 use bytes::{Buf, BytesMut};
@@ -40,7 +40,7 @@ pub enum Incoming {
 pub struct AgentSocket {
     listener: UnixListener,
     connection: Option<Connection>,
-    scratch: Box<[u8]>,
+    read_buffer: Box<[u8]>,
 }
 
 struct Connection {
@@ -49,9 +49,9 @@ struct Connection {
     /// This is bounded by the attempts that the keeper holds, since each causes only a few messages.
     output: BytesMut,
     /// The agent has sent its `Setup`.
-    set_up: bool,
+    is_set_up: bool,
     /// The socket is full, and `epoll` watches for room in it.
-    waiting_to_write: bool,
+    is_waiting_to_write: bool,
 }
 
 fn codec() -> FrameCodec {
@@ -64,8 +64,8 @@ impl AgentSocket {
         let _ = std::fs::remove_file(folder.socket());
         let listener = UnixListener::bind(folder.socket())?;
         listener.set_nonblocking(true)?;
-        Source::Listener.watch(epoll, &listener)?;
-        Ok(Self { listener, connection: None, scratch: vec![0; 64 << 10].into() })
+        EventSource::Listener.watch(epoll, &listener)?;
+        Ok(Self { listener, connection: None, read_buffer: vec![0; 64 << 10].into() })
     }
 
     pub fn is_connected(&self) -> bool {
@@ -73,7 +73,9 @@ impl AgentSocket {
     }
 
     pub fn is_keeping_up(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.set_up && !connection.waiting_to_write)
+        self.connection
+            .as_ref()
+            .is_some_and(|connection| connection.is_set_up && !connection.is_waiting_to_write)
     }
 
     /// Accepts a new agent. Unread messages from the previous agent are dropped with its connection, so that the list
@@ -81,13 +83,13 @@ impl AgentSocket {
     pub fn accept(&mut self, epoll: &Epoll) {
         let Ok((stream, _)) = self.listener.accept() else { return };
         self.disconnect(epoll);
-        if stream.set_nonblocking(true).is_ok() && Source::Agent.watch(epoll, &stream).is_ok() {
+        if stream.set_nonblocking(true).is_ok() && EventSource::Agent.watch(epoll, &stream).is_ok() {
             let connection = self.connection.insert(Connection {
                 stream,
                 input: BytesMut::new(),
                 output: BytesMut::new(),
-                set_up: false,
-                waiting_to_write: false,
+                is_set_up: false,
+                is_waiting_to_write: false,
             });
             connection.queue(Message::new(VERSION, to_json(&KEEPER_PROTOCOL)));
         }
@@ -96,11 +98,11 @@ impl AgentSocket {
     pub fn read(&mut self, epoll: &Epoll) -> Vec<Incoming> {
         let mut incoming = Vec::new();
         let Some(connection) = &mut self.connection else { return incoming };
-        match connection.stream.read(&mut self.scratch) {
+        match connection.stream.read(&mut self.read_buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Ok(0) | Err(_) => self.disconnect(epoll),
             Ok(count) => {
-                connection.input.extend_from_slice(&self.scratch[..count]);
+                connection.input.extend_from_slice(&self.read_buffer[..count]);
                 if let Err(error) = connection.decode(&mut incoming) {
                     eprintln!("dropping the agent: {error}");
                     self.disconnect(epoll);
@@ -112,7 +114,7 @@ impl AgentSocket {
 
     /// Queues the message. With no agent there it is dropped, since the next one is told everything when it attaches.
     pub fn send(&mut self, message: &ToAgent) {
-        if let Some(connection) = self.connection.as_mut().filter(|connection| connection.set_up) {
+        if let Some(connection) = self.connection.as_mut().filter(|connection| connection.is_set_up) {
             connection.queue(Message::new(MESSAGE, to_json(message)));
         }
     }
@@ -138,7 +140,7 @@ impl Connection {
             match message.type_code {
                 SETUP => {
                     incoming.push(Incoming::Setup(from_json(&message.body)?));
-                    self.set_up = true;
+                    self.is_set_up = true;
                 }
                 MESSAGE => incoming.push(Incoming::Message(from_json(&message.body)?)),
                 _ => {}
@@ -161,14 +163,14 @@ impl Connection {
             }
         }
         let has_unsent = !self.output.is_empty();
-        if self.waiting_to_write != has_unsent {
-            self.waiting_to_write = has_unsent;
-            let interest = if self.waiting_to_write {
+        if self.is_waiting_to_write != has_unsent {
+            self.is_waiting_to_write = has_unsent;
+            let interest = if self.is_waiting_to_write {
                 EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT
             } else {
                 EpollFlags::EPOLLIN
             };
-            epoll.modify(&self.stream, &mut EpollEvent::new(interest, Source::Agent.token()))?;
+            epoll.modify(&self.stream, &mut EpollEvent::new(interest, EventSource::Agent.token()))?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::mask::Masker;
 use super::spawner::Progress;
 use super::spool::Spool;
-use super::start::Belongings;
+use super::start::AttemptResources;
 use crate::core::{Remains, Signal};
 use crate::outputs::{self, Outputs};
 use crate::processes::Row;
@@ -28,7 +28,7 @@ pub struct Child {
     pub output: Option<PipeReader>,
     pub spool: Spool,
     masker: Option<Masker>,
-    pub belongings: Option<Belongings>,
+    pub resources: Option<AttemptResources>,
     pub pending_signal: Option<Signal>,
 }
 
@@ -58,7 +58,7 @@ impl Child {
             output: None,
             spool,
             masker: Masker::new(&assignment.secrets),
-            belongings: None,
+            resources: None,
             pending_signal: None,
         }
     }
@@ -96,14 +96,14 @@ impl Child {
 
     /// Why the launcher could not start the task, if it could not.
     pub fn launch_fault(&self) -> Option<String> {
-        self.belongings.as_ref()?.orders.as_ref()?.fault()
+        self.resources.as_ref()?.launch_file.as_ref()?.fault()
     }
 
     pub fn finish(mut self, now: Tick) -> Remains {
         if let Some(masker) = &mut self.masker {
             self.spool.push(&masker.finish(), now);
         }
-        let taken = match &self.belongings {
+        let taken = match &self.resources {
             Some(it) => outputs::take(&it.outputs_file, it.other_user, self.masker.as_ref()),
             None => Ok(Outputs::default()),
         };
@@ -111,12 +111,12 @@ impl Child {
             Ok(outputs) => (outputs, None),
             Err(fault) => (Outputs::default(), Some(fault)),
         };
-        let cgroup = self.belongings.as_ref().and_then(|belongings| belongings.cgroup.as_ref());
-        let starved = cgroup
+        let cgroup = self.resources.as_ref().and_then(|resources| resources.cgroup.as_ref());
+        let memory_note = cgroup
             .is_some_and(|it| it.ran_out_of_memory())
             .then(|| "it needed more than its `memory`".to_owned());
         let log = self.spool.finish();
-        let notes = [outputs.reason.map(shorten), starved, log.note];
+        let notes = [outputs.reason.map(shorten), memory_note, log.note];
         let note = notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
         Remains {
             log_bytes: log.bytes,
@@ -130,9 +130,9 @@ impl Child {
     }
 
     /// Moves output from the pipe to the spool. Returns false if there was nothing to read.
-    pub fn read(&mut self, scratch: &mut [u8], epoll: &Epoll, now: Tick) -> bool {
+    pub fn read(&mut self, read_buffer: &mut [u8], epoll: &Epoll, now: Tick) -> bool {
         let Some(output) = &mut self.output else { return false };
-        match output.read(scratch) {
+        match output.read(read_buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => false,
             Ok(0) | Err(_) => {
                 self.close_output(epoll);
@@ -143,8 +143,8 @@ impl Child {
                     let _ = fcntl(&*output, FcntlArg::F_SETPIPE_SZ(READ_BYTES as i32));
                 }
                 match &mut self.masker {
-                    Some(masker) => self.spool.push(&masker.push(&scratch[..count]), now),
-                    None => self.spool.push(&scratch[..count], now),
+                    Some(masker) => self.spool.push(&masker.push(&read_buffer[..count]), now),
+                    None => self.spool.push(&read_buffer[..count], now),
                 }
                 true
             }

@@ -2,16 +2,16 @@
 //! of each has gone. An *orphan* is a process that has outlived its parent, and that the keeper has adopted.
 
 use super::child::{Child, Process, READ_BYTES};
-use super::environment::Conditions;
+use super::environment::StartSettings;
 use super::run_folders::RunFolders;
-use super::spawner::{Job, Progress, Spawner, Stage};
+use super::spawner::{Job, Progress, Spawner, StartStage};
 use super::spool::Spool;
 use super::start::Started;
-use super::{Setup, Source};
+use super::{EventSource, Setup};
 use crate::cgroups;
 use crate::core::{Keeper, Remains, Signal};
 use crate::folder::Folder;
-use crate::processes::{Entry, Owners, Roster, Table};
+use crate::processes::{Owners, ProcessInfo, ProcessTable, Roster};
 use anyhow::Context;
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Incarnation};
@@ -33,7 +33,7 @@ pub struct Children {
     folder: Folder,
     incarnation: Incarnation,
     spawner: Spawner,
-    conditions: Arc<Conditions>,
+    settings: Arc<StartSettings>,
     max_log_bytes: u64,
     run_folders: RunFolders,
     roster: Roster,
@@ -41,26 +41,26 @@ pub struct Children {
     children: BTreeMap<u64, Child>,
     spawned: u64,
     /// A process has ended since orphans were last looked for.
-    unsettled: bool,
-    scratch: Box<[u8]>,
+    has_process_ended: bool,
+    read_buffer: Box<[u8]>,
 }
 
 impl Children {
     pub fn new(folder: &Folder, incarnation: Incarnation, epoll: &Epoll) -> anyhow::Result<Self> {
         let spawner = Spawner::start(folder.clone())?;
-        Source::Spawner.watch(epoll, &*spawner.bell)?;
+        EventSource::Spawner.watch(epoll, &*spawner.wakeup)?;
         Ok(Self {
             folder: folder.clone(),
             incarnation,
             spawner,
-            conditions: Arc::default(),
+            settings: Arc::default(),
             max_log_bytes: 0,
             run_folders: RunFolders::new(folder.clone()),
             roster: Roster::create(folder, incarnation).context("cannot create the roster")?,
             children: BTreeMap::new(),
             spawned: 0,
-            unsettled: false,
-            scratch: vec![0; READ_BYTES].into(),
+            has_process_ended: false,
+            read_buffer: vec![0; READ_BYTES].into(),
         })
     }
 
@@ -82,7 +82,7 @@ impl Children {
             );
         }
         self.max_log_bytes = setup.max_log_bytes;
-        self.conditions = Arc::new(Conditions::new(setup));
+        self.settings = Arc::new(StartSettings::new(setup));
     }
 
     pub fn spawn(&mut self, assignment: Box<Assignment>, now: Tick) {
@@ -104,23 +104,23 @@ impl Children {
             slack,
             assignment,
             incarnation: self.incarnation,
-            conditions: self.conditions.clone(),
+            settings: self.settings.clone(),
         });
     }
 
     pub fn collect_spawned(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
         for (number, result) in self.spawner.results() {
             match (result, self.children.get_mut(&number)) {
-                (Ok(Started { pid, handle, output, belongings }), Some(child)) => {
-                    let watched = Source::Exit(number)
+                (Ok(Started { pid, handle, output, resources }), Some(child)) => {
+                    let watched = EventSource::Exit(number)
                         .watch(epoll, &handle)
-                        .and(Source::Output(number).watch(epoll, &output));
+                        .and(EventSource::Output(number).watch(epoll, &output));
                     watched.expect("the keeper must be able to watch the tasks that it has started");
                     child.row.marks.note_main_process(pid.as_raw_pid());
                     self.roster.save(&child.row);
                     child.process = Process::Running { pid, handle };
                     child.output = Some(output);
-                    child.belongings = Some(belongings);
+                    child.resources = Some(resources);
                 }
                 (Err(why), _) => self.not_started(number, why, core, epoll, now),
                 (Ok(_), None) => {}
@@ -130,7 +130,7 @@ impl Children {
 
     pub fn read_output(&mut self, number: u64, epoll: &Epoll, now: Tick) {
         if let Some(child) = self.children.get_mut(&number) {
-            child.read(&mut self.scratch, epoll, now);
+            child.read(&mut self.read_buffer, epoll, now);
         }
     }
 
@@ -138,11 +138,11 @@ impl Children {
         let Some(child) = self.children.get_mut(&number) else { return };
         let Some(exit) = child.reap(epoll) else { return };
         core.exited(child.id, exit, now);
-        self.unsettled = true;
+        self.has_process_ended = true;
     }
 
     pub fn child_ended(&mut self) {
-        self.unsettled = true;
+        self.has_process_ended = true;
     }
 
     /// Tells the core of each attempt whose last process has gone.
@@ -152,13 +152,13 @@ impl Children {
     pub fn settle(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
         self.run_folders.tidy(now);
         self.withdraw_overdue(core, epoll, now);
-        if !self.unsettled {
+        if !self.has_process_ended {
             return;
         }
-        self.unsettled = false;
+        self.has_process_ended = false;
         let reaped = self.children.iter().filter(|(_, child)| matches!(child.process, Process::Reaped));
         let mut gone: BTreeSet<u64> = reaped.map(|(&number, _)| number).collect();
-        let has_orphans = reap_strays();
+        let has_orphans = reap_orphans();
         if has_orphans && (!gone.is_empty() || self.children.is_empty()) {
             let table = process_table();
             let (owned, mut unowned) = self.by_owner(&table);
@@ -169,7 +169,7 @@ impl Children {
             // once all of those have gone.
             let remaining = self.children.iter().filter(|(number, _)| !gone.contains(number));
             let oldest = remaining.map(|(_, child)| child.row.marks.since).min();
-            unowned.retain(|stray| oldest.is_none_or(|oldest| stray.started < oldest));
+            unowned.retain(|orphan| oldest.is_none_or(|oldest| orphan.started < oldest));
             for entry in table.families(unowned) {
                 entry.signal(Signal::Kill);
             }
@@ -236,13 +236,13 @@ impl Children {
             if now < *withdraw_at {
                 continue;
             }
-            let why = match progress.advance(Stage::Withdrawn) {
-                Stage::Committed => {
+            let why = match progress.advance(StartStage::Withdrawn) {
+                StartStage::Committed => {
                     child.process = Process::Committed;
                     continue;
                 }
                 _ if child.pending_signal.is_some() => NotStarted::GivenBack,
-                Stage::Preparing => {
+                StartStage::Preparing => {
                     NotStarted::TaskFault("the file system of its folder does not answer".into())
                 }
                 _ => NotStarted::WorkerFault("the start of an earlier task hangs".into()),
@@ -261,10 +261,13 @@ impl Children {
     }
 
     /// Groups the keeper's child processes by attempt. The second value lists those that belong to no attempt.
-    fn by_owner<'t>(&self, table: &'t Table) -> (HashMap<u64, Vec<&'t Entry>>, Vec<&'t Entry>) {
+    fn by_owner<'t>(
+        &self,
+        table: &'t ProcessTable,
+    ) -> (HashMap<u64, Vec<&'t ProcessInfo>>, Vec<&'t ProcessInfo>) {
         let owners =
             Owners::new(table, self.children.iter().map(|(&number, child)| (number, &child.row.marks)));
-        let mut owned: HashMap<u64, Vec<&Entry>> = HashMap::new();
+        let mut owned: HashMap<u64, Vec<&ProcessInfo>> = HashMap::new();
         let mut unowned = Vec::new();
         for entry in table.children_of(std::process::id() as i32) {
             match owners.of_child(entry, entry.mark()) {
@@ -281,7 +284,7 @@ impl Children {
         let mut child = self.children.remove(&number)?;
         self.roster.remove(&child.row);
         for _ in 0..LAST_READS {
-            if !child.read(&mut self.scratch, epoll, now) {
+            if !child.read(&mut self.read_buffer, epoll, now) {
                 break;
             }
         }
@@ -293,7 +296,7 @@ impl Children {
 
 /// Reaps the orphans that have ended, and returns whether any is left. Main processes are the spawner thread's
 /// children, and so are not touched.
-fn reap_strays() -> bool {
+fn reap_orphans() -> bool {
     let own_children_only = WaitOptions::from_bits_retain(nix::libc::__WNOTHREAD as u32);
     loop {
         match wait(WaitOptions::NOHANG | own_children_only) {
@@ -304,6 +307,6 @@ fn reap_strays() -> bool {
     }
 }
 
-fn process_table() -> Table {
-    Table::read().expect("the keeper cannot keep its promises without /proc")
+fn process_table() -> ProcessTable {
+    ProcessTable::read().expect("the keeper cannot keep its promises without /proc")
 }

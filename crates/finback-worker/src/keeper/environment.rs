@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 /// How the agent wants tasks started.
 #[derive(Default)]
-pub struct Conditions {
+pub struct StartSettings {
     /// The variables that tasks inherit, by name.
     environment: BTreeMap<OsString, Inherited>,
     /// The users that tasks may run as. The worker's own comes first.
@@ -30,11 +30,11 @@ struct Inherited {
 /// A task's variables: those that are set for it, and those that it inherits from the worker.
 pub struct Environment<'a> {
     own: BTreeMap<&'a str, OsString>,
-    conditions: &'a Conditions,
+    settings: &'a StartSettings,
     is_other_user: bool,
 }
 
-impl Conditions {
+impl StartSettings {
     pub fn new(Setup { environment, users, cgroup, .. }: Setup) -> Self {
         let entries = environment.into_iter().filter_map(|(name, value)| {
             let entry = variable(&name, &value).ok()?;
@@ -66,7 +66,7 @@ impl Conditions {
 
 impl<'a> Environment<'a> {
     pub fn new(
-        Job { assignment, conditions, .. }: &'a Job,
+        Job { assignment, settings, .. }: &'a Job,
         account: Option<&Account>,
         work_dir: &WorkDir,
         outputs_file: &Path,
@@ -84,7 +84,7 @@ impl<'a> Environment<'a> {
         for (name, value) in &assignment.env {
             own.insert(name, value.into());
         }
-        Self { own, conditions, is_other_user: account.is_some() }
+        Self { own, settings, is_other_user: account.is_some() }
     }
 
     /// The variables that are set for this task, as `NAME=value`.
@@ -98,7 +98,7 @@ impl<'a> Environment<'a> {
     }
 
     fn inherited(&self) -> impl Iterator<Item = (&OsString, &Inherited)> {
-        self.conditions.environment.iter().filter(|(name, _)| {
+        self.settings.environment.iter().filter(|(name, _)| {
             let name = name.to_string_lossy();
             // The worker's other variables may hold credentials that are not for another user.
             let is_harmless = matches!(&*name, "PATH" | "LANG" | "TZ") || name.starts_with("LC_");
@@ -107,7 +107,7 @@ impl<'a> Environment<'a> {
     }
 
     pub fn path(&self) -> Option<&OsStr> {
-        self.own.get("PATH").map(OsString::as_os_str).or(self.conditions.get("PATH"))
+        self.own.get("PATH").map(OsString::as_os_str).or(self.settings.get("PATH"))
     }
 
     pub fn pairs(&self) -> Vec<(OsString, OsString)> {

@@ -106,7 +106,7 @@ impl Journal {
             // on the original.
             None => is_copy = has_predecessor,
         }
-        square_with_files(folder, &mut ended)?;
+        reconcile_with_logs(folder, &mut ended)?;
         if is_copy {
             for (id, _) in ended.extract_if(.., |_, ended| ended.report.outcome == Outcome::Vanished) {
                 fs::remove_file(folder.log(id))?;
@@ -246,7 +246,7 @@ fn read(folder: &Folder) -> anyhow::Result<Contents> {
 }
 
 /// Gives a report to each log that has none, and shortens the reports whose log a power cut has shortened.
-fn square_with_files(folder: &Folder, ended: &mut BTreeMap<AttemptId, Ended>) -> io::Result<()> {
+fn reconcile_with_logs(folder: &Folder, ended: &mut BTreeMap<AttemptId, Ended>) -> io::Result<()> {
     let mut lengths = BTreeMap::new();
     for entry in fs::read_dir(folder.spool())? {
         let entry = entry?;

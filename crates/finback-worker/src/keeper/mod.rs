@@ -44,7 +44,7 @@ const MAX_SLEEP_WITH_TASKS: Duration = Duration::from_secs(1);
 
 /// What woke the keeper. The numbers are those of its children.
 #[derive(Clone, Copy)]
-enum Source {
+enum EventSource {
     Signals,
     Listener,
     Agent,
@@ -53,7 +53,7 @@ enum Source {
     Exit(u64),
 }
 
-impl Source {
+impl EventSource {
     fn token(self) -> u64 {
         match self {
             Self::Signals => 0,
@@ -114,7 +114,7 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     let (journal, ended) = Journal::take_over(&folder).context("cannot take over the spool")?;
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     let signals = SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    Source::Signals.watch(&epoll, &signals)?;
+    EventSource::Signals.watch(&epoll, &signals)?;
     let driver = Driver {
         core: Keeper::new(journal.incarnation(), journal.buried(), ended),
         children: Children::new(&folder, journal.incarnation(), &epoll)?,
@@ -150,7 +150,7 @@ impl Driver {
             };
             let now = clock::now();
             for event in &events[..count] {
-                self.handle(Source::from_token(event.data()), now)?;
+                self.handle(EventSource::from_token(event.data()), now)?;
             }
             self.children.settle(&mut self.core, &self.epoll, now);
             self.core.tick(now);
@@ -184,13 +184,13 @@ impl Driver {
             .map_or(EpollTimeout::NONE, |millis| EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX))
     }
 
-    fn handle(&mut self, source: Source, now: Tick) -> anyhow::Result<()> {
+    fn handle(&mut self, source: EventSource, now: Tick) -> anyhow::Result<()> {
         match source {
-            Source::Listener => self.agent.accept(&self.epoll),
-            Source::Spawner => self.children.collect_spawned(&mut self.core, &self.epoll, now),
-            Source::Output(child) => self.children.read_output(child, &self.epoll, now),
-            Source::Exit(child) => self.children.reap(child, &mut self.core, &self.epoll, now),
-            Source::Signals => {
+            EventSource::Listener => self.agent.accept(&self.epoll),
+            EventSource::Spawner => self.children.collect_spawned(&mut self.core, &self.epoll, now),
+            EventSource::Output(child) => self.children.read_output(child, &self.epoll, now),
+            EventSource::Exit(child) => self.children.reap(child, &mut self.core, &self.epoll, now),
+            EventSource::Signals => {
                 let signal = self.signals.read_signal()?.map(|info| info.ssi_signo as i32);
                 if signal == Some(Signal::SIGCHLD as i32) {
                     self.children.child_ended();
@@ -199,7 +199,7 @@ impl Driver {
                     self.core.receive(ToKeeper::StopAll { force: false }, now);
                 }
             }
-            Source::Agent => {
+            EventSource::Agent => {
                 for incoming in self.agent.read(&self.epoll) {
                     match incoming {
                         Incoming::Message(message) => self.core.receive(message, now),

@@ -25,7 +25,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Why nothing can be written to the file.
 #[derive(Clone, Copy, PartialEq)]
-enum Blockage {
+enum WriteError {
     Limit,
     Disk(io::ErrorKind),
 }
@@ -42,9 +42,9 @@ pub struct Spool {
     gap: u64,
     /// The bytes that were dropped from the whole log.
     dropped: u64,
-    blockage: Option<Blockage>,
+    write_error: Option<WriteError>,
     /// The latest error, even if it has passed. It is given as the reason for a gap.
-    last_blockage: Option<Blockage>,
+    last_write_error: Option<WriteError>,
     /// When to flush next.
     due: Option<Tick>,
 }
@@ -67,24 +67,24 @@ impl Spool {
             unwritten: VecDeque::new(),
             gap: 0,
             dropped: 0,
-            blockage: None,
-            last_blockage: None,
+            write_error: None,
+            last_write_error: None,
             due: None,
         }
     }
 
     pub fn push(&mut self, mut bytes: &[u8], now: Tick) {
-        if self.blockage.is_none() && self.unwritten.len() + bytes.len() > SMALL_LOG_BYTES {
+        if self.write_error.is_none() && self.unwritten.len() + bytes.len() > SMALL_LOG_BYTES {
             self.write_out();
-            if self.blockage.is_none() {
+            if self.write_error.is_none() {
                 bytes = self.write_within_limit(bytes);
             }
         }
         self.unwritten.extend(bytes);
         self.drop_all_but(TAIL_BYTES);
         let due = if self.written - self.told >= TELL_AFTER_BYTES { now } else { now + FLUSH_AFTER };
-        self.due = match self.blockage {
-            Some(Blockage::Limit) if self.told == self.written => None,
+        self.due = match self.write_error {
+            Some(WriteError::Limit) if self.told == self.written => None,
             Some(_) => self.due.or(Some(due)),
             None => Some(self.due.map_or(due, |earlier| earlier.min(due))),
         };
@@ -97,11 +97,11 @@ impl Spool {
     /// Writes what is due. Returns the file's length if `may_tell` and the agent has yet to hear it.
     pub fn flush(&mut self, may_tell: bool, now: Tick) -> Option<u64> {
         self.due.take_if(|due| *due <= now)?;
-        if self.blockage != Some(Blockage::Limit) {
+        if self.write_error != Some(WriteError::Limit) {
             self.write_out();
         }
         let has_news = self.told < self.written;
-        if matches!(self.blockage, Some(Blockage::Disk(_))) || (has_news && !may_tell) {
+        if matches!(self.write_error, Some(WriteError::Disk(_))) || (has_news && !may_tell) {
             self.due = Some(now + RETRY_AFTER);
         }
         if !has_news || !may_tell {
@@ -133,11 +133,11 @@ impl Spool {
     }
 
     fn write_out(&mut self) {
-        self.blockage = None;
+        self.write_error = None;
         if self.gap > 0 && self.append(self.gap_mark().as_bytes()) {
             self.gap = 0;
         }
-        if self.blockage.is_none() {
+        if self.write_error.is_none() {
             let mut unwritten = std::mem::take(&mut self.unwritten);
             let left = self.write_within_limit(unwritten.make_contiguous()).len();
             unwritten.drain(..unwritten.len() - left);
@@ -156,7 +156,7 @@ impl Spool {
             let limit = ByteSize(self.limit);
             let tail = ByteSize(TAIL_BYTES as u64);
             self.append(format!("\n[finback: the log is at its limit of {limit}; its last {tail} follow when the task ends]\n").as_bytes());
-            self.block(Blockage::Limit);
+            self.block(WriteError::Limit);
         }
         rest
     }
@@ -172,7 +172,7 @@ impl Spool {
                 true
             }
             Err(error) => {
-                self.block(Blockage::Disk(error.kind()));
+                self.block(WriteError::Disk(error.kind()));
                 false
             }
         }
@@ -191,9 +191,9 @@ impl Spool {
         outcome
     }
 
-    fn block(&mut self, blockage: Blockage) {
-        self.blockage = Some(blockage);
-        self.last_blockage = Some(blockage);
+    fn block(&mut self, write_error: WriteError) {
+        self.write_error = Some(write_error);
+        self.last_write_error = Some(write_error);
     }
 
     fn drop_all_but(&mut self, kept: usize) {
@@ -212,8 +212,8 @@ impl Spool {
     }
 
     fn cause(&self) -> String {
-        match self.last_blockage {
-            Some(Blockage::Disk(kind)) => format!("the worker could not write to its disk ({kind})"),
+        match self.last_write_error {
+            Some(WriteError::Disk(kind)) => format!("the worker could not write to its disk ({kind})"),
             _ => "it was over the worker's --max-log".into(),
         }
     }

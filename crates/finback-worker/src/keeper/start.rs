@@ -3,11 +3,11 @@
 use super::command::invocation;
 use super::environment::Environment;
 use super::scratch::{SHARED_MEMORY, Scratch};
-use super::spawner::{Job, Stage};
+use super::spawner::{Job, StartStage};
 use super::work_dir;
 use crate::cgroups::TaskGroup;
 use crate::folder::Folder;
-use crate::launcher::{self, Account, Kind, Launch, Orders, Then};
+use crate::launcher::{self, Account, Kind, Launch, LaunchFile, Payload};
 use crate::spawn::{Detach, c_string, explain_failure, spawn};
 use finback_wire::{Assignment, NotStarted, Work};
 use nix::errno::Errno;
@@ -29,22 +29,22 @@ pub struct Started {
     pub handle: OwnedFd,
     /// The pipe with standard output and standard error, in the order written.
     pub output: PipeReader,
-    pub belongings: Belongings,
+    pub resources: AttemptResources,
 }
 
 /// The files, folders and cgroup that were made for one attempt. Dropping this removes them.
-pub struct Belongings {
+pub struct AttemptResources {
     pub outputs_file: PathBuf,
     /// The id of the task's user, if that is not the worker's.
     pub other_user: Option<u32>,
     pub cgroup: Option<TaskGroup>,
     /// This is set for a task that starts through the launcher.
-    pub orders: Option<Orders>,
+    pub launch_file: Option<LaunchFile>,
     script: Option<PathBuf>,
     scratch: Option<Scratch>,
 }
 
-impl Drop for Belongings {
+impl Drop for AttemptResources {
     fn drop(&mut self) {
         // A script in the scratch folder is removed with that folder.
         if let (Some(script), None) = (&self.script, &self.scratch) {
@@ -59,25 +59,25 @@ pub fn worker_fault<E: Into<io::Error>>(doing: &str) -> impl Fn(E) -> NotStarted
 
 /// Starts the task's process. `own_tag` is the keeper's own limit on file locks, which is put back afterwards.
 pub fn start(job: &Job, folder: &Folder, own_tag: u64) -> Result<Started, NotStarted> {
-    let Job { assignment, conditions, progress, .. } = job;
-    progress.go_on(Stage::Preparing)?;
-    let account = conditions.account(assignment.user.as_deref())?;
-    let home = account.as_ref().map(|account| account.home.as_os_str()).or(conditions.get("HOME"));
+    let Job { assignment, settings, progress, .. } = job;
+    progress.advance_unless_withdrawn(StartStage::Preparing)?;
+    let account = settings.account(assignment.user.as_deref())?;
+    let home = account.as_ref().map(|account| account.home.as_os_str()).or(settings.get("HOME"));
     let work_dir = work_dir::enter(assignment, home, account.is_some(), folder)?;
-    let (mut belongings, words) = prepare(job, folder, account.as_ref())?;
+    let (mut resources, words) = prepare(job, folder, account.as_ref())?;
     let name = words.first().map(OsString::as_os_str).unwrap_or_default();
     let failed = |errno| start_fault(name, &work_dir.dir, errno);
 
-    let environment = Environment::new(job, account.as_ref(), &work_dir, &belongings.outputs_file);
+    let environment = Environment::new(job, account.as_ref(), &work_dir, &resources.outputs_file);
     let own_entries = environment.own_entries().map_err(failed)?;
     let mut variables: Vec<&CStr> =
         environment.inherited_entries().chain(&own_entries).map(CString::as_c_str).collect();
 
     let needs_launcher =
-        account.is_some() || belongings.cgroup.is_some() || matches!(assignment.run, Work::Kind { .. });
+        account.is_some() || resources.cgroup.is_some() || matches!(assignment.run, Work::Kind { .. });
     let (program, arguments) = if needs_launcher {
         let mut launch = Launch {
-            cgroup: belongings.cgroup.as_ref().map(|group| group.0.clone()),
+            cgroup: resources.cgroup.as_ref().map(|group| group.0.clone()),
             account: account.clone(),
             hand_over: work_dir.hand_over.clone(),
             dir: work_dir.dir.clone(),
@@ -91,7 +91,8 @@ pub fn start(job: &Job, folder: &Folder, own_tag: u64) -> Result<Started, NotSta
             variables.clear();
             launch.environment = environment.pairs();
         }
-        belongings.orders = Some(Orders::new(&launch).map_err(worker_fault("make a file in memory"))?);
+        resources.launch_file =
+            Some(LaunchFile::new(&launch).map_err(worker_fault("make a file in memory"))?);
         (launcher::PROGRAM.to_owned(), launcher::ARGUMENTS.map(CStr::to_owned).to_vec())
     } else {
         let program = find_program(name, environment.path(), &work_dir.dir).map_err(failed)?;
@@ -99,7 +100,7 @@ pub fn start(job: &Job, folder: &Folder, own_tag: u64) -> Result<Started, NotSta
     };
 
     let (output, task_end) = output_pipe(account.as_ref()).map_err(worker_fault("make a pipe"))?;
-    progress.go_on(Stage::Committed)?;
+    progress.advance_unless_withdrawn(StartStage::Committed)?;
     // The slack is set for this thread alone, and the task inherits it. Where a sandbox refuses that, the other marks
     // remain.
     let _ = nix::sys::prctl::set_timerslack(job.slack.0 as _);
@@ -107,7 +108,7 @@ pub fn start(job: &Job, folder: &Folder, own_tag: u64) -> Result<Started, NotSta
         .map_err(worker_fault("mark a task's processes"))?;
     // The keeper's own input is `/dev/null`.
     let no_input = io::stdin();
-    let input = belongings.orders.as_ref().map_or(no_input.as_fd(), Orders::as_fd);
+    let input = resources.launch_file.as_ref().map_or(no_input.as_fd(), LaunchFile::as_fd);
     let files = [input, task_end.as_fd(), task_end.as_fd()];
     let spawned = spawn(&program, &arguments, &variables, files, Detach::ProcessGroup);
     let _ = setrlimit(Resource::RLIMIT_LOCKS, own_tag, RLIM_INFINITY);
@@ -119,15 +120,15 @@ pub fn start(job: &Job, folder: &Folder, own_tag: u64) -> Result<Started, NotSta
         eprintln!("cannot watch a task's process, which needs Linux 5.3 or later: {error}");
         std::process::exit(1)
     });
-    Ok(Started { pid, handle, output, belongings })
+    Ok(Started { pid, handle, output, resources })
 }
 
 /// Makes the attempt's files and cgroup. Also returns its program and arguments, which are empty for a built-in kind.
 fn prepare(
-    Job { assignment, conditions, incarnation, .. }: &Job,
+    Job { assignment, settings, incarnation, .. }: &Job,
     folder: &Folder,
     account: Option<&Account>,
-) -> Result<(Belongings, Vec<OsString>), NotStarted> {
+) -> Result<(AttemptResources, Vec<OsString>), NotStarted> {
     let scratch =
         (account.is_some() || !assignment.secrets.is_empty()).then(|| Scratch::create(*incarnation));
     let scratch = scratch.transpose().map_err(|error| {
@@ -139,12 +140,12 @@ fn prepare(
     };
     let invocation = invocation(assignment, &script_file);
     let cgroup =
-        conditions.cgroup.as_ref().map(|root| TaskGroup::create(root, assignment.id, assignment.resources));
-    let belongings = Belongings {
+        settings.cgroup.as_ref().map(|root| TaskGroup::create(root, assignment.id, assignment.resources));
+    let resources = AttemptResources {
         outputs_file,
         other_user: account.map(|account| account.uid),
         cgroup: cgroup.transpose().map_err(worker_fault("make a cgroup"))?.flatten(),
-        orders: None,
+        launch_file: None,
         script: invocation.script.map(|_| script_file.clone()),
         scratch,
     };
@@ -156,16 +157,16 @@ fn prepare(
         }
     }
     // The folder is handed over last, since its new owner could put links in it.
-    if let (Some(scratch), Some(account)) = (&belongings.scratch, account) {
+    if let (Some(scratch), Some(account)) = (&resources.scratch, account) {
         scratch.give_to(account).map_err(worker_fault("hand over a folder"))?;
     }
-    Ok((belongings, invocation.words.into_iter().map(OsStr::to_owned).collect()))
+    Ok((resources, invocation.words.into_iter().map(OsStr::to_owned).collect()))
 }
 
-fn payload_of(assignment: &Assignment, words: &[OsString]) -> Then {
+fn payload_of(assignment: &Assignment, words: &[OsString]) -> Payload {
     match &assignment.run {
-        Work::Kind { name, fields } => Then::Kind(Kind { name: name.clone(), fields: fields.clone() }),
-        Work::Script(_) | Work::Argv(_) => Then::Execute(words.to_vec()),
+        Work::Kind { name, fields } => Payload::Kind(Kind { name: name.clone(), fields: fields.clone() }),
+        Work::Script(_) | Work::Argv(_) => Payload::Execute(words.to_vec()),
     }
 }
 

@@ -4,7 +4,7 @@
 //! their command gets a session of its own. Such a process is known by its timer slack, or by a process group in
 //! which one of the attempt's processes has been seen.
 
-use super::table::{Entry, Group, Table, Uptime};
+use super::table::{Group, ProcessInfo, ProcessTable, Uptime};
 use finback_core::{AttemptId, Incarnation};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -67,12 +67,12 @@ pub struct Marks {
     /// The pid of the keeper, which is also the id of its session.
     pub(super) keeper: i32,
     /// The process groups in which the attempt's processes were seen. The group of its main process comes first.
-    pub(super) groups: Vec<Sighting>,
+    pub(super) groups: Vec<SeenGroup>,
 }
 
 /// A process group, and when one of the attempt's processes was seen in it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Sighting {
+pub(super) struct SeenGroup {
     group: Group,
     at: Uptime,
 }
@@ -84,24 +84,24 @@ impl Marks {
 
     /// Notes the group of the main process, which leads a group of its own in the keeper's session.
     pub fn note_main_process(&mut self, pid: i32) {
-        self.groups.push(Sighting { group: Group { session: self.keeper, id: pid }, at: Uptime::now() });
+        self.groups.push(SeenGroup { group: Group { session: self.keeper, id: pid }, at: Uptime::now() });
     }
 
     /// Notes the groups of these processes, by which they are still known when a signal has ended their parents.
-    pub fn note_family(&mut self, family: &[&Entry], table: &Table) {
+    pub fn note_family(&mut self, family: &[&ProcessInfo], table: &ProcessTable) {
         let mut known: std::collections::HashSet<Group> = self.groups.iter().map(|seen| seen.group).collect();
         for entry in family {
             // A process that is just being started is still in the keeper's group.
             if entry.group.id != self.keeper && known.insert(entry.group) {
-                self.groups.push(Sighting { group: entry.group, at: table.read_at });
+                self.groups.push(SeenGroup { group: entry.group, at: table.read_at });
             }
         }
     }
 }
 
-impl Sighting {
+impl SeenGroup {
     /// Whether one of the group's numbers has since become the pid of a new process.
-    fn is_outdated(&self, table: &Table) -> bool {
+    fn is_outdated(&self, table: &ProcessTable) -> bool {
         let leaders = [self.group.session, self.group.id];
         leaders.into_iter().filter_map(|pid| table.get(pid)).any(|leader| leader.started > self.at)
     }
@@ -109,7 +109,7 @@ impl Sighting {
 
 /// Finds the attempt that a process belongs to. The caller names each attempt by a key of type `K`.
 pub struct Owners<'a, K> {
-    table: &'a Table,
+    table: &'a ProcessTable,
     by_tag: HashMap<Tag, K>,
     by_slack: HashMap<Slack, (K, &'a Marks)>,
     by_group: HashMap<Group, K>,
@@ -118,7 +118,7 @@ pub struct Owners<'a, K> {
 }
 
 impl<'a, K: Copy> Owners<'a, K> {
-    pub fn new(table: &'a Table, attempts: impl IntoIterator<Item = (K, &'a Marks)>) -> Self {
+    pub fn new(table: &'a ProcessTable, attempts: impl IntoIterator<Item = (K, &'a Marks)>) -> Self {
         let mut owners = Self {
             table,
             by_tag: HashMap::new(),
@@ -129,8 +129,8 @@ impl<'a, K: Copy> Owners<'a, K> {
         for (key, marks) in attempts {
             owners.by_tag.insert(marks.tag, key);
             owners.by_slack.insert(marks.slack, (key, marks));
-            for sighting in marks.groups.iter().filter(|sighting| !sighting.is_outdated(table)) {
-                owners.by_group.insert(sighting.group, key);
+            for seen in marks.groups.iter().filter(|seen| !seen.is_outdated(table)) {
+                owners.by_group.insert(seen.group, key);
             }
             owners.oldest.push((marks.since, key));
         }
@@ -139,7 +139,7 @@ impl<'a, K: Copy> Owners<'a, K> {
         owners
     }
 
-    pub fn of(&self, entry: &Entry, mark: Option<Mark>) -> Option<K> {
+    pub fn of(&self, entry: &ProcessInfo, mark: Option<Mark>) -> Option<K> {
         let by_mark = match mark {
             Some(Mark::Tag(tag)) => self.by_tag.get(&tag).copied(),
             Some(Mark::Slack(slack)) => self.of_slack(entry, slack),
@@ -150,7 +150,7 @@ impl<'a, K: Copy> Owners<'a, K> {
 
     /// Finds the owner of a child of the keeper, which must belong to some attempt. If no mark or group tells which,
     /// the child's age may rule out all but one.
-    pub fn of_child(&self, entry: &Entry, mark: Option<Mark>) -> Option<K> {
+    pub fn of_child(&self, entry: &ProcessInfo, mark: Option<Mark>) -> Option<K> {
         if let Some(key) = self.of(entry, mark) {
             return Some(key);
         }
@@ -161,7 +161,7 @@ impl<'a, K: Copy> Owners<'a, K> {
         }
     }
 
-    fn of_slack(&self, entry: &Entry, slack: Slack) -> Option<K> {
+    fn of_slack(&self, entry: &ProcessInfo, slack: Slack) -> Option<K> {
         let &(key, marks) = self.by_slack.get(&slack)?;
         let is_another_keepers = self.table.keeper_above(entry).is_some_and(|keeper| keeper != marks.keeper);
         (entry.started >= marks.since && !is_another_keepers).then_some(key)
@@ -174,35 +174,35 @@ mod tests {
 
     const KEEPER: i32 = 10;
 
-    fn process(pid: i32, parent: i32, (session, id): (i32, i32), started: u64) -> Entry {
+    fn process(pid: i32, parent: i32, (session, id): (i32, i32), started: u64) -> ProcessInfo {
         let group = Group { session, id };
-        Entry { pid, parent, group, is_zombie: false, is_keeper: false, started: Uptime(started) }
+        ProcessInfo { pid, parent, group, is_zombie: false, is_keeper: false, started: Uptime(started) }
     }
 
-    fn keeper(pid: i32) -> Entry {
-        Entry { is_keeper: true, ..process(pid, 1, (pid, pid), 0) }
+    fn keeper(pid: i32) -> ProcessInfo {
+        ProcessInfo { is_keeper: true, ..process(pid, 1, (pid, pid), 0) }
     }
 
     /// Makes marks whose tag, slack, start and main pid are all this number.
     fn attempt(number: u64) -> Marks {
-        let main = Sighting { group: Group { session: KEEPER, id: number as i32 }, at: Uptime(number) };
+        let main = SeenGroup { group: Group { session: KEEPER, id: number as i32 }, at: Uptime(number) };
         let since = Uptime(number);
         Marks { tag: Tag(number), slack: Slack(number), since, keeper: KEEPER, groups: vec![main] }
     }
 
-    fn table(entries: &[&Entry]) -> Table {
-        Table::of(entries.iter().copied().cloned().collect(), Uptime(300))
+    fn table(entries: &[&ProcessInfo]) -> ProcessTable {
+        ProcessTable::of(entries.iter().copied().cloned().collect(), Uptime(300))
     }
 
     #[test]
     fn a_tag_counts_before_a_group() {
         let first = attempt(100);
         let second = attempt(200);
-        let stray = process(50, KEEPER, (KEEPER, 100), 250);
-        let table = table(&[&keeper(KEEPER), &stray]);
+        let orphan = process(50, KEEPER, (KEEPER, 100), 250);
+        let table = table(&[&keeper(KEEPER), &orphan]);
         let owners = Owners::new(&table, [("first", &first), ("second", &second)]);
-        assert_eq!(owners.of(&stray, Some(Mark::Tag(Tag(200)))), Some("second"));
-        assert_eq!(owners.of(&stray, None), Some("first"));
+        assert_eq!(owners.of(&orphan, Some(Mark::Tag(Tag(200)))), Some("second"));
+        assert_eq!(owners.of(&orphan, None), Some("first"));
     }
 
     #[test]
@@ -237,7 +237,7 @@ mod tests {
     }
 
     #[test]
-    fn an_unmarked_stray_belongs_to_the_only_attempt_that_is_old_enough() {
+    fn an_unmarked_orphan_belongs_to_the_only_attempt_that_is_old_enough() {
         let first = attempt(100);
         let second = attempt(200);
         let table = table(&[]);

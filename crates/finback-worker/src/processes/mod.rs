@@ -6,7 +6,7 @@ mod table;
 
 pub use marks::{Owners, Slack, Tag};
 pub use roster::{Killer, Roster, Row};
-pub use table::{Entry, Table};
+pub use table::{ProcessInfo, ProcessTable};
 
 /// The process name of a keeper. It tells a keeper from a task during the moment in which it carries the task's tag.
 pub const KEEPER_NAME: &std::ffi::CStr = c"finback-keeper";

@@ -4,7 +4,7 @@
 //! process outlives the page cache.
 
 use super::marks::{Mark, Marks, Owners, Slack, Tag};
-use super::table::{Entry, Table};
+use super::table::{ProcessInfo, ProcessTable};
 use crate::core::Signal;
 use crate::folder::Folder;
 use finback_core::{AttemptId, Incarnation};
@@ -89,10 +89,10 @@ impl<F: Fn(Tag) -> bool> Killer<F> {
     /// Kills the attempts' processes with all their descendants, and returns how many it found alive. A process may
     /// fork between being listed and being killed, so the caller must repeat this until it finds none.
     pub fn pass(&mut self) -> procfs::ProcResult<usize> {
-        let table = Table::read()?;
+        let table = ProcessTable::read()?;
         let owners = Owners::new(&table, self.attempts.iter().enumerate());
         let mut roots = Vec::new();
-        let mut listed_roots: HashMap<usize, Vec<&Entry>> = HashMap::new();
+        let mut listed_roots: HashMap<usize, Vec<&ProcessInfo>> = HashMap::new();
         for entry in table.entries() {
             // A keeper carries the tag of a task while it starts that task, and must not be killed for it.
             let mark = if entry.is_keeper { None } else { entry.mark() };

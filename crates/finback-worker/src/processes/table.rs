@@ -29,7 +29,7 @@ pub struct Group {
 
 /// One process in the table.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct ProcessInfo {
     pub(super) pid: i32,
     pub(super) parent: i32,
     pub(super) group: Group,
@@ -39,7 +39,7 @@ pub struct Entry {
     pub started: Uptime,
 }
 
-impl Entry {
+impl ProcessInfo {
     /// Reads the process's tag, or its timer slack if it has none. Reading the slack takes `CAP_SYS_NICE`.
     pub fn mark(&self) -> Option<Mark> {
         let locks = Process::new(self.pid).ok()?.limits().ok()?.max_file_locks.soft_limit;
@@ -78,19 +78,19 @@ impl Entry {
     }
 }
 
-pub struct Table {
-    by_pid: HashMap<i32, Entry>,
+pub struct ProcessTable {
+    by_pid: HashMap<i32, ProcessInfo>,
     children: HashMap<i32, Vec<i32>>,
     /// No process in the table started after this time.
     pub(super) read_at: Uptime,
 }
 
-impl Table {
+impl ProcessTable {
     pub fn read() -> procfs::ProcResult<Self> {
         let mut entries = Vec::new();
         // A process that ends during the walk fails to read, and is rightly left out.
         for stat in procfs::process::all_processes()?.filter_map(|process| process.ok()?.stat().ok()) {
-            entries.push(Entry {
+            entries.push(ProcessInfo {
                 pid: stat.pid,
                 parent: stat.ppid,
                 group: Group { session: stat.session, id: stat.pgrp },
@@ -102,7 +102,7 @@ impl Table {
         Ok(Self::of(entries, Uptime::now()))
     }
 
-    pub(super) fn of(entries: Vec<Entry>, read_at: Uptime) -> Self {
+    pub(super) fn of(entries: Vec<ProcessInfo>, read_at: Uptime) -> Self {
         let mut table = Self { by_pid: HashMap::new(), children: HashMap::new(), read_at };
         for entry in entries {
             table.children.entry(entry.parent).or_default().push(entry.pid);
@@ -111,20 +111,20 @@ impl Table {
         table
     }
 
-    pub(super) fn get(&self, pid: i32) -> Option<&Entry> {
+    pub(super) fn get(&self, pid: i32) -> Option<&ProcessInfo> {
         self.by_pid.get(&pid)
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = &ProcessInfo> {
         self.by_pid.values()
     }
 
-    pub fn children_of(&self, pid: i32) -> impl Iterator<Item = &Entry> {
+    pub fn children_of(&self, pid: i32) -> impl Iterator<Item = &ProcessInfo> {
         self.children.get(&pid).into_iter().flatten().filter_map(|&child| self.get(child))
     }
 
     /// Returns the pid of the process's nearest ancestor that is a keeper.
-    pub(super) fn keeper_above(&self, entry: &Entry) -> Option<i32> {
+    pub(super) fn keeper_above(&self, entry: &ProcessInfo) -> Option<i32> {
         let ancestors = std::iter::successors(self.get(entry.parent), |ancestor| self.get(ancestor.parent));
         // The walk is bounded, since a pid that was reused while the table was read can make a cycle.
         let keeper = ancestors.take(self.by_pid.len()).find(|ancestor| ancestor.is_keeper)?;
@@ -132,9 +132,9 @@ impl Table {
     }
 
     /// Returns these processes and their descendants, each once and parents first.
-    pub fn families<'a>(&'a self, roots: impl IntoIterator<Item = &'a Entry>) -> Vec<&'a Entry> {
+    pub fn families<'a>(&'a self, roots: impl IntoIterator<Item = &'a ProcessInfo>) -> Vec<&'a ProcessInfo> {
         let mut seen = HashSet::new();
-        let mut found: Vec<&Entry> = roots.into_iter().filter(|root| seen.insert(root.pid)).collect();
+        let mut found: Vec<&ProcessInfo> = roots.into_iter().filter(|root| seen.insert(root.pid)).collect();
         let mut next = 0;
         while let Some(parent) = found.get(next).map(|entry| entry.pid) {
             for child in self.children_of(parent) {

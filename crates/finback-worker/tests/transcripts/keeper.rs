@@ -21,7 +21,7 @@ impl Machine for KeeperUnderTest {
         let keeper = &mut self.0;
         match input.words[..] {
             ["agent", "attaches"] => {
-                keeper.attach(input.number("slots").unwrap_or(1) as u32, input.list("gpus"))
+                keeper.attach(input.number("slots").unwrap_or(1) as u32, input.list("gpus"));
             }
             ["agent:", ref words @ ..] => keeper.receive(parse_message(words, input), now),
             ["cannot", "spawn", id] => {

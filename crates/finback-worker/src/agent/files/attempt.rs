@@ -31,7 +31,7 @@ pub struct Attempt {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub owner: Option<Owner>,
-    pub place: Place,
+    pub place: Location,
     /// The [generation](finback_files::Provenance) of the files that the attempt writes.
     #[serde(default)]
     pub generation: u32,
@@ -39,17 +39,17 @@ pub struct Record {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum Location {
     /// The attempt has a folder to itself, which has this name among those of the run's attempts.
     Own {
         name: String,
     },
-    Shared(Arc<Visit>),
+    Shared(Arc<SharedAttempt>),
 }
 
 /// An attempt that declares artifacts in a shared folder.
 #[derive(Serialize, Deserialize)]
-pub struct Visit {
+pub struct SharedAttempt {
     pub task: TaskKey,
     pub name: String,
     pub declaration: Option<Declaration>,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 pub struct Drafts(PathBuf);
 
 /// A file or a folder that is removed, in the background, when this is dropped.
-pub struct Scratch(Option<PathBuf>);
+pub struct DraftPath(Option<PathBuf>);
 
 impl Drafts {
     /// Starts to remove what an earlier agent has left.
@@ -27,26 +27,26 @@ impl Drafts {
     }
 
     /// Chooses a path at which there is nothing yet.
-    pub fn name(&self) -> io::Result<Scratch> {
+    pub fn name(&self) -> io::Result<DraftPath> {
         create_private(&self.0)?;
-        Ok(Scratch(Some(self.0.join(format!("{:016x}", finback_core::random_u64())))))
+        Ok(DraftPath(Some(self.0.join(format!("{:016x}", finback_core::random_u64())))))
     }
 
-    pub fn folder(&self) -> io::Result<Scratch> {
+    pub fn folder(&self) -> io::Result<DraftPath> {
         let scratch = self.name()?;
         create_private(scratch.path())?;
         Ok(scratch)
     }
 
     /// Moves a file or a folder into the drafts.
-    pub fn take(&self, path: &Path) -> io::Result<Scratch> {
+    pub fn take(&self, path: &Path) -> io::Result<DraftPath> {
         let scratch = self.name()?;
         fs::rename(path, scratch.path())?;
         Ok(scratch)
     }
 }
 
-impl Scratch {
+impl DraftPath {
     pub fn path(&self) -> &Path {
         self.0.as_deref().expect("only a move takes the path")
     }
@@ -58,7 +58,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for DraftPath {
     fn drop(&mut self) {
         if let Some(path) = self.0.take() {
             remove_in_background(vec![path]);

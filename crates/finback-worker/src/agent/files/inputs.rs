@@ -22,7 +22,7 @@ pub struct Resolved {
 }
 
 /// A path whose content is on this worker, ready to be written.
-pub struct Supply {
+pub struct FetchedFile {
     pub path: RelPath,
     pub content: Content,
     /// The stored piece that holds the file's bytes, and where they start in it. It is `None` if there are no bytes.
@@ -43,7 +43,7 @@ impl Files {
         }
         let mut indexes = Vec::with_capacity(inputs.len());
         for input in inputs.iter() {
-            let index = self.store.index(&self.link, Origin::of(input, run)).await;
+            let index = self.store.index(&self.client, Origin::of(input, run)).await;
             indexes.push(index.with_context(|| format!("those of {}", describe(input)))?);
         }
         blocking(move || {
@@ -62,14 +62,14 @@ impl Files {
     }
 
     /// Fetches the pieces that hold these paths, unless the worker has them already.
-    pub(super) async fn supply(
+    pub(super) async fn fetch(
         &self,
         run: RunId,
         resolved: &Resolved,
         paths: Vec<RelPath>,
-    ) -> anyhow::Result<Vec<Supply>> {
+    ) -> anyhow::Result<Vec<FetchedFile>> {
         let mut pieces = HashMap::new();
-        let mut supplies = Vec::with_capacity(paths.len());
+        let mut fetched_files = Vec::with_capacity(paths.len());
         for path in paths {
             let winner = &resolved.winners[&path];
             let input = &resolved.inputs[winner.source as usize];
@@ -82,16 +82,16 @@ impl Files {
                 let stored = match pieces.get(&piece.blob.id) {
                     Some(stored) => Stored::clone(stored),
                     None => {
-                        let fetched = self.store.piece(&self.link, Origin::of(input, run), piece).await;
+                        let fetched = self.store.piece(&self.client, Origin::of(input, run), piece).await;
                         fetched.with_context(|| format!("those of {}", describe(input)))?
                     }
                 };
                 pieces.insert(piece.blob.id, stored.clone());
                 source = Some((stored, entry.offset - piece.offset));
             }
-            supplies.push(Supply { path, content: winner.content.clone(), source });
+            fetched_files.push(FetchedFile { path, content: winner.content.clone(), source });
         }
-        Ok(supplies)
+        Ok(fetched_files)
     }
 }
 
@@ -106,7 +106,7 @@ impl Resolved {
     }
 }
 
-impl Supply {
+impl FetchedFile {
     /// Writes the content at `path`, which must not exist yet.
     pub fn write(&self, tree: &Tree, path: &RelPath) -> anyhow::Result<Stamp> {
         let written = match &self.source {

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::OwnedMutexGuard;
 
 /// A map whose values each have a lock of their own. Locking a key that is missing adds it with the default value.
-pub struct Locks<K, V>(Mutex<HashMap<K, Arc<tokio::sync::Mutex<V>>>>);
+pub struct KeyedLocks<K, V>(Mutex<HashMap<K, Arc<tokio::sync::Mutex<V>>>>);
 
-impl<K: Copy + Hash + Eq, V: Default> Locks<K, V> {
+impl<K: Copy + Hash + Eq, V: Default> KeyedLocks<K, V> {
     pub fn new() -> Self {
         Self(Mutex::default())
     }

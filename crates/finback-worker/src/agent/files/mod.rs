@@ -18,14 +18,14 @@ mod transfer;
 use crate::core::{Collected, Collecting, Staged, Staging};
 use crate::folder::Folder;
 use anyhow::Context;
-use attempt::{Attempt, Place};
+use attempt::{Attempt, Location};
 use drafts::Drafts;
 use finback_core::{AttemptId, RunId};
 use finback_files::Owner;
 use finback_rpc::Peer;
 use finback_wire::{NotStarted, Profile, Workspace};
 use inputs::Resolved;
-use locks::{Locks, locked};
+use locks::{KeyedLocks, locked};
 use nix::unistd::{Uid, User, getgrouplist};
 use std::collections::BTreeSet;
 use std::ffi::CString;
@@ -36,22 +36,22 @@ use std::path::Path;
 use std::sync::Arc;
 use store::Store;
 use tokio::sync::{OwnedMutexGuard, Semaphore, watch};
-use transfer::Link;
+use transfer::MasterClient;
 
 pub struct Files {
     folder: Folder,
     /// The users that tasks may run as. The worker's own comes first.
     users: Vec<String>,
-    link: Link,
+    client: MasterClient,
     drafts: Drafts,
     store: Store,
     /// Whoever needs both an attempt's lock and its run's must take the attempt's first.
-    attempts: Locks<AttemptId, Option<Attempt>>,
-    runs: Locks<RunId, RunFiles>,
+    attempts: KeyedLocks<AttemptId, Option<Attempt>>,
+    runs: KeyedLocks<RunId, RunFiles>,
     /// Limits how many large folders exist at once. The master queues many short tasks ahead, and each would otherwise
     /// get a copy of large inputs while it waits.
     large_folders: Arc<Semaphore>,
-    reviews: tidy::Reviews,
+    reviews: tidy::ReviewSchedule,
 }
 
 /// What is kept in memory about a run's files. All of it can be had again from the disk or the master.
@@ -59,7 +59,7 @@ pub struct Files {
 struct RunFiles {
     /// The inputs of the run's latest attempt, which the next is likely to have too.
     resolved: Option<Arc<Resolved>>,
-    spares: Vec<own::Spare>,
+    spares: Vec<own::SpareFolder>,
     shared: Option<shared::SharedFolder>,
 }
 
@@ -79,13 +79,13 @@ impl Files {
         let drafts = Drafts::open(&folder);
         Arc::new(Self {
             users: profile.users.clone(),
-            link: Link::new(master),
+            client: MasterClient::new(master),
             store: Store::new(folder.cache(), drafts.clone()),
             drafts,
-            attempts: Locks::new(),
-            runs: Locks::new(),
+            attempts: KeyedLocks::new(),
+            runs: KeyedLocks::new(),
             large_folders: Arc::new(Semaphore::new(2 * profile.slots as usize)),
-            reviews: tidy::Reviews::default(),
+            reviews: tidy::ReviewSchedule::default(),
             folder,
         })
     }
@@ -121,8 +121,8 @@ impl Files {
             let Some(found) = &*attempt else { return Ok(Collected::default()) };
             self.reviews.note(collecting.id.run);
             match found.record.place {
-                Place::Own { .. } => self.collect_own(attempt, collecting).await,
-                Place::Shared(_) => self.collect_shared(attempt, collecting).await,
+                Location::Own { .. } => self.collect_own(attempt, collecting).await,
+                Location::Shared(_) => self.collect_shared(attempt, collecting).await,
             }
         };
         collect
@@ -140,8 +140,8 @@ impl Files {
             self.reviews.note(id.run);
             let files = self.clone();
             blocking(move || match ended.record.place {
-                Place::Own { .. } => files.release_own(ended, &mut run.spares),
-                Place::Shared(_) => Ok(ended.forget(&files.folder)?),
+                Location::Own { .. } => files.release_own(ended, &mut run.spares),
+                Location::Shared(_) => Ok(ended.forget(&files.folder)?),
             })
             .await
         };

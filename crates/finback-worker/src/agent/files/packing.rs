@@ -70,7 +70,7 @@ impl Files {
 
     /// Uploads the archive. The worker keeps it too, for dependent tasks that run here.
     pub(super) async fn upload(&self, packed: &Packed, run: RunId) -> anyhow::Result<()> {
-        self.link.upload(packed.blob, &packed.archive).await?;
+        self.client.upload(packed.blob, &packed.archive).await?;
         self.store.keep_made(packed.blob, packed.archive.clone(), packed.index.clone(), run);
         Ok(())
     }

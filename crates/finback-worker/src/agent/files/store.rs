@@ -4,8 +4,8 @@
 //! drafts, which cost no sync, and go when the run that used them last is over.
 
 use super::drafts::Drafts;
-use super::transfer::Link;
-use super::{Locks, blocking, locked};
+use super::transfer::MasterClient;
+use super::{KeyedLocks, blocking, locked};
 use anyhow::{bail, ensure};
 use finback_core::{Blob, BlobId, Input, RunId};
 use finback_files::{Index, Piece, Shelf, Trailer, read_range};
@@ -24,14 +24,14 @@ const COPY_BUFFER_BYTES: usize = 256 << 10;
 pub struct Store {
     cache: Shelf,
     drafts: Drafts,
-    indexes: Mutex<HashMap<BlobId, Kept<Arc<Index>>>>,
-    pieces: Mutex<HashMap<BlobId, Kept<Arc<TempPath>>>>,
+    indexes: Mutex<HashMap<BlobId, CacheEntry<Arc<Index>>>>,
+    pieces: Mutex<HashMap<BlobId, CacheEntry<Arc<TempPath>>>>,
     /// Attempts that want the same thing wait for one fetch.
-    index_fetches: Locks<BlobId, ()>,
-    piece_fetches: Locks<BlobId, ()>,
+    index_fetches: KeyedLocks<BlobId, ()>,
+    piece_fetches: KeyedLocks<BlobId, ()>,
 }
 
-struct Kept<T> {
+struct CacheEntry<T> {
     value: T,
     /// The run that used the value last. It is `None` for a workflow's files, which its next run will want too.
     run: Option<RunId>,
@@ -80,12 +80,12 @@ impl Store {
             drafts,
             indexes: Mutex::default(),
             pieces: Mutex::default(),
-            index_fetches: Locks::new(),
-            piece_fetches: Locks::new(),
+            index_fetches: KeyedLocks::new(),
+            piece_fetches: KeyedLocks::new(),
         }
     }
 
-    pub async fn index(&self, link: &Link, origin: Origin) -> anyhow::Result<Arc<Index>> {
+    pub async fn index(&self, client: &MasterClient, origin: Origin) -> anyhow::Result<Arc<Index>> {
         let id = origin.archive.id;
         if let Some(index) = reuse(&self.indexes, id, origin.run) {
             return Ok(index);
@@ -95,7 +95,7 @@ impl Store {
             if let Some(index) = reuse(&self.indexes, id, origin.run) {
                 return Ok(index);
             }
-            let index = Arc::new(self.fetch_index(link, origin).await?);
+            let index = Arc::new(self.fetch_index(client, origin).await?);
             keep(&self.indexes, id, index.clone(), origin.run);
             Ok(index)
         };
@@ -104,13 +104,13 @@ impl Store {
         index
     }
 
-    pub async fn piece(&self, link: &Link, origin: Origin, piece: Piece) -> anyhow::Result<Stored> {
+    pub async fn piece(&self, client: &MasterClient, origin: Origin, piece: Piece) -> anyhow::Result<Stored> {
         let fetch = async {
             let _turn = self.piece_fetches.lock(piece.blob.id).await;
             match (self.find(piece.blob.id, origin), self.find(origin.archive.id, origin)) {
                 (Some(stored), _) => Ok(stored),
                 (None, Some(archive)) if piece.offset == 0 => Ok(archive),
-                (None, archive) => self.fetch_piece(link, origin, piece, archive).await,
+                (None, archive) => self.fetch_piece(client, origin, piece, archive).await,
             }
         };
         let stored = fetch.await;
@@ -134,11 +134,11 @@ impl Store {
         self.drop_if(|_, used_at| used_at.elapsed() > unused_for);
     }
 
-    fn drop_if(&self, is_spare: impl Fn(Option<RunId>, Instant) -> bool) {
-        locked(&self.indexes).retain(|_, kept| !is_spare(kept.run, kept.used_at));
+    fn drop_if(&self, is_unwanted: impl Fn(Option<RunId>, Instant) -> bool) {
+        locked(&self.indexes).retain(|_, entry| !is_unwanted(entry.run, entry.used_at));
         // The pieces are collected first, so that their files are deleted after the lock is released.
         let pieces: Vec<_> =
-            locked(&self.pieces).extract_if(|_, kept| is_spare(kept.run, kept.used_at)).collect();
+            locked(&self.pieces).extract_if(|_, entry| is_unwanted(entry.run, entry.used_at)).collect();
         drop(pieces);
     }
 
@@ -149,10 +149,10 @@ impl Store {
         }
     }
 
-    async fn fetch_index(&self, link: &Link, origin: Origin) -> anyhow::Result<Index> {
+    async fn fetch_index(&self, client: &MasterClient, origin: Origin) -> anyhow::Result<Index> {
         let archive = origin.archive;
         let local = if archive.bytes <= TAIL_BYTES {
-            Some(self.piece(link, origin, origin.whole()).await?)
+            Some(self.piece(client, origin, origin.whole()).await?)
         } else {
             self.find(archive.id, origin)
         };
@@ -161,7 +161,7 @@ impl Store {
             let start = archive.bytes - length;
             let tail = match local.clone() {
                 Some(local) => blocking(move || Ok(read_range(local.path(), start, length)?)).await?,
-                None => link.download(archive.id, start..archive.bytes, Vec::new()).await?,
+                None => client.download(archive.id, start..archive.bytes, Vec::new()).await?,
             };
             match blocking(move || Trailer::read(&tail)).await? {
                 Trailer::Found(index) => return Ok(index),
@@ -170,7 +170,7 @@ impl Store {
                 Trailer::Absent => break,
             }
         }
-        let whole = self.piece(link, origin, origin.whole()).await?;
+        let whole = self.piece(client, origin, origin.whole()).await?;
         blocking(move || Index::scan(File::open(whole.path())?, archive)).await
     }
 
@@ -178,7 +178,7 @@ impl Store {
     /// its own, the file system can clone it.
     async fn fetch_piece(
         &self,
-        link: &Link,
+        client: &MasterClient,
         origin: Origin,
         piece: Piece,
         archive: Option<Stored>,
@@ -205,7 +205,7 @@ impl Store {
                 .await?
             }
             None => {
-                link.download(origin.archive.id, offset..offset.saturating_add(blob.bytes), draft).await?
+                client.download(origin.archive.id, offset..offset.saturating_add(blob.bytes), draft).await?
             }
         };
         ensure!(draft.blob() == blob, "the stored copy is damaged");
@@ -220,14 +220,14 @@ impl Store {
     }
 }
 
-fn reuse<T: Clone>(all: &Mutex<HashMap<BlobId, Kept<T>>>, id: BlobId, run: Option<RunId>) -> Option<T> {
+fn reuse<T: Clone>(all: &Mutex<HashMap<BlobId, CacheEntry<T>>>, id: BlobId, run: Option<RunId>) -> Option<T> {
     let mut all = locked(all);
-    let kept = all.get_mut(&id)?;
-    kept.run = run;
-    kept.used_at = Instant::now();
-    Some(kept.value.clone())
+    let entry = all.get_mut(&id)?;
+    entry.run = run;
+    entry.used_at = Instant::now();
+    Some(entry.value.clone())
 }
 
-fn keep<T>(all: &Mutex<HashMap<BlobId, Kept<T>>>, id: BlobId, value: T, run: Option<RunId>) {
-    locked(all).insert(id, Kept { value, run, used_at: Instant::now() });
+fn keep<T>(all: &Mutex<HashMap<BlobId, CacheEntry<T>>>, id: BlobId, value: T, run: Option<RunId>) {
+    locked(all).insert(id, CacheEntry { value, run, used_at: Instant::now() });
 }

@@ -25,12 +25,12 @@ const RUNS_PER_QUESTION: usize = 1000;
 
 /// When to ask the master about each run that has a ledger.
 #[derive(Default)]
-pub struct Reviews {
+pub struct ReviewSchedule {
     due: Mutex<BTreeMap<RunId, Instant>>,
     changed: Notify,
 }
 
-impl Reviews {
+impl ReviewSchedule {
     pub fn note(&self, run: RunId) {
         self.due().insert(run, Instant::now() + MIN_PAUSE);
         self.changed.notify_one();
@@ -77,7 +77,7 @@ impl Files {
                 worker: worker.clone(),
                 removed: std::mem::take(&mut removed),
             };
-            let (reply, _) = self.link.call(Message::new(codes::RUN_FATES, to_json(&question))).await;
+            let (reply, _) = self.client.call(Message::new(codes::RUN_FATES, to_json(&question))).await;
             let fates: Vec<Fate> = from_json(&reply).unwrap_or_default();
             for (run, fate) in runs.into_iter().zip(fates) {
                 let mut state = self.runs.lock(run).await;

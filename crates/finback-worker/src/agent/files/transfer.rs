@@ -18,21 +18,21 @@ const MIN_CHUNK: u64 = 8 << 10;
 const QUICK_ROUND_TRIP: Duration = Duration::from_millis(100);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(300);
 /// This is long, since the last chunk waits for the master's sync. Heartbeats notice a dead connection.
-const CALL_DEADLINE: Duration = Duration::from_secs(600);
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const CALLS_AT_ONCE: usize = 2;
+const MAX_CALLS: usize = 2;
 /// This is fewer than the unfinished uploads that the master keeps.
-const UPLOADS_AT_ONCE: usize = 8;
+const MAX_UPLOADS: usize = 8;
 
-pub struct Link {
+pub struct MasterClient {
     master: watch::Receiver<Option<Peer>>,
     calls: Semaphore,
     uploads: Semaphore,
 }
 
-impl Link {
+impl MasterClient {
     pub fn new(master: watch::Receiver<Option<Peer>>) -> Self {
-        Self { master, calls: Semaphore::new(CALLS_AT_ONCE), uploads: Semaphore::new(UPLOADS_AT_ONCE) }
+        Self { master, calls: Semaphore::new(MAX_CALLS), uploads: Semaphore::new(MAX_UPLOADS) }
     }
 
     /// Writes a range of a blob to `output`.
@@ -81,7 +81,7 @@ impl Link {
             if let Some(master) = master {
                 let _turn = self.calls.acquire().await;
                 let began = Instant::now();
-                match master.call(message.clone(), CALL_DEADLINE).await {
+                match master.call(message.clone(), CALL_TIMEOUT).await {
                     Ok(reply) => return (reply, began.elapsed()),
                     Err(CallError::Refused(fault)) if !has_warned => {
                         has_warned = true;

@@ -14,7 +14,7 @@ pub const MASK: &str = "***";
 /// A run of this many Base64 characters may be a line that goes on in the next one.
 const MIN_WRAPPED_LINE_BYTES: usize = 16;
 /// This many of a form's first bytes suggest a secret. Lines often end in fewer of them by chance.
-const MIN_TELLING_BYTES: usize = 4;
+const MIN_HELD_PREFIX_BYTES: usize = 4;
 /// White space may stretch a form to this many times its length. That bounds the output that is held back.
 const MAX_STRETCH: usize = 16;
 
@@ -70,8 +70,8 @@ impl Masker {
                 break;
             }
         }
-        let most_held = MAX_STRETCH * self.exact.longest.max(self.squeezed.longest);
-        let earliest = text.len().saturating_sub(most_held);
+        let max_held = MAX_STRETCH * self.exact.longest.max(self.squeezed.longest);
+        let earliest = text.len().saturating_sub(max_held);
 
         let spans = self.spans(&squeezed);
         self.squeeze_buffer = squeezed.bytes;
@@ -111,7 +111,7 @@ impl Masker {
 /// happens to end like that would show it late to those who follow the log. If it is let go and does become a
 /// secret, the rest is still masked.
 fn is_worth_holding(text: &[u8], start: usize, length: usize) -> bool {
-    if length >= MIN_TELLING_BYTES || start + length == text.len() {
+    if length >= MIN_HELD_PREFIX_BYTES || start + length == text.len() {
         return true;
     }
     let run_before = text[..start].iter().rev().take_while(|&&byte| is_base64(byte));

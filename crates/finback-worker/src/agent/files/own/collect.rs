@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicBool;
 use tokio::sync::OwnedMutexGuard;
 
 /// How many changed files a note names before it only counts the rest.
-const CHANGES_NAMED: usize = 3;
+const MAX_NAMED_CHANGES: usize = 3;
 
 impl Files {
     pub(in crate::agent::files) async fn collect_own(
@@ -75,7 +75,7 @@ impl Files {
     ) -> anyhow::Result<Arc<Packed>> {
         let patterns = packing::parse(patterns)?;
         let covered = packing::covered(attempt.given.0.keys(), &patterns);
-        let amend = |entries: &mut _, selection: &_| note_deeds(entries, selection, attempt, &covered);
+        let amend = |entries: &mut _, selection: &_| note_provenance(entries, selection, attempt, &covered);
         self.pack(
             &self.path_of(attempt),
             attempt.record.owner.as_ref(),
@@ -99,7 +99,7 @@ impl Files {
 }
 
 /// Notes in the index which artifacts the task wrote itself, and which of the files that it was given it removed.
-fn note_deeds(
+fn note_provenance(
     entries: &mut BTreeMap<RelPath, Entry>,
     selection: &Selection,
     attempt: &Attempt,
@@ -159,11 +159,11 @@ fn note_changes(expected: &Inventory, survey: &Survey) -> Option<String> {
     let files = expected.0.iter().filter(|(_, item)| item.content != Content::Folder);
     let changed: Vec<_> =
         files.map(|(path, _)| path).filter(|path| !survey.copies.0.contains_key(path)).collect();
-    let names: Vec<_> = changed.iter().take(CHANGES_NAMED).map(|path| format!("`{path}`")).collect();
+    let names: Vec<_> = changed.iter().take(MAX_NAMED_CHANGES).map(|path| format!("`{path}`")).collect();
     let names = match changed.len() {
         0 => return None,
-        1..=CHANGES_NAMED => names.join(", "),
-        count => format!("{} and {} more", names.join(", "), count - CHANGES_NAMED),
+        1..=MAX_NAMED_CHANGES => names.join(", "),
+        count => format!("{} and {} more", names.join(", "), count - MAX_NAMED_CHANGES),
     };
     Some(format!("its change to {names} was not passed on; name in `artifacts` what later tasks should get"))
 }

@@ -5,9 +5,9 @@
 
 mod collect;
 
-use super::attempt::{Attempt, Place, Record};
-use super::drafts::Scratch;
-use super::inputs::{Resolved, Supply};
+use super::attempt::{Attempt, Location, Record};
+use super::drafts::DraftPath;
+use super::inputs::{FetchedFile, Resolved};
 use super::{Files, blocking, create_private};
 use crate::core::{Staged, Staging};
 use anyhow::Context;
@@ -28,10 +28,10 @@ const MAX_SPARES: usize = 64;
 const NAME_CHARS: usize = 24;
 
 /// A folder that no attempt uses, and that holds only copies of files that the master has.
-pub struct Spare {
-    folder: Scratch,
+pub struct SpareFolder {
+    folder: DraftPath,
     copies: Inventory,
-    record: Scratch,
+    record: DraftPath,
     /// The inventory that the lines of `record` describe.
     recorded: Inventory,
     /// A folder never passes from one user to another, who could have kept a handle on it.
@@ -57,11 +57,11 @@ impl Files {
         let files = self.clone();
         let wanted = resolved.clone();
         let (mut spare, missing) = blocking(move || files.reduce(spare, owner, &wanted)).await?;
-        let supplies = self.supply(id.run, &resolved, missing).await?;
+        let fetched_files = self.fetch(id.run, &resolved, missing).await?;
         let dir = staging.dir.clone();
         let generation = resolved.generation;
         let spare = blocking(move || {
-            spare.fill(&supplies, dir.as_deref())?;
+            spare.fill(&fetched_files, dir.as_deref())?;
             // What a spare already held may have come from other inputs.
             for (path, item) in &mut spare.copies.0 {
                 item.provenance = resolved.provenance_of(path);
@@ -75,7 +75,7 @@ impl Files {
         let run = self.runs.lock(id.run).await;
         let files = self.clone();
         blocking(move || {
-            let (attempt, path) = files.hand_over(spare, &staging, generation)?;
+            let (attempt, path) = files.move_into_place(spare, &staging, generation)?;
             *slot = Some(Attempt { _permit: permit, ..attempt });
             drop(run);
             Ok(Staged::Ready(Some(path)))
@@ -84,7 +84,11 @@ impl Files {
     }
 
     /// Leaves the leftovers where they are, and adds the rest to the spares.
-    pub(super) fn release_own(&self, mut attempt: Attempt, spares: &mut Vec<Spare>) -> anyhow::Result<()> {
+    pub(super) fn release_own(
+        &self,
+        mut attempt: Attempt,
+        spares: &mut Vec<SpareFolder>,
+    ) -> anyhow::Result<()> {
         let survey = match attempt.survey.take() {
             Some(survey) => Some(survey),
             None => self.survey(&attempt, &attempt.given)?,
@@ -105,7 +109,7 @@ impl Files {
         let record = self.drafts.take(&attempt.record_path(&self.folder)?)?;
         if !attempt.is_recovered && spares.len() < MAX_SPARES {
             let last_used_by = Some(attempt.id.ticket);
-            spares.push(Spare { folder, copies, record, recorded: attempt.given, owner, last_used_by });
+            spares.push(SpareFolder { folder, copies, record, recorded: attempt.given, owner, last_used_by });
         }
         Ok(())
     }
@@ -114,11 +118,11 @@ impl Files {
     /// that it lacks.
     fn reduce(
         &self,
-        spare: Option<Spare>,
+        spare: Option<SpareFolder>,
         owner: Option<Owner>,
         wanted: &Resolved,
-    ) -> anyhow::Result<(Spare, Vec<RelPath>)> {
-        let reduce = |mut spare: Spare| {
+    ) -> anyhow::Result<(SpareFolder, Vec<RelPath>)> {
+        let reduce = |mut spare: SpareFolder| {
             let tree = spare.tree()?;
             spare.copies.reduce_to(&wanted.winners, &tree)?;
             io::Result::Ok(spare)
@@ -126,7 +130,7 @@ impl Files {
         // A spare folder that is not as it was left is dropped, and a new one is made.
         let spare = match spare.map(reduce) {
             Some(Ok(spare)) => spare,
-            _ => Spare {
+            _ => SpareFolder {
                 folder: self.drafts.folder()?,
                 copies: Inventory::default(),
                 record: self.drafts.name()?,
@@ -146,16 +150,16 @@ impl Files {
 
     /// Moves the complete folder to where the attempt will work. Its record is moved first, so that the next agent
     /// knows of every folder that is there.
-    fn hand_over(
+    fn move_into_place(
         &self,
-        spare: Spare,
+        spare: SpareFolder,
         staging: &Staging,
         generation: u32,
     ) -> anyhow::Result<(Attempt, String)> {
-        let Spare { folder, copies, record, recorded, owner, .. } = spare;
+        let SpareFolder { folder, copies, record, recorded, owner, .. } = spare;
         let attempt = Attempt::new(
             staging.id,
-            Record { owner, place: Place::Own { name: folder_name(staging) }, generation },
+            Record { owner, place: Location::Own { name: folder_name(staging) }, generation },
             copies,
         );
         let path = self.path_of(&attempt);
@@ -173,13 +177,13 @@ impl Files {
 
     fn path_of(&self, attempt: &Attempt) -> PathBuf {
         match &attempt.record.place {
-            Place::Own { name } => self.folder.attempts(attempt.id.run).join(name),
-            Place::Shared(_) => self.folder.run(attempt.id.run),
+            Location::Own { name } => self.folder.attempts(attempt.id.run).join(name),
+            Location::Shared(_) => self.folder.run(attempt.id.run),
         }
     }
 }
 
-impl Spare {
+impl SpareFolder {
     /// Opens the folder, and undoes whatever a task has done to the mode of the folder itself.
     fn tree(&self) -> io::Result<Tree> {
         let tree = Tree::open(self.folder.path())?.owned_by(self.owner.clone());
@@ -188,11 +192,11 @@ impl Spare {
     }
 
     /// Writes the files that the folder lacks, and makes the task's `dir` if that is relative.
-    fn fill(&mut self, supplies: &[Supply], dir: Option<&str>) -> anyhow::Result<()> {
+    fn fill(&mut self, fetched_files: &[FetchedFile], dir: Option<&str>) -> anyhow::Result<()> {
         let tree = self.tree()?;
-        for supply in supplies {
-            let stamp = supply.write(&tree, &supply.path)?;
-            self.note_copy(supply.path.clone(), supply.content.clone(), stamp);
+        for fetched in fetched_files {
+            let stamp = fetched.write(&tree, &fetched.path)?;
+            self.note_copy(fetched.path.clone(), fetched.content.clone(), stamp);
         }
         let Some(dir) = dir.map(Path::new).filter(|dir| dir.is_relative() && !dir.starts_with("~")) else {
             return Ok(());
@@ -237,8 +241,12 @@ fn is_large(resolved: &Resolved) -> bool {
 
 /// Takes a spare folder of this owner. It prefers that of the nearest task above, which is likely to hold just what is
 /// wanted, and otherwise the newest.
-fn take_spare(spares: &mut Vec<Spare>, staging: &Staging, owner: Option<&Owner>) -> Option<Spare> {
-    let nearness = |spare: &Spare| {
+fn take_spare(
+    spares: &mut Vec<SpareFolder>,
+    staging: &Staging,
+    owner: Option<&Owner>,
+) -> Option<SpareFolder> {
+    let nearness = |spare: &SpareFolder| {
         staging.inputs.iter().rposition(|input| input.maker.map(|(_, ticket)| ticket) == spare.last_used_by)
     };
     let suitable = (0..spares.len()).filter(|&place| spares[place].owner.as_ref() == owner);

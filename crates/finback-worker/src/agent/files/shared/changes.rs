@@ -4,7 +4,7 @@
 //! any other task has done to it is that task's work, and stays.
 
 use super::SharedFolder;
-use super::ledger::{Known, Ledger, Line, Source};
+use super::ledger::{KnownFile, Ledger, Line, Source};
 use crate::agent::files::inputs::Resolved;
 use crate::core::Staging;
 use finback_core::TaskKey;
@@ -26,7 +26,7 @@ pub struct Changes {
     /// Ledger lines for paths that are already right, though the ledger did not know it.
     pub notes: Vec<Line>,
     /// Something is replaced or removed that a running task may be using.
-    pub disturbs: bool,
+    pub must_be_alone: bool,
     /// A file is left missing only because other tasks are running.
     is_provisional: bool,
 }
@@ -125,7 +125,7 @@ impl Planner<'_> {
                 Step::Note(stamp) => {
                     // A file that was there without the ledger knowing it is the work of a task.
                     let is_made = self.ledger.known.get(path).is_none_or(|known| known.is_made);
-                    let known = Known { is_made, ..Known::copy(self.resolved, path, stamp) };
+                    let known = KnownFile { is_made, ..KnownFile::copy(self.resolved, path, stamp) };
                     changes.notes.push(Line::Known(path.clone(), Some(known)));
                 }
                 Step::Add => changes.writes.push(path.clone()),
@@ -136,7 +136,7 @@ impl Planner<'_> {
                         changes.removals.push(path.clone());
                     }
                     changes.writes.push(path.clone());
-                    changes.disturbs = true;
+                    changes.must_be_alone = true;
                 }
                 Step::Remove(found) => self.remove(&mut changes, path, &found),
             }
@@ -153,7 +153,7 @@ impl Planner<'_> {
         }
         // The winner was packed from this folder while other tasks ran, and its task did not write it. So it may be a
         // snapshot of their unfinished work, and what is in the folder now takes precedence.
-        let is_glimpse = self.resolved.are_in_place[winner.layer as usize]
+        let is_snapshot = self.resolved.are_in_place[winner.layer as usize]
             && !winner.is_written
             && known.is_none_or(|known| known.is_made && !known.is_suspect);
         let Some(found) = self.stat(path)? else {
@@ -161,21 +161,21 @@ impl Planner<'_> {
             return Ok(match winner.content {
                 Content::Removed => Step::Leave,
                 Content::Folder => Step::Add,
-                _ if is_glimpse && is_removed => Step::Leave,
-                _ if is_glimpse && !self.is_alone => Step::LeaveForNow,
+                _ if is_snapshot && is_removed => Step::Leave,
+                _ if is_snapshot && !self.is_alone => Step::LeaveForNow,
                 _ => Step::Add,
             });
         };
         let is_unchanged = known.is_some_and(|known| known.is_unchanged(&found));
         let must_undo = !is_unchanged && self.undo_since.is_some_and(|since| found.stamp.modified >= since);
         Ok(match winner.content {
-            Content::Removed if is_unchanged && !is_glimpse => Step::Remove(found),
+            Content::Removed if is_unchanged && !is_snapshot => Step::Remove(found),
             Content::Removed => Step::Leave,
             _ if is_current && must_undo => Step::Replace(found),
-            _ if (is_current || is_glimpse) && is_folder && found.kind != Kind::Folder => {
+            _ if (is_current || is_snapshot) && is_folder && found.kind != Kind::Folder => {
                 Step::LeaveWithContents
             }
-            _ if is_current || is_glimpse => Step::Leave,
+            _ if is_current || is_snapshot => Step::Leave,
             _ if self.tree.is_some_and(|tree| tree.holds(path, &found, &winner.content)) => {
                 Step::Note(found.stamp)
             }
@@ -217,11 +217,11 @@ impl Planner<'_> {
     fn remove(&self, changes: &mut Changes, path: &RelPath, found: &Stat) {
         if found.kind != Kind::Folder || self.is_alone {
             changes.removals.push(path.clone());
-            changes.disturbs = true;
+            changes.must_be_alone = true;
         }
     }
 
-    fn is_version(&self, known: &Known, winner: &Winner) -> bool {
+    fn is_version(&self, known: &KnownFile, winner: &Winner) -> bool {
         let is_from = |layer: u32| known.source == Source::of(&self.resolved.inputs[layer as usize]);
         !known.is_suspect
             && match &known.content {

@@ -3,8 +3,8 @@
 //! A task claims the files that its `artifacts` name outright, and those in a folder or under a wildcard that changed
 //! while it ran. No other task that declares them runs at the same time.
 
-use super::ledger::{Known, Ledger, Line};
-use crate::agent::files::attempt::Visit;
+use super::ledger::{KnownFile, Ledger, Line};
+use crate::agent::files::attempt::SharedAttempt;
 use crate::agent::files::packing::Selection;
 use crate::core::Staging;
 use anyhow::bail;
@@ -41,7 +41,7 @@ fn file_time() -> i128 {
 }
 
 /// Waits until the clock for files has ticked, so that the next task's writes cannot have the same time as these files.
-pub fn outlast(candidates: &[Candidate]) {
+pub fn wait_for_clock_tick(candidates: &[Candidate]) {
     let Some(latest) = candidates.iter().map(|it| it.stamp.changed).max() else { return };
     for _ in 0..MAX_TICK_WAITS {
         if file_time() > latest {
@@ -51,7 +51,7 @@ pub fn outlast(candidates: &[Candidate]) {
     }
 }
 
-pub fn begin_visit(ledger: &Ledger, staging: &Staging) -> Visit {
+pub fn begin_attempt(ledger: &Ledger, staging: &Staging) -> SharedAttempt {
     let started = file_time();
     let declaration = match &staging.workspace {
         Workspace::Declared(declaration) => Some(Declaration::clone(declaration)),
@@ -59,7 +59,7 @@ pub fn begin_visit(ledger: &Ledger, staging: &Staging) -> Visit {
     };
     let task = TaskKey::of(&staging.task);
     let name = staging.task.clone();
-    Visit { task, name, declaration, earlier_claims: ledger.claim_count, started }
+    SharedAttempt { task, name, declaration, earlier_claims: ledger.claim_count, started }
 }
 
 /// Keeps a task from overwriting a file that another has declared already.
@@ -74,12 +74,16 @@ pub fn check_before_start(ledger: &Ledger, declaration: &Declaration, name: &str
 
 /// Returns the selected files that a pattern names without a wildcard, or that have changed in any way since the
 /// attempt started.
-pub fn candidates(selection: &Selection, patterns: &[Pattern], visit: &Visit) -> Vec<Candidate> {
+pub fn candidates(
+    selection: &Selection,
+    patterns: &[Pattern],
+    shared_attempt: &SharedAttempt,
+) -> Vec<Candidate> {
     let named: HashSet<_> = patterns.iter().filter_map(Pattern::literal).collect();
     let mut candidates = Vec::new();
     for (path, stat) in selection.iter().filter(|(_, stat)| stat.kind != Kind::Folder) {
         let is_named = named.contains(path);
-        if is_named || stat.stamp.changed >= visit.started {
+        if is_named || stat.stamp.changed >= shared_attempt.started {
             candidates.push(Candidate { path: path.clone(), stamp: stat.stamp, is_named });
         }
     }
@@ -93,7 +97,7 @@ impl Candidate {
 
     /// Whether the file counts as written by the attempt: it is named, or its data differs from when it was staged and
     /// from when it was last claimed. A new mode is not enough.
-    pub fn is_written(&self, staged: Option<&Known>, claim: Option<&Claim>) -> bool {
+    pub fn is_written(&self, staged: Option<&KnownFile>, claim: Option<&Claim>) -> bool {
         let is_as_staged = staged.is_some_and(|known| known.stamp.has_same_data(self.stamp));
         let is_as_claimed = claim.is_some_and(|claim| claim.stamp.has_same_data(self.stamp));
         self.is_named || !(is_as_staged || is_as_claimed)
@@ -104,25 +108,25 @@ impl Candidate {
 /// fail.
 pub fn claim(
     ledger: &mut Ledger,
-    visit: &Visit,
+    shared_attempt: &SharedAttempt,
     mut files: Vec<Candidate>,
 ) -> anyhow::Result<Option<String>> {
-    let Some(declaration) = &visit.declaration else { return Ok(None) };
+    let Some(declaration) = &shared_attempt.declaration else { return Ok(None) };
     files.retain(|file| {
         let claim = ledger.claims.get(&file.path).map(|(claim, _)| claim);
         file.is_written(ledger.known.get(&file.path), claim)
     });
     let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
-    let rivals = rivals(ledger, declaration, &visit.name, visit.earlier_claims, &paths);
+    let rivals = rivals(ledger, declaration, &shared_attempt.name, shared_attempt.earlier_claims, &paths);
     let Some((path, rival)) = rivals.first() else {
-        let claim = |stamp| Claim { task: declaration.task, name: visit.name.clone(), stamp };
+        let claim = |stamp| Claim { task: declaration.task, name: shared_attempt.name.clone(), stamp };
         ledger.commit(files.into_iter().map(|file| Line::Claim(file.path, claim(file.stamp))).collect())?;
         return Ok(None);
     };
-    let fault = conflict(path, rival, &visit.name);
+    let fault = conflict(path, rival, &shared_attempt.name);
     // The tasks below the rivals must not take what this attempt has written for the work of a task above them.
     let suspect = |(path, _): &(&RelPath, &Claim)| {
-        let known = Known { is_suspect: true, ..ledger.known.get(path)?.clone() };
+        let known = KnownFile { is_suspect: true, ..ledger.known.get(path)?.clone() };
         Some(Line::Known(RelPath::clone(path), Some(known)))
     };
     let lines = rivals.iter().filter_map(suspect).collect();

@@ -1,9 +1,9 @@
 //! Taking an attempt's artifacts from a shared folder.
 
 use super::claims::Candidate;
-use super::ledger::{Known, Source};
+use super::ledger::{KnownFile, Source};
 use super::{SharedFolder, claims, lists};
-use crate::agent::files::attempt::{Attempt, Place, Record, Visit};
+use crate::agent::files::attempt::{Attempt, Location, Record, SharedAttempt};
 use crate::agent::files::packing::{self, CancelOnDrop, Packed, Selection};
 use crate::agent::files::{Files, blocking, owner_for};
 use crate::core::{Collected, Collecting};
@@ -27,48 +27,52 @@ impl Files {
         Collecting { id, has_succeeded, patterns }: Collecting,
     ) -> anyhow::Result<Collected> {
         let Some(Attempt {
-            record: Record { owner, place: Place::Shared(visit), generation }, packed, ..
+            record: Record { owner, place: Location::Shared(shared_attempt), generation },
+            packed,
+            ..
         }) = &*slot
         else {
             return Ok(Collected::default());
         };
         let owner = owner.clone();
-        let visit = visit.clone();
+        let shared_attempt = shared_attempt.clone();
         let generation = *generation;
         let packed = packed.clone();
         if !has_succeeded {
             return Ok(Collected::default());
         }
         if patterns.is_empty() {
-            let declared = visit.clone();
+            let declared = shared_attempt.clone();
             let written = blocking(move || candidates_in_dir(&declared, owner.as_ref())).await?;
             let fault = self
-                .with_shared(id.run, move |shared| claims::claim(&mut shared.ledger, &visit, written))
+                .with_shared(id.run, move |shared| {
+                    claims::claim(&mut shared.ledger, &shared_attempt, written)
+                })
                 .await?;
             return Ok(Collected { fault, ..Collected::default() });
         }
 
         let packed = match packed {
             Some(packed) => packed,
-            None => self.pack_shared(id.run, owner, visit.clone(), generation, &patterns).await?,
+            None => self.pack_shared(id.run, owner, shared_attempt.clone(), generation, &patterns).await?,
         };
         if let Some(attempt) = &mut *slot {
             attempt.packed = Some(packed.clone());
         }
         let selected = packed.clone();
-        let declared = visit.clone();
+        let declared = shared_attempt.clone();
         let written = blocking(move || {
             let mut files = claims::candidates(&selected.selection, &packing::parse(&patterns)?, &declared);
             files.retain(|file| {
                 selected.index.entries.get(file.path()).is_some_and(|entry| entry.provenance.is_written())
             });
-            claims::outlast(&files);
+            claims::wait_for_clock_tick(&files);
             Ok(files)
         })
         .await?;
-        let source = Source::Attempt(visit.task, id.ticket);
+        let source = Source::Attempt(shared_attempt.task, id.ticket);
         let fault = self
-            .with_shared(id.run, move |shared| claims::claim(&mut shared.ledger, &visit, written))
+            .with_shared(id.run, move |shared| claims::claim(&mut shared.ledger, &shared_attempt, written))
             .await?;
         if fault.is_some() {
             return Ok(Collected { fault, ..Collected::default() });
@@ -83,7 +87,7 @@ impl Files {
         self: &Arc<Self>,
         run: RunId,
         owner: Option<Owner>,
-        visit: Arc<Visit>,
+        shared_attempt: Arc<SharedAttempt>,
         generation: u32,
         patterns: &[String],
     ) -> anyhow::Result<Arc<Packed>> {
@@ -110,7 +114,7 @@ impl Files {
                     let content = given.get(path).and_then(|known| known.content.as_ref());
                     content.map(|content| History::default().after(content)).unwrap_or_default()
                 };
-                for file in claims::candidates(selection, &patterns, &visit) {
+                for file in claims::candidates(selection, &patterns, &shared_attempt) {
                     if let Some(entry) = entries.get_mut(file.path())
                         && entry.provenance != Provenance::Shipped
                         && file.is_written(given.get(file.path()), None)
@@ -146,7 +150,7 @@ impl Files {
 fn note_shipped(
     entries: &mut BTreeMap<RelPath, Entry>,
     selection: &Selection,
-    given: &BTreeMap<RelPath, Known>,
+    given: &BTreeMap<RelPath, KnownFile>,
 ) {
     for (path, known) in given.iter().filter(|(_, it)| matches!(it.source, Source::Files(_)) && !it.is_made) {
         if let (Some(entry), Some(stat)) = (entries.get_mut(path), selection.get(path))
@@ -160,8 +164,11 @@ fn note_shipped(
 }
 
 /// Finds the artifacts that a task may have written in a `dir` of the user's own, from which nothing is packed.
-fn candidates_in_dir(visit: &Visit, owner: Option<&Owner>) -> anyhow::Result<Vec<Candidate>> {
-    let Some(declaration) = &visit.declaration else { return Ok(Vec::new()) };
+fn candidates_in_dir(
+    shared_attempt: &SharedAttempt,
+    owner: Option<&Owner>,
+) -> anyhow::Result<Vec<Candidate>> {
+    let Some(declaration) = &shared_attempt.declaration else { return Ok(Vec::new()) };
     let Some(dir) = &declaration.dir else { return Ok(Vec::new()) };
     as_user(owner, || {
         // Artifacts need not exist here, so whatever cannot be found or read is left out.
@@ -172,8 +179,8 @@ fn candidates_in_dir(visit: &Visit, owner: Option<&Owner>) -> anyhow::Result<Vec
         for pattern in &patterns {
             selection.extend(select_artifacts(&tree, std::slice::from_ref(pattern), &[]).unwrap_or_default());
         }
-        let files = claims::candidates(&selection, &patterns, visit);
-        claims::outlast(&files);
+        let files = claims::candidates(&selection, &patterns, shared_attempt);
+        claims::wait_for_clock_tick(&files);
         Ok(files)
     })
 }
@@ -187,10 +194,11 @@ pub fn unrecorded_attempt(folder: &Folder, id: AttemptId) -> anyhow::Result<Atte
     };
     let owner = user.map_or(Ok(None), |user| owner_for(&user))?;
     let task = lists::task_of(folder, id).unwrap_or_else(|| TaskKey::of(&id.to_string()));
-    let visit = Visit { task, name: String::new(), declaration: None, earlier_claims: 0, started: i128::MAX };
+    let shared_attempt =
+        SharedAttempt { task, name: String::new(), declaration: None, earlier_claims: 0, started: i128::MAX };
     Ok(Attempt::new(
         id,
-        Record { owner, place: Place::Shared(Arc::new(visit)), generation: 0 },
+        Record { owner, place: Location::Shared(Arc::new(shared_attempt)), generation: 0 },
         Inventory::default(),
     ))
 }

@@ -20,7 +20,7 @@ pub struct Ledger {
     folder: PathBuf,
     /// The id of the boot in which the last line was written.
     boot: Option<String>,
-    pub known: BTreeMap<RelPath, Known>,
+    pub known: BTreeMap<RelPath, KnownFile>,
     /// Counts the changes to `known`.
     pub revision: u64,
     /// The attempts whose artifacts were packed from this folder since the last boot.
@@ -39,7 +39,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Known {
+pub struct KnownFile {
     /// This is `None` for a file from a list of Finback 0.1.0, of which only the source is known.
     pub content: Option<Content>,
     pub source: Source,
@@ -57,7 +57,7 @@ pub enum Line {
     /// The lines that follow were written in this boot. Nothing is synced, so files from an earlier boot may be cut
     /// short.
     Boot(String),
-    Known(RelPath, Option<Known>),
+    Known(RelPath, Option<KnownFile>),
     MadeHere(Ticket),
     Claim(RelPath, Claim),
 }
@@ -76,7 +76,7 @@ impl Source {
     }
 }
 
-impl Known {
+impl KnownFile {
     /// Describes the winning version of a path, which has been copied into the folder and has this stamp.
     pub fn copy(resolved: &Resolved, path: &RelPath, stamp: Stamp) -> Self {
         let winner = &resolved.winners[path];
@@ -141,7 +141,7 @@ impl Ledger {
             });
             if !is_as_known {
                 let stamp = stat.map(|stat| stat.stamp).unwrap_or_default();
-                let known = Known {
+                let known = KnownFile {
                     content: Some(entry.content.clone()),
                     source,
                     stamp,

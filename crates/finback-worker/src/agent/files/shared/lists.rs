@@ -1,6 +1,6 @@
 //! Reading the ledgers of Finback 0.1.0, which had one list of files for each input.
 
-use super::ledger::{Known, Line, Source};
+use super::ledger::{KnownFile, Line, Source};
 use crate::folder::Folder;
 use finback_core::{AttemptId, RunId, TaskKey};
 use finback_files::{Content, RelPath, Stamp};
@@ -37,7 +37,7 @@ pub fn import(folder: &Folder, run: RunId, boot: &str) -> (Vec<Line>, Vec<PathBu
         for (file, stamp) in list.files {
             let Ok(file) = RelPath::new(file) else { continue };
             let (bytes, modified) = stamp.unwrap_or_default();
-            let known = Known {
+            let known = KnownFile {
                 content: stamp.is_none().then_some(Content::Folder),
                 source,
                 stamp: Stamp { bytes, modified, ..Stamp::default() },

@@ -1,10 +1,10 @@
 //! Bringing an attempt's inputs into a shared folder.
 
 use super::changes::Changes;
-use super::ledger::{Known, Line};
+use super::ledger::{KnownFile, Line};
 use super::{SharedFolder, claims};
-use crate::agent::files::attempt::{Attempt, Place, Record};
-use crate::agent::files::inputs::{Resolved, Supply};
+use crate::agent::files::attempt::{Attempt, Location, Record};
+use crate::agent::files::inputs::{FetchedFile, Resolved};
 use crate::agent::files::{Files, blocking};
 use crate::core::{Staged, Staging};
 use crate::folder::Folder;
@@ -54,7 +54,7 @@ impl Files {
             Ok((run, changes))
         })
         .await?;
-        if changes.disturbs && !staging.is_alone {
+        if changes.must_be_alone && !staging.is_alone {
             tracing::info!(
                 "`{}` of run {} waits for running tasks, since it needs other versions of files in the folder that they share",
                 staging.task,
@@ -63,17 +63,17 @@ impl Files {
             return Ok(Staged::MustBeAlone);
         }
 
-        let supplies = self.supply(id.run, &resolved, changes.writes.clone()).await?;
+        let fetched_files = self.fetch(id.run, &resolved, changes.writes.clone()).await?;
         let files = self.clone();
         blocking(move || {
             let shared = run.shared(&files.folder, id.run)?;
-            files.apply(shared, &changes, &supplies, &resolved, id.run)?;
+            files.apply(shared, &changes, &fetched_files, &resolved, id.run)?;
             let seen = seen_path(&files.folder, &staging);
             if staging.number == 1 || !seen.exists() {
                 fs::write(seen, "")?;
             }
             if let Some(slot) = &mut slot {
-                let place = Place::Shared(Arc::new(claims::begin_visit(&shared.ledger, &staging)));
+                let place = Location::Shared(Arc::new(claims::begin_attempt(&shared.ledger, &staging)));
                 let attempt = Attempt::new(
                     id,
                     Record { owner, place, generation: resolved.generation },
@@ -92,13 +92,16 @@ impl Files {
         &self,
         shared: &mut SharedFolder,
         changes: &Changes,
-        supplies: &[Supply],
+        fetched_files: &[FetchedFile],
         resolved: &Arc<Resolved>,
         run: RunId,
     ) -> anyhow::Result<()> {
         let mut lines = changes.notes.clone();
-        let mut wrote = |supply: &Supply, stamp| {
-            lines.push(Line::Known(supply.path.clone(), Some(Known::copy(resolved, &supply.path, stamp))));
+        let mut wrote = |fetched: &FetchedFile, stamp| {
+            lines.push(Line::Known(
+                fetched.path.clone(),
+                Some(KnownFile::copy(resolved, &fetched.path, stamp)),
+            ));
         };
         // Every task of a run with `files` is staged. So if the folder is not there yet, no task can be starting in it,
         // and it can be made in one move.
@@ -106,14 +109,14 @@ impl Files {
             resolved.inputs.first().is_some_and(|input| input.maker.is_none()) && !shared.path.exists();
         let mut removed = Vec::new();
         let mut applied = if is_first {
-            self.write_whole(&shared.path, supplies, &mut wrote)
+            self.write_whole(&shared.path, fetched_files, &mut wrote)
         } else {
-            self.write_each(run, changes, supplies, &mut removed, &mut wrote)
+            self.write_each(run, changes, fetched_files, &mut removed, &mut wrote)
         };
         // The keeper removes a run's folder that it finds empty, as it is until the first file is written. So this
         // tries once more.
         if applied.is_err() && !is_first && !shared.path.exists() {
-            applied = self.write_each(run, changes, supplies, &mut removed, &mut wrote);
+            applied = self.write_each(run, changes, fetched_files, &mut removed, &mut wrote);
         }
         let forgotten = removed.into_iter().map(|path| Line::Known(path, None));
         shared.ledger.commit(forgotten.chain(lines).collect())?;
@@ -126,16 +129,18 @@ impl Files {
     fn write_whole(
         &self,
         path: &Path,
-        supplies: &[Supply],
-        wrote: &mut impl FnMut(&Supply, Stamp),
+        fetched_files: &[FetchedFile],
+        wrote: &mut impl FnMut(&FetchedFile, Stamp),
     ) -> anyhow::Result<()> {
         let draft = self.drafts.folder()?;
         let tree = Tree::open(draft.path())?;
-        let stamps: Vec<_> =
-            supplies.iter().map(|supply| supply.write(&tree, &supply.path)).collect::<Result<_, _>>()?;
+        let stamps: Vec<_> = fetched_files
+            .iter()
+            .map(|fetched| fetched.write(&tree, &fetched.path))
+            .collect::<Result<_, _>>()?;
         draft.move_to(path)?;
-        for (supply, stamp) in supplies.iter().zip(stamps) {
-            wrote(supply, stamp);
+        for (fetched, stamp) in fetched_files.iter().zip(stamps) {
+            wrote(fetched, stamp);
         }
         Ok(())
     }
@@ -145,11 +150,11 @@ impl Files {
         &self,
         run: RunId,
         changes: &Changes,
-        supplies: &[Supply],
+        fetched_files: &[FetchedFile],
         removed: &mut Vec<RelPath>,
-        wrote: &mut impl FnMut(&Supply, Stamp),
+        wrote: &mut impl FnMut(&FetchedFile, Stamp),
     ) -> anyhow::Result<()> {
-        if changes.removals.is_empty() && supplies.is_empty() {
+        if changes.removals.is_empty() && fetched_files.is_empty() {
             return Ok(());
         }
         let tree = Tree::open(&self.folder.create_run(run)?)?;
@@ -164,15 +169,15 @@ impl Files {
         let scratch = self.drafts.folder()?;
         let drafts = Tree::open(scratch.path())?;
         let draft = RelPath::new("draft")?;
-        for supply in supplies {
-            let cannot_write = || format!("cannot write `{}`", supply.path);
-            if supply.content == Content::Folder {
-                tree.create_folders(&supply.path).with_context(cannot_write)?;
-                wrote(supply, Stamp::default());
+        for fetched in fetched_files {
+            let cannot_write = || format!("cannot write `{}`", fetched.path);
+            if fetched.content == Content::Folder {
+                tree.create_folders(&fetched.path).with_context(cannot_write)?;
+                wrote(fetched, Stamp::default());
             } else {
-                let stamp = supply.write(&drafts, &draft)?;
-                drafts.rename(&draft, &tree, &supply.path).with_context(cannot_write)?;
-                wrote(supply, stamp);
+                let stamp = fetched.write(&drafts, &draft)?;
+                drafts.rename(&draft, &tree, &fetched.path).with_context(cannot_write)?;
+                wrote(fetched, stamp);
             }
         }
         Ok(())

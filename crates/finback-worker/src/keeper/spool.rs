@@ -96,7 +96,10 @@ impl Spool {
 
     /// Writes what is due. Returns the file's length if `may_tell` and the agent has yet to hear it.
     pub fn flush(&mut self, may_tell: bool, now: Tick) -> Option<u64> {
-        self.due.take_if(|due| *due <= now)?;
+        if now < self.due? {
+            return None;
+        }
+        self.due = None;
         if self.write_error != Some(WriteError::Limit) {
             self.write_out();
         }

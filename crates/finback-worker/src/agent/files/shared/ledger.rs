@@ -67,7 +67,7 @@ impl Source {
         input.maker.map_or(Self::Files(input.blob.id), |(task, ticket)| Self::Attempt(task, ticket))
     }
 
-    /// `None` for the workflow's files.
+    /// Returns the task that made the file, or `None` for the workflow's files.
     pub fn task(self) -> Option<TaskKey> {
         match self {
             Self::Files(_) => None,

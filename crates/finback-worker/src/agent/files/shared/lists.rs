@@ -38,7 +38,7 @@ pub fn import(folder: &Folder, run: RunId, boot: &str) -> (Vec<Line>, Vec<PathBu
             let Ok(file) = RelPath::new(file) else { continue };
             let (bytes, modified) = stamp.unwrap_or_default();
             let known = KnownFile {
-                content: stamp.is_none().then_some(Content::Folder),
+                content: if stamp.is_none() { Some(Content::Folder) } else { None },
                 source,
                 stamp: Stamp { bytes, modified, ..Stamp::default() },
                 is_made: list.origin == Origin::Made,

@@ -1,6 +1,6 @@
 //! The keeper's end of the Unix socket to its agent. It uses the RPC frame, without a runtime.
 
-use super::Source;
+use super::EventSource;
 use crate::core::{KEEPER_PROTOCOL, ToAgent, ToKeeper};
 use crate::folder::Folder;
 use bytes::{Buf, BytesMut};
@@ -13,11 +13,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use tokio_util::codec::{Decoder, Encoder};
 
-/// The keeper's first frame: its protocol version. This one never changes.
+/// The keeper's first frame, which holds its protocol version. This frame is the same in every version.
 pub const VERSION: TypeCode = TypeCode(1);
-/// The agent's first frame, sent if it speaks that version.
+/// The agent's first frame, which holds a [`Setup`]. It is sent if the agent speaks the keeper's version.
 pub const SETUP: TypeCode = TypeCode(2);
-/// A `ToKeeper` or a `ToAgent`.
+/// Every later frame, which holds a `ToKeeper` or a `ToAgent`.
 pub const MESSAGE: TypeCode = TypeCode(3);
 
 /// What each agent tells its keeper, so that a restart with other settings takes effect for new tasks.
@@ -40,16 +40,18 @@ pub enum Incoming {
 pub struct AgentSocket {
     listener: UnixListener,
     connection: Option<Connection>,
-    scratch: Box<[u8]>,
+    read_buffer: Box<[u8]>,
 }
 
 struct Connection {
     stream: UnixStream,
     input: BytesMut,
-    /// Bounded by the attempts held, since each is told of only a few times.
+    /// This is bounded by the attempts that the keeper holds, since each causes only a few messages.
     output: BytesMut,
-    set_up: bool,
-    waiting_to_write: bool,
+    /// The agent has sent its `Setup`.
+    is_set_up: bool,
+    /// The socket is full, and `epoll` watches for room in it.
+    is_waiting_to_write: bool,
 }
 
 fn codec() -> FrameCodec {
@@ -58,12 +60,12 @@ fn codec() -> FrameCodec {
 
 impl AgentSocket {
     pub fn listen(folder: &Folder, epoll: &Epoll) -> io::Result<Self> {
-        // What an earlier keeper left; if it cannot be removed, binding says so.
+        // An earlier keeper may have left its socket. If that cannot be removed, binding reports the error.
         let _ = std::fs::remove_file(folder.socket());
         let listener = UnixListener::bind(folder.socket())?;
         listener.set_nonblocking(true)?;
-        Source::Listener.watch(epoll, &listener)?;
-        Ok(Self { listener, connection: None, scratch: vec![0; 64 << 10].into() })
+        EventSource::Listener.watch(epoll, &listener)?;
+        Ok(Self { listener, connection: None, read_buffer: vec![0; 64 << 10].into() })
     }
 
     pub fn is_connected(&self) -> bool {
@@ -71,22 +73,23 @@ impl AgentSocket {
     }
 
     pub fn is_keeping_up(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.set_up && !connection.waiting_to_write)
+        self.connection
+            .as_ref()
+            .is_some_and(|connection| connection.is_set_up && !connection.is_waiting_to_write)
     }
 
-    /// What the agent before sent and is still unread is dropped with it, so that the list of attempts that the
-    /// new one gets is final.
+    /// Accepts a new agent. Unread messages from the previous agent are dropped with its connection, so that the list
+    /// of attempts that the new one gets is final.
     pub fn accept(&mut self, epoll: &Epoll) {
         let Ok((stream, _)) = self.listener.accept() else { return };
         self.disconnect(epoll);
-        if stream.set_nonblocking(true).is_ok() && Source::Agent.watch(epoll, &stream).is_ok() {
-            let (input, output) = Default::default();
+        if stream.set_nonblocking(true).is_ok() && EventSource::Agent.watch(epoll, &stream).is_ok() {
             let connection = self.connection.insert(Connection {
                 stream,
-                input,
-                output,
-                set_up: false,
-                waiting_to_write: false,
+                input: BytesMut::new(),
+                output: BytesMut::new(),
+                is_set_up: false,
+                is_waiting_to_write: false,
             });
             connection.queue(Message::new(VERSION, to_json(&KEEPER_PROTOCOL)));
         }
@@ -95,11 +98,11 @@ impl AgentSocket {
     pub fn read(&mut self, epoll: &Epoll) -> Vec<Incoming> {
         let mut incoming = Vec::new();
         let Some(connection) = &mut self.connection else { return incoming };
-        match connection.stream.read(&mut self.scratch) {
+        match connection.stream.read(&mut self.read_buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Ok(0) | Err(_) => self.disconnect(epoll),
             Ok(count) => {
-                connection.input.extend_from_slice(&self.scratch[..count]);
+                connection.input.extend_from_slice(&self.read_buffer[..count]);
                 if let Err(error) = connection.decode(&mut incoming) {
                     eprintln!("dropping the agent: {error}");
                     self.disconnect(epoll);
@@ -109,15 +112,17 @@ impl AgentSocket {
         incoming
     }
 
-    /// With no agent there, the message is dropped: the next one is told everything when it attaches.
+    /// Queues the message. With no agent there it is dropped, since the next one is told everything when it attaches.
     pub fn send(&mut self, message: &ToAgent) {
-        if let Some(connection) = self.connection.as_mut().filter(|connection| connection.set_up) {
+        if let Some(connection) = self.connection.as_mut().filter(|connection| connection.is_set_up) {
             connection.queue(Message::new(MESSAGE, to_json(message)));
         }
     }
 
     pub fn flush(&mut self, epoll: &Epoll) {
-        if self.connection.as_mut().is_some_and(|connection| connection.flush(epoll).is_err()) {
+        if let Some(connection) = &mut self.connection
+            && connection.flush(epoll).is_err()
+        {
             self.disconnect(epoll);
         }
     }
@@ -135,7 +140,7 @@ impl Connection {
             match message.type_code {
                 SETUP => {
                     incoming.push(Incoming::Setup(from_json(&message.body)?));
-                    self.set_up = true;
+                    self.is_set_up = true;
                 }
                 MESSAGE => incoming.push(Incoming::Message(from_json(&message.body)?)),
                 _ => {}
@@ -157,14 +162,15 @@ impl Connection {
                 written => self.output.advance(written?),
             }
         }
-        if self.waiting_to_write == self.output.is_empty() {
-            self.waiting_to_write = !self.output.is_empty();
-            let interest = if self.waiting_to_write {
+        let has_unsent = !self.output.is_empty();
+        if self.is_waiting_to_write != has_unsent {
+            self.is_waiting_to_write = has_unsent;
+            let interest = if self.is_waiting_to_write {
                 EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT
             } else {
                 EpollFlags::EPOLLIN
             };
-            epoll.modify(&self.stream, &mut EpollEvent::new(interest, Source::Agent.token()))?;
+            epoll.modify(&self.stream, &mut EpollEvent::new(interest, EventSource::Agent.token()))?;
         }
         Ok(())
     }

@@ -3,8 +3,10 @@
 //! It exits when no agent is attached and no task is running; the next one takes over from its journal.
 
 mod agent_socket;
+mod child;
 mod children;
 mod command;
+mod environment;
 mod journal;
 mod mask;
 mod run_folders;
@@ -36,12 +38,13 @@ use std::time::Duration;
 
 /// How long a new keeper waits for the agent that started it.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(10);
-/// `epoll` does not count time that the machine spends suspended, and leases do.
+/// Sleeps are kept short while tasks run, since `epoll` does not count time that the machine spends suspended, and
+/// leases do.
 const MAX_SLEEP_WITH_TASKS: Duration = Duration::from_secs(1);
 
-/// What woke the keeper.
+/// What woke the keeper. The numbers are those of its children.
 #[derive(Clone, Copy)]
-enum Source {
+enum EventSource {
     Signals,
     Listener,
     Agent,
@@ -50,7 +53,7 @@ enum Source {
     Exit(u64),
 }
 
-impl Source {
+impl EventSource {
     fn token(self) -> u64 {
         match self {
             Self::Signals => 0,
@@ -85,6 +88,7 @@ struct Driver {
     agent: AgentSocket,
     children: Children,
     journal: Journal,
+    /// Until this time, a new keeper stays alive without an agent.
     first_agent_due: Option<Tick>,
 }
 
@@ -110,7 +114,7 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     let (journal, ended) = Journal::take_over(&folder).context("cannot take over the spool")?;
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     let signals = SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    Source::Signals.watch(&epoll, &signals)?;
+    EventSource::Signals.watch(&epoll, &signals)?;
     let driver = Driver {
         core: Keeper::new(journal.incarnation(), journal.buried(), ended),
         children: Children::new(&folder, journal.incarnation(), &epoll)?,
@@ -124,12 +128,13 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
     driver.serve()
 }
 
-/// What the worker's own parent left open, such as a lock or a pipe, must not live on in the keeper or in tasks.
+/// Closes what the worker's own parent left open, such as a lock or a pipe. That must not live on in the keeper or in
+/// tasks.
 fn close_inherited_files() -> std::io::Result<()> {
     let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
     let numbers: Vec<RawFd> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
     for number in numbers.into_iter().filter(|&number| number > 2) {
-        // One of them was the listing's own, and is closed already.
+        // One of the descriptors was that of the listing itself, and is closed already.
         let _ = nix::unistd::close(number);
     }
     Ok(())
@@ -145,13 +150,15 @@ impl Driver {
             };
             let now = clock::now();
             for event in &events[..count] {
-                self.handle(Source::from_token(event.data()), now)?;
+                self.handle(EventSource::from_token(event.data()), now)?;
             }
             self.children.settle(&mut self.core, &self.epoll, now);
             self.core.tick(now);
             self.act(now);
 
-            self.first_agent_due.take_if(|due| *due <= now || self.agent.is_connected());
+            if self.agent.is_connected() || self.first_agent_due.is_some_and(|due| due <= now) {
+                self.first_agent_due = None;
+            }
             let unwanted =
                 self.first_agent_due.is_none() && !self.agent.is_connected() && self.core.is_idle();
             // With a full disk, results that are only in memory keep the keeper alive.
@@ -177,22 +184,22 @@ impl Driver {
             .map_or(EpollTimeout::NONE, |millis| EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX))
     }
 
-    fn handle(&mut self, source: Source, now: Tick) -> anyhow::Result<()> {
+    fn handle(&mut self, source: EventSource, now: Tick) -> anyhow::Result<()> {
         match source {
-            Source::Listener => self.agent.accept(&self.epoll),
-            Source::Spawner => self.children.collect_spawned(&mut self.core, &self.epoll, now),
-            Source::Output(child) => self.children.read_output(child, &self.epoll, now),
-            Source::Exit(child) => self.children.reap(child, &mut self.core, &self.epoll, now),
-            Source::Signals => {
+            EventSource::Listener => self.agent.accept(&self.epoll),
+            EventSource::Spawner => self.children.collect_spawned(&mut self.core, &self.epoll, now),
+            EventSource::Output(child) => self.children.read_output(child, &self.epoll, now),
+            EventSource::Exit(child) => self.children.reap(child, &mut self.core, &self.epoll, now),
+            EventSource::Signals => {
                 let signal = self.signals.read_signal()?.map(|info| info.ssi_signo as i32);
                 if signal == Some(Signal::SIGCHLD as i32) {
                     self.children.child_ended();
                 } else if signal == Some(Signal::SIGTERM as i32) && !self.agent.is_connected() {
-                    // With an agent attached, what a signal means is the agent's to say.
+                    // While an agent is attached, the agent decides what a signal means.
                     self.core.receive(ToKeeper::StopAll { force: false }, now);
                 }
             }
-            Source::Agent => {
+            EventSource::Agent => {
                 for incoming in self.agent.read(&self.epoll) {
                     match incoming {
                         Incoming::Message(message) => self.core.receive(message, now),
@@ -218,7 +225,7 @@ impl Driver {
             }
         }
         self.children.send_signals();
-        // News of logs is not queued behind an agent that does not read: the latest length says it all.
+        // The lengths of logs are not queued for an agent that does not read, since only the latest length matters.
         for (id, bytes) in self.children.flush_logs(self.agent.is_keeping_up(), now) {
             self.agent.send(&ToAgent::Spooled { id, bytes });
         }

@@ -1,4 +1,4 @@
-//! The folder for all that is unfinished or spare. No task works in it, and nothing in it outlives the agent.
+//! The folder for unfinished files and spare folders. No task works in it, and nothing in it outlives the agent.
 
 use super::create_private;
 use crate::folder::Folder;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 pub struct Drafts(PathBuf);
 
 /// A file or a folder that is removed, in the background, when this is dropped.
-pub struct Scratch(Option<PathBuf>);
+pub struct DraftPath(Option<PathBuf>);
 
 impl Drafts {
     /// Starts to remove what an earlier agent has left.
@@ -26,27 +26,27 @@ impl Drafts {
         Draft::in_folder(&self.0)
     }
 
-    /// A path at which there is nothing yet.
-    pub fn name(&self) -> io::Result<Scratch> {
+    /// Chooses a path at which there is nothing yet.
+    pub fn name(&self) -> io::Result<DraftPath> {
         create_private(&self.0)?;
-        Ok(Scratch(Some(self.0.join(format!("{:016x}", finback_core::random_u64())))))
+        Ok(DraftPath(Some(self.0.join(format!("{:016x}", finback_core::random_u64())))))
     }
 
-    pub fn folder(&self) -> io::Result<Scratch> {
+    pub fn folder(&self) -> io::Result<DraftPath> {
         let scratch = self.name()?;
         create_private(scratch.path())?;
         Ok(scratch)
     }
 
-    /// Moves a file or a folder here.
-    pub fn take(&self, path: &Path) -> io::Result<Scratch> {
+    /// Moves a file or a folder into the drafts.
+    pub fn take(&self, path: &Path) -> io::Result<DraftPath> {
         let scratch = self.name()?;
         fs::rename(path, scratch.path())?;
         Ok(scratch)
     }
 }
 
-impl Scratch {
+impl DraftPath {
     pub fn path(&self) -> &Path {
         self.0.as_deref().expect("only a move takes the path")
     }
@@ -58,17 +58,20 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for DraftPath {
     fn drop(&mut self) {
-        remove_in_background(self.0.take().into_iter().collect());
+        if let Some(path) = self.0.take() {
+            remove_in_background(vec![path]);
+        }
     }
 }
 
 fn remove_in_background(paths: Vec<PathBuf>) {
-    // Without a runtime the agent is exiting, and the next one clears what is left.
-    let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !paths.is_empty()) else {
+    if paths.is_empty() {
         return;
-    };
+    }
+    // Without a runtime the agent is exiting, and the next one clears what is left.
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
     runtime.spawn_blocking(move || {
         for path in paths {
             if let Err(error) = finback_files::remove_all(&path) {

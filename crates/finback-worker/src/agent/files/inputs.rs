@@ -1,4 +1,5 @@
-//! From an attempt's inputs to the files that it gets. The winning versions are known before any content is fetched.
+//! Works out which files an attempt gets from its inputs, and fetches them. The winning versions are known before any
+//! content is fetched.
 
 use super::store::{Origin, Stored};
 use super::{Files, blocking};
@@ -15,21 +16,21 @@ pub struct Resolved {
     /// For each input, whether it was packed from the shared folder that is being staged.
     pub are_in_place: Vec<bool>,
     pub winners: Resolution,
-    /// That of what an attempt with these inputs writes.
+    /// The generation of the files that an attempt with these inputs writes.
     pub generation: u32,
     indexes: Vec<Arc<Index>>,
 }
 
 /// A path whose content is on this worker, ready to be written.
-pub struct Supply {
+pub struct FetchedFile {
     pub path: RelPath,
     pub content: Content,
-    /// The file that holds its bytes, and where they start in it.
+    /// The stored piece that holds the file's bytes, and where they start in it. It is `None` if there are no bytes.
     source: Option<(Stored, u64)>,
 }
 
 impl Files {
-    /// `recent` is returned if it is for the same inputs.
+    /// Finds the winning version of each path. If `recent` is for the same inputs, it is returned instead.
     pub(super) async fn resolve(
         &self,
         run: RunId,
@@ -42,7 +43,7 @@ impl Files {
         }
         let mut indexes = Vec::with_capacity(inputs.len());
         for input in inputs.iter() {
-            let index = self.store.index(&self.link, Origin::of(input, run)).await;
+            let index = self.store.index(&self.client, Origin::of(input, run)).await;
             indexes.push(index.with_context(|| format!("those of {}", describe(input)))?);
         }
         blocking(move || {
@@ -60,15 +61,15 @@ impl Files {
         .await
     }
 
-    /// Fetches the pieces that hold these paths, unless they are here.
-    pub(super) async fn supply(
+    /// Fetches the pieces that hold these paths, unless the worker has them already.
+    pub(super) async fn fetch(
         &self,
         run: RunId,
         resolved: &Resolved,
         paths: Vec<RelPath>,
-    ) -> anyhow::Result<Vec<Supply>> {
+    ) -> anyhow::Result<Vec<FetchedFile>> {
         let mut pieces = HashMap::new();
-        let mut supplies = Vec::with_capacity(paths.len());
+        let mut fetched_files = Vec::with_capacity(paths.len());
         for path in paths {
             let winner = &resolved.winners[&path];
             let input = &resolved.inputs[winner.source as usize];
@@ -81,21 +82,21 @@ impl Files {
                 let stored = match pieces.get(&piece.blob.id) {
                     Some(stored) => Stored::clone(stored),
                     None => {
-                        let fetched = self.store.piece(&self.link, Origin::of(input, run), piece).await;
+                        let fetched = self.store.piece(&self.client, Origin::of(input, run), piece).await;
                         fetched.with_context(|| format!("those of {}", describe(input)))?
                     }
                 };
                 pieces.insert(piece.blob.id, stored.clone());
                 source = Some((stored, entry.offset - piece.offset));
             }
-            supplies.push(Supply { path, content: winner.content.clone(), source });
+            fetched_files.push(FetchedFile { path, content: winner.content.clone(), source });
         }
-        Ok(supplies)
+        Ok(fetched_files)
     }
 }
 
 impl Resolved {
-    /// What an archive says of a path that the attempt is given and leaves untouched.
+    /// The provenance that the attempt's archive gives to a path that the attempt was given and left untouched.
     pub fn provenance_of(&self, path: &RelPath) -> Provenance {
         let Some(winner) = self.winners.get(path) else { return Provenance::Copied { generation: 0 } };
         match self.inputs[winner.layer as usize].maker {
@@ -105,8 +106,8 @@ impl Resolved {
     }
 }
 
-impl Supply {
-    /// Writes its content at `path`, where there must be nothing.
+impl FetchedFile {
+    /// Writes the content at `path`, which must not exist yet.
     pub fn write(&self, tree: &Tree, path: &RelPath) -> anyhow::Result<Stamp> {
         let written = match &self.source {
             Some((stored, offset)) => {

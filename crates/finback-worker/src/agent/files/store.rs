@@ -1,11 +1,11 @@
-//! The indexes and the pieces of archives that this worker has. Each is here once, under its hash.
+//! The indexes and the pieces of archives that this worker has. Each is kept once, under its hash.
 //!
 //! Pieces of a workflow's files go to the cache, which is synced and outlives the agent. Those of artifacts are
 //! drafts, which cost no sync, and go when the run that used them last is over.
 
 use super::drafts::Drafts;
-use super::transfer::Link;
-use super::{Locks, blocking, locked};
+use super::transfer::MasterClient;
+use super::{KeyedLocks, blocking, locked};
 use anyhow::{bail, ensure};
 use finback_core::{Blob, BlobId, Input, RunId};
 use finback_files::{Index, Piece, Shelf, Trailer, read_range};
@@ -17,40 +17,40 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tempfile::TempPath;
 
-/// So much of an archive's end is read to find its index. An archive that is no longer is fetched whole.
+/// This much of an archive's end is read to find its index. An archive of at most this size is fetched whole.
 const TAIL_BYTES: u64 = 8 << 10;
 const COPY_BUFFER_BYTES: usize = 256 << 10;
 
 pub struct Store {
     cache: Shelf,
     drafts: Drafts,
-    indexes: Mutex<HashMap<BlobId, Kept<Arc<Index>>>>,
-    pieces: Mutex<HashMap<BlobId, Kept<Arc<TempPath>>>>,
+    indexes: Mutex<HashMap<BlobId, CacheEntry<Arc<Index>>>>,
+    pieces: Mutex<HashMap<BlobId, CacheEntry<Arc<TempPath>>>>,
     /// Attempts that want the same thing wait for one fetch.
-    index_fetches: Locks<BlobId, ()>,
-    piece_fetches: Locks<BlobId, ()>,
+    index_fetches: KeyedLocks<BlobId, ()>,
+    piece_fetches: KeyedLocks<BlobId, ()>,
 }
 
-struct Kept<T> {
+struct CacheEntry<T> {
     value: T,
-    /// The run that used it last. `None` for a workflow's files, which its next run will want too.
+    /// The run that used the value last. It is `None` for a workflow's files, which its next run will want too.
     run: Option<RunId>,
     used_at: Instant,
 }
 
-/// An archive, and who wants it.
+/// An archive, and the run that wants it.
 #[derive(Clone, Copy)]
 pub struct Origin {
     archive: Blob,
-    /// `None` for a workflow's files.
+    /// This is `None` for a workflow's files, which belong to no one run.
     run: Option<RunId>,
 }
 
-/// A file that starts with a piece.
+/// A file on this worker that starts with the bytes of a piece.
 #[derive(Clone)]
 pub enum Stored {
     Cached(PathBuf),
-    /// It stays on disk as long as this does.
+    /// The file stays on disk until the last clone of this is dropped.
     Draft(Arc<TempPath>),
 }
 
@@ -80,12 +80,12 @@ impl Store {
             drafts,
             indexes: Mutex::default(),
             pieces: Mutex::default(),
-            index_fetches: Locks::new(),
-            piece_fetches: Locks::new(),
+            index_fetches: KeyedLocks::new(),
+            piece_fetches: KeyedLocks::new(),
         }
     }
 
-    pub async fn index(&self, link: &Link, origin: Origin) -> anyhow::Result<Arc<Index>> {
+    pub async fn index(&self, client: &MasterClient, origin: Origin) -> anyhow::Result<Arc<Index>> {
         let id = origin.archive.id;
         if let Some(index) = reuse(&self.indexes, id, origin.run) {
             return Ok(index);
@@ -95,7 +95,7 @@ impl Store {
             if let Some(index) = reuse(&self.indexes, id, origin.run) {
                 return Ok(index);
             }
-            let index = Arc::new(self.fetch_index(link, origin).await?);
+            let index = Arc::new(self.fetch_index(client, origin).await?);
             keep(&self.indexes, id, index.clone(), origin.run);
             Ok(index)
         };
@@ -104,13 +104,13 @@ impl Store {
         index
     }
 
-    pub async fn piece(&self, link: &Link, origin: Origin, piece: Piece) -> anyhow::Result<Stored> {
+    pub async fn piece(&self, client: &MasterClient, origin: Origin, piece: Piece) -> anyhow::Result<Stored> {
         let fetch = async {
             let _turn = self.piece_fetches.lock(piece.blob.id).await;
             match (self.find(piece.blob.id, origin), self.find(origin.archive.id, origin)) {
                 (Some(stored), _) => Ok(stored),
                 (None, Some(archive)) if piece.offset == 0 => Ok(archive),
-                (None, archive) => self.fetch_piece(link, origin, piece, archive).await,
+                (None, archive) => self.fetch_piece(client, origin, piece, archive).await,
             }
         };
         let stored = fetch.await;
@@ -124,21 +124,21 @@ impl Store {
         keep(&self.indexes, blob.id, index, Some(run));
     }
 
-    /// Drops what this run was the last to use. It blocks.
+    /// Drops what this run was the last to use. It blocks while it deletes files.
     pub fn drop_run(&self, run: RunId) {
         self.drop_if(|user, _| user == Some(run));
     }
 
-    /// It blocks.
+    /// Drops what has not been used for this long. It blocks while it deletes files.
     pub fn drop_unused(&self, unused_for: Duration) {
         self.drop_if(|_, used_at| used_at.elapsed() > unused_for);
     }
 
-    fn drop_if(&self, is_spare: impl Fn(Option<RunId>, Instant) -> bool) {
-        locked(&self.indexes).retain(|_, kept| !is_spare(kept.run, kept.used_at));
-        // The files are deleted once the lock is free again.
+    fn drop_if(&self, is_unwanted: impl Fn(Option<RunId>, Instant) -> bool) {
+        locked(&self.indexes).retain(|_, entry| !is_unwanted(entry.run, entry.used_at));
+        // The pieces are collected first, so that their files are deleted after the lock is released.
         let pieces: Vec<_> =
-            locked(&self.pieces).extract_if(|_, kept| is_spare(kept.run, kept.used_at)).collect();
+            locked(&self.pieces).extract_if(|_, entry| is_unwanted(entry.run, entry.used_at)).collect();
         drop(pieces);
     }
 
@@ -149,10 +149,10 @@ impl Store {
         }
     }
 
-    async fn fetch_index(&self, link: &Link, origin: Origin) -> anyhow::Result<Index> {
+    async fn fetch_index(&self, client: &MasterClient, origin: Origin) -> anyhow::Result<Index> {
         let archive = origin.archive;
         let local = if archive.bytes <= TAIL_BYTES {
-            Some(self.piece(link, origin, origin.whole()).await?)
+            Some(self.piece(client, origin, origin.whole()).await?)
         } else {
             self.find(archive.id, origin)
         };
@@ -161,7 +161,7 @@ impl Store {
             let start = archive.bytes - length;
             let tail = match local.clone() {
                 Some(local) => blocking(move || Ok(read_range(local.path(), start, length)?)).await?,
-                None => link.download(archive.id, start..archive.bytes, Vec::new()).await?,
+                None => client.download(archive.id, start..archive.bytes, Vec::new()).await?,
             };
             match blocking(move || Trailer::read(&tail)).await? {
                 Trailer::Found(index) => return Ok(index),
@@ -170,14 +170,15 @@ impl Store {
                 Trailer::Absent => break,
             }
         }
-        let whole = self.piece(link, origin, origin.whole()).await?;
+        let whole = self.piece(client, origin, origin.whole()).await?;
         blocking(move || Index::scan(File::open(whole.path())?, archive)).await
     }
 
-    /// Takes the piece from the `archive` if that is here. In a file of its own it can be cloned.
+    /// Copies the piece out of `archive` if the worker has that, and downloads it otherwise. Once it is in a file of
+    /// its own, the file system can clone it.
     async fn fetch_piece(
         &self,
-        link: &Link,
+        client: &MasterClient,
         origin: Origin,
         piece: Piece,
         archive: Option<Stored>,
@@ -185,9 +186,11 @@ impl Store {
         let Piece { blob, offset } = piece;
         let cache = self.cache.clone();
         let drafts = self.drafts.clone();
-        let mut draft =
-            blocking(move || Ok(if origin.run.is_some() { drafts.archive() } else { cache.draft() }?))
-                .await?;
+        let new_draft = move || match origin.run {
+            Some(_) => Ok(drafts.archive()?),
+            None => Ok(cache.draft()?),
+        };
+        let mut draft = blocking(new_draft).await?;
         let draft = match archive {
             Some(archive) => {
                 blocking(move || {
@@ -202,7 +205,7 @@ impl Store {
                 .await?
             }
             None => {
-                link.download(origin.archive.id, offset..offset.saturating_add(blob.bytes), draft).await?
+                client.download(origin.archive.id, offset..offset.saturating_add(blob.bytes), draft).await?
             }
         };
         ensure!(draft.blob() == blob, "the stored copy is damaged");
@@ -217,14 +220,14 @@ impl Store {
     }
 }
 
-fn reuse<T: Clone>(all: &Mutex<HashMap<BlobId, Kept<T>>>, id: BlobId, run: Option<RunId>) -> Option<T> {
+fn reuse<T: Clone>(all: &Mutex<HashMap<BlobId, CacheEntry<T>>>, id: BlobId, run: Option<RunId>) -> Option<T> {
     let mut all = locked(all);
-    let kept = all.get_mut(&id)?;
-    kept.run = run;
-    kept.used_at = Instant::now();
-    Some(kept.value.clone())
+    let entry = all.get_mut(&id)?;
+    entry.run = run;
+    entry.used_at = Instant::now();
+    Some(entry.value.clone())
 }
 
-fn keep<T>(all: &Mutex<HashMap<BlobId, Kept<T>>>, id: BlobId, value: T, run: Option<RunId>) {
-    locked(all).insert(id, Kept { value, run, used_at: Instant::now() });
+fn keep<T>(all: &Mutex<HashMap<BlobId, CacheEntry<T>>>, id: BlobId, value: T, run: Option<RunId>) {
+    locked(all).insert(id, CacheEntry { value, run, used_at: Instant::now() });
 }

@@ -1,13 +1,13 @@
 //! Folders that an attempt has to itself.
 //!
-//! One is built among the drafts and moved into place when it is complete. Once the attempt's report is stored, only
-//! its leftovers stay there. The rest becomes a spare, from which the run's next attempt starts.
+//! Such a folder is built among the drafts and moved into place when it is complete. Once the attempt's report is
+//! stored, only its leftovers stay there. The rest becomes a spare folder, which the run's next attempt reuses.
 
 mod collect;
 
-use super::attempt::{Attempt, Place, Record};
-use super::drafts::Scratch;
-use super::inputs::{Resolved, Supply};
+use super::attempt::{Attempt, Location, Record};
+use super::drafts::DraftPath;
+use super::inputs::{FetchedFile, Resolved};
 use super::{Files, blocking, create_private};
 use crate::core::{Staged, Staging};
 use anyhow::Context;
@@ -19,19 +19,20 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Inputs beyond either of these make a large folder.
+/// A folder counts as large if its inputs exceed either of these limits.
 const SMALL_FOLDER_BYTES: u64 = 4 << 20;
 const SMALL_FOLDER_FILES: usize = 100;
-/// For each run.
+/// The most spare folders that are kept for one run.
 const MAX_SPARES: usize = 64;
+/// How much of a task's name goes into the name of its folder.
 const NAME_CHARS: usize = 24;
 
-/// A folder that holds nothing but copies, and that no attempt uses.
-pub struct Spare {
-    folder: Scratch,
+/// A folder that no attempt uses, and that holds only copies of files that the master has.
+pub struct SpareFolder {
+    folder: DraftPath,
     copies: Inventory,
-    record: Scratch,
-    /// What the lines of the record amount to.
+    record: DraftPath,
+    /// The inventory that the lines of `record` describe.
     recorded: Inventory,
     /// A folder never passes from one user to another, who could have kept a handle on it.
     owner: Option<Owner>,
@@ -56,11 +57,11 @@ impl Files {
         let files = self.clone();
         let wanted = resolved.clone();
         let (mut spare, missing) = blocking(move || files.reduce(spare, owner, &wanted)).await?;
-        let supplies = self.supply(id.run, &resolved, missing).await?;
+        let fetched_files = self.fetch(id.run, &resolved, missing).await?;
         let dir = staging.dir.clone();
         let generation = resolved.generation;
         let spare = blocking(move || {
-            spare.fill(&supplies, dir.as_deref())?;
+            spare.fill(&fetched_files, dir.as_deref())?;
             // What a spare already held may have come from other inputs.
             for (path, item) in &mut spare.copies.0 {
                 item.provenance = resolved.provenance_of(path);
@@ -74,7 +75,7 @@ impl Files {
         let run = self.runs.lock(id.run).await;
         let files = self.clone();
         blocking(move || {
-            let (attempt, path) = files.hand_over(spare, &staging, generation)?;
+            let (attempt, path) = files.move_into_place(spare, &staging, generation)?;
             *slot = Some(Attempt { _permit: permit, ..attempt });
             drop(run);
             Ok(Staged::Ready(Some(path)))
@@ -83,7 +84,11 @@ impl Files {
     }
 
     /// Leaves the leftovers where they are, and adds the rest to the spares.
-    pub(super) fn release_own(&self, mut attempt: Attempt, spares: &mut Vec<Spare>) -> anyhow::Result<()> {
+    pub(super) fn release_own(
+        &self,
+        mut attempt: Attempt,
+        spares: &mut Vec<SpareFolder>,
+    ) -> anyhow::Result<()> {
         let survey = match attempt.survey.take() {
             Some(survey) => Some(survey),
             None => self.survey(&attempt, &attempt.given)?,
@@ -91,7 +96,7 @@ impl Files {
         let Some(survey) = survey else { return Ok(attempt.forget(&self.folder)?) };
         let path = self.path_of(&attempt);
         let owner = attempt.record.owner.clone();
-        // The task may have closed its folder to writing, and then nothing could be moved.
+        // The task may have write-protected its folder, and then nothing could be moved out of it.
         let from = Tree::open(&path)?;
         from.reset_folder(&RelPath::default(), 0o700)?;
         let (folder, copies) = if survey.leftovers.is_empty() {
@@ -104,27 +109,28 @@ impl Files {
         let record = self.drafts.take(&attempt.record_path(&self.folder)?)?;
         if !attempt.is_recovered && spares.len() < MAX_SPARES {
             let last_used_by = Some(attempt.id.ticket);
-            spares.push(Spare { folder, copies, record, recorded: attempt.given, owner, last_used_by });
+            spares.push(SpareFolder { folder, copies, record, recorded: attempt.given, owner, last_used_by });
         }
         Ok(())
     }
 
-    /// Rids the spare of all that is not wanted, or starts a new folder. Returns the paths that it lacks.
+    /// Removes from the spare folder all that is not wanted, or starts a new folder. Returns the folder and the paths
+    /// that it lacks.
     fn reduce(
         &self,
-        spare: Option<Spare>,
+        spare: Option<SpareFolder>,
         owner: Option<Owner>,
         wanted: &Resolved,
-    ) -> anyhow::Result<(Spare, Vec<RelPath>)> {
-        let reduce = |mut spare: Spare| {
+    ) -> anyhow::Result<(SpareFolder, Vec<RelPath>)> {
+        let reduce = |mut spare: SpareFolder| {
             let tree = spare.tree()?;
             spare.copies.reduce_to(&wanted.winners, &tree)?;
             io::Result::Ok(spare)
         };
-        // A spare that is not as it was left is dropped.
+        // A spare folder that is not as it was left is dropped, and a new one is made.
         let spare = match spare.map(reduce) {
             Some(Ok(spare)) => spare,
-            _ => Spare {
+            _ => SpareFolder {
                 folder: self.drafts.folder()?,
                 copies: Inventory::default(),
                 record: self.drafts.name()?,
@@ -142,18 +148,18 @@ impl Files {
         Ok((spare, missing))
     }
 
-    /// Moves the complete folder to where the attempt will work. Its record goes first, so that no folder is there
-    /// of which the next agent would not know.
-    fn hand_over(
+    /// Moves the complete folder to where the attempt will work. Its record is moved first, so that the next agent
+    /// knows of every folder that is there.
+    fn move_into_place(
         &self,
-        spare: Spare,
+        spare: SpareFolder,
         staging: &Staging,
         generation: u32,
     ) -> anyhow::Result<(Attempt, String)> {
-        let Spare { folder, copies, record, recorded, owner, .. } = spare;
+        let SpareFolder { folder, copies, record, recorded, owner, .. } = spare;
         let attempt = Attempt::new(
             staging.id,
-            Record { owner, place: Place::Own { name: folder_name(staging) }, generation },
+            Record { owner, place: Location::Own { name: folder_name(staging) }, generation },
             copies,
         );
         let path = self.path_of(&attempt);
@@ -171,35 +177,26 @@ impl Files {
 
     fn path_of(&self, attempt: &Attempt) -> PathBuf {
         match &attempt.record.place {
-            Place::Own { name } => self.folder.attempts(attempt.id.run).join(name),
-            Place::Shared(_) => self.folder.run(attempt.id.run),
+            Location::Own { name } => self.folder.attempts(attempt.id.run).join(name),
+            Location::Shared(_) => self.folder.run(attempt.id.run),
         }
     }
 }
 
-impl Spare {
-    /// Also takes back whatever a task has done to the mode of the folder itself.
+impl SpareFolder {
+    /// Opens the folder, and undoes whatever a task has done to the mode of the folder itself.
     fn tree(&self) -> io::Result<Tree> {
         let tree = Tree::open(self.folder.path())?.owned_by(self.owner.clone());
         tree.reset_folder(&RelPath::default(), 0o700)?;
         Ok(tree)
     }
 
-    /// Writes what it lacks, and makes the task's `dir` if that is relative.
-    fn fill(&mut self, supplies: &[Supply], dir: Option<&str>) -> anyhow::Result<()> {
+    /// Writes the files that the folder lacks, and makes the task's `dir` if that is relative.
+    fn fill(&mut self, fetched_files: &[FetchedFile], dir: Option<&str>) -> anyhow::Result<()> {
         let tree = self.tree()?;
-        for supply in supplies {
-            let stamp = supply.write(&tree, &supply.path)?;
-            self.copies.0.insert(
-                supply.path.clone(),
-                Item {
-                    content: supply.content.clone(),
-                    stamp,
-                    is_pristine: true,
-                    provenance: Provenance::Unknown,
-                    history: History::default(),
-                },
-            );
+        for fetched in fetched_files {
+            let stamp = fetched.write(&tree, &fetched.path)?;
+            self.note_copy(fetched.path.clone(), fetched.content.clone(), stamp);
         }
         let Some(dir) = dir.map(Path::new).filter(|dir| dir.is_relative() && !dir.starts_with("~")) else {
             return Ok(());
@@ -210,22 +207,25 @@ impl Spare {
         for folder in folders.into_iter().rev() {
             match self.copies.0.get(&folder) {
                 Some(item) if item.content == Content::Folder => continue,
-                // A link is for the task to follow, with its own rights.
+                // This may be a link, which only the task may follow, with its own rights.
                 Some(_) => break,
-                None => tree.create(&folder, &Content::Folder, &mut io::empty())?,
-            };
-            self.copies.0.insert(
-                folder,
-                Item {
-                    content: Content::Folder,
-                    stamp: Stamp::default(),
-                    is_pristine: true,
-                    provenance: Provenance::Unknown,
-                    history: History::default(),
-                },
-            );
+                None => {}
+            }
+            tree.create(&folder, &Content::Folder, &mut io::empty())?;
+            self.note_copy(folder, Content::Folder, Stamp::default());
         }
         Ok(())
+    }
+
+    fn note_copy(&mut self, path: RelPath, content: Content, stamp: Stamp) {
+        let item = Item {
+            content,
+            stamp,
+            is_pristine: true,
+            provenance: Provenance::Unknown,
+            history: History::default(),
+        };
+        self.copies.0.insert(path, item);
     }
 }
 
@@ -239,9 +239,14 @@ fn is_large(resolved: &Resolved) -> bool {
             > SMALL_FOLDER_BYTES
 }
 
-/// Prefers the folder of the nearest task above, which is likely to hold just what is wanted, and then the newest.
-fn take_spare(spares: &mut Vec<Spare>, staging: &Staging, owner: Option<&Owner>) -> Option<Spare> {
-    let nearness = |spare: &Spare| {
+/// Takes a spare folder of this owner. It prefers that of the nearest task above, which is likely to hold just what is
+/// wanted, and otherwise the newest.
+fn take_spare(
+    spares: &mut Vec<SpareFolder>,
+    staging: &Staging,
+    owner: Option<&Owner>,
+) -> Option<SpareFolder> {
+    let nearness = |spare: &SpareFolder| {
         staging.inputs.iter().rposition(|input| input.maker.map(|(_, ticket)| ticket) == spare.last_used_by)
     };
     let suitable = (0..spares.len()).filter(|&place| spares[place].owner.as_ref() == owner);
@@ -249,7 +254,8 @@ fn take_spare(spares: &mut Vec<Spare>, staging: &Staging, owner: Option<&Owner>)
     Some(spares.remove(best))
 }
 
-/// Such as `count_a_.2.0123456789ab`, with nothing in it that a shell would take apart. The ticket makes it unique.
+/// Makes a name such as `count_a_.2.0123456789ab`, with nothing in it that a shell would take apart. The ticket makes
+/// it unique.
 fn folder_name(staging: &Staging) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     let task: String = staging.task.chars().take(NAME_CHARS).map(plain).collect();

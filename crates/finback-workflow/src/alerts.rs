@@ -1,4 +1,4 @@
-//! Who is told of what.
+//! Alert routes: which events are sent to which destinations.
 
 use crate::expression::Template;
 use schemars::JsonSchema;
@@ -21,7 +21,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// What a file can ask for.
+    /// The events that a file can ask for, with their names.
     pub const NAMED: [(&str, Self); 8] = [
         ("failure", Self::Failure),
         ("recovery", Self::Recovery),
@@ -60,7 +60,7 @@ impl Format {
     ];
 }
 
-/// Its templates name only secrets.
+/// Where an alert is sent. Its templates may name only secrets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Destination {
@@ -87,7 +87,7 @@ pub struct MailServer {
     pub host: String,
     pub port: u16,
     pub encryption: Encryption,
-    /// The user, and the password, which names only secrets.
+    /// The user and the password. The password's template may name only secrets.
     pub login: Option<(String, Template)>,
     pub from: String,
     /// The server's own certificate, or that of its authority, as PEM. It is trusted in place of the machine's.
@@ -102,7 +102,7 @@ pub struct ClusterAlerts {
 }
 
 impl std::fmt::Display for Destination {
-    /// Without the path of a URL, which is often its credential.
+    /// Leaves out the path of a URL, which is often its credential.
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Email(addresses) => write!(f, "email {}", addresses.join(", ")),

@@ -1,4 +1,4 @@
-//! Whether one task is above another, for many pairs at once.
+//! Finds out whether one task is an ancestor of another, for many pairs at once.
 
 use crate::{Graph, Task, TaskIndex};
 
@@ -12,7 +12,8 @@ pub(crate) struct Pair {
     pub lower: TaskIndex,
 }
 
-/// Answers for each pair, or gives `None` if that would take more than `max_steps`. The graph has no cycle.
+/// Says for each pair whether `upper` is above `lower`, or returns `None` if that would take more than `max_steps`.
+/// The graph must have no cycle.
 pub(crate) fn are_above(
     tasks: &[Task],
     graph: &Graph,

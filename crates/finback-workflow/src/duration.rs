@@ -1,3 +1,5 @@
+//! Reads and writes durations in the form that people use, such as `1h30m`.
+
 use crate::limits;
 use crate::problem::quoted;
 use jiff::{Span, SpanRelativeTo};

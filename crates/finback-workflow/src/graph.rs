@@ -1,3 +1,5 @@
+//! A workflow's graph: the dependants of each task, a topological order, and cycles.
+
 use crate::{Task, TaskIndex};
 
 /// The edges of a workflow, seen from the task that is needed.
@@ -35,7 +37,7 @@ impl Graph {
         &self.dependants[self.starts[task.get()] as usize..self.starts[task.get() + 1] as usize]
     }
 
-    /// Every task after those that it needs. Tasks on or behind a cycle are missing.
+    /// Returns the tasks with each after those that it needs. Tasks on or behind a cycle are missing.
     pub fn order(&self) -> &[TaskIndex] {
         &self.order
     }
@@ -57,7 +59,7 @@ impl Graph {
         order
     }
 
-    /// Cycles that share no task, at least one if there is any. In each, a task needs the next.
+    /// Finds cycles that share no task, and at least one if there is any. In each cycle, a task needs the next.
     pub(crate) fn cycles(&self, tasks: &[Task]) -> Vec<Vec<TaskIndex>> {
         let mut stuck = vec![true; tasks.len()];
         for task in &self.order {

@@ -18,11 +18,11 @@ pub enum Type {
     Flag,
     Duration,
     Choice(fn() -> Vec<&'static str>),
-    /// Of text; a lone value is a list of one.
+    /// A list of texts. A lone value counts as a list of one.
     List,
-    /// Of text.
+    /// A mapping whose values are text.
     Map,
-    /// These keys, or text in place of the first.
+    /// A mapping with these keys, or text that stands for the first of them.
     Keys(&'static [Key]),
     Settings,
     Tasks,
@@ -96,7 +96,7 @@ pub const SCHEDULE: &[Key] = &[
     key("except", List, "Days without firings: 2026-04-03, 12-25 or 2026-08-01..2026-08-14."),
 ];
 
-/// What a task does, beside the kinds.
+/// The keys that say what a task does, apart from those of the kinds.
 pub const ACTIONS: &[Key] = &[
     key("run", List, "A script as text, or a program and its arguments as a list."),
     key("workflow", Type::Keys(CALL), "Run a stored workflow."),

@@ -1,5 +1,5 @@
-//! How a kind of task, such as `http`, describes itself. From that follow the checks of its keys, its part of the
-//! JSON Schema, and the way that values get into it.
+//! How a kind of task, such as `http`, describes itself. The checks of its keys, its part of the JSON Schema, and the
+//! way that values get into it all follow from this description.
 
 use crate::expression::{Data, Escape, Fault, Scope};
 use serde::{Deserialize, Serialize};
@@ -7,14 +7,15 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Copy)]
 pub struct Kind {
-    /// The key in a task.
+    /// The key that selects this kind in a task.
     pub name: &'static str,
     pub doc: &'static str,
-    /// The first is shown beside the task's name. If no other is required, it can be given alone, as text.
+    /// The first field is shown beside the task's name. If no other is required, it can be given alone, as text.
     pub fields: &'static [Field],
-    /// It only looks for something, and is started again and again until that is there.
+    /// Whether the task only looks for something, and is started again and again until that is there.
     pub polls: bool,
-    /// It is carried out elsewhere, through a worker that is [`DEDICATED`](crate::DEDICATED) to its name.
+    /// Whether the task is carried out elsewhere, through a worker that is [`DEDICATED`](crate::DEDICATED) to the
+    /// kind's name.
     pub is_bridged: bool,
 }
 
@@ -24,11 +25,11 @@ pub struct Field {
     pub doc: &'static str,
     pub shape: Shape,
     pub required: bool,
-    /// For each piece of text in it that has no expression.
+    /// The reader calls this for each piece of text in the field that has no expression.
     pub check: fn(&str) -> Result<(), String>,
 }
 
-/// All but `Code` and `Verbatim` may hold expressions.
+/// What a field's value looks like. All shapes but `Code` and `Verbatim` may hold expressions.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
     Text(Escape),
@@ -39,7 +40,7 @@ pub enum Shape {
     Map,
     /// Any structure, in which unquoted numbers, `true`, `false` and `null` are those of JSON. It arrives as text.
     Json,
-    /// The same, but it may be code.
+    /// Any structure, like `Json`, but without expressions, since it may be code.
     Verbatim,
 }
 
@@ -69,13 +70,14 @@ pub enum Ending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub kind: String,
+    /// The start of the first field's text, which is shown beside the task's name.
     pub subject: String,
     pub polls: bool,
     pub fields: BTreeMap<String, Data>,
 }
 
 impl Job {
-    /// The fields as a JSON object, with their expressions evaluated.
+    /// Returns the fields as a JSON object, with their expressions evaluated.
     pub fn render(&self, scope: &dyn Scope) -> Result<String, Fault> {
         let fields = self.fields.iter().map(|(name, data)| (name.as_str(), data));
         Data::render_object(fields, scope)

@@ -18,23 +18,23 @@ pub const ENV_BYTES: usize = 1 << 20;
 pub const VALUE_BYTES: usize = 127 << 10;
 pub const RETRIES: u32 = 1000;
 pub const DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// Problems reported for one file.
+/// The most problems that are reported for one file.
 pub const PROBLEMS: usize = 100;
 pub const EXPRESSION_TOKENS: usize = 200;
 /// All the values that one expression reads and makes.
 pub const EXPRESSION_BYTES: usize = 32 << 20;
-/// The same for all expressions of one task, which the master evaluates in one turn.
+/// All the values of all expressions of one task, which the master evaluates in one turn.
 pub const TASK_EXPRESSION_BYTES: usize = 64 << 20;
 /// Tasks and needs visited to see that expressions name only tasks above their own. It takes about a second.
 pub const ANCESTRY_STEPS: usize = 500_000_000;
-/// Of one `foreach`.
+/// The items of one `foreach`.
 pub const ITEMS: usize = 100_000;
-/// Of all of a run's tasks, whose items the master holds in memory.
+/// The items of all of a run's tasks, which the master holds in memory.
 pub const RUN_ITEMS: usize = 2_000_000;
 pub const RUN_ITEM_BYTES: usize = 256 << 20;
 /// Different sets of `on`, `user`, resources, `pool` and `priority`. Each adds to the cost of every dispatch.
 pub const DEMANDS: usize = 10_000;
-/// They are stored in one commit.
+/// The workflows of one `apply`, which are stored in one commit.
 pub const WORKFLOWS_PER_APPLY: usize = 20_000;
 /// One task's outputs together.
 pub const OUTPUT_BYTES: usize = 1 << 20;

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub type Labels = BTreeMap<String, String>;
 pub type Variables = BTreeMap<String, String>;
 
-/// Names are unique, and `needs` are in range and form no cycle.
+/// A valid workflow: its tasks' names are unique, and their `needs` are in range and form no cycle.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workflow {
@@ -22,9 +22,9 @@ pub struct Workflow {
     pub schedule: Option<Schedule>,
     /// The declared parameters with their defaults.
     pub params: BTreeMap<String, Option<String>>,
-    /// The variables of `defaults`, beneath each task's own.
+    /// The variables of `defaults`, which each task's own variables override.
     pub env: BTreeMap<String, Template>,
-    /// Patterns, relative to the workflow file.
+    /// The patterns of the files to ship, relative to the workflow file.
     pub files: Vec<String>,
     pub keep_files: Option<Duration>,
     pub same_worker: bool,
@@ -36,12 +36,12 @@ pub struct Workflow {
     pub secrets: BTreeSet<String>,
     /// The tasks that expressions name.
     pub mentioned: BTreeMap<String, TaskIndex>,
-    /// Shared by the tasks that agree on them, which in large workflows is nearly all.
+    /// The distinct settings. Tasks that agree on them share an entry, which in large workflows is nearly all tasks.
     pub settings: Vec<Settings>,
     pub tasks: Vec<Task>,
 }
 
-/// A task's place in its workflow.
+/// A task's index in its workflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskIndex(pub u32);
 
@@ -88,11 +88,11 @@ pub struct Call {
     pub at: Option<Template>,
 }
 
-/// Version 1 of the schema has it as a list of its first two fields, so their order must stay.
+/// Version 1 of the store's schema holds this as a list of its first two fields, so their order must stay.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunWait {
     pub workflow: String,
-    /// By default the waiting run's own day.
+    /// The day to wait for, which by default is the waiting run's own.
     pub date: Option<Template>,
     #[serde(default)]
     pub awaited: Awaited,
@@ -102,11 +102,11 @@ pub struct RunWait {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Awaited {
-    /// Those up to the waiting run's scheduled time, and at least the first.
+    /// The firings up to the waiting run's scheduled time, and at least the day's first.
     #[default]
     SoFar,
     WholeDay,
-    /// The one at this time.
+    /// The one firing at this time.
     Firing(Template),
     /// Any one run for the day, whatever its time and its parameters.
     AnyRun,
@@ -122,7 +122,7 @@ pub struct Flow {
     /// How many of its items run at once.
     pub parallel: Option<u32>,
     pub artifacts: Vec<Template>,
-    /// In place of all the tasks above it.
+    /// The tasks whose artifacts this task gets, in place of those of all tasks above it.
     pub artifacts_from: Option<Vec<TaskIndex>>,
 }
 
@@ -237,7 +237,7 @@ impl Resources {
         self.max(wanted) == self
     }
 
-    /// The larger of each.
+    /// Returns the larger amount of each resource.
     pub fn max(self, other: Self) -> Self {
         Self {
             millicpus: self.millicpus.max(other.millicpus),
@@ -275,7 +275,9 @@ impl Workflow {
     /// Drops all that ties tasks to certain workers.
     pub fn accept_any_worker(&mut self) {
         for settings in &mut self.settings {
-            (settings.on, settings.user, settings.resources) = Default::default();
+            settings.on.clear();
+            settings.user = None;
+            settings.resources = Resources::default();
         }
     }
 
@@ -315,7 +317,8 @@ impl Task {
         self.flow.as_deref().unwrap_or(&PLAIN)
     }
 
-    /// A call passes on those of its run, unless it has items, whose paths would clash.
+    /// Whether the task can leave artifacts. A call passes on those of its run, unless it has items, whose paths
+    /// would clash.
     pub fn may_have_artifacts(&self) -> bool {
         !self.flow().artifacts.is_empty()
             || (matches!(self.action, Action::Call(_)) && self.flow().fan.is_none())
@@ -323,7 +326,7 @@ impl Task {
 }
 
 impl Action {
-    /// The master does the others itself.
+    /// Whether a worker runs this action. The master carries out the others itself.
     pub fn needs_worker(&self) -> bool {
         matches!(self, Self::Script(_) | Self::Argv(_) | Self::Kind(_))
     }

@@ -1,3 +1,5 @@
+//! Binds the values given for a run to a workflow's parameters.
+
 use crate::problem::{nearest, quoted};
 use crate::{Variables, Workflow, limits};
 
@@ -14,7 +16,7 @@ pub enum BindError {
     TooLarge,
 }
 
-/// Why Linux would refuse this as an argument or variable.
+/// Refuses a value that Linux would not take as an argument or a variable.
 pub fn check_value(value: &str) -> Result<(), String> {
     if value.contains('\0') {
         Err("holds a NUL character, which cannot be passed to a program".into())
@@ -31,7 +33,7 @@ pub fn is_variable_name(name: &str) -> bool {
 }
 
 impl Workflow {
-    /// The value of every parameter: the given one, or else its default.
+    /// Returns the value of every parameter: the given one, or else its default.
     pub fn bind(&self, given: &Variables) -> Result<Variables, BindError> {
         if let Some(name) = given.keys().find(|name| !self.params.contains_key(*name)) {
             let declared = || self.params.keys().map(String::as_str);

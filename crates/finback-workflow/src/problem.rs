@@ -1,3 +1,5 @@
+//! The problems found in a file, with their positions, and helpers for wording them.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -36,11 +38,14 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}: {}", self.at.line, self.at.column, self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, " ({help})"))
+        if let Some(help) = &self.help {
+            write!(f, " ({help})")?;
+        }
+        Ok(())
     }
 }
 
-/// The known word that `word` is most likely a slip for.
+/// Finds the known word that `word` is most likely a typo for.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     /// Comparing with more than this would make a typo in a huge file slow to report.
     const CANDIDATES: usize = 5000;
@@ -56,7 +61,7 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .map(|(_, candidate)| candidate)
 }
 
-/// The user's text for a message: quoted, on one line, and short.
+/// Quotes the user's text for a message, on one line and cut short.
 pub fn quoted(text: &str) -> String {
     const CHARS: usize = 100;
     let mut shown = String::from("`");

@@ -1,4 +1,5 @@
-//! The JSON Schema of a workflow file, for editors. `check` has the last word, since it knows more.
+//! The JSON Schema of a workflow file, for editors. `finback check` has the last word, since it checks more than a
+//! schema can.
 
 use crate::keys::{self, Key, Type};
 use crate::kind::{Kind, Shape};
@@ -13,7 +14,7 @@ pub fn json_schema(kinds: &[Kind]) -> Value {
     schema
 }
 
-/// An editor reads `no` or `007` as something other than text.
+/// The schema of text allows other scalars too, since an editor reads `no` or `007` as something other than text.
 fn text() -> Value {
     json!({"type": ["string", "number", "boolean", "null"]})
 }

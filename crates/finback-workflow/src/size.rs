@@ -1,4 +1,4 @@
-//! How much memory a workflow takes, roughly.
+//! Estimates how much memory a workflow takes.
 
 use crate::{Action, Task, TaskIndex, Workflow};
 use serde::Serialize;

@@ -18,7 +18,7 @@ pub struct Node<'s> {
 pub enum Value<'s> {
     Text(Cow<'s, str>, Style),
     List(Rc<Vec<Node<'s>>>),
-    /// Keys and values in turn.
+    /// The children are keys and values in turn.
     Map(Rc<Vec<Node<'s>>>),
 }
 
@@ -36,7 +36,8 @@ impl Node<'_> {
     }
 }
 
-/// What a node would be with its aliases written out. Knowing it refuses a bomb without expanding it.
+/// The size that a node would have with its aliases written out. With it, an alias bomb is refused without being
+/// expanded.
 #[derive(Clone, Copy, Default)]
 struct Extent {
     bytes: usize,
@@ -181,7 +182,7 @@ fn position(marker: &Marker) -> Position {
     Position { line: marker.line().max(1) as u32, column: marker.col() as u32 + 1 }
 }
 
-/// YAML would drop the `!` of `run: ! grep …`, and so invert the command.
+/// Refuses a tag of the user's own, since YAML would drop the `!` of `run: ! grep …`, and so invert the command.
 fn check_tag(tag: &Tag, at: Position) -> Result<(), Problem> {
     if tag.is_yaml_core_schema() {
         return Ok(());
@@ -208,12 +209,12 @@ fn syntax_problem(error: &ScanError, source: &str) -> Problem {
     }
 }
 
-/// What YAML takes only in an escaped form.
+/// Whether YAML takes this character only in an escaped form.
 pub fn is_special(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Text as YAML, in quotes if it needs them.
+/// Writes text as a YAML scalar, in quotes if it needs them.
 pub fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(|c: char| c.is_alphanumeric() || c == '/')
         && text.chars().all(|c| c.is_alphanumeric() || "/._-@:".contains(c))

@@ -1,3 +1,5 @@
+//! Tests of the expression language, through templates.
+
 #![allow(clippy::unwrap_used)]
 
 use finback_workflow::expression::{Escape, Fault, Reference, Scope, Template, Value};

@@ -1,3 +1,5 @@
+//! Tests of reading and checking workflow files.
+
 #![allow(clippy::unwrap_used)]
 
 use finback_workflow::*;

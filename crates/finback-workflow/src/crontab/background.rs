@@ -5,16 +5,17 @@ use super::job::Job;
 
 /// A script for `sh -c` that runs its arguments, and ends with their exit code once all that they started has ended.
 ///
-/// Every process inherits descriptor 7, which is the pipe of the `$(…)`, and that ends only when the last has closed it.
-/// This also covers a `&` inside a script, which the crontab does not show.
+/// Every process inherits descriptor 7, which is the pipe of the `$(…)`, and that pipe ends only when the last
+/// process has closed it. This also covers a `&` inside a script, which the crontab does not show.
 pub const WAIT_FOR_ALL: &str = r#"exec 3>&1; exit $("$0" "$@" 7>&1 >&3 3>&-; echo $?)"#;
 
 const BOURNE_SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 
-/// The job's command and its input, as a script for `shell`.
+/// Returns the job's command and its input as a script for `shell`.
 pub fn script(job: &Job, shell: &str) -> String {
     let mut command = job.command.clone();
-    // In the foreground, its exit code becomes the run's. With input, it would read what cron kept from it.
+    // A final `&` is dropped, so that the command's exit code becomes the run's. It stays if the job has input, since
+    // in the foreground the command would read what cron kept from it.
     if let Some(rest) = command.trim_end().strip_suffix('&')
         && !rest.ends_with(['\\', '&', '|', '>', '<'])
         && job.input.is_none()
@@ -32,13 +33,13 @@ pub fn script(job: &Job, shell: &str) -> String {
     }
 }
 
-/// A program in the command that detaches and closes its descriptors, so that nothing can wait for it.
+/// Finds a program in the command that detaches and closes its descriptors, so that nothing can wait for it.
 pub fn daemon_starter(command: &str) -> Option<&str> {
     for simple_command in command.split([';', '&', '|', '(', ')', '\'', '"']) {
         let words: Vec<_> = simple_command.split_whitespace().collect();
-        for (place, word) in words.iter().enumerate() {
+        for (index, word) in words.iter().enumerate() {
             let program = base_name(word);
-            if detaches(program, &words[place + 1..]) {
+            if detaches(program, &words[index + 1..]) {
                 return Some(program);
             }
         }

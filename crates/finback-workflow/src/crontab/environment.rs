@@ -4,8 +4,8 @@ use crate::Variables;
 
 /// Adds a file's variables to those of the files before it.
 ///
-/// It looks like shell, and is not: nothing is expanded, a `#` ends the line even inside quotes, a name without a
-/// value removes the variable, and a line that is not understood is ignored.
+/// The format looks like shell, but is not: nothing is expanded, a `#` ends the line even inside quotes, a name
+/// without a value removes the variable, and a line that is not understood is ignored.
 pub fn load_environment(text: &str, variables: &mut Variables) {
     let mut setting = String::new();
     for line in text.trim_start_matches('\u{feff}').lines() {

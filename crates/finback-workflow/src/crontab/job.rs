@@ -10,11 +10,11 @@ pub struct Job<'a> {
     pub user: &'a str,
     pub flags: Flags,
     pub command: String,
-    /// What the command reads.
+    /// The text that the command reads on its standard input.
     pub input: Option<String>,
 }
 
-/// What cronie and the BSDs' crons take before a command.
+/// The flags that cronie and the BSDs' crons take before a command.
 #[derive(Default)]
 pub struct Flags {
     /// `-n`: output alone sends no mail.
@@ -24,7 +24,7 @@ pub struct Flags {
 }
 
 impl<'a> Job<'a> {
-    /// Without an `owner`, the line names its user.
+    /// Parses a job's line. If the crontab has no `owner`, the line itself names its user.
     pub fn parse(line: &'a str, owner: Option<&'a str>) -> Result<Self, String> {
         // In cronie, a `-` before the times only keeps the job out of the system's log.
         let mut rest = line.strip_prefix('-').unwrap_or(line);
@@ -104,8 +104,8 @@ fn is_time_field(word: &str, may_be_user: bool) -> bool {
     !starts_like_command && word.split([',', '-', '/', '#', '~']).all(is_value)
 }
 
-/// To cron, the first `%` ends the command, the rest is its input with `%` for newlines, and `\%` is a `%`.
-/// In the command, Debian's also takes `\\` for `\`.
+/// Splits a line into the command and its input. To cron, the first `%` ends the command, the rest is its input with
+/// `%` for newlines, and `\%` is a `%`. In the command, Debian's cron also takes `\\` for `\`.
 fn split_input(line: &str) -> (String, Option<String>) {
     let mut parts = Vec::new();
     let mut part = String::new();
@@ -116,7 +116,8 @@ fn split_input(line: &str) -> (String, Option<String>) {
             '\\' => match chars.next() {
                 Some('%') => part.push('%'),
                 Some('\\') if parts.is_empty() => part.push('\\'),
-                next => part.extend([c].into_iter().chain(next)),
+                Some(next) => part.extend([c, next]),
+                None => part.push(c),
             },
             _ => part.push(c),
         }

@@ -1,4 +1,4 @@
-//! From a crontab to workflow files that do what cron did.
+//! Turns a crontab into workflow files that do what cron did.
 
 mod background;
 mod environment;
@@ -19,18 +19,20 @@ const DEFAULT_SHELL: &str = "/bin/sh";
 const DEFAULT_PATH: &str = "/usr/bin:/bin";
 const MAX_PROGRAM_CHARS: usize = 40;
 
+/// Where a crontab comes from.
 pub struct Origin<'a> {
     /// What the workflows' names start with.
     pub prefix: &'a str,
     /// The worker that the jobs stay on.
     pub machine: &'a str,
-    /// Whose crontab it is; `None` if its lines name their user.
+    /// The crontab's user, or `None` if each of its lines names a user.
     pub owner: Option<&'a str>,
     pub timezone: &'a str,
-    /// What cron gives every job of that machine, from [`inherit`].
+    /// The variables that cron gives every job on that machine, from [`inherit`].
     pub environment: &'a Variables,
 }
 
+/// What has become of one line of a crontab.
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     /// The workflow's name, which suits a file, and its text.
@@ -44,7 +46,8 @@ pub enum Outcome {
 struct Importer<'a> {
     origin: &'a Origin<'a>,
     env: Variables,
-    /// `None` after a line that names no zone, since the jobs below it would run at the wrong time.
+    /// The zone of the jobs that follow. It is `None` after a `CRON_TZ` that names no zone, since those jobs would
+    /// run at the wrong time.
     timezone: Option<String>,
     mail_to: Vec<String>,
     names: HashSet<String>,
@@ -52,7 +55,7 @@ struct Importer<'a> {
     comment: Option<&'a str>,
 }
 
-/// Of the variables that [`load_environment`] has read, those that reach a job, and remarks on them.
+/// Takes the variables that [`load_environment`] has read, and returns those that reach a job, with remarks on them.
 pub fn inherit(loaded: Variables) -> (Variables, Vec<String>) {
     let mut inherited = Variables::new();
     let mut remarks = Vec::new();
@@ -68,7 +71,9 @@ pub fn inherit(loaded: Variables) -> (Variables, Vec<String>) {
             )),
             _ => match check_variable(&name, &value) {
                 Ok(()) => {
-                    remarks.extend(secret_remark(&name, &value));
+                    if let Some(remark) = secret_remark(&name, &value) {
+                        remarks.push(remark);
+                    }
                     if value.ends_with([' ', '\t']) {
                         remarks.push(format!("as in cron, {name} keeps the blanks at its end, and any quote before them"));
                     }
@@ -81,7 +86,7 @@ pub fn inherit(loaded: Variables) -> (Variables, Vec<String>) {
     (inherited, remarks)
 }
 
-/// What became of each line, with its number.
+/// Imports a crontab, and returns what became of each line, with the line's number.
 pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Outcome)> {
     let mut env = origin.environment.clone();
     env.insert("SHELL".into(), DEFAULT_SHELL.into());
@@ -97,7 +102,7 @@ pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Outcome)> {
     let mut outcomes = Vec::new();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let line = line.trim_start();
-        let mut say = |outcome| outcomes.push((number, outcome));
+        let mut emit = |outcome| outcomes.push((number, outcome));
         let done = match line.split_once('=') {
             _ if line.trim_end().contains('\r') => {
                 Err("it holds a carriage return; save the file with Unix line ends".into())
@@ -105,12 +110,12 @@ pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Outcome)> {
             _ if line.is_empty() || line.starts_with('#') => Ok(()),
             _ if line.contains(['\0', '\r']) => Err("it holds a NUL or a carriage return".into()),
             Some((name, value)) if !name.trim_end().contains(char::is_whitespace) => {
-                importer.set(unquote(name), unquote(value), &mut say)
+                importer.set(unquote(name), unquote(value), &mut emit)
             }
-            _ => importer.job(line, &mut say),
+            _ => importer.job(line, &mut emit),
         };
         if let Err(why) = done {
-            say(Outcome::Left(why));
+            emit(Outcome::Left(why));
         }
         // The column titles that `crontab -e` leaves describe no job.
         let comment = line.strip_prefix('#').map(|text| text.trim_matches(['#', ' ', '\t']));
@@ -141,10 +146,10 @@ fn secret_remark(name: &str, value: &str) -> Option<String> {
 }
 
 impl Importer<'_> {
-    fn set(&mut self, name: &str, value: &str, say: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
         match name {
-            "CRON_TZ" => return self.set_timezone(value, say),
-            "MAILTO" => return self.set_mail_to(value, say),
+            "CRON_TZ" => return self.set_timezone(value, emit),
+            "MAILTO" => return self.set_mail_to(value, emit),
             "MAILFROM" | "CONTENT_TYPE" | "CONTENT_TRANSFER_ENCODING" => {
                 return Err("mail takes its sender and form from `finback alerts set`".into());
             }
@@ -154,37 +159,39 @@ impl Importer<'_> {
             _ => check_variable(name, value)?,
         }
         if name == "TZ" {
-            say(Outcome::Remark("as in cron, TZ is what the jobs see, and does not move their times".into()));
+            emit(Outcome::Remark(
+                "as in cron, TZ is what the jobs see, and does not move their times".into(),
+            ));
         } else if let Some(remark) = secret_remark(name, value) {
-            say(Outcome::Remark(remark));
+            emit(Outcome::Remark(remark));
         } else if value.contains('$') {
-            say(Outcome::Remark("as in cron, `$` in this value is not expanded".into()));
+            emit(Outcome::Remark("as in cron, `$` in this value is not expanded".into()));
         }
         self.env.insert(name.to_owned(), value.to_owned());
         Ok(())
     }
 
-    fn set_timezone(&mut self, value: &str, say: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn set_timezone(&mut self, value: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
         let name = if value.is_empty() { self.origin.timezone } else { value };
-        say(Outcome::Remark(
+        emit(Outcome::Remark(
             "CRON_TZ sets the schedules' zone, as in cronie; Debian's cron ignores it".into(),
         ));
         self.timezone = None;
         time_zone(name)?;
         if let Some(warning) = zone_warning(name) {
-            say(Outcome::Remark(warning));
+            emit(Outcome::Remark(warning));
         }
         self.timezone = Some(name.to_owned());
         Ok(())
     }
 
-    fn set_mail_to(&mut self, value: &str, say: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn set_mail_to(&mut self, value: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
         let given = value.split([',', ' ']).filter(|address| !address.is_empty());
         let full =
             |to: &str| if to.contains('@') { to.to_owned() } else { format!("{to}@{}", self.origin.machine) };
         let (good, bad): (Vec<_>, Vec<_>) = given.map(full).partition(|address| is_address(address));
         if !good.is_empty() {
-            say(Outcome::Remark(format!(
+            emit(Outcome::Remark(format!(
                 "mail goes to {}, once `finback alerts set` names a mail server",
                 good.join(", ")
             )));
@@ -193,7 +200,7 @@ impl Importer<'_> {
         bad.first().map_or(Ok(()), |bad| Err(format!("{} is not an address", quoted(bad))))
     }
 
-    fn job(&mut self, line: &str, say: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn job(&mut self, line: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
         let job = Job::parse(line, self.origin.owner)?;
         let timezone = self.timezone.clone().ok_or("the CRON_TZ above it names no time zone")?;
         if let Some(program) = background::daemon_starter(&job.command) {
@@ -206,7 +213,7 @@ impl Importer<'_> {
         let name = self.name_for(&job.command);
         let text = self.workflow_text(&name, &job, &timezone);
         crate::parse(&text, &name, &[]).map_err(|problems| problems[0].message.clone())?;
-        say(Outcome::Workflow(name, text));
+        emit(Outcome::Workflow(name, text));
         Ok(())
     }
 
@@ -262,7 +269,8 @@ impl Importer<'_> {
         lines.join("\n") + "\n"
     }
 
-    /// After the last program or script that it names by a path, or else its first word.
+    /// Makes a unique name for a job's workflow from the last program or script that the command names by a path, or
+    /// else from its first word.
     fn name_for(&mut self, command: &str) -> String {
         let words: Vec<_> = command.split(['>', '#']).next().unwrap_or_default().split_whitespace().collect();
         let path = words

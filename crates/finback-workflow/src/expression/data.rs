@@ -1,3 +1,5 @@
+//! Lists and mappings with templates in them, such as the `json` of an `http` task.
+
 use super::Json;
 use super::{Escape, Fault, Scope, Template};
 use crate::limits;
@@ -7,14 +9,14 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Data {
-    /// JSON text, kept as typed so that `1.10` stays so.
+    /// JSON text, kept as it was typed so that `1.10` is not turned into `1.1`.
     Raw(String),
     Text(Template, Escape),
-    /// A lone expression keeps its type.
+    /// A template whose value keeps its type if it is a lone expression.
     Typed(Template),
     List(Vec<Data>),
     Map(Vec<(String, Data)>),
-    /// Its JSON, as a string.
+    /// Data whose JSON is written out as one string.
     Quoted(Box<Data>),
 }
 

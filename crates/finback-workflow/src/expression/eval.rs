@@ -1,4 +1,4 @@
-//! The meaning of operators.
+//! Evaluates an expression's tree, within a budget of memory. This defines what the operators mean.
 
 use super::Json;
 use super::parser::Node;
@@ -48,7 +48,7 @@ impl<'a> Evaluator<'a> {
             Node::Filter(filter, nodes) => (filter.apply)(&self.all(nodes)?)?,
         };
         let bytes = value.bytes();
-        // Text may be read as a list, with an item for every two bytes.
+        // Text may be read as a list, which can have an item for every two bytes.
         let is_text = matches!(value, Value::Json(Json::String(_)));
         let effort = if is_text { bytes * size_of::<Json>() / 2 } else { bytes };
         self.scope.spend(Cost { bytes, effort })?;
@@ -71,9 +71,9 @@ impl<'a> Evaluator<'a> {
 fn index(subject: Value, key: &Value) -> Result<Value, Fault> {
     let found = match (subject.or_list(), key.number()) {
         (Value::Json(Json::Object(mut entries)), _) => entries.remove(&key.to_string()),
-        (Value::Json(Json::Array(items)), Ok(Number::Whole(place))) => {
-            let place = if place < 0 { place + items.len() as i128 } else { place };
-            usize::try_from(place).ok().and_then(|place| items.into_iter().nth(place))
+        (Value::Json(Json::Array(items)), Ok(Number::Whole(position))) => {
+            let position = if position < 0 { position + items.len() as i128 } else { position };
+            usize::try_from(position).ok().and_then(|position| items.into_iter().nth(position))
         }
         (other, _) => {
             let subject = other.describe();
@@ -94,7 +94,8 @@ fn binary(operator: &str, left: Value, right: Value) -> Result<Value, String> {
         ">=" => order(&left, &right)?.is_ge().into(),
         "~" => format!("{left}{right}").into(),
         "in" => match right.or_list() {
-            // Converting it anew for each item would take long, and it is no number, truth or date.
+            // A long value is compared as it is. Converting it anew for each item would take long, and it cannot be a
+            // number, a boolean or a date.
             Value::Json(Json::Array(items)) if left.bytes() > 512 => items.contains(&left.into_json()).into(),
             Value::Json(Json::Array(items)) => {
                 items.into_iter().any(|item| equal(&left, &item.into()).unwrap_or(false)).into()
@@ -106,7 +107,7 @@ fn binary(operator: &str, left: Value, right: Value) -> Result<Value, String> {
     })
 }
 
-/// Text takes on the type of the other side. Two texts are equal only if they are the same.
+/// Compares for `==`. Text takes on the type of the other side, and two texts are equal only if they are the same.
 fn equal(left: &Value, right: &Value) -> Result<bool, String> {
     match (left, right) {
         (Value::Json(Json::Bool(_)), _) | (_, Value::Json(Json::Bool(_))) => {

@@ -1,4 +1,4 @@
-//! What can follow `|`. docs/expressions.md lists them for users.
+//! The filters that can follow `|`. docs/expressions.md lists them for users.
 
 use super::Json;
 use super::Value;
@@ -11,52 +11,55 @@ use jiff::fmt::strtime;
 
 type FilterResult = Result<Value, String>;
 
-pub struct Filter {
+pub struct FilterFunction {
     pub name: &'static str,
-    /// Beside the subject.
+    /// How many arguments it takes, not counting the value before the `|`.
     arguments: usize,
-    /// Gets the subject, and then the arguments.
+    /// The function gets the value before the `|`, and then the arguments.
     pub apply: fn(&[Value]) -> FilterResult,
 }
 
-const fn filter(name: &'static str, arguments: usize, apply: fn(&[Value]) -> FilterResult) -> Filter {
-    Filter { name, arguments, apply }
+const fn filter(name: &'static str, arguments: usize, apply: fn(&[Value]) -> FilterResult) -> FilterFunction {
+    FilterFunction { name, arguments, apply }
 }
 
-static FILTERS: [Filter; 21] = [
-    // The evaluator does this one, since its subject may be missing.
-    filter("default", 1, |it| Ok(it[0].clone())),
-    filter("int", 0, |it| whole(&it[0]).map(Value::from)),
-    filter("float", 0, |it| Ok(it[0].number()?.real().into())),
-    filter("bool", 0, |it| it[0].truth().map(Value::from)),
-    filter("string", 0, |it| Ok(it[0].to_string().into())),
-    filter("lower", 0, |it| Ok(it[0].to_string().to_lowercase().into())),
-    filter("upper", 0, |it| Ok(it[0].to_string().to_uppercase().into())),
-    filter("trim", 0, |it| Ok(it[0].to_string().trim().into())),
-    filter("replace", 2, |it| join(split(&it[0], &it[1])?, &it[2])),
-    filter("split", 1, |it| split(&it[0], &it[1]).map(Value::from)),
-    filter("join", 1, |it| join(it[0].clone().into_items()?, &it[1])),
-    filter("list", 0, |it| it[0].clone().into_items().map(Value::from)),
+static FILTERS: [FilterFunction; 21] = [
+    // The evaluator applies `default` itself, since the value before the `|` may be missing.
+    filter("default", 1, |args| Ok(args[0].clone())),
+    filter("int", 0, |args| whole(&args[0]).map(Value::from)),
+    filter("float", 0, |args| Ok(args[0].number()?.real().into())),
+    filter("bool", 0, |args| args[0].truth().map(Value::from)),
+    filter("string", 0, |args| Ok(args[0].to_string().into())),
+    filter("lower", 0, |args| Ok(args[0].to_string().to_lowercase().into())),
+    filter("upper", 0, |args| Ok(args[0].to_string().to_uppercase().into())),
+    filter("trim", 0, |args| Ok(args[0].to_string().trim().into())),
+    filter("replace", 2, |args| join(split(&args[0], &args[1])?, &args[2])),
+    filter("split", 1, |args| split(&args[0], &args[1]).map(Value::from)),
+    filter("join", 1, |args| join(args[0].clone().into_items()?, &args[1])),
+    filter("list", 0, |args| args[0].clone().into_items().map(Value::from)),
     filter("length", 0, length),
-    filter("sum", 0, |it| items(&it[0])?.try_fold(0i128.into(), |sum, item| arithmetic("+", &sum, &item))),
-    filter("min", 0, |it| extreme(&it[0], std::cmp::Ordering::Less)),
-    filter("max", 0, |it| extreme(&it[0], std::cmp::Ordering::Greater)),
+    filter("sum", 0, |args| {
+        items(&args[0])?.try_fold(0i128.into(), |sum, item| arithmetic("+", &sum, &item))
+    }),
+    filter("min", 0, |args| extreme(&args[0], std::cmp::Ordering::Less)),
+    filter("max", 0, |args| extreme(&args[0], std::cmp::Ordering::Greater)),
     filter("from_json", 0, from_json),
-    filter("to_json", 0, |it| Ok(it[0].clone().into_json().to_string().into())),
-    filter("date", 0, |it| it[0].date().map(Value::Date)),
+    filter("to_json", 0, |args| Ok(args[0].clone().into_json().to_string().into())),
+    filter("date", 0, |args| args[0].date().map(Value::Date)),
     filter("format", 1, format),
     filter("start_of", 1, start_of),
 ];
 
-pub static RANGE: Filter = filter("range", 1, |it| {
-    let (first, end) = if let [first, end] = it { (whole(first)?, whole(end)?) } else { (0, whole(&it[0])?) };
+pub static RANGE: FilterFunction = filter("range", 1, |args| {
+    let (first, end) =
+        if let [first, end] = args { (whole(first)?, whole(end)?) } else { (0, whole(&args[0])?) };
     if end.saturating_sub(first) > limits::ITEMS as i128 {
         return Err(format!("the range is over the limit of {} items", limits::ITEMS));
     }
     Ok((first..end).collect::<Json>().into())
 });
 
-pub fn find(name: &str, arguments: usize) -> Result<&'static Filter, String> {
+pub fn find(name: &str, arguments: usize) -> Result<&'static FilterFunction, String> {
     let names = || FILTERS.iter().map(|filter| filter.name);
     match (FILTERS.iter().find(|filter| filter.name == name), nearest(name, names())) {
         (Some(filter), _) if filter.arguments == arguments => Ok(filter),
@@ -85,8 +88,8 @@ fn items(list: &Value) -> Result<impl Iterator<Item = Value>, String> {
     Ok(list.clone().into_items()?.into_iter().map(Value::Json))
 }
 
-fn length(it: &[Value]) -> FilterResult {
-    let length = match it[0].clone().or_list() {
+fn length(args: &[Value]) -> FilterResult {
+    let length = match args[0].clone().or_list() {
         Value::Json(Json::Array(items)) => items.len(),
         Value::Json(Json::Object(entries)) => entries.len(),
         text => text.to_string().chars().count(),
@@ -124,24 +127,26 @@ fn join(items: Vec<Json>, separator: &Value) -> FilterResult {
         .into())
 }
 
-fn from_json(it: &[Value]) -> FilterResult {
-    let text = it[0].to_string();
+fn from_json(args: &[Value]) -> FilterResult {
+    let text = args[0].to_string();
     if text.len() > limits::OUTPUT_BYTES {
         return Err(too_large());
     }
-    Json::parse(&text).map(Value::Json).map_err(|error| format!("{} is not JSON: {error}", it[0].describe()))
+    Json::parse(&text)
+        .map(Value::Json)
+        .map_err(|error| format!("{} is not JSON: {error}", args[0].describe()))
 }
 
-fn format(it: &[Value]) -> FilterResult {
-    /// Each field can be padded to 255 characters.
+fn format(args: &[Value]) -> FilterResult {
+    /// The pattern is limited, since each of its fields can be padded to 255 characters.
     const PATTERN_BYTES: usize = 200;
-    let pattern = it[1].to_string();
-    let text = match it[0].moment()? {
+    let pattern = args[1].to_string();
+    let text = match args[0].moment()? {
         _ if pattern.len() > PATTERN_BYTES => {
             return Err(format!("a pattern has at most {PATTERN_BYTES} bytes"));
         }
         _ if !pattern.contains('%') => {
-            return Err(format!("{} has no field; write one such as '%Y%m%d'", it[1].describe()));
+            return Err(format!("{} has no field; write one such as '%Y%m%d'", args[1].describe()));
         }
         Value::Time(time) => strtime::format(&pattern, &time),
         date => strtime::format(&pattern, date.date()?),
@@ -149,9 +154,9 @@ fn format(it: &[Value]) -> FilterResult {
     text.map(Value::from).map_err(|error| error.to_string())
 }
 
-fn start_of(it: &[Value]) -> FilterResult {
-    let date = it[0].date()?;
-    let start = match it[1].to_string().as_str() {
+fn start_of(args: &[Value]) -> FilterResult {
+    let date = args[0].date()?;
+    let start = match args[1].to_string().as_str() {
         "week" => date.saturating_sub(Span::new().days(date.weekday().to_monday_zero_offset())),
         "month" => date.first_of_month(),
         "quarter" => date.first_of_month().saturating_sub(Span::new().months((date.month() - 1) % 3)),
@@ -159,7 +164,7 @@ fn start_of(it: &[Value]) -> FilterResult {
         _ => {
             return Err(format!(
                 "`start_of` takes 'week', 'month', 'quarter' or 'year', not {}",
-                it[1].describe()
+                args[1].describe()
             ));
         }
     };

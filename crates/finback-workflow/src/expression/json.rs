@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// Each level goes through its text once more, so this also bounds the time that reading takes.
+/// Each level of nesting goes through its text once more, so this limit also bounds the time that reading takes.
 const MAX_DEPTH: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +64,7 @@ impl Json {
         !matches!(self, Self::Array(_) | Self::Object(_))
     }
 
-    /// Roughly the memory that it takes.
+    /// Estimates the memory that the value takes.
     pub fn bytes(&self) -> usize {
         let inner = match self {
             Self::Digits(digits) => digits.len(),

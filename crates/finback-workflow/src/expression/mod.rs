@@ -31,7 +31,7 @@ pub enum Reference {
     Item,
     ScheduledAt,
     Run,
-    /// Only as a whole `{{ secrets.NAME }}`, so that no error can quote it.
+    /// A secret may stand only as a whole `{{ secrets.NAME }}`, so that no error can quote it.
     Secret(String),
 }
 
@@ -39,13 +39,13 @@ pub enum Reference {
 pub trait Scope {
     fn get(&self, reference: &Reference) -> Result<Value, Fault>;
 
-    /// Hears of each value that an evaluation reads or makes, and may stop the evaluation.
+    /// Is called for each value that an evaluation reads or makes, and may stop the evaluation with an error.
     fn spend(&self, _cost: Cost) -> Result<(), Fault> {
         Ok(())
     }
 }
 
-/// What one value of an evaluation takes.
+/// The cost of one value in an evaluation.
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
     pub bytes: usize,
@@ -55,7 +55,7 @@ pub struct Cost {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
-    /// `default` and `is defined` catch this one.
+    /// A value does not exist. `default` and `is defined` catch this fault.
     #[error("{0}")]
     Missing(String),
     #[error("{0}")]
@@ -73,7 +73,7 @@ impl From<String> for Fault {
 pub struct Expression(String);
 
 impl Expression {
-    /// Takes it with or without `{{ }}` around it, and returns what it names too.
+    /// Checks an expression, with or without `{{ }}` around it, and also returns the references in it.
     pub fn new(text: &str) -> Result<(Self, Vec<Reference>), String> {
         let text = text.trim();
         let inner = text.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or(text).trim();
@@ -90,6 +90,7 @@ impl Expression {
     }
 
     pub fn evaluate(&self, scope: &dyn Scope) -> Result<Value, Fault> {
-        eval::Evaluator::new(scope).evaluate(&parser::parse_whole(&self.0)?.0)
+        let (node, _) = parser::parse_whole(&self.0)?;
+        eval::Evaluator::new(scope).evaluate(&node)
     }
 }

@@ -1,6 +1,6 @@
-//! From an expression's text to its tree. The limit on tokens also bounds the tree's depth.
+//! Parses an expression's text into a tree. The limit on tokens also bounds the tree's depth.
 
-use super::filters::{self, Filter};
+use super::filters::{self, FilterFunction};
 use super::{Reference, Value};
 use crate::limits;
 use crate::problem::{nearest, quoted};
@@ -8,7 +8,7 @@ use jiff::Span;
 
 const NAMES: [&str; 10] =
     ["params", "tasks", "secrets", "item", "run", "scheduled_at", "date", "yesterday", "tomorrow", "range"];
-/// Longer ones first.
+/// Longer symbols come first, so that they match before their prefixes.
 const SYMBOLS: [&str; 20] = [
     "}}", "==", "!=", "<=", ">=", "//", "<", ">", "+", "-", "*", "/", "%", "~", "|", ".", ",", "(", ")", "[",
 ];
@@ -21,6 +21,7 @@ const LEVELS: [&[&str]; 6] = [
     &["+", "-"],
     &["*", "/", "//", "%"],
 ];
+/// The index of the comparisons in [`LEVELS`].
 const COMPARISONS: usize = 2;
 
 pub enum Node {
@@ -33,8 +34,8 @@ pub enum Node {
     Binary(&'static str, Box<[Node; 2]>),
     /// The condition, the value if it holds, and the value if not.
     Choice(Box<[Node; 3]>),
-    /// The subject is the first argument.
-    Filter(&'static Filter, Vec<Node>),
+    /// A filter with its arguments, of which the first is the value before the `|`.
+    Filter(&'static FilterFunction, Vec<Node>),
 }
 
 #[derive(Clone)]
@@ -46,7 +47,7 @@ enum Token<'a> {
 }
 
 struct Parser<'a> {
-    /// Last first.
+    /// The unread tokens in reverse order, so that `pop` gives the next one.
     tokens: Vec<Token<'a>>,
     references: Vec<Reference>,
 }
@@ -100,7 +101,7 @@ fn tokens(mut text: &str) -> Result<(Vec<Token<'_>>, Option<&str>), String> {
             _ => match SYMBOLS.into_iter().find(|symbol| text.starts_with(symbol)) {
                 Some("}}") => return Ok((tokens, Some(&text[2..]))),
                 Some(symbol) => (Token::Symbol(symbol), symbol.len()),
-                None => return Err(stray(first)),
+                None => return Err(unexpected_sign(first)),
             },
         };
         tokens.push(token);
@@ -111,7 +112,7 @@ fn tokens(mut text: &str) -> Result<(Vec<Token<'_>>, Option<&str>), String> {
     }
 }
 
-fn stray(sign: char) -> String {
+fn unexpected_sign(sign: char) -> String {
     let hint = match sign {
         '=' => "; compare with `==`",
         '&' => "; write `and`",
@@ -133,7 +134,8 @@ fn string(text: &str, quote: char) -> Result<(Token<'static>, usize), String> {
                 Some('n') => value.push('\n'),
                 Some('t') => value.push('\t'),
                 Some(c @ ('\\' | '\'' | '"')) => value.push(c),
-                other => value.extend(['\\'].into_iter().chain(other)),
+                Some(other) => value.extend(['\\', other]),
+                None => value.push('\\'),
             },
             _ => value.push(c),
         }
@@ -165,7 +167,7 @@ fn number(word: &str) -> Result<Value, String> {
     })
 }
 
-/// A task's state never equals another word, so such a comparison is a slip.
+/// Refuses to compare a task's state with a word that is no state, which can only be a mistake.
 fn check_states(sides: &[Node; 2]) -> Result<(), String> {
     const STATES: [&str; 4] = ["succeeded", "failed", "skipped", "cancelled"];
     let others = match sides {
@@ -175,12 +177,14 @@ fn check_states(sides: &[Node; 2]) -> Result<(), String> {
         }
         _ => return Ok(()),
     };
-    others.iter().try_for_each(|other| match other {
-        Node::Literal(word) if !STATES.contains(&word.to_string().as_str()) => {
-            Err(format!("no task ends as {}; the states are {}", word.describe(), STATES.join(", ")))
+    for other in others {
+        if let Node::Literal(word) = other
+            && !STATES.contains(&word.to_string().as_str())
+        {
+            return Err(format!("no task ends as {}; the states are {}", word.describe(), STATES.join(", ")));
         }
-        _ => Ok(()),
-    })
+    }
+    Ok(())
 }
 
 impl<'a> Parser<'a> {
@@ -235,7 +239,7 @@ impl<'a> Parser<'a> {
                 None if negated => return Err(self.unexpected("`in`")),
                 None => return Ok(node),
             }
-            // `a < b < c` would compare a truth with `c`.
+            // Comparisons do not chain, since `a < b < c` would compare a boolean with `c`.
             if level == COMPARISONS {
                 return Ok(if negated { Node::Not(Box::new(node)) } else { node });
             }
@@ -264,7 +268,9 @@ impl<'a> Parser<'a> {
             let negated = self.eat("not");
             self.expect("defined")?;
             node = Node::IsDefined(Box::new(node));
-            node = if negated { Node::Not(Box::new(node)) } else { node };
+            if negated {
+                node = Node::Not(Box::new(node));
+            }
         }
         Ok(node)
     }
@@ -273,7 +279,9 @@ impl<'a> Parser<'a> {
         let mut node = self.primary()?;
         loop {
             let key = if self.eat("[") {
-                self.expression().and_then(|key| self.expect("]").map(|()| key))?
+                let key = self.expression()?;
+                self.expect("]")?;
+                key
             } else if matches!(self.tokens.last(), Some(Token::Symbol("."))) {
                 Node::Literal(self.member("a name")?.into())
             } else {
@@ -286,7 +294,11 @@ impl<'a> Parser<'a> {
     fn primary(&mut self) -> Result<Node, String> {
         match self.next() {
             Token::Literal(value) => Ok(Node::Literal(value)),
-            Token::Symbol("(") => self.expression().and_then(|node| self.expect(")").map(|()| node)),
+            Token::Symbol("(") => {
+                let node = self.expression()?;
+                self.expect(")")?;
+                Ok(node)
+            }
             Token::Symbol("[") => self.list("]").map(Node::List),
             Token::Word("true" | "True") => Ok(Node::Literal(true.into())),
             Token::Word("false" | "False") => Ok(Node::Literal(false.into())),
@@ -320,7 +332,8 @@ impl<'a> Parser<'a> {
                 return Ok(Node::Binary("+", Box::new([date, Node::Literal(Value::Span(days))])));
             }
             "range" => {
-                let arguments = self.expect("(").and_then(|()| self.list(")"))?;
+                self.expect("(")?;
+                let arguments = self.list(")")?;
                 return match arguments.len() {
                     1 | 2 => Ok(Node::Filter(&filters::RANGE, arguments)),
                     _ => Err("write `range(COUNT)` or `range(FIRST, END)`".into()),
@@ -340,7 +353,7 @@ impl<'a> Parser<'a> {
         Ok(Node::Name(reference))
     }
 
-    /// `.name` or `['name']`.
+    /// Reads `.name` or `['name']`.
     fn member(&mut self, wanted: &str) -> Result<String, String> {
         match (self.next(), self.next()) {
             (Token::Symbol("."), Token::Word(name)) => Ok(name.to_owned()),
@@ -354,7 +367,8 @@ impl<'a> Parser<'a> {
         while !self.eat(close) {
             nodes.push(self.expression()?);
             if !self.eat(",") {
-                return self.expect(close).map(|()| nodes);
+                self.expect(close)?;
+                break;
             }
         }
         Ok(nodes)

@@ -1,3 +1,5 @@
+//! Templates, which are text with expressions in it, and the escaping of the values that go into them.
+
 use super::eval::Evaluator;
 use super::parser::{self, Node};
 use super::{Fault, Reference, Scope, Value};
@@ -17,9 +19,9 @@ pub struct Template(String);
 #[serde(rename_all = "snake_case")]
 pub enum Escape {
     None,
-    /// Percent-encoded, except at the very start, where it is the base of the URL.
+    /// A value is percent-encoded, except at the very start, where it is the base of the URL.
     Url,
-    /// Its `*`, `?` and `[` match themselves.
+    /// A value's `*`, `?` and `[` are escaped, so that they match themselves.
     Pattern,
 }
 
@@ -39,7 +41,7 @@ impl Escape {
 }
 
 impl Template {
-    /// Returns what it names too.
+    /// Checks a template, and also returns the references in it.
     pub fn new(text: &str) -> Result<(Self, Vec<Reference>), String> {
         let template = Self(text.to_owned());
         let mut references = Vec::new();
@@ -47,7 +49,7 @@ impl Template {
         Ok((template, references))
     }
 
-    /// One that gives this text, whatever it holds.
+    /// Makes a template that renders as exactly this text, whatever the text holds.
     pub fn literal(text: &str) -> Self {
         let parts: Vec<_> = text.split('$').map(|part| part.replace("{{", "{{ '{{' }}")).collect();
         // A lone brace must not join those of the expression after it.
@@ -62,7 +64,7 @@ impl Template {
         self.0.contains("{{")
     }
 
-    /// What stands between its expressions.
+    /// Returns the pieces of text between the expressions.
     pub(crate) fn texts(&self) -> Vec<&str> {
         let pieces = self.pieces(&mut Vec::new()).unwrap_or_default().into_iter();
         pieces.filter_map(|piece| if let Piece::Text(text) = piece { Some(text) } else { None }).collect()
@@ -84,11 +86,11 @@ impl Template {
         }
         let mut text = String::new();
         let mut evaluator = Evaluator::new(scope);
-        for (place, piece) in self.pieces(&mut Vec::new())?.into_iter().enumerate() {
+        for (index, piece) in self.pieces(&mut Vec::new())?.into_iter().enumerate() {
             match piece {
                 Piece::Text(piece) => text += piece,
                 Piece::Expression(node) => match (evaluator.evaluate(&node)?.to_string(), escape) {
-                    (value, Escape::Url) if place == 0 => text += &value,
+                    (value, Escape::Url) if index == 0 => text += &value,
                     // No encoding keeps a URL's parser from taking this as a step in the path.
                     (value, Escape::Url) if value == ".." || (value == "." && text.ends_with('/')) => {
                         return Err(format!("`{value}` cannot go into a URL").into());

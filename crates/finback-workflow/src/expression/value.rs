@@ -1,4 +1,4 @@
-//! What expressions compute with, and how text becomes a number, a truth or a date.
+//! The values that expressions compute with, and how text becomes a number, a boolean or a date.
 
 use super::Json;
 use crate::limits;
@@ -39,7 +39,7 @@ impl fmt::Display for Value {
     }
 }
 
-/// A JSON array's items. A number that would not be written back as it stands, such as `1.10`, stays text.
+/// Parses a JSON array. A number that would not be written back as it stands, such as `1.10`, stays text.
 pub fn parse_list(text: &str) -> Option<Vec<Json>> {
     if !text.trim_start().starts_with('[') {
         return None;
@@ -82,7 +82,7 @@ impl Value {
         }
     }
 
-    /// A list's items. Text is a JSON array, or else has an item on each line that is not empty.
+    /// Returns the value's items. Text is read as a JSON array, or else has an item on each line that is not empty.
     pub fn into_items(self) -> Result<Vec<Json>, String> {
         let items = match self {
             Self::Json(Json::Array(items)) => items,
@@ -108,11 +108,11 @@ impl Value {
     }
 
     pub(super) fn parse_number(text: &str) -> Option<Self> {
-        /// No number has more, and a long text must be quick to rule out.
+        /// No number has more characters than this, and a long text must be quick to rule out.
         const CHARS: usize = 400;
         let text = Some(text).filter(|text| text.len() <= CHARS)?;
         if text.strip_prefix(['-', '+']).unwrap_or(text).bytes().all(|byte| byte.is_ascii_digit()) {
-            // One that is too long for this must not be rounded.
+            // A whole number that is too long for 128 bits is refused, since it must not be rounded.
             return text.parse::<i128>().ok().map(Self::from);
         }
         text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Self::from)
@@ -143,7 +143,7 @@ impl Value {
         })
     }
 
-    /// Itself if it is a date or a time, or the one that its text names.
+    /// Returns the value as a date or a time, parsing it if it is text.
     pub fn moment(&self) -> Result<Self, String> {
         let read = |text: &str| {
             let pieces = jiff::fmt::temporal::Pieces::parse(text).ok()?;
@@ -177,7 +177,7 @@ impl Value {
         }
     }
 
-    /// The list, if it is text that holds one as JSON, as an output may.
+    /// Turns text that holds a JSON list, as an output may, into that list. Any other value stays as it is.
     pub(super) fn or_list(self) -> Self {
         match &self {
             Self::Json(Json::String(text)) => parse_list(text).map_or(self, Self::from),
@@ -185,7 +185,7 @@ impl Value {
         }
     }
 
-    /// Roughly the memory that it takes.
+    /// Estimates the memory that the value takes.
     pub(super) fn bytes(&self) -> usize {
         if let Self::Json(json) = self { json.bytes() } else { size_of::<Self>() }
     }

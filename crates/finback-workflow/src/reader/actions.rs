@@ -1,4 +1,4 @@
-//! What a task does.
+//! Reads what a task does: its command, call, wait, approval or kind.
 
 use super::Reader;
 use super::expressions::Secrets;
@@ -15,7 +15,7 @@ impl Reader<'_> {
         keys::ACTIONS.iter().map(|key| key.name).chain(self.kinds.iter().map(|kind| kind.name))
     }
 
-    /// For an entry with one of the [`action_keys`](Self::action_keys).
+    /// Reads an entry that has one of the [`action_keys`](Self::action_keys).
     pub(super) fn action(&mut self, entry: &Entry) -> Option<Action> {
         match entry.key {
             "run" => self.command(entry),
@@ -28,7 +28,8 @@ impl Reader<'_> {
         }
     }
 
-    /// The entries of a mapping with these keys, of which the first can also be given alone, as text.
+    /// Returns the entries of a mapping with the `known` keys. The first key's value can also be given alone, as
+    /// text.
     fn fields<'n, 's>(
         &mut self,
         whole: &Entry<'n, 's>,
@@ -55,7 +56,9 @@ impl Reader<'_> {
     }
 
     fn call(&mut self, whole: &Entry) -> Option<Action> {
-        let (mut workflow, mut params, mut at) = Default::default();
+        let mut workflow = None;
+        let mut params = BTreeMap::new();
+        let mut at = None;
         for entry in self.fields(whole, &keys::names(keys::CALL), &["name"]) {
             match entry.key {
                 "name" => workflow = self.name(&entry),
@@ -108,12 +111,15 @@ impl Reader<'_> {
             fields: BTreeMap::new(),
         };
         for entry in self.fields(whole, &names(false), &names(true)) {
-            let place = kind.fields.iter().position(|field| field.name == entry.key)?;
-            if let (0, Value::Text(text, _)) = (place, &entry.value.value) {
+            let index = kind.fields.iter().position(|field| field.name == entry.key)?;
+            if index == 0
+                && let Value::Text(text, _) = &entry.value.value
+            {
                 job.subject = text.chars().take(limits::NAME_CHARS).collect();
             }
-            job.fields
-                .extend(self.field(&kind.fields[place], &entry).map(|data| (entry.key.to_owned(), data)));
+            if let Some(data) = self.field(&kind.fields[index], &entry) {
+                job.fields.insert(entry.key.to_owned(), data);
+            }
         }
         Some(Action::Kind(Box::new(job)))
     }

@@ -1,4 +1,4 @@
-//! Alert routes, of a workflow or of the cluster.
+//! Reads the alert routes of a workflow or of the cluster, and the cluster's mail server.
 
 use super::Reader;
 use super::shapes::Entry;
@@ -89,7 +89,12 @@ impl Reader<'_> {
 
     fn mail_server(&mut self, whole: &Entry) -> Option<MailServer> {
         let problems_before = self.problems.len();
-        let (mut host, mut port, mut encryption, mut user, mut password, mut from) = Default::default();
+        let mut host = None;
+        let mut port = None;
+        let mut encryption = None;
+        let mut user = None;
+        let mut password = None;
+        let mut from = None;
         let mut certificate = None;
         for entry in self.entries(whole.value, "`smtp`", "key") {
             match entry.key {
@@ -166,7 +171,7 @@ impl Reader<'_> {
         })
     }
 
-    /// A template that names only secrets, since an alert may belong to no run.
+    /// Reads a template that may name only secrets, since an alert may belong to no run.
     fn secret_text(&mut self, entry: &Entry) -> Option<Template> {
         let text = self.value(entry.value, &quoted(entry.key))?;
         let template = Template::new(text).and_then(|(template, references)| {

@@ -1,4 +1,4 @@
-//! Values that hold expressions, and whether what they name exists.
+//! Reads values that hold expressions, and checks that what they name exists.
 
 use super::Reader;
 use crate::expression::{Data, Escape, Expression, Reference, Template};
@@ -18,6 +18,7 @@ pub enum Secrets {
 /// An expression's use of `item`, or of a task.
 pub struct Mention {
     pub at: Position,
+    /// The task's name, or `None` for `item`.
     pub task: Option<String>,
 }
 
@@ -62,7 +63,8 @@ impl Reader<'_> {
         Some(expression)
     }
 
-    /// With `is_json`, unquoted numbers and the like are JSON's; without, they stay text.
+    /// Reads a structure with templates in it. With `is_json`, unquoted numbers and the like are JSON's; without,
+    /// they stay text.
     pub(super) fn data(&mut self, node: &Node, is_json: bool, secrets: Secrets) -> Option<Data> {
         match &node.value {
             Value::List(items) => {
@@ -85,7 +87,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Paths within the run's folder, which may hold `*`, `?` and `[…]`.
+    /// Reads paths within the run's folder, which may hold `*`, `?` and `[…]`.
     pub(super) fn patterns(&mut self, node: &Node, what: &str) -> Vec<Template> {
         let items = Self::items(node);
         if let Some(item) = items.get(limits::PATTERNS) {
@@ -108,7 +110,9 @@ impl Reader<'_> {
                     format!("{} is not a path inside the run's folder", quoted(text)),
                     "write it without `/` or `~/` at its start, and without `..`",
                 );
-            } else if let (false, Err(error)) = (template.has_expressions(), glob::Pattern::new(text)) {
+            } else if !template.has_expressions()
+                && let Err(error) = glob::Pattern::new(text)
+            {
                 self.refuse(
                     item.at,
                     format!("{} is not a pattern: {}", quoted(text), error.msg),
@@ -124,7 +128,7 @@ impl Reader<'_> {
         Some(Data::Text(self.template(node, what, Secrets::Allowed)?, escape))
     }
 
-    /// For the parts of a file that belong to no one task.
+    /// Refuses every use of `item` or a task so far. This is for the parts of a file that belong to no one task.
     pub(super) fn refuse_mentions(&mut self) {
         for mention in std::mem::take(&mut self.mentions) {
             self.refuse(
@@ -179,7 +183,9 @@ impl Reader<'_> {
                         "give it to the task in `secrets` or `env`",
                     );
                 }
-                Reference::Secret(name) => drop(self.secrets.insert(name)),
+                Reference::Secret(name) => {
+                    self.secrets.insert(name);
+                }
                 Reference::Output { task, .. } | Reference::State(task) => {
                     self.mentions.push(Mention { at, task: Some(task) });
                 }

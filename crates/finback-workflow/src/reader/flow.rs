@@ -1,15 +1,15 @@
-//! The keys that say how a task takes part in the graph.
+//! Reads the keys that say how a task takes part in the graph.
 
 use super::Reader;
 use super::expressions::Secrets;
 use super::shapes::Entry;
-use super::tasks::Names;
+use super::tasks::TaskNames;
 use crate::yaml::Value;
 use crate::{Action, Fan, Flow, When, keys, limits};
 
 impl Reader<'_> {
-    /// Applies one entry. False if its key is not one of these.
-    pub(super) fn flow_key(&mut self, entry: &Entry, flow: &mut Flow, names: &Names) -> bool {
+    /// Applies one entry to `flow`. Returns false if its key is not one of the flow's.
+    pub(super) fn flow_key(&mut self, entry: &Entry, flow: &mut Flow, names: &TaskNames) -> bool {
         match entry.key {
             "when" => flow.when = self.choice(entry, &keys::WHEN).unwrap_or_default(),
             "if" => flow.condition = self.expression(entry.value, "`if`"),
@@ -52,7 +52,7 @@ impl Reader<'_> {
         if self.mentions[mentions_before..].iter().any(|mention| mention.task.is_none()) {
             self.refuse(entry.value.at, "`foreach` cannot name `item`", "it is what makes the items");
         }
-        // Something must stand in, or every `item` below would be reported too.
+        // After a problem, some fan must stand in, or every `item` below would be reported too.
         Some(fan.unwrap_or(Fan::EveryWorker))
     }
 

@@ -1,10 +1,10 @@
-//! From the YAML tree to a [`Workflow`], going on past each problem to find the rest.
+//! Turns the YAML tree into a [`Workflow`], going on past each problem to find the rest.
 
 mod actions;
 mod alerts;
 mod expressions;
 mod flow;
-mod habits;
+mod foreign_syntax;
 mod schedule;
 mod settings;
 mod shapes;
@@ -48,7 +48,8 @@ pub struct Reader<'k> {
     problems: Vec<Problem>,
     params: BTreeMap<String, Option<String>>,
     secrets: BTreeSet<String>,
-    /// What expressions have named that only the part of the file around them can vouch for.
+    /// The uses of `item` and of tasks that are not checked yet. Only the part of the file around them can tell
+    /// whether they are valid.
     mentions: Vec<Mention>,
     /// What `verbatim` says for the task that is being read, or else in `defaults`.
     is_verbatim: bool,
@@ -94,7 +95,7 @@ impl Reader<'_> {
                 "alerts" => workflow.alerts = self.routes(entry.value),
                 "defaults" => self.defaults(entry.value, &mut defaults),
                 "name" | "params" | "tasks" | "outputs" => {}
-                // A place for anchors.
+                // A key that starts with `x-` is a place for YAML anchors.
                 key if key.starts_with("x-") => {}
                 "on" => self.refuse(
                     entry.at,
@@ -114,7 +115,7 @@ impl Reader<'_> {
         self.refuse_mentions();
         workflow.env = std::mem::take(&mut defaults.env);
 
-        for entry in find("tasks").into_iter() {
+        if let Some(entry) = find("tasks") {
             self.tasks(entry.value, &defaults, &mut workflow);
         }
         if workflow.tasks.is_empty() && self.problems.is_empty() {
@@ -125,7 +126,7 @@ impl Reader<'_> {
                 "add `tasks:` and, indented under it, `hello: {run: echo hello}`",
             );
         }
-        for entry in find("outputs").into_iter() {
+        if let Some(entry) = find("outputs") {
             self.workflow_outputs(entry.value, &mut workflow);
         }
         if let Some(entry) = find("same_worker").filter(|_| workflow.same_worker) {
@@ -181,7 +182,9 @@ impl Reader<'_> {
         workflow.outputs = self.templates(node, "`outputs`", Secrets::Refused);
         let names = workflow.tasks.iter().map(|task| &*task.name).zip((0..).map(crate::TaskIndex)).collect();
         for mention in std::mem::take(&mut self.mentions) {
-            workflow.mentioned.extend(self.mentioned_task(&mention, false, &names));
+            if let Some((name, index)) = self.mentioned_task(&mention, false, &names) {
+                workflow.mentioned.insert(name, index);
+            }
         }
     }
 
@@ -212,9 +215,15 @@ impl Reader<'_> {
         self.report(Problem::new(at, message).help(help));
     }
 
-    /// Reports the error, if it is one.
+    /// Returns the value, or reports the error as a problem at this position.
     fn accept<T>(&mut self, at: Position, outcome: Result<T, String>) -> Option<T> {
-        outcome.map_err(|fault| self.report(Problem::new(at, fault))).ok()
+        match outcome {
+            Ok(value) => Some(value),
+            Err(fault) => {
+                self.report(Problem::new(at, fault));
+                None
+            }
+        }
     }
 
     fn has_enough_problems(&self) -> bool {

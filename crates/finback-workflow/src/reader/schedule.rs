@@ -1,3 +1,5 @@
+//! Reads a workflow's `schedule`.
+
 use super::Reader;
 use super::shapes::Entry;
 use crate::keys;
@@ -34,8 +36,16 @@ impl Reader<'_> {
         for entry in self.entries(whole.value, "`schedule`", "key") {
             let node = entry.value;
             match entry.key {
-                "cron" => rules.extend(self.parsed(node, "`cron`", |text| Rule::cron(text, None))),
-                "every" => rules.extend(self.parsed(node, "`every`", Rule::every)),
+                "cron" => {
+                    if let Some(rule) = self.parsed(node, "`cron`", |text| Rule::cron(text, None)) {
+                        rules.push(rule);
+                    }
+                }
+                "every" => {
+                    if let Some(rule) = self.parsed(node, "`every`", Rule::every) {
+                        rules.push(rule);
+                    }
+                }
                 "timezone" => {
                     schedule.timezone =
                         self.parsed(node, "`timezone`", |name| time_zone(name).map(|_| name.to_owned()));

@@ -1,4 +1,4 @@
-//! The keys that a task shares with `defaults`.
+//! Reads the keys that a task shares with `defaults`.
 
 use super::Reader;
 use super::expressions::Secrets;
@@ -11,7 +11,7 @@ use crate::{OnLost, Settings, limits};
 const ON_LOST: [(&str, OnLost); 2] = [("fail", OnLost::Fail), ("retry", OnLost::Retry)];
 
 impl Reader<'_> {
-    /// Applies one entry. False if its key is not a setting.
+    /// Applies one entry to `settings`. Returns false if its key is not a setting.
     pub(super) fn setting(&mut self, entry: &Entry, settings: &mut Settings) -> bool {
         match entry.key {
             "shell" => settings.shell = self.shell(entry.value),
@@ -82,7 +82,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Short for variables that hold the secrets of their names.
+    /// Reads `secrets`, which is short for variables that hold the secrets of the same names.
     fn secrets(&mut self, node: &Node, settings: &mut Settings) {
         for item in Self::items(node) {
             let Some(name) = self.text(item, "a secret's name") else { continue };

@@ -1,4 +1,4 @@
-//! Reading a node as the shape that its key calls for.
+//! Reads a node as the shape that its key calls for: a mapping, a list, text, a number and so on.
 
 use super::Reader;
 use crate::problem::{Position, Problem, quoted};
@@ -33,7 +33,7 @@ fn shape_of(node: &Node) -> &'static str {
 }
 
 impl Reader<'_> {
-    /// The entries of a mapping in file order, with `<<` merged in and no key twice.
+    /// Returns the entries of a mapping in file order, with `<<` merged in and no key twice.
     pub(super) fn entries<'n, 's>(
         &mut self,
         node: &'n Node<'s>,
@@ -79,7 +79,8 @@ impl Reader<'_> {
         entries
     }
 
-    /// Unquoted truths and `null` are JSON's, and so are numbers that JSON would write back as they stand.
+    /// Converts a node to JSON. Unquoted booleans and `null` are JSON's, and so are numbers that JSON would write
+    /// back as they stand.
     pub(crate) fn json(&mut self, node: &Node) -> serde_json::Value {
         match &node.value {
             Value::List(items) => items.iter().map(|item| self.json(item)).collect(),
@@ -99,7 +100,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The items of a list; a lone value is a list of one.
+    /// Returns the items of a list. A lone value counts as a list of one.
     pub(super) fn items<'n, 's>(node: &'n Node<'s>) -> &'n [Node<'s>] {
         match &node.value {
             Value::List(items) => items,
@@ -117,7 +118,7 @@ impl Reader<'_> {
         None
     }
 
-    /// Text that will be a program's argument or variable.
+    /// Reads text that will be a program's argument or variable.
     pub(super) fn value<'n>(&mut self, node: &'n Node, what: &str) -> Option<&'n str> {
         let text = self.text(node, what)?;
         if let Err(fault) = check_value(text) {
@@ -137,7 +138,7 @@ impl Reader<'_> {
         self.accept(node.at, parse(text))
     }
 
-    /// The name of something outside the file.
+    /// Reads the name of something outside the file, such as a pool or a user.
     pub(super) fn name(&mut self, entry: &Entry) -> Option<String> {
         let what = quoted(entry.key);
         let name = self.text(entry.value, &what)?;
@@ -185,7 +186,7 @@ impl Reader<'_> {
         self.parsed(entry.value, "a duration", parse_duration)
     }
 
-    /// A duration that `none` switches off.
+    /// Reads a duration that `none` switches off.
     pub(super) fn optional_duration(&mut self, entry: &Entry) -> Option<Duration> {
         if entry.is_none() {
             return None;

@@ -1,4 +1,4 @@
-//! Tasks, and the edges between them.
+//! Reads the tasks, and checks the edges between them.
 
 use super::Reader;
 use super::expressions::Mention;
@@ -6,13 +6,15 @@ use super::shapes::Entry;
 use crate::ancestry::{Pair, are_above};
 use crate::problem::{Position, Problem, nearest, quoted};
 use crate::yaml::{Node, Value};
-use crate::{Action, DEDICATED, Flow, Graph, OnLost, Settings, Task, TaskIndex, Workflow, keys, limits};
+use crate::{
+    Action, DEDICATED, Flow, Graph, OnLost, Resources, Settings, Task, TaskIndex, Workflow, keys, limits,
+};
 use std::collections::{HashMap, HashSet};
 
-/// Time for the other side to say that the task has stopped.
+/// A bridged task gets at least this long to stop, so that the remote worker can say that it has.
 const BRIDGED_KILL_GRACE: std::time::Duration = std::time::Duration::from_secs(60);
 
-pub struct Names<'n, 's> {
+pub struct TaskNames<'n, 's> {
     entries: &'n [Entry<'n, 's>],
     indices: HashMap<&'n str, TaskIndex>,
 }
@@ -24,14 +26,14 @@ impl Reader<'_> {
             let message = format!("the workflow is over the limit of {} tasks", limits::TASKS);
             return self.refuse(entry.at, message, "split it into several workflows");
         }
-        let names = Names {
+        let names = TaskNames {
             entries: &entries,
             indices: entries.iter().map(|e| e.key).zip((0..).map(TaskIndex)).collect(),
         };
 
         let mut distinct: HashMap<Settings, u32> = HashMap::new();
         let mut tasks = Vec::with_capacity(entries.len());
-        let mut distant = Vec::new();
+        let mut indirect_mentions = Vec::new();
         for (index, entry) in (0..).map(TaskIndex).zip(&entries) {
             let (mut task, settings) = self.task(entry, defaults, &names);
             let next = distinct.len() as u32;
@@ -43,7 +45,7 @@ impl Reader<'_> {
                     continue;
                 };
                 if task.needs.binary_search(&named).is_err() {
-                    distant.push((Pair { upper: named, lower: index }, mention.at));
+                    indirect_mentions.push((Pair { upper: named, lower: index }, mention.at));
                 }
                 workflow.mentioned.insert(name, named);
             }
@@ -55,7 +57,7 @@ impl Reader<'_> {
             self.report_cycle(cycle, &entries);
         }
         if cycles.is_empty() {
-            self.check_are_above(distant, &tasks, &graph);
+            self.check_are_above(indirect_mentions, &tasks, &graph);
         }
         self.check_item_names(&names, &tasks);
         self.check_artifact_sources(&entries, &tasks);
@@ -76,7 +78,7 @@ impl Reader<'_> {
         workflow.settings = settings.into_iter().map(|(settings, _)| settings).collect();
     }
 
-    fn task(&mut self, task: &Entry, defaults: &Settings, names: &Names) -> (Task, Settings) {
+    fn task(&mut self, task: &Entry, defaults: &Settings, names: &TaskNames) -> (Task, Settings) {
         self.check_name(task.key, task.at, "a task's name");
         let problems_before = self.problems.len();
         let entries = match task.value.value {
@@ -134,7 +136,7 @@ impl Reader<'_> {
         (Task { name: task.key.into(), action, needs, settings: 0, flow }, settings)
     }
 
-    /// Takes back the defaults that are not meant for this task.
+    /// Removes the defaults that are not meant for this kind of task, and refuses its own keys that have no effect.
     fn fit_settings(&mut self, entries: &[Entry], action: &Action, settings: &mut Settings) {
         let own = |key| entries.iter().find(|entry| entry.key == key);
         if matches!(action, Action::Script(script) if script.starts_with("#!")) && own("shell").is_none() {
@@ -144,7 +146,8 @@ impl Reader<'_> {
             && self.kinds.iter().any(|kind| kind.is_bridged && kind.name == job.kind)
         {
             settings.on.insert(DEDICATED.into(), job.kind.clone());
-            (settings.user, settings.resources) = Default::default();
+            settings.user = None;
+            settings.resources = Resources::default();
             for entry in ["env", "secrets", "user", "dir", "cpus", "memory", "gpus", "artifacts"]
                 .into_iter()
                 .filter_map(own)
@@ -162,11 +165,17 @@ impl Reader<'_> {
         }
         // A limit that suits a command would cut short a wait or a whole workflow.
         if !action.needs_worker() || action.polls() {
-            settings.timeout = settings.timeout.filter(|_| own("timeout").is_some());
-            settings.retries = if own("retries").is_some() { settings.retries } else { 0 };
-            settings.pool = settings.pool.take().filter(|_| own("pool").is_some());
+            if own("timeout").is_none() {
+                settings.timeout = None;
+            }
+            if own("retries").is_none() {
+                settings.retries = 0;
+            }
+            if own("pool").is_none() {
+                settings.pool = None;
+            }
             if ["cpus", "memory", "gpus"].into_iter().all(|key| own(key).is_none()) {
-                settings.resources = Default::default();
+                settings.resources = Resources::default();
             }
         }
         if let Some(on_lost) =
@@ -180,13 +189,13 @@ impl Reader<'_> {
         }
     }
 
-    pub(super) fn mention_tasks(&mut self, tasks: &[TaskIndex], at: Position, names: &Names) {
+    pub(super) fn mention_tasks(&mut self, tasks: &[TaskIndex], at: Position, names: &TaskNames) {
         self.mentions.extend(
             tasks.iter().map(|task| Mention { at, task: Some(names.entries[task.get()].key.to_owned()) }),
         );
     }
 
-    /// A task that is not above the one that names it may not have run yet.
+    /// Checks that each named task is above the one that names it, since any other may not have run yet.
     fn check_are_above(&mut self, mentions: Vec<(Pair, Position)>, tasks: &[Task], graph: &Graph) {
         let (pairs, positions): (Vec<_>, Vec<_>) = mentions.into_iter().unzip();
         let Some(answers) = are_above(tasks, graph, &pairs, limits::ANCESTRY_STEPS) else {
@@ -221,8 +230,8 @@ impl Reader<'_> {
         }
     }
 
-    /// The items of a task `x` are named `x[…]`.
-    fn check_item_names(&mut self, names: &Names, tasks: &[Task]) {
+    /// Refuses a task whose name could clash with an item, since the items of a task `x` are named `x[…]`.
+    fn check_item_names(&mut self, names: &TaskNames, tasks: &[Task]) {
         for entry in names.entries.iter().filter(|entry| entry.key.ends_with(']')) {
             let mut stems =
                 entry.key.match_indices('[').filter_map(|(end, _)| names.indices.get(&entry.key[..end]));
@@ -236,7 +245,7 @@ impl Reader<'_> {
         }
     }
 
-    pub(super) fn needs(&mut self, node: &Node, names: &Names) -> Box<[TaskIndex]> {
+    pub(super) fn needs(&mut self, node: &Node, names: &TaskNames) -> Box<[TaskIndex]> {
         let mut needs = Vec::new();
         for item in Self::items(node) {
             let Some(name) = self.text(item, "a task's name") else { continue };

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 const MONTHS: &[&str] = &["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
 const WEEKDAYS: &[&str] = &["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
-/// Dates and weekdays repeat within this, even across a century that is no leap year.
+/// Dates and weekdays repeat within this many years, even across a century that is no leap year.
 const YEARS_SEARCHED: i16 = 41;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,16 +28,17 @@ pub struct Cron {
     days: Days,
     months: Set,
     years: Option<Set>,
-    /// Its minute or hour starts with `*`, so it is no fixed time that a clock change should move.
+    /// Whether the minute or the hour starts with `*`. Such a schedule has no fixed time that a clock change should
+    /// move.
     pub follows_clock: bool,
 }
 
-/// Weekdays count from Sunday, 0.
+/// Which days match. Sets hold days of the month and then weekdays, which count from Sunday as 0.
 #[derive(Clone, Debug)]
 enum Days {
     Both(Set, Set),
     Either(Set, Set),
-    /// So many days before the month's last.
+    /// The day that is this many days before the month's last.
     FromEnd {
         days: i16,
         nearest_weekday: bool,
@@ -69,7 +70,7 @@ impl Field {
     fn value(&self, text: &str) -> Result<i16, String> {
         let first = self.range.start();
         let last = self.range.end();
-        let named = self.names.iter().position(|name| *name == text).map(|place| first + place as i16);
+        let named = self.names.iter().position(|name| *name == text).map(|index| first + index as i16);
         named.or(digits(text)).filter(|value| self.range.contains(value)).ok_or_else(|| {
             let names =
                 self.names.first().map(|name| format!(", or a name such as {name}")).unwrap_or_default();
@@ -119,8 +120,9 @@ fn digits(text: &str) -> Option<i16> {
     text.parse().ok().filter(|_| text.bytes().all(|c| c.is_ascii_digit()))
 }
 
-/// Years do not come round again, so a range of them cannot wrap as Quartz's other ranges do. [`Cron::parse`] leaves
-/// this out, since it also reads stored schedules, which must go on as they are.
+/// Refuses a range of years that runs backwards. Years do not come round again, so their range cannot wrap as
+/// Quartz's other ranges do. [`Cron::parse`] leaves this check out, since it also reads stored schedules, which must
+/// go on as they are.
 pub fn check_year_ranges(expression: &str) -> Result<(), String> {
     let Some(years) = expression.split_whitespace().nth(6) else { return Ok(()) };
     for part in years.split(',') {
@@ -135,7 +137,7 @@ pub fn check_year_ranges(expression: &str) -> Result<(), String> {
 }
 
 impl Cron {
-    /// Without a dialect, the number of fields decides.
+    /// Parses an expression. Without a dialect, the number of fields decides which it is.
     pub fn parse(text: &str, dialect: Option<Dialect>) -> Result<Self, String> {
         let text = text.trim().to_ascii_uppercase();
         let text = match text.as_str() {
@@ -187,7 +189,7 @@ impl Cron {
         })
     }
 
-    /// The first clock time that matches, at or after this one.
+    /// Returns the first clock time that matches, at or after `start`.
     pub fn first_from(&self, start: DateTime) -> Option<DateTime> {
         let first_year = start.year();
         let years: Vec<i16> = match &self.years {
@@ -201,11 +203,8 @@ impl Cron {
             .flat_map(|(year, month)| (1..=31).map_while(move |day| Date::new(year, month, day).ok()))
             .filter(|&date| date >= start.date() && self.days.include(date));
         dates.find_map(|date| {
-            Some(date.to_datetime(self.first_time_from(if date == start.date() {
-                start.time()
-            } else {
-                Time::MIN
-            })?))
+            let earliest = if date == start.date() { start.time() } else { Time::MIN };
+            Some(date.to_datetime(self.first_time_from(earliest)?))
         })
     }
 
@@ -275,7 +274,7 @@ impl Days {
         let day = i16::from(date.day());
         let last = i16::from(date.days_in_month());
         let weekday = i16::from(date.weekday().to_sunday_zero_offset());
-        // Monday to Friday, without leaving the month.
+        // This gives the day from Monday to Friday that is nearest to `target`, without leaving the month.
         let nearest = |target: i16| match (weekday + target - day).rem_euclid(7) {
             _ if !(1..=last).contains(&target) => 0,
             6 if target == 1 => 3,

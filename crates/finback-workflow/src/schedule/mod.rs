@@ -1,4 +1,4 @@
-//! When a workflow is due.
+//! Schedules, and the calendar that works out when they fire.
 
 mod cron;
 mod zone;
@@ -26,7 +26,7 @@ const MAX_EXCLUSIONS_IN_A_ROW: usize = 4000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Schedule {
     pub rule: Rule,
-    /// `apply` fills it in.
+    /// If the file names no zone, `apply` fills one in.
     pub timezone: Option<String>,
     pub overlap: Overlap,
     pub missed: Missed,
@@ -61,7 +61,7 @@ pub enum Missed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Excluded {
-    /// Both ends included.
+    /// A range of days, with both ends included.
     Dates(Date, Date),
     Yearly {
         month: i8,
@@ -84,7 +84,7 @@ impl Rule {
             .ok_or_else(|| "`every` is a whole number of seconds, and at least 1s".into())
     }
 
-    /// A cron expression, or `every 10m`.
+    /// Parses a cron expression, or an interval such as `every 10m`.
     pub fn parse(text: &str, dialect: Option<Dialect>) -> Result<Self, String> {
         match text.trim().trim_start_matches('@').strip_prefix("every") {
             Some(interval) => Self::every(interval.trim_start_matches(':')),
@@ -124,7 +124,7 @@ impl Excluded {
         })
     }
 
-    /// The last day of this exclusion, if it includes `date`.
+    /// Returns the last day of this exclusion, if it includes `date`.
     fn end_from(self, date: Date) -> Option<Date> {
         match self {
             Self::Dates(from, to) => (from..=to).contains(&date).then_some(to),
@@ -153,7 +153,7 @@ impl Schedule {
         calendar.zone.to_timestamp(ORIGIN).is_ok_and(|origin| calendar.next_after(origin).is_none())
     }
 
-    /// What its author may not expect of a valid schedule.
+    /// Returns warnings about what the author may not expect of a valid schedule.
     pub fn warnings(&self, now: Timestamp) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.timezone.as_deref().and_then(zone_warning));
         match self.calendar() {
@@ -176,7 +176,7 @@ pub struct Calendar {
 #[derive(Clone, Debug)]
 enum Times {
     Cron(Box<Cron>),
-    /// In seconds.
+    /// An interval in seconds.
     Every(i64),
 }
 
@@ -191,7 +191,7 @@ impl Calendar {
 
     pub fn next_after(&self, mut time: Timestamp) -> Option<Timestamp> {
         for _ in 0..MAX_EXCLUSIONS_IN_A_ROW {
-            // Whole seconds, so that the next one is the first candidate.
+            // Firings fall on whole seconds, so the next whole second is the first candidate.
             let start =
                 Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() >= 0)).ok()?;
             let firing = match self.times {
@@ -225,7 +225,8 @@ impl Calendar {
         None
     }
 
-    /// Goes through the stretches between clock changes, in each of which clock time and true time run alike.
+    /// Finds the first firing at or after `start`. It goes through the stretches between clock changes, in each of
+    /// which clock time and true time run alike.
     ///
     /// As in Debian's cron, a fixed time that a change skips fires when the gap ends, and one that it repeats
     /// fires only the first time. Other schedules follow the clock.
@@ -249,7 +250,7 @@ impl Calendar {
         }
     }
 
-    /// RFC 3339, with the zone's offset.
+    /// Writes a time as RFC 3339, with the zone's offset.
     pub fn show(&self, time: Timestamp) -> String {
         time.display_with_offset(self.zone.to_offset(time)).to_string()
     }

@@ -1,4 +1,4 @@
-//! Time zones by name, and advice for a name that is none.
+//! Looks up time zones by name, and gives advice for a name that is unknown.
 
 use crate::problem::quoted;
 use jiff::tz::{Offset, TimeZone, TimeZoneDatabase};
@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 const MAX_OFFSET_HOURS: i32 = 14;
 const MAX_SUGGESTIONS: usize = 3;
-/// Shorter names are too alike for a slip of one letter to tell them apart.
+/// Shorter names get no correction, since they are too alike for a typo of one letter to tell them apart.
 const MIN_CORRECTED_CHARS: usize = 5;
 
 /// Abbreviations and places that people take for names of zones, with the zones that they may mean.
@@ -45,7 +45,7 @@ pub fn time_zone(name: &str) -> Result<TimeZone, String> {
     }
 }
 
-/// The name from which [`time_zone`] gives this zone again.
+/// Returns the name from which [`time_zone`] gives this zone again.
 pub fn zone_name(zone: &TimeZone) -> Option<String> {
     match zone.iana_name() {
         Some(name) => Some(name.to_owned()),
@@ -54,7 +54,7 @@ pub fn zone_name(zone: &TimeZone) -> Option<String> {
     }
 }
 
-/// What a reader may not expect of a valid name.
+/// Returns a warning if a valid name does not mean what a reader may expect.
 pub fn zone_warning(name: &str) -> Option<String> {
     let upper = name.to_ascii_uppercase();
     let seasonal = match upper.as_str() {
@@ -62,7 +62,8 @@ pub fn zone_warning(name: &str) -> Option<String> {
         "MST" => "America/Denver",
         _ => {
             let written = parse_offset(upper.strip_prefix("ETC/GMT")?).filter(|it| *it != Offset::UTC)?;
-            let (written, real) = (format_offset(written), format_offset(-written));
+            let real = format_offset(-written);
+            let written = format_offset(written);
             return Some(format!(
                 "the sign in {} is reversed, so that zone is UTC{real}; write `{real}`, or `{written}` if you mean that",
                 quoted(name)
@@ -88,7 +89,8 @@ fn parse_offset(text: &str) -> Option<Offset> {
     if hours.len() > 2 || minutes.len() != 2 || !is_digits(hours) || !is_digits(minutes) {
         return None;
     }
-    let (hours, minutes): (i32, i32) = (hours.parse().ok()?, minutes.parse().ok()?);
+    let hours: i32 = hours.parse().ok()?;
+    let minutes: i32 = minutes.parse().ok()?;
     if hours > MAX_OFFSET_HOURS || minutes > 59 {
         return None;
     }
@@ -126,7 +128,8 @@ fn advice(name: &str) -> String {
     format!("{refusal}; did you mean {}?", zones.join(" or "))
 }
 
-/// Only the city counts, and only one slip in it: `Asia/Beirut` looks much like `Asia/Beijing`, and is hours away.
+/// Suggests zones for an unknown name. Only the city counts, and only one typo in it: `Asia/Beirut` looks much like
+/// `Asia/Beijing`, and is hours away.
 fn suggestions(name: &str) -> Vec<String> {
     let city_of =
         |zone: &str| zone.rsplit('/').next().unwrap_or(zone).trim().replace(' ', "_").to_lowercase();

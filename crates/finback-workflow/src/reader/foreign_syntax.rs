@@ -1,10 +1,10 @@
-//! Syntax that people bring from shells and other schedulers, and that would silently stay text here.
+//! Refuses syntax that people bring from shells and other schedulers, and that would silently stay text here.
 
 use super::Reader;
 use crate::expression::Template;
 use crate::problem::{Position, quoted};
 
-/// What an expression starts with here, in Airflow and in GitHub Actions.
+/// The words that an expression starts with here, in Airflow and in GitHub Actions.
 const EXPRESSION_STARTS: [&str; 16] = [
     "params",
     "tasks",
@@ -29,7 +29,7 @@ fn first_word(text: &str) -> &str {
 }
 
 impl Reader<'_> {
-    /// For a script, or one argument of a program.
+    /// Refuses what looks like an expression in a script, or in one argument of a program.
     pub(super) fn refuse_expressions_in_command(&mut self, text: &str, at: Position) {
         let mut starts = text.split("{{").skip(1).filter(|rest| rest.contains("}}"));
         let found = starts.find(|rest| {
@@ -60,22 +60,22 @@ impl Reader<'_> {
             let is_variable = word.len() > 1
                 && word.starts_with(|c: char| c.is_ascii_uppercase())
                 && !word.contains(|c: char| c.is_ascii_lowercase());
-            match () {
-                () if rest.starts_with('(') => Some(("$(…)".into(), "run it in the script".into())),
-                () if self.params.contains_key(word) => {
-                    Some((format!("${word}"), format!("write `{{{{ params.{word} }}}}`")))
-                }
-                () => is_variable.then(|| {
-                    (
-                        format!("${word}"),
-                        format!("use it in a script, or for a secret write `{{{{ secrets.{word} }}}}`"),
-                    )
-                }),
+            if rest.starts_with('(') {
+                Some(("$(…)".into(), "run it in the script".into()))
+            } else if self.params.contains_key(word) {
+                Some((format!("${word}"), format!("write `{{{{ params.{word} }}}}`")))
+            } else if is_variable {
+                Some((
+                    format!("${word}"),
+                    format!("use it in a script, or for a secret write `{{{{ secrets.{word} }}}}`"),
+                ))
+            } else {
+                None
             }
         });
-        if let Some((syntax, way)) = found {
+        if let Some((syntax, advice)) = found {
             let message = format!("{} would stay as it is: only scripts expand it", quoted(&syntax));
-            self.refuse(at, message, format!("{way}; {LITERAL}"));
+            self.refuse(at, message, format!("{advice}; {LITERAL}"));
         }
     }
 }

@@ -16,7 +16,7 @@ pub use local_users::LocalUsers;
 pub use network::{Peers, Port};
 pub use zookeeper::ZooKeeper;
 
-/// The text as one word for a shell.
+/// Quotes the text as one word for a shell.
 fn shell_word(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

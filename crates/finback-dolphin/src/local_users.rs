@@ -1,4 +1,5 @@
-//! Who is behind a connection from this machine. Its address says nothing, since every user has the same ones.
+//! Finds the user behind a connection from this machine. The connection's address does not tell, since every user has
+//! the same addresses.
 
 use anyhow::{Context, bail};
 use nix::unistd::{Uid, User};
@@ -12,7 +13,8 @@ const LOOKUP_TRIES: usize = 3;
 pub struct LocalUsers(Vec<Uid>);
 
 impl LocalUsers {
-    /// Root and this process's own user are always among them, since they could do all that it does.
+    /// Allows the named users. Root and this process's own user are always allowed, since they could do all that this
+    /// process does.
     pub fn new(names: &[String]) -> anyhow::Result<Self> {
         let mut users = vec![Uid::from_raw(0), Uid::effective()];
         for name in names {
@@ -22,7 +24,8 @@ impl LocalUsers {
         Ok(Self(users))
     }
 
-    /// Fails if the connection comes from another user of this machine. It blocks while it reads `/proc`.
+    /// Fails if the connection comes from a user of this machine who is not allowed. This blocks while it reads
+    /// `/proc`.
     pub(crate) fn check(&self, client: SocketAddr, server: SocketAddr) -> anyhow::Result<()> {
         if !is_own_address(client.ip().to_canonical())? {
             return Ok(());

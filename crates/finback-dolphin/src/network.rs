@@ -1,5 +1,5 @@
-//! Connections in DolphinScheduler's dialect. It has no authentication, so a port serves only known addresses,
-//! and of this machine only known users.
+//! Connections in DolphinScheduler's dialect. The dialect has no authentication, so a port serves only known
+//! addresses, and on this machine only known users.
 
 use crate::LocalUsers;
 use anyhow::{Context, ensure};
@@ -16,15 +16,16 @@ use tokio::time::{Instant, sleep, timeout};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const INCOMING_FRAME_BYTES: usize = 16 << 20;
-/// A peer may dial before ZooKeeper has told of it, and would not notice that its dispatch was dropped.
-const STRANGER_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_STRANGERS: usize = 64;
+/// How long a connection from an unknown address may wait to become known. A peer may dial before ZooKeeper has
+/// announced it, and would not notice that its dispatch was dropped.
+const UNKNOWN_PEER_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_UNKNOWN_PEERS: usize = 64;
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_USER_LOOKUPS: usize = 2;
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
-/// Only a client beats, and nothing answers it.
+/// Only a client sends heartbeats, and the server does not answer them.
 const CLIENT: Options = Options {
     version: Version::Dolphin,
     max_frame_bytes: 64 << 20,
@@ -77,16 +78,18 @@ impl Peers {
     }
 }
 
+/// A listening socket that serves only allowed peers.
 pub struct Port {
     listener: TcpListener,
-    /// What peers are told to dial.
+    /// The address that peers are told to dial.
     pub address: String,
     peers: Peers,
     local_users: LocalUsers,
 }
 
 impl Port {
-    /// On every interface, it goes by the address that leads to `neighbour`.
+    /// Works out the port's address. A listener on every interface advertises the address from which `neighbour` is
+    /// reached.
     pub async fn new(
         listener: TcpListener,
         advertised: Option<String>,
@@ -124,7 +127,7 @@ impl Port {
         Ok(Self { listener, address, peers, local_users })
     }
 
-    /// `found` are further peers, from ZooKeeper.
+    /// Serves connections until the future is dropped. `found` lists further allowed peers, from ZooKeeper.
     pub(crate) async fn serve<S: Clone + Send + Sync + 'static>(
         self,
         mut found: watch::Receiver<Vec<String>>,
@@ -144,30 +147,30 @@ impl Port {
                 }
             }
         });
-        let gate = Arc::new(Gate {
+        let access = Arc::new(AccessControl {
             allowed,
             local_users: self.local_users,
             user_lookups: Semaphore::new(MAX_USER_LOOKUPS),
             warned_at: Mutex::default(),
         });
-        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+        let unknown_peers = Arc::new(Semaphore::new(MAX_UNKNOWN_PEERS));
         loop {
             let (stream, from) = finback_rpc::accept(&self.listener).await;
             while tasks.try_join_next().is_some() {}
             if tasks.len() > MAX_CONNECTIONS {
                 continue;
             }
-            let mut stranger_permit = None;
-            if !is_known(from, &gate.allowed.borrow()) {
-                let Ok(permit) = strangers.clone().try_acquire_owned() else { continue };
-                stranger_permit = Some(permit);
+            let mut unknown_peer_permit = None;
+            if !is_known(from, &access.allowed.borrow()) {
+                let Ok(permit) = unknown_peers.clone().try_acquire_owned() else { continue };
+                unknown_peer_permit = Some(permit);
             }
-            let gate = gate.clone();
+            let access = access.clone();
             let processors = processors.clone();
             let state = state.clone();
             tasks.spawn(async move {
-                if let Err(why) = gate.admit(&stream, from, stranger_permit).await {
-                    return gate.warn_of_refusal(from, &why);
+                if let Err(why) = access.admit(&stream, from, unknown_peer_permit).await {
+                    return access.warn_of_refusal(from, &why);
                 }
                 if let finback_rpc::Closed::Broken(error) =
                     open(stream, SERVER).serve(processors, state).await
@@ -180,23 +183,23 @@ impl Port {
 }
 
 /// Decides on each connection before a byte of it is read.
-struct Gate {
+struct AccessControl {
     allowed: watch::Receiver<Vec<IpNet>>,
     local_users: LocalUsers,
     user_lookups: Semaphore,
     warned_at: Mutex<Option<Instant>>,
 }
 
-impl Gate {
+impl AccessControl {
     async fn admit(
         &self,
         stream: &TcpStream,
         from: SocketAddr,
-        _stranger_permit: Option<OwnedSemaphorePermit>,
+        _unknown_peer_permit: Option<OwnedSemaphorePermit>,
     ) -> anyhow::Result<()> {
         let mut allowed = self.allowed.clone();
         let becomes_known = allowed.wait_for(|networks| is_known(from, networks));
-        let is_known = matches!(timeout(STRANGER_TIMEOUT, becomes_known).await, Ok(Ok(_)));
+        let is_known = matches!(timeout(UNKNOWN_PEER_TIMEOUT, becomes_known).await, Ok(Ok(_)));
         ensure!(is_known, "if it is a part of the cluster, add --allow {}", from.ip().to_canonical());
 
         let _permit = self.user_lookups.acquire().await?;

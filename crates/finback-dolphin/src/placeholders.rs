@@ -9,11 +9,11 @@ use std::ops::Range;
 
 pub const SCHEDULED_TIME: &str = "system.datetime";
 pub const SCHEDULED_TIME_FORMAT: &str = "%Y%m%d%H%M%S";
-/// Of all that one text makes the worker read and write.
+/// The limit on all that the expansion of one text reads and writes.
 const MAX_BYTES: usize = 64 << 20;
 const MAX_DEPTH: usize = 32;
 
-/// The first `${…}`, with braces inside it paired. One that never closes ends the search.
+/// Finds the first `${…}`, with braces inside it paired. One that never closes ends the search.
 pub fn find_name(text: &str) -> Option<Range<usize>> {
     let start = text.find("${")?;
     let mut depth = 0;
@@ -24,7 +24,7 @@ pub fn find_name(text: &str) -> Option<Range<usize>> {
     Some(start..start + 2 + text.bytes().skip(start + 1).position(closes)?)
 }
 
-/// The first `$[…]`. A lone digit in it is left to the shell.
+/// Finds the first `$[…]`. One that holds a lone digit is left to the shell.
 pub fn find_time(text: &str) -> Option<Range<usize>> {
     text.match_indices("$[").find_map(|(start, _)| {
         let rest = &text[start + 2..];
@@ -33,9 +33,9 @@ pub fn find_time(text: &str) -> Option<Range<usize>> {
     })
 }
 
-/// What stands between a placeholder's brackets.
-pub fn inside<'a>(text: &'a str, place: &Range<usize>) -> &'a str {
-    &text[place.start + 2..place.end - 1]
+/// Returns what stands between a placeholder's brackets.
+pub fn inside<'a>(text: &'a str, range: &Range<usize>) -> &'a str {
+    &text[range.start + 2..range.end - 1]
 }
 
 struct Expansion<'a> {
@@ -51,20 +51,20 @@ impl Expansion<'_> {
             .checked_sub(text.len() + 64)
             .ok_or("its parameters expand past the limit of 64 MiB")?;
         let mut expanded = String::new();
-        while let Some(place) = find_name(text) {
-            let written = inside(text, &place);
+        while let Some(range) = find_name(text) {
+            let written = inside(text, &range);
             if self.open.len() >= MAX_DEPTH || self.open.iter().any(|open| open == written) {
                 return Err(format!("the parameter {} refers to itself, or nests too deep", quoted(written)));
             }
             self.open.push(written.into());
             let name = self.names(written)?;
-            expanded += &text[..place.start];
+            expanded += &text[..range.start];
             match value(self.context, &name) {
                 Some(value) => expanded += &self.names(value)?,
-                None => expanded += &text[place.clone()],
+                None => expanded += &text[range.clone()],
             }
             self.open.pop();
-            text = &text[place.end..];
+            text = &text[range.end..];
         }
         Ok(expanded + text)
     }
@@ -74,12 +74,12 @@ fn value<'a>(context: &'a Context, name: &str) -> Option<&'a str> {
     context.prepare_params_map.as_ref()?.get(name)?.value.as_deref()
 }
 
-/// Times count from the task's scheduled one, or else from `now`.
+/// Fills in all placeholders. Times count from the task's scheduled time, or else from `now`.
 pub fn substitute(text: &str, context: &Context, now: &ZonedDateTime) -> Result<String, String> {
     let named = Expansion { context, open: Vec::new(), bytes_left: MAX_BYTES }.names(text)?;
     let mut rest = &named[..];
     let mut expanded = String::new();
-    while let Some(place) = find_time(rest) {
+    while let Some(range) = find_time(rest) {
         let scheduled = value(context, SCHEDULED_TIME).map(|text| {
             let time = DateTime::strptime(SCHEDULED_TIME_FORMAT, text)
                 .and_then(|it| now.time_zone().to_zoned_datetime(it));
@@ -87,11 +87,11 @@ pub fn substitute(text: &str, context: &Context, now: &ZonedDateTime) -> Result<
         });
         let time = scheduled.transpose()?.unwrap_or_else(|| now.clone());
         let value =
-            TimeExpression::parse(inside(rest, &place)).and_then(|expression| expression.evaluate(&time));
+            TimeExpression::parse(inside(rest, &range)).and_then(|expression| expression.evaluate(&time));
         let value =
-            value.map_err(|why| format!("{} is no time expression: {why}", quoted(&rest[place.clone()])))?;
-        expanded.extend([&rest[..place.start], &value]);
-        rest = &rest[place.end..];
+            value.map_err(|why| format!("{} is no time expression: {why}", quoted(&rest[range.clone()])))?;
+        expanded.extend([&rest[..range.start], &value]);
+        rest = &rest[range.end..];
     }
     Ok(expanded + rest)
 }

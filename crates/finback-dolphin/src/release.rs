@@ -1,5 +1,5 @@
-//! Which release of DolphinScheduler a server runs. None says so, and all have the same ports and the same paths in
-//! ZooKeeper, but their heartbeats there differ.
+//! Tells which release of DolphinScheduler a server runs. No server says so, and all releases have the same ports and
+//! the same paths in ZooKeeper, but their heartbeats there differ.
 
 use serde_json::{Map, Value};
 use std::fmt;
@@ -12,12 +12,12 @@ pub enum Release {
     Exactly3_1_0,
     /// Its heartbeat is JSON with `maxCpuloadAvg`.
     Supported,
-    /// Its heartbeat is JSON without that.
+    /// Its heartbeat is JSON without `maxCpuloadAvg`.
     After3_1,
 }
 
 impl Release {
-    /// For a master or a worker.
+    /// Tells the release from the heartbeat of a master or a worker.
     pub fn of_heartbeat(heartbeat: &[u8]) -> Self {
         match serde_json::from_slice::<Map<String, Value>>(heartbeat) {
             Ok(fields) if fields.contains_key("maxCpuloadAvg") => Self::Supported,

@@ -1,4 +1,4 @@
-//! DolphinScheduler's registry.
+//! Reads ZooKeeper, in which DolphinScheduler's masters and workers register.
 
 use crate::release::{Release, UnsupportedMaster};
 use anyhow::Context;
@@ -10,11 +10,11 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct ZooKeeper {
-    /// `HOST:PORT`, or several with commas.
+    /// The servers, each as `HOST:PORT`, with commas between them.
     pub servers: String,
     pub namespace: String,
     pub session_timeout: Duration,
-    /// `USER:PASSWORD`.
+    /// The login, as `USER:PASSWORD`.
     pub digest: Option<String>,
 }
 
@@ -25,16 +25,15 @@ pub(crate) enum Role {
 }
 
 impl ZooKeeper {
-    /// The session outlasts this process, so that the master waits for as long as tasks may run.
+    /// Opens a session that outlasts this process, so that a master waits for as long as the tasks may run.
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
-        let connector = Client::connector()
+        let mut connector = Client::connector()
             .with_session_timeout(self.session_timeout)
             .with_detached()
             .with_fail_eagerly();
-        let connector = self
-            .digest
-            .iter()
-            .fold(connector, |connector, digest| connector.with_auth("digest", digest.as_bytes()));
+        if let Some(digest) = &self.digest {
+            connector = connector.with_auth("digest", digest.as_bytes());
+        }
         connector
             .connect(&self.servers)
             .await
@@ -53,14 +52,15 @@ impl ZooKeeper {
         if self.digest.is_some() { Acls::creator_all() } else { Acls::anyone_all() }
     }
 
-    /// Fails with [`UnsupportedMaster`] if there is one.
+    /// Fails with [`UnsupportedMaster`] if a master of an unsupported release is registered.
     pub(crate) async fn check_masters(&self, client: &Client) -> anyhow::Result<()> {
         let names = children(client, &self.folder(Role::Master)).await?;
-        self.supported(client, Role::Master, names).await.map(drop)
+        self.supported(client, Role::Master, names).await?;
+        Ok(())
     }
 
-    /// Keeps `found` at the addresses of those that are registered and speak this protocol. It returns when the session
-    /// fails, or a master appears that does not.
+    /// Keeps `found` at the addresses of the servers that are registered in this role and speak this protocol.
+    /// Returns when the session fails, or when a master of another release appears.
     pub(crate) async fn follow(
         &self,
         client: &Client,
@@ -85,8 +85,9 @@ impl ZooKeeper {
         }
     }
 
-    /// A worker of another release can be passed over. A master of one is an error, since it would choose any worker
-    /// that it sees, and wait for ever for the tasks that it sent there.
+    /// Keeps the names of the servers that run a supported release. A worker of another release can be passed over. A
+    /// master of one is an error, since it would choose any worker that it sees, and wait for ever for the tasks that
+    /// it sent there.
     async fn supported(
         &self,
         client: &Client,
@@ -114,7 +115,8 @@ impl ZooKeeper {
         Ok(supported)
     }
 
-    /// An empty group proves nothing, since its folder outlasts an upgrade.
+    /// Whether workers are registered in a folder for each group, as in 3.1.0. An empty group proves nothing, since
+    /// its folder outlasts an upgrade.
     async fn has_workers_in_groups(&self, client: &Client) -> Result<bool, Error> {
         let folder = self.folder(Role::Worker);
         for name in children(client, &folder).await? {
@@ -125,7 +127,7 @@ impl ZooKeeper {
         Ok(false)
     }
 
-    /// The same, through one session after another.
+    /// Does what [`follow`](Self::follow) does, and opens a new session whenever one fails.
     pub(crate) async fn keep_following(self, role: Role, found: watch::Sender<Vec<String>>) {
         let mut last_fault = String::new();
         loop {
@@ -133,8 +135,10 @@ impl ZooKeeper {
                 Ok(client) => self.follow(&client, role, &found).await,
                 Err(error) => error,
             };
-            if std::mem::replace(&mut last_fault, format!("{fault:#}")) != last_fault {
-                tracing::warn!("{last_fault}; trying again");
+            let fault = format!("{fault:#}");
+            if fault != last_fault {
+                tracing::warn!("{fault}; trying again");
+                last_fault = fault;
             }
             tokio::time::sleep(TRY_AGAIN_AFTER).await;
         }

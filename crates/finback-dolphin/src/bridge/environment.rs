@@ -4,17 +4,18 @@
 use crate::shell_word;
 use crate::worker::ENV_FILE_VARIABLE;
 
-/// To kill a task, a Java worker sends SIGTERM to the wrapper and then SIGKILL to the wrapper's descendants. A wrapper
-/// that has died of the first has none, and the script would run on.
+/// To kill a task, a Java worker sends SIGTERM to the wrapper and then SIGKILL to the wrapper's descendants. A
+/// wrapper that has died of SIGTERM has no descendants any more, so the script would run on.
 const OUTLIVE_SIGTERM: &str = "trap : TERM";
 
-/// A worker reads its own file of variables only for a task without an `environmentConfig`, and does not tell the task
-/// which that is. This prints its path, found as a Java worker finds it: `dolphinscheduler.env.path`, or else
-/// `dolphinscheduler_env.sh` on the class path of the JVM above the wrapper, or else `/etc/profile`.
+/// A shell script that prints the path of the worker's own file of variables. A worker reads that file only for a
+/// task without an `environmentConfig`, and does not tell the task where it is. The script finds it as a Java worker
+/// does: `dolphinscheduler.env.path`, or else `dolphinscheduler_env.sh` on the class path of the JVM above the
+/// wrapper, or else `/etc/profile`.
 const FIND_ENV_FILE: &str = include_str!("find_env_file.sh");
 
-/// `own` is the task's `environment`, `env_file` the bridge's `--env-file`, and `last_line` what the wrapper is to print
-/// after the task's own output.
+/// Builds the `environmentConfig`. `own` is the task's `environment`, `env_file` the bridge's `--env-file`, and
+/// `last_line` what the wrapper is to print after the task's own output.
 pub fn config(own: Option<&str>, env_file: Option<&str>, last_line: Option<&str>) -> String {
     let setup = match (own.filter(|text| !text.trim().is_empty()), env_file) {
         (Some(text), _) => text.to_owned(),

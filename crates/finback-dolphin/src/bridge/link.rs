@@ -1,9 +1,9 @@
 //! A stand-in's connection to its worker. It copies the task's log, which also shows whether the worker is there, and
 //! asks for kills.
 
-use super::Seat;
+use super::Allocation;
+use super::failure_detector::Observation;
 use super::stand_in::Event;
-use super::vigil::Sign;
 use crate::messages::*;
 use crate::network::dial;
 use crate::worker::ABANDONED;
@@ -20,47 +20,48 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const LOG_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A worker answers from several threads, so one answer may overtake another by this much.
 const REORDER_TIMEOUT: Duration = Duration::from_secs(2);
-/// A Java worker writes its log up to a second late.
+/// A Java worker writes its log up to a second late, so the log is read for this long after the task's end.
 const LOG_LAG: Duration = Duration::from_millis(1200);
 const LINES_PER_REQUEST: u32 = 10_000;
 
-/// What the link is to do.
+/// What the stand-in currently asks of its link.
 #[derive(Clone, Default)]
-pub struct Wishes {
+pub struct LinkControl {
     pub log_path: Option<String>,
     pub kill: bool,
     pub has_ended: bool,
 }
 
 pub struct WorkerLink {
-    seat: Seat,
+    allocation: Allocation,
     lines_copied: u32,
-    /// How many more are asked for one by one, to find one that the worker chokes on.
+    /// How many more lines are requested one by one, to find a line that the worker fails to send.
     single_lines: u32,
     passwords: Vec<String>,
     events: mpsc::Sender<Event>,
-    wishes: watch::Receiver<Wishes>,
+    control: watch::Receiver<LinkControl>,
 }
 
-enum Answer {
+enum LogReply {
     Lines(String),
-    /// It answers other requests. A Java worker fails on a line of over 64 KiB that has fewer characters than that.
-    Choked,
+    /// The worker answers other requests, but not this one. A Java worker fails on a line of over 64 KiB that has
+    /// fewer characters than that.
+    Unsendable,
     Silent,
 }
 
 impl WorkerLink {
     pub fn new(
-        seat: Seat,
+        allocation: Allocation,
         passwords: Vec<String>,
         events: mpsc::Sender<Event>,
-        wishes: watch::Receiver<Wishes>,
+        control: watch::Receiver<LinkControl>,
     ) -> Self {
-        Self { seat, lines_copied: 0, single_lines: 0, passwords, events, wishes }
+        Self { allocation, lines_copied: 0, single_lines: 0, passwords, events, control }
     }
 
-    /// Returns after the task's end, and says whether it has the whole log.
-    pub async fn keep_up(mut self, first: Connection<TcpStream>) -> bool {
+    /// Keeps a connection to the worker until the task has ended, and returns whether the whole log was copied.
+    pub async fn run(mut self, first: Connection<TcpStream>) -> bool {
         let processors = Processors::new().ordered(
             Killed::CODE,
             |events: mpsc::Sender<Event>, request: Request| async move {
@@ -71,30 +72,31 @@ impl WorkerLink {
         );
         let mut connection = Ok(first);
         loop {
-            let sign = match connection {
+            let observation = match connection {
                 Ok(connection) => {
-                    self.tell(Sign::Connected).await;
+                    self.observe(Observation::Connected).await;
                     let peer = connection.peer();
                     tokio::select! {
-                        _ = connection.serve(processors.clone(), self.events.clone()) => Sign::Disconnected,
-                        never = send_kills(&peer, self.seat.id, self.wishes.clone()) => match never {},
+                        _ = connection.serve(processors.clone(), self.events.clone()) => Observation::Disconnected,
+                        never = send_kills(&peer, self.allocation.id, self.control.clone()) => match never {},
                         is_whole = self.follow_log(&peer) => return is_whole,
                     }
                 }
-                Err(_) if self.wishes.borrow().has_ended => return false,
-                Err(ErrorKind::ConnectionRefused) => Sign::Refused,
-                Err(_) => Sign::Unreachable,
+                Err(_) if self.control.borrow().has_ended => return false,
+                Err(ErrorKind::ConnectionRefused) => Observation::Refused,
+                Err(_) => Observation::Unreachable,
             };
-            self.tell(sign).await;
+            self.observe(observation).await;
             sleep(POLL_INTERVAL).await;
-            connection = dial(&self.seat.worker).await.map_err(|error| error.kind());
+            connection = dial(&self.allocation.worker).await.map_err(|error| error.kind());
         }
     }
 
+    /// Copies the log until the task has ended, and returns whether the copy is complete.
     async fn follow_log(&mut self, worker: &Peer) -> bool {
         let mut ended_at = None;
         loop {
-            let Wishes { log_path, has_ended, .. } = self.wishes.borrow_and_update().clone();
+            let LinkControl { log_path, has_ended, .. } = self.control.borrow_and_update().clone();
             let asked_at = Instant::now();
             if has_ended {
                 ended_at.get_or_insert(asked_at);
@@ -108,23 +110,25 @@ impl WorkerLink {
                 (None, Some(_)) => return false,
                 (Some(0), Some(ended_at)) if asked_at >= ended_at + LOG_LAG => return true,
                 (Some(0), Some(ended_at)) => sleep_until(ended_at + LOG_LAG).await,
-                (_, None) => drop(timeout(POLL_INTERVAL, self.wishes.changed()).await),
+                (_, None) => {
+                    let _ = timeout(POLL_INTERVAL, self.control.changed()).await;
+                }
             }
         }
     }
 
-    /// Gives the number of new lines, or `None` if there was no answer.
+    /// Prints the log's next lines, and returns their number, or `None` if the worker did not answer.
     async fn copy(&mut self, worker: &Peer, path: &str) -> Option<u32> {
         let text = loop {
             let limit = if self.single_lines > 0 { 1 } else { LINES_PER_REQUEST };
             match self.ask(worker, path, limit).await {
-                Answer::Silent => return None,
-                Answer::Choked if limit > 1 => self.single_lines = LINES_PER_REQUEST,
-                Answer::Choked => {
+                LogReply::Silent => return None,
+                LogReply::Unsendable if limit > 1 => self.single_lines = LINES_PER_REQUEST,
+                LogReply::Unsendable => {
                     self.single_lines = 0;
                     break "[finback: the worker cannot send this line]\r\n".into();
                 }
-                Answer::Lines(text) => {
+                LogReply::Lines(text) => {
                     self.single_lines = self.single_lines.saturating_sub(1);
                     break text;
                 }
@@ -145,23 +149,24 @@ impl WorkerLink {
         Some(self.lines_copied - before)
     }
 
-    /// A request that is overdue stays open, since a late answer is as good as any, and shows that the worker lives.
-    async fn ask(&self, worker: &Peer, path: &str, limit: u32) -> Answer {
-        let overdue_after = LOG_REQUEST_TIMEOUT.min(self.seat.lost_after / 3);
+    /// Requests lines of the log. An overdue request stays open, since a late answer is as good as any, and shows
+    /// that the worker lives.
+    async fn ask(&self, worker: &Peer, path: &str, limit: u32) -> LogReply {
+        let overdue_after = LOG_REQUEST_TIMEOUT.min(self.allocation.lost_after / 3);
         let mut request = pin!(self.request_lines(worker, path, limit));
-        let as_answer = |text: Option<String>| text.map_or(Answer::Silent, Answer::Lines);
+        let as_reply = |text: Option<String>| text.map_or(LogReply::Silent, LogReply::Lines);
         if let Ok(text) = timeout(overdue_after, &mut request).await {
-            return as_answer(text);
+            return as_reply(text);
         }
-        self.tell(Sign::LogUnanswered).await;
+        self.observe(Observation::LogUnanswered).await;
         tokio::select! {
             biased;
-            text = &mut request => as_answer(text),
-            probe = timeout(self.seat.lost_after, self.request_lines(worker, path, 0)) => match probe {
+            text = &mut request => as_reply(text),
+            probe = timeout(self.allocation.lost_after, self.request_lines(worker, path, 0)) => match probe {
                 Ok(Some(_)) => {
-                    timeout(REORDER_TIMEOUT.min(overdue_after), request).await.map_or(Answer::Choked, as_answer)
+                    timeout(REORDER_TIMEOUT.min(overdue_after), request).await.map_or(LogReply::Unsendable, as_reply)
                 }
-                Ok(None) | Err(_) => Answer::Silent,
+                Ok(None) | Err(_) => LogReply::Silent,
             },
         }
     }
@@ -169,19 +174,20 @@ impl WorkerLink {
     async fn request_lines(&self, worker: &Peer, path: &str, limit: u32) -> Option<String> {
         let request = LogLinesRequest { path: path.into(), skip_line_num: self.lines_copied, limit };
         let reply = worker.call(request.encode(), Duration::MAX).await.ok()?;
-        self.tell(Sign::LogAnswered).await;
+        self.observe(Observation::LogAnswered).await;
         LogLines::decode(&reply).map(|lines| lines.msg)
     }
 
-    async fn tell(&self, sign: Sign) {
-        let _ = self.events.send(Event::Sign(sign)).await;
+    async fn observe(&self, observation: Observation) {
+        let _ = self.events.send(Event::Observation(observation)).await;
     }
 }
 
-/// A kill is sent again and again, since a worker says nothing of a task that it has yet to read. It waits for no log.
-async fn send_kills(worker: &Peer, id: TaskId, mut wishes: watch::Receiver<Wishes>) -> Infallible {
+/// Sends the kill again and again once it is wanted, since a worker says nothing of a task that it has yet to read.
+/// This runs beside the requests for the log, so that none of them delays a kill.
+async fn send_kills(worker: &Peer, id: TaskId, mut control: watch::Receiver<LinkControl>) -> Infallible {
     loop {
-        if wishes.wait_for(|wishes| wishes.kill).await.is_ok() {
+        if control.wait_for(|control| control.kill).await.is_ok() {
             let _ = worker.try_notify(Kill { task_instance_id: id }.encode());
         }
         sleep(POLL_INTERVAL).await;

@@ -10,20 +10,20 @@ use finback_workflow::Variables;
 const END_NAME: &str = "finback_end_of_outputs";
 const END_VALUE: &str = "reached";
 const UNSET: &str = "finback: not set";
-/// These take their outputs from what the wrapper prints.
+/// These plug-ins take their outputs from what the wrapper prints.
 const SCRIPT_PLUGINS: [&str; 5] = ["SHELL", "PYTHON", "DVC", "MLFLOW", "SEATUNNEL"];
-/// This one passes a declared value on to its database, and always sets its outputs.
+/// This plug-in passes a declared value on to its database, and always sets its outputs.
 const PROCEDURE_PLUGIN: &str = "PROCEDURE";
 
 pub struct Outputs {
-    /// Each one's name, with the value that its task declares for it.
+    /// Each output's name, with the value that its task declares for it.
     declared: Variables,
     expects_end: bool,
 }
 
 pub struct Collected {
     pub values: Variables,
-    /// If not, some may be missing or out of date.
+    /// When this is false, some values may be missing or out of date.
     pub is_complete: bool,
 }
 
@@ -49,7 +49,7 @@ impl Outputs {
         Self { declared, expects_end }
     }
 
-    /// What the wrapper must print after the script.
+    /// Returns the line that the wrapper must print after the script, if any.
     pub fn last_line(&self) -> Option<String> {
         self.expects_end.then(|| format!("#{{setValue({END_NAME}={END_VALUE})}}"))
     }
@@ -77,7 +77,7 @@ impl Outputs {
 mod tests {
     use super::*;
 
-    /// What comes of a task with the outputs `a`, and `b` with a declared value, if the worker answers as told.
+    /// Collects the outputs of a task that declares `a` without a value and `b` with one, from the given answer.
     fn collect(plugin: &str, answer: impl Fn(&[Property]) -> Vec<Property>) -> (String, bool) {
         let mut locals = vec![Property::text("b", Direction::Out, "declared")];
         let outputs = Outputs::declare(plugin, &["a".into(), "b".into()], &mut locals);

@@ -31,12 +31,13 @@ pub enum Choice<'a> {
 struct Worker {
     started: usize,
     unstarted: usize,
-    /// How many unstarted tasks it may have. A reject leaves one, as a probe, and each start adds one again.
+    /// How many unstarted tasks the worker may have. A reject lowers this to one, as a probe, and each start adds one
+    /// again.
     window: usize,
     backoff: Duration,
     paused_until: Tick,
     heard_at: Option<Tick>,
-    /// The serial numbers of the tasks that it was given last, and that it started last.
+    /// The serial numbers of the last task that the worker was given, and of the last that it started.
     last_placed: u64,
     last_started: u64,
 }
@@ -63,7 +64,7 @@ impl Default for Worker {
 }
 
 impl Placement {
-    /// Of the candidates that have room, the one with the fewest tasks. Equals take turns.
+    /// Chooses the candidate with the fewest tasks among those that have room. Equal candidates take turns.
     pub fn choose<'a>(&self, candidates: &[&'a str], now: Tick) -> Choice<'a> {
         if candidates.is_empty() {
             return Choice::NoWorker;
@@ -91,7 +92,8 @@ impl Placement {
             .insert(id, Task { worker: address.to_owned(), serial: self.tasks_placed, has_started: false });
     }
 
-    /// A task that an earlier hub placed. It counts as started, since the report of that may not come again.
+    /// Takes over a task that an earlier hub placed. It counts as started, since the report of its start may not come
+    /// again.
     pub fn adopt(&mut self, id: TaskId, address: &str) {
         self.place(id, address);
         self.started(id);
@@ -117,7 +119,8 @@ impl Placement {
         }
     }
 
-    /// A report has come. The task tells whose it is, since a worker may call itself by another name than it was given.
+    /// Notes that a report has come. The worker is found through the task, since a worker may call itself by another
+    /// name than the hub knows it by.
     pub fn heard(&mut self, id: TaskId, sender: &str, now: Tick) {
         let address = self.tasks.get(&id).map_or(sender, |task| &task.worker);
         if let Some(worker) = self.workers.get_mut(address) {
@@ -125,7 +128,7 @@ impl Placement {
         }
     }
 
-    /// Gives the worker that had the task.
+    /// Forgets the task, and returns the worker that had it.
     pub fn release(&mut self, id: TaskId) -> Option<String> {
         let (task, worker) = self.find(id)?;
         if task.has_started {

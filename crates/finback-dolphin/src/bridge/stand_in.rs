@@ -1,9 +1,12 @@
 //! The process of a `dolphin` task, which lives as long as the remote one.
 
-use super::link::{Wishes, WorkerLink};
-use super::order::{Attempt, Order};
-use super::vigil::{Sign, Vigil};
-use super::{CLAIM, Claim, NEWS, News, RELEASE, Seat, VIEW, WorkerView, badge, local, socket};
+use super::dispatch::{Attempt, TaskFields};
+use super::failure_detector::{FailureDetector, Observation};
+use super::link::{LinkControl, WorkerLink};
+use super::{
+    Allocation, CLAIM, Claim, RELEASE, REPORT, VIEW, WorkerReport, WorkerView, local_options, presence_lock,
+    socket,
+};
 use crate::messages::*;
 use crate::network::dial;
 use anyhow::{Context as _, bail, ensure};
@@ -21,7 +24,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const REDIAL_HUB_AFTER: Duration = Duration::from_millis(200);
 const PLACE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,14 +32,14 @@ const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(2);
 const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) enum Event {
-    News(Box<News>),
-    Sign(Sign),
+    Report(Box<WorkerReport>),
+    Observation(Observation),
     Killed(Status),
     /// The log says that the worker has given the task up.
     Abandoned,
 }
 
-enum Ending {
+enum RemoteOutcome {
     Result(Box<TaskResult>),
     Rejected,
     Killed,
@@ -51,7 +54,8 @@ struct StandIn {
     events: mpsc::Receiver<Event>,
 }
 
-pub async fn run(order: Order, outputs: &mut Variables) -> anyhow::Result<()> {
+/// Runs the task on a DolphinScheduler worker, and waits for its result.
+pub async fn run(fields: TaskFields, outputs: &mut Variables) -> anyhow::Result<()> {
     let variable = |name| std::env::var(name).with_context(|| format!("{name} is not set"));
     let attempt = Attempt {
         run: variable("FINBACK_RUN")?.parse()?,
@@ -72,23 +76,25 @@ pub async fn run(order: Order, outputs: &mut Variables) -> anyhow::Result<()> {
     let hub = reach_hub(&socket, &sender).await;
     let mut stand_in = StandIn { socket, hub, stop: signal(SignalKind::terminate())?, sender, events };
 
-    let (ending, worker, declared) = loop {
-        let (seat, connection) = stand_in.find_worker().await?;
-        let (dispatch, declared) = order.dispatch(&seat, &attempt, jiff::Timestamp::now())?;
-        let _badge = badge(seat.id).context("cannot make a socket")?;
+    let (outcome, worker, declared) = loop {
+        let (allocation, connection) = stand_in.find_worker().await?;
+        let (dispatch, declared) = fields.dispatch(&allocation, &attempt, jiff::Timestamp::now())?;
+        let _presence = presence_lock(allocation.id).context("cannot make a socket")?;
         // A task is never sent twice, since a Java worker would run it twice.
         connection.peer().try_notify(dispatch.encode())?;
-        println!("[finback: sent to {} as the task instance {}]", seat.worker, seat.id);
-        match stand_in.follow(&seat, connection, order.passwords()).await {
-            Ending::Rejected => println!("[finback: {} is full, and has rejected it]", seat.worker),
-            ending => break (ending, seat.worker, declared),
+        println!("[finback: sent to {} as the task instance {}]", allocation.worker, allocation.id);
+        match stand_in.follow(&allocation, connection, fields.passwords()).await {
+            RemoteOutcome::Rejected => {
+                println!("[finback: {} is full, and has rejected it]", allocation.worker);
+            }
+            outcome => break (outcome, allocation.worker, declared),
         }
     };
-    if let Ending::Lost(why) = ending {
+    if let RemoteOutcome::Lost(why) = outcome {
         bail!("outcome unknown: the worker at {worker} {why}");
     }
     let _ = stand_in.hub.call(Message::new(RELEASE, ""), CALL_TIMEOUT).await;
-    let Ending::Result(result) = ending else { bail!("it was killed on {worker}") };
+    let RemoteOutcome::Result(result) = outcome else { bail!("it was killed on {worker}") };
     let pool = Property::list(result.var_pool.as_deref())
         .context("the worker's varPool is no list of parameters")?;
     let collected = declared.collect(&pool);
@@ -109,7 +115,7 @@ fn wall_clock(rfc_3339: &str) -> anyhow::Result<jiff::civil::DateTime> {
     Ok(pieces.date().to_datetime(pieces.time().unwrap_or_default()))
 }
 
-/// Waits for a bridge that is being restarted.
+/// Connects to the hub, waiting for as long as the bridge is being restarted.
 async fn reach_hub(socket: &Path, events: &mpsc::Sender<Event>) -> Peer {
     let stream = loop {
         match UnixStream::connect(socket).await {
@@ -118,24 +124,31 @@ async fn reach_hub(socket: &Path, events: &mpsc::Sender<Event>) -> Peer {
         }
     };
     let processors = Processors::new().ordered(
-        NEWS,
+        REPORT,
         |events: mpsc::Sender<Event>, Request { message, responder }| async move {
-            if let Ok(news) = from_json(&message.body) {
-                let _ = events.try_send(Event::News(news)).map(|()| responder.reply(""));
+            if let Ok(report) = from_json(&message.body)
+                && events.try_send(Event::Report(report)).is_ok()
+            {
+                responder.reply("");
             }
         },
     );
-    let connection = Connection::new(stream, local());
+    let connection = Connection::new(stream, local_options());
     let peer = connection.peer();
     tokio::spawn(connection.serve(processors, events.clone()));
     peer
 }
 
-/// Reaches the hub anew if need be.
-async fn claim(hub: &mut Peer, claim: &Claim, socket: &Path, events: &mpsc::Sender<Event>) -> Option<Seat> {
+/// Asks the hub for a place on a worker, and reconnects to the hub if need be.
+async fn claim(
+    hub: &mut Peer,
+    claim: &Claim,
+    socket: &Path,
+    events: &mpsc::Sender<Event>,
+) -> Option<Allocation> {
     loop {
         match hub.call(Message::new(CLAIM, to_json(claim)), Duration::MAX).await {
-            Ok(seat) => return from_json(&seat).ok().flatten(),
+            Ok(allocation) => return from_json(&allocation).ok().flatten(),
             Err(_) => {
                 sleep(REDIAL_HUB_AFTER).await;
                 *hub = reach_hub(socket, events).await;
@@ -145,38 +158,40 @@ async fn claim(hub: &mut Peer, claim: &Claim, socket: &Path, events: &mpsc::Send
 }
 
 impl StandIn {
-    async fn find_worker(&mut self) -> anyhow::Result<(Seat, Connection<TcpStream>)> {
+    async fn find_worker(&mut self) -> anyhow::Result<(Allocation, Connection<TcpStream>)> {
         let search = async {
             let mut unreachable = Vec::new();
             let mut has_explained = false;
             loop {
                 let request = Claim::New { except: unreachable.clone() };
                 let mut claimed = pin!(claim(&mut self.hub, &request, &self.socket, &self.sender));
-                let seat = match timeout(EXPLAIN_WAIT_AFTER, &mut claimed).await {
-                    Ok(seat) => seat,
+                let allocation = match timeout(EXPLAIN_WAIT_AFTER, &mut claimed).await {
+                    Ok(allocation) => allocation,
                     Err(_) => {
-                        if !std::mem::replace(&mut has_explained, true) {
+                        if !has_explained {
+                            has_explained = true;
                             println!("[finback: waiting for a DolphinScheduler worker to have room]");
                         }
                         claimed.await
                     }
                 };
-                let Some(seat) = seat else {
-                    if !std::mem::replace(&mut has_explained, true) {
+                let Some(allocation) = allocation else {
+                    if !has_explained {
+                        has_explained = true;
                         println!("[finback: waiting, since no DolphinScheduler worker is there to take it]");
                     }
                     sleep(PLACE_AGAIN_AFTER).await;
                     unreachable.clear();
                     continue;
                 };
-                match dial(&seat.worker).await {
-                    Ok(connection) => return (seat, connection),
+                match dial(&allocation.worker).await {
+                    Ok(connection) => return (allocation, connection),
                     Err(error) if !has_explained => {
-                        println!("[finback: cannot reach {}: {error}]", seat.worker);
+                        println!("[finback: cannot reach {}: {error}]", allocation.worker);
                     }
                     Err(_) => {}
                 }
-                unreachable.push(seat.worker);
+                unreachable.push(allocation.worker);
             }
         };
         tokio::select! {
@@ -186,68 +201,81 @@ impl StandIn {
         }
     }
 
+    /// Follows a dispatched task until it has ended, was rejected or is lost.
     async fn follow(
         &mut self,
-        seat: &Seat,
+        allocation: &Allocation,
         connection: Connection<TcpStream>,
         passwords: Vec<String>,
-    ) -> Ending {
-        let mut vigil = Vigil::new(seat.lost_after, clock::now());
-        let wishes = watch::Sender::new(Wishes::default());
+    ) -> RemoteOutcome {
+        let mut detector = FailureDetector::new(allocation.lost_after, clock::now());
+        let control = watch::Sender::new(LinkControl::default());
         let mut link = JoinSet::new();
         link.spawn(
-            WorkerLink::new(seat.clone(), passwords, self.sender.clone(), wishes.subscribe())
-                .keep_up(connection),
+            WorkerLink::new(allocation.clone(), passwords, self.sender.clone(), control.subscribe())
+                .run(connection),
         );
-        let mut returning = JoinSet::new();
+        let mut reconnecting = JoinSet::new();
         let mut hint_at = Some(Instant::now() + CALL_TIMEOUT);
-        let ending = loop {
+        let outcome = loop {
             tokio::select! {
                 biased;
                 Some(event) = self.events.recv() => match event {
-                    Event::News(news) => match *news {
-                        _ if news.about().0 != seat.id => {}
-                        News::Reject(_) if wishes.borrow().kill => return Ending::Killed,
-                        News::Reject(_) => return Ending::Rejected,
-                        News::Running(running) => {
-                            vigil.note(Sign::Report, clock::now());
-                            wishes.send_modify(|wishes| wishes.log_path = running.log_path);
+                    Event::Report(report) => match *report {
+                        _ if report.task_and_sender().0 != allocation.id => {}
+                        WorkerReport::Reject(_) if control.borrow().kill => return RemoteOutcome::Killed,
+                        WorkerReport::Reject(_) => return RemoteOutcome::Rejected,
+                        WorkerReport::Running(running) => {
+                            detector.note(Observation::Report, clock::now());
+                            control.send_modify(|control| control.log_path = running.log_path);
                         }
-                        News::Result(notice) if notice.status == Status::DelayExecution => {}
-                        News::Result(result) => {
-                            wishes.send_modify(|wishes| wishes.log_path = result.log_path.clone().or(wishes.log_path.take()));
-                            break Ending::Result(Box::new(result));
+                        WorkerReport::Result(notice) if notice.status == Status::DelayExecution => {}
+                        WorkerReport::Result(result) => {
+                            control.send_modify(|control| {
+                                if result.log_path.is_some() {
+                                    control.log_path = result.log_path.clone();
+                                }
+                            });
+                            break RemoteOutcome::Result(Box::new(result));
                         }
                     },
-                    Event::Killed(Status::Kill | Status::Success) => break Ending::Killed,
-                    Event::Abandoned => return Ending::Lost("has left ZooKeeper, and stopped it"),
-                    Event::Sign(sign) => vigil.note(sign, clock::now()),
+                    Event::Killed(Status::Kill | Status::Success) => break RemoteOutcome::Killed,
+                    Event::Abandoned => return RemoteOutcome::Lost("has left ZooKeeper, and stopped it"),
+                    Event::Observation(observation) => detector.note(observation, clock::now()),
                     Event::Killed(_) => {}
                 },
-                _ = self.stop.recv() => wishes.send_modify(|wishes| wishes.kill = true),
-                () = self.hub.closed(), if returning.is_empty() => {
-                    let (mut hub, again, socket, events) = (self.hub.clone(), Claim::Again(seat.clone()), self.socket.clone(), self.sender.clone());
-                    returning.spawn(async move { claim(&mut hub, &again, &socket, &events).await.map(|_| hub) });
+                _ = self.stop.recv() => control.send_modify(|control| control.kill = true),
+                () = self.hub.closed(), if reconnecting.is_empty() => {
+                    let mut hub = self.hub.clone();
+                    let again = Claim::Again(allocation.clone());
+                    let socket = self.socket.clone();
+                    let events = self.sender.clone();
+                    reconnecting.spawn(async move {
+                        claim(&mut hub, &again, &socket, &events).await.map(|_| hub)
+                    });
                 }
-                Some(Ok(Some(hub))) = returning.join_next() => {
+                Some(Ok(Some(hub))) = reconnecting.join_next() => {
                     self.hub = hub;
-                    vigil.note(Sign::HubReturned, clock::now());
+                    detector.note(Observation::HubReturned, clock::now());
                 }
-                () = sleep(LOOK_EVERY) => {}
+                () = sleep(CHECK_INTERVAL) => {}
             }
-            if hint_at.take_if(|at| *at <= Instant::now()).is_some() && wishes.borrow().log_path.is_none() {
+            if hint_at.take_if(|at| *at <= Instant::now()).is_some() && control.borrow().log_path.is_none() {
                 println!(
                     "[finback: no word yet; it may be in the worker's queue, or the worker cannot reach {}]",
-                    seat.master
+                    allocation.master
                 );
             }
-            if returning.is_empty()
-                && let Some(why) = self.confirm_loss(&mut vigil).await
+            if reconnecting.is_empty()
+                && let Some(why) = self.confirm_loss(&mut detector).await
             {
-                return Ending::Lost(why);
+                return RemoteOutcome::Lost(why);
             }
         };
-        wishes.send_modify(|wishes| (wishes.has_ended, wishes.kill) = (true, false));
+        control.send_modify(|control| {
+            control.has_ended = true;
+            control.kill = false;
+        });
         let last_lines = async {
             loop {
                 tokio::select! {
@@ -257,25 +285,26 @@ impl StandIn {
             }
         };
         if !timeout(LAST_LINES_TIMEOUT, last_lines).await.unwrap_or_default() {
-            let path = wishes.borrow().log_path.clone().unwrap_or_default();
-            println!("[finback: this log may lack its end; the whole is {path} on {}]", seat.worker);
+            let path = control.borrow().log_path.clone().unwrap_or_default();
+            println!("[finback: this log may lack its end; the whole is {path} on {}]", allocation.worker);
         }
-        ending
+        outcome
     }
 
-    /// A worker that is slow to answer for this task may be reporting on others, which only the hub hears.
-    async fn confirm_loss(&self, vigil: &mut Vigil) -> Option<&'static str> {
-        vigil.verdict(clock::now())?;
+    /// Returns why the task is lost, if it is. The hub is asked first, since a worker that is slow to answer for this
+    /// task may be reporting on others, which only the hub hears.
+    async fn confirm_loss(&self, detector: &mut FailureDetector) -> Option<&'static str> {
+        detector.verdict(clock::now())?;
         let reply = self.hub.call(Message::new(VIEW, ""), CALL_TIMEOUT).await;
         if let Some(WorkerView { heard_at, is_queued }) = reply.ok().and_then(|reply| from_json(&reply).ok())
         {
             if let Some(at) = heard_at {
-                vigil.note(Sign::HeardAt(at), clock::now());
+                detector.note(Observation::HeardAt(at), clock::now());
             }
             if is_queued {
-                vigil.note(Sign::Queued, clock::now());
+                detector.note(Observation::Queued, clock::now());
             }
         }
-        vigil.verdict(clock::now()).filter(|_| self.events.is_empty())
+        detector.verdict(clock::now()).filter(|_| self.events.is_empty())
     }
 }

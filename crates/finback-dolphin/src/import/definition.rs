@@ -1,6 +1,6 @@
 //! One workflow, as a 3.x export has it.
 
-use super::loose::{Loose, either};
+use super::lenient::{LenientJson, first_of};
 use super::unique;
 use crate::messages::Property;
 use anyhow::ensure;
@@ -18,7 +18,7 @@ pub struct Definition {
     pub description: String,
     pub globals: Vec<Property>,
     pub tasks: Vec<Task>,
-    /// Null if it has none. It also says where and as whom the tasks run.
+    /// The schedule, or null if the workflow has none. It also says where and as whom the tasks run.
     pub schedule: Value,
     pub execution_type: String,
     pub timeout_minutes: u64,
@@ -30,18 +30,18 @@ pub struct Definition {
 pub struct Task {
     pub code: String,
     pub name: String,
-    pub kind: Kind,
+    pub kind: TaskType,
     pub params: Value,
     pub locals: Vec<Property>,
-    /// Places in the list of tasks.
+    /// The indices of the tasks that this one depends on.
     pub needs: Vec<usize>,
-    pub is_on: bool,
-    /// All else that the export says of it.
+    pub is_enabled: bool,
+    /// The task's whole entry in the export, for the settings that have no field here.
     pub settings: Value,
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Kind {
+pub enum TaskType {
     Shell,
     Python,
     Http,
@@ -54,7 +54,7 @@ pub enum Kind {
 }
 
 pub fn head(export: &Value) -> &Value {
-    either(export, &["processDefinition", "workflowDefinition"])
+    first_of(export, &["processDefinition", "workflowDefinition"])
 }
 
 impl Definition {
@@ -70,11 +70,11 @@ impl Definition {
             quoted(&name),
             tasks.len()
         );
-        let places: HashMap<_, _> = tasks.iter().map(|task| task.code.clone()).zip(0..).collect();
+        let indices: HashMap<_, _> = tasks.iter().map(|task| task.code.clone()).zip(0..).collect();
         let mut notes = export["notes"].texts();
-        for relation in either(export, &["processTaskRelationList", "workflowTaskRelationList"]).items() {
+        for relation in first_of(export, &["processTaskRelationList", "workflowTaskRelationList"]).items() {
             let [before, after] = ["preTaskCode", "postTaskCode"].map(|key| relation[key].text());
-            match (places.get(&before), places.get(&after)) {
+            match (indices.get(&before), indices.get(&after)) {
                 (Some(before), Some(&after)) if !tasks[after].needs.contains(before) => {
                     tasks[after].needs.push(*before);
                 }
@@ -101,7 +101,8 @@ impl Definition {
         })
     }
 
-    /// The schedule's zone, or nothing. To Java, `GMT+8` and `GMT+08:00` are the offset `+08:00`.
+    /// Returns the name of the schedule's zone, or empty text. To Java, `GMT+8` and `GMT+08:00` are the offset
+    /// `+08:00`.
     pub fn zone_name(&self) -> String {
         let id = self.schedule["timezoneId"].text();
         let offset = id.strip_prefix("GMT").filter(|rest| rest.starts_with(['+', '-']));
@@ -116,7 +117,7 @@ impl Definition {
         all.iter().find(|definition| definition.code == code)
     }
 
-    /// What a file calls the workflow with this code, and a note if that is a guess.
+    /// Returns the name for the workflow with this code, and a note if that name is a guess.
     pub fn name_of(all: &[Self], code: &str) -> (String, Option<String>) {
         match Self::find(all, code) {
             Some(definition) => (definition.name.clone(), None),
@@ -138,15 +139,15 @@ impl Task {
         let params =
             Some(task["taskParams"].unpacked()).filter(Value::is_object).unwrap_or(serde_json::json!({}));
         let kind = match &task["taskType"].text().trim().to_uppercase()[..] {
-            "SHELL" => Kind::Shell,
-            "PYTHON" => Kind::Python,
-            "HTTP" => Kind::Http,
-            "SQL" => Kind::Sql,
-            "CONDITIONS" => Kind::Conditions,
-            "SWITCH" => Kind::Switch,
-            "DEPENDENT" => Kind::Dependent,
-            "SUB_PROCESS" | "SUB_WORKFLOW" => Kind::SubWorkflow,
-            _ => Kind::Plugin,
+            "SHELL" => TaskType::Shell,
+            "PYTHON" => TaskType::Python,
+            "HTTP" => TaskType::Http,
+            "SQL" => TaskType::Sql,
+            "CONDITIONS" => TaskType::Conditions,
+            "SWITCH" => TaskType::Switch,
+            "DEPENDENT" => TaskType::Dependent,
+            "SUB_PROCESS" | "SUB_WORKFLOW" => TaskType::SubWorkflow,
+            _ => TaskType::Plugin,
         };
         let code = task["code"].text();
         let name = unique(&task["name"].text(), names);
@@ -158,7 +159,7 @@ impl Task {
             params,
             locals,
             needs: Vec::new(),
-            is_on: task["flag"] != "NO",
+            is_enabled: task["flag"] != "NO",
             settings: task.clone(),
         }
     }
@@ -172,12 +173,14 @@ impl Task {
     }
 
     pub fn called_code(&self) -> Option<String> {
-        let code =
-            either(&self.params, &["processDefinitionCode", "workflowDefinitionCode", "processDefinitionId"]);
-        (self.kind == Kind::SubWorkflow).then(|| code.text())
+        let code = first_of(
+            &self.params,
+            &["processDefinitionCode", "workflowDefinitionCode", "processDefinitionId"],
+        );
+        (self.kind == TaskType::SubWorkflow).then(|| code.text())
     }
 
-    /// The items of a condition or a dependency, in their groups.
+    /// Returns the items of a condition or a dependency, from all of its groups.
     pub fn items(&self) -> impl Iterator<Item = &Value> {
         self.params["dependence"]["dependTaskList"]
             .items()
@@ -186,20 +189,22 @@ impl Task {
     }
 }
 
-/// A sub-workflow sees its caller's parameters and outputs without declaring them, and a file must declare them.
-pub fn hand_down_globals(all: &mut [Definition]) {
+/// Adds to each called workflow the parameters that it takes from its callers. In DolphinScheduler a sub-workflow
+/// sees its caller's parameters and outputs without declaring them, but a workflow file must declare them.
+pub fn inherit_globals(all: &mut [Definition]) {
     for _ in 0..all.len() {
         let mut handed = Vec::new();
         for (caller, call) in
             all.iter().flat_map(|caller| caller.tasks.iter().map(move |task| (caller, task)))
         {
-            let Some(place) = call.called_code().and_then(|code| all.iter().position(|it| it.code == code))
+            let Some(index) = call.called_code().and_then(|code| all.iter().position(|it| it.code == code))
             else {
                 continue;
             };
             let uses = |name: &str| {
-                all[place].tasks.iter().any(|task| {
-                    task.kind == Kind::SubWorkflow || task.params.to_string().contains(&format!("{{{name}}}"))
+                all[index].tasks.iter().any(|task| {
+                    task.kind == TaskType::SubWorkflow
+                        || task.params.to_string().contains(&format!("{{{name}}}"))
                 })
             };
             let wanted = call
@@ -207,16 +212,16 @@ pub fn hand_down_globals(all: &mut [Definition]) {
                 .chain(&caller.globals)
                 .chain(caller.tasks.iter().flat_map(Task::outputs))
                 .filter(|given| uses(&given.prop));
-            handed.extend(wanted.map(|given| (place, Property { value: None, ..given.clone() })));
+            handed.extend(wanted.map(|given| (index, Property { value: None, ..given.clone() })));
         }
-        handed.retain(|(place, given)| {
-            let is_new = all[*place].globals.iter().all(|own| own.prop != given.prop);
-            if is_new {
-                all[*place].globals.push(given.clone());
+        let mut has_changed = false;
+        for (index, given) in handed {
+            if all[index].globals.iter().all(|own| own.prop != given.prop) {
+                all[index].globals.push(given);
+                has_changed = true;
             }
-            is_new
-        });
-        if handed.is_empty() {
+        }
+        if !has_changed {
             return;
         }
     }

@@ -1,4 +1,4 @@
-//! From DolphinScheduler's exports, and its Python SDK's YAML, to workflow files.
+//! Turns DolphinScheduler's exports, and its Python SDK's YAML, into workflow files.
 //!
 //! The 1.x exports and the YAML are first put into the form of a 3.x export. A task becomes a native one where that
 //! behaves the same, and otherwise a `dolphin` task. What is lost on the way becomes a note.
@@ -6,11 +6,11 @@
 mod actions;
 mod branches;
 mod definition;
-mod first_edition;
-mod flow;
-mod loose;
+mod graph;
+mod lenient;
 mod sdk;
 mod values;
+mod version_1;
 mod waits;
 mod workflow;
 mod yaml;
@@ -23,18 +23,18 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub struct Imported {
-    /// Without its ending, and unlike any other's.
+    /// The file's name without its extension. No other imported workflow has the same.
     pub file_name: String,
     pub text: String,
-    /// What needs attention. The file has the same as comments.
+    /// What needs a person's attention. The file holds the same notes as comments.
     pub notes: Vec<String>,
 }
 
-/// Gives a file's text.
+/// A function that returns a file's text.
 pub type Read<'a> = &'a dyn Fn(&Path) -> anyhow::Result<String>;
 
-/// Workflows that name each other must be imported together, since exports know only each other's codes. One that
-/// cannot be imported stops no other.
+/// Imports the workflows in these files. Workflows that name each other must be imported together, since exports know
+/// only each other's codes. A workflow that cannot be imported stops no other.
 pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<anyhow::Result<Imported>>> {
     let mut exports = Vec::new();
     let mut sdk = sdk::Loader::new(read);
@@ -65,7 +65,7 @@ pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<anyhow::Resul
             definition.name = name;
         }
     }
-    definition::hand_down_globals(&mut definitions);
+    definition::inherit_globals(&mut definitions);
 
     let mut file_names = BTreeSet::new();
     outcomes.extend(definitions.iter().map(|definition| {
@@ -84,12 +84,16 @@ pub fn import(files: &[PathBuf], read: Read) -> anyhow::Result<Vec<anyhow::Resul
 }
 
 fn console_export(text: &str) -> anyhow::Result<Vec<Value>> {
-    let entry = |entry: Value| match () {
-        () if entry.get("processDefinitionJson").is_some() => first_edition::upgrade(&entry),
-        () if definition::head(&entry).is_object() => Ok(entry),
-        () => bail!(
-            "it holds no `processDefinition` or `workflowDefinition`; export the workflow from the console's list of definitions"
-        ),
+    let entry = |entry: Value| {
+        if entry.get("processDefinitionJson").is_some() {
+            version_1::upgrade(&entry)
+        } else if definition::head(&entry).is_object() {
+            Ok(entry)
+        } else {
+            bail!(
+                "it holds no `processDefinition` or `workflowDefinition`; export the workflow from the console's list of definitions"
+            )
+        }
     };
     match serde_json::from_str(text).context("it is not valid JSON")? {
         Value::Array(entries) if entries.is_empty() => bail!("it holds no workflow"),
@@ -98,6 +102,13 @@ fn console_export(text: &str) -> anyhow::Result<Vec<Value>> {
     }
 }
 
+fn push_unique<T: PartialEq>(items: &mut Vec<T>, item: T) {
+    if !items.contains(&item) {
+        items.push(item);
+    }
+}
+
+/// Returns `name`, with a number after it if it is taken, and marks the result as taken.
 fn unique(name: &str, taken: &mut BTreeSet<String>) -> String {
     let mut names = [name.to_owned()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
     names.find(|name| taken.insert(name.clone())).unwrap_or_default()

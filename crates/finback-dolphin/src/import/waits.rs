@@ -1,10 +1,11 @@
-//! From a DEPENDENT task to waits for other workflows' runs.
+//! Turns a DEPENDENT task into waits for other workflows' runs.
 //!
 //! DolphinScheduler cuts a period into days or hours, and needs one successful run in each, with any parameters.
 
 use super::definition::{Definition, Task};
-use super::flow::Flow;
-use super::loose::Loose;
+use super::graph::TaskGraph;
+use super::lenient::LenientJson;
+use super::push_unique;
 use super::values::Untranslatable;
 use super::workflow::schedule::calendar;
 use super::yaml::{Entries, Node};
@@ -20,12 +21,12 @@ const THIS_MONTH: &str = "(date | start_of('month'))";
 #[derive(Clone, PartialEq)]
 pub struct Wait {
     pub workflow: String,
-    /// The numbers of the days or hours, where there are several.
+    /// An expression for the numbers of the days or hours, where there are several.
     foreach: Option<String>,
     need: Need,
 }
 
-/// Each holds an expression.
+/// Which run a wait needs. The text in each variant is an expression.
 #[derive(Clone, PartialEq)]
 enum Need {
     /// Any successful run of that day, or of today.
@@ -47,7 +48,9 @@ impl Wait {
                 }
                 keys.set("any", true);
             }
-            Need::Firing(time) => _ = keys.set("at", format!("{{{{ {time} }}}}")),
+            Need::Firing(time) => {
+                keys.set("at", format!("{{{{ {time} }}}}"));
+            }
         }
         entries.set("wait_for_run", Node::Map(keys));
     }
@@ -57,9 +60,10 @@ pub fn includes_today(item: &Json) -> bool {
     matches!(&item["dateValue"].text()[..], "today" | "currentHour" | "thisWeek" | "thisMonth")
 }
 
-/// All of them must end. What it needs of its own workflow today is among its `needs`.
-pub fn read(flow: &Flow, task: &Task, notes: &mut Vec<String>) -> Result<Vec<Wait>, Untranslatable> {
-    let mut note = |note: String| notes.extend(Some(note).filter(|note| !notes.contains(note)));
+/// Returns the task's waits, all of which must end. What the task needs of its own workflow today is among its
+/// `needs` instead.
+pub fn read(graph: &TaskGraph, task: &Task, notes: &mut Vec<String>) -> Result<Vec<Wait>, Untranslatable> {
+    let mut note = |note: String| push_unique(notes, note);
     let whole = &task.params["dependence"];
     let mut groups = Vec::new();
     let mut has_choice = false;
@@ -67,14 +71,14 @@ pub fn read(flow: &Flow, task: &Task, notes: &mut Vec<String>) -> Result<Vec<Wai
         let mut waits = Vec::new();
         for item in group["dependItemList"].items() {
             let code = item["definitionCode"].text();
-            let (workflow, guess) = Definition::name_of(flow.all, &code);
+            let (workflow, guess) = Definition::name_of(graph.all, &code);
             let period = item["dateValue"].text();
-            let is_own = flow.is_itself(item);
+            let is_own = graph.is_itself(item);
             if is_own && matches!(&period[..], "today" | "currentHour") {
                 continue;
             }
-            let source = Definition::find(flow.all, &code);
-            let (foreach, need) = match source.and_then(|source| hours(&period, source, flow.definition)) {
+            let source = Definition::find(graph.all, &code);
+            let (foreach, need) = match source.and_then(|source| hours(&period, source, graph.definition)) {
                 Some(firings) => firings,
                 None => {
                     let unknown = || format!("the period {} is unknown", quoted(&period));
@@ -100,22 +104,23 @@ pub fn read(flow: &Flow, task: &Task, notes: &mut Vec<String>) -> Result<Vec<Wai
             if is_own {
                 note("it waits for earlier runs of its own workflow, which Finback does not have at first; `finback mark` it then".into());
             }
-            waits.extend(Some(Wait { workflow, foreach, need }).filter(|wait| !waits.contains(wait)));
+            push_unique(&mut waits, Wait { workflow, foreach, need });
         }
         has_choice |= group["relation"] == "OR" && waits.len() > 1;
-        groups.extend(Some(waits).filter(|waits| !groups.contains(waits)));
+        push_unique(&mut groups, waits);
     }
     if has_choice || (whole["relation"] == "OR" && groups.len() > 1) {
         note("one of several dependencies was enough, and it now waits for all; remove those that may not come".into());
     }
     let mut all = Vec::new();
     for wait in groups.into_iter().flatten() {
-        all.extend(Some(wait).filter(|wait| !all.contains(wait)));
+        push_unique(&mut all, wait);
     }
     Ok(all)
 }
 
-/// For a period of hours, the source's firing in each. `None` for another period, or a source without a schedule.
+/// For a period of hours, returns the `foreach` over them and the source's firing in each. Returns `None` for another
+/// period, or for a source without a schedule.
 fn hours(period: &str, source: &Definition, waiter: &Definition) -> Option<(Option<String>, Need)> {
     let (foreach, time) = match period {
         "currentHour" => (None, "scheduled_at".to_owned()),
@@ -146,7 +151,8 @@ fn hours(period: &str, source: &Definition, waiter: &Definition) -> Option<(Opti
     Some((foreach, Need::Firing(format!("{time} | format('%FT%H:{minute_and_second}%:z')"))))
 }
 
-/// Without today, for a workflow that waits for itself.
+/// Returns the `foreach` over a period's days and the date of each. Today is left out for a workflow that waits for
+/// itself.
 fn days(period: &str, is_own: bool) -> Option<(Option<String>, Option<String>)> {
     let one = |date: String| Some((None, Some(date)));
     let several = |first: u8, end: String, from: &str| {

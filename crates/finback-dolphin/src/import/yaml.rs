@@ -1,4 +1,4 @@
-//! Writing YAML as a person would: unquoted where that is safe, short collections on one line, scripts as blocks.
+//! Writes YAML as a person would: unquoted where that is safe, short collections on one line, scripts as blocks.
 
 use finback_workflow::{is_special, scalar};
 use serde_json::Value as Json;
@@ -11,7 +11,7 @@ pub enum Node {
     Text(String),
     /// Text that would be read as a number or the like without its quotes.
     Quoted(String),
-    /// Text that is a block sooner than it is quoted.
+    /// Text that is written as a block if it would otherwise need quotes.
     Code(String),
     List(Vec<Node>),
     Map(Entries),
@@ -25,9 +25,9 @@ pub struct Entry {
     pub key: String,
     pub value: Node,
     pub comments: Vec<String>,
-    pub remark: Option<&'static str>,
-    /// An empty line goes before it.
-    pub stands_apart: bool,
+    pub line_comment: Option<&'static str>,
+    /// Whether an empty line goes before the entry.
+    pub starts_paragraph: bool,
 }
 
 impl<T: ToString> From<T> for Node {
@@ -42,18 +42,20 @@ impl Entries {
             key: key.to_string(),
             value: value.into(),
             comments: Vec::new(),
-            remark: None,
-            stands_apart: false,
+            line_comment: None,
+            starts_paragraph: false,
         })
     }
 
-    /// Unless it is empty.
-    pub fn offer(&mut self, key: &str, value: impl Into<Node>) {
+    /// Adds the entry, unless its value is empty.
+    pub fn set_unless_empty(&mut self, key: &str, value: impl Into<Node>) {
         match value.into() {
             Node::Text(text) if text.is_empty() => {}
             Node::List(items) if items.is_empty() => {}
             Node::Map(entries) if entries.0.is_empty() => {}
-            value => _ = self.set(key, value),
+            value => {
+                self.set(key, value);
+            }
         }
     }
 
@@ -63,15 +65,19 @@ impl Entries {
 
     pub fn write(&self, indent: usize, out: &mut String) {
         let margin = " ".repeat(indent);
-        for Entry { key, value, comments, remark, stands_apart } in &self.0 {
-            if *stands_apart && !out.is_empty() {
+        for Entry { key, value, comments, line_comment, starts_paragraph } in &self.0 {
+            if *starts_paragraph && !out.is_empty() {
                 out.push('\n');
             }
             for comment in comments {
                 write_comment(&margin, comment, out);
             }
             *out += &format!("{margin}{}:", word(key, true));
-            value.write(indent + 2, &remark.map(|remark| format!(" # {remark}")).unwrap_or_default(), out);
+            value.write(
+                indent + 2,
+                &line_comment.map(|line_comment| format!(" # {line_comment}")).unwrap_or_default(),
+                out,
+            );
         }
     }
 }
@@ -84,12 +90,12 @@ impl Node {
     pub fn map<K: ToString, V: Into<Node>>(pairs: impl IntoIterator<Item = (K, V)>) -> Self {
         let mut entries = Entries::default();
         for (key, value) in pairs {
-            _ = entries.set(key, value);
+            entries.set(key, value);
         }
         Self::Map(entries)
     }
 
-    /// Text where numbers, `true` and `false` would be JSON's.
+    /// Makes text that gets quotes if it would otherwise be read as JSON's number, `true` or `false`.
     pub fn string(text: String) -> Self {
         if text.parse::<Json>().is_ok() && !text.contains('\n') {
             Self::Quoted(text)
@@ -109,8 +115,8 @@ impl Node {
         }
     }
 
-    /// What follows a key's colon or an item's dash.
-    fn write(&self, indent: usize, remark: &str, out: &mut String) {
+    /// Writes what follows a key's colon or an item's dash.
+    fn write(&self, indent: usize, line_comment: &str, out: &mut String) {
         let margin = " ".repeat(indent);
         match self {
             Self::Text(text) | Self::Code(text)
@@ -119,31 +125,31 @@ impl Node {
             {
                 let start = if text.starts_with(char::is_whitespace) { "2" } else { "" };
                 let end = if text.ends_with('\n') { "" } else { "-" };
-                *out += &format!(" |{start}{end}{remark}\n");
+                *out += &format!(" |{start}{end}{line_comment}\n");
                 for line in text.lines() {
                     *out += &format!("{}{line}\n", if line.is_empty() { "" } else { &margin });
                 }
             }
-            Self::Text(text) | Self::Code(text) => *out += &format!(" {}{remark}\n", word(text, false)),
-            Self::Quoted(text) => *out += &format!(" {}{remark}\n", quote(text)),
+            Self::Text(text) | Self::Code(text) => *out += &format!(" {}{line_comment}\n", word(text, false)),
+            Self::Quoted(text) => *out += &format!(" {}{line_comment}\n", quote(text)),
             _ if let Some(line) = self.one_line().filter(|line| line.len() <= SHORT) => {
-                *out += &format!(" {line}{remark}\n");
+                *out += &format!(" {line}{line_comment}\n");
             }
             Self::List(items) => {
-                *out += &format!("{remark}\n");
+                *out += &format!("{line_comment}\n");
                 for item in items {
                     *out += &format!("{margin}-");
                     item.write(indent + 2, "", out);
                 }
             }
             Self::Map(entries) => {
-                *out += &format!("{remark}\n");
+                *out += &format!("{line_comment}\n");
                 entries.write(indent, out);
             }
         }
     }
 
-    /// Only for a collection of simple values.
+    /// Returns the node on one line, if it is a collection of simple values.
     fn one_line(&self) -> Option<String> {
         let simple = |node: &Self| match node {
             Self::Text(text) if !text.contains('\n') => Some(word(text, true)),
@@ -151,7 +157,8 @@ impl Node {
             _ => None,
         };
         let pair = |entry: &Entry| {
-            let is_bare = entry.comments.is_empty() && entry.remark.is_none() && !entry.stands_apart;
+            let is_bare =
+                entry.comments.is_empty() && entry.line_comment.is_none() && !entry.starts_paragraph;
             simple(&entry.value)
                 .filter(|_| is_bare)
                 .map(|value| format!("{}: {value}", word(&entry.key, true)))
@@ -206,7 +213,9 @@ fn write_comment(margin: &str, comment: &str, out: &mut String) {
     let mut line = format!("{margin}#");
     for word in comment.split(|c: char| c.is_whitespace() || is_special(c)).filter(|word| !word.is_empty()) {
         if line.chars().count() + word.chars().count() >= WIDTH && line.len() > margin.len() + 3 {
-            *out += &(std::mem::replace(&mut line, format!("{margin}#  ")) + "\n");
+            *out += &line;
+            out.push('\n');
+            line = format!("{margin}#  ");
         }
         line += &format!(" {word}");
     }

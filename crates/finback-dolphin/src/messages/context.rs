@@ -1,3 +1,5 @@
+//! The `taskExecutionContext` of a dispatch.
+
 use super::{Date, Property, Status, TaskId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,31 +23,31 @@ pub struct Context {
 
     pub first_submit_time: Option<Date>,
     pub schedule_time: Option<Date>,
-    /// 0 by hand, 5 a backfill, 6 scheduled.
+    /// How the run was started: 0 by hand, 5 by a backfill, 6 by a schedule.
     pub cmd_type_if_complement: i32,
 
-    /// An object, as JSON.
+    /// The plug-in's parameters, as the text of a JSON object.
     pub task_params: Option<String>,
-    /// Each a list of [`Property`], as JSON.
+    /// This and `var_pool` are each the text of a JSON list of [`Property`].
     pub global_params: Option<String>,
     pub var_pool: Option<String>,
-    /// The only source for `${name}`.
+    /// The only parameters from which a worker fills in `${name}`.
     pub prepare_params_map: Option<BTreeMap<String, Property>>,
     pub params_map: Option<BTreeMap<String, Property>>,
-    /// Shell text.
+    /// Shell text that runs before the task.
     pub environment_config: Option<String>,
 
-    /// Seconds, or [`Context::NO_TIMEOUT`].
+    /// The timeout in seconds, or [`Context::NO_TIMEOUT`].
     pub task_timeout: i32,
     pub task_timeout_strategy: Option<String>,
-    /// Minutes from the first submission.
+    /// The delay in minutes, counted from the first submission.
     pub delay_time: i32,
     pub dry_run: i32,
-    /// Percent and MB, or -1.
+    /// The limits on CPU in percent and on memory in MB, or -1 for none.
     pub cpu_quota: Option<i32>,
     pub memory_max: Option<i32>,
 
-    /// Each file with the tenant that owns it.
+    /// The resource files, each with the tenant that owns it.
     pub resources: Option<BTreeMap<String, Option<String>>>,
     pub resource_parameters_helper: Value,
     pub sql_task_execution_context: Value,

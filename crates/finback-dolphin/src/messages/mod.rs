@@ -78,7 +78,7 @@ messages! {
     6 WholeLogRequest { path: String }
     7 WholeLog { msg: String }
     8 LogBytesRequest { path: String }
-    /// In Base64.
+    /// The data is in Base64.
     9 LogBytes { data: String }
     13 Dispatch { #[serde(flatten)] envelope: Envelope, task_execution_context: Box<Context> }
     14 Running {
@@ -94,7 +94,7 @@ messages! {
         app_ids: Option<String>,
     }
     15 RunningAck { success: bool, task_instance_id: TaskId }
-    /// With [`Status::DelayExecution`] it is only a notice, and another follows.
+    /// With [`Status::DelayExecution`] this is only a notice of the delay, and the real result follows.
     16 TaskResult {
         #[serde(flatten)] envelope: Envelope,
         task_instance_id: TaskId,
@@ -112,7 +112,7 @@ messages! {
     }
     17 ResultAck { #[serde(flatten)] envelope: Envelope, task_instance_id: TaskId, success: bool }
     18 Kill { task_instance_id: TaskId }
-    /// [`Status::Kill`] says that it had not started, and that no result follows.
+    /// [`Status::Kill`] says that the task had not started, and that no result follows.
     19 Killed {
         task_instance_id: TaskId,
         host: Option<String>,

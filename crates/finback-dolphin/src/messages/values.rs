@@ -1,3 +1,5 @@
+//! The ids, dates, statuses and parameters that messages are made of.
+
 use jiff::civil::DateTime;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
@@ -11,7 +13,7 @@ impl std::fmt::Display for TaskId {
     }
 }
 
-/// It has no zone, so all nodes must agree on one.
+/// A date and time without a zone, so all nodes of a cluster must agree on one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Date(pub DateTime);
 
@@ -91,14 +93,14 @@ pub enum Direction {
 pub struct Property {
     pub prop: String,
     pub direct: Option<Direction>,
-    /// Such as `VARCHAR`.
+    /// DolphinScheduler's type, such as `VARCHAR`.
     #[serde(rename = "type")]
     pub data_type: Option<String>,
     #[serde(deserialize_with = "any_as_text")]
     pub value: Option<String>,
 }
 
-/// As Jackson reads a number into a string.
+/// Reads any JSON value as text, just as Jackson reads a number into a string.
 fn any_as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let value = Option::<serde_json::Value>::deserialize(deserializer)?;
     Ok(value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
@@ -122,7 +124,7 @@ impl Property {
         self.value.as_deref().unwrap_or_default()
     }
 
-    /// From a list that travels as JSON inside a string.
+    /// Parses a list of parameters that travels as JSON inside a string.
     pub fn list(json: Option<&str>) -> serde_json::Result<Vec<Self>> {
         json.filter(|json| !json.is_empty()).map_or(Ok(Vec::new()), serde_json::from_str)
     }

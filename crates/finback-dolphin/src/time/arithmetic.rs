@@ -1,4 +1,4 @@
-//! Whole numbers with `+ - * /` and brackets.
+//! Evaluates arithmetic on whole numbers, with `+ - * /` and brackets.
 
 use std::iter::Peekable;
 use std::str::Chars;

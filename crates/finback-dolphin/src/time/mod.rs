@@ -1,5 +1,5 @@
-//! What stands in `$[…]`: a pattern of Java's, and a way from the scheduled time to another. The functions that 3.2
-//! added are known too.
+//! The time expressions in `$[…]`. Each is a date pattern of Java's, and steps that lead from the scheduled time to
+//! another. The functions that DolphinScheduler 3.2 added are known too.
 
 mod arithmetic;
 mod pattern;
@@ -21,7 +21,7 @@ pub enum Step {
 }
 
 #[derive(Debug)]
-pub enum Shown {
+pub enum TimeFormat {
     Pattern(Pattern),
     EpochSeconds,
     /// The calendar year, and the number of a week that starts this many days after a Monday.
@@ -34,7 +34,7 @@ pub enum Shown {
 #[derive(Debug)]
 pub struct TimeExpression {
     pub steps: Vec<Step>,
-    pub shown: Shown,
+    pub output: TimeFormat,
 }
 
 impl TimeExpression {
@@ -53,9 +53,9 @@ impl TimeExpression {
         let (pattern, mut steps) = match function {
             "timestamp" => {
                 let inner = Self::parse(arguments)?;
-                return match &inner.shown {
-                    Shown::Pattern(pattern) if *pattern == Pattern::parse("yyyyMMddHHmmss")? => {
-                        Ok(Self { shown: Shown::EpochSeconds, ..inner })
+                return match &inner.output {
+                    TimeFormat::Pattern(pattern) if *pattern == Pattern::parse("yyyyMMddHHmmss")? => {
+                        Ok(Self { output: TimeFormat::EpochSeconds, ..inner })
                     }
                     _ => Err("timestamp takes the pattern yyyyMMddHHmmss".into()),
                 };
@@ -64,7 +64,10 @@ impl TimeExpression {
                 let first_day =
                     Some(optional()?).filter(|day| (1..=7).contains(day)).map_or(0, |day| day - 1);
                 let separator = if pattern.contains('-') { "-" } else { "" };
-                return Ok(Self { steps: Vec::new(), shown: Shown::YearAndWeek { separator, first_day } });
+                return Ok(Self {
+                    steps: Vec::new(),
+                    output: TimeFormat::YearAndWeek { separator, first_day },
+                });
             }
             "add_months" => (pattern, vec![Months(required()?)]),
             "month_begin" => (pattern, vec![MonthStart, Days(required()?)]),
@@ -80,16 +83,16 @@ impl TimeExpression {
             _ => with_offset(text)?,
         };
         steps.retain(|step| !matches!(step, Minutes(0) | Days(0) | Months(0)));
-        Ok(Self { steps, shown: Shown::Pattern(Pattern::parse(pattern)?) })
+        Ok(Self { steps, output: TimeFormat::Pattern(Pattern::parse(pattern)?) })
     }
 
     pub fn evaluate(&self, scheduled: &ZonedDateTime) -> Result<String, String> {
         let evaluate = || {
             let time = self.steps.iter().try_fold(scheduled.clone(), |time, step| step.take(&time))?;
-            match self.shown {
-                Shown::Pattern(ref pattern) => pattern.format(&time),
-                Shown::EpochSeconds => Ok(time.timestamp().as_second().to_string()),
-                Shown::YearAndWeek { separator, first_day } => {
+            match self.output {
+                TimeFormat::Pattern(ref pattern) => pattern.format(&time),
+                TimeFormat::EpochSeconds => Ok(time.timestamp().as_second().to_string()),
+                TimeFormat::YearAndWeek { separator, first_day } => {
                     let into_week =
                         (i32::from(time.weekday().to_monday_zero_offset()) - first_day).rem_euclid(7);
                     // A week belongs to the year of its fourth day.
@@ -115,7 +118,8 @@ impl Step {
     }
 }
 
-/// The offset follows the last `+`, or else the last `-`. It is in days, and is worked out in whole minutes.
+/// Splits an expression such as `yyyyMMdd-1` into its pattern and its offset. The offset follows the last `+`, or
+/// else the last `-`. It is in days, and is worked out in whole minutes.
 fn with_offset(text: &str) -> Result<(&str, Vec<Step>), String> {
     let sign = if text.contains('+') { '+' } else { '-' };
     let Some((pattern, offset)) =
@@ -132,7 +136,7 @@ fn with_offset(text: &str) -> Result<(&str, Vec<Step>), String> {
 pub mod tests {
     use super::*;
 
-    /// What stands in the brackets, the time, and DolphinScheduler's answer.
+    /// Returns the recorded cases: what stands in the brackets, the time, and DolphinScheduler's answer.
     pub fn recorded() -> Vec<(String, ZonedDateTime, Option<String>)> {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/time-expressions.jsonl");
         let case = |line: &str| {

@@ -5,7 +5,7 @@ use jiff::{Span, ZonedDateTime};
 #[derive(Debug, PartialEq)]
 pub enum Field {
     Text(char),
-    /// Each with its form for `strftime`.
+    /// A field of the date or of the time holds its form for `strftime`.
     OfDate(&'static str),
     OfTime(&'static str),
     /// Weeks start on Sunday, and belong to the year of their Saturday.
@@ -28,7 +28,7 @@ impl Pattern {
                 '\'' if chars.next_if_eq(&c).is_some() => fields.push(Field::Text(c)),
                 '\'' => is_quoted = !is_quoted,
                 _ if is_quoted => fields.push(Field::Text(c)),
-                // It opens an optional part, and every part has a value.
+                // A bracket opens an optional part, which is always printed, since every field has a value here.
                 '[' => {}
                 'a'..='z' | 'A'..='Z' | '#' | '{' | '}' => {
                     let count = 1 + std::iter::from_fn(|| chars.next_if_eq(&c)).count();

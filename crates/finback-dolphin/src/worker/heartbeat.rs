@@ -1,4 +1,5 @@
-//! The worker's node in ZooKeeper. Masters run a worker's tasks again when that goes, so the session is their lease.
+//! Keeps the worker's node in ZooKeeper. Masters run a worker's tasks again when that node goes, so the session is
+//! the tasks' lease.
 
 use super::Event;
 use crate::ZooKeeper;
@@ -15,10 +16,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::{Client, CreateMode, Error};
 
-const BEAT_EVERY: Duration = Duration::from_secs(10);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const JOIN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
-/// Past either, the worker reports itself overloaded, and masters leave it out.
+/// Past either limit, the worker reports itself as overloaded, and masters leave it out.
 #[derive(Clone, Copy)]
 pub struct LoadLimits {
     pub max_load_average: f64,
@@ -56,7 +57,7 @@ struct Heartbeat {
     max_cpuload_avg: f64,
     reserved_memory: f64,
     disk_available: f64,
-    /// 0 takes work, 1 is overloaded, 2 is busy.
+    /// The status is 0 if the worker takes work, 1 if it is overloaded, and 2 if it is busy.
     server_status: u8,
     process_id: u32,
     worker_host_weight: u32,
@@ -64,18 +65,19 @@ struct Heartbeat {
     worker_exec_thread_count: u32,
 }
 
-/// What one heartbeat needs of the one before.
-struct Gauge {
+/// What is remembered from one heartbeat to the next.
+struct HeartbeatState {
     startup_time: i64,
-    busy_and_all_ticks: (u64, u64),
+    busy_ticks: u64,
+    all_ticks: u64,
     is_overloaded: bool,
 }
 
 impl Membership {
-    /// Registers, and returns when that no longer holds or the worker has left.
+    /// Registers the worker, and returns when the registration is lost or the worker has left.
     pub async fn hold(self) {
         let mut last_fault = String::new();
-        let (client, gauge) = loop {
+        let (client, state) = loop {
             match self.join().await {
                 Ok(joined) => break joined,
                 Err(error) if error.is::<UnsupportedMaster>() => {
@@ -83,10 +85,13 @@ impl Membership {
                     return;
                 }
                 Err(_) if self.load.has_changed().is_err() => return,
-                Err(error) if std::mem::replace(&mut last_fault, format!("{error:#}")) != last_fault => {
-                    tracing::warn!("{last_fault}; this worker takes no tasks, and keeps trying");
+                Err(error) => {
+                    let fault = format!("{error:#}");
+                    if fault != last_fault {
+                        tracing::warn!("{fault}; this worker takes no tasks, and keeps trying");
+                        last_fault = fault;
+                    }
                 }
-                Err(_) => {}
             }
             sleep(JOIN_AGAIN_AFTER).await;
         };
@@ -97,12 +102,12 @@ impl Membership {
             );
         }
         let outcome = tokio::select! {
-            outcome = self.beat(&client, gauge) => outcome,
+            outcome = self.beat(&client, state) => outcome,
             error = self.zookeeper.follow(&client, Role::Master, &self.masters) => Err(error),
         };
         if let Err(error) = outcome {
             tracing::warn!("{error:#}; stopping all tasks, since masters will run them again");
-            let _ = self.events.send(Event::Lapsed).await;
+            let _ = self.events.send(Event::Expired).await;
         }
     }
 
@@ -110,7 +115,7 @@ impl Membership {
         format!("{}/{}", self.zookeeper.folder(Role::Worker), self.address)
     }
 
-    async fn join(&self) -> anyhow::Result<(Client, Gauge)> {
+    async fn join(&self) -> anyhow::Result<(Client, HeartbeatState)> {
         let client = self.zookeeper.connect().await?;
         let node = self.node();
         let acls = self.zookeeper.acls();
@@ -118,12 +123,13 @@ impl Membership {
             self.remove_own_node(&client).await;
             return Err(error);
         }
-        let mut gauge = Gauge {
+        let mut state = HeartbeatState {
             startup_time: jiff::Timestamp::now().as_millisecond(),
-            busy_and_all_ticks: (0, 0),
+            busy_ticks: 0,
+            all_ticks: 0,
             is_overloaded: false,
         };
-        let beat = self.heartbeat(&mut gauge)?;
+        let beat = self.heartbeat(&mut state)?;
         let register = async {
             client
                 .mkdir(&self.zookeeper.folder(Role::Worker), &CreateMode::Persistent.with_acls(acls))
@@ -137,10 +143,10 @@ impl Membership {
             client.create(&node, &beat, &CreateMode::Ephemeral.with_acls(acls)).await
         };
         register.await.with_context(|| format!("cannot make {node} in ZooKeeper"))?;
-        Ok((client, gauge))
+        Ok((client, state))
     }
 
-    /// The node of this process's last session would otherwise draw tasks until that session expires.
+    /// Removes the node of this process's last session, which would otherwise draw tasks until that session expires.
     async fn remove_own_node(&self, client: &Client) {
         let Ok((heartbeat, stat)) = client.get_data(&self.node()).await else { return };
         let heartbeat: serde_json::Value = serde_json::from_slice(&heartbeat).unwrap_or_default();
@@ -149,34 +155,30 @@ impl Membership {
         }
     }
 
-    async fn beat(&self, client: &Client, mut gauge: Gauge) -> anyhow::Result<()> {
+    async fn beat(&self, client: &Client, mut state: HeartbeatState) -> anyhow::Result<()> {
         let node = self.node();
         let lease = client.session_timeout();
         let mut load = self.load.clone();
         let mut confirmed_at = clock::now();
         let mut written_at = Instant::now();
         loop {
-            let has_news = match timeout(lease / 10, load.changed()).await {
+            let should_write = match timeout(lease / 10, load.changed()).await {
                 Ok(Err(_)) => return Ok(client.delete(&node, None).await?),
-                changed => changed.is_ok() || written_at.elapsed() + lease / 20 >= BEAT_EVERY,
+                changed => changed.is_ok() || written_at.elapsed() + lease / 20 >= HEARTBEAT_INTERVAL,
             };
             let sent_at = clock::now();
             let request = async {
                 let owner = client.check_stat(&node).await?.map(|stat| stat.ephemeral_owner);
                 let is_ours = owner == Some(client.session_id().0);
-                if let Some(beat) = self.heartbeat(&mut gauge).ok().filter(|_| is_ours && has_news) {
+                if let Some(beat) = self.heartbeat(&mut state).ok().filter(|_| is_ours && should_write) {
                     client.set_data(&node, &beat, None).await?;
                     written_at = Instant::now();
                 }
                 Ok(owner.map(|_| is_ours))
             };
             let left = (confirmed_at + lease * 4 / 5).since(sent_at);
-            match timeout(left, request)
-                .await
-                .ok()
-                .filter(|_| !left.is_zero())
-                .context("ZooKeeper has not answered in time")?
-            {
+            let answer = timeout(left, request).await.ok().filter(|_| !left.is_zero());
+            match answer.context("ZooKeeper has not answered in time")? {
                 Ok(Some(true)) => {}
                 Ok(Some(false)) => {
                     let error = anyhow!(
@@ -194,7 +196,7 @@ impl Membership {
         }
     }
 
-    fn heartbeat(&self, gauge: &mut Gauge) -> anyhow::Result<Vec<u8>> {
+    fn heartbeat(&self, state: &mut HeartbeatState) -> anyhow::Result<Vec<u8>> {
         let rounded = |value: f64| (value * 100.0).round() / 100.0;
         let gib = |bytes: u64| rounded(bytes as f64 / f64::from(1 << 30));
         let memory = Memory::measure()?;
@@ -202,13 +204,14 @@ impl Membership {
         let disk = nix::sys::statvfs::statvfs(&self.folder)?;
         let busy = cpu.user + cpu.nice + cpu.system;
         let all = busy + cpu.idle + cpu.iowait.unwrap_or_default();
-        let (busy_before, all_before) = std::mem::replace(&mut gauge.busy_and_all_ticks, (busy, all));
+        let busy_before = std::mem::replace(&mut state.busy_ticks, busy);
+        let all_before = std::mem::replace(&mut state.all_ticks, all);
         let free = memory.available_bytes;
         let load = *self.load.borrow();
         let load_average = f64::from(LoadAverage::current()?.one);
         let LoadLimits { max_load_average, reserved_memory_bytes } = self.limits;
         let is_overloaded = load_average > max_load_average || free < reserved_memory_bytes;
-        match (std::mem::replace(&mut gauge.is_overloaded, is_overloaded), is_overloaded) {
+        match (std::mem::replace(&mut state.is_overloaded, is_overloaded), is_overloaded) {
             (false, true) => tracing::warn!(
                 "masters leave this worker out, since it is past --max-load {max_load_average} or --reserved-memory {} GiB: \
                  the load is {load_average:.2}, and {} GiB are free",
@@ -219,7 +222,7 @@ impl Membership {
             _ => {}
         }
         Ok(serde_json::to_vec(&Heartbeat {
-            startup_time: gauge.startup_time,
+            startup_time: state.startup_time,
             report_time: jiff::Timestamp::now().as_millisecond(),
             cpu_usage: rounded(
                 busy.saturating_sub(busy_before) as f64 / all.saturating_sub(all_before).max(1) as f64,
@@ -232,8 +235,10 @@ impl Membership {
             disk_available: gib(disk.blocks_available().saturating_mul(disk.fragment_size())),
             server_status: if is_overloaded || load.is_leaving {
                 1
+            } else if load.waiting >= self.slots as usize {
+                2
             } else {
-                2 * u8::from(load.waiting >= self.slots as usize)
+                0
             },
             process_id: std::process::id(),
             worker_host_weight: self.weight,

@@ -9,9 +9,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-/// A reply of lines ends with the line that reaches this.
+/// A reply of lines ends with the line that reaches this size.
 const LINES_BYTES: usize = 65_535;
-/// Of a whole log. A longer one is sent without its middle.
+/// The limit on a reply with a whole log. A longer log is sent without its middle.
 const WHOLE_BYTES: u64 = 8 << 20;
 const MAX_BOOKMARKS: usize = 1024;
 const MAX_APP_IDS: usize = 1000;
@@ -22,7 +22,7 @@ pub enum Level {
     Error,
 }
 
-/// Further lines are indented, so that none can pass for an entry.
+/// Formats one entry of a log. Lines after the first are indented, so that none can pass for an entry of its own.
 pub fn entry(level: Level, now: &jiff::ZonedDateTime, text: &str) -> String {
     let level = match level {
         Level::Info => "INFO",
@@ -33,7 +33,8 @@ pub fn entry(level: Level, now: &jiff::ZonedDateTime, text: &str) -> String {
 
 pub struct Logs {
     folder: PathBuf,
-    /// For each file, the line and the byte at which the last request ended. The next is likely to go on from there.
+    /// For each file's path and inode, the line and the byte at which the last request ended. The next request is
+    /// likely to go on from there.
     bookmarks: Mutex<HashMap<(String, u64), (u32, u64)>>,
 }
 
@@ -43,18 +44,18 @@ impl Logs {
     }
 
     pub fn lines(&self, request: LogLinesRequest) -> LogLines {
-        LogLines { msg: self.read_lines(request).unwrap_or_else(complaint) }
+        LogLines { msg: self.read_lines(request).unwrap_or_else(error_text) }
     }
 
     pub fn whole(&self, WholeLogRequest { path }: WholeLogRequest) -> WholeLog {
         let text = self.read_whole(&path).map(|bytes| String::from_utf8_lossy(&bytes).replace('\n', "\r\n"));
-        WholeLog { msg: text.unwrap_or_else(complaint) }
+        WholeLog { msg: text.unwrap_or_else(error_text) }
     }
 
     pub fn bytes(&self, LogBytesRequest { path }: LogBytesRequest) -> LogBytes {
         LogBytes {
             data: BASE64_STANDARD
-                .encode(self.read_whole(&path).unwrap_or_else(|error| complaint(error).into())),
+                .encode(self.read_whole(&path).unwrap_or_else(|error| error_text(error).into())),
         }
     }
 
@@ -63,7 +64,7 @@ impl Logs {
         LogRemoved { status: removed.err().is_none_or(|error| error.kind() == ErrorKind::NotFound) }
     }
 
-    /// Those of YARN jobs, which a master stops when it gives a task up.
+    /// Finds the ids of YARN jobs in a log. A master stops those jobs when it gives a task up.
     pub fn app_ids(&self, AppIdsRequest { log_path }: AppIdsRequest) -> AppIds {
         const PREFIX: &str = "application_";
         let mut found = BTreeSet::new();
@@ -84,7 +85,7 @@ impl Logs {
         AppIds { app_ids: found.into_iter().collect() }
     }
 
-    /// Only a name that this worker could have given passes.
+    /// Refuses any path that this worker could not have given to a log.
     fn check(&self, path: &str) -> io::Result<()> {
         let is_plain =
             |part: &str| !part.is_empty() && part.bytes().all(|c| c.is_ascii_digit() || b"_-".contains(&c));
@@ -137,7 +138,7 @@ impl Logs {
         while number < first.saturating_add(limit) && text.len() < LINES_BYTES {
             line.clear();
             file.read_until(b'\n', &mut line)?;
-            // One that is still being written would be sent in part, and then skipped.
+            // A line that is still being written would be sent in part, and its rest then skipped.
             let Some(whole) = line.strip_suffix(b"\n") else { break };
             if number >= first {
                 text += &String::from_utf8_lossy(&whole[..whole.len().min(LINES_BYTES)]);
@@ -158,7 +159,7 @@ impl Logs {
     }
 }
 
-/// A log that is not there yet is empty.
-fn complaint(error: io::Error) -> String {
+/// Returns the text that is sent in place of a log that cannot be read. A log that is not there yet is empty.
+fn error_text(error: io::Error) -> String {
     if error.kind() == ErrorKind::NotFound { String::new() } else { format!("[finback: {error}]\r\n") }
 }

@@ -15,11 +15,11 @@ const VERDICT_OUTPUT: &str = "verdict";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub master: String,
-    /// Once the task has ended, only its ids are left of this.
+    /// Once the task has ended, only the ids are left in its context.
     pub context: Box<Context>,
-    /// The keeper's name for it.
+    /// The id under which the keeper knows the task.
     pub attempt: AttemptId,
-    /// It also tells this task from one of another cluster with the same id.
+    /// The log's path also tells this task from one of another cluster with the same id.
     pub log_path: String,
     pub execute_path: Option<String>,
     pub start_time: Option<Date>,
@@ -49,7 +49,7 @@ impl Verdict {
 }
 
 impl Record {
-    /// The paths have the Java worker's form.
+    /// Makes the record of a dispatched task. Its paths have the form that a Java worker gives them.
     pub fn new(Dispatch { envelope, task_execution_context: context }: Dispatch, root: &Path) -> Self {
         let Context { task_instance_id: task, process_instance_id: run, project_code: project, .. } =
             *context;
@@ -88,11 +88,12 @@ impl Record {
     }
 
     pub fn end(&mut self, verdict: Verdict, now: &ZonedDateTime) {
-        *self = Self { result: Some((verdict, Date(now.datetime()))), ..self.outline() };
+        *self = self.without_payload();
+        self.result = Some((verdict, Date(now.datetime())));
     }
 
-    /// Without its script and parameters, which may be large or secret.
-    pub fn outline(&self) -> Self {
+    /// Returns a copy without the task's script and parameters, which may be large or secret.
+    pub fn without_payload(&self) -> Self {
         let Context { task_instance_id, process_instance_id, .. } = *self.context;
         Self {
             master: self.master.clone(),
@@ -117,7 +118,7 @@ impl Record {
         }
     }
 
-    /// Before the end it is the notice of a delay.
+    /// Returns the task's result, or the notice of a delay if the task has not ended.
     pub fn result(&self, envelope: Envelope) -> TaskResult {
         let delayed =
             || Verdict { var_pool: self.context.var_pool.clone(), ..Verdict::of(Status::DelayExecution) };
@@ -146,7 +147,7 @@ impl Record {
     }
 }
 
-/// Nothing is synced: after a power cut no task runs, and a master knows that.
+/// The folder of records. Nothing is synced, since after a power cut no task runs, and a master knows that.
 #[derive(Clone)]
 pub struct Records(pub PathBuf);
 
@@ -165,8 +166,9 @@ impl Records {
         fs::remove_file(self.path(id))
     }
 
-    /// Deletes what is old and done with, and gives what is not done with.
-    pub fn review(&self) -> io::Result<Vec<Record>> {
+    /// Deletes old records that are acknowledged or unreadable, and returns the records that are not acknowledged
+    /// yet.
+    pub fn sweep(&self) -> io::Result<Vec<Record>> {
         let mut open = Vec::new();
         for path in fs::read_dir(&self.0)?
             .flatten()

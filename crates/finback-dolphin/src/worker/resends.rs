@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
-/// A Java master dispatches again for every reject that it gets, so one is repeated sooner only on a new connection.
+/// The longest pause between resends. A Java master dispatches again for every reject that it gets, so a reject is
+/// repeated sooner than this only on a new connection.
 const MAX_PAUSE: Duration = Duration::from_secs(300);
-/// By then its master is gone for good.
+/// A report is given up after this long, since its master is then gone for good.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum ReportKind {
     Running,
     Result,
     Reject,
@@ -25,34 +26,34 @@ pub struct Resends {
 }
 
 struct Report {
-    kind: Kind,
+    kind: ReportKind,
     since: Tick,
     due: Tick,
-    /// The pause after it was last sent; `None` while it is held back.
+    /// The pause after the report was last sent, or `None` while it is held back.
     pause: Option<Duration>,
 }
 
 pub struct Due {
     pub id: TaskId,
-    pub kind: Kind,
+    pub kind: ReportKind,
     pub has_expired: bool,
 }
 
 impl Resends {
-    /// The report was sent now, and takes the place of any other.
-    pub fn sent(&mut self, id: TaskId, kind: Kind, now: Tick) {
+    /// Notes that a report was sent now. It takes the place of any other report for the task.
+    pub fn sent(&mut self, id: TaskId, kind: ReportKind, now: Tick) {
         let earlier = self.remove(id).filter(|earlier| earlier.kind == kind);
         let since = earlier.as_ref().map_or(now, |earlier| earlier.since);
         let pause = match earlier.and_then(|earlier| earlier.pause) {
-            _ if kind == Kind::Reject => MAX_PAUSE,
+            _ if kind == ReportKind::Reject => MAX_PAUSE,
             Some(pause) => MAX_PAUSE.min(2 * pause),
             None => FIRST_PAUSE,
         };
         self.insert(id, Report { kind, since, due: now + pause, pause: Some(pause) });
     }
 
-    /// The report is sent for the first time when it is due.
-    pub fn hold_back(&mut self, id: TaskId, kind: Kind, due: Tick) {
+    /// Schedules a report that is sent for the first time when it is due.
+    pub fn hold_back(&mut self, id: TaskId, kind: ReportKind, due: Tick) {
         self.remove(id);
         self.insert(id, Report { kind, since: due, due, pause: None });
     }
@@ -67,7 +68,7 @@ impl Resends {
         self.remove(id);
     }
 
-    pub fn awaits(&self, id: TaskId, kind: Kind) -> bool {
+    pub fn awaits(&self, id: TaskId, kind: ReportKind) -> bool {
         self.reports.get(&id).is_some_and(|report| report.kind == kind)
     }
 
@@ -75,7 +76,7 @@ impl Resends {
         self.reports.get(&id).is_some_and(|report| report.pause.is_none())
     }
 
-    /// It stays due until it is sent or cancelled.
+    /// Returns the first report that is due. It stays due until it is sent or cancelled.
     pub fn first_due(&self, now: Tick) -> Option<Due> {
         let &(_, id) = self.by_time.first().filter(|(due, _)| *due <= now)?;
         let report = self.reports.get(&id)?;

@@ -1,4 +1,4 @@
-//! What a task does.
+//! Converts what a task does: its script, request, query, call or plug-in.
 
 mod http;
 mod plugin;
@@ -8,56 +8,57 @@ mod shell_quoting;
 mod slots;
 mod sql;
 
-use super::definition::{Definition, Kind, Task};
-use super::flow::Flow;
-use super::loose::Loose;
+use super::definition::{Definition, Task, TaskType};
+use super::graph::TaskGraph;
+use super::lenient::LenientJson;
+use super::push_unique;
 use super::values::{Scope, Untranslatable};
 use super::yaml::{Entries, Node};
 use finback_workflow::quoted;
 use serde_json::{Map, Value as Json};
 
-/// Keys that the console writes for every type, and that mean something only where they are taken.
+/// The console writes these keys for every type of task, so they are not reported as left over.
 const COMMON_KEYS: [&str; 5] = ["localParams", "varPool", "conditionResult", "dependence", "switchResult"];
 
-/// One task on its way into the file.
-pub struct Draft<'a> {
+/// One task while it is being converted.
+pub struct TaskDraft<'a> {
     pub scope: Scope<'a>,
     pub task: &'a Task,
-    /// Of its `taskParams`, what has not been understood yet.
-    left: Map<String, Json>,
+    /// The keys of the task's `taskParams` that have not been converted yet.
+    unconverted: Map<String, Json>,
     pub entries: Entries,
     pub notes: Vec<String>,
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(flow: &'a Flow<'a>, place: usize) -> Self {
-        let task = &flow.tasks[place];
-        let mut left = task.params.as_object().cloned().unwrap_or_default();
-        left.retain(|key, value| !COMMON_KEYS.contains(&&key[..]) && !value.is_blank());
+impl<'a> TaskDraft<'a> {
+    pub fn new(graph: &'a TaskGraph<'a>, index: usize) -> Self {
+        let task = &graph.tasks[index];
+        let mut unconverted = task.params.as_object().cloned().unwrap_or_default();
+        unconverted.retain(|key, value| !COMMON_KEYS.contains(&&key[..]) && !value.is_blank());
         Self {
-            scope: Scope::new(flow, Some(place)),
+            scope: Scope::new(graph, Some(index)),
             task,
-            left,
+            unconverted,
             entries: Entries::default(),
             notes: Vec::new(),
         }
     }
 
-    /// For a task that needs a worker. `objection` says why it cannot be a native one.
-    pub fn of_work(flow: &'a Flow<'a>, place: usize, objection: Option<&String>) -> Self {
-        let mut draft = Self::new(flow, place);
+    /// Converts a task that needs a worker. `validation_error` says why its native form was refused, if it was.
+    pub fn for_worker(graph: &'a TaskGraph<'a>, index: usize, validation_error: Option<&String>) -> Self {
+        let mut draft = Self::new(graph, index);
         let native = match draft.task.kind {
-            _ if let Some(why) = objection => Err(why.clone()),
-            Kind::Shell => shell::convert(&mut draft),
-            Kind::Python => python::convert(&mut draft),
-            Kind::Http => http::convert(&mut draft),
-            Kind::Sql if draft.task.params["type"] == "POSTGRESQL" => sql::convert(&mut draft),
+            _ if let Some(why) = validation_error => Err(why.clone()),
+            TaskType::Shell => shell::convert(&mut draft),
+            TaskType::Python => python::convert(&mut draft),
+            TaskType::Http => http::convert(&mut draft),
+            TaskType::Sql if draft.task.params["type"] == "POSTGRESQL" => sql::convert(&mut draft),
             _ => Err(String::new()),
         };
         match native {
-            Ok(()) => draft.note_what_is_left(),
+            Ok(()) => draft.note_unconverted(),
             Err(why) => {
-                draft = Self::new(flow, place);
+                draft = Self::new(graph, index);
                 if !why.is_empty() {
                     draft.notes.push(format!("it stays a `dolphin` task, since {why}"));
                 }
@@ -67,7 +68,7 @@ impl<'a> Draft<'a> {
         draft
     }
 
-    /// A task that fails until a person has written it.
+    /// Makes this a task that fails until a person has written it.
     pub fn unfinished(&mut self, why: String) {
         self.notes.push(format!("{why}; it fails until you replace its `run`"));
         self.entries.set(
@@ -76,35 +77,35 @@ impl<'a> Draft<'a> {
         );
     }
 
+    /// Converts a sub-workflow task into a call.
     pub fn call(&mut self) {
-        let flow = self.scope.flow;
+        let graph = self.scope.graph;
         let code = self.task.called_code().unwrap_or_default();
-        let (name, note) = Definition::name_of(flow.all, &code);
+        let (name, note) = Definition::name_of(graph.all, &code);
         let mut params = Entries::default();
-        let called = Definition::find(flow.all, &code).and_then(|called| Flow::new(called, flow.all).ok());
-        for (global, variable) in called.iter().flat_map(|it| {
-            it.definition.globals.iter().map(|global| (&global.prop, it.variable(&global.prop)))
-        }) {
-            match self.scope.outer_value(global) {
-                Ok(value) => {
-                    if let Some(value) = value {
-                        _ = params.set(&variable, value.template());
+        let called =
+            Definition::find(graph.all, &code).and_then(|called| TaskGraph::new(called, graph.all).ok());
+        if let Some(called) = &called {
+            for global in &called.definition.globals {
+                match self.scope.outer_value(&global.prop) {
+                    Ok(Some(value)) => {
+                        params.set(called.variable(&global.prop), value.template());
+                    }
+                    Ok(None) => {}
+                    Err(why) => {
+                        self.notes.push(format!("{} is not passed on, since {why}", quoted(&global.prop)));
                     }
                 }
-                Err(why) => self.notes.push(format!("{} is not passed on, since {why}", quoted(global))),
             }
         }
-        let has_values = !flow.definition.globals.is_empty() || self.task.inputs().next().is_some();
-        self.notes.extend(
-            note.map(|note| {
-                note + if has_values { ", and pass on the parameters that it needs" } else { "" }
-            }),
-        );
-        self.notes.extend(
-            self.task
-                .outputs()
-                .map(|it| format!("give the called workflow {} under its `outputs`", quoted(&it.prop))),
-        );
+        let has_values = !graph.definition.globals.is_empty() || self.task.inputs().next().is_some();
+        if let Some(note) = note {
+            self.notes
+                .push(note + if has_values { ", and pass on the parameters that it needs" } else { "" });
+        }
+        for output in self.task.outputs() {
+            self.notes.push(format!("give the called workflow {} under its `outputs`", quoted(&output.prop)));
+        }
         if !matches!(&self.task.settings["workerGroup"].text()[..], "" | "default")
             || self.task.settings["environmentCode"].count() > 0
         {
@@ -119,21 +120,21 @@ impl<'a> Draft<'a> {
     }
 
     fn note(&mut self, note: String) {
-        self.notes.extend(Some(note).filter(|note| !self.notes.contains(note)));
+        push_unique(&mut self.notes, note);
     }
 
     fn take(&mut self, key: &str) -> Json {
-        self.left.remove(key).unwrap_or_default()
+        self.unconverted.remove(key).unwrap_or_default()
     }
 
-    /// The paths of its resource files, as the task sees them.
+    /// Takes the task's resource files, and returns their paths as the task sees them.
     fn take_resources(&mut self) -> Vec<String> {
         let listed = self.take("resourceList");
         listed.items().iter().filter_map(|resource| self.resource(resource)).collect()
     }
 
     fn resource(&mut self, resource: &Json) -> Option<String> {
-        let name = super::loose::either(resource, &["resourceName", "res"]).text();
+        let name = super::lenient::first_of(resource, &["resourceName", "res"]).text();
         if name.is_empty() {
             self.notes.push(format!(
                 "the export knows one of its resource files only by the id {}; add that by its name",
@@ -146,7 +147,7 @@ impl<'a> Draft<'a> {
         )
     }
 
-    /// The secret that holds a data source.
+    /// Returns the name of the secret that holds the data source with this id.
     fn secret_of(&self, id: &str) -> String {
         let name = self.task.settings["dataSourceNames"][id].as_str().unwrap_or(id).to_uppercase();
         let safe = |c: char| {
@@ -184,13 +185,11 @@ impl<'a> Draft<'a> {
         );
     }
 
-    fn note_what_is_left(&mut self) {
-        let left =
-            std::mem::take(&mut self.left).into_iter().filter(|(_, value)| *value != false && *value != 0);
-        self.notes.extend(
-            left.map(|(key, value)| {
-                format!("{} is not carried over: {}", quoted(&key), quoted(&value.text()))
-            }),
-        );
+    fn note_unconverted(&mut self) {
+        for (key, value) in std::mem::take(&mut self.unconverted) {
+            if value != false && value != 0 {
+                self.notes.push(format!("{} is not carried over: {}", quoted(&key), quoted(&value.text())));
+            }
+        }
     }
 }

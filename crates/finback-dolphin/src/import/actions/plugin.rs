@@ -1,35 +1,35 @@
-//! Tasks that stay with a DolphinScheduler worker.
+//! Converts a task that stays with a DolphinScheduler worker into a `dolphin` task.
 
-use super::Draft;
-use crate::import::loose::Loose;
+use super::TaskDraft;
+use crate::import::lenient::LenientJson;
 use crate::import::yaml::{Entries, Node};
 use serde_json::{Value as Json, json};
 
 const DATA_SOURCE_KEYS: [&str; 3] = ["datasource", "dataSource", "dataTarget"];
 const SQOOP_KEYS: [(&str, &str); 2] =
     [("sourceParams", "srcDatasource"), ("targetParams", "targetDatasource")];
-/// These get every parameter, whether their text names it or not.
+/// These plug-ins get every parameter, whether their text names it or not.
 const TAKE_ALL_PARAMETERS: [&str; 2] = ["K8S", "DATAX"];
-/// A master carried these out, so no worker knows them.
-const MASTERS_OWN: [&str; 2] = ["BLOCKING", "DYNAMIC"];
+/// DolphinScheduler's master carried these tasks out itself, so no worker knows them.
+const RUN_BY_MASTER: [&str; 2] = ["BLOCKING", "DYNAMIC"];
 
-const IN_3_1: &str = "CHUNJUN DATAX DATA_QUALITY DINKY DVC EMR FLINK FLINK_STREAM HIVECLI HTTP JUPYTER K8S MLFLOW MR OPENMLDB PIGEON \
+const PLUGINS_IN_3_1: &str = "CHUNJUN DATAX DATA_QUALITY DINKY DVC EMR FLINK FLINK_STREAM HIVECLI HTTP JUPYTER K8S MLFLOW MR OPENMLDB PIGEON \
                       PROCEDURE PYTHON PYTORCH SAGEMAKER SEATUNNEL SHELL SPARK SQL SQOOP ZEPPELIN";
 
-pub fn convert(draft: &mut Draft) {
+pub fn convert(draft: &mut TaskDraft) {
     let kind = draft.task.settings["taskType"].text().trim().to_uppercase();
     let mut dolphin = Entries::default();
-    if MASTERS_OWN.contains(&&kind[..]) {
+    if RUN_BY_MASTER.contains(&&kind[..]) {
         return draft.unfinished(format!("a {kind} task has no counterpart; `approval` or `foreach` may do"));
     }
-    if !IN_3_1.split(' ').any(|known| known == kind) {
+    if !PLUGINS_IN_3_1.split(' ').any(|known| known == kind) {
         draft.notes.push(format!(
             "DolphinScheduler 3.1 has no task type {}, so its worker needs a plug-in of your own",
             finback_workflow::quoted(&kind)
         ));
     }
     let resources = draft.take_resources();
-    let mut params = std::mem::take(&mut draft.left);
+    let mut params = std::mem::take(&mut draft.unconverted);
     let named = |name: &String| json!({"resourceName": name});
     if !resources.is_empty() {
         params.insert("resourceList".into(), resources.iter().map(named).collect());
@@ -39,15 +39,15 @@ pub fn convert(draft: &mut Draft) {
     {
         *jar = named(&name);
     }
-    // The others need no more than their names.
+    // Only typed parameters and outputs with a value stay under `localParams`. The others need no more than their
+    // names.
     let special = draft.task.locals.iter().filter(|it| {
         it.data_type.as_deref() != Some("VARCHAR") || (it.is_output() && !it.value().is_empty())
     });
-    params.extend(
-        Some(Json::from_iter(special.map(|it| json!(it))))
-            .filter(|list| !list.is_blank())
-            .map(|list| ("localParams".into(), list)),
-    );
+    let local_params = Json::from_iter(special.map(|it| json!(it)));
+    if !local_params.is_blank() {
+        params.insert("localParams".into(), local_params);
+    }
 
     let of_sqoop =
         SQOOP_KEYS.iter().filter_map(|(outer, key)| Some(params.get(*outer)?.unpacked()[key].clone()));
@@ -66,23 +66,24 @@ pub fn convert(draft: &mut Draft) {
     let values = values(draft, &params.to_string(), TAKE_ALL_PARAMETERS.contains(&&kind[..]));
     dolphin.set("type", &kind);
     dolphin.set("params", Node::json(&params));
-    dolphin.offer("values", Node::Map(values));
-    dolphin.offer("outputs", Node::list(draft.task.outputs().map(|output| &output.prop)));
-    dolphin.offer(
+    dolphin.set_unless_empty("values", Node::Map(values));
+    dolphin.set_unless_empty("outputs", Node::list(draft.task.outputs().map(|output| &output.prop)));
+    dolphin.set_unless_empty(
         "datasources",
         Node::map(sources.iter().map(|(id, secret)| (id, format!("{{{{ secrets.{secret} }}}}")))),
     );
-    dolphin.offer("tenant", draft.scope.flow.definition.tenant().unwrap_or_default());
+    dolphin.set_unless_empty("tenant", draft.scope.graph.definition.tenant().unwrap_or_default());
     draft.entries.set("dolphin", Node::Map(dolphin));
 }
 
-fn values(draft: &Draft, text: &str, takes_all: bool) -> Entries {
-    let flow = draft.scope.flow;
+/// Collects the task's `values`: its own parameters, and those that `text` names directly or through others.
+fn values(draft: &TaskDraft, text: &str, takes_all: bool) -> Entries {
+    let graph = draft.scope.graph;
     let mut values = Entries::default();
-    let outputs = flow.tasks.iter().flat_map(|task| task.outputs());
-    let declared = draft.task.inputs().chain(&flow.definition.globals).chain(outputs).map(|it| &it.prop[..]);
+    let outputs = graph.tasks.iter().flat_map(|task| task.outputs());
+    let declared = draft.task.inputs().chain(&graph.definition.globals).chain(outputs).map(|it| &it.prop[..]);
     let known: Vec<_> = declared.chain(["system.biz.date", "system.biz.curdate"]).collect();
-    // A name that is made from another could be any.
+    // A name that is built from another parameter could be any name.
     let is_nested = |text: &str| {
         text.split("${").skip(1).any(|rest| !rest.contains('}') && !rest.starts_with("setValue("))
     };
@@ -102,7 +103,7 @@ fn values(draft: &Draft, text: &str, takes_all: bool) -> Entries {
                 Some(value)
             });
             if let Some(value) = value {
-                _ = values.set(name, value.template());
+                values.set(name, value.template());
             }
         }
     }

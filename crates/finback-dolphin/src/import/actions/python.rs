@@ -1,6 +1,6 @@
-//! PYTHON tasks.
+//! Converts a PYTHON task into a script that reads its parameters from variables.
 
-use super::Draft;
+use super::TaskDraft;
 use super::slots::{Script, Token, starts_with, text_of};
 use crate::import::values::Untranslatable;
 use std::collections::BTreeSet;
@@ -12,11 +12,15 @@ const KEYWORDS: &str = "False None True and as assert async await break class co
 enum Part<'a> {
     Code(&'a [Token]),
     Comment(&'a [Token]),
-    /// Its letters, its quotes, and what stands between those.
-    Text(String, String, &'a [Token]),
+    /// A string literal, with the letters of its prefix, such as `rf`, and what stands between its quotes.
+    Text {
+        letters: String,
+        quotes: String,
+        tokens: &'a [Token],
+    },
 }
 
-pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
+pub fn convert(draft: &mut TaskDraft) -> Result<(), Untranslatable> {
     let text = draft.script()?;
     let has_outputs = draft.task.outputs().next().is_some() && text.contains("{setValue(");
     let text = if has_outputs { write_outputs(&text)? } else { text };
@@ -30,22 +34,7 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     }
     let script = Script::read(draft, &text, SYNTAX)?;
     let parts = split(&script.tokens);
-    let code: String = parts
-        .iter()
-        .filter_map(|part| match part {
-            Part::Code(tokens) => Some(plain(tokens) + " "),
-            Part::Text(letters, _, tokens) if letters.contains(['f', 'F']) => Some(
-                plain(tokens)
-                    .split('{')
-                    .skip(1)
-                    .filter_map(|it| it.split('}').next())
-                    .collect::<Vec<_>>()
-                    .join(" ")
-                    + " ",
-            ),
-            _ => None,
-        })
-        .collect();
+    let code = code_outside_strings(&parts);
     let taken: BTreeSet<_> =
         code.split(|c: char| !c.is_alphanumeric() && c != '_').chain(KEYWORDS.split(' ')).collect();
     let name_of = |slot: usize| match &script.slots[slot].variable {
@@ -62,40 +51,19 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
                 Token::Slot(slot) => script.slots[slot].variable.clone(),
             })),
             Part::Code(tokens) => write_code(&script, tokens, &mut body)?,
-            Part::Text(letters, quotes, tokens) if text_of(tokens).count() == tokens.len() => {
+            Part::Text { letters, quotes, tokens } if text_of(tokens).count() == tokens.len() => {
                 body += &format!("{letters}{quotes}{}{quotes}", plain(tokens));
             }
-            Part::Text(letters, ..) if letters.contains(['b', 'B']) => {
+            Part::Text { letters, .. } if letters.contains(['b', 'B']) => {
                 return Err("a parameter stands in a literal of bytes".into());
             }
-            Part::Text(letters, quotes, tokens) => {
-                let is_formatted = letters.contains(['f', 'F']);
-                let mut open_braces = String::new();
-                if plain(tokens).contains("\\N{") {
-                    return Err("a parameter stands beside the name of a character".into());
-                }
-                body += &format!(
-                    "{}{}{quotes}",
-                    if is_formatted { "" } else { "f" },
-                    letters.replace(['u', 'U'], "")
-                );
+            Part::Text { letters, quotes, tokens } => {
+                body += &f_string(letters, quotes, tokens, name_of)?;
                 for token in *tokens {
-                    match *token {
-                        Token::Char(c @ ('{' | '}')) if !is_formatted => body.extend([c, c]),
-                        Token::Char(c) => {
-                            body.push(c);
-                            open_braces.extend(Some(c).filter(|c| "{}".contains(*c)));
-                        }
-                        Token::Slot(_) if open_braces.replace("{{", "").ends_with('{') => {
-                            return Err("a parameter stands in the braces of an f-string".into());
-                        }
-                        Token::Slot(slot) => {
-                            in_text.insert(slot);
-                            body += &format!("{{{}}}", name_of(slot));
-                        }
+                    if let Token::Slot(slot) = *token {
+                        in_text.insert(slot);
                     }
                 }
-                body += quotes;
             }
         }
     }
@@ -121,6 +89,55 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     Ok(())
 }
 
+/// Returns the script's code, including what stands in the braces of f-strings, without other strings or comments.
+fn code_outside_strings(parts: &[Part]) -> String {
+    let mut code = String::new();
+    for part in parts {
+        match part {
+            Part::Code(tokens) => code += &plain(tokens),
+            Part::Text { letters, tokens, .. } if letters.contains(['f', 'F']) => {
+                let text = plain(tokens);
+                let fields: Vec<_> = text.split('{').skip(1).filter_map(|it| it.split('}').next()).collect();
+                code += &fields.join(" ");
+            }
+            _ => continue,
+        }
+        code.push(' ');
+    }
+    code
+}
+
+/// Rewrites a string literal that holds slots as an f-string. `name_of` gives each slot's Python variable.
+fn f_string(
+    letters: &str,
+    quotes: &str,
+    tokens: &[Token],
+    name_of: impl Fn(usize) -> String,
+) -> Result<String, Untranslatable> {
+    if plain(tokens).contains("\\N{") {
+        return Err("a parameter stands beside the name of a character".into());
+    }
+    let is_formatted = letters.contains(['f', 'F']);
+    let mut out =
+        format!("{}{}{quotes}", if is_formatted { "" } else { "f" }, letters.replace(['u', 'U'], ""));
+    let mut braces = String::new();
+    for token in tokens {
+        match *token {
+            Token::Char(c @ ('{' | '}')) if !is_formatted => out.extend([c, c]),
+            Token::Char(c @ ('{' | '}')) => {
+                out.push(c);
+                braces.push(c);
+            }
+            Token::Char(c) => out.push(c),
+            Token::Slot(_) if braces.replace("{{", "").ends_with('{') => {
+                return Err("a parameter stands in the braces of an f-string".into());
+            }
+            Token::Slot(slot) => out += &format!("{{{}}}", name_of(slot)),
+        }
+    }
+    Ok(out + quotes)
+}
+
 /// Sends each `print('${setValue(a=b)}')` to the file of outputs.
 fn write_outputs(text: &str) -> Result<String, Untranslatable> {
     let rewrite = |line: &str| {
@@ -140,10 +157,11 @@ fn write_outputs(text: &str) -> Result<String, Untranslatable> {
         .ok_or_else(|| "it sets its outputs in another way than with a plain `print`".into())
 }
 
-/// A value was pasted in as a literal, so it is read as one.
+/// Writes code with its slots filled. DolphinScheduler pasted a value in as a literal, so the variable is read as
+/// one.
 fn write_code(script: &Script, tokens: &[Token], out: &mut String) -> Result<(), Untranslatable> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
-    for (place, token) in tokens.iter().enumerate() {
+    for (index, token) in tokens.iter().enumerate() {
         let slot = match *token {
             Token::Char(c) => {
                 out.push(c);
@@ -152,7 +170,7 @@ fn write_code(script: &Script, tokens: &[Token], out: &mut String) -> Result<(),
             Token::Slot(slot) => &script.slots[slot],
         };
         let is_joined = out.ends_with(is_word)
-            || tokens.get(place + 1).is_some_and(|next| !matches!(*next, Token::Char(c) if !is_word(c)));
+            || tokens.get(index + 1).is_some_and(|next| !matches!(*next, Token::Char(c) if !is_word(c)));
         let read = format!("os.environ[\"{}\"]", slot.variable);
         *out += &match (slot.value.constant(), &slot.data_type[..]) {
             (Some(code), _) if is_joined || code.parse::<f64>().is_err() => code.into(),
@@ -167,17 +185,19 @@ fn write_code(script: &Script, tokens: &[Token], out: &mut String) -> Result<(),
     Ok(())
 }
 
-/// Or unknown.
+/// Whether the text is a Python literal. Empty text stands for an unknown value, which passes too.
 fn is_literal(text: &str) -> bool {
     matches!(text, "" | "True" | "False" | "None")
         || text.parse::<f64>().is_ok()
         || text.starts_with(['"', '\'', '[', '{'])
 }
 
+/// Returns the tokens as text, with a space for each slot.
 fn plain(tokens: &[Token]) -> String {
     tokens.iter().map(|token| if let Token::Char(c) = token { *c } else { ' ' }).collect()
 }
 
+/// Splits a script into code, comments and string literals.
 fn split(mut rest: &[Token]) -> Vec<Part<'_>> {
     let mut parts = Vec::new();
     while let Some(start) = rest.iter().position(|token| matches!(token, Token::Char('#' | '"' | '\''))) {
@@ -204,14 +224,15 @@ fn split(mut rest: &[Token]) -> Vec<Part<'_>> {
             end += if inside[end] == Token::Char('\\') { 2 } else { 1 };
         }
         rest = inside.get(end + quotes.len()..).unwrap_or_default();
-        parts
-            .extend([Part::Code(code), Part::Text(plain(letters), quotes, &inside[..end.min(inside.len())])]);
+        parts.push(Part::Code(code));
+        parts.push(Part::Text { letters: plain(letters), quotes, tokens: &inside[..end.min(inside.len())] });
     }
     parts.push(Part::Code(rest));
     parts
 }
 
-/// Nothing may stand before `from __future__`.
+/// Returns where imports can be inserted: after the leading comments, and after `from __future__`, before which
+/// nothing may stand.
 fn end_of_preamble(script: &str) -> usize {
     let comments = script
         .split_inclusive('\n')

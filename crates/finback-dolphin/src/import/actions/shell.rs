@@ -1,17 +1,18 @@
-//! SHELL tasks.
+//! Converts a SHELL task into a script that reads its parameters from variables.
 
-use super::Draft;
+use super::TaskDraft;
 use super::shell_quoting::with_variables;
 use super::slots::Script;
 use crate::import::values::Untranslatable;
 use crate::import::yaml::Node;
 
 const SYNTAX: &str = "\"'$`\\;|&<>(){}~#\n";
-/// It is in the background of its own shell, or a bare `wait` in the script would wait for it.
+/// Shell text that picks outputs from what the script prints. The filter runs in the background of a shell of its
+/// own, or a bare `wait` in the script would wait for it.
 const OUTPUT_FILTER: &str = r#"# Turns each line ${setValue(NAME=VALUE)} into an output.
 exec > >(sed -u -e '/^[$#]{setValue([[:alnum:]_.-]\+=/!b' -e 's/^.{setValue(//; s/)}.*//' -e "w $FINBACK_OUTPUT" -e d <&0 &) 2>&1"#;
 
-pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
+pub fn convert(draft: &mut TaskDraft) -> Result<(), Untranslatable> {
     let text = draft.script()?;
     let interpreter = text.strip_prefix("#!").and_then(|rest| rest.lines().next()).map(str::to_owned);
     let names = |program: &str| {
@@ -42,16 +43,16 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     }
     script.declare(draft);
     if interpreter.is_none() {
-        draft.entries.set("shell", Node::list(["bash", "+e"])).remark =
+        draft.entries.set("shell", Node::list(["bash", "+e"])).line_comment =
             Some("as in DolphinScheduler, a command that fails does not end the script");
     }
     draft.set_run(&text);
     Ok(())
 }
 
-/// Sends each plain `echo '${setValue(a=b)}'` to the file of outputs. If outputs may also come in another way, it
-/// changes nothing, and says so.
-fn write_outputs(draft: &Draft, text: &str) -> (String, bool) {
+/// Sends each plain `echo '${setValue(a=b)}'` to the file of outputs. If outputs may also come in another way, the
+/// text stays unchanged, and the returned flag says that it needs [`OUTPUT_FILTER`].
+fn write_outputs(draft: &TaskDraft, text: &str) -> (String, bool) {
     let mut unseen: Vec<_> = draft
         .task
         .outputs()
@@ -80,7 +81,7 @@ fn write_outputs(draft: &Draft, text: &str) -> (String, bool) {
     lines.filter(|_| unseen.is_empty()).map_or((text.into(), true), |lines| (lines.join("\n"), false))
 }
 
-/// The words of each command, roughly, from the first that is no keyword or option.
+/// Splits a script roughly into commands, and gives the words of each from the first that is no keyword or option.
 fn commands(text: &str) -> impl Iterator<Item = impl Iterator<Item = &str>> {
     const KEYWORDS: [&str; 11] =
         ["export", "local", "declare", "readonly", "if", "then", "else", "do", "while", "let", "{"];
@@ -89,7 +90,8 @@ fn commands(text: &str) -> impl Iterator<Item = impl Iterator<Item = &str>> {
         .map(move |command| command.split_whitespace().skip_while(is_keyword))
 }
 
-/// Then `${name}` was still the parameter, whatever the script had put into its own variable.
+/// Whether the script sets a shell variable of this name. In DolphinScheduler, `${name}` was still the parameter,
+/// whatever the script had put into its own variable.
 fn is_assigned(text: &str, name: &str) -> bool {
     commands(text).any(|words| match &words.collect::<Vec<_>>()[..] {
         ["for", first, ..] => *first == name,

@@ -1,4 +1,5 @@
-//! Following a shell script's quotes, to write `${variable}` for each slot in such a way that it is expanded there.
+//! Follows a shell script's quotes, to write `${variable}` for each slot in such a way that the shell expands it
+//! there.
 
 use super::slots::{Script, Token, starts_with, text_of};
 use crate::import::values::Untranslatable;
@@ -9,14 +10,14 @@ enum Quoting {
     Backticks,
     Double,
     Document,
-    /// With what opens it: `'` or `$'`.
+    /// Single quotes, with the text that opened them: `'` or `$'`.
     Single(&'static str),
 }
 
 struct HereDocument {
     end: String,
     is_quoted: bool,
-    /// Where its word stands in the output.
+    /// Where the delimiter after `<<` stands in the output.
     word: std::ops::Range<usize>,
 }
 
@@ -102,7 +103,8 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// The shell looks for braces and assignments before it expands variables.
+    /// Whether the slot is part of a brace expansion or an assignment. The shell looks for those before it expands
+    /// variables.
     fn is_syntax(&self, slot: usize) -> bool {
         let word = self.out.rsplit([' ', '\t', '\n']).next().unwrap_or_default();
         let command = self.out.rsplit(['\n', ';']).next().unwrap_or_default();
@@ -130,7 +132,7 @@ impl<'a> Writer<'a> {
             self.copy(1);
             return Ok(());
         };
-        // The quotes are closed around it, and none are left empty.
+        // The single quotes are closed around the variable, without leaving an empty pair.
         match self.out.strip_suffix(opening) {
             Some(before) if !before.ends_with('\\') => self.out.truncate(before.len()),
             _ => self.out.push('\''),
@@ -156,7 +158,8 @@ impl<'a> Writer<'a> {
         self.documents.push(HereDocument { is_quoted: end != word, end, word: start..self.out.len() });
     }
 
-    /// One that expands nothing loses its quotes if it has a slot. Returns by how much that shortens its line.
+    /// Copies a here-document. One that expands nothing loses the quotes of its delimiter if it has a slot. Returns
+    /// by how many bytes that shortens the delimiter's line.
     fn document(
         &mut self,
         HereDocument { end, is_quoted, word }: HereDocument,

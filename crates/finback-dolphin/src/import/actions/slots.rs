@@ -1,7 +1,7 @@
 //! A script with a slot for each placeholder. Values reach it in variables, and are not pasted in.
 
-use super::Draft;
-use crate::import::values::{MAX_SETTERS, Piece, Untranslatable, Value};
+use super::TaskDraft;
+use crate::import::values::{Interpolation, MAX_SETTERS, Piece, Untranslatable};
 use crate::import::yaml::{Entries, Node};
 use crate::placeholders::{find_name, find_time, inside};
 use finback_workflow::quoted;
@@ -14,8 +14,8 @@ pub enum Token {
 
 pub struct Slot {
     pub variable: String,
-    pub value: Value,
-    /// Empty for a time.
+    pub value: Interpolation,
+    /// DolphinScheduler's type of the parameter, or empty text for a time.
     pub data_type: String,
     /// The parameter's default, or else the text that its value is known to hold.
     pub known_text: String,
@@ -29,7 +29,7 @@ pub struct Script {
     used: Vec<String>,
 }
 
-/// The characters at the start of `tokens`, up to a slot.
+/// Returns the characters at the start of `tokens`, up to the first slot.
 pub fn text_of(tokens: &[Token]) -> impl Iterator<Item = char> + Clone {
     tokens.iter().map_while(|token| if let Token::Char(c) = token { Some(*c) } else { None })
 }
@@ -39,14 +39,15 @@ pub fn starts_with(tokens: &[Token], text: &str) -> bool {
 }
 
 impl Script {
-    /// A fixed value with any of `syntax` in it means more than text, and is written into the script, as it was pasted.
-    pub fn read(draft: &mut Draft, mut text: &str, syntax: &str) -> Result<Self, Untranslatable> {
+    /// Reads a script, and makes a slot for each placeholder. A fixed value that holds any character of `syntax` is
+    /// code, so it is written into the script, just as DolphinScheduler pasted it.
+    pub fn read(draft: &mut TaskDraft, mut text: &str, syntax: &str) -> Result<Self, Untranslatable> {
         let mut script = Self::default();
         let scope = draft.scope.clone();
-        while let Some(place) = find_name(text) {
-            script.add_times(draft, &text[..place.start])?;
-            match scope.placeholder(inside(text, &place))? {
-                None => script.add_times(draft, &text[place.clone()])?,
+        while let Some(range) = find_name(text) {
+            script.add_times(draft, &text[..range.start])?;
+            match scope.placeholder(inside(text, &range))? {
+                None => script.add_times(draft, &text[range.clone()])?,
                 Some((name, value)) => {
                     script.used.push(name.clone());
                     match value.constant().filter(|text| text.contains(|c| syntax.contains(c))) {
@@ -55,7 +56,7 @@ impl Script {
                     }
                 }
             }
-            text = &text[place.end..];
+            text = &text[range.end..];
         }
         script.add_times(draft, text)?;
         Ok(script)
@@ -65,9 +66,10 @@ impl Script {
         self.slots.is_empty()
     }
 
-    /// Adds `env`. It keeps the task's unused parameters too, which may be there for a person.
-    pub fn declare(&self, draft: &mut Draft) {
-        let flow = draft.scope.flow;
+    /// Adds the task's `env`. Unused parameters of the task are kept too, since they may be there for a person to
+    /// read.
+    pub fn declare(&self, draft: &mut TaskDraft) {
+        let graph = draft.scope.graph;
         let mut env = Entries::default();
         for Slot { variable, value, .. } in self
             .slots
@@ -78,13 +80,13 @@ impl Script {
         }
         let unused: Vec<_> = draft.task.inputs().filter(|it| !self.used.contains(&it.prop)).collect();
         for local in unused {
-            let variable = flow.variable(&local.prop);
+            let variable = graph.variable(&local.prop);
             let value = draft.scope.value(&local.prop).ok().flatten();
             if env.get(&variable).is_none() {
-                env.set(variable, value.unwrap_or_else(|| Value::text(local.value())).template());
+                env.set(variable, value.unwrap_or_else(|| Interpolation::text(local.value())).template());
             }
         }
-        draft.entries.offer("env", Node::Map(env));
+        draft.entries.set_unless_empty("env", Node::Map(env));
     }
 
     fn add_text(&mut self, text: &str) {
@@ -93,13 +95,13 @@ impl Script {
 
     fn add_parameter(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut TaskDraft,
         name: &str,
-        value: Value,
+        value: Interpolation,
         syntax: &str,
     ) -> Result<(), Untranslatable> {
         let declared = draft.scope.declaration(name);
-        let flow = draft.scope.flow;
+        let graph = draft.scope.graph;
         let default = declared.and_then(|it| draft.scope.default_of(it).ok());
         let known_text = default.as_ref().unwrap_or(&value).texts();
         if known_text.contains(|c| "$`".contains(c) && syntax.contains(c)) {
@@ -113,7 +115,7 @@ impl Script {
         let setters = draft.scope.setters(name);
         if setters
             .split_last()
-            .is_some_and(|(last, others)| others.iter().any(|other| !flow.is_above(other.0, last.0)))
+            .is_some_and(|(last, others)| others.iter().any(|other| !graph.is_above(other.0, last.0)))
         {
             draft.note(format!("several tasks set {}; the one that stands last in this file wins, not the one that ends first", quoted(name)));
         }
@@ -121,14 +123,14 @@ impl Script {
             draft.note(format!("many tasks set {}, and only the last {MAX_SETTERS} are asked", quoted(name)));
         }
         let data_type = declared.and_then(|it| it.data_type.clone()).unwrap_or("VARCHAR".into());
-        self.add_slot(Slot { variable: flow.variable(name), value, data_type, known_text });
+        self.add_slot(Slot { variable: graph.variable(name), value, data_type, known_text });
         Ok(())
     }
 
-    fn add_times(&mut self, draft: &Draft, mut text: &str) -> Result<(), Untranslatable> {
-        while let Some(place) = find_time(text) {
-            self.add_text(&text[..place.start]);
-            let value = draft.scope.time(inside(text, &place))?;
+    fn add_times(&mut self, draft: &TaskDraft, mut text: &str) -> Result<(), Untranslatable> {
+        while let Some(range) = find_time(text) {
+            self.add_text(&text[..range.start]);
+            let value = draft.scope.time(inside(text, &range))?;
             let names = [("yesterday", "YESTERDAY"), ("tomorrow", "TOMORROW"), ("scheduled_at", "TIME")];
             let name = names
                 .iter()
@@ -140,7 +142,7 @@ impl Script {
                 data_type: String::new(),
                 known_text: String::new(),
             });
-            text = &text[place.end..];
+            text = &text[range.end..];
         }
         if text.rsplit_once("$[").is_some_and(|(_, rest)| !rest.contains([']', '$', '\n'])) {
             return Err("a time expression holds a parameter".into());
@@ -155,10 +157,10 @@ impl Script {
         let variable = names
             .find(|name| self.slots.iter().all(|slot| slot.variable != *name || slot.value == new.value))
             .unwrap_or_default();
-        let place = self.slots.iter().position(|slot| slot.variable == variable).unwrap_or(self.slots.len());
-        if place == self.slots.len() {
+        let index = self.slots.iter().position(|slot| slot.variable == variable).unwrap_or(self.slots.len());
+        if index == self.slots.len() {
             self.slots.push(Slot { variable, ..new });
         }
-        self.tokens.push(Token::Slot(place));
+        self.tokens.push(Token::Slot(index));
     }
 }

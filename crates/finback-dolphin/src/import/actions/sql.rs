@@ -1,12 +1,12 @@
-//! SQL tasks on PostgreSQL.
+//! Converts a SQL task on PostgreSQL into a `sql` task.
 
-use super::Draft;
+use super::TaskDraft;
 use super::slots::{Script, Token, starts_with};
-use crate::import::loose::Loose;
+use crate::import::lenient::LenientJson;
 use crate::import::values::Untranslatable;
 use crate::import::yaml::{Entries, Node};
 
-pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
+pub fn convert(draft: &mut TaskDraft) -> Result<(), Untranslatable> {
     let before = draft.take("preStatements").texts();
     let after = draft.take("postStatements").texts();
     let main = draft.take("sql").text();
@@ -47,25 +47,25 @@ pub fn convert(draft: &mut Draft) -> Result<(), Untranslatable> {
     ));
     sql.set("url", format!("{{{{ secrets.{secret} }}}}"));
     sql.set("query", Node::Code(query));
-    sql.offer("params", Node::List(params));
+    sql.set_unless_empty("params", Node::List(params));
     let outputs = draft.task.outputs().map(|output| match output.data_type.as_deref() {
         _ if !is_query => (&output.prop, "count".into()),
         Some("LIST") => (&output.prop, format!("column.{}", output.prop)),
         _ => (&output.prop, format!("row.{}", output.prop)),
     });
-    sql.offer("outputs", Node::map(outputs));
+    sql.set_unless_empty("outputs", Node::map(outputs));
     if is_query && draft.task.outputs().any(|output| output.data_type.as_deref() != Some("LIST")) {
         draft.notes.push("it now fails if its query has no row, or no column of an output's name".into());
     }
     draft.entries.set("sql", Node::Map(sql));
-    for key in &["type", "displayRows", "limit", "showType"] {
-        _ = draft.take(key);
+    for key in ["type", "displayRows", "limit", "showType"] {
+        draft.take(key);
     }
     Ok(())
 }
 
-/// `!{name}` is pasted in, where `${name}` is bound.
-fn paste_fixed(draft: &Draft, mut text: &str) -> Result<String, Untranslatable> {
+/// Fills in each `!{name}`, which DolphinScheduler pastes into the text, whereas it binds a `${name}`.
+fn paste_fixed(draft: &TaskDraft, mut text: &str) -> Result<String, Untranslatable> {
     let mut pasted = String::new();
     while let Some((before, (name, after))) =
         text.split_once("!{").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
@@ -84,7 +84,7 @@ fn bind(script: &Script) -> Result<(String, Vec<Node>), Untranslatable> {
     let mut rest = &script.tokens[..];
     let mut query = String::new();
     let mut params = Vec::new();
-    // What ends the literal or the comment that is open.
+    // This is the text that will end the open literal or comment, if there is one.
     let mut closing = None;
     let mut code = String::new();
     let is_word = |c: char| c.is_alphanumeric() || "_\"".contains(c);
@@ -98,7 +98,9 @@ fn bind(script: &Script) -> Result<(String, Vec<Node>), Untranslatable> {
                 query.push(c);
                 closing = closing
                     .map_or(opens.map(|(_, end)| end), |end| Some(end).filter(|&end| !query.ends_with(end)));
-                code.extend(c.to_lowercase().filter(|_| closing.is_none()));
+                if closing.is_none() {
+                    code.extend(c.to_lowercase());
+                }
                 continue;
             }
         };

@@ -1,10 +1,12 @@
-//! From the Python SDK's YAML to the form of a 3.x export. Its workflows and tasks go by their names.
+//! Puts the Python SDK's YAML into the form of a 3.x export. Its workflows and tasks have no codes, so their names
+//! serve as those.
 
 mod plugins;
 mod tasks;
 
 use super::Read;
-use super::loose::Loose;
+use super::lenient::LenientJson;
+use super::push_unique;
 use anyhow::{Context, anyhow, ensure};
 use finback_workflow::quoted;
 use serde_json::{Map, Value, json};
@@ -41,29 +43,24 @@ impl<'a> Loader<'a> {
         Self { read, open: Vec::new(), exports: Vec::new() }
     }
 
-    /// Also gives the workflows that it names with `$WORKFLOW`.
+    /// Returns the file's workflow as an export, together with the workflows that it names with `$WORKFLOW`.
     pub fn load(&mut self, file: &Path, text: &str) -> anyhow::Result<Vec<Value>> {
         self.add(file, text)?;
         Ok(std::mem::take(&mut self.exports))
     }
 
-    /// Returns the workflow's name.
+    /// Adds the file's workflow to the exports, and returns its name.
     fn add(&mut self, file: &Path, text: &str) -> anyhow::Result<String> {
         ensure!(
             self.open.len() < MAX_DEPTH && !self.open.iter().any(|open| open == file),
             "its `$WORKFLOW` leads back to itself"
         );
         let mut whole = finback_workflow::parse_as_json(text).map_err(|problems| {
-            anyhow!(
-                "line {}: {}",
-                problems[0].at.line,
-                [Some(&problems[0].message), problems[0].help.as_ref()]
-                    .into_iter()
-                    .flatten()
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .join("; ")
-            )
+            let problem = &problems[0];
+            match &problem.help {
+                Some(help) => anyhow!("line {}: {}; {help}", problem.at.line, problem.message),
+                None => anyhow!("line {}: {}", problem.at.line, problem.message),
+            }
         })?;
         ensure!(
             !whole["workflow"]["name"].is_blank() && whole["tasks"].is_array(),
@@ -77,15 +74,22 @@ impl<'a> Loader<'a> {
         Ok(whole["workflow"]["name"].text())
     }
 
-    /// What the SDK replaces as it reads a file.
+    /// Replaces `$FILE`, `$WORKFLOW` and `$ENV`, as the SDK does when it reads a file.
     fn fill_in(&mut self, value: &mut Value, notes: &mut Vec<String>) -> anyhow::Result<()> {
         let text = match value {
-            Value::Array(items) => return items.iter_mut().try_for_each(|item| self.fill_in(item, notes)),
+            Value::Array(items) => {
+                for item in items {
+                    self.fill_in(item, notes)?;
+                }
+                return Ok(());
+            }
             Value::Object(entries) => {
-                return entries
-                    .iter_mut()
-                    .filter(|(key, _)| *key != "project_name")
-                    .try_for_each(|(_, entry)| self.fill_in(entry, notes));
+                for (key, entry) in entries {
+                    if key != "project_name" {
+                        self.fill_in(entry, notes)?;
+                    }
+                }
+                return Ok(());
             }
             Value::String(text) => text,
             _ => return Ok(()),
@@ -103,7 +107,7 @@ impl<'a> Loader<'a> {
         }
         if text.contains("$ENV{") {
             let note = "the SDK took each `$ENV{NAME}` from whoever submitted the file; it is now `${NAME}`, which only a shell script expands, on its worker";
-            notes.extend(Some(note.to_owned()).filter(|note| !notes.contains(note)));
+            push_unique(notes, note.to_owned());
             *text = text.replace("$ENV{", "${");
         }
         Ok(())

@@ -1,10 +1,11 @@
 //! The `taskParams` that the SDK makes for its other classes. A key that is not named here only changes its case.
 
 use super::Keys;
-use crate::import::loose::Loose;
+use crate::import::lenient::LenientJson;
 use serde_json::{Value, json};
 
-/// The task type, its defaults, and the keys that it has under other names.
+/// For one of the SDK's classes, returns the task type, its default parameters, and the keys that the export names
+/// differently.
 fn class(name: &str) -> (&str, Value, &'static [(&'static str, &'static str)]) {
     const DVC: &[(&str, &str)] = &[
         ("repository", "dvcRepository"),
@@ -69,7 +70,8 @@ fn class(name: &str) -> (&str, Value, &'static [(&'static str, &'static str)]) {
     }
 }
 
-/// The SDK knows a data source by its name. It gets a number, and `task` gets the names of the numbers.
+/// Returns the task's type and its `taskParams`. The SDK knows a data source only by its name, so each gets a number
+/// here, and `task` gets the name for each number.
 pub fn read(name: &str, keys: &mut Keys, task: &mut Value) -> (String, Value) {
     let (kind, mut params, renamed) = class(name);
     for (from, to) in renamed {
@@ -77,12 +79,12 @@ pub fn read(name: &str, keys: &mut Keys, task: &mut Value) -> (String, Value) {
             params[to] = value;
         }
     }
-    let places = if kind == "DATAX" {
+    let key_names = if kind == "DATAX" {
         [("dataSource", "dsType"), ("dataTarget", "dtType")]
     } else {
         [("datasource", "type"); 2]
     };
-    for ((id, source), (id_key, type_key)) in (1..).zip(["datasource", "datatarget"]).zip(places) {
+    for ((id, source), (id_key, type_key)) in (1..).zip(["datasource", "datatarget"]).zip(key_names) {
         if let Some(name) = keys.0.remove(&format!("{source}_name")) {
             task["dataSourceNames"][id.to_string()] = name;
             params[id_key] = id.into();
@@ -101,7 +103,7 @@ pub fn read(name: &str, keys: &mut Keys, task: &mut Value) -> (String, Value) {
         }
     }
     if kind == "SQL" {
-        let sql = keys.0.get("sql").map(Loose::text).unwrap_or_default().to_lowercase();
+        let sql = keys.0.get("sql").map(LenientJson::text).unwrap_or_default().to_lowercase();
         let mut words = sql.lines().next().unwrap_or_default().split(' ');
         let changes = words.any(|word| {
             ["insert", "delete", "drop", "update", "truncate", "alter", "create"].contains(&word)

@@ -1,11 +1,11 @@
-//! The SDK's tasks, and those of its types that Finback has too.
+//! Converts the SDK's tasks, including the parameters of those types that Finback has too.
 
 use super::{Keys, plugins};
-use crate::import::loose::Loose;
+use crate::import::lenient::LenientJson;
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-/// The SDK's names for periods, where they are more than those of the export in capitals.
+/// The SDK's names for periods, where they are not simply the export's names in capitals.
 const PERIODS: [(&str, &str); 8] = [
     ("LAST_ONE_HOUR", "last1Hour"),
     ("LAST_TWO_HOURS", "last2Hours"),
@@ -50,7 +50,7 @@ fn is_true(value: &Value) -> bool {
     ["true", "yes", "on", "1"].contains(&&value.text().to_lowercase()[..])
 }
 
-/// A value may name its type, as in `INTEGER(1)`.
+/// Turns a mapping of values into a list of parameters. A value may name its type, as in `INTEGER(1)`.
 pub fn properties(values: &Value, direction: &str) -> Vec<Value> {
     const TYPES: [&str; 11] = [
         "VARCHAR",
@@ -82,7 +82,7 @@ pub fn properties(values: &Value, direction: &str) -> Vec<Value> {
     values.as_object().into_iter().flatten().map(property).collect()
 }
 
-/// Adds its edges, each from one name to another.
+/// Converts one task, and adds its edges to `edges`, each as the names of the earlier and the later task.
 pub fn read(task: &Value, edges: &mut Vec<(String, String)>) -> anyhow::Result<Value> {
     let mut keys = Keys::of(task);
     let name = keys.take("name").text();
@@ -125,7 +125,7 @@ pub fn read(task: &Value, edges: &mut Vec<(String, String)>) -> anyhow::Result<V
     Ok(task)
 }
 
-/// The SDK calls a function with which the text starts.
+/// If the text starts with a function, this adds a call of it, as the SDK does.
 fn python(definition: String) -> String {
     match definition.strip_prefix("def ").and_then(|rest| rest.split_once('(')) {
         Some((function, _)) => format!("{}\n\n\n{function}()\n", definition.trim_end()),
@@ -150,8 +150,12 @@ fn groups(keys: &mut Keys, item: impl Fn(&Value) -> Value) -> Value {
 }
 
 fn condition(name: &str, keys: &mut Keys, edges: &mut Vec<(String, String)>) -> Value {
-    let asked =
-        keys.0.get("groups").into_iter().flat_map(Loose::items).flat_map(|group| group["groups"].items());
+    let asked = keys
+        .0
+        .get("groups")
+        .into_iter()
+        .flat_map(LenientJson::items)
+        .flat_map(|group| group["groups"].items());
     edges.extend(asked.map(|item| (item["task"].text(), name.into())));
     let dependence = groups(
         keys,

@@ -1,19 +1,19 @@
-//! What `${name}` and `$[time]` stand for in one task, in Finback's expressions.
+//! Translates `${name}` and `$[time]` in one task into Finback's expressions.
 
 mod times;
 
-use super::flow::{Flow, literal, member};
+use super::graph::{TaskGraph, literal, member};
 use crate::messages::Property;
 use crate::placeholders::{SCHEDULED_TIME, find_name, find_time, inside};
 use finback_workflow::expression::Template;
 use finback_workflow::{limits, quoted};
 
 const MAX_DEPTH: usize = 8;
-/// No more fit into one expression.
+/// The most tasks that are asked for one output, since no more fit into one expression.
 pub const MAX_SETTERS: usize = 12;
 const MAX_PIECES: usize = 100;
 
-/// Why only DolphinScheduler itself would do the same.
+/// The reason why a task cannot be translated, so that only DolphinScheduler itself would behave the same.
 pub type Untranslatable = String;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,10 +22,11 @@ pub enum Piece {
     Expression(String),
 }
 
+/// Text with expressions in it, which becomes a template in the file.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Value(pub Vec<Piece>);
+pub struct Interpolation(pub Vec<Piece>);
 
-impl Value {
+impl Interpolation {
     pub fn text(text: &str) -> Self {
         Self::default().then(Piece::Text(text.into()))
     }
@@ -55,12 +56,12 @@ impl Value {
         }
     }
 
-    /// What a file can hold as a parameter's default.
+    /// Returns the text, if a file can hold it as a parameter's default.
     pub fn as_default(&self) -> Option<&str> {
         self.constant().filter(|text| !text.contains("{{") || text.contains("${{"))
     }
 
-    /// What stands around its expressions.
+    /// Returns the text that stands around the expressions.
     pub fn texts(&self) -> String {
         self.0
             .iter()
@@ -83,7 +84,7 @@ impl Value {
         template
     }
 
-    /// One that can stand beside any operator.
+    /// Returns the value as an expression that can stand beside any operator.
     pub fn operand(&self) -> String {
         let operand = |piece: &Piece| match piece {
             Piece::Text(text) => literal(text),
@@ -98,7 +99,7 @@ impl Value {
     }
 }
 
-/// Of those with one name, the first holds.
+/// Where a parameter is defined. Among parameters with the same name, the earliest level wins.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Level {
     Local,
@@ -108,59 +109,61 @@ enum Level {
 
 #[derive(Clone)]
 pub struct Scope<'a> {
-    pub flow: &'a Flow<'a>,
-    /// `None` for the defaults of the workflow's parameters.
+    pub graph: &'a TaskGraph<'a>,
+    /// The task's index, or `None` for the defaults of the workflow's parameters.
     pub task: Option<usize>,
-    /// What is being expanded. Such a name means the one at the next level.
+    /// The parameters that are being expanded. Within one, its own name means the parameter at the next level.
     open: Vec<(String, Level)>,
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(flow: &'a Flow<'a>, task: Option<usize>) -> Self {
-        Self { flow, task, open: Vec::new() }
+    pub fn new(graph: &'a TaskGraph<'a>, task: Option<usize>) -> Self {
+        Self { graph, task, open: Vec::new() }
     }
 
-    /// A name that is no parameter stays as it is written.
-    pub fn expand(&self, mut text: &str) -> Result<Value, Untranslatable> {
-        let mut named = Value::default();
-        while let Some(place) = find_name(text) {
+    /// Translates the placeholders in a text. A name that is no parameter stays as it is written.
+    pub fn expand(&self, mut text: &str) -> Result<Interpolation, Untranslatable> {
+        let mut named = Interpolation::default();
+        while let Some(range) = find_name(text) {
             let value = self
-                .placeholder(inside(text, &place))?
-                .map_or_else(|| Value::text(&text[place.clone()]), |(_, value)| value);
-            named = named.join(Value::text(&text[..place.start])).join(value);
+                .placeholder(inside(text, &range))?
+                .map_or_else(|| Interpolation::text(&text[range.clone()]), |(_, value)| value);
+            named = named.join(Interpolation::text(&text[..range.start])).join(value);
             if named.0.len() > MAX_PIECES || named.template().len() > limits::VALUE_BYTES {
                 return Err("a parameter expands to too much".into());
             }
-            text = &text[place.end..];
+            text = &text[range.end..];
         }
-        let mut timed = Value::default();
-        for piece in named.join(Value::text(text)).0 {
+        let mut timed = Interpolation::default();
+        for piece in named.join(Interpolation::text(text)).0 {
             let Piece::Text(text) = &piece else {
                 timed = timed.then(piece);
                 continue;
             };
             let mut text = &text[..];
-            while let Some(place) = find_time(text) {
-                timed = timed.join(Value::text(&text[..place.start])).join(self.time(inside(text, &place))?);
-                text = &text[place.end..];
+            while let Some(range) = find_time(text) {
+                timed = timed
+                    .join(Interpolation::text(&text[..range.start]))
+                    .join(self.time(inside(text, &range))?);
+                text = &text[range.end..];
             }
             if text.rsplit_once("$[").is_some_and(|(_, rest)| !rest.contains(']')) {
                 return Err("a time expression holds a parameter".into());
             }
-            timed = timed.join(Value::text(text));
+            timed = timed.join(Interpolation::text(text));
         }
         Ok(timed)
     }
 
-    /// For what stands in `${…}`: the parameter's name and value, if there is one.
-    pub fn placeholder(&self, written: &str) -> Result<Option<(String, Value)>, Untranslatable> {
+    /// Takes what stands in `${…}`, and returns the parameter's name and value, if there is such a parameter.
+    pub fn placeholder(&self, written: &str) -> Result<Option<(String, Interpolation)>, Untranslatable> {
         if written.starts_with("setValue(") {
             return Ok(None);
         }
         let name = if written.contains("${") {
             self.within("", Level::Local)?.expand(written)?
         } else {
-            Value::text(written)
+            Interpolation::text(written)
         };
         // A shell's own `${a:-${b}}` is no name, and DolphinScheduler leaves it whole.
         match name.constant() {
@@ -170,15 +173,15 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub fn time(&self, text: &str) -> Result<Value, Untranslatable> {
-        let zone = self.flow.definition.zone_name();
+    pub fn time(&self, text: &str) -> Result<Interpolation, Untranslatable> {
+        let zone = self.graph.definition.zone_name();
         let changes = |zone: jiff::tz::TimeZone| zone.following(jiff::Timestamp::now()).next().is_some();
         let has_clock_changes = finback_workflow::schedule::time_zone(&zone).is_ok_and(changes);
         times::translate(text, has_clock_changes)
             .map_err(|why| format!("{} {why}", quoted(&format!("$[{text}]"))))
     }
 
-    pub fn value(&self, name: &str) -> Result<Option<Value>, Untranslatable> {
+    pub fn value(&self, name: &str) -> Result<Option<Interpolation>, Untranslatable> {
         let above = self.open.iter().rfind(|(open, _)| open == name).map(|&(_, level)| level);
         let is_open = |level| above.is_none_or(|above| level > above);
         if let Some(local) = self.local(name).filter(|_| is_open(Level::Local)) {
@@ -193,18 +196,18 @@ impl<'a> Scope<'a> {
                 inner.expand(nearest.value())?
             };
             let output = |fallback, &(task, _): &_| {
-                format!("{}.outputs{} | default({fallback})", self.flow.task(task), member(name))
+                format!("{}.outputs{} | default({fallback})", self.graph.task(task), member(name))
             };
-            return Ok(Some(Value::computed(
+            return Ok(Some(Interpolation::computed(
                 setters[setters.len().saturating_sub(MAX_SETTERS)..].iter().fold(fallback.operand(), output),
             )));
         }
         if let Some(global) = self.global(name).filter(|_| is_open(Level::Global)) {
-            let param = format!("params.{}", self.flow.variable(name));
+            let param = format!("params.{}", self.graph.variable(name));
             let default = self.default_of(global)?;
-            return Ok(Some(Value::computed(match default.as_default() {
+            return Ok(Some(Interpolation::computed(match default.as_default() {
                 Some(_) => param,
-                // The master expanded these, which knew nothing of the task.
+                // DolphinScheduler's master expanded such values, and it knew nothing of the task.
                 None if global.value().starts_with('$') => {
                     format!("{param} if {param} != '' else {}", default.operand())
                 }
@@ -218,35 +221,37 @@ impl<'a> Scope<'a> {
             "system.biz.date" => self.time("last_day(yyyyMMdd)").map(Some),
             "system.biz.curdate" => self.time("yyyyMMdd").map(Some),
             SCHEDULED_TIME => self.time("yyyyMMddHHmmss").map(Some),
-            "system.workflow.definition.name" => Ok(Some(Value::text(&self.flow.definition.name))),
+            "system.workflow.definition.name" => Ok(Some(Interpolation::text(&self.graph.definition.name))),
             "system.task.definition.name" => {
-                Ok(self.task.map(|task| Value::text(&self.flow.tasks[task].name)))
+                Ok(self.task.map(|task| Interpolation::text(&self.graph.tasks[task].name)))
             }
             "system.workflow.instance.id" | "system.task.instance.id" => {
-                Ok(Some(Value::computed("run".into())))
+                Ok(Some(Interpolation::computed("run".into())))
             }
             _ => Ok(None),
         }
     }
 
-    /// As a master has it, which takes a task's own parameters only for want of others.
-    pub fn outer_value(&self, name: &str) -> Result<Option<Value>, Untranslatable> {
+    /// Returns the value as DolphinScheduler's master sees it, which takes a task's own parameter only if there is no
+    /// other.
+    pub fn outer_value(&self, name: &str) -> Result<Option<Interpolation>, Untranslatable> {
         self.within(name, Level::Local)?
             .value(name)?
             .map_or_else(|| self.value(name), |value| Ok(Some(value)))
     }
 
-    /// With its placeholders left in, for a DolphinScheduler worker to expand.
-    pub fn unexpanded(&self, name: &str) -> Option<(Value, String)> {
+    /// Returns the value with its placeholders left in, for a DolphinScheduler worker to expand, and the text as it
+    /// was written.
+    pub fn unexpanded(&self, name: &str) -> Option<(Interpolation, String)> {
         let global = || {
             self.global(name).map(|it| {
-                (Value::computed(format!("params.{}", self.flow.variable(name))), it.value().into())
+                (Interpolation::computed(format!("params.{}", self.graph.variable(name))), it.value().into())
             })
         };
-        self.local(name).map(|it| (Value::text(it.value()), it.value().into())).or_else(global)
+        self.local(name).map(|it| (Interpolation::text(it.value()), it.value().into())).or_else(global)
     }
 
-    pub fn default_of(&self, global: &Property) -> Result<Value, Untranslatable> {
+    pub fn default_of(&self, global: &Property) -> Result<Interpolation, Untranslatable> {
         Self { task: None, ..self.within(&global.prop, Level::Global)? }.expand(global.value())
     }
 
@@ -256,20 +261,20 @@ impl<'a> Scope<'a> {
             .or_else(|| self.global(name))
     }
 
-    /// The tasks above that declare it as an output, the nearest last.
+    /// Returns the tasks above this one that declare `name` as an output, with the nearest last.
     pub fn setters(&self, name: &str) -> Vec<(usize, &'a Property)> {
         let declared =
-            |&place: &usize| Some((place, self.flow.tasks[place].outputs().find(|it| it.prop == name)?));
-        let setters = self.flow.order.iter().filter_map(declared);
-        setters.filter(|&(place, _)| self.task.is_some_and(|task| self.flow.is_above(place, task))).collect()
+            |&index: &usize| Some((index, self.graph.tasks[index].outputs().find(|it| it.prop == name)?));
+        let setters = self.graph.order.iter().filter_map(declared);
+        setters.filter(|&(index, _)| self.task.is_some_and(|task| self.graph.is_above(index, task))).collect()
     }
 
     fn local(&self, name: &str) -> Option<&'a Property> {
-        self.flow.tasks[self.task?].inputs().filter(|it| it.prop == name).last()
+        self.graph.tasks[self.task?].inputs().filter(|it| it.prop == name).last()
     }
 
     fn global(&self, name: &str) -> Option<&'a Property> {
-        self.flow.definition.globals.iter().rfind(|it| it.prop == name)
+        self.graph.definition.globals.iter().rfind(|it| it.prop == name)
     }
 
     fn within(&self, name: &str, level: Level) -> Result<Self, Untranslatable> {

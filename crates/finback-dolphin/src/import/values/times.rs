@@ -1,20 +1,21 @@
-//! From `$[…]` to Finback's date arithmetic.
+//! Translates `$[…]` into Finback's date arithmetic.
 
-use super::{Piece, Value};
-use crate::time::{Field, Pattern, Shown, Step, TimeExpression};
+use super::{Interpolation, Piece};
+use crate::time::{Field, Pattern, Step, TimeExpression, TimeFormat};
 
 const MINUTES_A_DAY: i32 = 24 * 60;
 
-/// An offset in days is 24 hours each, which is a calendar day only where clocks do not change.
-pub fn translate(text: &str, has_clock_changes: bool) -> Result<Value, String> {
-    let TimeExpression { mut steps, shown } =
+/// Translates what stands in the brackets. DolphinScheduler counts an offset in days as 24 hours each, which is a
+/// calendar day only where clocks do not change.
+pub fn translate(text: &str, has_clock_changes: bool) -> Result<Interpolation, String> {
+    let TimeExpression { mut steps, output } =
         TimeExpression::parse(text).map_err(|why| format!("is no time expression: {why}"))?;
     let inexpressible = || Err("has no counterpart here".into());
-    let (format, has_time) = match &shown {
-        Shown::EpochSeconds => ("%s".into(), true),
-        Shown::YearAndWeek { separator, first_day: 0 } => (format!("%Y{separator}%V"), false),
-        Shown::YearAndWeek { .. } => return inexpressible(),
-        Shown::Pattern(Pattern(fields)) => {
+    let (format, has_time) = match &output {
+        TimeFormat::EpochSeconds => ("%s".into(), true),
+        TimeFormat::YearAndWeek { separator, first_day: 0 } => (format!("%Y{separator}%V"), false),
+        TimeFormat::YearAndWeek { .. } => return inexpressible(),
+        TimeFormat::Pattern(Pattern(fields)) => {
             let form = |field: &Field| match *field {
                 Field::Text(c) => Some(c.to_string().replace('%', "%%")),
                 Field::OfDate(form) | Field::OfTime(form) => Some(form.into()),
@@ -46,7 +47,7 @@ pub fn translate(text: &str, has_clock_changes: bool) -> Result<Value, String> {
             })
         }
     };
-    // A URL would encode a slash within a value.
+    // A URL would encode a slash within a value, so the slashes stay outside the expressions.
     let part = |part: &str| match part {
         _ if !part.replace("%%", "").contains('%') => Piece::Text(part.replace("%%", "%")),
         "%Y-%m-%d" if is_date => Piece::Expression(moment.clone()),
@@ -55,8 +56,8 @@ pub fn translate(text: &str, has_clock_changes: bool) -> Result<Value, String> {
     let parts = format
         .split('/')
         .enumerate()
-        .flat_map(|(place, text)| [Piece::Text("/".repeat(place.min(1))), part(text)]);
-    Ok(parts.fold(Value::default(), Value::then))
+        .flat_map(|(index, text)| [Piece::Text("/".repeat(index.min(1))), part(text)]);
+    Ok(parts.fold(Interpolation::default(), Interpolation::then))
 }
 
 fn grouped(expression: &str) -> String {
@@ -96,7 +97,7 @@ mod tests {
         for (text, time, expected) in crate::time::tests::recorded() {
             let translated =
                 super::translate(&text, time.time_zone().following(time.timestamp()).next().is_some());
-            let render = |value: super::Value| {
+            let render = |value: super::Interpolation| {
                 Template::new(&value.template()).unwrap().0.render(&At(time), Escape::None).unwrap()
             };
             assert_eq!(

@@ -1,13 +1,13 @@
-//! Putting one workflow's file together.
+//! Puts one workflow's file together.
 
 pub(super) mod schedule;
 mod settings;
 
-use super::actions::Draft;
+use super::actions::TaskDraft;
 use super::branches::Branches;
-use super::definition::{Definition, Kind};
-use super::flow::Flow;
-use super::loose::Loose;
+use super::definition::{Definition, TaskType};
+use super::graph::TaskGraph;
+use super::lenient::LenientJson;
 use super::values::Scope;
 use super::yaml::{Entries, Entry, Node};
 use super::{unique, waits};
@@ -15,19 +15,41 @@ use anyhow::Context;
 use finback_workflow::quoted;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// These go to `defaults` if all tasks agree on them.
+/// These keys go to `defaults` if all tasks agree on them.
 const SHARED_KEYS: [&str; 7] =
     ["on", "user", "priority", "retries", "retry_delay", "max_retry_delay", "timeout"];
 
-/// For a task that did not pass the check, why. After one it stays a `dolphin` task, and after two it is left to a person.
-type Objections = BTreeMap<usize, Vec<String>>;
+/// For each task that failed validation, the reasons. After the first it stays a `dolphin` task, and after the second it
+/// is left to a person.
+type ValidationErrors = BTreeMap<usize, Vec<String>>;
 
-/// Gives the text, which has passed the check, and the notes.
+/// A workflow file that has yet to be validated.
+struct WrittenFile {
+    text: String,
+    notes: Vec<String>,
+    /// For each task in the text, the index of the task in the export that it comes from.
+    origins: Vec<usize>,
+}
+
+/// One task of the file.
+struct WrittenTask {
+    name: String,
+    entries: Entries,
+    comments: Vec<String>,
+}
+
+impl WrittenTask {
+    fn new(name: String, entries: Entries) -> Self {
+        Self { name, entries, comments: Vec::new() }
+    }
+}
+
+/// Returns the file's text, which has passed validation, and the notes on it.
 pub fn convert(definition: &Definition, all: &[Definition]) -> anyhow::Result<(String, Vec<String>)> {
-    let flow = Flow::new(definition, all)?;
-    let mut objections = Objections::new();
+    let graph = TaskGraph::new(definition, all)?;
+    let mut validation_errors = ValidationErrors::new();
     loop {
-        let (text, notes, places) = write(&flow, &objections);
+        let WrittenFile { text, notes, origins } = write(&graph, &validation_errors);
         let kinds: Vec<_> = finback_kinds::builtins().chain([crate::bridge::KIND]).collect();
         let Err(problems) = finback_workflow::parse(&text, &definition.name, &kinds) else {
             return Ok((text, notes));
@@ -37,24 +59,24 @@ pub fn convert(definition: &Definition, all: &[Definition]) -> anyhow::Result<(S
             let below = text.lines().take(problem.at.line as usize).skip_while(|line| *line != "tasks:");
             let starts = below
                 .filter(|line| line.strip_prefix("  ").is_some_and(|rest| !rest.starts_with([' ', '#'])));
-            let place = starts.zip(&places).last().map(|(_, &place)| place);
-            let place = place.filter(|place| objections.get(place).is_none_or(|earlier| earlier.len() < 2));
-            blamed.entry(place.with_context(|| problem.message.clone())?).or_insert(problem.message);
+            let index = starts.zip(&origins).last().map(|(_, &index)| index);
+            let index =
+                index.filter(|index| validation_errors.get(index).is_none_or(|earlier| earlier.len() < 2));
+            blamed.entry(index.with_context(|| problem.message.clone())?).or_insert(problem.message);
         }
-        for (place, why) in blamed {
-            objections.entry(place).or_default().push(why);
+        for (index, why) in blamed {
+            validation_errors.entry(index).or_default().push(why);
         }
     }
 }
 
-/// Also gives, for each task in the text, the one that it comes from.
-fn write(flow: &Flow, objections: &Objections) -> (String, Vec<String>, Vec<usize>) {
-    let definition = flow.definition;
+fn write(graph: &TaskGraph, validation_errors: &ValidationErrors) -> WrittenFile {
+    let definition = graph.definition;
     let mut notes = definition.notes.clone();
     let mut file = Entries::default();
-    let mut places = Vec::new();
+    let mut origins = Vec::new();
     file.set("name", &definition.name);
-    file.offer("description", definition.description.trim());
+    file.set_unless_empty("description", definition.description.trim());
     schedule::write(definition, &mut file, &mut notes);
     if definition.timeout_minutes > 0 {
         file.set("deadline", settings::minutes(definition.timeout_minutes));
@@ -62,126 +84,132 @@ fn write(flow: &Flow, objections: &Objections) -> (String, Vec<String>, Vec<usiz
     if definition.has_tenant && definition.tenant().is_none() {
         notes.push("the export does not name its tenant; to run as that user, add `user`, or `tenant` in a `dolphin` task".into());
     }
-    file.offer("params", Node::Map(params(flow, &mut notes)));
+    file.set_unless_empty("params", Node::Map(params(graph, &mut notes)));
     file.0[0].comments = notes.iter().map(|note| format!("TODO: {note}")).collect();
 
-    let branches = Branches::new(flow);
+    let branches = Branches::new(graph);
     let mut tasks = Vec::new();
-    let mut of_tasks = Vec::<(String, Vec<_>)>::new();
-    let mut names = flow.tasks.iter().map(|task| task.name.clone()).collect();
-    for &place in &flow.order {
-        let (written, found) =
-            task(flow, &branches, place, objections.get(&place).map_or(&[], Vec::as_slice), &mut names);
-        places.extend(written.iter().map(|_| place));
+    let mut tasks_by_note = Vec::<(String, Vec<_>)>::new();
+    let mut names = graph.tasks.iter().map(|task| task.name.clone()).collect();
+    for &index in &graph.order {
+        let (written, found) = task(
+            graph,
+            &branches,
+            index,
+            validation_errors.get(&index).map_or(&[], Vec::as_slice),
+            &mut names,
+        );
+        origins.extend(written.iter().map(|_| index));
         let first = tasks.len();
         tasks.extend(written);
-        tasks[first].2 = found.iter().map(|note| format!("TODO: {note}")).collect();
+        tasks[first].comments = found.iter().map(|note| format!("TODO: {note}")).collect();
         for note in found {
-            let known = of_tasks.iter().position(|(other, _)| *other == note).unwrap_or(of_tasks.len());
-            if known == of_tasks.len() {
-                of_tasks.push((note, Vec::new()));
+            let name = quoted(&graph.tasks[index].name);
+            match tasks_by_note.iter_mut().find(|(other, _)| *other == note) {
+                Some((_, names)) => names.push(name),
+                None => tasks_by_note.push((note, vec![name])),
             }
-            of_tasks[known].1.push(quoted(&flow.tasks[place].name));
         }
     }
-    notes.extend(of_tasks.iter().map(|(note, names)| format!("{}: {note}", names.join(", "))));
-    if tasks.iter().any(|(_, entries, _)| entries.get("dolphin").is_some()) {
+    notes.extend(tasks_by_note.iter().map(|(note, names)| format!("{}: {note}", names.join(", "))));
+    if tasks.iter().any(|task| task.entries.get("dolphin").is_some()) {
         notes.push(
             "its `dolphin` tasks need `finback dolphin bridge`, and a DolphinScheduler worker behind that"
                 .into(),
         );
     }
-    file.offer("defaults", Node::Map(defaults(&mut tasks)));
+    file.set_unless_empty("defaults", Node::Map(defaults(&mut tasks)));
 
     let mut entries = Entries::default();
-    for (name, task, comments) in tasks {
-        let stands_apart = !entries.0.is_empty();
-        entries.0.push(Entry { key: name, value: Node::Map(task), comments, remark: None, stands_apart });
+    for WrittenTask { name, entries: task, comments } in tasks {
+        let starts_paragraph = !entries.0.is_empty();
+        entries.0.push(Entry {
+            key: name,
+            value: Node::Map(task),
+            comments,
+            line_comment: None,
+            starts_paragraph,
+        });
     }
-    file.set("tasks", Node::Map(entries)).stands_apart = true;
+    file.set("tasks", Node::Map(entries)).starts_paragraph = true;
     let mut text = String::new();
     file.write(0, &mut text);
-    (text, notes, places)
+    WrittenFile { text, notes, origins }
 }
 
-/// A task's name, keys and comments.
-type Written = (String, Entries, Vec<String>);
-
-fn params(flow: &Flow, notes: &mut Vec<String>) -> Entries {
+fn params(graph: &TaskGraph, notes: &mut Vec<String>) -> Entries {
     let mut params = Entries::default();
-    let globals = &flow.definition.globals;
-    for global in globals
-        .iter()
-        .enumerate()
-        .filter(|(place, it)| globals[place + 1..].iter().all(|later| later.prop != it.prop))
-        .map(|(_, it)| it)
-    {
-        let name = flow.variable(&global.prop);
-        let default = Scope::new(flow, None).default_of(global);
+    let globals = &graph.definition.globals;
+    for (index, global) in globals.iter().enumerate() {
+        if globals[index + 1..].iter().any(|later| later.prop == global.prop) {
+            continue;
+        }
+        let name = graph.variable(&global.prop);
+        let default = Scope::new(graph, None).default_of(global);
         if name != global.prop {
             notes.push(format!("the parameter {} is now `{name}`", quoted(&global.prop)));
         }
         match default.as_ref().map(|default| default.as_default()) {
             Ok(Some(text)) => {
                 if text.contains("${") {
-                    notes.push({
-                        format!("the default of `{name}` names an unknown parameter, and stays text")
-                    });
+                    notes.push(format!("the default of `{name}` names an unknown parameter, and stays text"));
                 }
                 params.set(name, text);
             }
-            Ok(None) => params.set(name, "").remark = Some("unless it is given, the tasks work it out"),
-            Err(_) => _ = params.set(name, global.value()),
+            Ok(None) => params.set(name, "").line_comment = Some("unless it is given, the tasks work it out"),
+            Err(_) => {
+                params.set(name, global.value());
+            }
         }
     }
     params
 }
 
-/// A dependency on several runs becomes a chain of waits, of which the last has the task's name.
+/// Converts one task, and returns what it becomes and the notes on it. A dependency on several runs becomes a chain
+/// of waits, of which the last has the task's name.
 fn task(
-    flow: &Flow,
+    graph: &TaskGraph,
     branches: &Branches,
-    place: usize,
-    objections: &[String],
+    index: usize,
+    validation_errors: &[String],
     names: &mut BTreeSet<String>,
-) -> (Vec<Written>, Vec<String>) {
-    let task = &flow.tasks[place];
+) -> (Vec<WrittenTask>, Vec<String>) {
+    let task = &graph.tasks[index];
     let mut head = Entries::default();
     let mut waits = Vec::new();
-    head.offer("description", task.settings["description"].text().trim());
-    head.offer("needs", Node::list(task.needs.iter().map(|&need| &flow.tasks[need].name)));
-    let mut draft = Draft::new(flow, place);
-    if let [_, why] = objections {
+    head.set_unless_empty("description", task.settings["description"].text().trim());
+    head.set_unless_empty("needs", Node::list(task.needs.iter().map(|&need| &graph.tasks[need].name)));
+    let mut draft = TaskDraft::new(graph, index);
+    if let [_, why] = validation_errors {
         draft.unfinished(format!("it cannot be carried over, since {why}"));
         head.0.extend(draft.entries.0);
-        return (vec![(task.name.clone(), head, Vec::new())], draft.notes);
+        return (vec![WrittenTask::new(task.name.clone(), head)], draft.notes);
     }
-    branches.write(place, &mut head);
-    let mut only_joins = Ok(false);
+    branches.write(index, &mut head);
     match task.kind {
-        Kind::SubWorkflow => draft.call(),
-        Kind::Conditions | Kind::Switch => {
-            only_joins = branches.review(place).map(|notes| draft.notes.extend(notes)).map(|()| true);
-        }
-        Kind::Dependent => {
-            only_joins = waits::read(flow, task, &mut draft.notes)
-                .map(|found| waits = found)
-                .map(|()| waits.is_empty());
-        }
-        _ => draft = Draft::of_work(flow, place, objections.first()),
+        TaskType::SubWorkflow => draft.call(),
+        TaskType::Conditions | TaskType::Switch => match branches.review(index) {
+            Ok(notes) => {
+                draft.notes.extend(notes);
+                branches.write_choice(index, &mut draft.entries);
+            }
+            Err(why) => draft.unfinished(why),
+        },
+        TaskType::Dependent => match waits::read(graph, task, &mut draft.notes) {
+            Ok(found) if found.is_empty() => {
+                draft.entries.set("run", Node::Quoted("true".into()));
+            }
+            Ok(found) => waits = found,
+            Err(why) => draft.unfinished(why),
+        },
+        _ => draft = TaskDraft::for_worker(graph, index, validation_errors.first()),
     }
-    match only_joins {
-        Ok(true) if task.kind == Kind::Dependent => _ = draft.entries.set("run", Node::Quoted("true".into())),
-        Ok(true) => branches.write_choice(place, &mut draft.entries),
-        Ok(false) => {}
-        Err(why) => draft.unfinished(why),
-    }
-    if let Some(wait) = &waits.last() {
+    if let Some(wait) = waits.last() {
         wait.write(&mut draft.entries);
     }
     settings::write(&mut draft);
-    if branches.allows_failure(place) {
-        draft.entries.set("allow_failure", true).remark = Some("a condition follows");
+    if branches.allows_failure(index) {
+        draft.entries.set("allow_failure", true).line_comment = Some("a condition follows");
     }
 
     let mut written = Vec::new();
@@ -189,29 +217,31 @@ fn task(
         let name = unique(&format!("{}-{}", task.name, wait.workflow), names);
         wait.write(&mut head);
         head.0.extend(["timeout", "allow_failure"].iter().filter_map(|key| draft.entries.get(key)).cloned());
-        written.push((name.clone(), std::mem::take(&mut head), Vec::new()));
+        written.push(WrittenTask::new(name.clone(), std::mem::take(&mut head)));
         head.set("needs", Node::list([name]));
     }
     head.0.extend(draft.entries.0);
-    written.push((task.name.clone(), head, Vec::new()));
+    written.push(WrittenTask::new(task.name.clone(), head));
     (written, draft.notes)
 }
 
-fn defaults(tasks: &mut [Written]) -> Entries {
+/// Takes the settings that the tasks share out of them, and returns those for `defaults`.
+fn defaults(tasks: &mut [WrittenTask]) -> Entries {
     let sharing =
-        |entry: &Entry| tasks.iter().filter(|(_, task, _)| task.get(&entry.key) == Some(entry)).count();
+        |entry: &Entry| tasks.iter().filter(|task| task.entries.get(&entry.key) == Some(entry)).count();
     // Waits and calls take only some of the defaults.
     let all_work =
-        tasks.iter().all(|(_, task, _)| task.get("workflow").or(task.get("wait_for_run")).is_none());
-    let bash = tasks.iter().filter_map(|(_, task, _)| task.get("shell")).find(|shell| shell.remark.is_some());
+        tasks.iter().all(|task| task.entries.get("workflow").or(task.entries.get("wait_for_run")).is_none());
+    let bash =
+        tasks.iter().filter_map(|task| task.entries.get("shell")).find(|shell| shell.line_comment.is_some());
     let common = SHARED_KEYS
         .iter()
-        .filter_map(|key| tasks[0].1.get(key))
+        .filter_map(|key| tasks[0].entries.get(key))
         .filter(|entry| all_work && sharing(entry) == tasks.len());
     let defaults: Vec<_> =
         bash.into_iter().chain(common).filter(|entry| sharing(entry) > 1).cloned().collect();
-    for (_, task, _) in tasks.iter_mut() {
-        task.0.retain(|entry| !defaults.contains(entry));
+    for task in tasks {
+        task.entries.0.retain(|entry| !defaults.contains(entry));
     }
     Entries(defaults)
 }

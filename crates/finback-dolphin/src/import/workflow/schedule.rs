@@ -1,5 +1,7 @@
+//! Converts a workflow's schedule.
+
 use crate::import::definition::Definition;
-use crate::import::loose::Loose;
+use crate::import::lenient::LenientJson;
 use crate::import::yaml::{Entries, Node};
 use finback_workflow::quoted;
 use finback_workflow::schedule::{Calendar, Dialect, Rule, Schedule};
@@ -7,7 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-/// The console suggests an end in a hundred years.
+/// An end that is this many years away counts as none, since the console suggests an end in a hundred years.
 const NEVER_YEARS: i16 = 30;
 
 pub fn write(definition: &Definition, file: &mut Entries, notes: &mut Vec<String>) {
@@ -37,15 +39,18 @@ pub fn write(definition: &Definition, file: &mut Entries, notes: &mut Vec<String
 
     let mut schedule = Entries::default();
     schedule.set("cron", Node::Quoted(cron.trim().into()));
-    schedule.offer("timezone", &zone);
+    schedule.set_unless_empty("timezone", &zone);
     if zone.is_empty() {
         notes.push("its schedule names no time zone, and gets that of the machine that applies it".into());
     }
     match &definition.execution_type[..] {
         "SERIAL_DISCARD" => {}
-        "SERIAL_WAIT" | "SERIAL_PRIORITY" => _ = schedule.set("overlap", "queue"),
+        "SERIAL_WAIT" | "SERIAL_PRIORITY" => {
+            schedule.set("overlap", "queue");
+        }
         _ => {
-            schedule.set("overlap", "allow").remark = Some("as in DolphinScheduler; `skip` keeps runs apart");
+            schedule.set("overlap", "allow").line_comment =
+                Some("as in DolphinScheduler; `skip` keeps runs apart");
         }
     }
     if definition.execution_type == "SERIAL_PRIORITY" {
@@ -54,7 +59,8 @@ pub fn write(definition: &Definition, file: &mut Entries, notes: &mut Vec<String
     if let Some(last) =
         day("startTime").filter(|&start| start > today).and_then(|start| start.yesterday().ok())
     {
-        schedule.set("except", Node::list([format!("{today}..{last}")])).remark = Some("until its start");
+        schedule.set("except", Node::list([format!("{today}..{last}")])).line_comment =
+            Some("until its start");
     }
     if let Some(end) = day("endTime").filter(|end| end.year() - today.year() < NEVER_YEARS) {
         notes.push(format!("its schedule was to end on {end}; pause it then"));
@@ -62,7 +68,7 @@ pub fn write(definition: &Definition, file: &mut Entries, notes: &mut Vec<String
     file.set("schedule", Node::Map(schedule));
 }
 
-/// The firings of the workflow's schedule, or why it is not carried over.
+/// Returns the firings of the workflow's schedule, or the reason why it is not carried over.
 pub fn calendar(definition: &Definition) -> Result<Calendar, String> {
     let rule = Rule::cron(&definition.schedule["crontab"].text(), Some(Dialect::Quartz))?;
     let timezone = Some(definition.zone_name()).filter(|zone| !zone.is_empty());

@@ -1,23 +1,20 @@
 //! The worker's decisions, without I/O: what starts when, and what is reported until it is acknowledged.
 
+mod keeper;
+mod reports;
+mod verdict;
+
 use super::record::{Record, Verdict};
-use super::resends::{Due, Kind, Resends};
+use super::resends::{Due, ReportKind, Resends};
 use crate::messages::*;
+use finback_core::AttemptId;
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Exit};
 use finback_rpc::Message;
-use finback_wire::{NotStarted, Outcome, Report, StopCause};
-use finback_worker::core::{Attached, ToAgent, ToKeeper};
+use finback_wire::Report;
+use finback_worker::core::ToKeeper;
 use jiff::ZonedDateTime;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
 
-const REDIAL_AFTER: Duration = Duration::from_secs(2);
-/// A Java master takes in reports once a second, and acts on them within 100 ms of its acknowledgement. If a task has
-/// ended by then, it stalls that workflow for a second. So a result follows the acknowledgement of "running" by this much.
-const RESULT_DELAY: Duration = Duration::from_millis(200);
-/// A result waits no longer than this for that acknowledgement.
-const RUNNING_ACK_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_TASKS: usize = 10_000;
 
 /// The last line in the log of a task that is stopped and not reported.
@@ -33,11 +30,11 @@ pub struct Now {
 pub enum Action {
     Save(Record),
     Delete(TaskId),
-    /// Answered by the keeper, or by [`Core::refuse`].
+    /// Start the task. The keeper answers this, or else the driver does with [`Core::refuse`].
     Start(Record),
     /// Complete the log, with the keeper's report and a reason, and remove the task's folder.
     Finish(Record, Option<Box<Report>>, Option<String>),
-    /// The keeper's file of the log exists.
+    /// Give the log its public path, now that the keeper's file of it exists.
     Publish(Record),
     ToKeeper(ToKeeper),
     ToMaster(String, Message),
@@ -46,12 +43,14 @@ pub enum Action {
     Register,
 }
 
+/// The state of the worker's registration in ZooKeeper.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum Registration {
     /// There is no ZooKeeper.
     Independent,
-    /// A master takes its tasks for lost, so they must stop before it registers again.
-    Lapsed,
+    /// The worker has no session. A master takes its tasks for lost, so they must stop before the worker registers
+    /// again.
+    Expired,
     Registering,
     Registered,
 }
@@ -60,7 +59,7 @@ struct Task {
     record: Record,
     is_killed: bool,
     is_abandoned: bool,
-    /// Notices of a delay are acknowledged like results.
+    /// How many notices of a delay are unacknowledged. A master acknowledges them just as it does results.
     unanswered_notices: u32,
     result_not_before: Tick,
 }
@@ -68,11 +67,11 @@ struct Task {
 pub struct Core {
     address: String,
     slots: usize,
-    standing: Standing,
+    registration: Registration,
     is_draining: bool,
     has_keeper: bool,
     tasks: BTreeMap<TaskId, Task>,
-    /// By when each may start.
+    /// The tasks that have not started, ordered by when each may start.
     waiting: BTreeSet<(Tick, TaskId)>,
     running: BTreeMap<AttemptId, TaskId>,
     resends: Resends,
@@ -81,19 +80,24 @@ pub struct Core {
 
 impl Core {
     /// `records` are what an earlier process left unfinished or unacknowledged.
-    pub fn new(address: String, slots: usize, standing: Standing, records: Vec<Record>, now: &Now) -> Self {
-        let (tasks, waiting, running, resends, actions) = Default::default();
+    pub fn new(
+        address: String,
+        slots: usize,
+        registration: Registration,
+        records: Vec<Record>,
+        now: &Now,
+    ) -> Self {
         let mut core = Self {
             address,
             slots,
-            standing,
+            registration,
             is_draining: false,
             has_keeper: false,
-            tasks,
-            waiting,
-            running,
-            resends,
-            actions,
+            tasks: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            running: BTreeMap::new(),
+            resends: Resends::default(),
+            actions: VecDeque::new(),
         };
         for record in records {
             let id = record.id();
@@ -102,23 +106,25 @@ impl Core {
             let has_started = record.start_time.is_some();
             let has_ended = record.result.is_some();
             core.hold(record);
-            match (has_started, has_ended) {
-                (_, true) => core.report(id, Kind::Result, now),
-                (true, false) => drop(core.running.insert(attempt, id)),
-                (false, false) => drop(core.waiting.insert((now.tick + wait, id))),
+            if has_ended {
+                core.report(id, ReportKind::Result, now);
+            } else if has_started {
+                core.running.insert(attempt, id);
+            } else {
+                core.waiting.insert((now.tick + wait, id));
             }
         }
-        if standing == Standing::Lapsed {
-            core.lapse();
+        if registration == Registration::Expired {
+            core.session_expired();
         }
         core
     }
 
-    /// `earlier` is the stored record with the same id.
+    /// Takes a task that a master has sent. `earlier` is the stored record with the same id.
     pub fn dispatch(&mut self, record: Record, earlier: Option<Record>, now: &Now) {
         let id = record.id();
         // A master that sends a task again has heard of its reject.
-        if self.resends.awaits(id, Kind::Reject) {
+        if self.resends.awaits(id, ReportKind::Reject) {
             self.release(id);
         }
         let is_same = |other: &Record| other.log_path == record.log_path;
@@ -131,59 +137,31 @@ impl Core {
             Some(task) if is_same(&task.record) && !task.is_abandoned => {
                 return self.redirect(id, record.master, now);
             }
-            Some(_) => return self.send(&record, Kind::Reject, now),
-            None if self.tasks.len() >= MAX_TASKS => return self.send(&record, Kind::Reject, now),
+            Some(_) => return self.send(&record, ReportKind::Reject, now),
+            None if self.tasks.len() >= MAX_TASKS => return self.send(&record, ReportKind::Reject, now),
             None => {}
         }
         let wait = record.delay_left(&now.wall);
         let is_full = wait.is_zero() && self.running.len() + self.ready(now.tick) >= 2 * self.slots;
-        if is_full || self.is_draining || matches!(self.standing, Standing::Lapsed | Standing::Registering) {
+        if is_full
+            || self.is_draining
+            || matches!(self.registration, Registration::Expired | Registration::Registering)
+        {
             self.hold(record);
-            return self.report(id, Kind::Reject, now);
+            return self.report(id, ReportKind::Reject, now);
         }
         self.actions.push_back(Action::Save(record.clone()));
         if !wait.is_zero() {
-            self.send(&record, Kind::Result, now);
+            self.send(&record, ReportKind::Result, now);
         }
         self.hold(record).unanswered_notices = u32::from(!wait.is_zero());
         self.waiting.insert((now.tick + wait, id));
     }
 
-    /// Another master looks after the task now, and hears at once how it stands.
-    pub fn redirect(&mut self, id: TaskId, master: String, now: &Now) {
-        let Some(task) = self.tasks.get_mut(&id).filter(|task| !task.is_abandoned) else { return };
-        task.record.master = master;
-        if self.resends.awaits(id, Kind::Reject) {
-            return self.report(id, Kind::Reject, now);
-        }
-        self.actions.push_back(Action::Save(task.record.clone()));
-        match (&task.record.result, task.record.start_time) {
-            (Some(_), _) => self.report(id, Kind::Result, now),
-            (None, Some(_)) => self.report(id, Kind::Running, now),
-            (None, None) => {}
-        }
-    }
-
-    pub fn acknowledged(&mut self, id: TaskId, kind: Kind, now: &Now) {
-        let Some(task) = self.tasks.get_mut(&id) else { return };
-        match kind {
-            Kind::Result if task.unanswered_notices > 0 => task.unanswered_notices -= 1,
-            Kind::Running if self.resends.is_held_back(id) => {
-                self.resends.send_by(id, now.tick + RESULT_DELAY);
-            }
-            _ if !self.resends.awaits(id, kind) => {}
-            Kind::Running => {
-                task.result_not_before = now.tick + RESULT_DELAY;
-                self.resends.cancel(id);
-            }
-            Kind::Reject => drop(self.release(id)),
-            Kind::Result => self.retire(id),
-        }
-    }
-
-    /// False if there is nothing to kill, and so no answer.
+    /// Kills a task. Returns false if there is nothing to kill, in which case the master gets no answer.
     pub fn kill(&mut self, id: TaskId, now: &Now) -> bool {
-        let Some(task) = self.tasks.get_mut(&id).filter(|_| !self.resends.awaits(id, Kind::Reject)) else {
+        let Some(task) = self.tasks.get_mut(&id).filter(|_| !self.resends.awaits(id, ReportKind::Reject))
+        else {
             return false;
         };
         if task.record.result.is_some() {
@@ -195,7 +173,7 @@ impl Core {
             self.actions.push_back(Action::ToKeeper(ToKeeper::Kill(task.record.attempt)));
             return true;
         }
-        // It is kept as ended, so that a repeated dispatch does not start it.
+        // The task is kept as ended, so that a repeated dispatch does not start it.
         task.record.end(Verdict::of(Status::Kill), &now.wall);
         self.actions.push_back(Action::Finish(
             task.record.clone(),
@@ -208,7 +186,7 @@ impl Core {
         true
     }
 
-    /// The task cannot be given to the keeper.
+    /// Fails a task that cannot be given to the keeper.
     pub fn refuse(&mut self, attempt: AttemptId, why: String, now: &Now) {
         let Some(id) = self.running.remove(&attempt) else { return };
         if let Some(task) = self.tasks.get_mut(&id) {
@@ -217,40 +195,17 @@ impl Core {
         self.end(id, Verdict::of(Status::Failure), None, Some(why), now);
     }
 
-    pub fn disconnected_from(&mut self, master: &str, now: &Now) {
-        for (&id, task) in &self.tasks {
-            if task.record.master == master {
-                self.resends.send_by(id, now.tick + REDIAL_AFTER);
-            }
-        }
-    }
-
-    pub fn keeper_detached(&mut self) {
-        self.has_keeper = false;
-    }
-
-    pub fn on_keeper(&mut self, message: ToAgent, now: &Now) {
-        match message {
-            ToAgent::Attached(attached) => self.attach(attached, now),
-            ToAgent::Ended(ended) => self.ended(ended.report, now),
-            ToAgent::Spooled { id, .. } => {
-                let task = self.running.get(&id).and_then(|id| self.tasks.get(id));
-                self.actions.extend(task.map(|task| Action::Publish(task.record.outline())));
-            }
-            ToAgent::Started { .. } | ToAgent::Renewed => {}
-        }
-    }
-
-    /// ZooKeeper has answered a request that was sent then.
+    /// Notes that ZooKeeper has answered a request that was sent at `sent_at`, which renews the tasks' lease.
     pub fn confirmed(&mut self, sent_at: Tick) {
-        if matches!(self.standing, Standing::Registering | Standing::Registered) {
-            self.standing = Standing::Registered;
+        if matches!(self.registration, Registration::Registering | Registration::Registered) {
+            self.registration = Registration::Registered;
             self.actions.push_back(Action::ToKeeper(ToKeeper::Renew(sent_at)));
         }
     }
 
-    pub fn lapse(&mut self) {
-        self.standing = Standing::Lapsed;
+    /// Gives up all tasks, since the session in ZooKeeper has ended and masters will run them again.
+    pub fn session_expired(&mut self) {
+        self.registration = Registration::Expired;
         for (_, id) in std::mem::take(&mut self.waiting) {
             self.abandon(id, None);
         }
@@ -263,8 +218,8 @@ impl Core {
         }
     }
 
-    /// Delayed tasks go back to their master. A Java master may run a task twice that it had to place anew, so those that
-    /// wait only for a slot stay.
+    /// Stops taking tasks, and gives delayed ones back to their master. Those that wait only for a slot stay, since a
+    /// Java master may run a task twice that it had to place anew.
     pub fn drain(&mut self, now: &Now) {
         self.is_draining = true;
         let delayed = self.waiting.split_off(&(now.tick, TaskId(i32::MAX)));
@@ -272,12 +227,12 @@ impl Core {
     }
 
     pub fn stop(&mut self, force: bool, now: &Now) {
-        match self.standing {
-            Standing::Independent => {
+        match self.registration {
+            Registration::Independent => {
                 let waiting = std::mem::take(&mut self.waiting);
                 self.give_back(waiting, now);
             }
-            _ => self.lapse(),
+            _ => self.session_expired(),
         }
         self.actions.push_back(Action::ToKeeper(ToKeeper::StopAll { force }));
     }
@@ -285,11 +240,11 @@ impl Core {
     fn give_back(&mut self, tasks: BTreeSet<(Tick, TaskId)>, now: &Now) {
         for (_, id) in tasks {
             self.actions.push_back(Action::Delete(id));
-            self.report(id, Kind::Reject, now);
+            self.report(id, ReportKind::Reject, now);
         }
     }
 
-    /// Follows every batch of events.
+    /// Resends what is due and starts what can start. The driver calls this after every batch of events.
     pub fn tick(&mut self, now: &Now) {
         while let Some(Due { id, kind, has_expired }) = self.resends.first_due(now.tick) {
             if has_expired {
@@ -302,12 +257,12 @@ impl Core {
             self.waiting.pop_first();
             self.start(id, now);
         }
-        if self.standing == Standing::Lapsed
+        if self.registration == Registration::Expired
             && self.has_keeper
             && self.running.is_empty()
             && !self.is_draining
         {
-            self.standing = Standing::Registering;
+            self.registration = Registration::Registering;
             self.actions.push_back(Action::Register);
         }
     }
@@ -321,12 +276,12 @@ impl Core {
         self.actions.pop_front()
     }
 
-    /// How many wait only for a slot.
+    /// Counts the tasks that wait only for a slot.
     pub fn ready(&self, now: Tick) -> usize {
         self.waiting.range(..=(now, TaskId(i32::MAX))).count()
     }
 
-    /// How many tasks have yet to end, and how many others it has to tell of.
+    /// Counts the tasks that have yet to end, and the other tasks whose reports are unacknowledged.
     pub fn outstanding(&self) -> (usize, usize) {
         let unfinished = self.running.len() + self.waiting.len();
         (unfinished, self.tasks.len() - unfinished)
@@ -352,48 +307,8 @@ impl Core {
         let record = record.clone();
         self.running.insert(record.attempt, id);
         self.actions.push_back(Action::Save(record.clone()));
-        self.report(id, Kind::Running, now);
+        self.report(id, ReportKind::Running, now);
         self.actions.push_back(Action::Start(record));
-    }
-
-    fn attach(&mut self, Attached { held, .. }: Attached, now: &Now) {
-        self.has_keeper = true;
-        let held: BTreeSet<_> = held.into_iter().map(|(attempt, _)| attempt).collect();
-        let strays = held.iter().filter(|attempt| !self.running.contains_key(attempt));
-        self.actions.extend(strays.map(|&attempt| Action::ToKeeper(ToKeeper::Kill(attempt))));
-        for (attempt, id) in self.running.clone() {
-            match &self.tasks[&id] {
-                _ if !held.contains(&attempt) => {
-                    self.ended(Report::new(attempt, Outcome::Vanished, Duration::ZERO), now);
-                }
-                task if task.is_killed || task.is_abandoned => {
-                    self.actions.push_back(Action::ToKeeper(ToKeeper::Kill(attempt)));
-                }
-                _ => self.report(id, Kind::Running, now),
-            }
-        }
-    }
-
-    fn ended(&mut self, report: Report, now: &Now) {
-        let attempt = report.id;
-        if matches!(report.outcome, Outcome::Stopped(StopCause::Lease, _))
-            && self.standing == Standing::Registered
-        {
-            self.lapse();
-        }
-        if let Some(id) = self.running.remove(&attempt) {
-            let has_finished = matches!(report.outcome, Outcome::Finished(_));
-            let task = self.tasks.get_mut(&id).expect("it runs");
-            if task.is_abandoned && !has_finished {
-                self.abandon(id, Some(report));
-            } else {
-                // The kill may have come before this process started.
-                task.is_killed |= matches!(report.outcome, Outcome::Stopped(StopCause::Killed, _));
-                let (verdict, reason) = judge(&report, &task.record);
-                self.end(id, verdict, Some(report), reason, now);
-            }
-        }
-        self.actions.push_back(Action::ToKeeper(ToKeeper::Forget(attempt)));
     }
 
     fn end(
@@ -412,54 +327,18 @@ impl Core {
         if task.is_killed {
             self.report_killed(id, now);
         } else if now.tick < task.result_not_before {
-            self.resends.hold_back(id, Kind::Result, task.result_not_before);
+            self.resends.hold_back(id, ReportKind::Result, task.result_not_before);
         } else {
-            self.report(id, Kind::Result, now);
+            self.report(id, ReportKind::Result, now);
         }
     }
 
-    /// The result is sent only once. A master has given a task up before it kills it, and once it has stopped the
-    /// workflow it acknowledges nothing more.
-    fn report_killed(&mut self, id: TaskId, now: &Now) {
-        let record = self.tasks[&id].record.outline();
-        let process_id = record.result.as_ref().map_or(0, |(verdict, _)| verdict.process_id);
-        self.send(&record, Kind::Result, now);
-        self.actions.push_back(Action::AnswerKill(self.killed(id, Status::Success, process_id)));
-        self.retire(id);
-    }
-
-    /// A report of failure would keep the master from running it again.
+    /// Forgets a task without reporting it, since a report of failure would keep the master from running it again.
     fn abandon(&mut self, id: TaskId, report: Option<Report>) {
-        let finish = self
-            .release(id)
-            .map(|record| Action::Finish(record, report.map(Box::new), Some(ABANDONED.into())));
-        self.actions.extend(finish.into_iter().chain([Action::Delete(id)]));
-    }
-
-    fn killed(&self, id: TaskId, status: Status, process_id: u32) -> Killed {
-        let app_ids = (status == Status::Success).then(|| vec![String::new()]);
-        Killed { task_instance_id: id, host: Some(self.address.clone()), status, process_id, app_ids }
-    }
-
-    /// Sends it now, and again until it is acknowledged or another takes its place.
-    fn report(&mut self, id: TaskId, kind: Kind, now: &Now) {
-        self.resends.sent(id, kind, now.tick);
-        let task = self.tasks.get_mut(&id).expect("it is held");
-        if kind == Kind::Running {
-            task.result_not_before = now.tick + RUNNING_ACK_TIMEOUT;
+        if let Some(record) = self.release(id) {
+            self.actions.push_back(Action::Finish(record, report.map(Box::new), Some(ABANDONED.into())));
         }
-        let record = task.record.outline();
-        self.send(&record, kind, now);
-    }
-
-    fn send(&mut self, record: &Record, kind: Kind, now: &Now) {
-        let envelope = Envelope::new(&self.address, Some(&record.master), now.wall.timestamp());
-        let message = match kind {
-            Kind::Running => record.running(envelope).encode(),
-            Kind::Result => record.result(envelope).encode(),
-            Kind::Reject => record.reject(envelope).encode(),
-        };
-        self.actions.push_back(Action::ToMaster(record.master.clone(), message));
+        self.actions.push_back(Action::Delete(id));
     }
 
     fn hold(&mut self, record: Record) -> &mut Task {
@@ -478,38 +357,12 @@ impl Core {
         self.tasks.remove(&id).map(|task| task.record)
     }
 
+    /// Forgets a task whose end the master knows, and marks its stored record as acknowledged.
     fn retire(&mut self, id: TaskId) {
-        let record = self.release(id).map(|record| Record { is_acknowledged: true, ..record });
-        self.actions.extend(record.map(Action::Save));
+        if let Some(record) = self.release(id) {
+            self.actions.push_back(Action::Save(Record { is_acknowledged: true, ..record }));
+        }
     }
-}
-
-/// Also gives what the log should say of it.
-fn judge(report: &Report, record: &Record) -> (Verdict, Option<String>) {
-    let unheard = |status| Verdict {
-        var_pool: Some(record.context.var_pool.clone().unwrap_or("[]".into())),
-        ..Verdict::of(status)
-    };
-    let own = Verdict::from_outputs(&report.outputs);
-    let reason = match &report.outcome {
-        Outcome::Finished(Exit::Code(0)) if own.is_some() => None,
-        Outcome::Finished(exit) => {
-            Some(report.fault.clone().unwrap_or(format!("the process that watches it has ended: {exit}")))
-        }
-        Outcome::Stopped(StopCause::Timeout, _) => {
-            Some(format!("it ran past its timeout of {} s", record.context.task_timeout))
-        }
-        Outcome::Stopped(StopCause::Killed, _) => Some("it was killed".into()),
-        Outcome::Stopped(StopCause::Shutdown | StopCause::Lease, _) => Some("its worker was stopped".into()),
-        Outcome::Vanished => Some("its worker's keeper process died, so its outcome is unknown".into()),
-        Outcome::NotStarted(NotStarted::TaskFault(why) | NotStarted::WorkerFault(why)) => Some(why.clone()),
-        Outcome::NotStarted(NotStarted::GivenBack) => Some("it was stopped before it started".into()),
-    };
-    let verdict = own.unwrap_or_else(|| unheard(Status::Failure));
-    let status = if reason.is_some() { Status::Failure } else { verdict.status };
-    let reason =
-        reason.into_iter().chain(report.note.clone()).reduce(|first, second| format!("{first}; {second}"));
-    (Verdict { status, ..verdict }, reason)
 }
 
 #[cfg(test)]

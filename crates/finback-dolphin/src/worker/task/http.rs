@@ -1,4 +1,4 @@
-//! HTTP tasks.
+//! Runs an HTTP task as a Java worker does.
 
 use super::{Level, Task};
 use crate::messages::Status;
@@ -21,7 +21,7 @@ struct Params {
     http_params: Option<Vec<Param>>,
     http_check_condition: Option<Check>,
     condition: Option<String>,
-    /// Milliseconds, or 0 for no limit.
+    /// Both timeouts are in milliseconds, and 0 means no limit.
     connect_timeout: Option<u64>,
     socket_timeout: Option<u64>,
 }
@@ -88,11 +88,15 @@ fn request(task: &Task, params: &Params) -> anyhow::Result<RequestBuilder> {
     for Param { prop, http_parameters_type, value } in params.http_params.iter().flatten() {
         let name = task.substitute(prop)?;
         let value = task.substitute(value.as_deref().unwrap_or_default())?;
-        // Any parameter at all makes a body.
+        // A parameter of any type gives the request a body.
         let body: &mut Map<_, _> = body.get_or_insert_default();
         match http_parameters_type.as_deref() {
-            Some("PARAMETER") => drop(url.query_pairs_mut().append_pair(&name, &value)),
-            Some("BODY") => drop(body.insert(name, value.into())),
+            Some("PARAMETER") => {
+                url.query_pairs_mut().append_pair(&name, &value);
+            }
+            Some("BODY") => {
+                body.insert(name, value.into());
+            }
             Some("HEADERS") => {
                 let header =
                     name.parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
@@ -107,14 +111,16 @@ fn request(task: &Task, params: &Params) -> anyhow::Result<RequestBuilder> {
     let limit = |millis: Option<u64>| millis.filter(|&millis| millis > 0).map(Duration::from_millis);
     let redirects =
         if matches!(method, Method::GET | Method::HEAD) { Policy::default() } else { Policy::none() };
-    let client = finback_tls::web::http_client()?.redirect(redirects).referer(false);
-    let client =
-        limit(params.connect_timeout).into_iter().fold(client, |client, limit| client.connect_timeout(limit));
-    let client =
-        limit(params.socket_timeout).into_iter().fold(client, |client, limit| client.read_timeout(limit));
-    let request = client.build()?.request(method, url);
-    let request = body.into_iter().fold(request, |request, body| {
-        request.header(CONTENT_TYPE, "application/json").body(Value::Object(body).to_string())
-    });
+    let mut client = finback_tls::web::http_client()?.redirect(redirects).referer(false);
+    if let Some(timeout) = limit(params.connect_timeout) {
+        client = client.connect_timeout(timeout);
+    }
+    if let Some(timeout) = limit(params.socket_timeout) {
+        client = client.read_timeout(timeout);
+    }
+    let mut request = client.build()?.request(method, url);
+    if let Some(body) = body {
+        request = request.header(CONTENT_TYPE, "application/json").body(Value::Object(body).to_string());
+    }
     Ok(request.headers(headers))
 }

@@ -18,23 +18,24 @@ use std::path::PathBuf;
 
 pub const KIND: &str = "dolphin task";
 
+/// What the worker passes to a task's process.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct TaskInput {
     pub context: Box<Context>,
     pub zone: String,
     pub environment_file: PathBuf,
-    /// It runs as its tenant, whose profile counts.
+    /// Whether the script gets a login shell. It does when it runs as its tenant, whose profile then counts.
     pub is_login: bool,
 }
 
 struct Task {
-    order: Order,
+    input: TaskInput,
     zone: TimeZone,
 }
 
-pub async fn run(order: Order, outputs: &mut Variables) -> anyhow::Result<()> {
-    let task = Task { zone: time_zone(&order.zone).map_err(anyhow::Error::msg)?, order };
-    let verdict = task.carry_out().await.unwrap_or_else(|error| {
+pub async fn run(input: TaskInput, outputs: &mut Variables) -> anyhow::Result<()> {
+    let task = Task { zone: time_zone(&input.zone).map_err(anyhow::Error::msg)?, input };
+    let verdict = task.execute().await.unwrap_or_else(|error| {
         task.log(Level::Error, &format!("{error:#}"));
         Verdict::of(Status::Failure)
     });
@@ -43,8 +44,8 @@ pub async fn run(order: Order, outputs: &mut Variables) -> anyhow::Result<()> {
 }
 
 impl Task {
-    async fn carry_out(&self) -> anyhow::Result<Verdict> {
-        let context = &self.order.context;
+    async fn execute(&self) -> anyhow::Result<Verdict> {
+        let context = &self.input.context;
         let files: Vec<_> = context.resources.iter().flatten().map(|(name, _)| quoted(name)).collect();
         ensure!(
             files.is_empty(),
@@ -66,12 +67,12 @@ impl Task {
     }
 
     fn params<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
-        serde_json::from_str(self.order.context.task_params.as_deref().unwrap_or_default())
+        serde_json::from_str(self.input.context.task_params.as_deref().unwrap_or_default())
             .context("its taskParams are not valid")
     }
 
     fn substitute(&self, text: &str) -> anyhow::Result<String> {
-        crate::placeholders::substitute(text, &self.order.context, &self.now()).map_err(anyhow::Error::msg)
+        crate::placeholders::substitute(text, &self.input.context, &self.now()).map_err(anyhow::Error::msg)
     }
 
     fn now(&self) -> ZonedDateTime {
@@ -79,7 +80,7 @@ impl Task {
     }
 
     fn log(&self, level: Level, text: &str) {
-        // The keeper reads it for as long as the task may run.
+        // The keeper reads this output for as long as the task may run, so an error can be ignored.
         let _ = std::io::stdout().write_all(entry(level, &self.now(), text).as_bytes());
     }
 }

@@ -1,4 +1,4 @@
-//! SHELL and PYTHON tasks.
+//! Runs a SHELL or PYTHON task as a Java worker does.
 
 use super::{Level, Task};
 use crate::messages::{Property, Status};
@@ -17,11 +17,11 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, timeout_at};
 
-/// A longer line is broken up.
+/// A line that is longer than this is broken up.
 const LINE_BYTES: usize = 1 << 20;
 /// How long what a script leaves in the background may go on writing.
 const LINGER: Duration = Duration::from_secs(2);
-/// Enough to empty the largest pipe.
+/// This many reads after the deadline are enough to empty the largest pipe.
 const LAST_READS: usize = 16;
 const KILLED: i32 = 137;
 
@@ -38,18 +38,18 @@ struct Params {
     local_params: Option<Vec<Property>>,
 }
 
-/// Sorts a script's output into lines for the log, and values.
+/// Separates a script's output into lines for the log and values of outputs.
 #[derive(Default)]
-struct Sorter {
+struct OutputParser {
     line: Vec<u8>,
     follows_return: bool,
-    /// For each declared output.
+    /// The value of each declared output, once the script has set it.
     values: BTreeMap<String, Option<String>>,
     has_seen_value: bool,
     has_lost_value: bool,
 }
 
-/// Also gives the id of its process.
+/// Runs the script, adds its outputs to `pool`, and returns its status and the id of its process.
 pub(super) async fn run(
     task: &Task,
     language: Language,
@@ -59,14 +59,16 @@ pub(super) async fn run(
     ensure!(!raw_script.is_empty(), "its script is empty");
     let wrapper = write_files(task, language, &task.substitute(&raw_script.replace("\r\n", "\n"))?)?;
     let declared: Vec<_> = local_params.into_iter().flatten().filter(Property::is_output).collect();
-    let mut sorter =
-        Sorter { values: declared.iter().map(|it| (it.prop.clone(), None)).collect(), ..Sorter::default() };
+    let mut parser = OutputParser {
+        values: declared.iter().map(|it| (it.prop.clone(), None)).collect(),
+        ..OutputParser::default()
+    };
 
-    // The keeper signals the script too, whose last words must still be read.
+    // This process outlives SIGTERM, since the keeper signals the script too, whose last output must still be read.
     let _survive = signal(SignalKind::terminate())?;
     let (reader, writer) = std::io::pipe()?;
     let child = Command::new("bash")
-        .args(task.order.is_login.then_some("--login"))
+        .args(task.input.is_login.then_some("--login"))
         .arg(wrapper)
         .env_remove("FINBACK_OUTPUT")
         .env_remove("FINBACK_RUN_DIR")
@@ -77,16 +79,16 @@ pub(super) async fn run(
         .spawn();
     let child = child.context("cannot start bash")?;
     let process_id = child.id();
-    let exit = watch(task, child, pipe::Receiver::from_owned_fd(reader.into())?, &mut sorter).await?;
+    let exit = watch(task, child, pipe::Receiver::from_owned_fd(reader.into())?, &mut parser).await?;
 
     ensure!(
-        !sorter.has_lost_value,
+        !parser.has_lost_value,
         "an output is over the limit of {} MiB; pass it in a file",
         LINE_BYTES >> 20
     );
     for output in declared {
-        let value = if sorter.has_seen_value {
-            sorter.values[&output.prop].clone()
+        let value = if parser.has_seen_value {
+            parser.values[&output.prop].clone()
         } else {
             Some(output.value().into())
         };
@@ -108,9 +110,9 @@ pub(super) async fn run(
     Ok((status, process_id))
 }
 
-/// Returns the path of the wrapper, which sets up the environment.
+/// Writes the script and a wrapper that sets up its environment, and returns the wrapper's path.
 fn write_files(task: &Task, language: Language, script: &str) -> anyhow::Result<String> {
-    let context = &task.order.context;
+    let context = &task.input.context;
     let dir = std::env::current_dir()?;
     let id = format!("{}_{}", context.process_instance_id, context.task_instance_id);
     let word = |path: &std::path::Path| shell_word(&path.to_string_lossy());
@@ -133,7 +135,7 @@ fn write_files(task: &Task, language: Language, script: &str) -> anyhow::Result<
         }
     };
     let own = context.environment_config.as_ref().filter(|text| !text.trim().is_empty());
-    let env_file = word(&task.order.environment_file);
+    let env_file = word(&task.input.environment_file);
     let environment = own.cloned().unwrap_or_else(|| format!("source {env_file}"));
     let wrapper = format!(
         "#!/bin/bash\nBASEDIR={}\ncd \"$BASEDIR\"\n{ENV_FILE_VARIABLE}={env_file}\n{environment}\n{command}\n",
@@ -146,12 +148,12 @@ async fn watch(
     task: &Task,
     mut child: std::process::Child,
     mut output: pipe::Receiver,
-    sorter: &mut Sorter,
+    parser: &mut OutputParser,
 ) -> anyhow::Result<ExitStatus> {
     let mut exit = tokio::task::spawn_blocking(move || child.wait());
     let mut buffer = vec![0; 64 << 10];
     let mut take = |bytes: &[u8], is_last| {
-        let lines = sorter.push(bytes, is_last);
+        let lines = parser.push(bytes, is_last);
         if !lines.is_empty() {
             task.log(Level::Info, &format!(" -> {}", lines.join("\n")));
         }
@@ -178,37 +180,38 @@ async fn watch(
     Ok(exit??)
 }
 
-impl Sorter {
-    /// As in Java, a carriage return ends a line too.
+impl OutputParser {
+    /// Takes more output, and returns the finished lines for the log. As in Java, a carriage return ends a line too.
     fn push(&mut self, bytes: &[u8], is_last: bool) -> Vec<String> {
         let mut lines = Vec::new();
         for &byte in bytes {
             match (std::mem::replace(&mut self.follows_return, byte == b'\r'), byte) {
                 (true, b'\n') => {}
-                (_, b'\n' | b'\r') => lines.extend(self.end_line()),
+                (_, b'\n' | b'\r') => self.end_line(&mut lines),
                 _ => self.line.push(byte),
             }
         }
         self.has_lost_value |= self.line.len() >= LINE_BYTES && self.line[1..].starts_with(b"{setValue(");
         if self.line.len() >= LINE_BYTES || (is_last && !self.line.is_empty()) {
-            lines.extend(self.end_line());
+            self.end_line(&mut lines);
         }
         lines
     }
 
-    fn end_line(&mut self) -> Option<String> {
+    fn end_line(&mut self, lines: &mut Vec<String>) {
         let line = String::from_utf8_lossy(&std::mem::take(&mut self.line)).into_owned();
         let call = line.strip_prefix(['$', '#']).and_then(|rest| rest.strip_prefix("{setValue("));
         let inside = call.and_then(|call| {
             let whole = call.trim_end().strip_suffix(")}").filter(|inside| !inside.contains("{setValue("));
             whole.or(Some(call.split_once(")}")?.0))
         });
-        let Some((name, value)) = inside.and_then(|inside| inside.split_once('=')) else { return Some(line) };
+        let Some((name, value)) = inside.and_then(|inside| inside.split_once('=')) else {
+            return lines.push(line);
+        };
         self.has_seen_value = true;
         if let Some(slot) = self.values.get_mut(name) {
             *slot = Some(value.into());
         }
-        None
     }
 }
 
@@ -218,15 +221,17 @@ mod tests {
 
     #[test]
     fn values_arrive_whole_and_all_else_is_logged() {
-        let mut sorter =
-            Sorter { values: ["a", "b", "c"].map(|name| (name.into(), None)).into(), ..Sorter::default() };
-        let mut lines = sorter.push(b"one\r", false);
-        lines.extend(sorter.push(
+        let mut parser = OutputParser {
+            values: ["a", "b", "c"].map(|name| (name.into(), None)).into(),
+            ..OutputParser::default()
+        };
+        let mut lines = parser.push(b"one\r", false);
+        lines.extend(parser.push(
             b"\n\n${setValue(a=x=f(y))}\n9%\r#{setValue(b=)}\n${setValue(open\n ${setValue(c=1)}\n${setVal",
             false,
         ));
-        lines.extend(sorter.push(b"ue(c=2)} more", true));
+        lines.extend(parser.push(b"ue(c=2)} more", true));
         assert_eq!(lines, ["one", "", "9%", "${setValue(open", " ${setValue(c=1)}"]);
-        assert_eq!(Vec::from_iter(sorter.values.into_values().flatten()), ["x=f(y)", "", "2"]);
+        assert_eq!(Vec::from_iter(parser.values.into_values().flatten()), ["x=f(y)", "", "2"]);
     }
 }

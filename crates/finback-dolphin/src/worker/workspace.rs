@@ -3,7 +3,7 @@
 use super::core::Now;
 use super::logs::{Level, Logs, entry};
 use super::record::{Record, Records};
-use super::task::{KIND, Order};
+use super::task::{KIND, TaskInput};
 use crate::messages::Context;
 use anyhow::{Context as _, ensure};
 use finback_core::SecretString;
@@ -20,28 +20,28 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const KILL_GRACE: Duration = Duration::from_secs(5);
-/// With its escapes, a task must fit into one frame to the keeper.
-const MAX_ORDER_BYTES: usize = 7 << 20;
+/// The limit on a task's input, which must fit into one frame to the keeper even after it is escaped.
+const MAX_INPUT_BYTES: usize = 7 << 20;
 
 pub struct Rules {
-    /// That of the whole cluster, since its dates name none.
+    /// The time zone of the whole cluster, whose dates name none.
     pub zone: TimeZone,
-    /// What a task without an environment of its own reads first.
+    /// The file that a task without an environment of its own reads first.
     pub environment_file: PathBuf,
     /// Every task runs as the worker's user.
     pub ignores_tenants: bool,
-    /// Otherwise whoever may connect could become root.
+    /// Whether a task may run as root. This is a choice, since whoever may connect could then become root.
     pub allows_root: bool,
 }
 
-pub struct Workplace {
+pub struct Workspace {
     folder: Folder,
     rules: Rules,
-    /// The worker's own is the first.
+    /// The users that tasks may run as, with the worker's own first.
     users: Vec<String>,
 }
 
-impl Workplace {
+impl Workspace {
     pub fn open(folder: Folder, rules: Rules, users: Vec<String>) -> io::Result<Self> {
         for name in ["tasks", "logs"] {
             DirBuilder::new().recursive(true).mode(0o700).create(folder.root().join(name))?;
@@ -79,24 +79,24 @@ impl Workplace {
         }
     }
 
-    /// Makes the task's folder.
+    /// Makes the task's folder, and returns the assignment for the keeper.
     pub fn prepare(&self, record: &Record, lease: Option<Duration>) -> anyhow::Result<Box<Assignment>> {
         let context = &record.context;
         let user = self.user(context.tenant_code.as_deref().unwrap_or_default())?;
         let dir = record.execute_path.as_ref().context("its tenant cannot be the name of a folder")?;
-        let order = serde_json::to_string(&Order {
+        let input = serde_json::to_string(&TaskInput {
             context: context.clone(),
             zone: zone_name(&self.rules.zone).context("the worker's time zone has no name")?,
             environment_file: self.rules.environment_file.clone(),
             is_login: user.is_some(),
         })?;
         ensure!(
-            order.len() <= MAX_ORDER_BYTES,
+            input.len() <= MAX_INPUT_BYTES,
             "it is over the limit of {} MiB; move its script into a file",
-            MAX_ORDER_BYTES >> 20
+            MAX_INPUT_BYTES >> 20
         );
         self.make_folder(dir.as_ref(), user.as_ref()).with_context(|| format!("cannot make {dir}"))?;
-        // An earlier try that was given up may have left one.
+        // An earlier try that was given up may have left a log.
         let _ = fs::remove_file(&record.log_path);
         let positive = |value: Option<i32>| u64::try_from(value.unwrap_or(0)).unwrap_or(0);
         let timeout = (context.task_timeout != Context::NO_TIMEOUT)
@@ -112,11 +112,11 @@ impl Workplace {
                 memory_bytes: positive(context.memory_max) << 20,
                 gpus: 0,
             },
-            ..Assignment::new(record.attempt, Work::Kind { name: KIND.into(), fields: SecretString(order) })
+            ..Assignment::new(record.attempt, Work::Kind { name: KIND.into(), fields: SecretString(input) })
         }))
     }
 
-    /// The log is a second name for the keeper's file, so nothing is copied.
+    /// Gives the log the path that masters know. That is a hard link to the keeper's file, so nothing is copied.
     pub fn publish_log(&self, record: &Record) -> io::Result<()> {
         Path::new(&record.log_path).parent().map_or(Ok(()), fs::create_dir_all)?;
         match fs::hard_link(self.folder.log(record.attempt), &record.log_path) {
@@ -125,12 +125,17 @@ impl Workplace {
         }
     }
 
-    /// Doing it twice changes nothing.
+    /// Completes the task's log and removes its folder. Doing this twice changes nothing.
     pub fn finish(&self, record: &Record, report: Option<&Report>, reason: Option<String>) -> io::Result<()> {
         if let Some(dir) = record.execute_path.clone() {
-            // The folder of a run goes with its last task.
-            let run = Path::new(&dir).parent().map(Path::to_owned);
-            tokio::task::spawn_blocking(move || fs::remove_dir_all(dir).map(|()| run.map(fs::remove_dir)));
+            tokio::task::spawn_blocking(move || {
+                if fs::remove_dir_all(&dir).is_ok()
+                    && let Some(run_folder) = Path::new(&dir).parent()
+                {
+                    // This fails until the run's last task has gone.
+                    let _ = fs::remove_dir(run_folder);
+                }
+            });
         }
         self.publish_log(record)?;
         let log = File::options().write(true).create(true).truncate(false).open(&record.log_path)?;
@@ -143,11 +148,13 @@ impl Workplace {
             .as_ref()
             .is_none_or(|(verdict, _)| verdict.status != crate::messages::Status::Success);
         let level = if has_failed { Level::Error } else { Level::Info };
-        end.extend(reason.iter().flat_map(|reason| entry(level, &self.now().wall, reason).into_bytes()));
+        if let Some(reason) = reason {
+            end.extend(entry(level, &self.now().wall, &reason).into_bytes());
+        }
         log.write_all_at(&end, start)
     }
 
-    /// `None` for the worker's own.
+    /// Returns the user that a tenant's tasks run as, or `None` for the worker's own user.
     fn user(&self, tenant: &str) -> anyhow::Result<Option<User>> {
         let is_own = self.users.first().is_some_and(|own| own == tenant);
         if self.rules.ignores_tenants || (is_own && (self.rules.allows_root || !Uid::effective().is_root())) {
@@ -163,15 +170,21 @@ impl Workplace {
         })
     }
 
-    /// Others may pass through the folders above it, which stay the worker's.
+    /// Makes a task's folder for its user. Other users may pass through the folders above it, which stay the
+    /// worker's.
     fn make_folder(&self, dir: &Path, user: Option<&User>) -> io::Result<()> {
-        // The run's folder may be removed meanwhile, as another task ends.
-        let make = || {
+        // This is tried twice, since the run's folder may be removed meanwhile as another task ends.
+        let make = || -> io::Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-            let mut above = dir.ancestors().skip(1).take_while(|folder| *folder != self.root());
-            above.try_for_each(|folder| fs::set_permissions(folder, Permissions::from_mode(0o711)))
+            for above in dir.ancestors().skip(1).take_while(|folder| *folder != self.root()) {
+                fs::set_permissions(above, Permissions::from_mode(0o711))?;
+            }
+            Ok(())
         };
         make().or_else(|_| make())?;
-        user.map_or(Ok(()), |user| chown(dir, Some(user.uid.as_raw()), Some(user.gid.as_raw())))
+        if let Some(user) = user {
+            chown(dir, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+        }
+        Ok(())
     }
 }

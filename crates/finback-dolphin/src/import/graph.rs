@@ -1,7 +1,7 @@
 //! A workflow's graph, and the names that its parameters get.
 
-use super::definition::{Definition, Kind, Task};
-use super::loose::Loose;
+use super::definition::{Definition, Task, TaskType};
+use super::lenient::LenientJson;
 use anyhow::ensure;
 use finback_workflow::is_variable_name;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,48 +10,49 @@ use std::collections::{BTreeMap, BTreeSet};
 const SYSTEM_VARIABLES: [&str; 11] =
     ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "PWD", "LANG", "TZ", "IFS", "ENV", "TMPDIR"];
 
-pub struct Flow<'a> {
+pub struct TaskGraph<'a> {
     pub definition: &'a Definition,
     pub all: &'a [Definition],
-    /// The definition's, and each also needs the tasks that it asks about.
+    /// The definition's tasks, each of which also needs the tasks whose state it asks about.
     pub tasks: Vec<Task>,
-    /// Each task comes after those that it needs, and otherwise where it stood.
+    /// The tasks' indices, with each task after those that it needs, and otherwise in the export's order.
     pub order: Vec<usize>,
     variables: BTreeMap<&'a str, String>,
 }
 
-impl<'a> Flow<'a> {
+impl<'a> TaskGraph<'a> {
     pub fn new(definition: &'a Definition, all: &'a [Definition]) -> anyhow::Result<Self> {
-        let mut flow = Self {
+        let mut graph = Self {
             definition,
             all,
             tasks: definition.tasks.clone(),
             order: Vec::new(),
             variables: BTreeMap::new(),
         };
-        for (place, task) in definition.tasks.iter().enumerate() {
+        for (index, task) in definition.tasks.iter().enumerate() {
             let is_own = |item: &&serde_json::Value| {
-                task.kind == Kind::Conditions || (flow.is_itself(item) && super::waits::includes_today(item))
+                task.kind == TaskType::Conditions
+                    || (graph.is_itself(item) && super::waits::includes_today(item))
             };
             let asked: Vec<_> = task
                 .items()
                 .filter(is_own)
-                .filter_map(|item| flow.place_of(&item["depTaskCode"].text()))
+                .filter_map(|item| graph.index_of(&item["depTaskCode"].text()))
                 .collect();
             for asked in asked {
-                if asked != place && !flow.is_above(asked, place) && !flow.is_above(place, asked) {
-                    flow.tasks[place].needs.push(asked);
+                if asked != index && !graph.is_above(asked, index) && !graph.is_above(index, asked) {
+                    graph.tasks[index].needs.push(asked);
                 }
             }
         }
-        let mut placed = vec![false; flow.tasks.len()];
-        while let Some(next) =
-            (0..placed.len()).find(|&it| !placed[it] && flow.tasks[it].needs.iter().all(|&need| placed[need]))
+        let mut placed = vec![false; graph.tasks.len()];
+        while let Some(next) = (0..placed.len())
+            .find(|&it| !placed[it] && graph.tasks[it].needs.iter().all(|&need| placed[need]))
         {
             placed[next] = true;
-            flow.order.push(next);
+            graph.order.push(next);
         }
-        ensure!(flow.order.len() == placed.len(), "its tasks depend on each other in a circle");
+        ensure!(graph.order.len() == placed.len(), "its tasks depend on each other in a circle");
 
         let names: BTreeSet<_> = definition
             .globals
@@ -61,19 +62,19 @@ impl<'a> Flow<'a> {
             .collect();
         for &name in &names {
             let is_taken = |other: &String| {
-                names.contains(&other[..]) || flow.variables.values().any(|taken| taken == other)
+                names.contains(&other[..]) || graph.variables.values().any(|taken| taken == other)
             };
-            let variable = if is_fit(name) {
+            let variable = if is_safe_variable(name) {
                 Some(name.into())
             } else {
                 substitutes(name).find(|other| !is_taken(other))
             };
-            flow.variables.insert(name, variable.unwrap_or_default());
+            graph.variables.insert(name, variable.unwrap_or_default());
         }
-        Ok(flow)
+        Ok(graph)
     }
 
-    pub fn place_of(&self, code: &str) -> Option<usize> {
+    pub fn index_of(&self, code: &str) -> Option<usize> {
         self.tasks.iter().position(|task| task.code == code)
     }
 
@@ -85,24 +86,30 @@ impl<'a> Flow<'a> {
     pub fn is_above(&self, upper: usize, lower: usize) -> bool {
         let mut open = vec![lower];
         let mut seen = BTreeSet::new();
-        while let Some(next) = open.pop().filter(|_| !seen.contains(&upper)) {
-            open.extend(self.tasks[next].needs.iter().filter(|&&need| seen.insert(need)));
+        while !seen.contains(&upper)
+            && let Some(next) = open.pop()
+        {
+            for &need in &self.tasks[next].needs {
+                if seen.insert(need) {
+                    open.push(need);
+                }
+            }
         }
         seen.contains(&upper)
     }
 
-    /// The name of the parameter or the variable that holds this one.
+    /// Returns the name that a DolphinScheduler parameter gets in the file, as a parameter or a variable.
     pub fn variable(&self, name: &str) -> String {
         self.variables.get(name).cloned().or_else(|| substitutes(name).next()).unwrap_or_default()
     }
 
-    /// As an expression.
-    pub fn task(&self, place: usize) -> String {
-        format!("tasks{}", member(&self.tasks[place].name))
+    /// Returns the expression that names this task, such as `tasks.load`.
+    pub fn task(&self, index: usize) -> String {
+        format!("tasks{}", member(&self.tasks[index].name))
     }
 }
 
-fn is_fit(name: &str) -> bool {
+fn is_safe_variable(name: &str) -> bool {
     is_variable_name(name)
         && !SYSTEM_VARIABLES.contains(&name)
         && !["FINBACK_", "LD_", "BASH", "PYTHON"].iter().any(|start| name.starts_with(start))
@@ -113,18 +120,18 @@ fn substitutes(name: &str) -> impl Iterator<Item = String> {
         name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let stem = match words.join("_") {
         stem if stem.is_empty() => "param".into(),
-        stem if is_fit(&stem) => stem,
+        stem if is_safe_variable(&stem) => stem,
         stem => format!("param_{stem}"),
     };
     [stem.clone()].into_iter().chain((2..).map(move |number| format!("{stem}_{number}")))
 }
 
-/// `.name`, or `['a name']`.
+/// Writes an access to a member in an expression: `.name`, or `['a name']`.
 pub fn member(name: &str) -> String {
     if is_variable_name(name) { format!(".{name}") } else { format!("[{}]", literal(name)) }
 }
 
-/// Text in an expression.
+/// Writes text as a string literal of an expression.
 pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'").replace('\n', r"\n"))
 }

@@ -1,6 +1,6 @@
-//! From a 1.x export to the form of a 3.x one. Its tasks go by their names.
+//! Puts a 1.x export into the form of a 3.x one. A 1.x task has no code, so its name serves as one.
 
-use super::loose::{Loose, either};
+use super::lenient::{LenientJson, first_of};
 use anyhow::ensure;
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ pub fn upgrade(export: &Value) -> anyhow::Result<Value> {
     Ok(json!({
         "processDefinition": {
             "name": name,
-            "code": either(export, &["processDefinitionId", "processDefinitionName"]),
+            "code": first_of(export, &["processDefinitionId", "processDefinitionName"]),
             "description": export["processDefinitionDescription"],
             "globalParams": body["globalParams"],
             "timeout": body["timeout"],

@@ -1,7 +1,7 @@
-//! From a `dolphin` task's keys to a dispatch, as a Java master would make it.
+//! Turns a `dolphin` task's keys into a dispatch, as a Java master would make it.
 
 use super::outputs::Outputs;
-use super::{Seat, environment};
+use super::{Allocation, environment};
 use crate::messages::*;
 use crate::placeholders::{SCHEDULED_TIME, SCHEDULED_TIME_FORMAT, substitute};
 use anyhow::{Context as _, ensure};
@@ -17,13 +17,14 @@ use std::time::Duration;
 /// The keys under which plug-ins name a data source, and its type.
 const DATA_SOURCE_KEYS: [(&str, &str); 3] =
     [("datasource", "type"), ("dataSource", "dsType"), ("dataTarget", "dtType")];
+/// DolphinScheduler's command type for a run that a schedule started.
 const SCHEDULED: i32 = 6;
 /// Some builds of Jackson refuse a number of 19 digits, and a worker drops a dispatch that it cannot read.
 const CODE_LIMIT: u64 = 10_u64.pow(18);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Order {
+pub struct TaskFields {
     #[serde(rename = "type")]
     plugin: String,
     params: Value,
@@ -37,13 +38,14 @@ pub struct Order {
 pub struct Attempt {
     pub run: RunId,
     pub task: String,
-    /// On the clock of the schedule's zone.
+    /// The scheduled time, on the clock of the schedule's zone.
     pub scheduled_at: DateTime,
     pub timeout: Option<Duration>,
 }
 
-impl Order {
-    /// The worker logs all that it is sent, in forms that the keeper's mask does not know.
+impl TaskFields {
+    /// Returns the data sources' passwords, for masking in the log. The worker logs all that it is sent, in forms
+    /// that the keeper's mask does not know.
     pub fn passwords(&self) -> Vec<String> {
         let password = |json: &String| Some(json.parse::<Value>().ok()?["password"].as_str()?.to_owned());
         self.datasources.values().filter_map(password).filter(|password| !password.is_empty()).collect()
@@ -51,7 +53,7 @@ impl Order {
 
     pub(super) fn dispatch(
         &self,
-        seat: &Seat,
+        allocation: &Allocation,
         attempt: &Attempt,
         now: jiff::Timestamp,
     ) -> anyhow::Result<(Dispatch, Outputs)> {
@@ -71,19 +73,19 @@ impl Order {
             locals.iter().filter(|it| !it.is_output()).map(|it| (it.prop.clone(), it.clone())).collect();
         self.expand(&mut prepared, attempt)?;
         for (name, value) in &self.values {
-            // One that is also under `localParams` keeps its type, by which SQL binds it.
+            // A value that is also under `localParams` keeps its type, by which SQL binds it.
             prepared.entry(name.clone()).or_insert_with(|| Property::text(name, Direction::In, "")).value =
                 Some(value.clone());
         }
-        prepared.extend([scheduled.clone()]);
+        prepared.insert(scheduled.0.clone(), scheduled.1.clone());
         params.insert("localParams".into(), serde_json::to_value(locals)?);
         params.entry("resourceList").or_insert(json!([]));
         let sources = self.data_sources(&mut params)?;
         let resources = resources(&mut params)?;
 
-        let tenant = self.tenant.clone().unwrap_or_else(|| seat.tenant.clone());
+        let tenant = self.tenant.clone().unwrap_or_else(|| allocation.tenant.clone());
         let context = Context {
-            task_instance_id: seat.id,
+            task_instance_id: allocation.id,
             process_instance_id: (attempt.run.bits() % i32::MAX as u64) as i32,
             task_name: Some(attempt.task.clone()),
             task_type: plugin,
@@ -91,7 +93,7 @@ impl Order {
             process_define_version: 1,
             worker_group: Some("default".into()),
             queue: params.get("queue").and_then(Value::as_str).map(str::to_owned),
-            // A worker reads it in its own zone, and waits for a time that lies ahead.
+            // A worker reads this time in its own zone and waits if it lies ahead, so it is set a day back.
             first_submit_time: Some(Date(
                 TimeZone::UTC.to_datetime(now - jiff::SignedDuration::from_hours(24)),
             )),
@@ -102,10 +104,10 @@ impl Order {
             params_map: Some([scheduled].into()),
             environment_config: Some(environment::config(
                 self.environment.as_deref(),
-                seat.env_file.as_deref(),
+                allocation.env_file.as_deref(),
                 outputs.last_line().as_deref(),
             )),
-            // Finback's own ends in a kill, but only this stops SQL.
+            // Finback's own timeout ends in a kill, but only the worker's timeout stops SQL.
             task_timeout: attempt
                 .timeout
                 .and_then(|it| i32::try_from(it.as_secs() + 1).ok())
@@ -120,11 +122,12 @@ impl Order {
             tenant_code: Some(tenant),
             ..Context::default()
         };
-        let envelope = Envelope::new(&seat.master, None, now);
+        let envelope = Envelope::new(&allocation.master, None, now);
         Ok((Dispatch { envelope, task_execution_context: Box::new(context) }, outputs))
     }
 
-    /// A master expands the local values that start with `$`, and only it knows the business dates.
+    /// Expands the local values that start with `$`. That is a master's job, since only a master knows the business
+    /// dates.
     fn expand(&self, locals: &mut BTreeMap<String, Property>, attempt: &Attempt) -> anyhow::Result<()> {
         let time = TimeZone::UTC.to_zoned_datetime(attempt.scheduled_at)?;
         let scheduled = attempt.scheduled_at.strftime(SCHEDULED_TIME_FORMAT).to_string();
@@ -145,7 +148,8 @@ impl Order {
         Ok(())
     }
 
-    /// A type that `params` leaves out is that of the JDBC URL.
+    /// Describes the data sources for the worker. Where `params` leaves out a source's type, it is taken from the
+    /// JDBC URL.
     fn data_sources(&self, params: &mut Map<String, Value>) -> anyhow::Result<Map<String, Value>> {
         let mut sources = Map::new();
         for (id, connection) in &self.datasources {
@@ -171,7 +175,8 @@ impl Order {
     }
 }
 
-/// Gives the files that the worker is to fetch, and names each as a master does after it has looked up its id.
+/// Returns the files that the worker is to fetch, and names each in `params` as a master does after it has looked up
+/// its id.
 fn resources(params: &mut Map<String, Value>) -> anyhow::Result<Vec<String>> {
     let listed = params.iter_mut().flat_map(|(key, value)| match (&key[..], value) {
         ("resourceList", Value::Array(items)) => &mut items[..],

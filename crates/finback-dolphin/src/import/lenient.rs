@@ -1,12 +1,13 @@
-//! Exports write one thing in several ways: a number as text, a list as its only item, JSON inside a string.
+//! Reads JSON leniently. Exports write one thing in several ways: a number as text, a list as its only item, JSON
+//! inside a string.
 
 use crate::messages::{Direction, Property};
 use serde_json::Value;
 
-pub trait Loose {
+pub trait LenientJson {
     fn json(&self) -> &Value;
 
-    /// Empty for null.
+    /// Returns the value as text, which is empty for null.
     fn text(&self) -> String {
         match self.json() {
             Value::Null => String::new(),
@@ -15,7 +16,7 @@ pub trait Loose {
         }
     }
 
-    /// 0 unless it is a positive whole number.
+    /// Returns the value if it is a positive whole number, and otherwise 0.
     fn count(&self) -> u64 {
         self.text().trim().parse().unwrap_or(0)
     }
@@ -29,17 +30,18 @@ pub trait Loose {
     }
 
     fn texts(&self) -> Vec<String> {
-        self.items().iter().map(Loose::text).filter(|text| !text.trim().is_empty()).collect()
+        self.items().iter().map(LenientJson::text).filter(|text| !text.trim().is_empty()).collect()
     }
 
+    /// Parses a string as the JSON that it holds, and returns any other value as it is.
     fn unpacked(&self) -> Value {
         self.json().as_str().map_or_else(|| self.json().clone(), |text| text.parse().unwrap_or_default())
     }
 
     fn is_blank(&self) -> bool {
         match self.json() {
-            Value::Array(items) => items.iter().all(Loose::is_blank),
-            Value::Object(entries) => entries.values().all(Loose::is_blank),
+            Value::Array(items) => items.iter().all(LenientJson::is_blank),
+            Value::Object(entries) => entries.values().all(LenientJson::is_blank),
             _ => self.text().is_empty(),
         }
     }
@@ -55,13 +57,13 @@ pub trait Loose {
     }
 }
 
-impl Loose for Value {
+impl LenientJson for Value {
     fn json(&self) -> &Value {
         self
     }
 }
 
-/// The value of the first of these keys that is there.
-pub fn either<'a>(object: &'a Value, keys: &[&str]) -> &'a Value {
+/// Returns the value of the first of these keys that the object has.
+pub fn first_of<'a>(object: &'a Value, keys: &[&str]) -> &'a Value {
     keys.iter().find_map(|key| object.get(key).filter(|value| !value.is_null())).unwrap_or(&Value::Null)
 }

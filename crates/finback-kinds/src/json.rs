@@ -7,12 +7,12 @@ pub fn parse(text: &str) -> serde_json::Result<&RawValue> {
     serde_json::from_str(text)
 }
 
-/// The items of a JSON array, or `None` for any other text.
+/// Returns the items of a JSON array, or `None` for any other text.
 pub fn items(text: &str) -> Option<Vec<&RawValue>> {
     serde_json::from_str(text).ok()
 }
 
-/// The member of an object with this name, or the item of an array with this number.
+/// Returns the member of an object with this name, or the item of an array with this number.
 pub fn child<'a>(json: &'a RawValue, step: &str) -> Option<&'a RawValue> {
     match items(json.get()) {
         Some(items) => items.get(step.parse::<usize>().ok()?).copied(),
@@ -20,7 +20,7 @@ pub fn child<'a>(json: &'a RawValue, step: &str) -> Option<&'a RawValue> {
     }
 }
 
-/// A string's own text, and any other value as JSON on one line.
+/// Returns a string's own text, and any other value as JSON on one line.
 pub fn to_text(json: &RawValue) -> String {
     if let Ok(text) = serde_json::from_str(json.get()) {
         return text;
@@ -36,7 +36,7 @@ pub fn to_text(json: &RawValue) -> String {
     compact
 }
 
-/// The JSON as people read it, with the characters that escapes such as `\u00fc` stand for.
+/// Returns the JSON as people read it, with the characters that escapes such as `\u00fc` stand for.
 pub fn unescape(json: &RawValue) -> String {
     let mut unescaped = String::new();
     for piece in pieces(json) {

@@ -1,8 +1,20 @@
 //! The kinds of task beside `run`. Each runs on a worker, as a process of its own whose standard output is the
 //! task's log.
 //!
-//! To add one, write a module with a `BUILTIN` and list that in [`TABLE`]. Checking, the JSON Schema, expressions,
-//! secrets, retries and cancelling then work for it.
+//! # Adding a kind
+//!
+//! `wait_for_file.rs` is the smallest example. No code outside this crate changes.
+//!
+//! 1. Write a module with a `pub const BUILTIN: Builtin`. Its [`Kind`] gives the key in the workflow file and the
+//!    fields, each with a shape, a line of documentation and perhaps a check.
+//! 2. Write its `run`. That gets the fields as a JSON object, with expressions and secrets filled in, and what it prints
+//!    is the log. It adds to the outputs and returns [`Ending::Done`], or an error, which fails the attempt. A kind with
+//!    `polls: true` may return [`Ending::NotYet`], to be started again later.
+//! 3. Declare the module below, and list its `BUILTIN` in [`TABLE`].
+//! 4. Run `finback schema > docs/workflow.schema.json`, which a test compares, and describe the kind in `docs/`.
+//!
+//! Checking, expressions, secrets, retries, timeouts and cancelling then work for it. A worker of an older release fails
+//! such a task with a request to upgrade.
 
 mod http;
 mod json;
@@ -17,16 +29,16 @@ const TABLE: &[Builtin] = &[http::BUILTIN, sql::BUILTIN, wait_for_file::BUILTIN]
 
 struct Builtin {
     kind: Kind,
-    /// Gets the fields as a JSON object, and adds to the outputs.
+    /// Runs the task. It gets the fields as a JSON object, and adds to the outputs.
     run: for<'a> fn(&'a str, &'a mut Variables) -> LocalBoxFuture<'a, anyhow::Result<Ending>>,
 }
 
-/// What the workflow reader must know of each kind in this crate.
+/// Returns what the workflow reader must know of each kind in this crate.
 pub fn builtins() -> impl Iterator<Item = Kind> {
     TABLE.iter().map(|builtin| builtin.kind)
 }
 
-/// Outputs may be set even after an error.
+/// Runs a task of the named kind. Outputs may be set even if it fails.
 pub async fn run(kind: &str, fields: &str, outputs: &mut Variables) -> anyhow::Result<Ending> {
     match TABLE.iter().find(|builtin| builtin.kind.name == kind) {
         Some(builtin) => (builtin.run)(fields, outputs).await,
@@ -34,9 +46,10 @@ pub async fn run(kind: &str, fields: &str, outputs: &mut Variables) -> anyhow::R
     }
 }
 
-/// The worker refuses such outputs too, but only once the task has ended, when its work can no longer be undone.
+/// Refuses outputs that are too large or hold a NUL. The worker refuses them too, but only once the task has ended,
+/// when its work can no longer be undone.
 fn check_outputs(outputs: &Variables) -> anyhow::Result<()> {
-    /// The lines around a value in the file that carries it to the worker take at most this.
+    /// The lines around a value, in the file that carries it to the worker, take at most this many bytes.
     const FRAME_BYTES: usize = 64;
     let mut bytes = 0;
     for (name, value) in outputs {

@@ -1,3 +1,5 @@
+//! The `wait_for_file` task, which looks once for a file each time that it is started.
+
 use crate::{Builtin, Ending};
 use finback_workflow::Variables;
 use finback_workflow::expression::Escape;

@@ -1,6 +1,6 @@
 //! Takes a reply's body to the log or to a file, and undoes its compression.
 
-use super::draft::Draft;
+use super::atomic_file::AtomicFile;
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
@@ -18,9 +18,9 @@ const COMPRESSED_FILES: [&str; 5] = [".gz", ".tgz", ".svgz", ".br", ".zst"];
 const UNREADABLE: &str = "cannot read the reply's body";
 
 pub struct Received {
-    /// Empty unless it was to be kept.
+    /// The body, which is empty unless the caller asked to keep it.
     pub bytes: Vec<u8>,
-    pub draft: Option<Draft>,
+    pub file: Option<AtomicFile>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ enum Compression {
     Unsupported(&'static str),
 }
 
-/// Reads a reply from a thread that may block.
+/// A reply's body as a blocking reader, for use on a thread that may block.
 struct Chunks {
     response: Response,
     runtime: Handle,
@@ -58,15 +58,15 @@ fn into_file(
     path: &str,
     keeps_bytes: bool,
 ) -> anyhow::Result<Received> {
-    let mut draft = Draft::new(path)?;
+    let mut file = AtomicFile::new(path)?;
     let stays_compressed = COMPRESSED_FILES.iter().any(|ending| path.ends_with(ending));
     let (undone, left) = if stays_compressed { (&[][..], layers) } else { (layers, &[][..]) };
-    for_each_chunk(decompress(&mut raw, undone)?, |chunk| draft.append(chunk))?;
+    for_each_chunk(decompress(&mut raw, undone)?, |chunk| file.append(chunk))?;
     let mut bytes = Vec::new();
     if keeps_bytes {
-        for_each_chunk(decompress(draft.reread()?, left)?, |chunk| keep(&mut bytes, chunk))?;
+        for_each_chunk(decompress(file.reread()?, left)?, |chunk| keep(&mut bytes, chunk))?;
     }
-    Ok(Received { bytes, draft: Some(draft) })
+    Ok(Received { bytes, file: Some(file) })
 }
 
 fn into_log(
@@ -93,7 +93,7 @@ fn into_log(
         if keeps_bytes { keep(&mut bytes, chunk) } else { Ok(()) }
     })?;
     log.flush()?;
-    Ok(Received { bytes, draft: None })
+    Ok(Received { bytes, file: None })
 }
 
 fn keep(bytes: &mut Vec<u8>, chunk: &[u8]) -> anyhow::Result<()> {
@@ -119,9 +119,10 @@ fn for_each_chunk(
     }
 }
 
-/// In the order in which they are undone. As in browsers, a word that names no compression is passed over.
+/// Returns the reply's compressions in the order in which they are undone. As in browsers, a word that names no
+/// compression is passed over.
 fn compressions(headers: &HeaderMap) -> Vec<Compression> {
-    /// No server applies more, and each costs a buffer and a frame on the stack.
+    /// No server applies more layers than this, and each costs a buffer and a frame on the stack.
     const MAX_LAYERS: usize = 4;
     let mut layers = Vec::new();
     for header in headers.get_all(CONTENT_ENCODING) {

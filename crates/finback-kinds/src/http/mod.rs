@@ -1,7 +1,7 @@
 //! The `http` task: its keys, and what makes a reply a success.
 
+mod atomic_file;
 mod body;
-mod draft;
 mod redirect;
 mod request;
 mod text;
@@ -92,7 +92,7 @@ impl Fields {
         self.status.iter().any(|listed| status.as_str().starts_with(listed.trim_end_matches('x')))
     }
 
-    /// A task that can succeed only with a redirect wants to see it.
+    /// Redirects are followed, unless only a redirect counts as a success, in which case the task wants to see it.
     fn follows_redirects(&self) -> bool {
         self.status.is_empty() || !self.status.iter().all(|listed| listed.starts_with('3'))
     }
@@ -102,7 +102,7 @@ impl Fields {
         has_output || self.contains.is_some() || self.lacks.is_some()
     }
 
-    /// Values that came from expressions are checked before anything is sent.
+    /// Checks the values that came from expressions, before anything is sent.
     fn check(&self) -> Result<(), String> {
         for status in &self.status {
             check_status(status)?;
@@ -134,7 +134,7 @@ async fn run(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Ending> 
         }
     }
 
-    let Received { bytes, draft } =
+    let Received { bytes, file } =
         body::receive(response, charset, fields.save.clone(), fields.looks_into_body()).await?;
     let text = Text::decode(&bytes, charset);
     if let Some(part) = &fields.contains {
@@ -149,8 +149,8 @@ async fn run(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Ending> 
         picked.insert(name.clone(), value);
     }
     check_outputs(&picked)?;
-    if let Some(draft) = draft {
-        draft.publish()?;
+    if let Some(file) = file {
+        file.publish()?;
     }
     *outputs = picked;
     Ok(Ending::Done)

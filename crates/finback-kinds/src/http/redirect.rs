@@ -10,7 +10,7 @@ const MAX_REDIRECTS: usize = 10;
 pub struct Redirects {
     pub first: Url,
     pub method: Method,
-    /// It has headers or a body, and any of them may be a credential that another server must not see.
+    /// Whether the request has headers or a body, any of which may be a credential that another server must not see.
     pub is_private: bool,
     pub is_enabled: bool,
 }

@@ -15,7 +15,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const FORBIDDEN_IN_URLS: &AsciiSet =
     &CONTROLS.add(b'[').add(b'\\').add(b']').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
 
-/// Its errors do not quote the URL, since it may hold a secret in a form that no mask knows.
+/// Parses a URL. The errors do not quote it, since it may hold a secret in a form that no mask knows.
 pub fn parse_url(text: &str) -> Result<Url, String> {
     let mut url = Url::parse(text).map_err(|error| format!("the URL is not valid: {error}"))?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -29,8 +29,8 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
 /// Escapes what is forbidden, and each `%` that starts no escape.
 fn escape_strictly(text: &str) -> String {
     let mut escaped = String::new();
-    for (place, piece) in text.split('%').enumerate() {
-        if place > 0 {
+    for (index, piece) in text.split('%').enumerate() {
+        if index > 0 {
             let is_escape =
                 piece.as_bytes().get(..2).is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
             escaped += if is_escape { "%" } else { "%25" };
@@ -44,7 +44,7 @@ pub fn parse_method(text: &str) -> Result<Method, String> {
     text.to_ascii_uppercase().parse().map_err(|_| format!("{} is not an HTTP method", quoted(text)))
 }
 
-/// Gives the last reply, and the rules by which redirects were followed to it.
+/// Sends the request, and returns the last reply with the rules by which redirects were followed to it.
 pub async fn send(fields: &Fields) -> anyhow::Result<(Response, Redirects)> {
     ensure!(fields.body.is_none() || fields.json.is_none(), "a request has `body` or `json`, not both");
     let url = parse_url(&fields.url).map_err(anyhow::Error::msg)?;

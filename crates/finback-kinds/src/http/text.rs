@@ -20,7 +20,7 @@ pub fn parse_charset(label: &str) -> Result<&'static Encoding, String> {
         .ok_or_else(|| format!("{} is not a charset such as utf-8, gbk or iso-8859-1", quoted(label)))
 }
 
-/// UTF-8, unless the reply names another.
+/// Returns the charset that the reply names, or else UTF-8.
 pub fn declared_charset(headers: &HeaderMap) -> &'static Encoding {
     let declared = || {
         let media_type: mime::Mime = headers.get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()?;
@@ -44,7 +44,7 @@ impl<'a> Text<'a> {
         Ok(&self.decoded)
     }
 
-    /// It is an error if the part is not found, but might be there in another charset.
+    /// Whether the body holds `part`. It is an error if the part is not found, but might be there in another charset.
     pub fn holds(&self, part: &str) -> anyhow::Result<bool> {
         let is_found = self.decoded.contains(part)
             || json::parse(&self.decoded).is_ok_and(|json| json::unescape(json).contains(part))

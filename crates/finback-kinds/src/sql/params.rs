@@ -4,7 +4,7 @@ use crate::json;
 use anyhow::ensure;
 use serde_json::value::RawValue;
 
-/// PostgreSQL's arrays have no more.
+/// PostgreSQL's arrays have no more dimensions than this.
 const MAX_DIMENSIONS: usize = 6;
 
 #[derive(Debug, PartialEq)]
@@ -12,7 +12,7 @@ pub enum Param {
     Null,
     Bool(bool),
     Number(String),
-    /// A list or a mapping is here as JSON, just as an output of another task holds one.
+    /// Text, which is also how a list or a mapping is held: as JSON, just as in another task's output.
     Text(String),
 }
 

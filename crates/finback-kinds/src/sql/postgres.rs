@@ -14,14 +14,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// A cancel that arrives just before its statement has no effect.
+/// A cancel is repeated this often, since one that arrives just before its statement has no effect.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How a script is sent, which decides when it commits.
 enum Plan<'a> {
     /// One statement, which commits once the outputs are there.
     Single(&'a str),
-    /// Several, within a transaction that commits once the outputs are there.
+    /// Several statements, within a transaction that commits once the outputs are there.
     Wrapped,
     /// The script has its own `BEGIN` or `COMMIT`.
     AsWritten,
@@ -69,7 +69,8 @@ fn plan<'a>(job: &Job<'a>) -> anyhow::Result<Plan<'a>> {
     })
 }
 
-/// A server goes on with a statement whose client has merely died.
+/// Cancels the running statement once the task is stopped, since a server goes on with a statement whose client has
+/// merely died.
 async fn cancel_on(mut stop: Signal, canceller: Canceller, is_stopped: Arc<AtomicBool>) {
     stop.recv().await;
     is_stopped.store(true, Ordering::Relaxed);
@@ -129,16 +130,17 @@ impl Runner<'_> {
         status.map_err(|error| self.explain(error))
     }
 
-    /// A list becomes an array where the statement calls for one, and stays JSON elsewhere.
+    /// Turns the parameters into text. A list becomes an array where the statement calls for one, and stays JSON
+    /// elsewhere.
     async fn encode(&mut self, statement: &str, params: &[Param]) -> anyhow::Result<Vec<Option<String>>> {
         let mut values: Vec<_> = params.iter().map(Param::to_text).collect();
         if params.iter().all(|param| param.as_list().is_none()) {
             return Ok(values);
         }
         let types = self.session.parameter_types(statement).await?;
-        for (place, (param, oid)) in params.iter().zip(types).enumerate() {
+        for (index, (param, oid)) in params.iter().zip(types).enumerate() {
             let Some(items) = param.as_list() else { continue };
-            let mark = format!("${}", place + 1);
+            let mark = format!("${}", index + 1);
             ensure!(
                 !params::is_alone_after_in(statement, &mark),
                 "{mark} is a list, which `IN ({mark})` would take as one value; write `= ANY({mark})`, or `<> ALL({mark})` \
@@ -147,7 +149,7 @@ impl Runner<'_> {
             let of_type = format!("FROM pg_catalog.pg_type WHERE oid = {oid}");
             if self.session.holds(&format!("typcategory = 'A' {of_type}")).await? {
                 let condition = format!("typelem IN ('json'::regtype, 'jsonb'::regtype) {of_type}");
-                values[place] = Some(params::array_literal(&items, self.session.holds(&condition).await?));
+                values[index] = Some(params::array_literal(&items, self.session.holds(&condition).await?));
             }
         }
         Ok(values)
@@ -191,6 +193,8 @@ fn listener(table: &mut Table) -> impl FnMut(Event) {
         Event::Completed(count) => table.count = count,
         Event::Notice(notice) => println!("{notice}"),
         // A log that cannot be written means that the worker's keeper is gone.
-        Event::CopyData(bytes) => drop(std::io::stdout().write_all(bytes)),
+        Event::CopyData(bytes) => {
+            let _ = std::io::stdout().write_all(bytes);
+        }
     }
 }

@@ -1,17 +1,17 @@
 //! Finds the statements in a script for PostgreSQL.
 
-/// These many words tell what kind of statement it is.
+/// This many leading words tell what kind of statement it is.
 const LEADING_WORDS: usize = 3;
 
 #[derive(Debug)]
 pub struct Statement<'a> {
     pub text: &'a str,
-    /// In lower case.
+    /// The statement's first words, in lower case.
     leading_words: Vec<String>,
 }
 
 impl Statement<'_> {
-    /// Whether it begins or ends a transaction, as a savepoint does not.
+    /// Whether the statement begins or ends a transaction. A savepoint does neither.
     pub fn controls_transaction(&self) -> bool {
         match self.leading_words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["rollback", "to", ..] | ["rollback", _, "to"] => false,
@@ -30,7 +30,8 @@ enum Token {
     Other,
 }
 
-/// A semicolon ends a statement, unless it is in quotes, a comment, brackets or the body after `BEGIN ATOMIC`.
+/// Splits a script into statements. A semicolon ends one, unless it is in quotes, a comment, brackets or the body
+/// after `BEGIN ATOMIC`.
 pub fn split(script: &str) -> Vec<Statement<'_>> {
     let mut statements = Vec::new();
     let mut start = None;
@@ -103,7 +104,7 @@ fn is_in_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || !c.is_ascii()
 }
 
-/// Comments of this kind nest.
+/// Returns the length of a `/* … */` comment, in which others may nest, or `None` if it is never closed.
 fn comment_length(text: &str) -> Option<usize> {
     let mut depth = 0;
     let mut position = 0;
@@ -138,7 +139,7 @@ fn quoted_length(text: &str, has_backslash_escapes: bool) -> usize {
     text.len()
 }
 
-/// Gives `None` if the `$` starts no quote, as in `$1`.
+/// Returns the length of a dollar-quoted string, or `None` if the `$` starts no quote, as in `$1`.
 fn dollar_quoted_length(text: &str) -> Option<usize> {
     let after_tag = text[1..].trim_start_matches(is_in_word);
     if text[1..].starts_with(|c: char| c.is_ascii_digit()) {

@@ -14,18 +14,20 @@ use std::time::Duration;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn run(path: &str, job: &Job, mut table: Table) -> anyhow::Result<Variables> {
-    // As a URI, so that SQLite undoes the percent-encoding of values, and takes options such as `?mode=ro`.
+    // The path is opened as a URI, so that SQLite undoes the percent-encoding of values, and takes options such as
+    // `?mode=ro`.
     let uri = format!("file:{}", path.strip_prefix("//").unwrap_or(path));
     let connection = Connection::open(uri).context("cannot open the database")?;
     connection.busy_timeout(LOCK_TIMEOUT)?;
-    // As SQLite documents, and its shell has it; the bundled library differs.
+    // Foreign keys start switched off, as SQLite documents and as in its shell. The bundled library has them on.
     connection.pragma_update(None, "foreign_keys", false)?;
     let mut statements = Batch::new(&connection, job.script);
     let mut bare_marks = 0;
     let mut owns_transaction = false;
     let mut is_pragma_lost = false;
     while let Some(mut statement) = statements.next()? {
-        // Only from the first write on, so that pragmas before it take effect and a query takes no lock.
+        // The transaction starts only at the first write, so that pragmas before it take effect and a query takes no
+        // lock.
         if job.is_atomic && !statement.readonly() && connection.is_autocommit() {
             connection.execute_batch("BEGIN IMMEDIATE")?;
             owns_transaction = true;
@@ -58,11 +60,12 @@ pub fn run(path: &str, job: &Job, mut table: Table) -> anyhow::Result<Variables>
     Ok(outputs)
 }
 
-/// `bare_marks` counts the `?` in the script so far, since each takes the next value.
+/// Binds the statement's parameters. `bare_marks` counts the `?` in the script so far, since each takes the next
+/// value.
 fn bind(statement: &mut Statement, params: &[Param], bare_marks: &mut usize) -> anyhow::Result<()> {
     let mut lists = Vec::new();
-    for place in 1..=statement.parameter_count() {
-        let number = match statement.parameter_name(place) {
+    for index in 1..=statement.parameter_count() {
+        let number = match statement.parameter_name(index) {
             Some(name) => name[1..]
                 .parse()
                 .ok()
@@ -72,9 +75,9 @@ fn bind(statement: &mut Statement, params: &[Param], bare_marks: &mut usize) -> 
                 *bare_marks
             }
         };
-        let param = usize::checked_sub(number, 1).and_then(|index| params.get(index));
+        let param = usize::checked_sub(number, 1).and_then(|position| params.get(position));
         let param = param.with_context(|| format!("`params` has no value for ${number}"))?;
-        statement.raw_bind_parameter(place, to_cell(param))?;
+        statement.raw_bind_parameter(index, to_cell(param))?;
         if let Param::Text(text) = param
             && param.as_list().is_some()
         {

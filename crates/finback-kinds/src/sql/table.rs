@@ -15,7 +15,7 @@ pub struct Table<'a> {
     columns: Vec<String>,
     rows: Vec<Vec<Value>>,
     bytes: usize,
-    /// The rows that the last statement returned or changed.
+    /// How many rows the last statement returned or changed.
     pub count: u64,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Table<'a> {
         self.bytes = 0;
     }
 
-    /// Further rows are only counted, so that memory stays flat.
+    /// Whether the next row should be kept. Other rows are only counted, so that memory stays flat.
     pub fn wants_row(&self) -> bool {
         self.bytes <= limits::OUTPUT_BYTES && (self.wants_all_rows || self.rows.len() < ROWS_LOGGED)
     }
@@ -86,13 +86,13 @@ impl<'a> Table<'a> {
     fn pick(&self, source: &str) -> anyhow::Result<Value> {
         Ok(match source.split_once('.').unwrap_or((source, "")) {
             ("row", name) => {
-                let place = self.place_of(name)?;
-                let cell = self.rows.first().and_then(|row| row.get(place)).context("there is no row")?;
+                let index = self.index_of(name)?;
+                let cell = self.rows.first().and_then(|row| row.get(index)).context("there is no row")?;
                 if cell.is_null() { "".into() } else { cell.clone() }
             }
             ("column", name) => {
-                let place = self.place_of(name)?;
-                self.all_rows()?.iter().map(|row| row.get(place).cloned()).collect()
+                let index = self.index_of(name)?;
+                self.all_rows()?.iter().map(|row| row.get(index).cloned()).collect()
             }
             ("rows", _) => {
                 self.check_names_differ()?;
@@ -104,18 +104,18 @@ impl<'a> Table<'a> {
         })
     }
 
-    fn place_of(&self, name: &str) -> anyhow::Result<usize> {
+    fn index_of(&self, name: &str) -> anyhow::Result<usize> {
         ensure!(!self.columns.is_empty(), "no statement returned columns");
-        let place = self.columns.iter().position(|column| column == name);
-        place.with_context(|| {
+        let index = self.columns.iter().position(|column| column == name);
+        index.with_context(|| {
             format!("there is no column {}, only: {}", quoted(name), self.columns.join(", "))
         })
     }
 
-    /// An object holds only one value for each name.
+    /// Refuses two columns of one name, since a row's object holds only one value for each name.
     fn check_names_differ(&self) -> anyhow::Result<()> {
-        for (place, name) in self.columns.iter().enumerate() {
-            if self.columns[..place].contains(name) {
+        for (index, name) in self.columns.iter().enumerate() {
+            if self.columns[..index].contains(name) {
                 bail!("two columns are named {}; rename one with AS", quoted(name));
             }
         }

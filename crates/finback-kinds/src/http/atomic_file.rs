@@ -1,6 +1,6 @@
 //! A file that appears whole or not at all.
 //!
-//! It has no name while it is written, so not even a task that is killed leaves a part of it behind.
+//! The file has no name while it is written, so not even a task that is killed leaves a part of it behind.
 
 use anyhow::Context;
 use rustix::fs::{AtFlags, CWD, linkat};
@@ -9,12 +9,12 @@ use std::io::{self, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-pub struct Draft {
+pub struct AtomicFile {
     file: File,
     path: PathBuf,
 }
 
-impl Draft {
+impl AtomicFile {
     pub fn new(path: &str) -> anyhow::Result<Self> {
         let folder = folder_of(Path::new(path));
         let file = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
@@ -30,10 +30,10 @@ impl Draft {
         Ok(&self.file)
     }
 
-    /// Puts it in the place of any file that has its name.
+    /// Gives the file its name, in place of any file that has that name.
     pub fn publish(self) -> anyhow::Result<()> {
         let publish = || {
-            // A link cannot replace a file, and a rename can.
+            // The file gets a temporary name first, since a link cannot replace a file and a rename can.
             let named = tempfile::Builder::new().make_in(folder_of(&self.path), |name| self.name_as(name))?;
             named.into_temp_path().persist(&self.path).map_err(|failure| failure.error)
         };
@@ -65,13 +65,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_draft_that_cannot_be_linked_is_copied() {
+    fn a_file_that_cannot_be_linked_is_copied() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("report.csv");
         let file = tempfile::NamedTempFile::new_in(&folder).unwrap().into_file();
-        let mut draft = Draft { file, path: path.clone() };
-        draft.append(b"rows").unwrap();
-        draft.publish().unwrap();
+        let mut atomic = AtomicFile { file, path: path.clone() };
+        atomic.append(b"rows").unwrap();
+        atomic.publish().unwrap();
         assert_eq!(std::fs::read(&path).unwrap(), b"rows");
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
     }

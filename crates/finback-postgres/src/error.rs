@@ -1,3 +1,5 @@
+//! The error of a failed connection, which says whether trying again may help.
+
 use std::error::Error;
 use std::io;
 
@@ -6,16 +8,17 @@ use std::io;
 #[error("{message}")]
 pub struct ConnectError {
     message: String,
-    /// Whether the same may work later. Waiting mends neither a wrong password nor a certificate that is not trusted.
+    /// Whether the same connection may work later. Waiting mends neither a wrong password nor a certificate that is
+    /// not trusted.
     pub may_pass: bool,
 }
 
 impl ConnectError {
-    pub(crate) fn passing(message: impl Into<String>) -> Self {
+    pub(crate) fn transient(message: impl Into<String>) -> Self {
         Self { message: message.into(), may_pass: true }
     }
 
-    pub(crate) fn lasting(message: impl Into<String>) -> Self {
+    pub(crate) fn permanent(message: impl Into<String>) -> Self {
         Self { message: message.into(), may_pass: false }
     }
 

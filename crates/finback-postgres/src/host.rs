@@ -1,4 +1,4 @@
-//! Reaching one server: its addresses in turn, with TLS and then perhaps without.
+//! Connects to one server: it tries the server's addresses in turn, with TLS and then perhaps without.
 
 use crate::ConnectError;
 use crate::tls::Tls;
@@ -19,12 +19,12 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Host {
-    /// `HOST:PORT`, for messages.
+    /// The server as `HOST:PORT`, for messages.
     pub name: String,
-    /// The login, the timeouts and the keepalives. Its hosts and its mode of TLS are not used.
+    /// The login, the timeouts and the keepalives. The hosts and the mode of TLS in it are not used.
     pub config: Config,
     pub(crate) endpoint: Endpoint,
-    /// The name that its certificate must have.
+    /// The name that the server's certificate must have.
     pub(crate) server_name: String,
     pub(crate) tls: Option<Tls>,
     /// What to do if the server asks for a password and there is none.
@@ -52,7 +52,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 /// An open connection on which nobody has logged in yet.
 pub(crate) struct Transport {
     pub stream: Box<dyn Stream>,
-    /// It is there if the connection is encrypted.
+    /// The channel binding, which only an encrypted connection has.
     pub binding: Option<ChannelBinding>,
     pub route: Route,
 }
@@ -86,12 +86,12 @@ impl Host {
             match tokio::time::timeout(timeout, attempt).await {
                 Ok(Ok(connected)) => return Ok(connected),
                 Ok(Err(error)) => errors.push(error),
-                Err(_) => errors.push(ConnectError::passing("it does not answer")),
+                Err(_) => errors.push(ConnectError::transient("it does not answer")),
             }
         }
         // A refusal says more than an address at which nothing listens.
         let error = errors.into_iter().min_by_key(|error| error.may_pass);
-        Err(error.unwrap_or_else(|| ConnectError::passing("its name has no address")).at(&self.name))
+        Err(error.unwrap_or_else(|| ConnectError::transient("its name has no address")).at(&self.name))
     }
 
     async fn routes(&self) -> io::Result<Vec<Route>> {
@@ -134,7 +134,7 @@ impl Host {
         log_in(transport).await.map_err(|error| {
             // The driver gives this case no type of its own.
             if error.source().is_some_and(|cause| cause.to_string() == "password missing") {
-                return ConnectError::lasting(format!("it asks for a password; {}", self.password_advice))
+                return ConnectError::permanent(format!("it asks for a password; {}", self.password_advice))
                     .into();
             }
             let error = ConnectError::from(error);
@@ -143,7 +143,7 @@ impl Host {
         })
     }
 
-    /// Takes a route that has worked before.
+    /// Opens another connection by a route that has worked before.
     pub(crate) async fn redial(&self, route: Route) -> Result<Transport, ConnectError> {
         self.dial(route).await.map_err(|failure| failure.error)
     }
@@ -164,7 +164,7 @@ impl Host {
         socket.write_all(&request).await?;
         match socket.read_u8().await? {
             b'S' => {}
-            b'N' if tls.is_required => return Err(ConnectError::lasting("it offers no TLS").into()),
+            b'N' if tls.is_required => return Err(ConnectError::permanent("it offers no TLS").into()),
             b'N' => {
                 return Ok(Transport {
                     stream: Box::new(socket),
@@ -172,7 +172,7 @@ impl Host {
                     route: Route::Plain(address),
                 });
             }
-            _ => return Err(ConnectError::passing("it does not answer as PostgreSQL does").into()),
+            _ => return Err(ConnectError::transient("it does not answer as PostgreSQL does").into()),
         }
         let Ok(handshake) =
             MakeTlsConnect::<TcpStream>::make_tls_connect(&mut tls.connector.clone(), &self.server_name);

@@ -42,7 +42,7 @@ const HONOURED: &[(&str, Option<&str>)] = &[
     ("user", Some("PGUSER")),
 ];
 
-/// A connection without these is as safe, and gives the same results.
+/// These keywords are accepted and ignored, since a connection without them is as safe and gives the same results.
 const IGNORED: &[&str] = &["client_encoding", "gsslib", "krbsrvname", "sslcompression", "sslnegotiation"];
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Keywords {
         self.0.get(keyword).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// The entries of a keyword that has one for each host.
+    /// Returns the entries of a keyword that has one for each host.
     pub fn list(&self, keyword: &str) -> Vec<&str> {
         self.get(keyword).map_or_else(Vec::new, |list| list.split(',').collect())
     }
@@ -75,7 +75,7 @@ impl Keywords {
 
     fn set(&mut self, keyword: &str, value: &str) -> anyhow::Result<()> {
         let (keyword, value) = match (keyword, value) {
-            // The first is JDBC's spelling, and the second the driver's.
+            // `ssl` is JDBC's spelling, and `keepalives_retries` the driver's.
             ("ssl", "true") => ("sslmode", "require"),
             ("keepalives_retries", _) => ("keepalives_count", value),
             other => other,
@@ -89,7 +89,7 @@ impl Keywords {
         Ok(())
     }
 
-    /// A part that the URL leaves empty may come from elsewhere.
+    /// Sets a keyword from a part of the URL, unless that is empty, in which case the value may come from elsewhere.
     fn set_part(&mut self, keyword: &str, encoded: &str) -> anyhow::Result<()> {
         if encoded.is_empty() { Ok(()) } else { self.set(keyword, &decode(encoded)?) }
     }
@@ -174,7 +174,7 @@ impl Keywords {
     }
 }
 
-/// Takes `HOST`, `HOST:PORT` or `[IPV6]:PORT`.
+/// Splits `HOST`, `HOST:PORT` or `[IPV6]:PORT` into the host and the port.
 fn split_port(host: &str) -> (&str, &str) {
     match host.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((address, rest)) => (address, rest.strip_prefix(':').unwrap_or(rest)),

@@ -30,7 +30,8 @@ fn account() -> Option<nix::unistd::User> {
     nix::unistd::User::from_uid(nix::unistd::geteuid()).ok().flatten()
 }
 
-/// The file that a keyword names, or else the usual one in the home folder. A file that is missing counts as none.
+/// Returns the file that a keyword names, or else the usual one in the home folder. A file that is missing counts as
+/// none.
 fn existing_file(named: Option<&str>, in_home: &str) -> Option<PathBuf> {
     let path = match (named, variable("HOME")) {
         (Some(path), _) => PathBuf::from(path),

@@ -13,9 +13,9 @@ use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use tokio_postgres::{Client, Config, Connection, Error};
 
 /// Stands in for the driver's handshake, and tells it the channel binding of the real one.
-struct Handshaken(Option<ChannelBinding>);
+struct CompletedHandshake(Option<ChannelBinding>);
 
-pub struct Bound<S> {
+pub struct BoundStream<S> {
     stream: S,
     binding: Cell<Option<ChannelBinding>>,
 }
@@ -28,51 +28,51 @@ pub async fn log_in<S: AsyncRead + AsyncWrite + Unpin>(
     config: &Config,
     stream: S,
     binding: Option<ChannelBinding>,
-) -> Result<(Client, Connection<S, Bound<S>>), Error> {
+) -> Result<(Client, Connection<S, BoundStream<S>>), Error> {
     let mut config = config.clone();
-    // With these two, the driver sends nothing before its handshake.
+    // With these two settings, the driver sends nothing before its handshake.
     config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
-    config.connect_raw(stream, Handshaken(binding)).await
+    config.connect_raw(stream, CompletedHandshake(binding)).await
 }
 
 impl CancelRequest {
-    /// The driver shows the key only by writing this message.
+    /// Captures the client's cancel message, since the driver shows the key only by writing that.
     pub async fn of(client: &Client) -> Result<Self, Error> {
         let mut message = Vec::new();
         let stream = tokio::io::join(tokio::io::empty(), &mut message);
-        client.cancel_token().cancel_query_raw(stream, Handshaken(None)).await?;
+        client.cancel_token().cancel_query_raw(stream, CompletedHandshake(None)).await?;
         Ok(Self(message.into()))
     }
 
-    /// It follows the message's length and code.
+    /// Returns the server's process id, which follows the message's length and code.
     pub fn process_id(&self) -> Option<i32> {
         Some(i32::from_be_bytes(self.0.get(8..12)?.try_into().ok()?))
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> TlsConnect<S> for Handshaken {
-    type Stream = Bound<S>;
+impl<S: AsyncRead + AsyncWrite + Unpin> TlsConnect<S> for CompletedHandshake {
+    type Stream = BoundStream<S>;
     type Error = Infallible;
-    type Future = Ready<Result<Bound<S>, Infallible>>;
+    type Future = Ready<Result<BoundStream<S>, Infallible>>;
 
     fn connect(self, stream: S) -> Self::Future {
-        ready(Ok(Bound { stream, binding: Cell::new(self.0) }))
+        ready(Ok(BoundStream { stream, binding: Cell::new(self.0) }))
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream for Bound<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream for BoundStream<S> {
     fn channel_binding(&self) -> ChannelBinding {
         self.binding.take().unwrap_or_else(ChannelBinding::none)
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Bound<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for BoundStream<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(cx, buffer)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Bound<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for BoundStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, bytes)
     }

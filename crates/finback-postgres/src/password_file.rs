@@ -1,4 +1,4 @@
-//! The file `~/.pgpass`.
+//! Looks up a password in the file `~/.pgpass`.
 
 use anyhow::{Context, ensure};
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +14,8 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// Lines are `HOST:PORT:DATABASE:USER:PASSWORD`, with `*` for any and `\` to escape.
+/// Finds the password for a host, port, database and user. Lines are `HOST:PORT:DATABASE:USER:PASSWORD`, with `*` for
+/// any and `\` to escape.
 pub fn find(file: &str, wanted: [&str; 4]) -> Option<String> {
     for line in file.trim_start_matches('\u{feff}').lines().filter(|line| !line.starts_with('#')) {
         let fields = split(line);

@@ -1,15 +1,15 @@
 //! Connections for a client that keeps settings and prepared statements in its session.
 //!
-//! Behind a pooler that shares sessions, other clients would inherit those. Such a pooler is found out by queries that
-//! only read, so it is left as it was.
+//! Behind a pooler that shares sessions, other clients would inherit those. Such a pooler is detected with queries
+//! that only read, so its sessions are left as they were.
 
 use crate::ConnectError;
 use crate::host::{Host, Transport};
 use crate::login::{CancelRequest, log_in};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-/// Which of two clients asks next. One that asks twice shows a pooler that hands its sessions out in turn, and a change
-/// of client shows one that reuses the latest.
+/// The order in which two clients send their queries. A client that asks twice shows a pooler that hands its sessions
+/// out in turn, and a change of client shows one that reuses the latest session.
 const TURNS: [usize; 12] = [0, 0, 1, 1, 0, 1, 0, 0, 0, 1, 1, 1];
 
 /// A client, and the server's process that answered its first query.
@@ -33,7 +33,7 @@ impl Host {
         }
         let second = self.connect_writable().await?;
         if share_sessions([&first, &second]).await.map_err(|error| error.at(&self.name))? {
-            return Err(ConnectError::lasting(format!(
+            return Err(ConnectError::permanent(format!(
                 "{} is a pooler that shares sessions between its clients, and a master needs its own; connect to \
                  PostgreSQL itself, or set `pool_mode = session` for this database",
                 self.name
@@ -51,7 +51,7 @@ impl Host {
         let accept = async |client: Client| {
             let backend = ask(&client).await?;
             if backend.is_read_only {
-                return Err(ConnectError::passing("it does not allow writes"));
+                return Err(ConnectError::transient("it does not allow writes"));
             }
             Ok(Connected { client, process_id: backend.process_id })
         };
@@ -72,7 +72,7 @@ async fn share_sessions(pair: [&Connected; 2]) -> Result<bool, ConnectError> {
     Ok(false)
 }
 
-/// It uses a simple query, since a prepared statement would stay in the session.
+/// Asks which server process answers. This uses a simple query, since a prepared statement would stay in the session.
 async fn ask(client: &Client) -> Result<Backend, ConnectError> {
     for message in
         client.simple_query("SELECT pg_backend_pid(), current_setting('transaction_read_only')").await?
@@ -83,5 +83,5 @@ async fn ask(client: &Client) -> Result<Backend, ConnectError> {
             return Ok(Backend { process_id, is_read_only: row.try_get(1)? == Some("on") });
         }
     }
-    Err(ConnectError::lasting("it does not answer as PostgreSQL does"))
+    Err(ConnectError::permanent("it does not answer as PostgreSQL does"))
 }

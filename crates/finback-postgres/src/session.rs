@@ -20,7 +20,7 @@ const READ_BYTES: usize = 64 << 10;
 /// The name of the statement, and of the portal, that the next one replaces.
 const UNNAMED: &str = "";
 
-/// After an error it is good only for closing, which rolls back whatever is open.
+/// One logged-in connection. After an error it is good only for closing, which rolls back whatever is open.
 pub struct Session {
     stream: Box<dyn Stream>,
     received: BytesMut,
@@ -175,7 +175,7 @@ impl Session {
         self.await_ready(listener).await
     }
 
-    /// The server rolls back what is not committed, whether or not this goodbye reaches it.
+    /// Ends the session. The server rolls back what is not committed, whether or not the last message reaches it.
     pub async fn close(mut self) {
         let mut request = BytesMut::new();
         frontend::terminate(&mut request);
@@ -269,7 +269,8 @@ impl Canceller {
         let mut stream = self.host.redial(self.route.clone()).await?.stream;
         stream.write_all(&self.request.0).await?;
         stream.flush().await?;
-        // The server only hangs up. PgBouncer drops a request whose sender does that first.
+        // The server answers only by hanging up. That is awaited, since PgBouncer drops a request whose sender hangs
+        // up first.
         let _ = stream.read_u8().await;
         Ok(())
     }

@@ -79,10 +79,10 @@ impl Role {
             Self::Standby => (IS_STANDBY, true),
         };
         let holds =
-            session.holds(condition).await.map_err(|error| ConnectError::passing(error.to_string()))?;
+            session.holds(condition).await.map_err(|error| ConnectError::transient(error.to_string()))?;
         if holds != wanted {
             session.close().await;
-            return Err(ConnectError::passing("it is not what `target_session_attrs` asks for"));
+            return Err(ConnectError::transient("it is not what `target_session_attrs` asks for"));
         }
         Ok(session)
     }
@@ -102,11 +102,11 @@ fn hosts(keywords: &Keywords) -> anyhow::Result<Vec<Host>> {
     let config = driver_config(keywords)?;
     let tls = Tls::new(keywords)?;
     let mut hosts = Vec::new();
-    for place in 0..count {
-        let address = addresses.get(place).copied().filter(|address| !address.is_empty());
-        let name = names.get(place).copied().filter(|name| !name.is_empty());
+    for index in 0..count {
+        let address = addresses.get(index).copied().filter(|address| !address.is_empty());
+        let name = names.get(index).copied().filter(|name| !name.is_empty());
         let name = name.or(address).unwrap_or(DEFAULT_SOCKETS);
-        let port = match ports.get(place).or(ports.first()).filter(|port| !port.is_empty()) {
+        let port = match ports.get(index).or(ports.first()).filter(|port| !port.is_empty()) {
             Some(port) => port.trim().parse().context("the port is not a number")?,
             None => DEFAULT_PORT,
         };
@@ -123,15 +123,16 @@ fn hosts(keywords: &Keywords) -> anyhow::Result<Vec<Host>> {
             password_advice: "set PGPASSWORD, or put it in ~/.pgpass".into(),
         };
         if config.get_password().is_none() {
-            add_filed_password(&mut host, port, keywords);
+            add_password_from_file(&mut host, port, keywords);
         }
         hosts.push(host);
     }
     Ok(hosts)
 }
 
-/// A file that cannot be used matters only if the server asks for a password.
-fn add_filed_password(host: &mut Host, port: u16, keywords: &Keywords) {
+/// Gives the host its password from the password file. A file that cannot be used matters only if the server asks for
+/// a password.
+fn add_password_from_file(host: &mut Host, port: u16, keywords: &Keywords) {
     let Some(path) = existing_file(keywords.get("passfile"), ".pgpass") else { return };
     match password_file::read(&path) {
         Ok(file) => {

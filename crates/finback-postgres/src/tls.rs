@@ -1,4 +1,4 @@
-//! What `sslmode` and its fellow keywords ask for.
+//! Builds the TLS configuration that `sslmode` and the related keywords ask for.
 
 use crate::existing_file;
 use crate::keywords::Keywords;
@@ -10,7 +10,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 #[derive(Clone)]
 pub struct Tls {
     pub connector: MakeRustlsConnect,
-    /// If not, a connection that fails with TLS is tried without.
+    /// When this is false, a connection that fails with TLS is tried again without.
     pub is_required: bool,
 }
 

@@ -1,5 +1,5 @@
-//! TLS toward other people's servers. Those of the [web] have certificates from authorities, but those of databases and
-//! mail relays are often made by hand with OpenSSL.
+//! TLS toward other people's servers. Servers on the [web] have certificates from authorities, but the certificates
+//! of databases and mail relays are often made by hand with OpenSSL.
 //!
 //! The web's rules refuse three kinds that OpenSSL's clients accept: certificates of version 1, those that name their
 //! host only in the common name, and those that are marked as an authority. This crate checks these itself, and leaves
@@ -47,7 +47,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// The machine's certificate authorities, or those of `SSL_CERT_FILE`.
+/// Loads the machine's certificate authorities, or those of `SSL_CERT_FILE`.
 pub fn system_certificates() -> Certificates {
     rustls_native_certs::load_native_certs().certs
 }

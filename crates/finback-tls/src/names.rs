@@ -8,7 +8,8 @@ use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
 
-/// The common name counts only if no alternative name is of the host's kind, a DNS name or an address.
+/// Checks that the certificate names the host. The common name counts only if no alternative name is of the host's
+/// kind, which is a DNS name or an address.
 pub fn verify(certificate: &Certificate, expected: &ServerName) -> Result<(), CertificateError> {
     let host = expected.to_str();
     let host_is_address = host.parse::<IpAddr>().is_ok();
@@ -52,7 +53,7 @@ fn common_name(certificate: &Certificate) -> Option<String> {
     String::from_utf8(attribute.value.value().to_vec()).ok()
 }
 
-/// A leading `*` stands for one label of a DNS name.
+/// Whether a name in a certificate matches the host. A leading `*` stands for one label of a DNS name.
 fn covers(name: &str, host: &str) -> bool {
     match (name.strip_prefix("*."), host.split_once('.')) {
         (Some(parent), Some((_, hosts_parent))) if host.parse::<IpAddr>().is_err() => {

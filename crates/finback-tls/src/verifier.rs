@@ -74,7 +74,7 @@ fn parse(certificate: &CertificateDer) -> Result<Certificate, CertificateError> 
     Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)
 }
 
-/// One that cannot be read vouches for nothing, and is left out.
+/// Parses the certificates. One that cannot be read vouches for nothing, and is left out.
 fn parse_all(certificates: &[CertificateDer]) -> Vec<Certificate> {
     certificates.iter().flat_map(parse).collect()
 }

@@ -2,7 +2,7 @@
 
 use rustls::{ClientConfig, RootCertStore};
 
-/// Trusts the machine's certificate authorities, or those of `SSL_CERT_FILE`.
+/// Returns a configuration that trusts the machine's certificate authorities, or those of `SSL_CERT_FILE`.
 pub fn verifying() -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(crate::system_certificates());

@@ -1,3 +1,5 @@
+//! Exponential back-off with jitter, for reconnecting.
+
 use std::time::Duration;
 
 /// Delays that double up to a cap, each drawn from the upper half of its range so that clients which lost

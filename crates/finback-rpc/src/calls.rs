@@ -7,36 +7,41 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// An opaque is a count above a place in the table. The count keeps a late reply from the place's next call.
-const PLACE_BITS: u32 = 24;
+/// An opaque holds a serial number in its high bits, and the call's slot in the table in this many low bits. The
+/// serial number keeps a late reply from completing the next call in the same slot.
+const SLOT_BITS: u32 = 24;
 
 #[derive(Default)]
 pub struct Calls {
     table: Slab<Call>,
-    made: u64,
-    /// No deadline is before this. One timer serves all, which costs far less than one for each call.
+    serial: u64,
+    /// No call's deadline is before this. One timer serves all calls, which costs far less than one for each.
     pub next_deadline: Option<Instant>,
 }
 
 struct Call {
     opaque: i64,
     deadline: Instant,
-    allowed: Duration,
+    timeout: Duration,
     waker: Option<Waker>,
     outcome: Option<Result<Bytes, CallError>>,
 }
 
-fn place(opaque: i64) -> usize {
-    opaque as usize % (1 << PLACE_BITS)
+fn slot(opaque: i64) -> usize {
+    opaque as usize % (1 << SLOT_BITS)
 }
 
 impl Calls {
-    /// Returns the call's opaque, and whether it has moved `next_deadline`.
-    pub fn add(&mut self, deadline: Instant, allowed: Duration) -> Option<(i64, bool)> {
-        let entry = Some(self.table.vacant_entry()).filter(|entry| entry.key() < 1 << PLACE_BITS)?;
-        self.made = self.made % (1 << (62 - PLACE_BITS)) + 1;
-        let opaque = (self.made << PLACE_BITS | entry.key() as u64) as i64;
-        entry.insert(Call { opaque, deadline, allowed, waker: None, outcome: None });
+    /// Adds a call, and returns its opaque and whether it has moved `next_deadline`. Returns `None` if the table is
+    /// full.
+    pub fn add(&mut self, deadline: Instant, timeout: Duration) -> Option<(i64, bool)> {
+        let entry = self.table.vacant_entry();
+        if entry.key() >= 1 << SLOT_BITS {
+            return None;
+        }
+        self.serial = self.serial % (1 << (62 - SLOT_BITS)) + 1;
+        let opaque = (self.serial << SLOT_BITS | entry.key() as u64) as i64;
+        entry.insert(Call { opaque, deadline, timeout, waker: None, outcome: None });
         let is_earliest = self.next_deadline.is_none_or(|next| deadline < next);
         if is_earliest {
             self.next_deadline = Some(deadline);
@@ -44,9 +49,9 @@ impl Calls {
         Some((opaque, is_earliest))
     }
 
-    /// The call is removed when this is ready.
+    /// Polls for a call's outcome, and removes the call once that is ready.
     pub fn poll(&mut self, opaque: i64, waker: &Waker) -> Poll<Result<Bytes, CallError>> {
-        let call = &mut self.table[place(opaque)];
+        let call = &mut self.table[slot(opaque)];
         let Some(outcome) = call.outcome.take() else {
             call.waker = Some(waker.clone());
             return Poll::Pending;
@@ -56,12 +61,12 @@ impl Calls {
     }
 
     pub fn remove(&mut self, opaque: i64) {
-        self.table.remove(place(opaque));
+        self.table.remove(slot(opaque));
     }
 
-    /// A reply that comes after its deadline finds no call, and is dropped.
+    /// Completes a call with its reply. A reply that comes after its deadline finds no call, and is dropped.
     pub fn complete(&mut self, opaque: i64, type_code: TypeCode, body: Bytes) {
-        if let Some(call) = self.table.get_mut(place(opaque)).filter(|call| call.opaque == opaque) {
+        if let Some(call) = self.table.get_mut(slot(opaque)).filter(|call| call.opaque == opaque) {
             call.end(match type_code {
                 TypeCode::ERROR => Err(CallError::Refused(String::from_utf8_lossy(&body).into_owned())),
                 _ => Ok(body),
@@ -71,7 +76,7 @@ impl Calls {
 
     pub fn expire(&mut self, now: Instant) {
         for (_, call) in self.table.iter_mut().filter(|(_, call)| call.deadline <= now) {
-            call.end(Err(CallError::Deadline(call.allowed)));
+            call.end(Err(CallError::Deadline(call.timeout)));
         }
         self.next_deadline =
             self.table.iter().map(|(_, call)| call.deadline).filter(|&deadline| deadline > now).min();

@@ -1,3 +1,5 @@
+//! Encodes and decodes frames, without I/O.
+
 use crate::{Context, Frame, Message, TypeCode, Version};
 use bytes::{Buf, BytesMut};
 use tokio_util::codec::{Decoder, Encoder};

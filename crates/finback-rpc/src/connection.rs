@@ -1,3 +1,5 @@
+//! Drives one byte stream: it reads and routes frames, writes the queued ones, and pings when idle.
+
 use crate::processors::Router;
 use crate::{FrameError, Peer, Processors, TypeCode, Version};
 use bytes::BytesMut;
@@ -15,7 +17,7 @@ const CLOSE_GRACE: Duration = Duration::from_secs(1);
 /// The limits and timers of a connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// What both ends speak. Default: Finback's.
+    /// The version that both ends speak. Default: Finback's.
     pub version: Version,
     /// The largest frame sent or accepted. Default: 16 MiB.
     pub max_frame_bytes: usize,
@@ -127,7 +129,7 @@ async fn read_frames<S: Clone>(
                 call => router.route(Some(call), frame.message).await,
             }
         }
-        // Room grows only with the bytes that have really come.
+        // The buffer grows with the bytes that have really come, and never with a length that is only announced.
         if input.capacity() - input.len() < (2 * last_read).clamp(MIN_READ, MAX_READ_AHEAD) {
             input.reserve(input.len().max((4 * last_read).clamp(2 * MIN_READ, MAX_READ_AHEAD)));
         }
@@ -137,7 +139,8 @@ async fn read_frames<S: Clone>(
             tokio::select! {
                 biased;
                 read = reader.read_buf(&mut input) => break match read {
-                    // TLS says this of a process that died. Frames have lengths, so a cut shows without it.
+                    // TLS gives this error when the other process has died. Frames have lengths, so a cut-off frame
+                    // shows even without it.
                     Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => 0,
                     read => read?,
                 },
@@ -170,7 +173,7 @@ async fn write_frames(mut writer: impl AsyncWrite + Unpin, peer: &Peer) -> std::
                 last_write = Instant::now();
                 let written = batch.len();
                 batch.clear();
-                // A buffer serves again while the traffic needs its size, so idle connections stay small.
+                // A large buffer is kept only while the traffic needs its size, so that idle connections stay small.
                 if batch.capacity() > 8 * written.max(MIN_READ) {
                     batch = BytesMut::new();
                 }

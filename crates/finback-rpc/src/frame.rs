@@ -1,3 +1,5 @@
+//! Frames, and the messages that they carry.
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -8,7 +10,7 @@ use std::collections::BTreeMap;
 pub enum Version {
     /// Apache DolphinScheduler 3.1. A reply has its call's opaque and a type of its own, and there are no errors.
     Dolphin = 0,
-    /// The one that a [`Connection`](crate::Connection) speaks by default.
+    /// The version that a [`Connection`](crate::Connection) speaks by default.
     Finback = 1,
 }
 
@@ -33,7 +35,8 @@ impl TypeCode {
     /// Reserved: the reply to a call that failed. Its body says why, in UTF-8.
     pub const ERROR: Self = Self(255);
 
-    /// DolphinScheduler's other messages have opaques too, which must complete no call.
+    /// Whether this is one of DolphinScheduler's replies. Its other messages have opaques too, which must complete no
+    /// call.
     pub(crate) fn is_dolphin_reply(self) -> bool {
         matches!(self.0, 1 | 3 | 5 | 7 | 9 | 28 | 36)
     }

@@ -1,3 +1,5 @@
+//! The handle that sends on a connection, with its bounded queue and its pending calls.
+
 use crate::calls::Calls;
 use crate::{Frame, FrameCodec, FrameError, Message, Options, TypeCode, Version};
 use bytes::{Bytes, BytesMut};
@@ -162,8 +164,8 @@ impl Peer {
         }
     }
 
-    /// Replies cannot wait for room, or two ends that both stopped reading would deadlock. They get room
-    /// beyond the queue's limit, and an end that lets even that fill up is cut off.
+    /// Queues the reply to a call. Replies cannot wait for room, or two ends that both stopped reading would
+    /// deadlock. They get room beyond the queue's limit, and an end that lets even that fill up is cut off.
     pub(crate) fn send_reply(&self, call: i64, message: Message) {
         let limit =
             self.0.queue_limit.load(Ordering::Relaxed) + 2 * self.0.incoming_limit.load(Ordering::Relaxed);
@@ -202,7 +204,7 @@ impl Peer {
         Ok(())
     }
 
-    /// Swaps the empty `batch` for all that is queued. False once the connection is closed and drained.
+    /// Swaps the empty `batch` for all that is queued. Returns false once the connection is closed and drained.
     pub(crate) async fn next_batch(&self, batch: &mut BytesMut) -> bool {
         loop {
             {
@@ -228,7 +230,9 @@ impl Peer {
         loop {
             let next_deadline = self.state().calls.next_deadline;
             match next_deadline {
-                Some(deadline) => _ = timeout_at(deadline, self.0.deadline_moved.notified()).await,
+                Some(deadline) => {
+                    let _ = timeout_at(deadline, self.0.deadline_moved.notified()).await;
+                }
                 None => self.0.deadline_moved.notified().await,
             }
             self.state().calls.expire(Instant::now());

@@ -1,3 +1,5 @@
+//! Accepts connections, and limits those that have not authenticated yet.
+
 use crate::Backoff;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,8 +10,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-const SAFE_FOR: Duration = Duration::from_secs(1);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(2);
+/// A connection is not evicted to make room until it is this old.
+const EVICTION_GRACE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Accepts the next connection, with `TCP_NODELAY` set. It waits out errors, such as a lack of descriptors.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
@@ -24,19 +27,25 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 
 /// Bounds the number and the age of connections that have not authenticated.
 ///
-/// When it is full the oldest is evicted, so that silent connections cannot lock honest ones out. Each has a
-/// second first, so that a crowd of honest ones waits its turn and does not evict itself.
+/// When it is full the oldest connection is evicted, so that silent connections cannot lock honest ones out. Each
+/// connection is safe for its first second, so that a crowd of honest ones waits its turn and does not evict itself.
 #[derive(Clone)]
 pub struct PreAuthLimiter {
     capacity: usize,
-    patience: Duration,
+    timeout: Duration,
     permits: Arc<Mutex<Permits>>,
 }
 
 #[derive(Default)]
 struct Permits {
     issued: u64,
-    taken: BTreeMap<u64, (Instant, Arc<Notify>)>,
+    taken: BTreeMap<u64, Holder>,
+}
+
+/// What the limiter knows of a connection that holds a permit.
+struct Holder {
+    since: Instant,
+    eviction: Arc<Notify>,
 }
 
 /// One connection's place in a [`PreAuthLimiter`], given up when it is admitted or dropped.
@@ -49,9 +58,9 @@ pub struct Permit {
 }
 
 impl PreAuthLimiter {
-    /// A limiter for `capacity` connections, each for at most `patience`.
-    pub fn new(capacity: usize, patience: Duration) -> Self {
-        Self { capacity, patience, permits: Arc::default() }
+    /// Makes a limiter for `capacity` connections, each of which may stay for at most `timeout`.
+    pub fn new(capacity: usize, timeout: Duration) -> Self {
+        Self { capacity, timeout, permits: Arc::default() }
     }
 
     /// Permits a new connection, waiting for room if need be.
@@ -60,7 +69,7 @@ impl PreAuthLimiter {
             if let Some(permit) = self.try_enter() {
                 return permit;
             }
-            tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -68,14 +77,15 @@ impl PreAuthLimiter {
         let mut permits = self.permits();
         let now = Instant::now();
         if permits.taken.len() >= self.capacity {
-            let oldest = permits.taken.first_entry().filter(|oldest| oldest.get().0 + SAFE_FOR <= now)?;
-            oldest.remove().1.notify_one();
+            let oldest =
+                permits.taken.first_entry().filter(|oldest| oldest.get().since + EVICTION_GRACE <= now)?;
+            oldest.remove().eviction.notify_one();
         }
         permits.issued += 1;
         let number = permits.issued;
         let eviction = Arc::new(Notify::new());
-        permits.taken.insert(number, (now, eviction.clone()));
-        let deadline = now + self.patience;
+        permits.taken.insert(number, Holder { since: now, eviction: eviction.clone() });
+        let deadline = now + self.timeout;
         Some(Permit { limiter: self.clone(), number, deadline, eviction, admitted: false.into() })
     }
 
@@ -91,7 +101,7 @@ impl Permit {
         self.limiter.permits().taken.remove(&self.number);
     }
 
-    /// Resolves when the connection must be dropped, because it ran out of time or the limiter of room.
+    /// Resolves when the connection must be dropped, because its time is up or the limiter needs its place.
     pub async fn evicted(&self) {
         let _ = tokio::time::timeout_at(self.deadline, self.eviction.notified()).await;
         if self.admitted.load(Ordering::Relaxed) {

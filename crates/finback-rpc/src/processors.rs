@@ -1,3 +1,5 @@
+//! The registry of processors by message type, and the routing of requests to them.
+
 use crate::{Message, Peer, TypeCode, Version};
 use bytes::Bytes;
 use std::collections::BTreeMap;

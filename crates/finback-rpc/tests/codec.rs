@@ -1,3 +1,5 @@
+//! Tests of the frame codec, including frames recorded from DolphinScheduler.
+
 #![allow(clippy::unwrap_used)]
 
 use bytes::BytesMut;

@@ -1,3 +1,5 @@
+//! Tests of connections: calls, limits, timers and TLS.
+
 #![allow(clippy::unwrap_used)]
 
 use finback_rpc::*;
@@ -159,7 +161,7 @@ async fn tls_trusts_only_the_pinned_server() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_lobby_evicts_the_oldest_and_the_slow_but_never_the_admitted() {
+async fn the_limiter_evicts_the_oldest_and_the_slow_but_never_the_admitted() {
     let limiter = PreAuthLimiter::new(2, Duration::from_secs(10));
     let admitted = limiter.enter().await;
     admitted.admit();
@@ -177,8 +179,8 @@ async fn the_lobby_evicts_the_oldest_and_the_slow_but_never_the_admitted() {
 #[test]
 fn backoff_doubles_to_its_cap_with_jitter() {
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_millis(400));
-    for most in [100, 200, 400, 400] {
-        assert!((most / 2..=most).contains(&backoff.next_delay().as_millis()));
+    for limit in [100, 200, 400, 400] {
+        assert!((limit / 2..=limit).contains(&backoff.next_delay().as_millis()));
     }
     assert_ne!(backoff.next_delay(), backoff.next_delay());
     backoff.reset();

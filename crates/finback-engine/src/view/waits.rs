@@ -99,7 +99,9 @@ pub(super) fn in_graph(run: &Run, id: TaskId) -> Option<Explanation> {
             {
                 return say(ReasonCode::NeedFailed, format!("it needs `{}`, which failed", name(need)));
             }
-            let need = in_state(TaskState::Skipped).next()?;
+            let Some(need) = in_state(TaskState::Skipped).next() else {
+                return say(ReasonCode::NoFailure, "the failure that it was to handle has been mended");
+            };
             say(ReasonCode::NeedSkipped, format!("it needs `{}`, which was skipped", name(need)))
         }
         TaskState::Waiting => {

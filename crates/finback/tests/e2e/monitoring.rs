@@ -10,7 +10,7 @@ fn metrics_count_what_happened_and_escape_names() {
     cluster.apply("bad", r#"{name: "a\"b\\\nc", tasks: {t: {run: 'false', retries: 2, retry_delay: 0}}}"#);
     cluster.wait(&cluster.start_run("good", &[]), "succeeded");
     let failed = cluster.wait(&cluster.start_run("a\"b\\\nc", &[]), "failed");
-    assert_eq!(failed["failure"], json!({"task": "t", "reason": "exit code 1"}));
+    assert_eq!(failed["failure"], json!({"task": "t", "code": "exit_code", "reason": "exit code 1"}));
     cluster.submit(&many(4, "{run: x, on: {zone: moon}}"));
     let metrics = cluster.owner().get("/metrics").body;
     for line in [

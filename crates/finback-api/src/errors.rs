@@ -1,3 +1,5 @@
+//! What the API answers when it refuses a request.
+
 use crate::ErrorCode;
 use finback_workflow::Problem;
 use schemars::JsonSchema;

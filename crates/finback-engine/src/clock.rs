@@ -1,3 +1,5 @@
+//! The time, as the engine is told it.
+
 use finback_core::time::Tick;
 use jiff::Timestamp;
 use std::collections::{BTreeSet, HashMap};

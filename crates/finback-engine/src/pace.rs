@@ -1,3 +1,5 @@
+//! How quick recent tasks were, which decides how far a worker is given tasks ahead.
+
 use std::time::Duration;
 
 /// How long a task may expect to wait in a worker's queue. The keeper gives back what waits much longer.

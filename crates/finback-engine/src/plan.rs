@@ -1,3 +1,5 @@
+//! A run's spec, with its graph and all else that follows from it.
+
 mod lineage;
 
 pub(crate) use lineage::{Lineage, NodeId};

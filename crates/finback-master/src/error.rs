@@ -1,3 +1,5 @@
+//! Why the master refuses a request.
+
 use finback_api::ErrorCode;
 use finback_core::RunId;
 use finback_engine::CommandError;

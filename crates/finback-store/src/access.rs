@@ -1,7 +1,7 @@
 //! Users, their credentials, and the audit log.
 
 use crate::rows::{AuditRow, CredentialFields};
-use crate::sql::{Result, params};
+use crate::sql::{Connection, Result, params};
 use crate::{Reader, Store, to_json};
 use finback_api::{AuditEntry, AuditQuery, CredentialStatus};
 use finback_core::{CredentialId, Digest, Role};
@@ -39,20 +39,41 @@ pub enum AccessEdit {
     DeleteCredential(CredentialId),
 }
 
+impl AccessEdit {
+    fn write(&self, db: &Connection) -> Result<()> {
+        match self {
+            Self::PutUser(user) => {
+                let sql = "INSERT INTO users VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2";
+                db.execute(sql, params![&user.name, to_json(user)])
+            }
+            Self::DeleteUser(name) => {
+                db.execute("DELETE FROM credentials WHERE user_name = ?1", params![name])?;
+                db.execute("DELETE FROM users WHERE name = ?1", params![name])
+            }
+            Self::PutCredential(record) => {
+                let sql = "INSERT INTO credentials VALUES (?1, ?2, ?3, ?4)
+                           ON CONFLICT (id) DO UPDATE SET record = ?4";
+                db.execute(
+                    sql,
+                    params![record.status.id, record.digest.0, &record.status.user, to_json(record)],
+                )
+            }
+            Self::DeleteCredential(id) => db.execute("DELETE FROM credentials WHERE id = ?1", params![*id]),
+        }
+    }
+}
+
 impl Reader {
     pub fn users(&self) -> Result<Vec<UserRecord>> {
         self.connection.records("SELECT record FROM users ORDER BY name", params![])
     }
 
     pub fn user(&self, name: &str) -> Result<Option<UserRecord>> {
-        Ok(self.connection.records("SELECT record FROM users WHERE name = ?1", params![name])?.pop())
+        self.connection.record("SELECT record FROM users WHERE name = ?1", params![name])
     }
 
     pub fn credential(&self, digest: Digest) -> Result<Option<CredentialRecord>> {
-        Ok(self
-            .connection
-            .records("SELECT record FROM credentials WHERE digest = ?1", params![digest.0])?
-            .pop())
+        self.connection.record("SELECT record FROM credentials WHERE digest = ?1", params![digest.0])
     }
 
     /// The credentials of one user, or of all.
@@ -65,9 +86,10 @@ impl Reader {
     pub fn audit(&self, AuditQuery { find, before, limit }: &AuditQuery) -> Result<Vec<AuditEntry>> {
         let find = find.as_deref().unwrap_or_default().trim().to_lowercase();
         let limit = limit.unwrap_or(AUDIT_PAGE);
-        let rows: Vec<AuditRow> = self.connection.records(
-            "SELECT record FROM audit WHERE number < ?1 AND instr(words, ?2) > 0 ORDER BY number DESC LIMIT ?3",
-            params![before.unwrap_or(u64::MAX), find, limit.min(MAX_AUDIT_PAGE)],)?;
+        let sql = "SELECT record FROM audit WHERE number < ?1 AND instr(words, ?2) > 0
+                   ORDER BY number DESC LIMIT ?3";
+        let params = params![before.unwrap_or(u64::MAX), find, limit.min(MAX_AUDIT_PAGE)];
+        let rows: Vec<AuditRow> = self.connection.records(sql, params)?;
         Ok(rows.into_iter().map(|row| row.0).collect())
     }
 }
@@ -76,20 +98,10 @@ impl Store {
     /// Stores all of the edits, or none.
     pub fn edit_access(&mut self, edits: &[AccessEdit]) -> Result<()> {
         self.write(|db| {
-            edits.iter().try_for_each(|edit| match edit {
-                AccessEdit::PutUser(user) => {
-                    db.execute("INSERT INTO users VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2", params![&user.name, to_json(user)])
-                }
-                AccessEdit::DeleteUser(name) => {
-                    db.execute("DELETE FROM credentials WHERE user_name = ?1", params![name])?;
-                    db.execute("DELETE FROM users WHERE name = ?1", params![name])
-                }
-                AccessEdit::PutCredential(it) => db.execute(
-                    "INSERT INTO credentials VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET record = ?4",
-                    params![it.status.id, it.digest.0, &it.status.user, to_json(it)],
-                ),
-                AccessEdit::DeleteCredential(id) => db.execute("DELETE FROM credentials WHERE id = ?1", params![*id]),
-            })
+            for edit in edits {
+                edit.write(db)?;
+            }
+            Ok(())
         })
     }
 
@@ -103,11 +115,12 @@ impl Store {
             .to_lowercase();
         self.write_unsynced(|db| {
             let number = match entry.number {
-                0 => db.column("SELECT coalesce(max(number), 0) + 1 FROM audit", params![])?.pop().unwrap_or(1),
+                0 => db.value("SELECT coalesce(max(number), 0) + 1 FROM audit", params![])?.unwrap_or(1),
                 number => number,
             };
             let row = AuditRow(AuditEntry { number, ..entry.clone() });
-            let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4) ON CONFLICT (number) DO UPDATE SET words = ?3, record = ?4";
+            let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4)
+                       ON CONFLICT (number) DO UPDATE SET words = ?3, record = ?4";
             db.execute(sql, params![number, entry.at.as_second(), &words, to_json(&row)])?;
             Ok(row.0)
         })

@@ -80,8 +80,7 @@ impl Reader {
     pub fn pending_alerts(&self) -> Result<u32> {
         Ok(self
             .connection
-            .column("SELECT count(*) FROM alerts WHERE state = 'pending'", params![])?
-            .pop()
+            .value("SELECT count(*) FROM alerts WHERE state = 'pending'", params![])?
             .unwrap_or(0))
     }
 

@@ -3,6 +3,7 @@
 use crate::sql::{Connection, Result, params};
 use crate::{Packed, Reader, to_json};
 use finback_engine::{Definition, Edit, Recovered, SealedSecret, VersionRecord};
+use finback_workflow::Workflow;
 use jiff::Timestamp;
 
 const VERSIONS_KEPT: u32 = 100;
@@ -16,45 +17,55 @@ pub(crate) fn put_setting(db: &Connection, name: &str, value: &impl serde::Seria
 
 pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
     match edit {
-        Edit::Version(version, workflow) => {
-            let name = &workflow.name;
-let number = version.number;
-let files = version.files.map(|blob| blob.id.0);
-            let record = to_json(&VersionRecord { source: String::new(), timezone: version.timezone.clone(), ..version.clone() });
-            let sql = "DELETE FROM versions WHERE name = ?1 AND (number <= ?2 OR number = ?3)";
-            db.execute(sql, params![name, number.saturating_sub(VERSIONS_KEPT), number])?;
-            db.execute("INSERT INTO last_versions VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET number = ?2", params![name, number])?;
-            let row = params![name, number, files, &version.source, record, Packed::new(workflow).0];
-            db.execute("INSERT INTO versions VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row)
-        }
+        Edit::Version(version, workflow) => add_version(db, version, workflow),
         Edit::Workflow(name, Some(record)) => {
-            db.execute("INSERT INTO workflows VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2", params![name, to_json(record)])
+            let sql = "INSERT INTO workflows VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2";
+            db.execute(sql, params![name, to_json(record)])
         }
         Edit::Workflow(name, None) => {
             db.execute("DELETE FROM versions WHERE name = ?1", params![name])?;
             db.execute("DELETE FROM workflows WHERE name = ?1", params![name])
         }
         Edit::Pool(name, Some(size)) => {
-            db.execute("INSERT INTO pools VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET size = ?2", params![name, *size])
+            let sql = "INSERT INTO pools VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET size = ?2";
+            db.execute(sql, params![name, *size])
         }
         Edit::Pool(name, None) => db.execute("DELETE FROM pools WHERE name = ?1", params![name]),
         Edit::Secret(name, Some(SealedSecret { set_at, bytes })) => db.execute(
-            "INSERT INTO secrets VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET set_at = ?2, sealed = ?3",
+            "INSERT INTO secrets VALUES (?1, ?2, ?3)
+             ON CONFLICT (name) DO UPDATE SET set_at = ?2, sealed = ?3",
             params![name, set_at.as_second(), &bytes[..]],
         ),
         Edit::Secret(name, None) => db.execute("DELETE FROM secrets WHERE name = ?1", params![name]),
         Edit::ClusterAlerts(alerts) => put_setting(db, "alerts", alerts),
-        Edit::Failing(name, true) => db.execute("INSERT INTO failing VALUES (?1) ON CONFLICT DO NOTHING", params![name]),
+        Edit::Failing(name, true) => {
+            db.execute("INSERT INTO failing VALUES (?1) ON CONFLICT DO NOTHING", params![name])
+        }
         Edit::Failing(name, false) => db.execute("DELETE FROM failing WHERE workflow = ?1", params![name]),
         Edit::Alert(alert) => db.execute(
-            "INSERT INTO alerts (id, destination, raised_at, record) VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
+            "INSERT INTO alerts (id, destination, raised_at, record) VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT DO NOTHING",
             params![alert.id, to_json(&alert.to), alert.at.as_second(), to_json(alert)],
         ),
     }
 }
 
+fn add_version(db: &Connection, version: &VersionRecord, workflow: &Workflow) -> Result<()> {
+    let name = &workflow.name;
+    let number = version.number;
+    let sql = "DELETE FROM versions WHERE name = ?1 AND (number <= ?2 OR number = ?3)";
+    db.execute(sql, params![name, number.saturating_sub(VERSIONS_KEPT), number])?;
+    let sql = "INSERT INTO last_versions VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET number = ?2";
+    db.execute(sql, params![name, number])?;
+    // The source has a column of its own, so that a list of versions need not read it.
+    let record = to_json(&VersionRecord { source: String::new(), ..version.clone() });
+    let files = version.files.map(|blob| blob.id.0);
+    let row = params![name, number, files, &version.source, record, Packed::new(workflow).0];
+    db.execute("INSERT INTO versions VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row)
+}
+
 impl Reader {
-    /// Without the secrets, which the store cannot open.
+    /// What a new engine starts with. It lacks the secrets, which the store cannot open.
     pub fn recover(&self) -> Result<Recovered> {
         let db = &self.connection;
         let sql =
@@ -78,7 +89,7 @@ impl Reader {
     }
 
     pub fn setting<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        Ok(self.connection.records("SELECT record FROM settings WHERE name = ?1", params![name])?.pop())
+        self.connection.record("SELECT record FROM settings WHERE name = ?1", params![name])
     }
 
     pub fn secrets(&self) -> Result<Vec<(String, SealedSecret)>> {
@@ -88,27 +99,22 @@ impl Reader {
         })
     }
 
-    /// The latest, if no number is given.
+    /// The version with this number, or else the latest.
     pub fn version(&self, name: &str, number: Option<u32>) -> Result<Option<VersionRecord>> {
         let sql = "SELECT record, source FROM versions WHERE name = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
-        Ok(self
-            .connection
-            .rows(sql, params![name, number], |row| {
-                Ok(VersionRecord { source: row.get(1)?, ..row.json(0)? })
-            })?
-            .pop())
+        self.connection
+            .row(sql, params![name, number], |row| Ok(VersionRecord { source: row.get(1)?, ..row.json(0)? }))
     }
 
     /// The highest number that a workflow of this name has had, or 0.
     pub fn last_version(&self, name: &str) -> Result<u32> {
         Ok(self
             .connection
-            .column("SELECT number FROM last_versions WHERE name = ?1", params![name])?
-            .pop()
+            .value("SELECT number FROM last_versions WHERE name = ?1", params![name])?
             .unwrap_or(0))
     }
 
-    /// Newest first, and without their sources.
+    /// A workflow's versions, newest first, without their sources.
     pub fn versions(&self, name: &str) -> Result<Vec<VersionRecord>> {
         self.connection
             .records("SELECT record FROM versions WHERE name = ?1 ORDER BY number DESC", params![name])

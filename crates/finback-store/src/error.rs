@@ -1,3 +1,5 @@
+//! What can go wrong with either database, in words that name the way out.
+
 use finback_postgres::ConnectError;
 use rusqlite::ErrorCode;
 use std::error::Error;
@@ -20,7 +22,7 @@ pub enum StoreError {
     Sqlite(rusqlite::Error),
     #[error("the master's database holds something that it cannot read: {0}")]
     Damaged(String),
-    /// The same may work on another connection.
+    /// The same request may work on another connection.
     #[error("PostgreSQL cannot be reached: {0}")]
     Unreachable(String),
     #[error("PostgreSQL refuses: {0}")]
@@ -76,7 +78,7 @@ impl From<tokio_postgres::Error> for StoreError {
 }
 
 impl StoreError {
-    /// Whether the same may work later.
+    /// Whether the same request may work later.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Full | Self::Locked | Self::Unreachable(_) | Self::Deposed)
     }

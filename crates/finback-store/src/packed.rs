@@ -1,3 +1,5 @@
+//! Compressed JSON, for the records that can be large.
+
 use crate::StoreError;
 use crate::sql::{Result, Row};
 use serde::Serialize;

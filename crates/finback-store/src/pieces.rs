@@ -5,7 +5,7 @@ use crate::{Reader, Store};
 use finback_core::BlobId;
 use jiff::Timestamp;
 
-/// Of up to 4 MiB each, so that a commit never waits long behind their deletion.
+/// Pieces have up to 4 MiB each. Few are deleted at once, so that a commit never waits long behind that.
 const PIECES_PER_STEP: u32 = 32;
 const INSERT: &str = "INSERT INTO pieces VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
 
@@ -17,7 +17,7 @@ pub struct Piece {
 
 pub enum Content {
     Here(Vec<u8>),
-    /// Under this key.
+    /// The bytes are in the bucket, under this key.
     InBucket(String),
 }
 
@@ -50,12 +50,11 @@ impl Reader {
         let sql = format!("SELECT {}, {}", last(""), last("AND is_final = 1"));
         Ok(self
             .connection
-            .rows(&sql, params![object], |row| Ok((row.get(0)?, row.get(1)?)))?
-            .pop()
+            .row(&sql, params![object], |row| Ok((row.get(0)?, row.get(1)?)))?
             .unwrap_or_default())
     }
 
-    /// Those that reach into the range, in order, and of their bytes only those within it.
+    /// The pieces that reach into the range, in order. Bytes outside the range are left out.
     pub fn pieces(&self, object: &str, range: std::ops::Range<u64>) -> Result<Vec<Piece>> {
         let sql = "SELECT start, length, location,
                           substr(bytes, (greatest(start, ?2) - start + 1)::int, (least(start + length, ?3) - greatest(start, ?2))::int)
@@ -66,15 +65,13 @@ impl Reader {
         self.connection.rows(sql, params![object, range.start, range.end], piece)
     }
 
-    /// `None` unless it is whole.
+    /// The length of an archive that is whole.
     pub fn archive_length(&self, id: BlobId) -> Result<Option<u64>> {
-        Ok(self
-            .connection
-            .column("SELECT length FROM archives WHERE hash = ?1 AND length IS NOT NULL", params![id.0])?
-            .pop())
+        self.connection
+            .value("SELECT length FROM archives WHERE hash = ?1 AND length IS NOT NULL", params![id.0])
     }
 
-    /// Some that nothing uses, and that have not been touched since.
+    /// Some archives that nothing uses, and that have not been touched since this time.
     pub fn spare_archives(&self, since: Timestamp) -> Result<Vec<BlobId>> {
         let sql = "SELECT hash FROM archives WHERE touched_at < ?1
                    AND NOT EXISTS (SELECT FROM blob_uses WHERE blob = hash) AND NOT EXISTS (SELECT FROM versions WHERE files = hash)
@@ -83,12 +80,13 @@ impl Reader {
         Ok(hashes.into_iter().filter_map(|hash| hash.try_into().ok().map(BlobId)).collect())
     }
 
+    /// Some keys in the bucket whose pieces are deleted.
     pub fn litter(&self) -> Result<Vec<String>> {
         self.connection.column("SELECT location FROM litter LIMIT 100", params![])
     }
 }
 
-/// A statement that gives the number of pieces.
+/// A statement that deletes pieces, notes their keys in the bucket, and gives their number.
 fn discarding(condition: &str) -> String {
     format!(
         "WITH gone AS (DELETE FROM pieces WHERE {condition} RETURNING location),
@@ -98,7 +96,7 @@ fn discarding(condition: &str) -> String {
 }
 
 impl Store {
-    /// It is final, and replaces the pieces that start within it.
+    /// Stores a final piece, in place of those that start within it.
     pub fn put_piece(&mut self, object: &str, piece @ Piece { start, length, .. }: &Piece) -> Result<()> {
         self.write(|db| {
             let within = discarding("object = ?1 AND start >= ?2 AND start < ?3");
@@ -107,7 +105,7 @@ impl Store {
         })
     }
 
-    /// Each goes at the end of another object, until a final piece replaces it.
+    /// Adds each piece to the end of its object, until a final piece replaces it. The objects must differ.
     pub fn append_pieces(&mut self, pieces: &[(String, Piece)]) -> Result<()> {
         self.write(|db| db.insert_all(INSERT, pieces.iter().map(|(object, piece)| piece.row(object, false))))
     }
@@ -118,10 +116,7 @@ impl Store {
         self.write(|db| {
             let mut left = u64::from(PIECES_PER_STEP);
             for prefix in prefixes {
-                left -= db
-                    .column::<u64>(&discarding(condition), params![prefix, left])?
-                    .pop()
-                    .unwrap_or_default();
+                left -= db.value::<u64>(&discarding(condition), params![prefix, left])?.unwrap_or_default();
             }
             Ok(left == 0)
         })
@@ -129,13 +124,14 @@ impl Store {
 
     pub fn forget_litter(&mut self, locations: &[String]) -> Result<()> {
         self.write(|db| {
-            locations
-                .iter()
-                .try_for_each(|it| db.execute("DELETE FROM litter WHERE location = ?1", params![it]))
+            for location in locations {
+                db.execute("DELETE FROM litter WHERE location = ?1", params![location])?;
+            }
+            Ok(())
         })
     }
 
-    /// With a length, it is whole from now on; without, it is not.
+    /// Notes an archive as whole if it has a length, and else as being written.
     pub fn put_archive(&mut self, id: BlobId, length: Option<u64>, now: Timestamp) -> Result<()> {
         let sql = "INSERT INTO archives VALUES (?1, ?2, ?3) ON CONFLICT (hash) DO UPDATE SET length = ?2, touched_at = ?3";
         self.write(|db| db.execute(sql, params![id.0, length, now.as_second()]))
@@ -145,7 +141,7 @@ impl Store {
     pub fn touch_archive(&mut self, id: BlobId, now: Timestamp) -> Result<Option<u64>> {
         let sql =
             "UPDATE archives SET touched_at = ?2 WHERE hash = ?1 AND length IS NOT NULL RETURNING length";
-        self.write(|db| Ok(db.column(sql, params![id.0, now.as_second()])?.pop()))
+        self.write(|db| db.value(sql, params![id.0, now.as_second()]))
     }
 
     /// Takes an archive out of use, unless it has been touched since. Returns whether its pieces may go.

@@ -1,3 +1,5 @@
+//! Opening the store to read, and the queries about runs.
+
 use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, StoreError, schema};
 use finback_api::RunsQuery;
@@ -6,7 +8,6 @@ use finback_engine::day::{Day, RunOfDay, StoredDay};
 use finback_engine::{Definition, Run, RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord, VersionRecord};
 use finback_workflow::{TaskIndex, Workflow};
 use rusqlite::OpenFlags;
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub enum Database {
     Sqlite(PathBuf),
-    /// Readers give up waiting for it once the function says false.
+    /// Readers give up waiting for the server once the function returns false.
     Postgres(Server, Arc<dyn Fn() -> bool + Send + Sync>),
 }
 
@@ -26,12 +27,9 @@ impl Database {
     pub fn reader(&self) -> Result<Reader> {
         match self {
             Self::Sqlite(path) => Reader::open(path),
-            Self::Postgres(server, guard) => Ok(Reader {
-                connection: Connection::Postgres(Box::new(RefCell::new(Postgres::new(
-                    server.clone(),
-                    guard.clone(),
-                )))),
-            }),
+            Self::Postgres(server, guard) => {
+                Ok(Reader { connection: Connection::postgres(Postgres::new(server.clone(), guard.clone())) })
+            }
         }
     }
 }
@@ -78,7 +76,8 @@ impl Reader {
         )
     }
 
-    /// The workflow's latest run in this state, with its place in the order of submission. The runs of a backfill are for the past, and do not count.
+    /// The workflow's latest run in this state, with its sequence number.
+    /// The runs of a backfill are for the past, and do not count.
     pub fn latest_run(
         &self,
         workflow: &str,
@@ -87,27 +86,25 @@ impl Reader {
     ) -> Result<Option<(i64, RunRecord)>> {
         let sql = "SELECT sequence, record FROM runs INDEXED BY runs_by_outcome WHERE stored = ?1 AND workflow = ?2 AND state = ?3
                    AND (cause <> 'backfill' OR stored = 0) ORDER BY sequence DESC LIMIT 1";
-        Ok(self
-            .connection
-            .rows(sql, params![is_stored, workflow, state.as_str()], |row| Ok((row.get(0)?, row.json(1)?)))?
-            .pop())
+        self.connection
+            .row(sql, params![is_stored, workflow, state.as_str()], |row| Ok((row.get(0)?, row.json(1)?)))
     }
 
-    /// Whether a run for the same day has succeeded in a backfill since this place in the order of submission.
-    pub fn is_made_up(&self, place: i64) -> Result<bool> {
+    /// Whether a run for the same day has succeeded after the run with this sequence number.
+    pub fn is_made_up(&self, sequence: i64) -> Result<bool> {
         let sql = "SELECT EXISTS (
                        SELECT 1 FROM runs AS failed, runs AS later INDEXED BY runs_by_date
                        WHERE failed.sequence = ?1 AND (later.workflow, later.date) = (failed.workflow, failed.date)
                              AND later.sequence > ?1 AND later.stored = failed.stored AND later.state = 'succeeded'
                    )";
-        self.connection.holds(sql, params![place])
+        self.connection.is_true(sql, params![sequence])
     }
 
     /// Whether nothing that users made is stored.
     pub fn is_empty(&self) -> Result<bool> {
         let tables =
             ["runs", "workflows", "users", "secrets"].map(|table| format!("EXISTS (SELECT 1 FROM {table})"));
-        Ok(!self.connection.holds(&format!("SELECT {}", tables.join(" OR ")), params![])?)
+        Ok(!self.connection.is_true(&format!("SELECT {}", tables.join(" OR ")), params![])?)
     }
 
     pub fn stored_names(&self) -> Result<Vec<String>> {
@@ -116,24 +113,22 @@ impl Reader {
 
     /// The names of the runs that are of no stored workflow. The query steps from name to name, so the number of runs
     /// does not matter.
-    pub fn submitted_names(&self, most: u32) -> Result<Vec<String>> {
+    pub fn submitted_names(&self, limit: u32) -> Result<Vec<String>> {
         let sql = "WITH RECURSIVE names (name) AS (
                        SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 UNION ALL
                        SELECT (SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 AND workflow > name)
                        FROM names WHERE name IS NOT NULL
                    ) SELECT name FROM names WHERE name IS NOT NULL LIMIT ?1";
-        self.connection.column(sql, params![most])
+        self.connection.column(sql, params![limit])
     }
 
     pub fn run_record(&self, id: RunId) -> Result<Option<RunRecord>> {
-        Ok(self.connection.records("SELECT record FROM runs WHERE id = ?1", params![id])?.pop())
+        self.connection.record("SELECT record FROM runs WHERE id = ?1", params![id])
     }
 
     pub fn run_with_key(&self, workflow: &str, key: &str) -> Result<Option<RunRecord>> {
-        Ok(self
-            .connection
-            .records("SELECT record FROM runs WHERE workflow = ?1 AND key = ?2", params![workflow, key])?
-            .pop())
+        self.connection
+            .record("SELECT record FROM runs WHERE workflow = ?1 AND key = ?2", params![workflow, key])
     }
 
     pub fn day(&self, day: &Day) -> Result<StoredDay> {
@@ -146,7 +141,7 @@ impl Reader {
         {
             let overrides_defaults = match record.overrides_defaults {
                 Some(overrides) => overrides,
-                // Such a parameter would stand in its subject.
+                // Version 1 of the schema does not say. A parameter that differs would stand in the subject.
                 None => {
                     record.subject.is_some()
                         && self.spec(record.id)?.is_some_and(|spec| spec.overrides_defaults())
@@ -161,7 +156,7 @@ impl Reader {
             runs.push(RunOfDay { id: record.id, scheduled_at, state: record.state, overrides_defaults });
         }
         let sql = "SELECT record FROM versions WHERE name = ?1 ORDER BY number DESC LIMIT 1";
-        let latest = self.connection.records::<VersionRecord>(sql, params![&day.workflow])?.pop();
+        let latest = self.connection.record::<VersionRecord>(sql, params![&day.workflow])?;
         Ok(StoredDay { runs, applied_at: latest.map(|version| version.applied_at) })
     }
 
@@ -176,7 +171,7 @@ impl Reader {
 
     pub fn is_blob_used(&self, blob: BlobId) -> Result<bool> {
         let sql = "SELECT EXISTS (SELECT 1 FROM blob_uses WHERE blob = ?1) OR EXISTS (SELECT 1 FROM versions WHERE files = ?1)";
-        self.connection.holds(sql, params![blob.0])
+        self.connection.is_true(sql, params![blob.0])
     }
 
     /// The latest version of a stored workflow.
@@ -186,14 +181,12 @@ impl Reader {
             let VersionRecord { number: version, files, .. } = row.json(0)?;
             Ok(Definition { version, files, workflow: Packed::unpack(row, 1)? })
         };
-        Ok(self.connection.rows(sql, params![name], read)?.pop())
+        self.connection.row(sql, params![name], read)
     }
 
     pub fn spec(&self, id: RunId) -> Result<Option<RunSpec>> {
-        Ok(self
-            .connection
-            .rows("SELECT spec FROM specs WHERE run = ?1", params![id], |row| Packed::unpack(row, 0))?
-            .pop())
+        self.connection
+            .row("SELECT spec FROM specs WHERE run = ?1", params![id], |row| Packed::unpack(row, 0))
     }
 
     /// All that `work` reads is as of one commit.
@@ -204,7 +197,7 @@ impl Reader {
         self.connection.snapshot(work)
     }
 
-    /// The run's tasks as an engine needs them. With the run's record, they need a [`snapshot`](Self::snapshot).
+    /// The run's tasks as an engine needs them. Read them in one [`snapshot`](Self::snapshot) with its record.
     pub fn tasks(&self, id: RunId) -> Result<StoredTasks> {
         let sql =
             "SELECT plain_success, CASE WHEN plain_success = 0 THEN record END, position, item FROM tasks
@@ -214,7 +207,7 @@ impl Reader {
         })
     }
 
-    /// The same, as they will be once the run's spec has been replaced by one with this workflow.
+    /// The run's tasks as they will be once the run's spec has been replaced by one with this workflow.
     pub fn tasks_by_name(&self, id: RunId, workflow: &Workflow) -> Result<StoredTasks> {
         let indices: HashMap<_, _> =
             workflow.indices().map(|task| (&*workflow.task(task).name, task)).collect();
@@ -296,20 +289,12 @@ impl Reader {
     }
 
     pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>> {
-        Ok(self
-            .connection
-            .records("SELECT record FROM tasks WHERE run = ?1 AND name = ?2", params![run, name])?
-            .pop())
+        self.connection.record("SELECT record FROM tasks WHERE run = ?1 AND name = ?2", params![run, name])
     }
 
     pub fn small_log(&self, id: AttemptId) -> Result<Option<Vec<u8>>> {
-        Ok(self
-            .connection
-            .column(
-                "SELECT bytes FROM small_logs WHERE run = ?1 AND ticket = ?2",
-                params![id.run, id.ticket],
-            )?
-            .pop())
+        self.connection
+            .value("SELECT bytes FROM small_logs WHERE run = ?1 AND ticket = ?2", params![id.run, id.ticket])
     }
 
     /// Writes a SQLite database, as of one commit, to a new file.

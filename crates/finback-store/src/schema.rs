@@ -1,3 +1,5 @@
+//! The schema's versions, and the migrations between them.
+
 use crate::StoreError;
 use crate::sql::Postgres;
 use rusqlite::{Connection, TransactionBehavior};

@@ -10,7 +10,7 @@ const LOCKOUT_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_AFTER: Duration = Duration::from_millis(50);
 
 impl Store {
-    /// `work` may be called more than once.
+    /// Runs `work` in one transaction. It may be called more than once.
     pub(crate) fn write<T>(&mut self, mut work: impl FnMut(&Connection) -> Result<T>) -> Result<T> {
         match (&self.connection, &mut self.term) {
             (Connection::Sqlite(sqlite), _) => {
@@ -22,13 +22,15 @@ impl Store {
             (Connection::Postgres(postgres), term) => {
                 let outcome =
                     fenced(postgres, term.as_mut().ok_or(StoreError::Deposed)?, || work(&self.connection));
-                term.take_if(|_| matches!(outcome, Err(StoreError::Deposed)));
+                if matches!(outcome, Err(StoreError::Deposed)) {
+                    *term = None;
+                }
                 outcome
             }
         }
     }
 
-    /// On SQLite it costs no sync. The log is written in order, so the next sync covers this too.
+    /// A write that costs no sync on SQLite. The log is written in order, so the next sync covers it too.
     pub(crate) fn write_unsynced<T>(&mut self, work: impl FnMut(&Connection) -> Result<T>) -> Result<T> {
         self.set_synchronous("NORMAL")?;
         let outcome = self.write(work);
@@ -43,7 +45,7 @@ impl Store {
         }
     }
 
-    /// Whether it can write no more, and its master must give up all that it has in memory.
+    /// Whether the store can write no more, and its master must give up all that it has in memory.
     pub fn is_deposed(&self) -> bool {
         matches!(self.connection, Connection::Postgres(_)) && self.term.is_none()
     }
@@ -67,7 +69,7 @@ fn fenced<T>(
     Ok(value)
 }
 
-/// Also says whether the server answered the commit itself.
+/// Returns the work's value, and whether the server has answered the commit itself.
 fn apply_once<T>(
     postgres: &RefCell<Postgres>,
     term: &mut Term,
@@ -85,11 +87,15 @@ fn apply_once<T>(
         } else {
             Ok(())
         };
-        in_doubt.take_if(|_| fence.is_ok());
+        if fence.is_ok() {
+            in_doubt = None;
+        }
         let outcome = fence.and_then(|()| work()).and_then(|value| {
             in_doubt = Some(value);
             postgres.borrow_mut().commit().inspect_err(|error| {
-                in_doubt.take_if(|_| !matches!(error, StoreError::Unreachable(_)));
+                if !matches!(error, StoreError::Unreachable(_)) {
+                    in_doubt = None;
+                }
             })
         });
         postgres.borrow_mut().abandon();
@@ -100,7 +106,7 @@ fn apply_once<T>(
                 return Ok((value, outcome.is_ok()));
             }
             (Ok(()) | Err(StoreError::Repeated | StoreError::Deposed), _) => return Err(StoreError::Deposed),
-            // Its renewals may go on, on the connection that they have, and another master may do better.
+            // This master could go on renewing its lease over an old connection, but another may be able to write.
             (Err(error), _)
                 if locked_out_for.is_some_and(|time| time > LOCKOUT_TIMEOUT || !error.may_pass()) =>
             {

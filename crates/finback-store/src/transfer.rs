@@ -65,7 +65,7 @@ impl Store {
         let tables = Table::all(&source.connection)?;
         self.write(|db| {
             let filled: Vec<_> = tables.iter().map(|table| format!("EXISTS (SELECT FROM {})", table.name)).collect();
-            if db.holds(&format!("SELECT is_moving = 0 AND ({}) FROM cluster", filled.join(" OR ")), params![])? {
+            if db.is_true(&format!("SELECT is_moving = 0 AND ({}) FROM cluster", filled.join(" OR ")), params![])? {
                 return Err(StoreError::Mismatch("this database holds an installation already; name an empty one".into()));
             }
             let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();

@@ -1,9 +1,10 @@
-use crate::sql::{Connection, Postgres, Result, Server, params};
+//! Opening the store, committing the engine's changes, and deleting what has expired.
+
+use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, Term, edits, runs, schema, to_json};
 use finback_core::RunId;
 use finback_engine::{Changes, Retention, RunRecord, RunSpec, WorkflowRecord};
 use jiff::Timestamp;
-use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +18,25 @@ const STATEMENTS_KEPT: usize = 64;
 
 pub struct Store {
     pub(crate) connection: Connection,
-    /// On PostgreSQL, until it is over.
+    /// On PostgreSQL, this master's term as the leader. `None` once the term is over.
     pub(crate) term: Option<Term>,
     /// How far the current pass of [`expire_some`](Self::expire_some) has come, as `(closed_at, sequence)`.
     expiry_cursor: (i64, i64),
+}
+
+/// A finished run that is older than the retention.
+struct OldRun {
+    closed_at: i64,
+    sequence: i64,
+    id: RunId,
+    /// How many later runs its workflow has, counted up to the number that is always kept.
+    newer_runs: u32,
+}
+
+impl OldRun {
+    fn read(row: &Row) -> Result<Self> {
+        Ok(Self { closed_at: row.get(0)?, sequence: row.get(1)?, id: row.get(2)?, newer_runs: row.get(3)? })
+    }
 }
 
 impl Store {
@@ -41,16 +57,13 @@ impl Store {
         Ok(Self { connection: Connection::Sqlite(connection), term: None, expiry_cursor: (i64::MIN, 0) })
     }
 
-    /// It gives up waiting for the database once `still_leads` is false.
+    /// Opens PostgreSQL for a leader. The store gives up waiting for the database once `still_leads` is false.
     pub fn for_term(
         server: &Server,
         term: Term,
         still_leads: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Self {
-        let connection = Connection::Postgres(Box::new(RefCell::new(Postgres::new(
-            server.clone(),
-            Arc::new(still_leads),
-        ))));
+        let connection = Connection::postgres(Postgres::new(server.clone(), Arc::new(still_leads)));
         Self { connection, term: Some(term), expiry_cursor: (i64::MIN, 0) }
     }
 
@@ -73,12 +86,13 @@ impl Store {
         })
     }
 
-    /// The worker has removed these runs' folders.
+    /// Notes that the worker has removed these runs' folders.
     pub fn forget_folders(&mut self, runs: &[RunId], worker: &str) -> Result<()> {
         self.write(|db| {
-            runs.iter().try_for_each(|&run| {
-                db.execute("DELETE FROM folders WHERE run = ?1 AND worker = ?2", params![run, worker])
-            })
+            for &run in runs {
+                db.execute("DELETE FROM folders WHERE run = ?1 AND worker = ?2", params![run, worker])?;
+            }
+            Ok(())
         })
     }
 
@@ -104,11 +118,14 @@ impl Store {
             for edit in &changes.edits {
                 edits::write(db, edit)?;
             }
-            changes.runs.iter().try_for_each(|change| runs::write(db, change))
+            for change in &changes.runs {
+                runs::write(db, change)?;
+            }
+            Ok(())
         })
     }
 
-    /// Takes some runs that are past their retention off the list. False when a whole pass is done.
+    /// Takes some runs that are past their retention off the list. Returns false when a whole pass is done.
     pub fn expire_some(&mut self, retention: Retention, now: Timestamp) -> Result<bool> {
         let cutoff = now.as_second().saturating_sub_unsigned(retention.keep_for.as_secs());
         let (after_time, after_sequence) = self.expiry_cursor;
@@ -120,15 +137,12 @@ impl Store {
                    ) FROM runs WHERE closed_at < ?1 AND (closed_at, sequence) > (?2, ?3) ORDER BY closed_at, sequence LIMIT ?4";
         let last = self.write(|db| {
             let params = params![cutoff, after_time, after_sequence, RUNS_PER_STEP, retention.keep_latest];
-            let candidates: Vec<(i64, i64, RunId, u32)> =
-                db.rows(sql, params, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))?;
-            for &(_, sequence, id, _) in
-                candidates.iter().filter(|&&(.., newer)| newer >= retention.keep_latest)
-            {
-                db.execute("DELETE FROM runs WHERE sequence = ?1", params![sequence])?;
-                db.execute("INSERT INTO expired VALUES (?1)", params![id])?;
+            let old_runs = db.rows(sql, params, OldRun::read)?;
+            for run in old_runs.iter().filter(|run| run.newer_runs >= retention.keep_latest) {
+                db.execute("DELETE FROM runs WHERE sequence = ?1", params![run.sequence])?;
+                db.execute("INSERT INTO expired VALUES (?1)", params![run.id])?;
             }
-            Ok(candidates.last().map(|&(closed_at, sequence, ..)| (closed_at, sequence)))
+            Ok(old_runs.last().map(|run| (run.closed_at, run.sequence)))
         })?;
         self.expiry_cursor = last.unwrap_or((i64::MIN, 0));
         Ok(last.is_some())
@@ -140,7 +154,8 @@ impl Store {
             let mut budget = ROWS_PER_STEP;
             for (done, &id) in runs.iter().enumerate() {
                 for (table, key) in [("tasks", "name"), ("small_logs", "ticket"), ("blob_uses", "blob")] {
-                    let sql = format!("DELETE FROM {table} WHERE run = ?1 AND {key} IN (SELECT {key} FROM {table} WHERE run = ?1 LIMIT ?2)");
+                    let some_keys = format!("SELECT {key} FROM {table} WHERE run = ?1 LIMIT ?2");
+                    let sql = format!("DELETE FROM {table} WHERE run = ?1 AND {key} IN ({some_keys})");
                     budget -= db.change(&sql, params![id, budget])?;
                 }
                 if budget == 0 {
@@ -154,8 +169,8 @@ impl Store {
         })
     }
 
-    /// Marks every unfinished run as held, and every schedule as restored. Done to a copy from the past, since they
-    /// have all gone on in the original.
+    /// Marks every unfinished run as held, and every schedule as restored. A copy from the past needs this,
+    /// since they have all gone on in the original.
     pub fn hold_unfinished_runs(&mut self) -> Result<usize> {
         self.write(hold_unfinished_runs)
     }

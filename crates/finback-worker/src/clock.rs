@@ -1,3 +1,5 @@
+//! The worker's clock.
+
 use finback_core::time::Tick;
 use nix::time::ClockId;
 

@@ -74,7 +74,7 @@ pub struct DayAnswer {
 }
 
 /// What the store knows of a day.
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct StoredDay {
     /// The workflow's runs for the day, oldest first.
     pub runs: Vec<RunOfDay>,
@@ -82,7 +82,7 @@ pub struct StoredDay {
     pub applied_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RunOfDay {
     pub id: RunId,
     pub scheduled_at: Timestamp,

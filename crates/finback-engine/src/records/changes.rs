@@ -1,3 +1,5 @@
+//! What the engine asks the store to write.
+
 use super::VersionRecord;
 use super::{Alert, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
 use crate::Plan;

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// What an engine starts with, apart from the runs.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recovered {
     pub workers: Vec<WorkerRecord>,
     pub workflows: Vec<(WorkflowRecord, Definition)>,
@@ -95,7 +95,7 @@ pub struct SkippedFirings {
 }
 
 /// One version of a stored workflow, parsed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub version: u32,
     /// The workflow's schedule, if it has one, names its time zone.

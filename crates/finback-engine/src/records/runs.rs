@@ -1,3 +1,5 @@
+//! What is stored of a run as a whole.
+
 use super::{EarlierRevision, is_default};
 use finback_core::{Blob, Counts, Input, ReasonCode, RunId, RunState, Trigger, WorkerId};
 use finback_workflow::schedule::time_zone;

@@ -209,7 +209,7 @@ impl RunStore for MemoryStore {
                     id: record.id,
                     scheduled_at: record.scheduled_at.parse().expect("the engine writes valid times"),
                     state: record.state,
-                    overrides_defaults: plan.spec.overrides_defaults(),
+                    overrides_defaults: record.overrides_defaults == Some(true),
                 });
             }
         }

@@ -5,11 +5,21 @@ use crate::workers::Workers;
 use finback_core::time::Tick;
 use finback_core::{RunId, RunState};
 use finback_engine::store::{MemoryStore, StoreFault, StoreReply, StoreRequest, load_open_run};
-use finback_engine::{Batch, Capacity, Config, Engine, Immediate, Now, TaskRecord};
+use finback_engine::{Batch, Capacity, Changes, Config, Engine, Immediate, Now, TaskRecord};
 use finback_wire::Timing;
 use finback_workflow::parse_duration;
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+/// A second store, which is given the same writes as the one in memory. `finback-store` tests its databases so.
+pub trait Mirror {
+    fn commit(&mut self, _changes: &Changes) {}
+    fn serve(&mut self, _request: &StoreRequest, _now: Now) {}
+    fn restore_from_backup(&mut self) {}
+    fn compare(&self, _model: &MemoryStore, _now: Now) {}
+}
+
+impl Mirror for () {}
 
 pub struct Master {
     pub engine: Engine,
@@ -17,6 +27,7 @@ pub struct Master {
     pub workers: Workers,
     pub now: Now,
     pub request_count: u64,
+    mirror: Box<dyn Mirror>,
     config: Config,
     /// While the disk is slow, the batch whose commit has begun.
     slow_commit: Option<Option<Batch>>,
@@ -31,7 +42,7 @@ pub struct Master {
 }
 
 impl Master {
-    pub fn new() -> Self {
+    pub fn new(mirror: Box<dyn Mirror>) -> Self {
         let now = Now { tick: Tick::default(), wall: "2026-03-02T00:00:00Z".parse().unwrap() };
         let config = Config {
             timing: Timing::default(),
@@ -45,6 +56,7 @@ impl Master {
             workers: Workers::default(),
             now,
             request_count: 0,
+            mirror,
             config,
             slow_commit: None,
             slow_replies: None,
@@ -155,6 +167,7 @@ impl Master {
         self.workers.disconnect_all();
         self.pass(input.get("after").map_or(Duration::ZERO, |text| parse_duration(&text).unwrap()));
         if input.has("from-backup") {
+            self.mirror.restore_from_backup();
             for run in self.store.runs.values_mut().filter(|run| run.record.is_open()) {
                 run.record.held = true;
             }
@@ -191,7 +204,11 @@ impl Master {
                 "a record changes when it is stored"
             );
         }
-        self.store.commit(&batch.changes);
+        if !batch.changes.is_empty() {
+            self.store.commit(&batch.changes);
+            self.mirror.commit(&batch.changes);
+            self.mirror.compare(&self.store, self.now);
+        }
         for (_, reply) in batch.replies {
             self.tell_reply(reply);
         }
@@ -227,6 +244,7 @@ impl Master {
                 StoreRequest::Expire(_) => StoreReply::Expired(Err(fault)),
             }
         } else {
+            self.mirror.serve(&request, self.now);
             self.store.serve(request, self.now)
         };
         match &mut self.slow_replies {

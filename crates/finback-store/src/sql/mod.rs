@@ -20,7 +20,11 @@ pub(crate) enum Connection {
 }
 
 impl Connection {
-    /// On PostgreSQL it is only queued, to be sent with the next query or the commit, and its error comes then.
+    pub fn postgres(postgres: Postgres) -> Self {
+        Self::Postgres(Box::new(RefCell::new(postgres)))
+    }
+
+    /// On PostgreSQL the statement is only queued. It is sent with the next query or the commit, which gives its error.
     pub fn execute(&self, sql: &str, params: Vec<Value>) -> Result<()> {
         match self {
             Self::Sqlite(connection) => sqlite::query(connection, sql, &params, &mut |_| Ok(())).map(drop),
@@ -31,7 +35,7 @@ impl Connection {
         }
     }
 
-    /// For an `INSERT … VALUES (?1, ?2, …)`, whose rows must differ in their keys.
+    /// Runs an `INSERT … VALUES (?1, ?2, …)` for each row. The rows must differ in their keys.
     pub fn insert_all(&self, sql: &str, rows: impl Iterator<Item = Vec<Value>>) -> Result<()> {
         match self {
             Self::Sqlite(connection) => sqlite::insert_all(connection, sql, rows),
@@ -42,7 +46,7 @@ impl Connection {
         }
     }
 
-    /// Returns how many rows a statement that gives none has changed.
+    /// Hands each row to `take`. For a statement that gives no rows, it returns how many have changed.
     pub fn query(
         &self,
         sql: &str,
@@ -55,6 +59,7 @@ impl Connection {
         }
     }
 
+    /// Runs a statement at once, and returns how many rows it has changed.
     pub fn change(&self, sql: &str, params: Vec<Value>) -> Result<u64> {
         self.query(sql, params, |_| Ok(()))
     }
@@ -66,8 +71,31 @@ impl Connection {
         mut read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.query(sql, params, |row| read(row).map(|item| all.push(item)))?;
+        self.query(sql, params, |row| {
+            all.push(read(row)?);
+            Ok(())
+        })?;
         Ok(all)
+    }
+
+    /// The result of a query that gives at most one row.
+    pub fn row<T>(
+        &self,
+        sql: &str,
+        params: Vec<Value>,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.rows(sql, params, read)?.pop())
+    }
+
+    /// The first column of at most one row.
+    pub fn value<T: values::Column>(&self, sql: &str, params: Vec<Value>) -> Result<Option<T>> {
+        self.row(sql, params, |row| row.get(0))
+    }
+
+    /// The JSON in the first column of at most one row.
+    pub fn record<T: DeserializeOwned>(&self, sql: &str, params: Vec<Value>) -> Result<Option<T>> {
+        self.row(sql, params, |row| row.json(0))
     }
 
     /// The first column of each row.
@@ -75,8 +103,8 @@ impl Connection {
         self.rows(sql, params, |row| row.get(0))
     }
 
-    /// For a query with one truth as its result.
-    pub fn holds(&self, sql: &str, params: Vec<Value>) -> Result<bool> {
+    /// Runs a query that gives one boolean.
+    pub fn is_true(&self, sql: &str, params: Vec<Value>) -> Result<bool> {
         Ok(self.column(sql, params)?.contains(&true))
     }
 

@@ -16,9 +16,8 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// The longest that a statement may go without any answer.
-const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
-/// Of each host over the next in the URL.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How much earlier each host is tried than the next one in the URL.
 const HEAD_START: Duration = Duration::from_millis(250);
 const WARN_AFTER: Duration = Duration::from_secs(10);
 const WATCH_EVERY: Duration = Duration::from_millis(100);
@@ -46,11 +45,12 @@ pub type Guard = Arc<dyn Fn() -> bool + Send + Sync>;
 pub struct Postgres {
     server: Server,
     guard: Guard,
-    pub(crate) patience: Duration,
+    /// The longest that a statement may go without any answer.
+    pub(crate) timeout: Duration,
     session: Option<Session>,
     /// The server's process of a session that was given up, which may yet get a commit that was on its way.
     abandoned: Option<String>,
-    /// While it cannot connect.
+    /// When the present series of failed connects began.
     locked_out_since: Option<Instant>,
     queued: Vec<Step>,
     transaction: Transaction,
@@ -77,7 +77,7 @@ struct Session {
     runtime: OwnRuntime,
 }
 
-/// It may be dropped within another runtime.
+/// A runtime that may be dropped within another one.
 struct OwnRuntime(Option<Runtime>);
 
 impl Drop for OwnRuntime {
@@ -102,10 +102,10 @@ impl Server {
         Self { hosts: hosts.into(), holder }
     }
 
-    /// To the first host that takes writes. They are tried side by side, so that one which hangs costs little time.
+    /// Connects to the first host that takes writes. All are tried side by side, so that one which hangs costs little time.
     async fn connect(&self) -> Result<Client> {
-        let try_host = async |(place, host): (u32, &Host)| {
-            tokio::time::sleep(HEAD_START * place).await;
+        let try_host = async |(index, host): (u32, &Host)| {
+            tokio::time::sleep(HEAD_START * index).await;
             let timeout = host.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
             match tokio::time::timeout(timeout, host.connect_unshared()).await {
                 Ok(connected) => connected.map_err(StoreError::from),
@@ -130,15 +130,14 @@ impl Server {
 impl Postgres {
     /// It connects when it is first used.
     pub(crate) fn new(server: Server, guard: Guard) -> Self {
-        let (session, abandoned, queued) = Default::default();
         Self {
             server,
             guard,
-            patience: USUAL_TIMEOUT,
-            session,
-            abandoned,
+            timeout: DEFAULT_TIMEOUT,
+            session: None,
+            abandoned: None,
             locked_out_since: None,
-            queued,
+            queued: Vec::new(),
             transaction: Transaction::None,
         }
     }
@@ -195,7 +194,7 @@ impl Postgres {
         }
     }
 
-    /// Sends what is queued, and then this.
+    /// Sends what is queued, and then this statement.
     pub(crate) fn query(
         &mut self,
         sql: &str,
@@ -223,7 +222,7 @@ impl Postgres {
         outcome
     }
 
-    /// Several statements, which are one transaction.
+    /// Runs several statements as one transaction.
     pub(crate) fn script(&mut self, sql: &str) -> Result<()> {
         let mut session = self.session.take().map_or_else(|| self.connect(), Ok)?;
         let Session { client, runtime, .. } = &mut session;
@@ -251,10 +250,10 @@ impl Postgres {
             });
             let mut replies = stream::iter(requests).buffered(MAX_IN_FLIGHT).enumerate();
             let mut changed = 0;
-            while let Some((place, rows)) = replies.next().await {
+            while let Some((index, rows)) = replies.next().await {
                 let mut rows = pin!(rows?);
                 while let Some(row) = rows.try_next().await? {
-                    if place + 1 == steps.len() {
+                    if index + 1 == steps.len() {
                         take(&Row::Postgres(&row))?;
                     }
                     heard_at.set(Instant::now());
@@ -291,7 +290,7 @@ impl Postgres {
             let process = client.query_one(sql, &[&self.abandoned]).await?.try_get(0)?;
             Ok((client, process))
         };
-        // Each host has its own patience first.
+        // Each host's own timeout comes first.
         let (client, process) = self.wait(&runtime, &Cell::new(Instant::now() + CONNECT_TIMEOUT), work)?;
         self.abandoned = None;
         self.locked_out_since = None;
@@ -306,17 +305,20 @@ impl Postgres {
     ) -> Result<T> {
         runtime.0.as_ref().expect("until it is dropped").block_on(async {
             let mut work = pin!(work);
-let mut has_warned = false;
+            let mut has_warned = false;
             while (self.guard)() {
-                match tokio::time::timeout(WATCH_EVERY, &mut work).await {
-                    Ok(outcome) => return outcome,
-                    Err(_) if heard_at.get().elapsed() > self.patience => {
-                        return Err(StoreError::Unreachable("no answer".into()));
-                    }
-                    Err(_) if heard_at.get().elapsed() > WARN_AFTER && !std::mem::replace(&mut has_warned, true) => {
-                        tracing::warn!("PostgreSQL is slow to answer; look for a lock, or a synchronous replica that is away");
-                    }
-                    Err(_) => {}
+                if let Ok(outcome) = tokio::time::timeout(WATCH_EVERY, &mut work).await {
+                    return outcome;
+                }
+                let silence = heard_at.get().elapsed();
+                if silence > self.timeout {
+                    return Err(StoreError::Unreachable("no answer".into()));
+                }
+                if silence > WARN_AFTER && !has_warned {
+                    has_warned = true;
+                    tracing::warn!(
+                        "PostgreSQL is slow to answer; look for a lock, or a synchronous replica that is away"
+                    );
                 }
             }
             Err(StoreError::Deposed)
@@ -342,11 +344,14 @@ fn array(column: Vec<Value>) -> (Box<dyn ToSql + Send + Sync>, Type) {
     }
 }
 
-/// Without the hints that SQLite's planner needs.
+/// The statement in PostgreSQL's spelling, without the hints that SQLite's planner needs.
 fn translated(sql: &str) -> String {
     let mut parts = sql.split(" INDEXED BY ");
-    let first = parts.next().into_iter();
-    first.chain(parts.map(|part| part.trim_start_matches(|c| c != ' '))).collect::<String>().replace('?', "$")
+    let mut translation = parts.next().unwrap_or_default().to_owned();
+    for index_and_rest in parts {
+        translation += index_and_rest.trim_start_matches(|c| c != ' ');
+    }
+    translation.replace('?', "$")
 }
 
 /// PostgreSQL's text cannot hold a NUL, and users' can. This keeps the order of texts.

@@ -1,3 +1,5 @@
+//! Running statements on SQLite.
+
 use super::{Result, Row, Value};
 use rusqlite::types::{Assign, ToSql};
 use rusqlite::{Connection, params_from_iter};

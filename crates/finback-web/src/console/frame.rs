@@ -61,7 +61,7 @@ pub fn document(caller: &Caller, uri: &Uri, theme: Option<&str>, page: Page) -> 
 }
 
 pub fn sign_in(theme: Option<&str>, form: Markup) -> Markup {
-    shell("Sign in", theme, "limiter", html! { main #main { h1.brand { (logo()) "Finback" } (form) } })
+    shell("Sign in", theme, "lobby", html! { main #main { h1.brand { (logo()) "Finback" } (form) } })
 }
 
 fn logo() -> Markup {

@@ -1,3 +1,5 @@
+//! When a lease makes the worker stop an attempt.
+
 use finback_core::time::Tick;
 use std::time::Duration;
 

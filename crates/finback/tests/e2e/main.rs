@@ -5,6 +5,7 @@
 
 mod access;
 mod alerts;
+mod architecture;
 mod browser;
 mod cgroups;
 mod commands;

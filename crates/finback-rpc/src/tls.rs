@@ -16,9 +16,9 @@ pub use tokio_rustls::TlsAcceptor as Acceptor;
 pub use tokio_rustls::client::TlsStream as ClientStream;
 pub use tokio_rustls::server::TlsStream as ServerStream;
 
-/// The one name in every certificate.
+/// Every generated certificate is made out to this name.
 const SERVER_NAME: &str = "finback";
-/// What [`connect`] asks for, so that a server with several certificates knows to show the pinned one.
+/// [`connect`] asks for this server name, so that a server with several certificates knows to show the pinned one.
 pub const PINNED_NAME: &str = "pinned.finback.invalid";
 
 /// Why an [`Identity`] cannot be made or used.
@@ -47,11 +47,11 @@ pub enum ConnectError {
 }
 
 /// The SHA-256 of a server's certificate, written in hex.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pin(#[serde(with = "hex")] [u8; 32]);
 
 impl Pin {
-    /// No certificate has it, so [`connect`] fails with the pin of the one that was shown.
+    /// No certificate has this pin, so [`connect`] fails with the pin of the one that was shown.
     pub const NONE: Self = Self([0; 32]);
 
     fn of(certificate: &CertificateDer) -> Self {
@@ -126,22 +126,31 @@ pub async fn connect_by_name(
     pin: Pin,
     name: &'static str,
 ) -> Result<ClientStream<TcpStream>, ConnectError> {
-    let verifier = Arc::new(Pinned { pin, shown: OnceLock::new(), provider: provider() });
-    let config = ClientConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])
-        .map_err(io::Error::other)?
-        .dangerous()
-        .with_custom_certificate_verifier(verifier.clone())
-        .with_no_client_auth();
+    let verifier = Arc::new(PinVerifier::new(pin));
+    let config = client_config(verifier.clone()).map_err(io::Error::other)?;
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
     TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(|error| {
-        match (error.get_ref().and_then(|cause| cause.downcast_ref()), verifier.shown.get()) {
+        match (error.get_ref().and_then(|cause| cause.downcast_ref()), verifier.rejected.get()) {
             (Some(rustls::Error::InvalidCertificate(_)), Some(&shown)) => ConnectError::WrongServer(shown),
             _ => error.into(),
         }
     })
+}
+
+/// Settings that trust only the certificate with this pin, for a client that makes its own connections. They can serve
+/// any number of connections. The client should ask for [`PINNED_NAME`].
+pub fn pinned_config(pin: Pin) -> Result<ClientConfig, rustls::Error> {
+    client_config(Arc::new(PinVerifier::new(pin)))
+}
+
+fn client_config(verifier: Arc<PinVerifier>) -> Result<ClientConfig, rustls::Error> {
+    Ok(ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth())
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
@@ -150,13 +159,20 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 #[derive(Debug)]
-struct Pinned {
+struct PinVerifier {
     pin: Pin,
-    shown: OnceLock<Pin>,
+    /// The pin of the first certificate that was refused. It is kept only to be reported.
+    rejected: OnceLock<Pin>,
     provider: Arc<CryptoProvider>,
 }
 
-impl ServerCertVerifier for Pinned {
+impl PinVerifier {
+    fn new(pin: Pin) -> Self {
+        Self { pin, rejected: OnceLock::new(), provider: provider() }
+    }
+}
+
+impl ServerCertVerifier for PinVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
@@ -165,11 +181,12 @@ impl ServerCertVerifier for Pinned {
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if *self.shown.get_or_init(|| Pin::of(certificate)) == self.pin {
-            Ok(ServerCertVerified::assertion())
-        } else {
-            Err(CertificateError::ApplicationVerificationFailure.into())
+        let shown = Pin::of(certificate);
+        if shown == self.pin {
+            return Ok(ServerCertVerified::assertion());
         }
+        self.rejected.get_or_init(|| shown);
+        Err(CertificateError::ApplicationVerificationFailure.into())
     }
 
     fn verify_tls12_signature(
@@ -202,5 +219,20 @@ impl ServerCertVerifier for Pinned {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verifier_that_is_used_again_checks_each_certificate() {
+        let right = CertificateDer::from(vec![1]);
+        let wrong = CertificateDer::from(vec![2]);
+        let verifier = PinVerifier::new(Pin::of(&right));
+        let name = ServerName::try_from(PINNED_NAME).expect("a valid name");
+        let accepts = |shown| verifier.verify_server_cert(shown, &[], &name, &[], UnixTime::now()).is_ok();
+        assert_eq!([&right, &wrong, &right].map(accepts), [true, false, true]);
     }
 }

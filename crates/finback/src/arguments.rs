@@ -8,6 +8,7 @@ use finback_workflow::{Variables, parse_duration};
 use jiff::Timestamp;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -55,6 +56,18 @@ pub fn base_url(text: &str) -> Result<Uri, String> {
     url.ok()
         .filter(is_plain)
         .ok_or_else(|| "write it as https://HOST or https://HOST:PORT, with no path".into())
+}
+
+/// The host of a [`base_url`], without the brackets of an IPv6 address, and its port or else the scheme's.
+pub fn host_and_port(url: &Uri) -> (&str, u16) {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let default_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
+    (host, url.port_u16().unwrap_or(default_port))
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
 pub fn data_folder(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {

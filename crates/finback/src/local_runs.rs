@@ -25,6 +25,14 @@ pub struct LocalRun {
     pub folder: DataFolder,
 }
 
+/// The Unix socket on which other commands reach a `finback run` in progress.
+pub struct Socket {
+    /// The path goes through the descriptor of the run's folder, since a socket's path is limited to 107 bytes and
+    /// the folder's is not. So it is valid only while this value lives.
+    pub path: PathBuf,
+    _folder: File,
+}
+
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
@@ -107,11 +115,15 @@ impl LocalRun {
         self.folder.path().join("worker")
     }
 
-    /// Uses the socket on which other commands reach a `finback run` in progress. Its path goes through a
-    /// descriptor, since a socket's path is limited to 107 bytes and the folder's is not.
+    /// Calls `work` with the path of the run's [`Socket`].
     pub fn with_socket<T>(&self, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        work(&self.socket()?.path)
+    }
+
+    pub fn socket(&self) -> io::Result<Socket> {
         let folder = File::open(self.folder.path())?;
-        work(Path::new(&format!("/proc/self/fd/{}/api.sock", folder.as_raw_fd())))
+        let path = format!("/proc/self/fd/{}/api.sock", folder.as_raw_fd()).into();
+        Ok(Socket { path, _folder: folder })
     }
 
     pub fn is_running(&self) -> bool {

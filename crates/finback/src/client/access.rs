@@ -1,7 +1,7 @@
 //! The routes of users, tokens and the audit log.
 
 use super::stored::{Reply, named};
-use super::{Client, json, with_query};
+use super::{Client, with_query};
 use axum::http::Method;
 use finback_api::{
     AuditEntry, AuditQuery, Caller, CredentialStatus, Issued, Login, NewToken, NewUser, PasswordChange,
@@ -52,7 +52,7 @@ impl Client {
     }
 
     pub async fn change_user(&self, name: &str, change: &UserChange) -> Reply<UserStatus> {
-        json(self.request(Method::PATCH, &named("users", name), to_json(change).into()).await?).await
+        self.change(Method::PATCH, &named("users", name), to_json(change)).await
     }
 
     pub async fn delete_user(&self, name: &str) -> Reply<()> {

@@ -1,6 +1,7 @@
 //! The client of the HTTP API.
 
 mod access;
+mod endpoint;
 mod follow;
 mod outage;
 mod stored;
@@ -10,9 +11,10 @@ pub use transport::Target;
 
 use crate::arguments::{default_config, default_data_folder};
 use crate::local_runs::LocalRuns;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::http::{Method, StatusCode};
 use bytes::Bytes;
+use endpoint::Connection;
 use finback_api::{
     CancelQuery, Failure, MasterStatus, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
     Submission, TaskOverride, WorkerStatus,
@@ -26,6 +28,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::path::PathBuf;
 use std::sync::Arc;
+use transport::ApiRequest;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -161,34 +164,49 @@ impl Client {
     async fn fetch(&self, route: &str) -> Result<Bytes, ClientError> {
         let mut outage = Outage::default();
         loop {
-            match self.open(route).and_then(whole).await {
+            match self.get(route, Connection::Pooled).and_then(whole).await {
                 Err(error) => outage.endure(self, error).await?,
                 reply => return reply,
             }
         }
     }
 
+    /// Opens a reply that is read as a stream.
     async fn open(&self, route: &str) -> Result<Body, ClientError> {
-        self.request(Method::GET, route, Body::empty()).await
+        self.get(route, Connection::New).await
     }
 
-    async fn post<T: DeserializeOwned>(&self, route: &str, body: impl Into<Body>) -> Result<T, ClientError> {
-        json(self.request(Method::POST, route, body.into()).await?).await
+    async fn get(&self, route: &str, connection: Connection) -> Result<Body, ClientError> {
+        let body = reqwest::Body::default();
+        self.send(ApiRequest { method: Method::GET, route: route.into(), body, body_bytes: 0, connection })
+            .await
     }
 
-    async fn request(&self, method: Method, route: &str, body: Body) -> Result<Body, ClientError> {
-        let bytes = body.size_hint().lower();
-        self.request_of_size(method, route, body, bytes).await
+    async fn post<T: DeserializeOwned>(&self, route: &str, body: impl Into<Bytes>) -> Result<T, ClientError> {
+        self.change(Method::POST, route, body).await
     }
 
-    async fn request_of_size(
+    /// Sends a request that changes something. It is sent once, whatever becomes of it.
+    async fn change<T: DeserializeOwned>(
         &self,
         method: Method,
         route: &str,
-        body: Body,
-        bytes: u64,
-    ) -> Result<Body, ClientError> {
-        let response = self.target.send(method, &format!("/api/v1/{route}"), body, bytes).await?;
+        body: impl Into<Bytes>,
+    ) -> Result<T, ClientError> {
+        let body: Bytes = body.into();
+        let body_bytes = body.len() as u64;
+        let request = ApiRequest {
+            method,
+            route: route.into(),
+            body: body.into(),
+            body_bytes,
+            connection: Connection::New,
+        };
+        json(self.send(request).await?).await
+    }
+
+    async fn send(&self, request: ApiRequest) -> Result<Body, ClientError> {
+        let response = self.target.send(request).await?;
         let status = response.status();
         if status.is_success() {
             self.contact.answered();

@@ -1,5 +1,7 @@
 //! The routes of what a master stores beside runs.
 
+use super::endpoint::Connection;
+use super::transport::ApiRequest;
 use super::{Client, ClientError, json, with_query};
 use axum::body::Body;
 use axum::http::Method;
@@ -110,10 +112,15 @@ impl Client {
         let pieces = (0..bytes)
             .step_by(PIECE_BYTES as usize)
             .map(move |offset| finback_files::read_range(&path, offset, PIECE_BYTES));
-        let body = Body::from_stream(futures_util::stream::iter(pieces));
-        json::<Blob>(self.request_of_size(Method::PUT, &format!("blobs/{id}"), body, bytes).await?)
-            .await
-            .map(drop)
+        let request = ApiRequest {
+            method: Method::PUT,
+            route: format!("blobs/{id}"),
+            body: reqwest::Body::wrap_stream(futures_util::stream::iter(pieces)),
+            body_bytes: bytes,
+            connection: Connection::New,
+        };
+        json::<Blob>(self.send(request).await?).await?;
+        Ok(())
     }
 
     pub async fn blob(&self, id: BlobId) -> Reply<Body> {
@@ -125,10 +132,10 @@ impl Client {
     }
 
     async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Reply<T> {
-        json(self.request(Method::PUT, route, to_json(body).into()).await?).await
+        self.change(Method::PUT, route, to_json(body)).await
     }
 
     pub(super) async fn delete<T: DeserializeOwned>(&self, route: &str) -> Reply<T> {
-        json(self.request(Method::DELETE, route, Body::empty()).await?).await
+        self.change(Method::DELETE, route, "").await
     }
 }

@@ -1,80 +1,68 @@
 //! Getting one request to wherever the API is.
 
 use super::ClientError;
-use crate::arguments::base_url;
+use super::endpoint::{self, CONNECT_DEADLINE, Connection, Endpoint, SendError};
+use crate::arguments::{base_url, host_and_port};
 use crate::local_runs::LocalRun;
 use axum::Router;
 use axum::body::Body;
-use axum::http::{HeaderMap, Method, Request, Response, Uri, header};
+use axum::http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, header};
+use finback_api::Failure;
 use finback_master::Handle;
 use finback_protocol::ClientConfig;
 use finback_rpc::tls::{self, Pin};
 use futures_util::future::select_ok;
-use hyper_util::rt::TokioIo;
+use http_body_util::BodyExt;
+use reqwest::Request;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::{TlsConnector, rustls};
 use tower::ServiceExt;
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
-/// Of each master over the next in the list.
+/// Each master is probed this much earlier than the next in the list.
 const HEAD_START: Duration = Duration::from_millis(100);
+const PROBE_DEADLINE: Duration = CONNECT_DEADLINE.saturating_mul(2);
 const REPLY_DEADLINE: Duration = Duration::from_secs(60);
-/// The deadline grows by a second for each of these in the request.
+/// The deadline for a reply grows by the time that the request's body takes at this rate.
 const MIN_BYTES_PER_SECOND: u64 = 100_000;
 
 #[derive(Clone)]
 pub enum Target {
-    /// The master that this `client.toml` names. It is read for each request, since a restart may rewrite it.
+    /// The master that this `client.toml` names. The file is read for each request, since a restart may rewrite it.
     Master(PathBuf),
+    /// The master of a configuration that is already in memory.
     Given(ClientConfig),
     /// A `finback run`, in progress or over.
     Local(LocalRun),
+    /// The master inside this process.
     InProcess(Router),
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+pub struct ApiRequest {
+    pub method: Method,
+    /// The path and query below `/api/v1/`.
+    pub route: String,
+    pub body: reqwest::Body,
+    pub body_bytes: u64,
+    pub connection: Connection,
+}
 
 impl Target {
-    pub async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Body,
-        bytes: u64,
-    ) -> Result<Response<Body>, ClientError> {
-        let request = Request::builder().method(method).header(header::CONTENT_TYPE, "application/json");
-        let build =
-            |request: axum::http::request::Builder| request.body(body).map_err(ClientError::no_answer);
+    /// Returns once the head of the reply has arrived. The body follows as a stream.
+    pub async fn send(&self, request: ApiRequest) -> Result<Response<Body>, ClientError> {
+        let deadline = REPLY_DEADLINE + Duration::from_secs(request.body_bytes / MIN_BYTES_PER_SECOND);
+        let connection = request.connection;
+        let request = request.into_http()?;
         match self {
-            Self::InProcess(router) => call(router.clone(), build(request.uri(path))?).await,
-            Self::Local(run) => {
-                let request = build(request.uri(path).header(header::HOST, "localhost"))?;
-                let stream = run.with_socket(|path| std::os::unix::net::UnixStream::connect(path));
-                match stream.and_then(|stream| {
-                    stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream))
-                }) {
-                    Ok(stream) => exchange(Box::new(stream), request, bytes).await,
-                    Err(_) if request.method() == Method::GET => {
-                        call(finback_web::private_router(Handle::read_only(run.folder.clone())), request)
-                            .await
-                    }
-                    Err(_) => Err(Self::ended(run)),
-                }
-            }
-            Self::Master(file) => send_to(&read_config(file)?, build(request.uri(path))?, bytes).await,
-            Self::Given(config) => send_to(config, build(request.uri(path))?, bytes).await,
+            Self::InProcess(router) => call_router(router.clone(), request).await,
+            Self::Local(run) => send_to_local_run(run, request, deadline).await,
+            Self::Master(file) => send_to_master(&read_config(file)?, request, connection, deadline).await,
+            Self::Given(config) => send_to_master(config, request, connection, deadline).await,
         }
     }
 
-    /// Where browsers reach the master.
+    /// The address at which browsers reach the master.
     pub fn url(&self) -> Result<String, ClientError> {
         let Self::Master(file) = self else {
             return Err(ClientError::NotConfigured("this is no master".into()));
@@ -87,6 +75,23 @@ impl Target {
             "the `finback run` of run {} has exited; go on with `finback run FILE --resume`",
             run.id
         ))
+    }
+}
+
+impl ApiRequest {
+    fn into_http(self) -> Result<Request, ClientError> {
+        let path = format!("/api/v1/{}", self.route);
+        let url = endpoint::local_url(&path);
+        // A URL drops the segments `.` and `..` even when they are escaped, so the request would go to another route.
+        if path.split('?').next() != Some(url.path()) {
+            let failure =
+                Failure { error: "`.` and `..` cannot be used as names".into(), problems: Vec::new() };
+            return Err(ClientError::Refused { status: StatusCode::BAD_REQUEST, failure });
+        }
+        let mut request = Request::new(self.method, url);
+        request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        *request.body_mut() = Some(self.body);
+        Ok(request)
     }
 }
 
@@ -112,121 +117,114 @@ pub fn read_config(file: &Path) -> Result<ClientConfig, ClientError> {
     }
 }
 
-async fn send_to(
+async fn send_to_master(
     config: &ClientConfig,
-    mut request: Request<Body>,
-    bytes: u64,
+    mut request: Request,
+    connection: Connection,
+    deadline: Duration,
 ) -> Result<Response<Body>, ClientError> {
-    let url = choose(config).await?;
-    let stream = connect(&url, config.pin).await.map_err(|error| unreachable(&url, error))?;
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    for (name, value) in
-        [(header::HOST, authority), (header::AUTHORIZATION, &format!("Bearer {}", config.token.reveal()))]
-    {
-        request.headers_mut().insert(name, value.parse().map_err(ClientError::no_answer)?);
+    let endpoint = Endpoint { url: choose_master(config).await?, pin: config.pin };
+    let mut bearer =
+        HeaderValue::try_from(format!("Bearer {}", config.token.reveal())).map_err(ClientError::no_answer)?;
+    bearer.set_sensitive(true);
+    request.headers_mut().insert(header::AUTHORIZATION, bearer);
+    match timeout(deadline, endpoint.send(request, connection)).await {
+        Ok(Ok(response)) => Ok(into_streaming(response)),
+        Ok(Err(SendError::Connect { cause, .. })) => Err(unreachable(&endpoint.url, cause)),
+        Ok(Err(SendError::Broken(cause))) => Err(ClientError::NoAnswer(cause)),
+        Err(_) => Err(ClientError::no_answer("timed out")),
     }
-    exchange(stream, request, bytes).await
 }
 
-/// Any master that is ready will do, since a standby passes requests on. No request goes to two of them.
-async fn choose(config: &ClientConfig) -> Result<Uri, ClientError> {
+/// Asks the `finback run` on its socket. Once that has exited, reads are answered from the run's database.
+async fn send_to_local_run(
+    run: &LocalRun,
+    request: Request,
+    deadline: Duration,
+) -> Result<Response<Body>, ClientError> {
+    let read = if request.method() == Method::GET { request.try_clone() } else { None };
+    if let Ok(socket) = run.socket() {
+        let client = endpoint::unix_client(&socket.path).map_err(ClientError::no_answer)?;
+        match timeout(deadline, client.execute(request)).await {
+            Ok(Ok(response)) => return Ok(into_streaming(response)),
+            Ok(Err(error)) if error.is_connect() => {}
+            Ok(Err(error)) => return Err(ClientError::NoAnswer(endpoint::describe(&error))),
+            Err(_) => return Err(ClientError::no_answer("timed out")),
+        }
+    }
+    let Some(read) = read else { return Err(Target::ended(run)) };
+    call_router(finback_web::private_router(Handle::read_only(run.folder.clone())), read).await
+}
+
+async fn call_router(router: Router, request: Request) -> Result<Response<Body>, ClientError> {
+    let request = axum::http::Request::<reqwest::Body>::try_from(request).map_err(ClientError::no_answer)?;
+    router.oneshot(request).await.map_err(ClientError::no_answer)
+}
+
+fn into_streaming(response: reqwest::Response) -> Response<Body> {
+    Response::<reqwest::Body>::from(response)
+        .map(|body| Body::new(body.map_err(|error| endpoint::describe(&error))))
+}
+
+/// Picks the first master that is ready. Any will do, since a standby passes requests on. Only the probes go to several
+/// masters, and never the request itself.
+async fn choose_master(config: &ClientConfig) -> Result<Uri, ClientError> {
     let urls = [&config.url].into_iter().chain(&config.others).map(|url| base_url(url));
     let urls = urls.collect::<Result<Vec<_>, _>>().map_err(ClientError::NotConfigured)?;
     if let [only] = &urls[..] {
         return Ok(only.clone());
     }
-    let probes = (0..).zip(&urls).map(|(place, url)| {
+    let probes = (0..).zip(&urls).map(|(position, url)| {
         Box::pin(async move {
-            sleep(HEAD_START * place).await;
+            sleep(HEAD_START * position).await;
             check_readiness(url, config.pin).await.map(|_| url.clone())
         })
     });
     select_ok(probes).await.map(|(url, _)| url).map_err(|last| ClientError::Unreachable {
-        address: urls.iter().map(shown).collect::<Vec<_>>().join(" or "),
+        address: urls.iter().map(display_url).collect::<Vec<_>>().join(" or "),
         cause: last.to_string(),
     })
 }
 
-/// Gives the head of the master's reply.
+/// Asks the master whether it is ready, and returns the headers of its reply if so.
 pub async fn check_readiness(url: &Uri, pin: Option<Pin>) -> io::Result<HeaderMap> {
-    let probe = async {
-        let request =
-            Request::get("/readyz").header(header::HOST, url.authority().map_or("", |it| it.as_str()));
-        let request = request.body(Body::empty()).map_err(io::Error::other)?;
-        match exchange(connect(url, pin).await?, request, 0)
-            .await
-            .map_err(|_| io::Error::other("it hung up"))?
-        {
-            reply if reply.status().is_success() => Ok(reply.into_parts().0.headers),
-            reply => Err(io::Error::other(format!("it is not ready ({}); see its log", reply.status()))),
-        }
+    let cause = match timeout(PROBE_DEADLINE, probe(url, pin)).await {
+        Ok(Ok(reply)) if reply.status().is_success() => return Ok(reply.headers().clone()),
+        Ok(Ok(reply)) => format!("it is not ready ({}); see its log", reply.status()),
+        Ok(Err(SendError::Connect { cause, .. })) => cause,
+        Ok(Err(SendError::Broken(_))) => "it hung up".into(),
+        Err(_) => "no answer".into(),
     };
-    timeout(2 * CONNECT_DEADLINE, probe).await.map_err(|_| io::Error::other("no answer"))?
+    Err(io::Error::other(cause))
 }
 
-fn shown(url: &Uri) -> String {
-    url.to_string().trim_end_matches('/').into()
+async fn probe(url: &Uri, pin: Option<Pin>) -> Result<reqwest::Response, SendError> {
+    let request = Request::new(Method::GET, endpoint::local_url("/readyz"));
+    Endpoint { url: url.clone(), pin }.send(request, Connection::Pooled).await
 }
 
-/// The pin of the master's own certificate, if no authority vouches for the one that it shows.
+/// Returns the pin of the master's own certificate, if no authority vouches for the one that it shows.
 pub async fn unvouched_pin(url: &Uri) -> Result<Option<Pin>, ClientError> {
-    let is_distrust = |error: &io::Error| {
-        matches!(error.get_ref().and_then(|it| it.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
+    // Only the handshake matters here. Connecting has a shorter deadline, so a probe that times out got past it.
+    let Ok(Err(SendError::Connect { cause, is_untrusted })) = timeout(PROBE_DEADLINE, probe(url, None)).await
+    else {
+        return Ok(None);
     };
-    let error = match connect(url, None).await {
-        Ok(_) => return Ok(None),
-        Err(error) if is_distrust(&error) => connect(url, Some(Pin::NONE)).await.err().unwrap_or(error),
-        Err(error) => error,
-    };
-    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(&tls::ConnectError::WrongServer(pin)) => Ok(Some(pin)),
-        _ => Err(unreachable(url, error)),
+    if !is_untrusted {
+        return Err(unreachable(url, cause));
+    }
+    match timeout(CONNECT_DEADLINE, tls::connect(host_and_port(url), Pin::NONE)).await {
+        Ok(Err(tls::ConnectError::WrongServer(pin))) => Ok(Some(pin)),
+        Ok(Err(error)) => Err(unreachable(url, error)),
+        Ok(Ok(_)) => Err(unreachable(url, cause)),
+        Err(_) => Err(unreachable(url, "no answer")),
     }
 }
 
-fn unreachable(url: &Uri, cause: io::Error) -> ClientError {
-    ClientError::Unreachable { address: shown(url), cause: cause.to_string() }
+fn display_url(url: &Uri) -> String {
+    url.to_string().trim_end_matches('/').into()
 }
 
-async fn connect(url: &Uri, pin: Option<Pin>) -> io::Result<Box<dyn Stream>> {
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_https = url.scheme_str() == Some("https");
-    let address = (host, url.port_u16().unwrap_or(if is_https { 443 } else { 80 }));
-    let connecting = async {
-        if let Some(pin) = pin {
-            return Ok(
-                Box::new(tls::connect(address, pin).await.map_err(io::Error::other)?) as Box<dyn Stream>
-            );
-        }
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        if !is_https {
-            return Ok(Box::new(stream) as _);
-        }
-        let connector =
-            TlsConnector::from(Arc::new(finback_tls::web::verifying().map_err(io::Error::other)?));
-        Ok(Box::new(connector.connect(host.to_owned().try_into().map_err(io::Error::other)?, stream).await?)
-            as _)
-    };
-    timeout(CONNECT_DEADLINE, connecting).await.map_err(|_| io::Error::other("no answer"))?
-}
-
-async fn exchange(
-    stream: Box<dyn Stream>,
-    request: Request<Body>,
-    bytes: u64,
-) -> Result<Response<Body>, ClientError> {
-    let deadline = REPLY_DEADLINE + Duration::from_secs(bytes / MIN_BYTES_PER_SECOND);
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(ClientError::no_answer)?;
-    // It ends when the response has been read or dropped.
-    tokio::spawn(connection);
-    let response = timeout(deadline, sender.send_request(request))
-        .await
-        .map_err(|_| ClientError::no_answer("timed out"))?;
-    Ok(response.map_err(ClientError::no_answer)?.map(Body::new))
-}
-
-async fn call(router: Router, request: Request<Body>) -> Result<Response<Body>, ClientError> {
-    router.oneshot(request).await.map_err(ClientError::no_answer)
+fn unreachable(url: &Uri, cause: impl ToString) -> ClientError {
+    ClientError::Unreachable { address: display_url(url), cause: cause.to_string() }
 }

@@ -1,7 +1,7 @@
 //! Getting in: `login`, `logout`, `whoami` and `console`.
 
 use super::users::read_password;
-use crate::arguments::{base_url, default_config, login_file};
+use crate::arguments::{base_url, default_config, host_and_port, is_loopback, login_file};
 use crate::client::{Client, ClientError, Target, transport};
 use crate::ui::{self, printable};
 use anyhow::{Context, bail, ensure};
@@ -14,7 +14,6 @@ use finback_protocol::ClientConfig;
 use finback_rpc::tls::Pin;
 use finback_worker::agent::host_name;
 use std::io::IsTerminal;
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -120,10 +119,8 @@ impl Login {
     /// The pin to keep, if no certificate authority vouches for the master.
     async fn trust(&self) -> anyhow::Result<Option<Pin>> {
         if self.url.scheme_str() == Some("http") {
-            let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-            let is_local =
-                host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-            ensure!(is_local, "over http:// your password would travel in the clear; use https://");
+            let (host, _) = host_and_port(&self.url);
+            ensure!(is_loopback(host), "over http:// your password would travel in the clear; use https://");
             return Ok(None);
         }
         if self.pin.is_some() {

@@ -23,28 +23,31 @@ pub const PACKAGED_MASTER: &str = "/var/lib/finback";
 pub const PACKAGED_WORKER: &str = "/var/lib/finback-worker";
 pub const PACKAGED_JOIN_TOKEN: &str = "/etc/finback/join-token";
 
-/// Where `finback login` keeps its token.
+/// Returns the file in which `finback login` keeps its token.
 pub fn login_file() -> anyhow::Result<PathBuf> {
     Ok(dirs::config_dir()
         .context("there is no home folder; name a file with --config")?
         .join("finback/client.toml"))
 }
 
-/// A login holds unless `FINBACK_DATA` names a master's folder. The package's master comes last.
+/// Finds the `client.toml` to use. A login comes first, unless `FINBACK_DATA` names a master's folder. Then comes the
+/// master in the default data folder, and last the packaged master.
 pub fn default_config() -> anyhow::Result<PathBuf> {
     let local = DataFolder::new(default_data_folder()?).client_config();
-    let is_named = std::env::var_os("FINBACK_DATA").is_some_and(|path| !path.is_empty()) && local.exists();
-    let packaged = Some(DataFolder::new(PACKAGED_MASTER).client_config())
-        .filter(|_| std::env::var_os("FINBACK_DATA").is_none());
-    let login = login_file().ok().filter(|_| !is_named);
-    Ok([login, Some(local.clone()), packaged]
-        .into_iter()
-        .flatten()
-        .find(|file| file.exists())
-        .unwrap_or(local))
+    let data_variable = std::env::var_os("FINBACK_DATA");
+    let names_a_master = data_variable.as_ref().is_some_and(|path| !path.is_empty()) && local.exists();
+    let mut candidates = Vec::new();
+    if !names_a_master && let Ok(login) = login_file() {
+        candidates.push(login);
+    }
+    candidates.push(local.clone());
+    if data_variable.is_none() {
+        candidates.push(DataFolder::new(PACKAGED_MASTER).client_config());
+    }
+    Ok(candidates.into_iter().find(|file| file.exists()).unwrap_or(local))
 }
 
-/// A scheme, a host and perhaps a port.
+/// Parses a URL that has only a scheme, a host and perhaps a port. The scheme defaults to `https`.
 pub fn base_url(text: &str) -> Result<Uri, String> {
     let text = text.trim();
     let url = if text.contains("://") { text.parse() } else { format!("https://{text}").parse::<Uri>() };
@@ -58,7 +61,7 @@ pub fn base_url(text: &str) -> Result<Uri, String> {
         .ok_or_else(|| "write it as https://HOST or https://HOST:PORT, with no path".into())
 }
 
-/// The host of a [`base_url`], without the brackets of an IPv6 address, and its port or else the scheme's.
+/// Returns the host of a [`base_url`], without the brackets of an IPv6 address, and its port or else the scheme's.
 pub fn host_and_port(url: &Uri) -> (&str, u16) {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     let default_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
@@ -80,7 +83,7 @@ pub fn key_value(text: &str) -> Result<(String, String), String> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// Refuses a name that is given two values, where one would be dropped in silence.
+/// Collects the pairs into a map. A name with two different values is an error, since one would be silently dropped.
 pub fn unique(pairs: Vec<(String, String)>) -> anyhow::Result<Variables> {
     let mut map = Variables::new();
     for (key, value) in pairs {
@@ -96,16 +99,18 @@ pub fn run_id(text: &str) -> Result<RunId, String> {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "it cannot be zero".into())
+    let duration = parse_duration(text)?;
+    if duration.is_zero() {
+        return Err("it cannot be zero".into());
+    }
+    Ok(duration)
 }
 
 pub fn byte_size(text: &str) -> Result<u64, String> {
     Ok(text.parse::<bytesize::ByteSize>().map_err(|_| "write a size such as 500MiB or 2GB")?.as_u64())
 }
 
-/// A time as RFC 3339. One without an offset is in this machine's zone.
+/// Converts a date or time to RFC 3339. One without an offset is taken to be in this machine's zone.
 pub fn scheduled_time(text: &str) -> Result<String, String> {
     time_in(text, TimeZone::system())
 }

@@ -17,7 +17,7 @@ pub async fn supervise() -> anyhow::Result<u8> {
     let mut stop = Signals::to_stop()?;
     let mut quit = Signals::of(&[SignalKind::quit()])?;
     let mut ended = Signals::of(&[SignalKind::child()])?;
-    // In a group of its own, so that it gets a terminal's Ctrl-C only once.
+    // The child has a process group of its own, so that it gets a terminal's Ctrl-C only once.
     let child =
         Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).process_group(0).spawn()?;
     let child = Pid::from_raw(child.id() as i32);

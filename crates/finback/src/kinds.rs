@@ -5,7 +5,7 @@ use finback_workflow::Variables;
 use finback_workflow::kind::{Ending, Kind};
 use std::sync::LazyLock;
 
-/// The kinds that a workflow file may name.
+/// Returns the kinds that a workflow file may name.
 pub fn all() -> &'static [Kind] {
     static ALL: LazyLock<Vec<Kind>> =
         LazyLock::new(|| finback_kinds::builtins().chain([bridge::KIND]).collect());

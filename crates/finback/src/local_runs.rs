@@ -11,10 +11,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// Marks a run whose database also holds the runs that it has called.
+/// A file of this name marks a run whose database also holds the runs that it has called.
 const CALLS: &str = "calls";
 const KEPT_PER_FILE: usize = 20;
-/// For a file that has been deleted or is no longer run.
+/// Runs older than this are deleted, so that those of a file which is gone or no longer run do not stay for ever.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct LocalRuns(PathBuf);
@@ -37,11 +37,11 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Newest first.
+/// Lists the runs in these folders with the times at which they started, newest first.
 fn runs_in(folders: impl IntoIterator<Item = PathBuf>) -> Vec<(SystemTime, LocalRun)> {
     let runs = folders.into_iter().flat_map(|folder| entries(&folder)).filter_map(|path| {
         let run = LocalRun { id: path.file_name()?.to_str()?.parse().ok()?, folder: DataFolder::new(path) };
-        Some((run.stamp().metadata().ok()?.modified().ok()?, run))
+        Some((run.start_marker().metadata().ok()?.modified().ok()?, run))
     });
     let mut runs: Vec<_> = runs.collect();
     runs.sort_by_key(|&(started, _)| std::cmp::Reverse(started));
@@ -63,7 +63,7 @@ impl LocalRuns {
         Some(LocalRun { id, folder: DataFolder::new(path) })
     }
 
-    /// Newest first.
+    /// Lists the runs of all files, newest first.
     pub fn all(&self) -> impl Iterator<Item = LocalRun> + use<> {
         runs_in(entries(&self.0)).into_iter().map(|(_, run)| run)
     }
@@ -75,8 +75,8 @@ impl LocalRuns {
     /// Makes a folder for a new run, and deletes runs that are no longer kept.
     pub fn create(&self, file: &Path, id: RunId) -> anyhow::Result<LocalRun> {
         let parent = self.folder_of(file);
-        // Looking through every file's runs is left to the rare first run of a file.
-        let unwanted: Vec<_> = if parent.exists() {
+        // Searching every file's runs is slow, so it is done only when a file is run for the first time.
+        let expired: Vec<_> = if parent.exists() {
             runs_in([parent.clone()]).into_iter().skip(KEPT_PER_FILE - 1).collect()
         } else {
             runs_in(entries(&self.0))
@@ -89,26 +89,30 @@ impl LocalRuns {
         made.with_context(|| {
             format!("cannot keep the run in {}; choose another place with FINBACK_DATA", self.0.display())
         })?;
-        for (_, old) in unwanted.into_iter().filter(|(_, old)| !old.is_running()) {
+        for (_, old) in expired.into_iter().filter(|(_, old)| !old.is_running()) {
             let _ = fs::remove_dir_all(old.folder.path());
-            old.folder.path().parent().map(fs::remove_dir);
+            if let Some(parent) = old.folder.path().parent() {
+                // This succeeds only if that was the file's last run.
+                let _ = fs::remove_dir(parent);
+            }
         }
         Ok(run)
     }
 
     fn folder_of(&self, file: &Path) -> PathBuf {
         let path = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-        self.0.join(hex::encode(
-            &ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_encoded_bytes()).as_ref()[..8],
-        ))
+        let digest = ring::digest::digest(&ring::digest::SHA256, path.as_os_str().as_encoded_bytes());
+        self.0.join(hex::encode(&digest.as_ref()[..8]))
     }
 }
 
 impl LocalRun {
-    /// Lists the run, as the latest of its file.
+    /// Makes the run appear in lists, as the latest of its file.
     pub fn mark_started(&self, calls_others: bool) -> io::Result<()> {
-        calls_others.then(|| File::create(self.folder.path().join(CALLS))).transpose()?;
-        File::create(self.stamp())?.set_modified(SystemTime::now())
+        if calls_others {
+            File::create(self.folder.path().join(CALLS))?;
+        }
+        File::create(self.start_marker())?.set_modified(SystemTime::now())
     }
 
     pub fn worker_folder(&self) -> PathBuf {
@@ -130,7 +134,7 @@ impl LocalRun {
         self.with_socket(|path| std::os::unix::net::UnixStream::connect(path)).is_ok()
     }
 
-    fn stamp(&self) -> PathBuf {
+    fn start_marker(&self) -> PathBuf {
         self.folder.path().join("started")
     }
 }

@@ -28,9 +28,9 @@ enum Exit {
     BadInput = 2,
     /// The master is unreachable, or refuses access.
     NoAccess = 3,
-    /// Ctrl-C, with the run going on.
+    /// The user pressed Ctrl-C, and the run goes on.
     Detached = 130,
-    /// As if killed by SIGPIPE. It must not be success, since the run may yet fail.
+    /// The reader of the output went away, so the code is that of SIGPIPE. It must not be 0, since the run may yet fail.
     OutputClosed = 141,
 }
 
@@ -38,10 +38,11 @@ fn main() -> ExitCode {
     abort_on_panic();
     let cli = Cli::parse();
     if let Command::Keeper { folder } = &cli.command {
-        // Before any thread exists. The agent reads the keeper's complaint from its standard output.
-        let outcome = finback_worker::keeper::run(folder)
-            .inspect_err(|error| drop(writeln!(std::io::stdout(), "{error:#}")));
-        return if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+        // The keeper must start before any thread exists.
+        let Err(error) = finback_worker::keeper::run(folder) else { return ExitCode::SUCCESS };
+        // The agent reads the keeper's error from its standard output.
+        let _ = writeln!(std::io::stdout(), "{error:#}");
+        return ExitCode::FAILURE;
     }
     if let Command::Task = cli.command {
         return finback_worker::launcher::run(kinds::run);
@@ -60,7 +61,7 @@ fn abort_on_panic() {
 }
 
 fn run(cli: Cli) -> anyhow::Result<u8> {
-    // One thread: the master's and the agent's own work is small, and what blocks goes to the blocking pool.
+    // One thread is enough: the master's and the agent's own work is small, and what blocks goes to the blocking pool.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = match cli.command {
         Command::Worker(_) | Command::Up(_) | Command::Dolphin(_) if init::is_needed() => {

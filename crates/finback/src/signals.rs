@@ -1,7 +1,9 @@
+//! Listening for Unix signals.
+
 use std::io;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Signals that all ask for the same thing.
+/// Listens for several signals that are all handled alike.
 pub struct Signals(Vec<Signal>);
 
 impl Signals {
@@ -9,7 +11,7 @@ impl Signals {
         kinds.iter().map(|&kind| signal(kind)).collect::<Result<_, _>>().map(Self)
     }
 
-    /// SIGTERM and SIGINT.
+    /// Listens for SIGTERM and SIGINT.
     pub fn to_stop() -> io::Result<Self> {
         Self::of(&[SignalKind::terminate(), SignalKind::interrupt()])
     }
@@ -26,5 +28,6 @@ impl Signals {
 /// Whether this process was started with the signal ignored, as `nohup` does to SIGHUP.
 pub fn is_ignored(kind: SignalKind) -> bool {
     let status = procfs::process::Process::myself().and_then(|process| process.status());
-    status.is_ok_and(|status| status.sigign >> (kind.as_raw_value() - 1) & 1 == 1)
+    let bit = 1 << (kind.as_raw_value() - 1);
+    status.is_ok_and(|status| status.sigign & bit != 0)
 }

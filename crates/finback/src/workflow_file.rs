@@ -13,11 +13,11 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 pub struct SourceFile {
-    /// For messages.
+    /// Messages call the file by this name.
     pub label: String,
     pub default_name: String,
     pub text: String,
-    /// What its `files` are relative to.
+    /// The workflow's `files` are relative to this folder.
     pub folder: PathBuf,
 }
 
@@ -29,7 +29,7 @@ pub struct Invalid {
 }
 
 impl SourceFile {
-    /// `-` is standard input.
+    /// Reads the file, or standard input if the path is `-`.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let is_stdin = path == Path::new("-");
         let label = if is_stdin { "standard input".into() } else { path.display().to_string() };
@@ -57,10 +57,10 @@ impl SourceFile {
         };
         let stem =
             path.file_stem().filter(|_| path.is_file()).map(|stem| stem.to_string_lossy().into_owned());
-        let home = path
+        let parent = path
             .parent()
             .filter(|parent| path.is_file() && !parent.as_os_str().is_empty() && !parent.starts_with("/dev"));
-        let folder = home.unwrap_or(Path::new(".")).to_owned();
+        let folder = parent.unwrap_or(Path::new(".")).to_owned();
         Ok(Self { label, default_name: stem.unwrap_or_else(|| "workflow".into()), text, folder })
     }
 
@@ -69,13 +69,13 @@ impl SourceFile {
             .map_err(|problems| self.invalid(problems))
     }
 
-    /// What the workflow's `files` name, relative to [`folder`](Self::folder).
+    /// Lists the paths that the workflow's `files` match, relative to [`folder`](Self::folder).
     pub fn files(&self, workflow: &Workflow) -> anyhow::Result<std::collections::BTreeSet<PathBuf>> {
         finback_files::select_files(&self.folder, &workflow.files)
             .with_context(|| format!("in the `files` of {}", self.label))
     }
 
-    /// `None` if it has none.
+    /// Packs the workflow's `files` into an archive. Returns `None` if it has no `files`.
     pub fn pack_files(&self, workflow: &Workflow) -> anyhow::Result<Option<Draft>> {
         if workflow.files.is_empty() {
             return Ok(None);
@@ -87,9 +87,12 @@ impl SourceFile {
         Ok(Some(draft))
     }
 
-    /// For a workflow that runs a script beside its file, but has no `files` at all.
+    /// Warns if the workflow runs a script beside its file, but has no `files` at all.
     pub fn warn_of_unshipped_files(&self, workflow: &Workflow) {
         const WORDS_TRIED: usize = 1000;
+        if !workflow.files.is_empty() {
+            return;
+        }
         let in_run_folder = workflow.indices().filter(|&task| workflow.settings_of(task).dir.is_none());
         let words = in_run_folder.flat_map(|task| match &workflow.task(task).action {
             Action::Script(script) => script.split_whitespace().take(WORDS_TRIED).collect(),
@@ -102,7 +105,7 @@ impl SourceFile {
                     || [".sh", ".py", ".sql", ".R", ".js"].iter().any(|end| word.ends_with(end)))
                 && self.folder.join(word).is_file()
         };
-        if let Some(script) = words.take(WORDS_TRIED).find(is_script).filter(|_| workflow.files.is_empty()) {
+        if let Some(script) = words.take(WORDS_TRIED).find(is_script) {
             crate::ui::note(format_args!(
                 "warning: {} names {}, which reaches the workers only if it is listed under `files`",
                 printable(&self.label),
@@ -111,7 +114,7 @@ impl SourceFile {
         }
     }
 
-    /// The problems must be in file order.
+    /// Pairs each problem with an excerpt of its line. The problems must be in file order.
     pub fn invalid(&self, problems: Vec<Problem>) -> Invalid {
         let mut lines = (1..).zip(self.text.trim_start_matches('\u{feff}').lines()).peekable();
         let problems = problems.into_iter().map(|problem| {
@@ -127,8 +130,8 @@ pub fn is_yaml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml") && path.is_file()
 }
 
-/// The path itself, or for a folder the YAML files in and below it, but for hidden ones and those that a workflow
-/// among them ships as its `files`.
+/// Returns the path itself, or for a folder the YAML files in and below it. Hidden files are left out, and so are those
+/// that a workflow among them ships as its `files`.
 pub fn in_path(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -144,15 +147,16 @@ pub fn in_path(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     for (file, source) in files.iter().filter_map(|file| Some((file, SourceFile::read(file).ok()?))) {
         if let Ok(workflow) = source.parse() {
             workflows.insert(file.clone());
-            shipped
-                .extend(source.files(&workflow).into_iter().flatten().map(|path| source.folder.join(path)));
+            for path in source.files(&workflow).unwrap_or_default() {
+                shipped.insert(source.folder.join(path));
+            }
         }
     }
     files.retain(|file| workflows.contains(file) || !shipped.contains(file));
     Ok(files)
 }
 
-/// The part of the line around the column, with a mark under it.
+/// Shows the part of the line around the column, with a mark under it.
 fn excerpt(line: &str, number: u32, column: u32) -> String {
     const CHARS_EACH_SIDE: usize = 60;
     let column = column as usize - 1;

@@ -1,7 +1,7 @@
 //! Streams that go on across restarts of the master.
 //!
-//! Each has its own mark for its end. That of the HTTP body proves nothing, since a proxy may end a body in good
-//! order when its connection to the master has broken.
+//! Each stream marks its own end. The end of the HTTP body proves nothing, since a proxy may end a body cleanly
+//! when its connection to the master has broken.
 
 use super::outage::Outage;
 use super::{Client, ClientError, Target, with_query};
@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
-/// The master tells of a run's progress more often than this.
+/// The master reports a run's progress more often than this, so a longer silence means a dead connection.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(35);
 
 struct ProgressReader {
@@ -26,7 +26,7 @@ struct ProgressReader {
     outage: Outage,
 }
 
-/// One reply to a request for a log.
+/// Reads the frames of one reply to a request for a log.
 struct LogReader {
     body: BodyDataStream,
     codec: LengthDelimitedCodec,
@@ -86,8 +86,9 @@ impl ProgressReader {
                 }
                 Err(error) => error,
             };
-            (self.body, self.unread) = Default::default();
-            self.outage.endure(&self.client, error).await?;
+            self.body = None;
+            self.unread = BytesMut::new();
+            self.outage.wait_to_retry(&self.client, error).await?;
         }
     }
 
@@ -100,17 +101,14 @@ impl ProgressReader {
             searched = self.unread.len();
             let body = match &mut self.body {
                 Some(body) => body,
-                none => none.insert(
-                    self.client
-                        .open(&with_query(&format!("runs/{}/progress", self.run), &self.query))
-                        .await?
-                        .into_data_stream(),
-                ),
+                None => {
+                    let route = with_query(&format!("runs/{}/progress", self.run), &self.query);
+                    let body = self.client.open(&route).await?;
+                    self.body.insert(body.into_data_stream())
+                }
             };
-            match (
-                timeout(SILENCE_TIMEOUT, body.next()).await.map_err(ClientError::no_answer)?,
-                &self.client.target,
-            ) {
+            let chunk = timeout(SILENCE_TIMEOUT, body.next()).await.map_err(ClientError::no_answer)?;
+            match (chunk, &self.client.target) {
                 (Some(bytes), _) => self.unread.extend_from_slice(&bytes.map_err(ClientError::no_answer)?),
                 (None, Target::Local(run)) if !run.is_running() => return Err(Target::ended(run)),
                 (None, _) => return Err(ClientError::no_answer("the stream ended early")),
@@ -120,7 +118,7 @@ impl ProgressReader {
 }
 
 impl Client {
-    /// The run's progress, up to and including its end. After a reconnect, tasks are told again.
+    /// Streams the run's progress, up to and including its end. After a reconnect, tasks are reported again.
     pub fn progress(
         &self,
         run: RunId,
@@ -142,12 +140,12 @@ impl Client {
         })
     }
 
-    /// A part of a log that fits in memory, such as its tail.
+    /// Reads a part of a log that fits in memory, such as its tail.
     pub async fn log(&self, run: RunId, query: &LogQuery) -> Result<Bytes, ClientError> {
         let mut outage = Outage::default();
         loop {
             match LogReader::open(self, run, query).and_then(LogReader::read_to_end).await {
-                Err(error) => outage.endure(self, error).await?,
+                Err(error) => outage.wait_to_retry(self, error).await?,
                 log => return log,
             }
         }
@@ -172,7 +170,7 @@ impl Client {
                             *query.offset.get_or_insert(0) += bytes.len() as u64;
                             sink(bytes)?;
                         }
-                        // Asking again tells a quiet task from a master that vanished.
+                        // A new request shows whether the task is merely quiet or the master has vanished.
                         Ok(LogEvent::Silence) if query.follow => break None,
                         Ok(LogEvent::Silence) => break Some(ClientError::no_answer("timed out")),
                         Err(error) => break Some(error),
@@ -180,7 +178,7 @@ impl Client {
                 },
             };
             match error {
-                Some(error) => outage.endure(self, error).await?,
+                Some(error) => outage.wait_to_retry(self, error).await?,
                 None => outage.end(),
             }
         }

@@ -37,6 +37,7 @@ pub enum ClientError {
     /// The request did not arrive.
     #[error("cannot reach the master at {address}: {cause}")]
     Unreachable { address: String, cause: String },
+    /// The request may have arrived, but no usable reply came.
     #[error(
         "the master did not answer ({0}); a request that changes something may or may not have taken effect"
     )]
@@ -46,11 +47,17 @@ pub enum ClientError {
 }
 
 impl ClientError {
+    /// Whether the fault lies in reaching the master or in the credential, and not in what was asked.
     pub fn is_no_access(&self) -> bool {
-        !matches!(self, Self::Refused { status, .. } if status.is_client_error() && !matches!(status.as_u16(), 401 | 403 | 429))
+        match self {
+            Self::Refused { status, .. } => {
+                !status.is_client_error() || matches!(status.as_u16(), 401 | 403 | 429)
+            }
+            _ => true,
+        }
     }
 
-    fn may_pass(&self) -> bool {
+    fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::Unreachable { .. }
@@ -68,24 +75,24 @@ impl ClientError {
 pub struct Client {
     pub target: Target,
     contact: Arc<Contact>,
-    is_patient: bool,
+    waits_out_outages: bool,
 }
 
 impl Client {
     pub fn new(target: Target) -> Self {
-        Self { target, contact: Arc::default(), is_patient: false }
+        Self { target, contact: Arc::default(), waits_out_outages: false }
     }
 
-    /// For a command that follows a run: once the master has answered, its reads wait out an outage.
+    /// Returns a client for a command that follows a run. Once the master has answered, its reads wait out an outage.
     pub fn patient(&self) -> Self {
-        Self { is_patient: true, ..self.clone() }
+        Self { waits_out_outages: true, ..self.clone() }
     }
 
     pub fn of_master(config: Option<PathBuf>) -> anyhow::Result<Self> {
         Ok(Self::new(Target::Master(config.map_or_else(default_config, Ok)?)))
     }
 
-    /// The client for a run that may be a `finback run` of this user's.
+    /// Returns a client for this user's `finback run` that has the run, or else for the master.
     pub fn of_run(config: Option<PathBuf>, run: RunId) -> anyhow::Result<Self> {
         match default_data_folder().ok().and_then(|data| LocalRuns::in_data_folder(&data).find(run)) {
             Some(local) => Ok(Self::new(Target::Local(local))),
@@ -101,7 +108,7 @@ impl Client {
         self.read(&with_query("runs", query)).await
     }
 
-    /// Goes through as many pages as the query's limit takes.
+    /// Reads page after page, until the query's limit is reached or no run is left.
     pub async fn all_runs(&self, mut query: RunsQuery) -> Result<Vec<RunSummary>, ClientError> {
         let wanted = query.limit.unwrap_or(u32::MAX);
         let mut runs = Vec::new();
@@ -125,8 +132,8 @@ impl Client {
         self.post(&with_query(&format!("runs/{run}/cancel"), query), "").await
     }
 
-    pub async fn rule(&self, run: RunId, ruling: &TaskOverride) -> Result<RunSummary, ClientError> {
-        self.post(&format!("runs/{run}/tasks"), to_json(ruling)).await
+    pub async fn rule(&self, run: RunId, decision: &TaskOverride) -> Result<RunSummary, ClientError> {
+        self.post(&format!("runs/{run}/tasks"), to_json(decision)).await
     }
 
     pub async fn release(&self, run: RunId) -> Result<RunSummary, ClientError> {
@@ -164,8 +171,8 @@ impl Client {
     async fn fetch(&self, route: &str) -> Result<Bytes, ClientError> {
         let mut outage = Outage::default();
         loop {
-            match self.get(route, Connection::Pooled).and_then(whole).await {
-                Err(error) => outage.endure(self, error).await?,
+            match self.get(route, Connection::Pooled).and_then(read_body).await {
+                Err(error) => outage.wait_to_retry(self, error).await?,
                 reply => return reply,
             }
         }
@@ -221,12 +228,12 @@ fn with_query(route: &str, query: &impl Serialize) -> String {
     format!("{route}?{}", serde_urlencoded::to_string(query).expect("queries are flat"))
 }
 
-async fn whole(body: Body) -> Result<Bytes, ClientError> {
+async fn read_body(body: Body) -> Result<Bytes, ClientError> {
     Ok(body.collect().await.map_err(ClientError::no_answer)?.to_bytes())
 }
 
 async fn json<T: DeserializeOwned>(body: Body) -> Result<T, ClientError> {
-    parse(&whole(body).await?)
+    parse(&read_body(body).await?)
 }
 
 fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ClientError> {

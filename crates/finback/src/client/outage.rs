@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// What all the requests of one command know of the master.
+/// All the requests of one command share this record of whether the master has answered.
 #[derive(Default)]
 pub struct Contact {
-    /// Until then a failure more likely means a wrong address than an outage.
+    /// Until the master has answered once, a failure more likely means a wrong address than an outage.
     has_answered: AtomicBool,
     has_warned: AtomicBool,
 }
@@ -24,29 +24,35 @@ impl Contact {
     }
 }
 
-/// The failures in a row of one read.
+/// Tracks the consecutive failures of one read.
 #[derive(Default)]
-pub struct Outage(Option<(Instant, Backoff)>);
+pub struct Outage(Option<Failures>);
+
+struct Failures {
+    since: Instant,
+    backoff: Backoff,
+}
 
 impl Outage {
     pub fn end(&mut self) {
         self.0 = None;
     }
 
-    /// Returns when it is time to try again, or gives the error back.
-    pub async fn endure(&mut self, client: &Client, error: ClientError) -> Result<(), ClientError> {
-        let is_new = self.0.is_none();
-        let (since, backoff) = self.0.get_or_insert_with(|| {
-            (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_secs(1)))
+    /// Returns when it is time to try again, or gives the error back if the read should not be repeated.
+    pub async fn wait_to_retry(&mut self, client: &Client, error: ClientError) -> Result<(), ClientError> {
+        let is_first_failure = self.0.is_none();
+        let failures = self.0.get_or_insert_with(|| Failures {
+            since: Instant::now(),
+            backoff: Backoff::new(Duration::from_millis(50), Duration::from_secs(1)),
         });
-        let waits = client.is_patient && client.contact.has_answered.load(Relaxed);
-        if !waits || !error.may_pass() || since.elapsed() > TIMEOUT {
+        let may_wait = client.waits_out_outages && client.contact.has_answered.load(Relaxed);
+        if !may_wait || !error.is_transient() || failures.since.elapsed() > TIMEOUT {
             return Err(error);
         }
-        if !is_new && !client.contact.has_warned.swap(true, Relaxed) {
+        if !is_first_failure && !client.contact.has_warned.swap(true, Relaxed) {
             ui::note("the master is away; the run is not affected, and this waits for the master's return");
         }
-        backoff.wait().await;
+        failures.backoff.wait().await;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The routes of what a master stores beside runs.
+//! The routes of stored workflows, pools, secrets, alerts and archives.
 
 use super::endpoint::Connection;
 use super::transport::ApiRequest;
@@ -46,8 +46,8 @@ impl Client {
     }
 
     pub async fn set_paused(&self, name: &str, paused: bool) -> Reply<WorkflowStatus> {
-        self.post(&format!("{}/{}", named("workflows", name), if paused { "pause" } else { "resume" }), "")
-            .await
+        let action = if paused { "pause" } else { "resume" };
+        self.post(&format!("{}/{action}", named("workflows", name)), "").await
     }
 
     pub async fn dependants(&self, name: &str) -> Reply<Dependants> {
@@ -102,11 +102,12 @@ impl Client {
         self.post(&with_query("alerts/test", &AlertsTest { workflow }), "").await
     }
 
-    /// Sends nothing that the master has already.
+    /// Uploads an archive, unless the master has it already.
     pub async fn upload(&self, draft: &Draft) -> Reply<()> {
         let Blob { id, bytes } = draft.blob();
         let path = draft.path().to_owned();
-        if self.post(&format!("blobs/{id}/refresh"), "").await? {
+        let is_stored: bool = self.post(&format!("blobs/{id}/refresh"), "").await?;
+        if is_stored {
             return Ok(());
         }
         let pieces = (0..bytes)

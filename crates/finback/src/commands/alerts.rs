@@ -1,3 +1,5 @@
+//! `finback alerts`: setting, listing and testing the cluster's alert routes.
+
 use crate::Exit;
 use crate::client::Client;
 use crate::ui::{self, printable};
@@ -8,9 +10,9 @@ use finback_workflow::alerts::Event;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Longer than the master gives one try.
+/// This is longer than the master allows for one try at delivery.
 const TEST_TIMEOUT: Duration = Duration::from_secs(40);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 const EXAMPLE: &str = "\
 The file looks like this; `alerts: []` removes all routes:
@@ -73,7 +75,8 @@ async fn test(client: &Client, workflow: Option<String>) -> anyhow::Result<Exit>
     let began = std::time::Instant::now();
     let mut raised_at = None;
     loop {
-        // Its time tells this test from earlier ones. Their number grows when a mail's addresses fare differently.
+        // This test's alerts are told from earlier ones by their time. Counting them would not do, since a mail
+        // becomes several alerts when its addresses fare differently.
         let mut tests = client.alerts().await?.alerts;
         tests.retain(|alert| alert.event == Event::Test);
         raised_at = raised_at.or(tests.first().map(|newest| newest.at));
@@ -81,13 +84,10 @@ async fn test(client: &Client, workflow: Option<String>) -> anyhow::Result<Exit>
         anyhow::ensure!(!tests.is_empty(), "later alerts have pushed the test off the list; try again");
         if tests.iter().all(|alert| alert.state != Delivery::Pending) || began.elapsed() > TEST_TIMEOUT {
             print_alerts(&tests)?;
-            return Ok(if tests.iter().all(|alert| alert.state == Delivery::Delivered) {
-                Exit::Success
-            } else {
-                Exit::Unsuccessful
-            });
+            let all_delivered = tests.iter().all(|alert| alert.state == Delivery::Delivered);
+            return Ok(if all_delivered { Exit::Success } else { Exit::Unsuccessful });
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

@@ -15,7 +15,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 const DIFF_LINES_SHOWN: usize = 200;
-/// The time that a comparison takes can grow with the square of the lines.
+/// Longer files are not compared, since the time for that can grow with the square of their lines.
 const MAX_LINES_COMPARED: usize = 10_000;
 
 #[derive(clap::Args)]
@@ -59,7 +59,9 @@ impl Apply {
         for (source, workflow) in found {
             source.warn_of_unshipped_files(&workflow);
             let draft = source.pack_files(&workflow)?;
-            if let Some(draft) = draft.as_ref().filter(|_| !self.dry_run) {
+            if !self.dry_run
+                && let Some(draft) = &draft
+            {
                 client.upload(draft).await?;
             }
             let files = draft.map(|draft| draft.blob());
@@ -85,7 +87,7 @@ impl Apply {
         Ok(Exit::Success)
     }
 
-    /// `None` after it has shown the errors of every file.
+    /// Reads and parses all the files. If any is invalid, it prints every file's errors and returns `None`.
     fn read(&self) -> anyhow::Result<Option<Vec<(SourceFile, Workflow)>>> {
         let mut found = Vec::new();
         let mut seen = HashSet::new();
@@ -93,9 +95,11 @@ impl Apply {
         for path in &self.paths {
             let files = workflow_file::in_path(path)?;
             ensure!(!files.is_empty(), "there is no *.yaml or *.yml file in {}", path.display());
-            for file in
-                files.into_iter().filter(|file| seen.insert(file.canonicalize().unwrap_or(file.clone())))
-            {
+            for file in files {
+                let is_new = seen.insert(file.canonicalize().unwrap_or(file.clone()));
+                if !is_new {
+                    continue;
+                }
                 let source = SourceFile::read(&file)?;
                 match source.parse() {
                     Ok(workflow) => found.push((source, workflow)),
@@ -121,9 +125,9 @@ fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
         Change::Unchanged => format!("{} {name}, version {version}", style("unchanged").dim()),
     }];
     if let Some(previous) = &applied.previous {
-        let lf = |source: &str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let old = lf(&previous.source);
-        let new = lf(&file.source);
+        let normalize = |source: &str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let old = normalize(&previous.source);
+        let new = normalize(&file.source);
         let diff = diff(&old, &new);
         lines.extend(diff.lines().take(DIFF_LINES_SHOWN).map(|line| {
             match (line.chars().next(), style(printable(line))) {
@@ -132,32 +136,29 @@ fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
                 (_, line) => format!("  {}", line.dim()),
             }
         }));
-        lines.extend(diff.lines().nth(DIFF_LINES_SHOWN).map(|_| "  and more".into()));
+        if diff.lines().count() > DIFF_LINES_SHOWN {
+            lines.push("  and more".into());
+        }
         if previous.files != file.files {
             lines.push(file.files.map_or("  it no longer has files".into(), |blob| {
                 format!("  its files have changed, and are now {}", ByteSize(blob.bytes))
             }));
         }
-        if let Some((before, now)) = previous
-            .timezone
-            .as_ref()
-            .zip(applied.schedule.as_ref())
-            .filter(|(before, now)| **before != now.timezone)
+        if let Some(before) = &previous.timezone
+            && let Some(now) = &applied.schedule
+            && *before != now.timezone
         {
             lines.push(format!("  its time zone changes from {before} to {}", now.timezone));
         }
     }
-    if applied.change != Change::Unchanged {
-        lines.extend(
-            applied.schedule.iter().map(|schedule| format!("  {}", schedule_line(schedule, applied.paused))),
-        );
+    if applied.change != Change::Unchanged
+        && let Some(schedule) = &applied.schedule
+    {
+        lines.push(format!("  {}", schedule_line(schedule, applied.paused)));
     }
-    lines.extend(
-        applied
-            .warnings
-            .iter()
-            .map(|warning| format!("  {} {}", style("warning:").yellow().bold(), printable(warning))),
-    );
+    for warning in &applied.warnings {
+        lines.push(format!("  {} {}", style("warning:").yellow().bold(), printable(warning)));
+    }
     lines
 }
 
@@ -166,6 +167,6 @@ fn diff(old: &str, new: &str) -> String {
         return "it is too long to compare".into();
     }
     let patch = diffy::DiffOptions::new().set_context_len(2).create_patch(old, new).to_string();
-    // The first two lines would name the files.
+    // The first two lines of a patch only name the files, so they are dropped.
     patch.split_inclusive('\n').skip(2).collect()
 }

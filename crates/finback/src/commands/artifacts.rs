@@ -1,3 +1,5 @@
+//! `finback artifacts`: listing and downloading a run's artifacts.
+
 use crate::arguments::run_id;
 use crate::client::Client;
 use crate::ui::{self, printable};
@@ -14,6 +16,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const FILES_LISTED: usize = 20;
+const NO_ARTIFACTS: &str =
+    "no artifacts are stored; a task's are once it has succeeded, unless it ran under `finback run` or --dir";
 
 #[derive(clap::Args)]
 pub struct Artifacts {
@@ -33,7 +37,7 @@ pub struct Artifacts {
 }
 
 #[derive(Serialize)]
-struct Stored {
+struct Archive {
     task: Arc<str>,
     #[serde(flatten)]
     blob: Blob,
@@ -59,7 +63,7 @@ impl Artifacts {
                 "task `{name}` has no attempt {number}"
             );
         }
-        let mut stored = Vec::new();
+        let mut archives = Vec::new();
         for task in tasks {
             let blob = match self.attempt {
                 Some(number) => {
@@ -68,59 +72,58 @@ impl Artifacts {
                 None => task.artifacts,
             };
             if let Some(blob) = blob {
-                stored.push(Stored { task: task.name, blob });
+                archives.push(Archive { task: task.name, blob });
             }
         }
-        let none = "no artifacts are stored; a task's are once it has succeeded, unless it ran under `finback run` or --dir";
-        let Some(out) = &self.out else {
-            if self.json {
-                return Ok(ui::print_json(&stored)?);
-            }
-            let mut rows = Vec::new();
-            for Stored { task, blob } in &stored {
-                let files = client.blob_files(blob.id).await?;
-                let mut lines: Vec<_> = files
-                    .iter()
-                    .take(FILES_LISTED)
-                    .map(|it| (printable(&it.path).into(), it.bytes))
-                    .collect();
-                if files.len() > FILES_LISTED || files.is_empty() {
-                    lines.push((
-                        if files.is_empty() { "(only folders and links)" } else { "(and more; in all)" }
-                            .to_owned(),
-                        blob.bytes,
-                    ));
-                }
-                rows.extend(
-                    lines
-                        .into_iter()
-                        .map(|(path, bytes)| [printable(task).into(), path, ByteSize(bytes).to_string()]),
-                );
-            }
-            return Ok(ui::list(&rows, false, none, ["TASK", "FILE", "SIZE"], Clone::clone)?);
-        };
-        ensure!(!stored.is_empty(), none);
-        ensure!(
-            fs::read_dir(out).map_or(!out.exists(), |mut entries| entries.next().is_none()),
-            "{} is in the way; name a new or empty folder",
-            out.display()
-        );
-        for Stored { task, blob } in &stored {
-            let name = task.replace('%', "%25").replace('/', "%2F");
-            let folder = if stored.len() == 1 {
-                out.clone()
-            } else {
-                out.join(if name.starts_with('.') { name.replacen('.', "%2E", 1) } else { name })
-            };
-            let paths = download(client, *blob, &folder)
-                .await
-                .with_context(|| format!("cannot download the artifacts of `{task}`"))?;
-            for path in paths {
-                ui::print(printable(&path.to_string_lossy()))?;
-            }
+        match &self.out {
+            Some(out) => download_all(client, &archives, out).await,
+            None if self.json => Ok(ui::print_json(&archives)?),
+            None => list(client, &archives).await,
         }
-        Ok(())
     }
+}
+
+async fn list(client: &Client, archives: &[Archive]) -> anyhow::Result<()> {
+    let mut rows = Vec::new();
+    for Archive { task, blob } in archives {
+        let row =
+            |path: &str, bytes| [printable(task).into(), printable(path).into(), ByteSize(bytes).to_string()];
+        let files = client.blob_files(blob.id).await?;
+        for file in files.iter().take(FILES_LISTED) {
+            rows.push(row(&file.path, file.bytes));
+        }
+        if files.is_empty() {
+            rows.push(row("(only folders and links)", blob.bytes));
+        } else if files.len() > FILES_LISTED {
+            rows.push(row("(and more; in all)", blob.bytes));
+        }
+    }
+    Ok(ui::list(&rows, false, NO_ARTIFACTS, ["TASK", "FILE", "SIZE"], Clone::clone)?)
+}
+
+async fn download_all(client: &Client, archives: &[Archive], out: &Path) -> anyhow::Result<()> {
+    ensure!(!archives.is_empty(), NO_ARTIFACTS);
+    let is_free = match fs::read_dir(out) {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(_) => !out.exists(),
+    };
+    ensure!(is_free, "{} is in the way; name a new or empty folder", out.display());
+    for Archive { task, blob } in archives {
+        let folder = if archives.len() == 1 { out.to_owned() } else { out.join(folder_name(task)) };
+        let paths = download(client, *blob, &folder)
+            .await
+            .with_context(|| format!("cannot download the artifacts of `{task}`"))?;
+        for path in paths {
+            ui::print(printable(&path.to_string_lossy()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Escapes a task's name so that it names one folder, which is neither hidden nor `..`.
+fn folder_name(task: &str) -> String {
+    let name = task.replace('%', "%25").replace('/', "%2F");
+    if name.starts_with('.') { name.replacen('.', "%2E", 1) } else { name }
 }
 
 async fn download(client: &Client, blob: Blob, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {

@@ -1,3 +1,5 @@
+//! `finback check`: reporting the errors in workflow files.
+
 use crate::workflow_file::{SourceFile, in_path};
 use crate::{Exit, ui};
 use finback_workflow::{Position, Problem};
@@ -16,7 +18,7 @@ pub struct Check {
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct FileReport {
     file: String,
     ok: bool,
     problems: Vec<Problem>,
@@ -28,14 +30,14 @@ fn read(
     let source = SourceFile::read(path)?;
     let parsed = source.parse();
     if let Ok(workflow) = &parsed {
-        source.files(workflow).map(drop)?;
+        source.files(workflow)?;
     }
     Ok(parsed)
 }
 
 impl Check {
     pub fn run(self) -> anyhow::Result<Exit> {
-        let mut verdicts = Vec::new();
+        let mut reports = Vec::new();
         let files = self.files.iter().map(|path| in_path(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
         anyhow::ensure!(!files.is_empty(), "there is no *.yaml or *.yml file to check");
         for path in &files {
@@ -59,11 +61,11 @@ impl Check {
                 (false, true) => ui::print(message)?,
                 (false, false) => ui::note(message),
             }
-            verdicts.push(Verdict { file, ok: problems.is_empty(), problems });
+            reports.push(FileReport { file, ok: problems.is_empty(), problems });
         }
         if self.json {
-            ui::print_json(&verdicts)?;
+            ui::print_json(&reports)?;
         }
-        Ok(if verdicts.iter().all(|verdict| verdict.ok) { Exit::Success } else { Exit::BadInput })
+        Ok(if reports.iter().all(|report| report.ok) { Exit::Success } else { Exit::BadInput })
     }
 }

@@ -1,3 +1,5 @@
+//! `finback debug`: decoding RPC frames.
+
 use crate::ui;
 use anyhow::Context;
 use bytes::BytesMut;
@@ -39,7 +41,7 @@ impl Debug {
     }
 }
 
-/// A context or body that is not JSON is null, with its bytes beside it in hex.
+/// Turns a frame into JSON. A context or body that is not JSON becomes null, with its bytes beside it in hex.
 fn describe(Frame { version, opaque, message: Message { type_code, context, body } }: Frame) -> Value {
     let mut line = json!({"version": version as u8, "type_code": type_code.0, "opaque": opaque});
     for (name, bytes) in [("context", context.0), ("body", body)] {

@@ -1,7 +1,7 @@
-//! The two ends of DolphinScheduler's conversation.
+//! `finback dolphin`: a worker for DolphinScheduler's masters, and a bridge to its workers.
 
 use super::master::bind;
-use super::worker::{DEFAULT_MAX_LOG, Joining, Offer, SIGNALS, address, obey, obey_signals};
+use super::worker::{DEFAULT_MAX_LOG, Joining, Offer, SIGNALS, address, obey_signals, run_with_signals};
 use crate::arguments::{byte_size, data_folder, default_data_folder, key_value, positive_duration};
 use anyhow::{Context, ensure};
 use finback_dolphin::{LocalUsers, Peers, Port, ZooKeeper, bridge, worker};
@@ -122,7 +122,7 @@ fn load_average(text: &str) -> Result<f64, String> {
     load.ok_or_else(|| "write a number above 0, or leave it out for twice the CPUs".into())
 }
 
-/// DolphinScheduler's setting is a bare number of GiB, which would be taken for bytes here.
+/// Refuses a size without a unit. DolphinScheduler's setting is a bare number of GiB, which would be taken for bytes here.
 fn memory_size(text: &str) -> Result<u64, String> {
     if text.parse::<f64>().is_ok_and(|number| number != 0.0) {
         return Err(format!("it has no unit; write {text}GiB"));
@@ -139,12 +139,15 @@ impl Dolphin {
     }
 }
 
+/// What the [`Network`] options come to, with the port bound.
+struct OpenNetwork {
+    port: Port,
+    zookeeper: Option<ZooKeeper>,
+    folder: PathBuf,
+}
+
 impl Network {
-    async fn open(
-        self,
-        peers: &[String],
-        default_folder: &str,
-    ) -> anyhow::Result<(Port, Option<ZooKeeper>, PathBuf)> {
+    async fn open(self, peers: &[String], default_folder: &str) -> anyhow::Result<OpenNetwork> {
         let zookeeper = (!self.zookeeper.is_empty()).then(|| ZooKeeper {
             servers: self.zookeeper.join(","),
             namespace: self.namespace,
@@ -156,8 +159,11 @@ impl Network {
         let peers = Peers([&self.allow, peers].concat());
         let local_users = LocalUsers::new(&self.allow_local)?;
         let port = Port::new(listener, self.advertise, neighbour, peers, local_users).await?;
-        let folder = self.data.map_or_else(|| anyhow::Ok(default_data_folder()?.join(default_folder)), Ok)?;
-        Ok((port, zookeeper, data_folder(Some(folder))?))
+        let folder = match self.data {
+            Some(folder) => folder,
+            None => default_data_folder()?.join(default_folder),
+        };
+        Ok(OpenNetwork { port, zookeeper, folder: data_folder(Some(folder))? })
     }
 }
 
@@ -197,14 +203,9 @@ impl Worker {
                 .unwrap_or(2.0 * std::thread::available_parallelism()?.get() as f64),
             reserved_memory_bytes: self.reserved_memory,
         };
-        let (port, zookeeper, folder) = self.network.open(&[], "dolphin-worker").await?;
-        obey(|orders| {
-            worker::run(
-                worker::Config { folder, port, zookeeper, weight: self.weight, limits, rules, setup },
-                orders,
-            )
-        })
-        .await
+        let OpenNetwork { port, zookeeper, folder } = self.network.open(&[], "dolphin-worker").await?;
+        let config = worker::Config { folder, port, zookeeper, weight: self.weight, limits, rules, setup };
+        run_with_signals(|modes| worker::run(config, modes)).await
     }
 }
 
@@ -216,11 +217,17 @@ impl Bridge {
         );
         let master = self.joining.required()?;
         let slots = Some(self.network.slots);
-        let (port, zookeeper, folder) = self.network.open(&self.workers, "dolphin-bridge").await?;
-        let name = Some(self.name.map_or_else(|| host_name().map(|host| format!("{host}-bridge")), Ok)?);
-        let labels =
-            [self.labels, vec![(DEDICATED.into(), finback_dolphin::bridge::KIND.name.into())]].concat();
-        let config = Offer { name, slots, labels, ..Offer::default() }.config(folder.clone(), master)?;
+        let OpenNetwork { port, zookeeper, folder } =
+            self.network.open(&self.workers, "dolphin-bridge").await?;
+        let name = match self.name {
+            Some(name) => name,
+            None => format!("{}-bridge", host_name()?),
+        };
+        let mut labels = self.labels;
+        labels.push((DEDICATED.into(), bridge::KIND.name.into()));
+        let offer = Offer { name: Some(name), slots, labels, ..Offer::default() };
+        let mut config = offer.config(folder.clone(), master)?;
+        config.withheld = vec![DIGEST_VARIABLE.into()];
         let tenant = self.tenant.map_or_else(user_name, Ok)?;
         let hub = bridge::Hub {
             port,
@@ -232,7 +239,7 @@ impl Bridge {
         }
         .open(&folder)?;
         tokio::select! {
-            outcome = obey_signals(finback_worker::agent::Config { withheld: vec![DIGEST_VARIABLE.into()], ..config }) => outcome,
+            outcome = obey_signals(config) => outcome,
             () = hub => Ok(()),
         }
     }

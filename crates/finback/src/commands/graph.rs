@@ -1,3 +1,5 @@
+//! `finback graph`: drawing a workflow as text, or for Graphviz or Mermaid.
+
 use crate::ui::{self, printable};
 use crate::workflow_file::SourceFile;
 use finback_workflow::{TaskIndex, Workflow};
@@ -32,10 +34,12 @@ impl Graph {
     pub fn run(self) -> anyhow::Result<()> {
         let workflow = SourceFile::read(&self.file)?.parse()?;
         if self.json {
-            let tasks = workflow.indices().map(|task| json!({"name": workflow.task(task).name, "needs": needs(&workflow, task).collect::<Vec<_>>()}));
-            return Ok(ui::print_json(
-                &json!({"workflow": workflow.name, "tasks": tasks.collect::<Vec<_>>()}),
-            )?);
+            let mut tasks = Vec::new();
+            for task in workflow.indices() {
+                let needs: Vec<_> = needs(&workflow, task).collect();
+                tasks.push(json!({"name": workflow.task(task).name, "needs": needs}));
+            }
+            return Ok(ui::print_json(&json!({"workflow": workflow.name, "tasks": tasks}))?);
         }
         let mut output = BufWriter::new(io::stdout().lock());
         match self.format {
@@ -83,7 +87,10 @@ fn mermaid(workflow: &Workflow, output: &mut impl Write) -> io::Result<()> {
             workflow.task(task).name.chars().map(escape).collect::<String>()
         )?;
     }
-    edges(workflow).try_for_each(|(from, to)| writeln!(output, "  t{from} --> t{to}"))
+    for (from, to) in edges(workflow) {
+        writeln!(output, "  t{from} --> t{to}")?;
+    }
+    Ok(())
 }
 
 fn text(workflow: &Workflow, output: &mut impl Write) -> io::Result<()> {
@@ -99,9 +106,10 @@ fn text(workflow: &Workflow, output: &mut impl Write) -> io::Result<()> {
         )?;
         let mut names: Vec<String> =
             needs(workflow, task).take(NEEDS_SHOWN).map(|name| printable(name).into_owned()).collect();
-        names.extend(
-            needs(workflow, task).len().checked_sub(NEEDS_SHOWN + 1).map(|more| format!("{} more", more + 1)),
-        );
+        let omitted = needs(workflow, task).len() - names.len();
+        if omitted > 0 {
+            names.push(format!("{omitted} more"));
+        }
         if !names.is_empty() {
             write!(output, "  {}", console::style(format!("(needs {})", names.join(", "))).dim())?;
         }
@@ -110,17 +118,31 @@ fn text(workflow: &Workflow, output: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// A row for each task, as `git log --graph` has for each commit. A task's lane runs down to its last dependant.
+/// A vertical line in the drawing, which runs from a task down to its last dependant.
+#[derive(Clone, Copy)]
+struct Lane {
+    task: TaskIndex,
+    dependants_left: usize,
+}
+
+impl Lane {
+    /// Returns `None` if no dependant is left, so that the lane is free.
+    fn new(task: TaskIndex, dependants_left: usize) -> Option<Self> {
+        (dependants_left > 0).then_some(Self { task, dependants_left })
+    }
+}
+
+/// Draws a row for each task, as `git log --graph` does for each commit. Returns `None` if the lanes run out.
 fn draw_lanes(workflow: &Workflow, graph: &finback_workflow::Graph) -> Option<Vec<String>> {
-    // Each lane's task, and how many of its dependants are still to come.
-    let mut lanes: [Option<(TaskIndex, usize)>; MAX_LANES] = [None; MAX_LANES];
+    let mut lanes: [Option<Lane>; MAX_LANES] = [None; MAX_LANES];
     let mut rows = Vec::new();
     for &task in graph.order() {
-        let is_need = lanes.map(|lane| {
-            lane.is_some_and(|(owner, _)| workflow.task(task).needs.binary_search(&owner).is_ok())
-        });
-        for (lane, _) in lanes.iter_mut().zip(is_need).filter(|(_, is_need)| *is_need) {
-            *lane = lane.map(|(owner, left)| (owner, left - 1)).filter(|&(_, left)| left > 0);
+        let needs = &workflow.task(task).needs;
+        let is_need = lanes.map(|lane| lane.is_some_and(|lane| needs.binary_search(&lane.task).is_ok()));
+        for (slot, is_need) in lanes.iter_mut().zip(is_need) {
+            if is_need && let Some(lane) = *slot {
+                *slot = Lane::new(lane.task, lane.dependants_left - 1);
+            }
         }
         let free = || (0..MAX_LANES).filter(|&lane| lanes[lane].is_none());
         let own = free().find(|&lane| is_need[lane]).or(free().next())?;
@@ -143,7 +165,7 @@ fn draw_lanes(workflow: &Workflow, graph: &finback_workflow::Graph) -> Option<Ve
             [glyph, if (first..last).contains(&lane) { '─' } else { ' ' }]
         });
         rows.push(cells.collect::<String>().trim_end().to_owned());
-        lanes[own] = Some((task, graph.dependants(task).len())).filter(|&(_, left)| left > 0);
+        lanes[own] = Lane::new(task, graph.dependants(task).len());
     }
     Some(rows)
 }

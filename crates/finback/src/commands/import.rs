@@ -1,3 +1,5 @@
+//! `finback import`: writing workflow files from crontabs and from DolphinScheduler's exports.
+
 use crate::arguments::zone_name;
 use crate::ui::{self, printable, shell_word};
 use crate::workflow_file::SourceFile;
@@ -68,7 +70,8 @@ fn path_of(out: &Path, name: &str) -> PathBuf {
     out.join(format!("{name}.yaml"))
 }
 
-/// Takes each workflow's name and text, and prints its path. It overwrites nothing.
+/// Writes a file for each pair of a workflow's name and text, and prints its path. If any of these files exists with
+/// other content, nothing is written.
 fn write_all(out: &Path, workflows: &[(&String, &String)]) -> anyhow::Result<()> {
     for (name, text) in workflows {
         ensure!(
@@ -78,11 +81,12 @@ fn write_all(out: &Path, workflows: &[(&String, &String)]) -> anyhow::Result<()>
         );
     }
     fs::create_dir_all(out).with_context(|| format!("cannot make {}", out.display()))?;
-    workflows.iter().try_for_each(|(name, text)| {
+    for (name, text) in workflows {
         let path = path_of(out, name);
         fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(ui::print(printable(&path.to_string_lossy()))?)
-    })
+        ui::print(printable(&path.to_string_lossy()))?;
+    }
+    Ok(())
 }
 
 impl Dolphin {
@@ -119,7 +123,8 @@ impl Dolphin {
     }
 }
 
-/// The variables that cron gives every job, from these files or else from this machine's, and remarks on them.
+/// Loads the variables that cron gives every job, from these files or else from this machine's. Also returns remarks
+/// on them for the user.
 fn machine_environment(mut files: Vec<PathBuf>) -> anyhow::Result<(Variables, Vec<String>)> {
     let is_this_machine = files.is_empty();
     if is_this_machine {
@@ -157,28 +162,28 @@ impl Crontab {
     fn run(self) -> anyhow::Result<()> {
         let Self { file, out, system, user, on, timezone, env_files } = self;
         let source = SourceFile::read(&file)?;
-        let whole_path = std::path::absolute(&file)?;
+        let absolute_path = std::path::absolute(&file)?;
         let folder =
-            whole_path.parent().filter(|_| file.is_file()).and_then(Path::file_name).unwrap_or_default();
+            absolute_path.parent().filter(|_| file.is_file()).and_then(Path::file_name).unwrap_or_default();
         let has_user_column =
-            system || (user.is_none() && (whole_path == Path::new("/etc/crontab") || folder == "cron.d"));
+            system || (user.is_none() && (absolute_path == Path::new("/etc/crontab") || folder == "cron.d"));
         // Cron's own folder names each crontab after its user.
-        let user = user.or_else(|| {
-            Some(
-                file.file_name()
-                    .filter(|_| whole_path.starts_with("/var/spool/cron"))?
-                    .to_string_lossy()
-                    .into_owned(),
-            )
-        });
-        let owner = (!has_user_column).then(|| user.map_or_else(user_name, Ok)).transpose()?;
+        let user = match user {
+            None if absolute_path.starts_with("/var/spool/cron") => {
+                file.file_name().map(|name| name.to_string_lossy().into_owned())
+            }
+            given => given,
+        };
+        let owner = if has_user_column { None } else { Some(user.map_or_else(user_name, Ok)?) };
         let machine =
             on.map_or_else(host_name, |on| Ok(on.strip_prefix("worker=").unwrap_or(&on).to_owned()))?;
         ensure!(!machine.contains('='), "--on takes a worker's name");
         let timezone = timezone.map_or_else(zone_name, Ok)?;
         time_zone(&timezone).map_err(anyhow::Error::msg)?;
         let (environment, mut remarks) = machine_environment(env_files)?;
-        remarks.extend(zone_warning(&timezone));
+        if let Some(warning) = zone_warning(&timezone) {
+            remarks.push(warning);
+        }
 
         let prefix = format!(
             "{machine}-{}",

@@ -1,4 +1,4 @@
-//! The commands that list and show.
+//! The commands `status`, `runs` and `workers`.
 
 use crate::arguments::{default_data_folder, run_id};
 use crate::client::{Client, Target};
@@ -88,13 +88,9 @@ impl Status {
             lines.push("its `finback run` has exited; go on with `finback run FILE --resume`".into());
         }
         if !status.tasks.is_empty() {
-            lines.push(format!(
-                "\n{}",
-                ui::table(
-                    ["TASK", "STATE", "TRIES", "WORKER", "TIME", "REASON"],
-                    status.tasks.iter().map(task_row)
-                )
-            ));
+            let header = ["TASK", "STATE", "TRIES", "WORKER", "TIME", "REASON"];
+            let table = ui::table(header, status.tasks.iter().map(task_row));
+            lines.push(format!("\n{table}"));
         }
         if status.omitted > 0 {
             let tasks = ui::count(status.omitted, "more task");
@@ -123,7 +119,7 @@ fn output_lines(status: &RunStatus) -> Vec<String> {
     lines
 }
 
-/// The value on one line. If that is too wide, its start and a remark that it is cut.
+/// Puts the value on one line. If that is too wide, it is cut, with a remark that says so.
 fn shortened(value: &str, width: usize) -> String {
     let shown = printable(value);
     if console::measure_text_width(&shown) <= width {
@@ -155,7 +151,7 @@ impl Runs {
         let query = RunsQuery {
             workflow: self.workflow.or(self.named),
             state: self.state,
-            // One more shows whether there are others.
+            // Asking for one more run shows whether there are older ones.
             limit: Some(limit.saturating_add(1)),
             ..RunsQuery::default()
         };

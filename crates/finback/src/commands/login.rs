@@ -39,6 +39,7 @@ pub struct Whoami {
     json: bool,
 }
 
+/// Asks a question on the terminal. Returns `None` if there is no terminal.
 fn ask(question: &str) -> anyhow::Result<Option<String>> {
     let terminal = console::Term::stderr();
     if !(std::io::stdin().is_terminal() && terminal.is_term()) {
@@ -61,12 +62,12 @@ impl Login {
     pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<()> {
         let is_default = config.is_none();
         let file = config.map_or_else(login_file, |file| Ok(std::path::absolute(file)?))?;
-        let is_masters = file.parent().is_some_and(|folder| {
+        let belongs_to_a_master = file.parent().is_some_and(|folder| {
             finback_master::DataFolder::new(folder).client_config() == file
                 && folder.join("identity").exists()
         });
         ensure!(
-            !is_masters,
+            !belongs_to_a_master,
             "{} is a master's own; name another with --config, or unset FINBACK_CONFIG",
             file.display()
         );
@@ -75,27 +76,21 @@ impl Login {
             url,
             others: Vec::new(),
             token: Secret::random(),
-            pin: self.trust().await?,
+            pin: self.pin_to_keep().await?,
             console: None,
         };
         let client = |config: &ClientConfig| Client::new(Target::Given(config.clone()));
 
         config.token = if self.token {
-            read_password("token")?
-                .0
-                .trim()
-                .parse()
-                .ok()
-                .context("that is not a token, which is 64 hexadecimal digits")?
+            let text = read_password("token")?.0;
+            text.trim().parse().ok().context("that is not a token, which is 64 hexadecimal digits")?
         } else {
-            let user = self
-                .user
-                .map_or_else(|| ask("user: "), |user| Ok(Some(user)))?
-                .context("say who you are with --user")?;
-            client(&config)
-                .log_in(&api::Login { user, password: read_password("password")?, name: host_name()? })
-                .await?
-                .token
+            let user = match self.user {
+                Some(user) => user,
+                None => ask("user: ")?.context("say who you are with --user")?,
+            };
+            let login = api::Login { user, password: read_password("password")?, name: host_name()? };
+            client(&config).log_in(&login).await?.token
         };
         let caller = client(&config).me().await?;
         config.learn_of(&client(&config).masters().await?);
@@ -116,8 +111,8 @@ impl Login {
         ))?)
     }
 
-    /// The pin to keep, if no certificate authority vouches for the master.
-    async fn trust(&self) -> anyhow::Result<Option<Pin>> {
+    /// Returns the pin to store, if no certificate authority vouches for the master.
+    async fn pin_to_keep(&self) -> anyhow::Result<Option<Pin>> {
         if self.url.scheme_str() == Some("http") {
             let (host, _) = host_and_port(&self.url);
             ensure!(is_loopback(host), "over http:// your password would travel in the clear; use https://");
@@ -127,12 +122,13 @@ impl Login {
             return Ok(self.pin);
         }
         let Some(pin) = transport::unvouched_pin(&self.url).await? else { return Ok(None) };
-        let doubt = format!("no authority vouches for the certificate of {}, whose pin is\n{pin}", self.url);
-        match ask(&format!("{doubt}\nis that the pin in the master's log or client.toml? [y/N] "))? {
+        let warning =
+            format!("no authority vouches for the certificate of {}, whose pin is\n{pin}", self.url);
+        match ask(&format!("{warning}\nis that the pin in the master's log or client.toml? [y/N] "))? {
             Some(answer) if matches!(answer.to_lowercase().as_str(), "y" | "yes") => Ok(Some(pin)),
             Some(_) => bail!("you are not logged in"),
             None => {
-                bail!("{doubt}\nif that is the pin in the master's log or client.toml, add it with --pin")
+                bail!("{warning}\nif that is the pin in the master's log or client.toml, add it with --pin")
             }
         }
     }
@@ -142,7 +138,7 @@ pub async fn log_out(config: Option<PathBuf>) -> anyhow::Result<()> {
     let file = config.map_or_else(login_file, Ok)?;
     ensure!(file.exists(), "you are not logged in");
     let client = Client::new(Target::Master(file.clone()));
-    // A program's token may be in use elsewhere.
+    // Only a person's login is revoked, since a program's token may be in use elsewhere.
     let revoke = async { if client.me().await?.token.is_none() { client.sign_out().await } else { Ok(()) } };
     match revoke.await {
         Ok(()) | Err(ClientError::Refused { status: StatusCode::UNAUTHORIZED, .. }) => {}
@@ -158,11 +154,12 @@ pub async fn log_out(config: Option<PathBuf>) -> anyhow::Result<()> {
 impl Whoami {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let caller = client.me().await?;
-        Ok(if self.json {
-            ui::print_json(&caller)
+        if self.json {
+            ui::print_json(&caller)?;
         } else {
-            ui::print(describe(&caller, &client.target.url()?))
-        }?)
+            ui::print(describe(&caller, &client.target.url()?))?;
+        }
+        Ok(())
     }
 }
 

@@ -1,3 +1,5 @@
+//! `finback logs`: printing and following the logs of a run's tasks.
+
 use crate::arguments::run_id;
 use crate::client::Client;
 use crate::ui::{self, printable};
@@ -9,7 +11,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::sync::Arc;
 
-/// Each is a connection to the master.
+/// Each log that is followed takes a connection to the master, so their number is limited.
 const MAX_FOLLOWED_AT_ONCE: usize = 128;
 /// A longer line is broken, so that memory stays flat.
 const MAX_LINE: usize = 1 << 20;
@@ -53,7 +55,7 @@ impl Logs {
             return self.print_run(client, self.run, "", format).await;
         };
         if self.attempt.is_none() {
-            // Fails for a task that the run does not have.
+            // This request fails if the run has no such task.
             let query = LogQuery { task: task.into(), tail_bytes: Some(1), ..LogQuery::default() };
             if client.log(self.run, &query).await?.is_empty() {
                 let status = client.status(self.run, &StatusQuery::default()).await?;
@@ -72,7 +74,7 @@ impl Logs {
         self.print(client, self.run, task, task, self.attempt, format).await
     }
 
-    /// The tasks of the runs that it has called are named `call/task`.
+    /// Prints the logs of all of a run's tasks. The tasks of the runs that it has called are named `call/task`.
     async fn print_run(&self, client: &Client, run: RunId, path: &str, format: Format) -> anyhow::Result<()> {
         if self.follow {
             return follow(client, run, None, format).await;
@@ -107,12 +109,12 @@ impl Logs {
     }
 }
 
-/// Not one that the task has only waited for.
+/// Returns the run that the task has called. A run that it has only waited for does not count.
 fn called_run(task: &TaskStatus) -> Option<RunId> {
     task.run.filter(|_| task.command.starts_with("workflow:"))
 }
 
-/// Prints the task's bytes as it writes them, from its latest attempt on.
+/// Prints the task's bytes as it writes them, from its first attempt on.
 pub async fn follow_task(client: &Client, run: RunId, task: &str) -> anyhow::Result<()> {
     let query = |attempt| LogQuery {
         task: task.to_owned(),
@@ -120,7 +122,7 @@ pub async fn follow_task(client: &Client, run: RunId, task: &str) -> anyhow::Res
         follow: true,
         ..LogQuery::default()
     };
-    // The run is new, so even attempts that have ended by now are news.
+    // The run is new, so the user has not seen even the attempts that have ended by now.
     let mut attempt = 1;
     loop {
         copy(client, run, query(attempt), Format::Raw).await?;
@@ -137,26 +139,28 @@ async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format)
     let mut followed: HashMap<Arc<str>, u32> = HashMap::new();
     let mut is_first = true;
     let mut is_over = false;
-    let mut told = HashSet::new();
+    let mut announced_runs = HashSet::new();
     let attempts = client.progress(run, ProgressQuery::default()).map_ok(|progress| {
         let mut new = Vec::new();
         for task in progress.tasks.into_iter().filter(|task| only.is_none_or(|only| only == &*task.name)) {
-            if let Some(called) = called_run(&task).filter(|&called| told.insert(called)) {
+            if let Some(called) = called_run(&task)
+                && announced_runs.insert(called)
+            {
                 ui::note(format_args!(
                     "{} is a run of its own: finback logs -f {called}",
                     printable(&task.name)
                 ));
             }
             let TaskStatus { name, state, attempts, .. } = task;
-            let last_followed = followed.entry(name.clone()).or_insert(if is_first {
-                attempts.len().max(1) as u32 - 1
-            } else {
-                0
-            });
+            // Attempts that came before the latest one when this command began are not printed.
+            let skipped = if is_first { attempts.len().saturating_sub(1) as u32 } else { 0 };
+            let last_followed = followed.entry(name.clone()).or_insert(skipped);
             for attempt in attempts.iter().filter(|attempt| attempt.state != AttemptState::Assigned) {
-                if attempt.number > std::mem::replace(last_followed, attempt.number.max(*last_followed))
-                    && attempt.log_bytes != Some(0)
-                {
+                if attempt.number <= *last_followed {
+                    continue;
+                }
+                *last_followed = attempt.number;
+                if attempt.log_bytes != Some(0) {
                     new.push(Some(LogQuery {
                         task: name.to_string(),
                         attempt: Some(attempt.number),
@@ -168,8 +172,11 @@ async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format)
             is_over = only.is_some() && state.is_final();
         }
         is_first = false;
-        // `None` ends the stream.
-        stream::iter(new.into_iter().chain(is_over.then_some(None)).map(anyhow::Ok))
+        if is_over {
+            // `None` ends the stream.
+            new.push(None);
+        }
+        stream::iter(new.into_iter().map(anyhow::Ok))
     });
     let attempts = attempts
         .err_into::<anyhow::Error>()
@@ -188,7 +195,7 @@ async fn copy(client: &Client, run: RunId, query: LogQuery, format: Format) -> a
     Ok(printer.finish()?)
 }
 
-/// Asks for ever more of the log's end, until it holds the lines.
+/// Returns the log's last lines. It asks for a longer and longer tail, until that holds enough of them.
 async fn last_lines(
     client: &Client,
     run: RunId,

@@ -1,3 +1,5 @@
+//! The subcommands, and the dispatch from the parsed command line to each.
+
 pub mod admin;
 pub mod alerts;
 pub mod apply;
@@ -36,24 +38,24 @@ use tracing::level_filters::LevelFilter;
 pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exit> {
     start_logging(if command.is_service() { LevelFilter::INFO } else { LevelFilter::WARN }, log_format)?;
     let master = || Client::of_master(config.clone());
-    let holder = |run| Client::of_run(config.clone(), run);
+    let client_of = |run| Client::of_run(config.clone(), run);
     match command {
         Command::Run(command) => return command.run().await,
         Command::Check(command) => return command.run(),
         Command::Submit(command) => return command.run(&master()?).await,
         Command::Exec(command) => return command.run(&master()?).await,
         Command::Batch(command) => return command.run(&master()?).await,
-        Command::Wait(command) => return command.run(&holder(command.run)?).await,
-        Command::Cancel(command) => return command.run(&holder(command.steer.run)?).await,
-        Command::Retry(command) => return command.run(&holder(command.steer.run)?).await,
+        Command::Wait(command) => return command.run(&client_of(command.run)?).await,
+        Command::Cancel(command) => return command.run(&client_of(command.steer.run)?).await,
+        Command::Retry(command) => return command.run(&client_of(command.steer.run)?).await,
         Command::Approve(command) => {
-            return command.run(TaskAction::Approve, &holder(command.steer.run)?).await;
+            return command.run(TaskAction::Approve, &client_of(command.steer.run)?).await;
         }
         Command::Reject(command) => {
-            return command.run(TaskAction::Reject, &holder(command.steer.run)?).await;
+            return command.run(TaskAction::Reject, &client_of(command.steer.run)?).await;
         }
         Command::Mark(command) => {
-            return command.run(TaskAction::MarkSucceeded, &holder(command.steer.run)?).await;
+            return command.run(TaskAction::MarkSucceeded, &client_of(command.steer.run)?).await;
         }
         Command::Apply(command) => return command.run(&master()?).await,
         Command::Start(command) => return command.run(&master()?).await,
@@ -71,7 +73,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Pause(names) => names.set_paused(true, &master()?).await?,
         Command::Resume(names) => names.set_paused(false, &master()?).await?,
         Command::Delete(delete) => delete.run(&master()?).await?,
-        Command::Artifacts(command) => command.run(&holder(command.run)?).await?,
+        Command::Artifacts(command) => command.run(&client_of(command.run)?).await?,
         Command::Secret(command) => command.run(&master()?).await?,
         Command::Pool(command) => command.run(&master()?).await?,
         Command::Graph(command) => command.run()?,
@@ -79,8 +81,8 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Master(options) => options.run().await?,
         Command::Worker(command) => command.run().await?,
         Command::Dolphin(command) => command.run().await?,
-        Command::Status(command) => command.run(&holder(command.run)?).await?,
-        Command::Logs(command) => command.run(&holder(command.run)?).await?,
+        Command::Status(command) => command.run(&client_of(command.run)?).await?,
+        Command::Logs(command) => command.run(&client_of(command.run)?).await?,
         Command::Runs(command) => command.run(config).await?,
         Command::Workers(command) => command.run(&master()?).await?,
         Command::Drain(command) => command.run(&master()?).await?,

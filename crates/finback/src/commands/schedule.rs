@@ -1,3 +1,5 @@
+//! `finback schedule next`: previewing a schedule's firings.
+
 use crate::arguments::zone_name;
 use crate::ui;
 use anyhow::Error;
@@ -69,6 +71,12 @@ impl Schedule {
                 "these are its last firings"
             });
         }
-        Ok(if json { ui::print_json(&firings) } else { firings.iter().try_for_each(ui::print) }?)
+        if json {
+            return Ok(ui::print_json(&firings)?);
+        }
+        for firing in firings {
+            ui::print(firing)?;
+        }
+        Ok(())
     }
 }

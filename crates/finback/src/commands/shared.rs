@@ -37,21 +37,22 @@ pub enum Pool {
 
 impl Secret {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        Ok(match self {
-            Self::Set { name } => ui::print(format_args!(
-                "set the secret {}",
-                client.set_secret(&name, read_secret(&name)?).await?.name
-            )),
-            Self::Delete { name } => client
-                .delete_secret(&name)
-                .await
-                .map(|()| ui::print(format_args!("deleted the secret {}", printable(&name))))?,
+        match self {
+            Self::Set { name } => {
+                let secret = client.set_secret(&name, read_secret(&name)?).await?;
+                ui::print(format_args!("set the secret {}", secret.name))?;
+            }
+            Self::Delete { name } => {
+                client.delete_secret(&name).await?;
+                ui::print(format_args!("deleted the secret {}", printable(&name)))?;
+            }
             Self::List { json } => {
                 ui::list(&client.secrets().await?, json, "no secrets", ["SECRET", "SET", ""], |it| {
                     [it.name.clone(), ui::local_time(it.set_at), it.problem.clone().unwrap_or_default()]
-                })
+                })?;
             }
-        }?)
+        }
+        Ok(())
     }
 }
 
@@ -62,7 +63,7 @@ fn read_secret(name: &str) -> anyhow::Result<SecretString> {
         return Ok(SecretString(terminal.read_secure_line()?));
     }
     let mut bytes = Vec::new();
-    // Enough beyond the limit for the master to see that it is over.
+    // A few bytes beyond the limit are read, so that a secret which is too long is refused and not cut.
     std::io::stdin().take(*limits::SECRET_BYTES.end() as u64 + 8).read_to_end(&mut bytes)?;
     anyhow::ensure!(
         bytes.len() <= limits::SECRET_BYTES.end() + 5,
@@ -82,7 +83,7 @@ fn read_secret(name: &str) -> anyhow::Result<SecretString> {
 
 impl Pool {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        Ok(match self {
+        match self {
             Self::Set { name, size } => {
                 let pool = client.set_pool(&name, size).await?;
                 ui::print(format_args!(
@@ -90,17 +91,18 @@ impl Pool {
                     printable(&name),
                     ui::count(pool.size, "place"),
                     pool.used
-                ))
+                ))?;
             }
-            Self::Delete { name } => client
-                .delete_pool(&name)
-                .await
-                .map(|()| ui::print(format_args!("deleted the pool {}", printable(&name))))?,
+            Self::Delete { name } => {
+                client.delete_pool(&name).await?;
+                ui::print(format_args!("deleted the pool {}", printable(&name)))?;
+            }
             Self::List { json } => {
                 ui::list(&client.pools().await?, json, "no pools", ["POOL", "SIZE", "IN USE"], |pool| {
                     [printable(&pool.name).into(), pool.size.to_string(), pool.used.to_string()]
-                })
+                })?;
             }
-        }?)
+        }
+        Ok(())
     }
 }

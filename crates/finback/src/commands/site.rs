@@ -30,16 +30,16 @@ pub struct Port {
     url: Option<Uri>,
 }
 
-/// All that serving needs, checked before the master starts anything.
+/// Holds all that is needed to serve the port. It is checked before the master starts anything.
 pub struct Prepared {
     site: Site,
     certificates: Option<Certificates>,
-    /// For commands on this machine.
+    /// Commands on this machine reach the master with this configuration.
     pub client: ClientConfig,
 }
 
 impl Port {
-    /// `advertised` is the host that was given to reach this machine by, and `host_name` is its own.
+    /// Checks the options. `advertised` is the host from `--advertise`, and `host_name` is this machine's own name.
     pub fn prepare(
         self,
         folder: &DataFolder,
@@ -50,23 +50,26 @@ impl Port {
         let is_https_url = self.url.as_ref().is_some_and(|url| url.scheme_str() == Some("https"));
         ensure!(is_https_url || !self.behind_proxy, "with --behind-proxy, --url must start with https://");
         let speaks_tls = !self.behind_proxy && (self.http_cert.is_some() || !address.ip().is_loopback());
-        let url_at =
-            |host: &str| match (if speaks_tls { "https" } else { "http" }, address.ip().is_unspecified()) {
-                (scheme, true) => format!("{scheme}://{host}:{}", address.port()),
-                (scheme, false) => format!("{scheme}://{address}"),
-            };
+        let scheme = if speaks_tls { "https" } else { "http" };
+        let url_at = |host: &str| {
+            if address.ip().is_unspecified() {
+                format!("{scheme}://{host}:{}", address.port())
+            } else {
+                format!("{scheme}://{address}")
+            }
+        };
         let identity = folder.tls_identity()?;
         let token = folder.api_token()?;
         let console = self.url.map_or_else(
             || url_at(advertised.unwrap_or(host_name)),
             |url| url.to_string().trim_end_matches('/').into(),
         );
-        // A token must not cross the network in the clear.
-        let url = url_at(advertised.filter(|_| speaks_tls).unwrap_or(if address.is_ipv4() {
-            "127.0.0.1"
-        } else {
-            "[::1]"
-        }));
+        let loopback = if address.is_ipv4() { "127.0.0.1" } else { "[::1]" };
+        // Without TLS, commands use loopback, since a token must not cross the network in the clear.
+        let url = match advertised {
+            Some(host) if speaks_tls => url_at(host),
+            _ => url_at(loopback),
+        };
         let client = ClientConfig {
             console: Some(console).filter(|it| *it != url),
             url,
@@ -83,11 +86,8 @@ impl Port {
             relay_key: folder.relay_key()?,
         };
         let files = self.http_cert.map(|chain| [chain.clone(), self.http_key.unwrap_or(chain)]);
-        Ok(Prepared {
-            site,
-            certificates: speaks_tls.then(|| Certificates::new(identity, files)).transpose()?,
-            client,
-        })
+        let certificates = if speaks_tls { Some(Certificates::new(identity, files)?) } else { None };
+        Ok(Prepared { site, certificates, client })
     }
 }
 

@@ -133,7 +133,7 @@ impl Place {
 }
 
 impl Settings {
-    /// A workflow of these tasks, which must be YAML lines. Their first is the second line of the whole.
+    /// Builds a workflow around `tasks`, which must be lines of YAML. They start at the workflow's second line.
     fn submission(&self, default_name: &str, tasks: &str) -> anyhow::Result<Submission> {
         let timeout =
             self.timeout.map_or("none".into(), |timeout| format!("{}ms", timeout.as_millis().max(1)));
@@ -178,9 +178,9 @@ impl Submit {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
         const HANDWRITTEN_BYTES: usize = 16 << 10;
         let source = SourceFile::read(&self.file)?;
-        // Most workflows have no `files`, and a large one is then read only by the master.
-        let ships = self.inputs.place.dir.is_none() && source.text.contains("files");
-        let draft = if ships { source.pack_files(&source.parse()?)? } else { None };
+        // Most workflows have no `files`. A large one without that word is not parsed here, but only by the master.
+        let may_have_files = self.inputs.place.dir.is_none() && source.text.contains("files");
+        let draft = if may_have_files { source.pack_files(&source.parse()?)? } else { None };
         if self.inputs.place.dir.is_none() && source.text.len() < HANDWRITTEN_BYTES {
             source.warn_of_unshipped_files(&source.parse()?);
         }
@@ -194,15 +194,11 @@ impl Submit {
             Submission { files, key: self.outcome.key.clone(), ..self.inputs.submission(source)? };
         match client.submit(&submission).await {
             Ok(run) => self.outcome.follow(client, run).await,
-            // The master checks the file, which spares doing it twice. Errors in it come before any other.
+            // The master checks the file, so it is parsed here only after a failure. Errors in it come before any other.
             Err(error) => {
-                SourceFile {
-                    label,
-                    default_name: submission.default_name.unwrap_or_default(),
-                    text: submission.source,
-                    folder,
-                }
-                .parse()?;
+                let default_name = submission.default_name.unwrap_or_default();
+                let source = SourceFile { label, default_name, text: submission.source, folder };
+                source.parse()?;
                 Err(error.into())
             }
         }
@@ -218,19 +214,14 @@ impl Exec {
         let words =
             format!("[{}]", self.command.iter().map(|word| scalar(word)).collect::<Vec<_>>().join(", "));
         let submission = self.settings.submission(name, &format!(" {}: {{run: {words}}}\n", Self::TASK))?;
-        let run =
-            client.submit(&Submission { quiet: true, ..submission }).await.map_err(
-                |error| match problems_of(&error) {
-                    Some([problem, ..]) if program.contains(' ') => {
-                        anyhow::anyhow!(
-                            "{}; for a shell command, use: finback exec -- sh -c '…'",
-                            problem.message
-                        )
-                    }
-                    Some([problem, ..]) => anyhow::anyhow!("{}", problem.message),
-                    _ => error.into(),
-                },
-            )?;
+        let submission = Submission { quiet: true, ..submission };
+        let run = client.submit(&submission).await.map_err(|error| match problems_of(&error) {
+            Some([problem, ..]) if program.contains(' ') => {
+                anyhow::anyhow!("{}; for a shell command, use: finback exec -- sh -c '…'", problem.message)
+            }
+            Some([problem, ..]) => anyhow::anyhow!("{}", problem.message),
+            _ => error.into(),
+        })?;
         detach_on_interrupt(run.id, async {
             let patient = client.patient();
             let (summary, ()) = tokio::try_join!(
@@ -259,16 +250,17 @@ impl Batch {
         let mut problems = Vec::new();
         for (line, text) in (1..).zip(source.text.trim_start_matches('\u{feff}').lines()) {
             let command = text.trim_start();
+            let trailing_backslashes = command.len() - command.trim_end_matches('\\').len();
             let problem = |message| Problem::new(Position { line, column: 1 }, message);
             if command.trim().is_empty() || command.starts_with('#') {
-                // Keeps the workflow's lines in step with the file's.
+                // An empty line keeps the workflow's line numbers in step with the file's.
                 tasks.push('\n');
             } else if command.contains('\r') {
                 problems.push(
                     problem("this line holds a carriage return")
                         .help("save the file with LF or CRLF line ends"),
                 );
-            } else if (command.len() - command.trim_end_matches('\\').len()) % 2 == 1 {
+            } else if trailing_backslashes % 2 == 1 {
                 problems.push(
                     problem("this command goes on in the next line, which would run apart from it")
                         .help("put each command on one line"),
@@ -284,19 +276,18 @@ impl Batch {
         ensure!(!tasks.trim().is_empty(), "{} has no commands", source.label);
 
         let name = if self.file.is_file() { &source.default_name } else { "batch" };
-        let run = client
-            .submit(&Submission { key: self.outcome.key.clone(), ..self.settings.submission(name, &tasks)? })
-            .await
-            .map_err(|error| match problems_of(&error) {
-                Some(problems) => {
-                    let in_file = |problem: &Problem| Problem {
-                        at: Position { line: problem.at.line.max(2) - 1, column: 1 },
-                        ..problem.clone()
-                    };
-                    source.invalid(problems.iter().map(in_file).collect()).into()
-                }
-                None => anyhow::Error::from(error),
-            })?;
+        let submission =
+            Submission { key: self.outcome.key.clone(), ..self.settings.submission(name, &tasks)? };
+        let run = client.submit(&submission).await.map_err(|error| match problems_of(&error) {
+            Some(problems) => {
+                let in_file = |problem: &Problem| Problem {
+                    at: Position { line: problem.at.line.max(2) - 1, column: 1 },
+                    ..problem.clone()
+                };
+                source.invalid(problems.iter().map(in_file).collect()).into()
+            }
+            None => anyhow::Error::from(error),
+        })?;
         self.outcome.follow(client, run).await
     }
 }

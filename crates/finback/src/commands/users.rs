@@ -3,7 +3,7 @@
 use crate::client::Client;
 use crate::ui::{self, local_time, printable};
 use anyhow::{Context, ensure};
-use finback_api::{AuditQuery, NewToken, NewUser, PasswordChange, UserChange};
+use finback_api::{AuditQuery, NewToken, NewUser, PasswordChange, UserChange, UserStatus};
 use finback_core::{CredentialId, Role, SecretString};
 use std::io::{BufRead, IsTerminal, Read};
 
@@ -84,7 +84,7 @@ fn is_interactive() -> bool {
     std::io::stdin().is_terminal() && console::Term::stderr().is_term()
 }
 
-/// Unseen from the terminal, or else the next line of standard input.
+/// Reads a password from the terminal without echo, or else takes the next line of standard input.
 pub fn read_password(what: &str) -> anyhow::Result<SecretString> {
     const MAX_LINE: u64 = 4096;
     if is_interactive() {
@@ -92,11 +92,8 @@ pub fn read_password(what: &str) -> anyhow::Result<SecretString> {
         return Ok(SecretString(console::Term::stderr().read_secure_line()?));
     }
     let line = std::io::stdin().lock().take(MAX_LINE).lines().next();
-    Ok(SecretString(
-        line.with_context(|| format!("give the {what} on standard input"))??
-            .trim_start_matches('\u{feff}')
-            .into(),
-    ))
+    let line = line.with_context(|| format!("give the {what} on standard input"))??;
+    Ok(SecretString(line.trim_start_matches('\u{feff}').into()))
 }
 
 fn new_password() -> anyhow::Result<SecretString> {
@@ -110,15 +107,10 @@ fn new_password() -> anyhow::Result<SecretString> {
 
 impl User {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let told = match self {
+        let message = match self {
             Self::Add { name, role, no_password } => {
-                let user = client
-                    .add_user(&NewUser {
-                        name,
-                        role,
-                        password: (!no_password).then(new_password).transpose()?,
-                    })
-                    .await?;
+                let password = if no_password { None } else { Some(new_password()?) };
+                let user = client.add_user(&NewUser { name, role, password }).await?;
                 format!("added {}, with the role {role}", user.name)
             }
             Self::Role { name, role } => {
@@ -127,46 +119,38 @@ impl User {
                 format!("{} has the role {role}", user.name)
             }
             Self::Password { name: Some(name) } => {
-                let user = client
-                    .change_user(&name, &UserChange { role: None, password: Some(new_password()?) })
-                    .await?;
+                let change = UserChange { role: None, password: Some(new_password()?) };
+                let user = client.change_user(&name, &change).await?;
                 format!("set the password of {}, and ended their sessions and logins", user.name)
             }
             Self::Password { name: None } => {
-                client
-                    .change_password(&PasswordChange {
-                        current: read_password("current password")?,
-                        new: new_password()?,
-                    })
-                    .await?;
+                let current = read_password("current password")?;
+                let new = new_password()?;
+                client.change_password(&PasswordChange { current, new }).await?;
                 "changed your password, and ended your other sessions and logins".into()
             }
-            Self::Delete { name } => client.delete_user(&name).await.map(|()| format!("deleted {name}"))?,
+            Self::Delete { name } => {
+                client.delete_user(&name).await?;
+                format!("deleted {name}")
+            }
             Self::List { json } => {
-                let none = "no users; add one with `finback user add NAME --role ROLE`";
-                return Ok(ui::list(
-                    &client.users().await?,
-                    json,
-                    none,
-                    ["USER", "ROLE", "PASSWORD", "ADDED"],
-                    |it| {
-                        [
-                            printable(&it.name).into(),
-                            it.role.to_string(),
-                            if it.has_password { "set" } else { "none" }.into(),
-                            local_time(it.created_at),
-                        ]
-                    },
-                )?);
+                let if_empty = "no users; add one with `finback user add NAME --role ROLE`";
+                let header = ["USER", "ROLE", "PASSWORD", "ADDED"];
+                return Ok(ui::list(&client.users().await?, json, if_empty, header, user_row)?);
             }
         };
-        Ok(ui::print(printable(&told))?)
+        Ok(ui::print(printable(&message))?)
     }
+}
+
+fn user_row(user: &UserStatus) -> [String; 4] {
+    let password = if user.has_password { "set" } else { "none" };
+    [printable(&user.name).into(), user.role.to_string(), password.into(), local_time(user.created_at)]
 }
 
 impl Token {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        Ok(match self {
+        match self {
             Self::Create { name, role, user, expires } => {
                 let issued = client.create_token(&NewToken { name, role, user, expires_in: expires }).await?;
                 let status = issued.credential;
@@ -176,17 +160,17 @@ impl Token {
                     printable(&status.user),
                     status.role
                 ));
-                ui::print(issued.token.reveal())
+                ui::print(issued.token.reveal())?;
             }
             Self::Revoke { id } => {
                 let status = client.revoke_token(id).await?;
-                ui::print(format_args!("revoked {} {id} of {}", status.kind, printable(&status.user)))
+                ui::print(format_args!("revoked {} {id} of {}", status.kind, printable(&status.user)))?;
             }
             Self::List { json } => {
                 let titles = ["ID", "KIND", "NAME", "USER", "ROLE", "LAST USED", "EXPIRES"];
                 ui::list(&client.tokens().await?, json, "no tokens", titles, |it| {
-                    let [used, expires] =
-                        [it.used_at, it.expires_at].map(|time| time.map_or("never".into(), local_time));
+                    let used = it.used_at.map_or("never".into(), local_time);
+                    let expires = it.expires_at.map_or("never".into(), local_time);
                     [
                         it.id.to_string(),
                         it.kind.to_string(),
@@ -196,9 +180,10 @@ impl Token {
                         used,
                         expires,
                     ]
-                })
+                })?;
             }
-        }?)
+        }
+        Ok(())
     }
 }
 
@@ -228,7 +213,9 @@ impl Audit {
                 words(&[&outcome]),
             ]
         })?;
-        if let Some(last) = entries.last().filter(|_| entries.len() == self.limit as usize) {
+        if entries.len() == self.limit as usize
+            && let Some(last) = entries.last()
+        {
             let older = AuditQuery { find: self.find, before: Some(last.number), limit: Some(1) };
             if !client.audit(&older).await?.is_empty() {
                 ui::note(format_args!("there are older entries; see them with --before {}", last.number));

@@ -1,3 +1,5 @@
+//! `finback worker`: its options, and how signals stop it.
+
 use crate::arguments::{PACKAGED_JOIN_TOKEN, byte_size, data_folder, default_data_folder, key_value, unique};
 use crate::signals::Signals;
 use anyhow::{Context, ensure};
@@ -130,7 +132,7 @@ impl Offer {
         })
     }
 
-    /// For a worker that is a service, and so may have been given a cgroup.
+    /// Builds the configuration of a worker that runs as a service, and so may have been given a cgroup.
     pub fn service_config(&self, folder: PathBuf, master: MasterAddress) -> anyhow::Result<agent::Config> {
         let mut cgroup = None;
         if let Some(root) = self.cgroup.clone().or_else(cgroups::find_delegated) {
@@ -155,6 +157,7 @@ impl Offer {
 }
 
 impl Joining {
+    /// Falls back on the package's join token, if no other is given.
     pub fn or_packaged(self) -> Self {
         let is_given = std::env::var_os("FINBACK_JOIN_TOKEN").is_some();
         let packaged = Some(PathBuf::from(PACKAGED_JOIN_TOKEN)).filter(|file| !is_given && file.exists());
@@ -168,7 +171,7 @@ impl Joining {
         )
     }
 
-    /// `None` if no token is given.
+    /// Returns `None` if no join token is given.
     pub fn address(self) -> anyhow::Result<Option<MasterAddress>> {
         let token = match (self.join_file, std::env::var("FINBACK_JOIN_TOKEN")) {
             (Some(file), _) => TokenSource::File(file),
@@ -184,30 +187,37 @@ impl Joining {
 impl Worker {
     pub async fn run(self) -> anyhow::Result<()> {
         let master = self.joining.required()?;
-        let folder = data_folder(Some(
-            self.data.map_or_else(|| anyhow::Ok(default_data_folder()?.join("worker")), Ok)?,
-        ))?;
+        let folder = match self.data {
+            Some(folder) => folder,
+            None => default_data_folder()?.join("worker"),
+        };
+        let folder = data_folder(Some(folder))?;
         obey_signals(self.offer.service_config(folder, master)?).await
     }
 }
 
 /// Runs a worker until signals end it.
 pub async fn obey_signals(config: agent::Config) -> anyhow::Result<()> {
-    obey(|orders| agent::run(config, orders)).await
+    run_with_signals(|modes| agent::run(config, modes)).await
 }
 
-pub async fn obey<W: Future<Output = anyhow::Result<()>>>(
+/// Starts a worker of any kind. Each stop signal sends it the next mode: draining, stopping and then killing.
+pub async fn run_with_signals<W: Future<Output = anyhow::Result<()>>>(
     start: impl FnOnce(mpsc::Receiver<Mode>) -> W,
 ) -> anyhow::Result<()> {
     let mut stop = Signals::to_stop()?;
     let mut quit = Signals::of(&[SignalKind::quit()])?;
     let mut modes = [Mode::Draining, Mode::Stopping, Mode::Killing].into_iter();
-    let (orders, inbox) = mpsc::channel(modes.len());
-    let mut worker = pin!(start(inbox));
+    let (sender, receiver) = mpsc::channel(modes.len());
+    let mut worker = pin!(start(receiver));
     loop {
         tokio::select! {
             outcome = &mut worker => return outcome,
-            () = stop.next() => drop(modes.next().map(|mode| orders.try_send(mode))),
+            () = stop.next() => {
+                if let Some(mode) = modes.next() {
+                    let _ = sender.try_send(mode);
+                }
+            }
             () = quit.next() => {
                 tracing::info!("exiting; running tasks carry on, and report when a worker starts on this data folder");
                 return Ok(());

@@ -103,11 +103,12 @@ impl Show {
         let workflow = client.workflow(&self.name).await?;
         if self.source || self.version.is_some() {
             let version = client.version(&self.name, self.version.unwrap_or(workflow.version)).await?;
-            return Ok(if self.json {
-                ui::print_json(&version)
+            if self.json {
+                ui::print_json(&version)?;
             } else {
-                std::io::stdout().write_all(version.source.as_bytes())
-            }?);
+                std::io::stdout().write_all(version.source.as_bytes())?;
+            }
+            return Ok(());
         }
         if self.json {
             return Ok(ui::print_json(&workflow)?);
@@ -115,7 +116,9 @@ impl Show {
         let name = console::style(printable(&workflow.name)).bold();
         let mut lines =
             vec![format!("{name}, version {}, {}", workflow.version, ui::count(workflow.tasks, "task"))];
-        lines.extend(workflow.description.as_deref().map(ui::printable_lines));
+        if let Some(description) = &workflow.description {
+            lines.push(ui::printable_lines(description));
+        }
         lines.extend(workflow.params.iter().map(|(name, default)| match default {
             Some(default) => format!("parameter {name}={}", printable(default)),
             None => format!("parameter {name}, required"),
@@ -134,28 +137,19 @@ impl Show {
             let awaited = if workflow.paused { "`finback resume`" } else { "an earlier run to end" };
             lines.push(format!("{} waiting for {awaited}", ui::count(workflow.owed, "firing")));
         }
-        lines.extend(workflow.skipped.iter().rev().take(SKIPS_SHOWN).map(
-            |skipped @ Skipped { first, last, reason, .. }| {
-                let until =
-                    if first == last { String::new() } else { format!(" to {}", ui::local_time(*last)) };
-                format!(
-                    "skipped {}, {}{until}: {}",
-                    firings(skipped),
-                    ui::local_time(*first),
-                    printable(reason)
-                )
-            },
-        ));
+        for skipped in workflow.skipped.iter().rev().take(SKIPS_SHOWN) {
+            let Skipped { first, last, reason, .. } = skipped;
+            let from = ui::local_time(*first);
+            let until = if first == last { String::new() } else { format!(" to {}", ui::local_time(*last)) };
+            lines.push(format!("skipped {}, {from}{until}: {}", firings(skipped), printable(reason)));
+        }
         if workflow.skipped.len() > SKIPS_SHOWN {
             let skips = ui::count(workflow.skipped.len() - SKIPS_SHOWN, "earlier skip");
             lines.push(format!("and {skips}; see them with --json"));
         }
-        lines.extend(
-            workflow
-                .last_run
-                .iter()
-                .map(|run| format!("last run: {}", summary::headline(run, Channel::Stdout))),
-        );
+        if let Some(run) = &workflow.last_run {
+            lines.push(format!("last run: {}", summary::headline(run, Channel::Stdout)));
+        }
         let versions = client.versions(&self.name).await?;
         lines.extend(versions.iter().take(VERSIONS_SHOWN).map(|it| {
             let by = it.by.as_ref().map(|user| format!(" by {}", printable(user))).unwrap_or_default();
@@ -173,12 +167,12 @@ impl Show {
 impl Names {
     pub async fn set_paused(self, paused: bool, client: &Client) -> anyhow::Result<()> {
         for name in self.names {
-            let line = client
-                .set_paused(&name, paused)
-                .await?
-                .schedule
-                .map(|schedule| schedule_line(&schedule, paused));
-            ui::print(format_args!("{}: {}", printable(&name), line.unwrap_or("it has no schedule".into())))?;
+            let workflow = client.set_paused(&name, paused).await?;
+            let line = match &workflow.schedule {
+                Some(schedule) => schedule_line(schedule, paused),
+                None => "it has no schedule".into(),
+            };
+            ui::print(format_args!("{}: {line}", printable(&name)))?;
         }
         Ok(())
     }
@@ -197,7 +191,7 @@ impl Delete {
             }
             if !warnings.is_empty()
                 && !self.yes
-                && !agrees(&format!("Delete {} all the same?", printable(name)))?
+                && !confirm(&format!("Delete {} all the same?", printable(name)))?
             {
                 anyhow::bail!("{} was not deleted", printable(name));
             }
@@ -208,8 +202,8 @@ impl Delete {
     }
 }
 
-/// A script cannot be asked, and has said what it wants.
-fn agrees(question: &str) -> std::io::Result<bool> {
+/// Asks a yes-or-no question. Without a terminal the answer is yes, since a script has already said what it wants.
+fn confirm(question: &str) -> std::io::Result<bool> {
     let terminal = console::Term::stderr();
     if !(std::io::stdin().is_terminal() && terminal.is_term()) {
         return Ok(true);

@@ -21,7 +21,7 @@ pub enum Channel {
 }
 
 impl Channel {
-    /// A reader that has gone away must not stop a run, so errors are ignored.
+    /// Writes a line. A reader that has gone away must not stop a run, so errors are ignored.
     pub fn say(self, text: impl Display) {
         let line = format!("{text}\n");
         let _ = match self {
@@ -58,12 +58,12 @@ impl Channel {
     }
 }
 
-/// A remark beside the command's output.
+/// Writes a remark to standard error, apart from the command's output.
 pub fn note(text: impl Display) {
     Channel::Stderr.say(text);
 }
 
-/// A line of the command's output.
+/// Writes a line of the command's output.
 pub fn print(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
@@ -71,15 +71,15 @@ pub fn print(text: impl Display) -> io::Result<()> {
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     let mut output = io::BufWriter::new(io::stdout().lock());
     if io::stdout().is_terminal() {
-        serde_json::to_writer_pretty(&mut output, value)
+        serde_json::to_writer_pretty(&mut output, value)?;
     } else {
-        serde_json::to_writer(&mut output, value)
-    }?;
+        serde_json::to_writer(&mut output, value)?;
+    }
     writeln!(output)?;
     output.flush()
 }
 
-/// The text on one line, with nothing that a terminal would act on.
+/// Escapes control characters, so that the text stays on one line and a terminal acts on none of it.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
         return text.into();
@@ -96,7 +96,7 @@ pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-/// The text as one word of a command that the user can paste.
+/// Quotes the text as one word of a command that the user can paste.
 pub fn shell_word(text: &str) -> String {
     printable(&shlex::try_quote(text).unwrap_or_default()).into_owned()
 }
@@ -115,13 +115,13 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 pub fn list<T: serde::Serialize, const N: usize>(
     items: &[T],
     json: bool,
-    none: &str,
+    if_empty: &str,
     header: [&str; N],
     row: impl Fn(&T) -> [String; N],
 ) -> io::Result<()> {
     match items {
         _ if json => return print_json(&items),
-        [] => note(none),
+        [] => note(if_empty),
         _ => print(table(header, items.iter().map(row)))?,
     }
     Ok(())
@@ -132,7 +132,7 @@ pub fn count(number: impl Display, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
-/// Such as `3 succeeded, 1 failed`.
+/// Lists the counts that are not zero, as in `3 succeeded, 1 failed`.
 pub fn counts(counts: &Counts) -> String {
     let Counts { waiting, queued, running, succeeded, failed, cancelled, skipped } = *counts;
     let named = [
@@ -152,11 +152,10 @@ pub fn counts(counts: &Counts) -> String {
         .join(", ")
 }
 
-/// Up to now if there is no end.
+/// Formats the time from `start` to `end`, or to now if there is no end.
 pub fn span(start: Timestamp, end: Option<Timestamp>) -> String {
-    format_duration(
-        Duration::try_from(end.unwrap_or_else(Timestamp::now).duration_since(start)).unwrap_or_default(),
-    )
+    let elapsed = end.unwrap_or_else(Timestamp::now).duration_since(start);
+    format_duration(Duration::try_from(elapsed).unwrap_or_default())
 }
 
 pub fn local_time(time: Timestamp) -> String {

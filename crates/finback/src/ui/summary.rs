@@ -1,4 +1,4 @@
-//! How a run ended, with the last words of the tasks that failed.
+//! How a run ended, with the last log lines of the tasks that failed.
 
 use super::{Channel, printable, shell_word};
 use crate::client::Client;
@@ -21,21 +21,28 @@ pub fn headline(run: &RunSummary, channel: Channel) -> String {
 
 pub fn folders(status: &RunStatus) -> impl Iterator<Item = String> {
     const SHOWN: usize = 5;
-    let more =
-        status.folders.len().checked_sub(SHOWN + 1).map(|more| format!("files on {} more workers", more + 1));
-    let shown = status.folders.iter().take(SHOWN);
-    shown
-        .map(|folder| format!("files on {}: {}", printable(&folder.worker), printable(&folder.path)))
-        .chain(more)
+    let mut lines = Vec::new();
+    for folder in status.folders.iter().take(SHOWN) {
+        lines.push(format!("files on {}: {}", printable(&folder.worker), printable(&folder.path)));
+    }
+    if status.folders.len() > SHOWN {
+        lines.push(format!("files on {} more workers", status.folders.len() - SHOWN));
+    }
+    lines.into_iter()
 }
 
-/// `again` is the command that goes on with a run that did not succeed.
-pub async fn print(client: &Client, run: &RunSummary, again: &str, channel: Channel) -> anyhow::Result<()> {
+/// Prints how the run ended. If it did not succeed, `retry_command` is suggested to the user.
+pub async fn print(
+    client: &Client,
+    run: &RunSummary,
+    retry_command: &str,
+    channel: Channel,
+) -> anyhow::Result<()> {
     if run.counts.failed > 0 && run.state != RunState::Succeeded {
         let query = StatusQuery { state: Some(TaskState::Failed), limit: Some(FAILURES_SHOWN) };
         let status = client.status(run.id, &query).await?;
         for task in &status.tasks {
-            channel.say(format_args!("\n{}", failure(client, run.id, task, channel).await?));
+            channel.say(format_args!("\n{}", describe_failure(client, run.id, task, channel).await?));
         }
         if status.omitted > 0 {
             channel.say(format_args!(
@@ -47,19 +54,20 @@ pub async fn print(client: &Client, run: &RunSummary, again: &str, channel: Chan
     }
     channel.say(headline(run, channel));
     if run.state != RunState::Succeeded {
-        channel.say(format_args!("to rerun what did not succeed: {again}"));
+        channel.say(format_args!("to rerun what did not succeed: {retry_command}"));
     } else {
-        channel.say(
-            channel
-                .style()
-                .dim()
-                .apply_to(format_args!("to see what the tasks printed: finback logs {}", run.id)),
-        );
+        let hint = format!("to see what the tasks printed: finback logs {}", run.id);
+        channel.say(channel.style().dim().apply_to(hint));
     }
     Ok(())
 }
 
-async fn failure(client: &Client, run: RunId, task: &TaskStatus, channel: Channel) -> anyhow::Result<String> {
+async fn describe_failure(
+    client: &Client,
+    run: RunId,
+    task: &TaskStatus,
+    channel: Channel,
+) -> anyhow::Result<String> {
     let red = channel.task_style(TaskState::Failed);
     let dim = channel.style().dim();
     let reason = printable(task.reason.as_deref().unwrap_or_default());
@@ -71,12 +79,8 @@ async fn failure(client: &Client, run: RunId, task: &TaskStatus, channel: Channe
         let query = StatusQuery { state: Some(TaskState::Failed), limit: Some(2) };
         let inner = client.status(called, &query).await.map(|status| status.tasks).unwrap_or_default();
         if let Some(inner) = inner.iter().find(|task| !task.attempts.is_empty() || task.run.is_some()) {
-            lines.extend(
-                Box::pin(failure(client, called, inner, channel))
-                    .await?
-                    .lines()
-                    .map(|line| format!("  {line}")),
-            );
+            let description = Box::pin(describe_failure(client, called, inner, channel)).await?;
+            lines.extend(description.lines().map(|line| format!("  {line}")));
         }
     }
     if task.attempts.is_empty() {
@@ -87,7 +91,7 @@ async fn failure(client: &Client, run: RunId, task: &TaskStatus, channel: Channe
     let text = String::from_utf8_lossy(&tail);
     let all: Vec<&str> = text.trim_end().lines().collect();
     for line in &all[all.len().saturating_sub(LINES_SHOWN)..] {
-        // As a terminal would have left it: a progress bar's last state, without colours.
+        // A line is shown as a terminal would have left it, so a progress bar has only its last state. Colours are dropped.
         let line = console::strip_ansi_codes(line.rsplit('\r').next().unwrap_or_default());
         lines.push(format!(
             "  {} {}",

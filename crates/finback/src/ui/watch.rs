@@ -24,7 +24,7 @@ const EXPLAIN_EVERY: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Show {
     Everything(Channel),
-    /// Only why nothing runs, and retries. For when the task's own output is on the screen.
+    /// Shows only retries and why nothing runs. This is for when the task's own output is on the screen.
     Delays,
 }
 
@@ -32,18 +32,29 @@ struct Watch {
     show: Show,
     channel: Channel,
     bar: Option<ProgressBar>,
-    /// For each task, the last attempt whose start was told, and the last whose end was.
-    told: HashMap<Arc<str>, (u32, u32)>,
-    /// The last line told of each task that has no attempt.
+    reported: HashMap<Arc<str>, Reported>,
+    /// Holds the last line that was printed for each task without an attempt.
     reasons: HashMap<Arc<str>, String>,
-    running: BTreeMap<Arc<str>, (Arc<str>, Instant)>,
+    running: BTreeMap<Arc<str>, Running>,
     latest: Option<RunSummary>,
     counts_due: Instant,
     explain_at: Option<Instant>,
     explanation: Option<String>,
 }
 
-/// Returns at the run's end. What had ended before `since` is not told again.
+/// The numbers of a task's last attempts whose start and whose end have been reported, or 0.
+#[derive(Clone, Copy, Default)]
+struct Reported {
+    started: u32,
+    ended: u32,
+}
+
+struct Running {
+    worker: Arc<str>,
+    since: Instant,
+}
+
+/// Shows the run's progress until it ends. What had ended before `since` is not reported again.
 pub async fn watch(
     client: &Client,
     run: RunId,
@@ -86,7 +97,7 @@ impl Watch {
             show,
             channel,
             bar,
-            told: HashMap::new(),
+            reported: HashMap::new(),
             reasons: HashMap::new(),
             running: BTreeMap::new(),
             latest: None,
@@ -113,12 +124,12 @@ impl Watch {
     }
 
     fn update_task(&mut self, task: &TaskStatus, is_old: bool, in_detail: bool) {
-        let Some(attempt) = task.attempts.last() else { return self.tell_reason(task, is_old) };
+        let Some(attempt) = task.attempts.last() else { return self.report_reason(task, is_old) };
         let previous = task.attempts.iter().rev().find(|attempt| attempt.state.is_final());
-        let (start_told, end_told) = self.told.get(&task.name).copied().unwrap_or_default();
+        let mut reported = self.reported.get(&task.name).copied().unwrap_or_default();
         let name = printable(&task.name);
 
-        if let Some(ended) = previous.filter(|ended| ended.number > end_told && !is_old) {
+        if let Some(ended) = previous.filter(|ended| ended.number > reported.ended && !is_old) {
             let retried = ended.number < attempt.number || !task.state.is_final();
             let (word, state) =
                 if retried { ("retrying", TaskState::Cancelled) } else { (task.state.as_str(), task.state) };
@@ -138,28 +149,33 @@ impl Watch {
         let is_running = in_detail && attempt.started_at.is_some() && !attempt.state.is_final();
         if !is_running {
             self.running.remove(&task.name);
-        } else if attempt.number > start_told {
-            self.running.insert(task.name.clone(), (attempt.worker.clone(), Instant::now()));
+        } else if attempt.number > reported.started {
+            let running = Running { worker: attempt.worker.clone(), since: Instant::now() };
+            self.running.insert(task.name.clone(), running);
             if self.bar.is_none() && self.show != Show::Delays {
                 self.say(format!("started   {name} on {}", printable(&attempt.worker)));
             }
         }
-        let ended = previous.map_or(0, |ended| ended.number).max(end_told);
-        self.told.insert(task.name.clone(), (if is_running { attempt.number } else { start_told }, ended));
+        if is_running {
+            reported.started = attempt.number;
+        }
+        if let Some(ended) = previous {
+            reported.ended = reported.ended.max(ended.number);
+        }
+        self.reported.insert(task.name.clone(), reported);
     }
 
-    /// For a task with no attempt to tell of: one that waits, calls a workflow, or was skipped.
-    fn tell_reason(&mut self, task: &TaskStatus, is_old: bool) {
-        let Some(reason) =
-            task.reason.as_deref().filter(|_| task.state != TaskState::Queued && self.show != Show::Delays)
-        else {
+    /// Reports on a task that has no attempt: one that waits, calls a workflow, or was skipped.
+    fn report_reason(&mut self, task: &TaskStatus, is_old: bool) {
+        let Some(reason) = &task.reason else { return };
+        if task.state == TaskState::Queued || self.show == Show::Delays {
             return;
-        };
+        }
         let state = self.channel.task_style(task.state).apply_to(format!("{:<9}", task.state));
         let line = format!("{state} {}: {}", printable(&task.name), printable(reason));
-        if self.reasons.insert(task.name.clone(), line.clone()).as_ref() != Some(&line)
-            && !(is_old && task.state.is_final())
-        {
+        let previous = self.reasons.insert(task.name.clone(), line.clone());
+        let had_ended = is_old && task.state.is_final();
+        if previous.as_ref() != Some(&line) && !had_ended {
             self.say(line);
         }
     }
@@ -207,27 +223,22 @@ impl Watch {
 
     fn draw(&self, bar: &ProgressBar, run: &RunSummary) {
         let dim = self.channel.style().dim();
-        let running = self.running.iter().take(RUNNING_SHOWN).map(|(name, (worker, since))| {
+        let state = self.channel.task_style(TaskState::Running).apply_to("running  ");
+        let mut message = String::new();
+        for (name, Running { worker, since }) in self.running.iter().take(RUNNING_SHOWN) {
             let place = format!("on {} for {}", printable(worker), format_duration(since.elapsed()));
-            format!(
-                "{} {} {}",
-                self.channel.task_style(TaskState::Running).apply_to("running  "),
-                printable(name),
-                dim.apply_to(place)
-            )
-        });
-        let more =
-            self.running.len().checked_sub(RUNNING_SHOWN + 1).map(|more| format!("and {} more", more + 1));
+            message += &format!("\n{state} {} {}", printable(name), dim.apply_to(place));
+        }
+        if self.running.len() > RUNNING_SHOWN {
+            message += &format!("\nand {} more", self.running.len() - RUNNING_SHOWN);
+        }
+        if let Some(explanation) = &self.explanation {
+            message += &format!("\n{explanation}");
+        }
         bar.set_length(run.counts.total().into());
         bar.set_position(run.counts.finished().into());
         bar.set_prefix(super::counts(&run.counts));
-        bar.set_message(
-            running
-                .chain(more)
-                .chain(self.explanation.clone())
-                .map(|line| format!("\n{line}"))
-                .collect::<String>(),
-        );
+        bar.set_message(message);
         bar.tick();
     }
 

@@ -1,4 +1,4 @@
-//! The servers that this machine must reach.
+//! Checks of the servers that this machine must reach.
 
 use super::{Database, Report, Verdict};
 use crate::arguments::{base_url, default_config};
@@ -12,18 +12,18 @@ use finback_workflow::format_duration;
 use jiff::{SignedDuration, Timestamp};
 use std::path::{Path, PathBuf};
 
-/// The `Date` of an HTTP reply has whole seconds, and may be one old.
-const CLOCKS_MAY_DIFFER: SignedDuration = SignedDuration::from_secs(5);
+/// The tolerance is wide because the `Date` of an HTTP reply has only whole seconds, and may be a second old.
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 
 fn compare_clocks(report: &mut Report, whose: &str, theirs: Timestamp) {
     let gap = theirs.duration_since(Timestamp::now());
-    if gap.abs() <= CLOCKS_MAY_DIFFER {
+    if gap.abs() <= MAX_CLOCK_SKEW {
         return report.add("clock", Verdict::Ok, format_args!("it agrees with that of {whose}"));
     }
-    let (gap, way) =
-        (format_duration(gap.unsigned_abs()), if gap.is_negative() { "behind" } else { "ahead of" });
+    let direction = if gap.is_negative() { "behind" } else { "ahead of" };
+    let gap = format_duration(gap.unsigned_abs());
     let text = format!(
-        "that of {whose} is {gap} {way} this machine's, and schedules follow the leader's; run NTP on both"
+        "that of {whose} is {gap} {direction} this machine's, and schedules follow the leader's; run NTP on both"
     );
     report.add("clock", Verdict::Fault, text);
 }
@@ -46,17 +46,20 @@ pub async fn database(report: &mut Report, options: &Database, folder: Option<&D
             .check()
             .await
             .map_err(|error| anyhow::anyhow!("{error}; check the bucket's name, and the AWS_* variables"));
-        report.judge("bucket", checked.map(|()| format!("{} takes writes, reads and deletes", bucket.url())));
+        report.add_result(
+            "bucket",
+            checked.map(|()| format!("{} takes writes, reads and deletes", bucket.url())),
+        );
     }
     let facts = match remote.examine(folder.cloned()).await {
         Ok(facts) => facts,
         Err(error) => return report.add("database", Verdict::Fault, error),
     };
-    let secrecy = if facts.is_encrypted { "with" } else { "without" };
+    let with_or_without = if facts.is_encrypted { "with" } else { "without" };
     report.add(
         "database",
         Verdict::Ok,
-        format_args!("PostgreSQL {} lets this master in, {secrecy} TLS", facts.version),
+        format_args!("PostgreSQL {} lets this master in, {with_or_without} TLS", facts.version),
     );
     if !facts.syncs {
         report.add(
@@ -99,7 +102,7 @@ pub async fn joining(report: &mut Report, master: &MasterAddress, folder: Option
     }
 }
 
-/// A worker's machine needs no `client.toml`.
+/// Checks the masters in `client.toml`. A missing file is not reported on a worker's machine, which needs none.
 pub async fn client(report: &mut Report, file: Option<PathBuf>, is_worker: bool) -> anyhow::Result<()> {
     let is_named = file.is_some();
     let file = file.map_or_else(default_config, Ok)?;

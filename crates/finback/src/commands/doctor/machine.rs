@@ -1,4 +1,4 @@
-//! What needs no network.
+//! Checks of this machine, which need no network.
 
 use super::{Report, Verdict};
 use anyhow::{Context, ensure};
@@ -23,7 +23,7 @@ pub fn system(report: &mut Report) {
         ensure!(has_bash, "there is no bash on PATH; install it, or give every task a `shell`");
         Ok(format!("Finback {} on Linux {major}.{minor}", env!("CARGO_PKG_VERSION")))
     };
-    report.judge("system", check());
+    report.add_result("system", check());
 }
 
 pub fn cgroups(report: &mut Report) {
@@ -61,6 +61,6 @@ pub fn disk(report: &mut Report, folder: &Path) {
             Verdict::Note,
             format_args!("{name} is in memory, and a reboot empties it; use a disk"),
         ),
-        measured => report.judge("disk", measured.map(|(_, free)| format!("{name} has {free} free"))),
+        measured => report.add_result("disk", measured.map(|(_, free)| format!("{name} has {free} free"))),
     }
 }

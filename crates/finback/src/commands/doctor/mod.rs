@@ -44,7 +44,7 @@ enum Verdict {
 struct Finding {
     check: &'static str,
     verdict: Verdict,
-    /// What was found, and what to do about it.
+    /// The text says what was found, and what to do about it.
     text: String,
 }
 
@@ -56,7 +56,7 @@ impl Report {
         self.0.push(Finding { check, verdict, text: format!("{text:#}") });
     }
 
-    fn judge(&mut self, check: &'static str, outcome: anyhow::Result<String>) {
+    fn add_result(&mut self, check: &'static str, outcome: anyhow::Result<String>) {
         match outcome {
             Ok(text) => self.add(check, Verdict::Ok, text),
             Err(error) => self.add(check, Verdict::Fault, error),
@@ -68,12 +68,16 @@ impl Doctor {
     pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<Exit> {
         let mut report = Report::default();
         let home = default_data_folder()?;
-        let usual =
-            |places: [PathBuf; 2], sign: &str| places.into_iter().find(|place| place.join(sign).exists());
-        let worker =
-            self.worker_data.or_else(|| usual([home.join("worker"), PACKAGED_WORKER.into()], "worker-key"));
-        let master =
-            self.data.or_else(|| usual([home, PACKAGED_MASTER.into()], "master.lock")).map(DataFolder::new);
+        let find_folder = |places: [PathBuf; 2], marker_file: &str| {
+            places.into_iter().find(|place| place.join(marker_file).exists())
+        };
+        let worker = self
+            .worker_data
+            .or_else(|| find_folder([home.join("worker"), PACKAGED_WORKER.into()], "worker-key"));
+        let master = self
+            .data
+            .or_else(|| find_folder([home, PACKAGED_MASTER.into()], "master.lock"))
+            .map(DataFolder::new);
         let joining = self.joining.or_packaged().address();
 
         machine::system(&mut report);
@@ -95,22 +99,19 @@ impl Doctor {
             ui::print_json(&report.0)?;
         } else {
             for Finding { check, verdict, text } in &report.0 {
-                let (word, like) = match verdict {
+                let (word, colour_of) = match verdict {
                     Verdict::Ok => ("ok   ", TaskState::Succeeded),
                     Verdict::Note => ("note ", TaskState::Cancelled),
                     Verdict::Fault => ("FAULT", TaskState::Failed),
                 };
                 ui::print(format_args!(
                     "{} {check:<11} {}",
-                    Channel::Stdout.task_style(like).apply_to(word),
+                    Channel::Stdout.task_style(colour_of).apply_to(word),
                     printable(text)
                 ))?;
             }
         }
-        Ok(if report.0.iter().any(|it| it.verdict == Verdict::Fault) {
-            Exit::Unsuccessful
-        } else {
-            Exit::Success
-        })
+        let has_fault = report.0.iter().any(|finding| finding.verdict == Verdict::Fault);
+        Ok(if has_fault { Exit::Unsuccessful } else { Exit::Success })
     }
 }

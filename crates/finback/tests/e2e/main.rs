@@ -44,6 +44,7 @@ mod sharing;
 mod storage;
 mod stored;
 mod tasks;
+mod tutorial;
 mod upgrade;
 mod users;
 mod waits;

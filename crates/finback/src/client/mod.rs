@@ -1,6 +1,7 @@
 //! The client of the HTTP API.
 
 mod access;
+mod endpoint;
 mod follow;
 mod outage;
 mod stored;
@@ -10,9 +11,10 @@ pub use transport::Target;
 
 use crate::arguments::{default_config, default_data_folder};
 use crate::local_runs::LocalRuns;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::http::{Method, StatusCode};
 use bytes::Bytes;
+use endpoint::Connection;
 use finback_api::{
     CancelQuery, Failure, MasterStatus, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
     Submission, TaskOverride, WorkerStatus,
@@ -26,6 +28,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::path::PathBuf;
 use std::sync::Arc;
+use transport::ApiRequest;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -34,6 +37,7 @@ pub enum ClientError {
     /// The request did not arrive.
     #[error("cannot reach the master at {address}: {cause}")]
     Unreachable { address: String, cause: String },
+    /// The request may have arrived, but no usable reply came.
     #[error(
         "the master did not answer ({0}); a request that changes something may or may not have taken effect"
     )]
@@ -43,11 +47,17 @@ pub enum ClientError {
 }
 
 impl ClientError {
+    /// Whether the fault lies in reaching the master or in the credential, and not in what was asked.
     pub fn is_no_access(&self) -> bool {
-        !matches!(self, Self::Refused { status, .. } if status.is_client_error() && !matches!(status.as_u16(), 401 | 403 | 429))
+        match self {
+            Self::Refused { status, .. } => {
+                !status.is_client_error() || matches!(status.as_u16(), 401 | 403 | 429)
+            }
+            _ => true,
+        }
     }
 
-    fn may_pass(&self) -> bool {
+    fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::Unreachable { .. }
@@ -65,24 +75,24 @@ impl ClientError {
 pub struct Client {
     pub target: Target,
     contact: Arc<Contact>,
-    is_patient: bool,
+    waits_out_outages: bool,
 }
 
 impl Client {
     pub fn new(target: Target) -> Self {
-        Self { target, contact: Arc::default(), is_patient: false }
+        Self { target, contact: Arc::default(), waits_out_outages: false }
     }
 
-    /// For a command that follows a run: once the master has answered, its reads wait out an outage.
+    /// Returns a client for a command that follows a run. Once the master has answered, its reads wait out an outage.
     pub fn patient(&self) -> Self {
-        Self { is_patient: true, ..self.clone() }
+        Self { waits_out_outages: true, ..self.clone() }
     }
 
     pub fn of_master(config: Option<PathBuf>) -> anyhow::Result<Self> {
         Ok(Self::new(Target::Master(config.map_or_else(default_config, Ok)?)))
     }
 
-    /// The client for a run that may be a `finback run` of this user's.
+    /// Returns a client for this user's `finback run` that has the run, or else for the master.
     pub fn of_run(config: Option<PathBuf>, run: RunId) -> anyhow::Result<Self> {
         match default_data_folder().ok().and_then(|data| LocalRuns::in_data_folder(&data).find(run)) {
             Some(local) => Ok(Self::new(Target::Local(local))),
@@ -98,7 +108,7 @@ impl Client {
         self.read(&with_query("runs", query)).await
     }
 
-    /// Goes through as many pages as the query's limit takes.
+    /// Reads page after page, until the query's limit is reached or no run is left.
     pub async fn all_runs(&self, mut query: RunsQuery) -> Result<Vec<RunSummary>, ClientError> {
         let wanted = query.limit.unwrap_or(u32::MAX);
         let mut runs = Vec::new();
@@ -122,8 +132,8 @@ impl Client {
         self.post(&with_query(&format!("runs/{run}/cancel"), query), "").await
     }
 
-    pub async fn rule(&self, run: RunId, ruling: &TaskOverride) -> Result<RunSummary, ClientError> {
-        self.post(&format!("runs/{run}/tasks"), to_json(ruling)).await
+    pub async fn rule(&self, run: RunId, decision: &TaskOverride) -> Result<RunSummary, ClientError> {
+        self.post(&format!("runs/{run}/tasks"), to_json(decision)).await
     }
 
     pub async fn release(&self, run: RunId) -> Result<RunSummary, ClientError> {
@@ -161,34 +171,49 @@ impl Client {
     async fn fetch(&self, route: &str) -> Result<Bytes, ClientError> {
         let mut outage = Outage::default();
         loop {
-            match self.open(route).and_then(whole).await {
-                Err(error) => outage.endure(self, error).await?,
+            match self.get(route, Connection::Pooled).and_then(read_body).await {
+                Err(error) => outage.wait_to_retry(self, error).await?,
                 reply => return reply,
             }
         }
     }
 
+    /// Opens a reply that is read as a stream.
     async fn open(&self, route: &str) -> Result<Body, ClientError> {
-        self.request(Method::GET, route, Body::empty()).await
+        self.get(route, Connection::New).await
     }
 
-    async fn post<T: DeserializeOwned>(&self, route: &str, body: impl Into<Body>) -> Result<T, ClientError> {
-        json(self.request(Method::POST, route, body.into()).await?).await
+    async fn get(&self, route: &str, connection: Connection) -> Result<Body, ClientError> {
+        let body = reqwest::Body::default();
+        self.send(ApiRequest { method: Method::GET, route: route.into(), body, body_bytes: 0, connection })
+            .await
     }
 
-    async fn request(&self, method: Method, route: &str, body: Body) -> Result<Body, ClientError> {
-        let bytes = body.size_hint().lower();
-        self.request_of_size(method, route, body, bytes).await
+    async fn post<T: DeserializeOwned>(&self, route: &str, body: impl Into<Bytes>) -> Result<T, ClientError> {
+        self.change(Method::POST, route, body).await
     }
 
-    async fn request_of_size(
+    /// Sends a request that changes something. It is sent once, whatever becomes of it.
+    async fn change<T: DeserializeOwned>(
         &self,
         method: Method,
         route: &str,
-        body: Body,
-        bytes: u64,
-    ) -> Result<Body, ClientError> {
-        let response = self.target.send(method, &format!("/api/v1/{route}"), body, bytes).await?;
+        body: impl Into<Bytes>,
+    ) -> Result<T, ClientError> {
+        let body: Bytes = body.into();
+        let body_bytes = body.len() as u64;
+        let request = ApiRequest {
+            method,
+            route: route.into(),
+            body: body.into(),
+            body_bytes,
+            connection: Connection::New,
+        };
+        json(self.send(request).await?).await
+    }
+
+    async fn send(&self, request: ApiRequest) -> Result<Body, ClientError> {
+        let response = self.target.send(request).await?;
         let status = response.status();
         if status.is_success() {
             self.contact.answered();
@@ -203,12 +228,12 @@ fn with_query(route: &str, query: &impl Serialize) -> String {
     format!("{route}?{}", serde_urlencoded::to_string(query).expect("queries are flat"))
 }
 
-async fn whole(body: Body) -> Result<Bytes, ClientError> {
+async fn read_body(body: Body) -> Result<Bytes, ClientError> {
     Ok(body.collect().await.map_err(ClientError::no_answer)?.to_bytes())
 }
 
 async fn json<T: DeserializeOwned>(body: Body) -> Result<T, ClientError> {
-    parse(&whole(body).await?)
+    parse(&read_body(body).await?)
 }
 
 fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ClientError> {

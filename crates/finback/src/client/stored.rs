@@ -1,5 +1,7 @@
-//! The routes of what a master stores beside runs.
+//! The routes of stored workflows, pools, secrets, alerts and archives.
 
+use super::endpoint::Connection;
+use super::transport::ApiRequest;
 use super::{Client, ClientError, json, with_query};
 use axum::body::Body;
 use axum::http::Method;
@@ -44,8 +46,8 @@ impl Client {
     }
 
     pub async fn set_paused(&self, name: &str, paused: bool) -> Reply<WorkflowStatus> {
-        self.post(&format!("{}/{}", named("workflows", name), if paused { "pause" } else { "resume" }), "")
-            .await
+        let action = if paused { "pause" } else { "resume" };
+        self.post(&format!("{}/{action}", named("workflows", name)), "").await
     }
 
     pub async fn dependants(&self, name: &str) -> Reply<Dependants> {
@@ -100,20 +102,26 @@ impl Client {
         self.post(&with_query("alerts/test", &AlertsTest { workflow }), "").await
     }
 
-    /// Sends nothing that the master has already.
+    /// Uploads an archive, unless the master has it already.
     pub async fn upload(&self, draft: &Draft) -> Reply<()> {
         let Blob { id, bytes } = draft.blob();
         let path = draft.path().to_owned();
-        if self.post(&format!("blobs/{id}/refresh"), "").await? {
+        let is_stored: bool = self.post(&format!("blobs/{id}/refresh"), "").await?;
+        if is_stored {
             return Ok(());
         }
         let pieces = (0..bytes)
             .step_by(PIECE_BYTES as usize)
             .map(move |offset| finback_files::read_range(&path, offset, PIECE_BYTES));
-        let body = Body::from_stream(futures_util::stream::iter(pieces));
-        json::<Blob>(self.request_of_size(Method::PUT, &format!("blobs/{id}"), body, bytes).await?)
-            .await
-            .map(drop)
+        let request = ApiRequest {
+            method: Method::PUT,
+            route: format!("blobs/{id}"),
+            body: reqwest::Body::wrap_stream(futures_util::stream::iter(pieces)),
+            body_bytes: bytes,
+            connection: Connection::New,
+        };
+        json::<Blob>(self.send(request).await?).await?;
+        Ok(())
     }
 
     pub async fn blob(&self, id: BlobId) -> Reply<Body> {
@@ -125,10 +133,10 @@ impl Client {
     }
 
     async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Reply<T> {
-        json(self.request(Method::PUT, route, to_json(body).into()).await?).await
+        self.change(Method::PUT, route, to_json(body)).await
     }
 
     pub(super) async fn delete<T: DeserializeOwned>(&self, route: &str) -> Reply<T> {
-        json(self.request(Method::DELETE, route, Body::empty()).await?).await
+        self.change(Method::DELETE, route, "").await
     }
 }

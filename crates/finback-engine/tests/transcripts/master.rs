@@ -217,7 +217,7 @@ impl Master {
             match self.known_states.insert(record.id, record.state) {
                 None => self.tell_new_run(record),
                 Some(before) if before != record.state => {
-                    self.say(format_args!("{} is {}", record.id, record.state))
+                    self.say(format_args!("{} is {}", record.id, record.state));
                 }
                 Some(_) => {}
             }

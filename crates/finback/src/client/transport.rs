@@ -7,7 +7,7 @@ use crate::local_runs::LocalRun;
 use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderValue, Method, Response, StatusCode, Uri, header};
-use finback_api::Failure;
+use finback_api::{ErrorCode, Failure};
 use finback_master::Handle;
 use finback_protocol::ClientConfig;
 use finback_rpc::tls::{self, Pin};
@@ -84,8 +84,8 @@ impl ApiRequest {
         let url = endpoint::local_url(&path);
         // A URL drops the segments `.` and `..` even when they are escaped, so the request would go to another route.
         if path.split('?').next() != Some(url.path()) {
-            let failure =
-                Failure { error: "`.` and `..` cannot be used as names".into(), problems: Vec::new() };
+            let error = "`.` and `..` cannot be used as names".into();
+            let failure = Failure { error, code: ErrorCode::InvalidRequest, problems: Vec::new() };
             return Err(ClientError::Refused { status: StatusCode::BAD_REQUEST, failure });
         }
         let mut request = Request::new(self.method, url);

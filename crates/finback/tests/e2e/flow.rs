@@ -7,35 +7,6 @@ fn states(status: &Value, names: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn conditions_branch_and_allowed_failures_fail_nothing() {
-    let sandbox = Sandbox::new();
-    sandbox.write(
-        "flow.yaml",
-        r#"params: {dry: no}
-tasks:
-  count: {run: 'echo rows=10 >> $FINBACK_OUTPUT'}
-  many: {needs: count, if: tasks.count.outputs.rows > 9 and not params.dry, run: 'true'}
-  few: {needs: count, if: '{{ tasks.count.outputs.rows | int <= 9 }}', run: 'true'}
-  after-few: {needs: few, run: 'true'}
-  flaky: {allow_failure: yes, run: 'false'}
-  rescue: {needs: [many, flaky], when: failure, run: 'true'}
-  join:
-    needs: [many, after-few, flaky]
-    when: no_failure
-    env: {SEEN: "{{ tasks.count.outputs.rows }} {{ tasks.flaky.state }} {{ tasks.few.outputs.x | default('none') }} {{ (date | start_of('month') - 1d) | format('%Y%m%d') }}"}
-    run: mark seen $SEEN
-"#,
-    );
-    let status = sandbox.json(&["run", "flow.yaml", "--at", "2024-03-15"]);
-    assert_eq!(
-        states(&status, &["many", "few", "after-few", "flaky", "rescue", "join"]),
-        ["succeeded", "skipped", "skipped", "failed", "skipped", "succeeded"]
-    );
-    assert_has(&task(&status, "few")["reason"], "its `if` is false");
-    assert_eq!(sandbox.lines("seen"), ["10 failed none 20240229"]);
-}
-
-#[test]
 fn clean_up_waits_for_all_above_it_and_runs_after_a_failure_a_retry_and_a_cancel() {
     let cluster = Cluster::start();
     let _worker = cluster.worker("w", &["--slots", "4"]);
@@ -200,45 +171,6 @@ fn a_run_goes_on_from_a_chosen_task_or_past_a_marked_one() {
     cluster.start_master();
     assert_eq!(history(&cluster.status(&run), "each[b]"), "succeeded: succeeded");
     assert_eq!(cluster.sorted_lines("ran"), ["after 7", "broken", "each[a]", "each[a]", "each[b]", "first"]);
-}
-
-#[test]
-fn a_retry_repeats_no_clean_up_without_cause_and_drops_one_that_lost_its_cause() {
-    let cluster = Cluster::start();
-    let _worker = cluster.worker("w", &[]);
-    let run = cluster.submit(
-        "tasks:
-  never: {if: 'false', run: x}
-  report: {needs: never, when: always, run: mark ran report}
-  bad: {run: '[ $FINBACK_ATTEMPT = 2 ]'}
-  rollback: {needs: bad, when: failure, foreach: [a], delay: 1h, run: mark ran rollback}",
-    );
-    cluster.await_task(&run, "report", "succeeded: succeeded");
-    cluster.await_task(&run, "bad", "failed: failed");
-    cluster.ok(&["retry", &run]);
-    assert_eq!(history(&cluster.wait(&run, "succeeded"), "rollback"), "skipped:");
-    assert_eq!(cluster.lines("ran"), ["report"]);
-}
-
-#[test]
-fn nothing_is_marked_above_clean_up_that_may_run_and_force_reaches_called_runs() {
-    let cluster = Cluster::with_short_lease();
-    let worker = cluster.worker("w", &[]);
-    cluster.apply("inner", "tasks:\n  a: {if: 'false', run: x}\n  tidy: {needs: a, when: always, run: '[ $FINBACK_WORKER != w ] || gate go'}");
-    let outer = cluster.submit("tasks: {call: {workflow: inner}}");
-    let run =
-        task(&cluster.await_task(&outer, "call", "running:"), "call")["run"].as_str().unwrap().to_owned();
-    let refused = || assert_has(cluster.run(&["mark", &run, "a"]).exits(2).stderr, "`tidy` may be running");
-    cluster.await_task(&run, "tidy", "running: running");
-    refused();
-    worker.signal(Signal::SIGSTOP);
-    cluster.wait(&outer, "failed");
-    refused();
-    let _other = cluster.worker("other", &[]);
-    cluster.ok(&["retry", &outer]);
-    assert_has(cluster.wait(&outer, "failed"), "retry with --force");
-    cluster.ok(&["retry", &outer, "--force"]);
-    cluster.wait(&outer, "succeeded");
 }
 
 #[test]

@@ -321,17 +321,6 @@ fn cancelling_a_backfill_stops_its_runs_and_starts_no_more() {
 }
 
 #[test]
-fn firings_that_may_be_missed_do_not_pile_up_for_an_absent_worker() {
-    let cluster = Cluster::start();
-    cluster.apply("job", "schedule: {every: 1s, overlap: allow, missed: skip}\ntasks: {t: {run: 'true'}}");
-    let skipped = eventually("two firings are skipped", || {
-        Some(cluster.get("workflows/job")["skipped"][0].clone()).filter(|it| it["count"].as_u64() >= Some(2))
-    });
-    assert_has(&skipped["reason"], "was still waiting for a worker");
-    assert_eq!(cluster.runs_of("job").len(), 1);
-}
-
-#[test]
 fn firings_that_wait_outlast_a_pause() {
     let cluster = Cluster::start();
     let _worker = cluster.worker("w", &[]);

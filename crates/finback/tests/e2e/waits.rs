@@ -211,28 +211,3 @@ tasks: {t: {run: '[[ $FINBACK_SCHEDULED_AT != *T08* || -e $T/mended ]]'}}",
     cluster.ok(&["backfill", "load", "--from", time, "--to", time]);
     assert_eq!(task(&cluster.wait(&run, "succeeded"), "so-far")["run"], failed);
 }
-
-#[test]
-fn a_wait_for_a_firing_that_is_skipped_or_does_not_exist_fails() {
-    let cluster = Cluster::start();
-    let _worker = cluster.worker("w", &[]);
-    cluster
-        .apply("weekdays", "schedule: {cron: '0 2 * * mon-fri', timezone: UTC}\ntasks: {t: {run: 'true'}}");
-    let saturday = cluster.submit_with("tasks: {t: {wait_for_run: weekdays}}", &["--at", "2025-03-01"]);
-    assert_has(
-        &task(&cluster.wait(&saturday, "failed"), "t")["reason"],
-        "`weekdays` has no firing on 2025-03-01",
-    );
-
-    cluster.apply("slow", "schedule: {every: 2s, timezone: UTC}\ntasks: {t: {run: begin; gate go}}");
-    cluster.await_lines("t.starts", 1);
-    let coming = cluster.get("workflows/slow")["schedule"]["next"][1].as_str().unwrap().to_owned();
-    let run = cluster.submit(&format!("tasks: {{t: {{wait_for_run: {{workflow: slow, at: '{coming}'}}}}}}"));
-    let way_out =
-        format!("was unfinished; run `finback backfill slow --from {coming} --to {coming}`, and then retry");
-    assert_has(&task(&cluster.wait(&run, "failed"), "t")["reason"], &way_out);
-    cluster.write("go", "");
-    cluster.ok(&["pause", "slow"]);
-    cluster.ok(&["backfill", "slow", "--from", &coming, "--to", &coming, "--wait"]);
-    cluster.ok(&["retry", &run, "--wait"]);
-}

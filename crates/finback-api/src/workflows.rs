@@ -105,11 +105,7 @@ impl Dependants {
     pub fn warnings(&self) -> Vec<String> {
         const NAMED: usize = 5;
         fn list(names: &[impl std::fmt::Display]) -> String {
-            let named: Vec<_> = names.iter().take(NAMED).map(ToString::to_string).collect();
-            match names.len().saturating_sub(NAMED) {
-                0 => named.join(", "),
-                more => format!("{} and {more} more", named.join(", ")),
-            }
+            finback_workflow::some_of(names, NAMED, names.len())
         }
         let warnings = [
             (

@@ -28,7 +28,7 @@ pub use model::{
     Variables, When, Workflow,
 };
 pub use params::{BindError, check_value, is_variable_name};
-pub use problem::{Position, Problem, nearest, quoted};
+pub use problem::{Position, Problem, nearest, quoted, some_of};
 pub use schema::json_schema;
 pub use yaml::{is_special, scalar};
 

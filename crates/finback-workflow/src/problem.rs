@@ -61,6 +61,15 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .map(|(_, candidate)| candidate)
 }
 
+/// Joins the first `limit` names with commas, and says how many more make up the `total`.
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>, limit: usize, total: usize) -> String {
+    let named: Vec<_> = names.into_iter().take(limit).map(|name| name.to_string()).collect();
+    match total.saturating_sub(named.len()) {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
 /// Quotes the user's text for a message, on one line and cut short.
 pub fn quoted(text: &str) -> String {
     const CHARS: usize = 100;

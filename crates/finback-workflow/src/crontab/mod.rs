@@ -34,7 +34,7 @@ pub struct Origin<'a> {
 
 /// What has become of one line of a crontab.
 #[derive(Debug, PartialEq)]
-pub enum Outcome {
+pub enum Conversion {
     /// The workflow's name, which suits a file, and its text.
     Workflow(String, String),
     /// The line is not carried over.
@@ -87,7 +87,7 @@ pub fn inherit(loaded: Variables) -> (Variables, Vec<String>) {
 }
 
 /// Imports a crontab, and returns what became of each line, with the line's number.
-pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Outcome)> {
+pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Conversion)> {
     let mut env = origin.environment.clone();
     env.insert("SHELL".into(), DEFAULT_SHELL.into());
     env.insert("PATH".into(), DEFAULT_PATH.into());
@@ -99,10 +99,10 @@ pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Outcome)> {
         names: HashSet::new(),
         comment: None,
     };
-    let mut outcomes = Vec::new();
+    let mut conversions = Vec::new();
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
         let line = line.trim_start();
-        let mut emit = |outcome| outcomes.push((number, outcome));
+        let mut emit = |conversion| conversions.push((number, conversion));
         let done = match line.split_once('=') {
             _ if line.trim_end().contains('\r') => {
                 Err("it holds a carriage return; save the file with Unix line ends".into())
@@ -115,14 +115,14 @@ pub fn import<'a>(text: &'a str, origin: &'a Origin) -> Vec<(usize, Outcome)> {
             _ => importer.job(line, &mut emit),
         };
         if let Err(why) = done {
-            emit(Outcome::Left(why));
+            emit(Conversion::Left(why));
         }
         // The column titles that `crontab -e` leaves describe no job.
         let comment = line.strip_prefix('#').map(|text| text.trim_matches(['#', ' ', '\t']));
         importer.comment =
             comment.filter(|text| text.starts_with(char::is_alphabetic) && !text.contains(" dow"));
     }
-    outcomes
+    conversions
 }
 
 fn unquote(text: &str) -> &str {
@@ -146,7 +146,7 @@ fn secret_remark(name: &str, value: &str) -> Option<String> {
 }
 
 impl Importer<'_> {
-    fn set(&mut self, name: &str, value: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &str, emit: &mut impl FnMut(Conversion)) -> Result<(), String> {
         match name {
             "CRON_TZ" => return self.set_timezone(value, emit),
             "MAILTO" => return self.set_mail_to(value, emit),
@@ -159,39 +159,39 @@ impl Importer<'_> {
             _ => check_variable(name, value)?,
         }
         if name == "TZ" {
-            emit(Outcome::Remark(
+            emit(Conversion::Remark(
                 "as in cron, TZ is what the jobs see, and does not move their times".into(),
             ));
         } else if let Some(remark) = secret_remark(name, value) {
-            emit(Outcome::Remark(remark));
+            emit(Conversion::Remark(remark));
         } else if value.contains('$') {
-            emit(Outcome::Remark("as in cron, `$` in this value is not expanded".into()));
+            emit(Conversion::Remark("as in cron, `$` in this value is not expanded".into()));
         }
         self.env.insert(name.to_owned(), value.to_owned());
         Ok(())
     }
 
-    fn set_timezone(&mut self, value: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn set_timezone(&mut self, value: &str, emit: &mut impl FnMut(Conversion)) -> Result<(), String> {
         let name = if value.is_empty() { self.origin.timezone } else { value };
-        emit(Outcome::Remark(
+        emit(Conversion::Remark(
             "CRON_TZ sets the schedules' zone, as in cronie; Debian's cron ignores it".into(),
         ));
         self.timezone = None;
         time_zone(name)?;
         if let Some(warning) = zone_warning(name) {
-            emit(Outcome::Remark(warning));
+            emit(Conversion::Remark(warning));
         }
         self.timezone = Some(name.to_owned());
         Ok(())
     }
 
-    fn set_mail_to(&mut self, value: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn set_mail_to(&mut self, value: &str, emit: &mut impl FnMut(Conversion)) -> Result<(), String> {
         let given = value.split([',', ' ']).filter(|address| !address.is_empty());
         let full =
             |to: &str| if to.contains('@') { to.to_owned() } else { format!("{to}@{}", self.origin.machine) };
         let (good, bad): (Vec<_>, Vec<_>) = given.map(full).partition(|address| is_address(address));
         if !good.is_empty() {
-            emit(Outcome::Remark(format!(
+            emit(Conversion::Remark(format!(
                 "mail goes to {}, once `finback alerts set` names a mail server",
                 good.join(", ")
             )));
@@ -200,7 +200,7 @@ impl Importer<'_> {
         bad.first().map_or(Ok(()), |bad| Err(format!("{} is not an address", quoted(bad))))
     }
 
-    fn job(&mut self, line: &str, emit: &mut impl FnMut(Outcome)) -> Result<(), String> {
+    fn job(&mut self, line: &str, emit: &mut impl FnMut(Conversion)) -> Result<(), String> {
         let job = Job::parse(line, self.origin.owner)?;
         let timezone = self.timezone.clone().ok_or("the CRON_TZ above it names no time zone")?;
         if let Some(program) = background::daemon_starter(&job.command) {
@@ -213,7 +213,7 @@ impl Importer<'_> {
         let name = self.name_for(&job.command);
         let text = self.workflow_text(&name, &job, &timezone);
         crate::parse(&text, &name, &[]).map_err(|problems| problems[0].message.clone())?;
-        emit(Outcome::Workflow(name, text));
+        emit(Conversion::Workflow(name, text));
         Ok(())
     }
 

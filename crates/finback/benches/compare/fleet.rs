@@ -74,14 +74,19 @@ async fn pretend(token: JoinToken, number: usize, count: usize, slots: u32, coun
     counters.dropped.fetch_add(1, Relaxed);
 }
 
-/// Seconds from `submit` to the end of `--wait`, on a new master.
-fn time_pretended_run(tasks: usize) -> f64 {
-    let cluster = Cluster::start();
+/// Seconds from `submit` to the end of `--wait`, on a master that it starts. The workflow may call `inner`.
+pub fn time_pretended_run(mut cluster: Cluster, source: &str, tasks: usize) -> f64 {
+    cluster.start_master();
+    cluster.apply("inner", "tasks: {t: {run: [/bin/true]}}");
     let workers = Pretenders::join(&cluster, 4, 8);
-    cluster.write("w.yaml", many(tasks, "{run: [/bin/true]}"));
+    cluster.write("w.yaml", source);
     let seconds = time(&mut cluster.command(&["submit", "w.yaml", "--wait"])).0;
     assert_eq!(workers.counters.dispatches.load(Relaxed), tasks);
     seconds
+}
+
+fn time_pretended_fan_out(tasks: usize) -> f64 {
+    time_pretended_run(Cluster::prepare(&[]), &many(tasks, "{run: [/bin/true]}"), tasks)
 }
 
 pub fn master_alone() {
@@ -89,7 +94,7 @@ pub fn master_alone() {
     let sandbox = Sandbox::new();
     let [ours, xargs] = interleave(
         5,
-        [&|| TASKS as f64 / time_pretended_run(TASKS), &|| 5000.0 / time_xargs(&sandbox, 5000, 4)],
+        [&|| TASKS as f64 / time_pretended_fan_out(TASKS), &|| 5000.0 / time_xargs(&sandbox, 5000, 4)],
     );
     ours.print("Finback's master", "tasks/s");
     xargs.print("xargs -P4 -n1", "tasks/s");
@@ -98,7 +103,7 @@ pub fn master_alone() {
 
 pub fn million_tasks() {
     const TASKS: usize = 1_000_000;
-    let each = |tasks| time_pretended_run(tasks) * 1e6 / tasks as f64;
+    let each = |tasks| time_pretended_fan_out(tasks) * 1e6 / tasks as f64;
     let [large, small] = interleave(3, [&|| each(TASKS), &|| each(TASKS / 10)]);
     large.print("cost of a task among 1,000,000", "µs");
     small.print("cost of a task among 100,000", "µs");

@@ -38,15 +38,16 @@ pub fn idle() {
     }
 }
 
+/// Milliseconds for a `finback run` of one task, in the sandbox's new data folder.
+pub fn time_cold_run(sandbox: &Sandbox) -> f64 {
+    sandbox.write("w.yaml", "tasks: {t: {run: [touch, ran]}}");
+    let seconds = time(&mut sandbox.command(&["run", "w.yaml"])).0;
+    assert!(sandbox.path("ran").exists());
+    1000.0 * seconds
+}
+
 pub fn cold_run() {
-    // A new data folder each time.
-    let run = || {
-        let sandbox = Sandbox::new();
-        sandbox.write("w.yaml", "tasks: {t: {run: [touch, ran]}}");
-        let seconds = time(&mut sandbox.command(&["run", "w.yaml"])).0;
-        assert!(sandbox.path("ran").exists());
-        1000.0 * seconds
-    };
+    let run = || time_cold_run(&Sandbox::new());
     let sandbox = Sandbox::new();
     let [ours, xargs] = interleave(21, [&run, &|| 1000.0 * time_xargs(&sandbox, 200, 1) / 200.0]);
     ours.print("finback run", "ms");

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod before;
 mod console;
 mod failover;
 mod figures;
@@ -16,7 +17,7 @@ mod harness;
 mod rpc;
 mod throughput;
 
-const ROWS: [(&str, fn()); 13] = [
+const ROWS: [(&str, fn()); 14] = [
     ("fan-out", throughput::fan_out),
     ("chain", throughput::chain),
     ("postgres", throughput::postgres),
@@ -30,6 +31,7 @@ const ROWS: [(&str, fn()); 13] = [
     ("console", console::pages),
     ("idle", footprint::idle),
     ("cold", footprint::cold_run),
+    ("before", before::compare),
 ];
 
 fn main() {

@@ -6,7 +6,7 @@ use std::process::Command;
 
 const ROUNDS: usize = 15;
 
-fn two_by_two(mut cluster: Cluster) -> ([Worker; 2], Cluster) {
+pub fn two_by_two(mut cluster: Cluster) -> ([Worker; 2], Cluster) {
     cluster.start_master();
     let start = |name| {
         cluster.join(name, cluster.worker_command(name, &["--slots", "2"]).envs(cluster.environment.clone()))
@@ -102,13 +102,17 @@ pub fn postgres() {
     postgres.over(&sqlite).print("  / that on SQLite", "x");
 }
 
+pub fn chain_of(tasks: usize) -> String {
+    let rest: String =
+        (1..tasks).map(|n| format!("  t{n}: {{run: [/bin/true], needs: t{}}}\n", n - 1)).collect();
+    many(1, "{run: [/bin/true]}") + &rest
+}
+
 pub fn chain() {
     const TASKS: usize = 1000;
     let setup = two_by_two(Cluster::prepare(&[]));
     let cluster = &setup.1;
-    let rest: String =
-        (1..TASKS).map(|n| format!("  t{n}: {{run: [/bin/true], needs: t{}}}\n", n - 1)).collect();
-    cluster.write("w.yaml", many(1, "{run: [/bin/true]}") + &rest);
+    cluster.write("w.yaml", chain_of(TASKS));
     let each = |seconds| seconds * 1000.0 / TASKS as f64;
     let [ours, xargs] = interleave(
         ROUNDS,

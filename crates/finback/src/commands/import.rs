@@ -6,7 +6,7 @@ use crate::workflow_file::SourceFile;
 use anyhow::{Context, ensure};
 use finback_worker::agent::{host_name, user_name};
 use finback_workflow::Variables;
-use finback_workflow::crontab::{self, Origin, Outcome};
+use finback_workflow::crontab::{self, Conversion, Origin};
 use finback_workflow::schedule::{time_zone, zone_warning};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -196,18 +196,18 @@ impl Crontab {
             timezone: &timezone,
             environment: &environment,
         };
-        let outcomes = crontab::import(&source.text, &origin);
-        let workflows = outcomes.iter().filter_map(|(_, it)| {
-            if let Outcome::Workflow(name, text) = it { Some((name, text)) } else { None }
+        let conversions = crontab::import(&source.text, &origin);
+        let workflows = conversions.iter().filter_map(|(_, it)| {
+            if let Conversion::Workflow(name, text) = it { Some((name, text)) } else { None }
         });
         write_all(&out, &workflows.collect::<Vec<_>>())?;
         let mut written = 0;
         let mut left = 0;
-        for (line, outcome) in &outcomes {
+        for (line, conversion) in &conversions {
             let place = format!("{}:{line}:", printable(&source.label));
-            match outcome {
-                Outcome::Workflow(..) => written += 1,
-                Outcome::Left(why) => {
+            match conversion {
+                Conversion::Workflow(..) => written += 1,
+                Conversion::Left(why) => {
                     ui::note(format_args!(
                         "{place} {} {}",
                         console::style("not carried over:").red().for_stderr(),
@@ -215,7 +215,7 @@ impl Crontab {
                     ));
                     left += 1;
                 }
-                Outcome::Remark(remark) => ui::note(format_args!("{place} note: {}", printable(remark))),
+                Conversion::Remark(remark) => ui::note(format_args!("{place} note: {}", printable(remark))),
             }
         }
         ensure!(written > 0, "{} has no job that can be carried over", source.label);

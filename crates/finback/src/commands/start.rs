@@ -44,7 +44,7 @@ struct Place {
 }
 
 #[derive(clap::Args)]
-pub struct Outcome {
+pub struct StartOptions {
     /// Start nothing if a run of this workflow has this key, and take that run in its place
     #[arg(long, visible_alias = "idempotency-key")]
     pub key: Option<String>,
@@ -82,7 +82,7 @@ pub struct Submit {
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
-    outcome: Outcome,
+    options: StartOptions,
 }
 
 #[derive(clap::Args)]
@@ -101,7 +101,7 @@ pub struct Batch {
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
-    outcome: Outcome,
+    options: StartOptions,
 }
 
 impl Params {
@@ -152,7 +152,7 @@ impl Settings {
     }
 }
 
-impl Outcome {
+impl StartOptions {
     pub async fn follow(&self, client: &Client, run: RunSummary) -> anyhow::Result<Exit> {
         match (self.json, self.wait) {
             (false, _) => ui::print(run.id)?,
@@ -191,9 +191,9 @@ impl Submit {
         let folder = source.folder.clone();
         let files = draft.map(|draft| draft.blob());
         let submission =
-            Submission { files, key: self.outcome.key.clone(), ..self.inputs.submission(source)? };
+            Submission { files, key: self.options.key.clone(), ..self.inputs.submission(source)? };
         match client.submit(&submission).await {
-            Ok(run) => self.outcome.follow(client, run).await,
+            Ok(run) => self.options.follow(client, run).await,
             // The master checks the file, so it is parsed here only after a failure. Errors in it come before any other.
             Err(error) => {
                 let default_name = submission.default_name.unwrap_or_default();
@@ -277,7 +277,7 @@ impl Batch {
 
         let name = if self.file.is_file() { &source.default_name } else { "batch" };
         let submission =
-            Submission { key: self.outcome.key.clone(), ..self.settings.submission(name, &tasks)? };
+            Submission { key: self.options.key.clone(), ..self.settings.submission(name, &tasks)? };
         let run = client.submit(&submission).await.map_err(|error| match problems_of(&error) {
             Some(problems) => {
                 let in_file = |problem: &Problem| Problem {
@@ -288,6 +288,6 @@ impl Batch {
             }
             None => anyhow::Error::from(error),
         })?;
-        self.outcome.follow(client, run).await
+        self.options.follow(client, run).await
     }
 }

@@ -135,11 +135,8 @@ impl Retry {
 fn retry_notes(retried: &Retried) -> Vec<String> {
     const NAMED: usize = 10;
     let list = |tasks: &TaskNames| {
-        let names: Vec<_> = tasks.names.iter().take(NAMED).map(|name| ui::printable(name)).collect();
-        match tasks.count as usize - names.len().min(tasks.count as usize) {
-            0 => names.join(", "),
-            more => format!("{} and {more} more", names.join(", ")),
-        }
+        let names = tasks.names.iter().map(|name| ui::printable(name));
+        finback_workflow::some_of(names, NAMED, tasks.count as usize)
     };
     let mut notes = vec![match retried.reruns.count {
         0 => "nothing is to run again".to_owned(),

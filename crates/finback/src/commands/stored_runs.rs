@@ -1,6 +1,6 @@
 //! Starting runs of a stored workflow.
 
-use super::start::{Outcome, Params};
+use super::start::{Params, StartOptions};
 use crate::client::Client;
 use crate::{Exit, ui};
 use finback_api as api;
@@ -15,7 +15,7 @@ pub struct Start {
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
     #[command(flatten)]
-    outcome: Outcome,
+    options: StartOptions,
 }
 
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ pub struct Backfill {
     #[command(flatten)]
     params: Params,
     #[command(flatten)]
-    outcome: Outcome,
+    options: StartOptions,
 }
 
 impl Start {
@@ -42,22 +42,22 @@ impl Start {
         let start = api::Start {
             params: self.params.values()?,
             at: self.at,
-            key: self.outcome.key.clone(),
+            key: self.options.key.clone(),
             by: None,
         };
-        self.outcome.follow(client, client.start(&self.name, &start).await?).await
+        self.options.follow(client, client.start(&self.name, &start).await?).await
     }
 }
 
 impl Backfill {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
-        let Self { name, from, to, parallel, params, outcome } = self;
+        let Self { name, from, to, parallel, params, options } = self;
         let backfill = api::Backfill {
             from,
             to,
             parallel: Some(parallel),
             params: params.values()?,
-            key: outcome.key.clone(),
+            key: options.key.clone(),
             by: None,
         };
         let run = client.backfill(&name, &backfill).await?;
@@ -65,6 +65,6 @@ impl Backfill {
             "`finback status {}` lists its runs; `cancel` and `retry` take that id too",
             run.id
         ));
-        outcome.follow(client, run).await
+        options.follow(client, run).await
     }
 }

@@ -13,7 +13,7 @@ pub struct Cluster {
     pub options: Vec<String>,
     pub environment: Vec<(&'static str, String)>,
     pub postgres: Option<Postgres>,
-    sandbox: Sandbox,
+    pub sandbox: Sandbox,
 }
 
 pub struct Worker {

@@ -29,6 +29,8 @@ const HELPERS: [(&str, &str); 3] = [
 pub struct Sandbox {
     folder: tempfile::TempDir,
     files_made: AtomicUsize,
+    /// The `finback` that its commands run.
+    pub binary: PathBuf,
 }
 
 pub struct Process {
@@ -58,7 +60,11 @@ pub fn is_alive(pid: u32) -> bool {
 
 impl Sandbox {
     pub fn new() -> Self {
-        let sandbox = Self { folder: tempfile::tempdir().unwrap(), files_made: AtomicUsize::new(0) };
+        let sandbox = Self {
+            folder: tempfile::tempdir().unwrap(),
+            files_made: AtomicUsize::new(0),
+            binary: env!("CARGO_BIN_EXE_finback").into(),
+        };
         // Written by a shell, since a file that this process has open for writing cannot be executed, and
         // another test's fork may keep it open for a moment.
         for (name, script) in HELPERS {
@@ -145,7 +151,7 @@ impl Sandbox {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_finback"));
+        let mut command = self.program(&self.binary);
         command.args(arguments);
         command
     }

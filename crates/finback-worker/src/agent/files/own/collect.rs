@@ -159,11 +159,13 @@ fn note_changes(expected: &Inventory, survey: &Survey) -> Option<String> {
     let files = expected.0.iter().filter(|(_, item)| item.content != Content::Folder);
     let changed: Vec<_> =
         files.map(|(path, _)| path).filter(|path| !survey.copies.0.contains_key(path)).collect();
-    let names: Vec<_> = changed.iter().take(MAX_NAMED_CHANGES).map(|path| format!("`{path}`")).collect();
-    let names = match changed.len() {
-        0 => return None,
-        1..=MAX_NAMED_CHANGES => names.join(", "),
-        count => format!("{} and {} more", names.join(", "), count - MAX_NAMED_CHANGES),
-    };
+    if changed.is_empty() {
+        return None;
+    }
+    let names = finback_workflow::some_of(
+        changed.iter().map(|path| format!("`{path}`")),
+        MAX_NAMED_CHANGES,
+        changed.len(),
+    );
     Some(format!("its change to {names} was not passed on; name in `artifacts` what later tasks should get"))
 }

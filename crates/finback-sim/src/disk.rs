@@ -1,6 +1,6 @@
 //! The master's disk.
 
-use crate::dice::Time;
+use crate::Time;
 use finback_core::AttemptId;
 use finback_engine::store::MemoryStore;
 use std::collections::BTreeMap;
@@ -15,9 +15,9 @@ pub struct LogFile {
 pub struct Disk {
     pub store: MemoryStore,
     pub logs: BTreeMap<AttemptId, LogFile>,
-    /// Only the master that started last can write.
+    /// The epoch of the master that started last, which is the only one that can write.
     pub epoch: u64,
-    /// When the leader's lease ends, if there are several masters.
+    /// When the leader's lease ends. It is `None` in a cluster with a single master.
     pub lead_expires_at: Option<Time>,
 }
 

@@ -1,6 +1,6 @@
 //! The master process: the real engine under a driver that follows its documented calling order.
 
-use crate::dice::Time;
+use crate::Time;
 use crate::disk::LogFile;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
@@ -13,6 +13,7 @@ use finback_engine::{
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeMap;
 
+/// The wall-clock time at which every simulation starts.
 pub const BEGINNING: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 pub struct Master {
@@ -20,15 +21,16 @@ pub struct Master {
     started: Time,
     pub wall_offset: SignedDuration,
     pub frozen_until: Time,
-    /// A full disk or a locked database: no commit ends before this.
+    /// No commit ends before this time, as with a full disk or a locked database.
     pub disk_stuck_until: Time,
-    /// Nor does a renewal arrive before this.
+    /// No renewal of the lease reaches the database before this time.
     pub cut_off_until: Time,
     pub epoch: u64,
-    /// With several masters, and when to renew it.
+    /// The leader's lease and the time to renew it. A cluster with a single master has none.
     lease: Option<(LeaderLease, Time)>,
-    /// It has found that it no longer leads.
+    /// Whether this master has found that it no longer leads.
     pub is_deposed: bool,
+    /// The batch that is being committed, and the time when the commit ends.
     committing: Option<(Time, Batch)>,
     /// The replies that the store has worked out, each with the time when it reaches the engine.
     store_replies: Vec<(Time, StoreReply)>,
@@ -51,18 +53,17 @@ impl Master {
     pub fn start(config: Config, shared: &mut Shared) -> Self {
         let wall_offset = SignedDuration::ZERO;
         let now = clock(shared.now, shared.now, wall_offset);
-        let mut engine = Engine::new(config, shared.dice.bits(), shared.disk.store.recover(), now);
+        let mut engine = Engine::new(config, shared.rng.bits(), shared.disk.store.recover(), now);
         for id in shared.disk.store.open_runs() {
             engine.adopt(load_open_run(&shared.disk.store, id, now).expect("a stored run"));
         }
         shared.disk.epoch += 1;
-        let lease = shared.disk.lead_expires_at.as_mut().map(|expiry| {
+        let mut lease = None;
+        if let Some(expiry) = &mut shared.disk.lead_expires_at {
             *expiry = shared.now + LeaderLease::LENGTH;
             engine.take_over(now);
-            shared.ledger.count("takeovers");
-            (LeaderLease::begin(now.tick), shared.now + LeaderLease::RENEW_EVERY)
-        });
-        if lease.is_some() {
+            shared.checker.count("takeovers");
+            lease = Some((LeaderLease::begin(now.tick), shared.now + LeaderLease::RENEW_EVERY));
             shared.disk.forget_unsynced_logs();
         }
         Self {
@@ -89,13 +90,14 @@ impl Master {
 
     pub fn crash(self, power_cut: bool, shared: &mut Shared) {
         // A commit that was under way may or may not have reached the disk.
-        if let Some((_, batch)) =
-            self.committing.as_ref().filter(|_| shared.dice.one_in(2) && self.may_write(shared))
+        if let Some((_, batch)) = &self.committing
+            && shared.rng.one_in(2)
+            && self.may_write(shared)
         {
-            shared.ledger.commit(&batch.changes, &mut shared.disk);
+            shared.checker.commit(&batch.changes, &mut shared.disk);
         }
         for id in self.connections(shared) {
-            shared.network.close_master_end(id, !power_cut, shared.now, &mut shared.dice);
+            shared.network.close_master_end(id, !power_cut, shared.now, &mut shared.rng);
         }
         if power_cut && self.lease.is_none() {
             shared.disk.forget_unsynced_logs();
@@ -109,6 +111,7 @@ impl Master {
         self.engine.execute(request, command, self.now(shared));
     }
 
+    /// The next time at which the master has something to do.
     pub fn due(&self, shared: &Shared) -> Option<Time> {
         let listening =
             shared.network.connections.values().filter(|it| it.master_listens && it.epoch == self.epoch);
@@ -134,13 +137,14 @@ impl Master {
         {
             if !self.may_write(shared) {
                 self.is_deposed = true;
-                return shared.ledger.count("fenced commits");
+                shared.checker.count("fenced commits");
+                return;
             }
-            shared.ledger.commit(&batch.changes, &mut shared.disk);
+            shared.checker.commit(&batch.changes, &mut shared.disk);
             self.send(batch, shared);
         }
         // A master that wakes may see its timers before its sockets.
-        if !shared.dice.one_in(10) {
+        if !shared.rng.one_in(10) {
             for id in self.connections(shared) {
                 self.read(id, now, shared);
             }
@@ -155,7 +159,7 @@ impl Master {
                     ConnectionId(session.0),
                     Down::Message(message),
                     shared.now,
-                    &mut shared.dice,
+                    &mut shared.rng,
                 ),
                 Immediate::Reply(request, reply) => self.note_reply(request, &reply, shared),
                 Immediate::Store(request) => self.ask_store(request, shared),
@@ -163,7 +167,7 @@ impl Master {
                     ConnectionId(session.0),
                     true,
                     shared.now,
-                    &mut shared.dice,
+                    &mut shared.rng,
                 ),
             }
         }
@@ -173,11 +177,13 @@ impl Master {
             for (request, reply) in std::mem::take(&mut batch.replies) {
                 self.note_reply(request, &reply, shared);
             }
-            match batch {
-                batch if batch.changes.is_empty() && (self.lease.is_none() || batch.messages.is_empty()) => {
-                    self.send(batch, shared);
-                }
-                batch => self.committing = Some((shared.now + shared.dice.span(0.1, 15.0), batch)),
+            // With several masters, even a batch of only messages must pass the fence before it is sent.
+            let needs_commit =
+                !batch.changes.is_empty() || (self.lease.is_some() && !batch.messages.is_empty());
+            if needs_commit {
+                self.committing = Some((shared.now + shared.rng.millis(0.1, 15.0), batch));
+            } else {
+                self.send(batch, shared);
             }
         }
         self.wake = self.engine.next_wake(now).map(|wake| self.started + wake.0);
@@ -192,13 +198,8 @@ impl Master {
     }
 
     fn connections(&self, shared: &Shared) -> Vec<ConnectionId> {
-        shared
-            .network
-            .connections
-            .iter()
-            .filter(|(_, it)| it.epoch == self.epoch)
-            .map(|(&id, _)| id)
-            .collect()
+        let own = shared.network.connections.iter().filter(|(_, connection)| connection.epoch == self.epoch);
+        own.map(|(&id, _)| id).collect()
     }
 
     fn renew(&mut self, now: Now, shared: &mut Shared) {
@@ -206,13 +207,13 @@ impl Master {
         let Some((lease, renew_at)) = &mut self.lease else { return };
         if *renew_at <= shared.now {
             *renew_at = shared.now + LeaderLease::RENEW_EVERY;
-            match may_write {
-                _ if shared.now < self.cut_off_until || !lease.holds(now.tick) => {}
-                true => {
+            if self.cut_off_until <= shared.now && lease.holds(now.tick) {
+                if may_write {
                     shared.disk.lead_expires_at = Some(shared.now + LeaderLease::LENGTH);
                     lease.confirm(now.tick, now.tick);
+                } else {
+                    lease.end();
                 }
-                false => lease.end(),
             }
         }
         self.is_deposed |= !lease.holds(now.tick);
@@ -235,22 +236,25 @@ impl Master {
                     self.engine.receive(session, message, now);
                     continue;
                 }
-                // Its write waits at the fence, and no later chunk is answered before it.
+                // A former leader's write waits at the fence, and no later chunk is answered before it.
                 Some(Up::Chunk(_)) if self.epoch != shared.disk.epoch => continue,
                 Some(Up::Chunk(chunk)) => {
                     let LogFile { length, synced } = shared.disk.logs.entry(chunk.id).or_default();
                     if chunk.offset <= *length {
                         *length = (chunk.offset + chunk.length).max(*length);
-                        *synced = if chunk.last { *length } else { *synced };
+                        if chunk.last {
+                            *synced = *length;
+                        }
                     }
                     Down::Stored(chunk, *length)
                 }
                 Some(Up::Close) => {
                     self.engine.disconnect(session, now);
-                    return shared.network.close_master_end(id, true, shared.now, &mut shared.dice);
+                    shared.network.close_master_end(id, true, shared.now, &mut shared.rng);
+                    return;
                 }
             };
-            shared.network.send_down(id, reply, shared.now, &mut shared.dice);
+            shared.network.send_down(id, reply, shared.now, &mut shared.rng);
         }
     }
 
@@ -258,26 +262,26 @@ impl Master {
     fn ask_store(&mut self, request: StoreRequest, shared: &mut Shared) {
         let fault = |message: &str| StoreFault { message: message.into(), may_have_written: false };
         let reply = match request {
-            StoreRequest::Insert { record, .. } if !self.may_write(shared) || shared.dice.one_in(50) => {
+            StoreRequest::Insert { record, .. } if !self.may_write(shared) || shared.rng.one_in(50) => {
                 StoreReply::Inserted(record.id, Err(fault("the write has failed")))
             }
-            StoreRequest::Read(question) if shared.dice.one_in(20) => {
-                shared.ledger.count("failed reads");
+            StoreRequest::Read(question) if shared.rng.one_in(20) => {
+                shared.checker.count("failed reads");
                 StoreReply::Answer(question.fail(fault("the read has failed")))
             }
             request => {
-                shared.ledger.count("requests to the store");
+                shared.checker.count("requests to the store");
                 let now = self.now(shared);
                 shared.disk.store.serve(request, now)
             }
         };
-        self.store_replies.push((shared.now + shared.dice.span(0.1, 30.0), reply));
+        self.store_replies.push((shared.now + shared.rng.millis(0.1, 30.0), reply));
     }
 
     fn note_reply(&mut self, request: RequestId, reply: &Result<Reply, CommandError>, shared: &mut Shared) {
         let command = self.requests.remove(&request).expect("a command gets one reply");
         if let Ok(reply) = reply {
-            crate::operator::note_success(&command, reply, shared);
+            crate::users::note_success(&command, reply, shared);
         }
     }
 
@@ -288,7 +292,7 @@ impl Master {
         for (session, message) in batch.messages {
             let id = ConnectionId(session.0);
             if shared.network.connections.get(&id).is_some_and(|connection| connection.master_listens) {
-                shared.network.send_down(id, Down::Message(message), shared.now, &mut shared.dice);
+                shared.network.send_down(id, Down::Message(message), shared.now, &mut shared.rng);
             }
         }
     }

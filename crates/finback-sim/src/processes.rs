@@ -1,12 +1,17 @@
 //! The tasks' processes on one machine.
 
-use crate::dice::{Dice, Time};
-use crate::ledger::Ledger;
+use crate::Time;
+use crate::checker::Checker;
+use crate::rng::Rng;
 use finback_core::{AttemptId, Exit};
 use finback_wire::{Assignment, Work};
 use finback_worker::core::Signal;
 use std::collections::BTreeMap;
 
+const SIGKILL: i32 = 9;
+const SIGTERM: i32 = 15;
+
+/// An attempt's tree of processes.
 pub struct Process {
     /// When and how the main process ends, until it has.
     ending: Option<(Time, Exit)>,
@@ -14,7 +19,7 @@ pub struct Process {
     /// When the rest of the tree ends.
     leftovers_end: Time,
     ignores_terminate: bool,
-    /// For the keeper to collect.
+    /// The main process's exit, until the keeper collects it.
     pub exit: Option<Exit>,
     pub is_alive: bool,
     pub log_bytes: u64,
@@ -24,33 +29,30 @@ pub struct Process {
 pub struct Processes(pub BTreeMap<AttemptId, Process>);
 
 impl Processes {
-    pub fn start(&mut self, assignment: &Assignment, now: Time, dice: &mut Dice) {
+    pub fn start(&mut self, assignment: &Assignment, now: Time, rng: &mut Rng) {
         let Work::Script(script) = &assignment.run else { unreachable!("simulated tasks are scripts") };
         let longest: f64 = script.parse().expect("a duration");
-        let end = now + dice.span(longest / 3.0, longest);
+        let end = now + rng.millis(longest / 3.0, longest);
         let process = Process {
-            ending: Some((end, Exit::Code(i32::from(dice.one_in(12))))),
+            ending: Some((end, Exit::Code(i32::from(rng.one_in(12))))),
             was_signalled: false,
-            leftovers_end: if dice.one_in(40) { end + dice.span(10.0, 30_000.0) } else { now },
-            ignores_terminate: dice.one_in(2),
+            leftovers_end: if rng.one_in(40) { end + rng.millis(10.0, 30_000.0) } else { now },
+            ignores_terminate: rng.one_in(2),
             exit: None,
             is_alive: true,
-            log_bytes: if dice.one_in(6) { dice.below(200_000) as u64 } else { 0 },
+            log_bytes: if rng.one_in(6) { rng.below(200_000) as u64 } else { 0 },
         };
         self.0.insert(assignment.id, process);
     }
 
-    pub fn signal(&mut self, id: AttemptId, signal: Signal, now: Time, dice: &mut Dice) {
-        let Some(process) =
-            self.0.get_mut(&id).filter(|process| signal == Signal::Kill || !process.ignores_terminate)
-        else {
+    pub fn signal(&mut self, id: AttemptId, signal: Signal, now: Time, rng: &mut Rng) {
+        let Some(process) = self.0.get_mut(&id) else { return };
+        if signal != Signal::Kill && process.ignores_terminate {
             return;
-        };
-        let (end, number) = if signal == Signal::Kill {
-            (now + dice.span(0.1, 10.0), 9)
-        } else {
-            (now + dice.span(1.0, 3000.0), 15)
-        };
+        }
+        let is_kill = signal == Signal::Kill;
+        let end = now + if is_kill { rng.millis(0.1, 10.0) } else { rng.millis(1.0, 3000.0) };
+        let number = if is_kill { SIGKILL } else { SIGTERM };
         process.leftovers_end = process.leftovers_end.min(end);
         if process.ending.is_some_and(|(at, _)| end < at) {
             process.ending = Some((end, Exit::Signal(number)));
@@ -63,28 +65,29 @@ impl Processes {
         alive.map(|process| process.ending.map_or(process.leftovers_end, |(at, _)| at)).min()
     }
 
-    pub fn advance(&mut self, now: Time, ledger: &mut Ledger) {
+    pub fn advance(&mut self, now: Time, checker: &mut Checker) {
         for (&id, process) in self.0.iter_mut().filter(|(_, process)| process.is_alive) {
             if let Some((_, exit)) = process.ending.take_if(|(at, _)| *at <= now) {
                 process.exit = Some(exit);
                 if !process.was_signalled {
-                    ledger.exited_by_itself(id, exit);
+                    checker.exited_by_itself(id, exit);
                 }
             }
             if process.ending.is_none() && process.leftovers_end <= now {
                 process.is_alive = false;
-                ledger.died(id);
+                checker.died(id);
             }
         }
     }
 
-    pub fn have_news(&self) -> bool {
+    /// Whether the keeper has an exit or the end of a tree to collect.
+    pub fn have_exits(&self) -> bool {
         self.0.values().any(|process| process.exit.is_some() || !process.is_alive)
     }
 
-    pub fn kill_all(&mut self, ledger: &mut Ledger) {
+    pub fn kill_all(&mut self, checker: &mut Checker) {
         for id in std::mem::take(&mut self.0).into_keys() {
-            ledger.died(id);
+            checker.died(id);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Random workflows. A task's `run` is the longest that it takes, in milliseconds.
 
-use crate::dice::Dice;
+use crate::rng::Rng;
 use finback_engine::VersionRecord;
 use finback_engine::store::MemoryStore;
 use finback_engine::{Definition, Due, Plan, RunSpec, WorkflowRecord};
@@ -14,12 +14,12 @@ use std::sync::Arc;
 pub const POOL: &str = "pool";
 pub const SCHEDULED: &str = "scheduled";
 const CALLED: &str = "called";
-/// It is called, and calls.
+/// The workflow that is called and itself calls another.
 const MIDDLE: &str = "middle";
 
-/// A pool, two workflows to call, and one with a schedule.
-pub fn first_store(machines: usize, now: Timestamp, dice: &mut Dice) -> MemoryStore {
-    let (overlap, missed) = dice.pick(&[
+/// The store at the start: a pool, two workflows to call, and one with a schedule.
+pub fn first_store(machines: usize, now: Timestamp, rng: &mut Rng) -> MemoryStore {
+    let (overlap, missed) = rng.pick(&[
         ("skip", "latest"),
         ("skip", "all"),
         ("skip", "skip"),
@@ -28,9 +28,9 @@ pub fn first_store(machines: usize, now: Timestamp, dice: &mut Dice) -> MemorySt
     ]);
     let schedule = format!("schedule: {{every: 4s, timezone: UTC, overlap: {overlap}, missed: {missed}}}\n");
     let sources = [
-        (CALLED, tasks(4, dice.pick(&[3, 2000]), machines, &[], dice)),
-        (MIDDLE, tasks(2, 3, machines, &[CALLED], dice) + &format!(" call: {{workflow: {CALLED}}}\n")),
-        (SCHEDULED, schedule + &tasks(2, dice.pick(&[200, 4000]), machines, &[CALLED, MIDDLE], dice)),
+        (CALLED, tasks(4, rng.pick(&[3, 2000]), machines, &[], rng)),
+        (MIDDLE, tasks(2, 3, machines, &[CALLED], rng) + &format!(" call: {{workflow: {CALLED}}}\n")),
+        (SCHEDULED, schedule + &tasks(2, rng.pick(&[200, 4000]), machines, &[CALLED, MIDDLE], rng)),
     ];
     let mut store = MemoryStore::default();
     for (name, source) in sources {
@@ -38,11 +38,11 @@ pub fn first_store(machines: usize, now: Timestamp, dice: &mut Dice) -> MemorySt
         store.workflows.insert(name.into(), WorkflowRecord::new(name.into(), now));
         store.definitions.insert(name.into(), (definition, now));
     }
-    store.pools.insert(POOL.into(), dice.pick(&[1, 2]));
+    store.pools.insert(POOL.into(), rng.pick(&[1, 2]));
     store
 }
 
-/// The same tasks with another variable, so that the ledger's view of the graph stays true.
+/// The next version has the same tasks and another variable, so that the checker's view of the graph stays true.
 pub fn next_version(definition: &Definition, now: Timestamp) -> (VersionRecord, Arc<Workflow>) {
     let number = definition.version + 1;
     let mut workflow = Workflow::clone(&definition.workflow);
@@ -58,10 +58,10 @@ pub fn next_version(definition: &Definition, now: Timestamp) -> (VersionRecord, 
     (version, Arc::new(workflow))
 }
 
-pub fn random_plan(machines: usize, now: Timestamp, dice: &mut Dice) -> Plan {
+pub fn random_plan(machines: usize, now: Timestamp, rng: &mut Rng) -> Plan {
     // Many tiny tasks make the master queue ahead on workers; long ones outlast leases.
-    let (count, longest) = dice.pick(&[(60, 2), (25, 3), (8, 500), (5, 8000), (4, 25_000)]);
-    let workflow = parse(&tasks(count, longest, machines, &[CALLED, MIDDLE], dice), "simulated");
+    let (count, longest) = rng.pick(&[(60, 2), (25, 3), (8, 500), (5, 8000), (4, 25_000)]);
+    let workflow = parse(&tasks(count, longest, machines, &[CALLED, MIDDLE], rng), "simulated");
     Plan::new(RunSpec::new(workflow, Variables::new(), Due::new(now, &TimeZone::UTC)))
 }
 
@@ -69,48 +69,49 @@ fn parse(source: &str, name: &str) -> Arc<Workflow> {
     Arc::new(finback_workflow::parse(source, name, &[]).expect("a valid workflow"))
 }
 
-fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], dice: &mut Dice) -> String {
-    let stays = dice.one_in(12);
-    let mut source = format!("same_worker: {stays}\ntasks:\n");
-    for task in 0..=dice.below(count) {
+/// The YAML of up to `count` random tasks, which may call the workflows in `callable`.
+fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], rng: &mut Rng) -> String {
+    let same_worker = rng.one_in(12);
+    let mut source = format!("same_worker: {same_worker}\ntasks:\n");
+    for task in 0..=rng.below(count) {
         let mut keys = Vec::new();
-        if task > 0 && dice.one_in(if count > 10 { 6 } else { 2 }) {
-            keys.push(format!("needs: [t{}, t{}]", dice.below(task), dice.below(task)));
-            if dice.one_in(4) {
-                keys.push(format!("when: {}", dice.pick(&["always", "failure", "no_failure"])));
+        if task > 0 && rng.one_in(if count > 10 { 6 } else { 2 }) {
+            keys.push(format!("needs: [t{}, t{}]", rng.below(task), rng.below(task)));
+            if rng.one_in(4) {
+                keys.push(format!("when: {}", rng.pick(&["always", "failure", "no_failure"])));
             }
         }
-        let calls = !callable.is_empty() && dice.one_in(count.max(8));
-        if dice.one_in(count.max(8)) {
+        let calls = !callable.is_empty() && rng.one_in(count.max(8));
+        if rng.one_in(count.max(8)) {
             keys.push(format!(
                 "foreach: range({}), parallel: {}",
-                dice.below(if calls { 4 } else { 7 }),
-                dice.pick(&[1, 2, 9])
+                rng.below(if calls { 4 } else { 7 }),
+                rng.pick(&[1, 2, 9])
             ));
-            if dice.one_in(3) {
+            if rng.one_in(3) {
                 keys.push("if: item != 1".into());
             }
-        } else if !calls && !stays && dice.one_in(40) {
+        } else if !calls && !same_worker && rng.one_in(40) {
             keys.push("every_worker: true".into());
         }
         let is_for_workers = keys.iter().any(|key| key.starts_with("every_worker"));
         let mut needs_worker = false;
         if calls {
-            keys.push(format!("workflow: {}, retries: {}", dice.pick(callable), dice.pick(&[0, 0, 1])));
-        } else if !is_for_workers && dice.one_in(count.max(12)) {
+            keys.push(format!("workflow: {}, retries: {}", rng.pick(callable), rng.pick(&[0, 0, 1])));
+        } else if !is_for_workers && rng.one_in(count.max(12)) {
             keys.push("approval: Go on?".into());
-        } else if !is_for_workers && dice.one_in(count.max(30)) {
+        } else if !is_for_workers && rng.one_in(count.max(30)) {
             keys.push(format!("wait_for_run: {CALLED}, timeout: 9s"));
         } else {
-            keys.push(command(longest, dice));
+            keys.push(command(longest, rng));
             needs_worker = true;
         }
-        if needs_worker && !stays && dice.one_in(10) {
-            keys.push(format!("on: {{worker: m{}}}", dice.below(machines)));
+        if needs_worker && !same_worker && rng.one_in(10) {
+            keys.push(format!("on: {{worker: m{}}}", rng.below(machines)));
         }
         for (odds, key) in [(10, "timeout: 2s"), (15, "delay: 1500ms"), (20, "allow_failure: true")] {
             let name = key.split(' ').next().unwrap_or_default();
-            if dice.one_in(odds) && !keys.iter().any(|other| other.contains(&format!(" {name}"))) {
+            if rng.one_in(odds) && !keys.iter().any(|other| other.contains(&format!(" {name}"))) {
                 keys.push(key.into());
             }
         }
@@ -121,25 +122,31 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], dice: &
         }
         writeln!(source, " t{task}: {{{}}}", keys.join(", ")).expect("a string takes all");
     }
-    if count < 10 && dice.one_in(4) {
-        // It fails so often that the rest of its branch gets to run.
-        source += " deploy: {run: 3000, timeout: 2s, kill_grace: 0}\n";
-        source += dice.pick(&[
-            " ask: {needs: deploy, when: failure, approval: Roll back?}\n",
-            " tell: {needs: deploy, when: failure, run: 3}\n ask: {needs: tell, approval: Roll back?}\n",
-        ]);
-        let items = dice.pick(&["", "foreach: range(3), parallel: 1, "]);
-        source += &format!(" undo: {{needs: ask, {items}run: 3000, timeout: 2s, kill_grace: 0}}\n");
+    if count < 10 && rng.one_in(4) {
+        source += &rollback_tasks(rng);
     }
     source
 }
 
-fn command(longest: u32, dice: &mut Dice) -> String {
-    let longest = if dice.one_in(15) { 3000 } else { longest };
+/// A deployment, an approval to roll it back, and the rollback.
+fn rollback_tasks(rng: &mut Rng) -> String {
+    // The deployment times out so often that the tasks that handle its failure get to run.
+    let deploy = " deploy: {run: 3000, timeout: 2s, kill_grace: 0}\n";
+    let ask = rng.pick(&[
+        " ask: {needs: deploy, when: failure, approval: Roll back?}\n",
+        " tell: {needs: deploy, when: failure, run: 3}\n ask: {needs: tell, approval: Roll back?}\n",
+    ]);
+    let items = rng.pick(&["", "foreach: range(3), parallel: 1, "]);
+    format!("{deploy}{ask} undo: {{needs: ask, {items}run: 3000, timeout: 2s, kill_grace: 0}}\n")
+}
+
+/// The keys of a task that runs a command on a worker.
+fn command(longest: u32, rng: &mut Rng) -> String {
+    let longest = if rng.one_in(15) { 3000 } else { longest };
     let mut keys = format!(
         "run: {longest}, retries: {}, kill_grace: {}",
-        dice.pick(&[0, 0, 1, 3]),
-        dice.pick(&["0", "1s", "20s"])
+        rng.pick(&[0, 0, 1, 3]),
+        rng.pick(&["0", "1s", "20s"])
     );
     for (odds, key) in [
         (10, "on_lost: fail"),
@@ -152,7 +159,7 @@ fn command(longest: u32, dice: &mut Dice) -> String {
         (20, "cpus: 2"),
         (30, "queue_timeout: 3s"),
     ] {
-        if dice.one_in(odds) && !keys.contains(key.split(' ').next().unwrap_or_default()) {
+        if rng.one_in(odds) && !keys.contains(key.split(' ').next().unwrap_or_default()) {
             keys += &format!(", {key}");
         }
     }

@@ -1,4 +1,4 @@
-//! `FINBACK_SEEDS=1234` replays one seed, and `FINBACK_SEEDS=0..100000` runs a range.
+//! Runs the simulator over many seeds. `FINBACK_SEEDS=1234` replays one, and `FINBACK_SEEDS=0..100000` runs a range.
 
 use finback_sim::{Tally, simulate};
 use std::ops::Range;
@@ -8,10 +8,10 @@ const QUICK: Range<u64> = 0..400;
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("FINBACK_SEEDS").ok()?;
     let number = |text: &str| text.parse::<u64>().expect("FINBACK_SEEDS is N or FROM..TO");
-    Some(
-        text.split_once("..")
-            .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to)),
-    )
+    match text.split_once("..") {
+        Some((from, to)) => Some(number(from)..number(to)),
+        None => Some(number(&text)..number(&text) + 1),
+    }
 }
 
 #[test]

@@ -1,5 +1,7 @@
-use super::{Machine, MasterConnection};
-use crate::dice::Time;
+//! The agent process: the real state machine, driven over the simulated network.
+
+use super::{KeeperSocket, Machine};
+use crate::Time;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
 use finback_core::time::Tick;
@@ -7,7 +9,7 @@ use finback_core::{AttemptId, Blob, BlobId};
 use finback_worker::core::{Agent, AgentAction, Collected, Mode, Signal, Staged, Upload};
 use std::collections::BTreeMap;
 
-const DIAL_DEADLINE: Time = Time::from_secs(5);
+const DIAL_TIMEOUT: Time = Time::from_secs(5);
 
 pub struct AgentProcess {
     pub core: Agent,
@@ -15,10 +17,12 @@ pub struct AgentProcess {
     connection: Option<ConnectionId>,
     /// When to dial, or to give up on a dial.
     dial_at: Option<Time>,
+    /// When to connect to the keeper, and to start one if there is none.
     attach_at: Option<Time>,
     chunks_in_flight: Vec<Upload>,
-    /// When each ends, and how.
+    /// The file transfers under way, each with the time when it ends and its result.
     transfers: BTreeMap<AttemptId, (Time, Transferred)>,
+    /// When it was told to shut down, so that it gets a step to act on that.
     poked_at: Option<Time>,
 }
 
@@ -35,13 +39,13 @@ impl AgentProcess {
 
     fn hang_up(&mut self, tick: Tick, shared: &mut Shared) {
         if let Some(id) = self.connection.take() {
-            shared.network.close_worker_end(id, true, shared.now, &mut shared.dice);
+            shared.network.close_worker_end(id, true, shared.now, &mut shared.rng);
         }
         self.core.disconnected();
-        for chunk in std::mem::take(&mut self.chunks_in_flight).into_iter() {
+        for chunk in std::mem::take(&mut self.chunks_in_flight) {
             self.core.uploaded(chunk, None, tick);
         }
-        self.dial_at = Some(shared.now + shared.dice.span(50.0, 1000.0));
+        self.dial_at = Some(shared.now + shared.rng.millis(50.0, 1000.0));
     }
 
     fn read_master(&mut self, tick: Tick, shared: &mut Shared) {
@@ -68,9 +72,9 @@ impl AgentProcess {
 impl Machine {
     pub(super) fn end_agent(&mut self, sockets_close: bool, restart_at: Time, shared: &mut Shared) {
         if let Some(id) = self.agent.take().and_then(|agent| agent.connection) {
-            shared.network.close_worker_end(id, sockets_close, shared.now, &mut shared.dice);
+            shared.network.close_worker_end(id, sockets_close, shared.now, &mut shared.rng);
         }
-        self.link.to_keeper.push(shared.now, None);
+        self.socket.to_keeper.push(shared.now, None);
         self.agent_starts_at = restart_at;
     }
 
@@ -79,13 +83,10 @@ impl Machine {
         let from_master = agent.connection.and_then(|id| shared.network.connections.get(&id)?.down.due());
         let wake = agent.core.next_wake().map(|tick| self.clock.when(tick));
         let times =
-            [from_master, wake, self.link.to_agent.due(), agent.dial_at, agent.attach_at, agent.poked_at];
-        times
-            .into_iter()
-            .flatten()
-            .chain(agent.transfers.values().map(|&(at, _)| at))
-            .min()
-            .map(|at| at.max(agent.frozen_until))
+            [from_master, wake, self.socket.to_agent.due(), agent.dial_at, agent.attach_at, agent.poked_at];
+        let transfers = agent.transfers.values().map(|&(at, _)| at);
+        let earliest = times.into_iter().flatten().chain(transfers).min()?;
+        Some(earliest.max(agent.frozen_until))
     }
 
     pub(super) fn step_agent(&mut self, shared: &mut Shared) {
@@ -103,22 +104,22 @@ impl Machine {
         });
         agent.poked_at = None;
         if agent.attach_at.take_if(|at| *at <= now).is_some() {
-            self.link = MasterConnection { is_new: true, ..MasterConnection::default() };
+            self.socket = KeeperSocket { is_new: true, ..KeeperSocket::default() };
             if self.keeper.is_none() {
                 self.start_keeper(shared);
             }
         }
-        while let Some(message) = self.link.to_agent.pop(now) {
+        while let Some(message) = self.socket.to_agent.pop(now) {
             match message {
                 Some(message) => agent.core.on_keeper(message, tick),
                 None => {
                     agent.core.keeper_detached();
-                    agent.attach_at = Some(now + shared.dice.span(1.0, 100.0));
+                    agent.attach_at = Some(now + shared.rng.millis(1.0, 100.0));
                 }
             }
         }
         for (id, (_, transferred)) in agent.transfers.extract_if(.., |_, (at, _)| *at <= now) {
-            shared.ledger.count("transfers");
+            shared.checker.count("transfers");
             match transferred {
                 Transferred::Staged(staged) => agent.core.staged(id, Ok(staged)),
                 Transferred::Collected(collected) => agent.core.collected(id, collected, tick),
@@ -132,12 +133,11 @@ impl Machine {
         }
         self.agent = Some(agent);
         if exits {
-            if !self.processes.0.is_empty()
-                && self.keeper.as_ref().is_none_or(|keeper| keeper.frozen_until > now)
-            {
-                shared.ledger.left_unsupervised(self.number);
+            let keeper_is_out = self.keeper.as_ref().is_none_or(|keeper| keeper.frozen_until > now);
+            if keeper_is_out && !self.processes.0.is_empty() {
+                shared.checker.left_unsupervised(self.number);
             }
-            self.end_agent(true, now + shared.dice.span(10.0, 20_000.0), shared);
+            self.end_agent(true, now + shared.rng.millis(10.0, 20_000.0), shared);
         }
     }
 
@@ -146,52 +146,53 @@ impl Machine {
             return;
         }
         if agent.connection.is_some() || shared.masters_up.is_empty() {
-            return agent.hang_up(tick, shared);
+            agent.hang_up(tick, shared);
+            return;
         }
-        let id = shared.network.open(self.number, shared.dice.pick(&shared.masters_up));
-        shared.network.send_up(id, Up::Hello, shared.now, &mut shared.dice);
+        let id = shared.network.open(self.number, shared.rng.pick(&shared.masters_up));
+        shared.network.send_up(id, Up::Hello, shared.now, &mut shared.rng);
         agent.connection = Some(id);
-        agent.dial_at = Some(shared.now + DIAL_DEADLINE);
+        agent.dial_at = Some(shared.now + DIAL_TIMEOUT);
     }
 
-    /// True if the agent exits.
+    /// Carries out the agent's actions, and returns whether it exits.
     fn act(&mut self, agent: &mut AgentProcess, tick: Tick, shared: &mut Shared) -> bool {
         agent.core.tick(tick);
         while let Some(action) = agent.core.next_action() {
             let now = shared.now;
             match (action, agent.connection) {
                 (AgentAction::ToMaster(message), Some(id)) => {
-                    shared.network.send_up(id, Up::Message(message), now, &mut shared.dice);
+                    shared.network.send_up(id, Up::Message(message), now, &mut shared.rng);
                 }
                 (AgentAction::ToMaster(_), None) => {}
                 (AgentAction::Upload(chunk), Some(id)) => {
                     agent.chunks_in_flight.push(chunk);
-                    shared.network.send_up(id, Up::Chunk(chunk), now, &mut shared.dice);
+                    shared.network.send_up(id, Up::Chunk(chunk), now, &mut shared.rng);
                 }
                 (AgentAction::Upload(chunk), None) => agent.core.uploaded(chunk, None, tick),
                 (AgentAction::ToKeeper(message), _) => {
-                    self.link.to_keeper.push(now + shared.dice.span(0.01, 1.0), Some(message));
+                    self.socket.to_keeper.push(now + shared.rng.millis(0.01, 1.0), Some(message));
                 }
                 (AgentAction::Stage(staging), _) => {
-                    let must_wait = !staging.is_alone && shared.dice.one_in(4);
+                    let must_wait = !staging.is_alone && shared.rng.one_in(4);
                     let staged = if must_wait { Staged::MustBeAlone } else { Staged::Ready(None) };
                     let longest = if staging.inputs.is_empty() { 5.0 } else { 2000.0 };
-                    let end = now + shared.dice.span(1.0, longest);
+                    let end = now + shared.rng.millis(1.0, longest);
                     agent.transfers.insert(staging.id, (end, Transferred::Staged(staged)));
                 }
                 (AgentAction::Collect(collecting), _) => {
                     let has_artifacts = !collecting.patterns.is_empty();
                     let artifacts = has_artifacts.then_some(Blob { id: BlobId([0; 32]), bytes: 1 });
                     let collected = Collected { artifacts, ..Collected::default() };
-                    let end = now + shared.dice.span(1.0, if has_artifacts { 2000.0 } else { 5.0 });
+                    let end = now + shared.rng.millis(1.0, if has_artifacts { 2000.0 } else { 5.0 });
                     agent.transfers.insert(collecting.id, (end, Transferred::Collected(collected)));
                 }
                 (AgentAction::Release(_) | AgentAction::ReleaseAllBut(_), _) => {}
                 (AgentAction::Abandon(id), _) => _ = agent.transfers.remove(&id),
                 (AgentAction::Disconnect, _) => agent.hang_up(tick, shared),
                 (AgentAction::Kill(_, id), _) => {
-                    shared.ledger.count("kills by the agent");
-                    self.processes.signal(id, Signal::Kill, now, &mut shared.dice);
+                    shared.checker.count("kills by the agent");
+                    self.processes.signal(id, Signal::Kill, now, &mut shared.rng);
                 }
                 (AgentAction::ReplaceKeeper, _) => unreachable!("every simulated keeper is of this release"),
                 (AgentAction::Exit, _) => return true,

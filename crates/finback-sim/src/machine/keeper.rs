@@ -1,5 +1,7 @@
+//! The keeper process: the real state machine, driven over the simulated processes and journal.
+
 use super::Machine;
-use crate::dice::Time;
+use crate::Time;
 use crate::world::Shared;
 use finback_core::{AttemptId, Incarnation};
 use finback_wire::{NotStarted, Outcome};
@@ -12,11 +14,12 @@ pub struct KeeperProcess {
     has_agent: bool,
 }
 
-/// The spool: entries in the order written, where `None` discards.
+/// The keeper's journal, which outlasts its process.
 #[derive(Default)]
 pub struct Journal {
+    /// The entries in the order written. A `None` discards the attempt's earlier entry.
     entries: Vec<(AttemptId, Option<Ended>)>,
-    /// Set by a keeper that exited cleanly in this boot.
+    /// The incarnation of the last keeper, if it exited cleanly in this boot.
     closed_by: Option<Incarnation>,
     /// Every incarnation so far, the present one last.
     incarnations: Vec<Incarnation>,
@@ -24,20 +27,20 @@ pub struct Journal {
 
 impl Journal {
     pub fn lose_unsynced(&mut self, shared: &mut Shared) {
-        self.entries.truncate(shared.dice.below(self.entries.len() + 1));
+        self.entries.truncate(shared.rng.below(self.entries.len() + 1));
         self.closed_by = None;
-        if shared.dice.one_in(4) {
+        if shared.rng.one_in(4) {
             *self = Self::default();
-            shared.ledger.count("journals lost whole");
+            shared.checker.count("journals lost whole");
         }
     }
 }
 
 impl Machine {
     pub(super) fn start_keeper(&mut self, shared: &mut Shared) {
-        self.processes.kill_all(&mut shared.ledger);
+        self.processes.kill_all(&mut shared.checker);
         let incarnation =
-            self.journal.closed_by.take().unwrap_or_else(|| Incarnation::from_bits(shared.dice.bits()));
+            self.journal.closed_by.take().unwrap_or_else(|| Incarnation::from_bits(shared.rng.bits()));
         let latest: BTreeMap<_, _> = std::mem::take(&mut self.journal.entries).into_iter().collect();
         self.journal.entries = latest.into_iter().filter(|(_, ended)| ended.is_some()).collect();
         self.journal.incarnations.retain(|&earlier| earlier != incarnation);
@@ -53,24 +56,21 @@ impl Machine {
 
     pub(super) fn keeper_due(&self, shared: &Shared) -> Option<Time> {
         let keeper = self.keeper.as_ref()?;
-        let at_once = (self.link.is_new || self.processes.have_news()).then_some(shared.now);
+        let at_once = (self.socket.is_new || self.processes.have_exits()).then_some(shared.now);
         let wake = keeper.core.next_wake().map(|tick| self.clock.when(tick));
-        [at_once, wake, self.link.to_keeper.due()]
-            .into_iter()
-            .flatten()
-            .min()
-            .map(|at| at.max(keeper.frozen_until))
+        let earliest = [at_once, wake, self.socket.to_keeper.due()].into_iter().flatten().min()?;
+        Some(earliest.max(keeper.frozen_until))
     }
 
     pub(super) fn step_keeper(&mut self, shared: &mut Shared) {
         let Some(KeeperProcess { core, has_agent, .. }) = &mut self.keeper else { return };
         let now = shared.now;
         let tick = self.clock.read(shared.now);
-        if std::mem::take(&mut self.link.is_new) {
+        if std::mem::take(&mut self.socket.is_new) {
             *has_agent = true;
             core.attach(self.profile.slots, (0..self.profile.gpus).map(|gpu| gpu.to_string()).collect());
         }
-        while let Some(message) = self.link.to_keeper.pop(now) {
+        while let Some(message) = self.socket.to_keeper.pop(now) {
             match message {
                 Some(message) => core.receive(message, tick),
                 None => *has_agent = false,
@@ -88,7 +88,7 @@ impl Machine {
         core.tick(tick);
         while let Some(action) = core.next_action() {
             let mut tell =
-                |message| self.link.to_agent.push(now + shared.dice.span(0.01, 1.0), Some(message));
+                |message| self.socket.to_agent.push(now + shared.rng.millis(0.01, 1.0), Some(message));
             match action {
                 KeeperAction::Tell(_) if !*has_agent => {}
                 KeeperAction::Tell(message @ ToAgent::Started { id, .. }) => {
@@ -98,24 +98,24 @@ impl Machine {
                     }
                 }
                 KeeperAction::Tell(message) => tell(message),
-                KeeperAction::Spawn(assignment) if shared.network.is_faulty && shared.dice.one_in(60) => {
+                KeeperAction::Spawn(assignment) if shared.network.is_faulty && shared.rng.one_in(60) => {
                     let fault =
-                        shared.dice.pick(&[NotStarted::WorkerFault as fn(_) -> _, NotStarted::TaskFault]);
+                        shared.rng.pick(&[NotStarted::WorkerFault as fn(_) -> _, NotStarted::TaskFault]);
                     core.spawn_failed(assignment.id, fault("simulated".into()), tick);
                     core.tick(tick);
                 }
                 KeeperAction::Spawn(assignment) => {
-                    shared.ledger.started(self.number, &assignment, &shared.disk);
-                    self.processes.start(&assignment, now, &mut shared.dice);
+                    shared.checker.started(self.number, &assignment, &shared.disk);
+                    self.processes.start(&assignment, now, &mut shared.rng);
                     assert!(
                         self.processes.0.len() <= self.profile.slots as usize,
                         "more tasks run than there are slots"
                     );
                 }
-                KeeperAction::Signal(id, signal) => self.processes.signal(id, signal, now, &mut shared.dice),
+                KeeperAction::Signal(id, signal) => self.processes.signal(id, signal, now, &mut shared.rng),
                 KeeperAction::Record(ended) => {
                     if ended.report.outcome == Outcome::NotStarted(NotStarted::GivenBack) {
-                        shared.ledger.count("given back");
+                        shared.checker.count("given back");
                     }
                     self.journal.entries.push((ended.report.id, Some(*ended)));
                 }

@@ -3,7 +3,7 @@
 mod agent;
 mod keeper;
 
-use crate::dice::Time;
+use crate::Time;
 use crate::network::Pipe;
 use crate::processes::Processes;
 use crate::world::Shared;
@@ -25,9 +25,9 @@ pub enum Fault {
     Shutdown(Mode),
 }
 
-/// The socket between agent and keeper. `None` in a pipe is its end.
+/// The socket between agent and keeper. A `None` in a pipe means that the sender has closed it.
 #[derive(Default)]
-struct MasterConnection {
+struct KeeperSocket {
     /// A new agent has connected, and the keeper has yet to notice.
     is_new: bool,
     to_keeper: Pipe<Option<ToKeeper>>,
@@ -48,6 +48,7 @@ impl Clock {
         Tick(Self::AT_BOOT + now.saturating_sub(self.booted).mul_f64(self.rate))
     }
 
+    /// The true time by which the clock shows `tick`.
     fn when(self, tick: Tick) -> Time {
         self.booted + tick.0.saturating_sub(Self::AT_BOOT).div_f64(self.rate) + Time::from_micros(1)
     }
@@ -61,17 +62,17 @@ pub struct Machine {
     agent_starts_at: Time,
     keeper: Option<KeeperProcess>,
     journal: Journal,
-    link: MasterConnection,
+    socket: KeeperSocket,
     processes: Processes,
     processes_frozen_until: Time,
-    /// One fault at a time, so that it is known when both agent and keeper were out.
-    troubled_until: Time,
+    /// The machine has one fault at a time, so that it is known when both agent and keeper were out.
+    faulty_until: Time,
     off_until: Time,
 }
 
 impl Machine {
     pub fn new(number: usize, shared: &mut Shared) -> Self {
-        let slots = shared.dice.pick(&[1, 2, 4]);
+        let slots = shared.rng.pick(&[1, 2, 4]);
         Self {
             number,
             profile: Profile {
@@ -84,15 +85,15 @@ impl Machine {
                 users: Vec::new(),
                 protocol: finback_wire::PROTOCOL,
             },
-            clock: Clock { booted: Time::ZERO, rate: shared.dice.pick(&[0.999, 1.0, 1.001]) },
+            clock: Clock { booted: Time::ZERO, rate: shared.rng.pick(&[0.999, 1.0, 1.001]) },
             agent: None,
-            agent_starts_at: shared.dice.span(1.0, 3000.0),
+            agent_starts_at: shared.rng.millis(1.0, 3000.0),
             keeper: None,
             journal: Journal::default(),
-            link: MasterConnection::default(),
+            socket: KeeperSocket::default(),
             processes: Processes::default(),
             processes_frozen_until: Time::ZERO,
-            troubled_until: Time::ZERO,
+            faulty_until: Time::ZERO,
             off_until: Time::ZERO,
         }
     }
@@ -106,26 +107,26 @@ impl Machine {
     }
 
     pub fn holds_nothing(&self) -> bool {
-        self.processes.0.is_empty()
-            && self.agent.as_ref().is_some_and(|agent| agent.core.outstanding() == (0, 0))
-            && self
-                .keeper
-                .as_ref()
-                .is_some_and(|keeper| keeper.core.is_idle() && keeper.core.ended().next().is_none())
+        let agent_is_empty = self.agent.as_ref().is_some_and(|agent| agent.core.outstanding() == (0, 0));
+        let keeper_is_empty = self
+            .keeper
+            .as_ref()
+            .is_some_and(|keeper| keeper.core.is_idle() && keeper.core.ended().next().is_none());
+        self.processes.0.is_empty() && agent_is_empty && keeper_is_empty
     }
 
-    pub fn suffer(&mut self, fault: Fault, until: Time, shared: &mut Shared) {
-        if shared.now < self.troubled_until || self.agent.is_none() || self.keeper.is_none() {
+    pub fn inject(&mut self, fault: Fault, until: Time, shared: &mut Shared) {
+        if shared.now < self.faulty_until || self.agent.is_none() || self.keeper.is_none() {
             return;
         }
-        self.troubled_until = until + Time::from_millis(500);
+        self.faulty_until = until + Time::from_millis(500);
         if let Fault::BothCrash | Fault::MachineFreeze = fault {
-            shared.ledger.left_unsupervised(self.number);
+            shared.checker.left_unsupervised(self.number);
         }
         if let Fault::KeeperCrash | Fault::BothCrash | Fault::PowerCut = fault {
-            shared.ledger.results_may_vanish(self.number);
+            shared.checker.results_may_vanish(self.number);
             self.keeper = None;
-            self.link.to_agent.push(shared.now, None);
+            self.socket.to_agent.push(shared.now, None);
         }
         if let Fault::AgentCrash | Fault::BothCrash | Fault::PowerCut = fault {
             self.end_agent(!matches!(fault, Fault::PowerCut), until, shared);
@@ -139,7 +140,7 @@ impl Machine {
         match (fault, &mut self.agent) {
             (Fault::MachineFreeze, _) => self.processes_frozen_until = until,
             (Fault::PowerCut, _) => {
-                self.processes.kill_all(&mut shared.ledger);
+                self.processes.kill_all(&mut shared.checker);
                 self.journal.lose_unsynced(shared);
                 self.clock.booted = until;
                 self.off_until = until;
@@ -158,7 +159,7 @@ impl Machine {
 
     pub fn step(&mut self, shared: &mut Shared) {
         if self.processes_frozen_until <= shared.now {
-            self.processes.advance(shared.now, &mut shared.ledger);
+            self.processes.advance(shared.now, &mut shared.checker);
         }
         if self.keeper_due(shared).is_some_and(|at| at <= shared.now) {
             self.step_keeper(shared);

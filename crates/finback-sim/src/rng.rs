@@ -1,11 +1,10 @@
+//! The seeded random number generator. A seed replays only while every draw keeps its place in the order.
+
 use std::time::Duration;
 
-/// True time since the simulation began. No simulated part can read it.
-pub type Time = Duration;
+pub struct Rng(fastrand::Rng);
 
-pub struct Dice(fastrand::Rng);
-
-impl Dice {
+impl Rng {
     pub fn new(seed: u64) -> Self {
         Self(fastrand::Rng::with_seed(seed))
     }
@@ -26,8 +25,8 @@ impl Dice {
         choices[self.below(choices.len())]
     }
 
-    /// Between two numbers of milliseconds, with every order of magnitude as likely as any other.
-    pub fn span(&mut self, shortest: f64, longest: f64) -> Duration {
+    /// A duration between two numbers of milliseconds, with every order of magnitude as likely as any other.
+    pub fn millis(&mut self, shortest: f64, longest: f64) -> Duration {
         Duration::from_micros((shortest * (longest / shortest).powf(self.0.f64()) * 1000.0) as u64)
     }
 

@@ -1,6 +1,6 @@
 //! The promises about what users do to runs: approvals, marks, retries and reruns.
 
-use super::Ledger;
+use super::Checker;
 use crate::disk::Disk;
 use finback_core::time::Tick;
 use finback_core::{RunId, RunState, TaskState};
@@ -11,27 +11,37 @@ use std::collections::BTreeSet;
 
 /// What users have done to a run and to all that it has called.
 #[derive(Clone, Copy, Default)]
-pub struct Asked {
-    /// Each may let a task start once more.
+pub struct Interventions {
+    /// How often a run was reopened. Each time may let a task start once more.
     pub reopenings: usize,
-    /// One of them may have rerun tasks that had succeeded.
+    /// Whether a reopening may have rerun tasks that had succeeded.
     pub has_rerun: bool,
 }
 
+/// The run's caller, that run's caller, and so on.
+fn callers_of(run: RunId, disk: &Disk) -> impl Iterator<Item = RunId> {
+    let parent_of = |run: &RunId| disk.store.runs[run].record.parent;
+    std::iter::successors(parent_of(&run), parent_of)
+}
+
 fn root_of(run: RunId, disk: &Disk) -> RunId {
-    std::iter::successors(Some(run), |run| disk.store.runs[run].record.parent).last().unwrap_or(run)
+    callers_of(run, disk).last().unwrap_or(run)
 }
 
 fn ancestors(run: &MemoryRun, task: TaskIndex) -> BTreeSet<TaskIndex> {
     let mut found = BTreeSet::new();
     let mut open = vec![task];
     while let Some(next) = open.pop() {
-        open.extend(run.plan.task(next).needs.iter().filter(|&&need| found.insert(need)));
+        for &need in &run.plan.task(next).needs {
+            if found.insert(need) {
+                open.push(need);
+            }
+        }
     }
     found
 }
 
-/// Whether it has `when: failure`, or runs only after a task that has.
+/// Whether the task has `when: failure`, or runs only after a task that has.
 fn handles_failure(run: &MemoryRun, task: TaskIndex) -> bool {
     let task = run.plan.task(task);
     let follows_one = || task.needs.iter().any(|&need| handles_failure(run, need));
@@ -43,19 +53,17 @@ fn attempts_above(run: &MemoryRun, task: TaskIndex) -> usize {
     run.tasks.iter().filter(|(id, _)| above.contains(&id.task)).map(|(_, record)| record.attempts.len()).sum()
 }
 
-impl Ledger {
+impl Checker {
     pub fn reopening_asked(&mut self, run: RunId, is_rerun: bool, disk: &Disk) {
-        let asked = self.asked.entry(root_of(run, disk)).or_default();
+        let asked = self.interventions.entry(root_of(run, disk)).or_default();
         asked.reopenings += 1;
         asked.has_rerun |= is_rerun;
     }
 
     /// A call with a retry may reopen its run once for each time that it starts, which counts too.
-    pub(super) fn asked_of(&self, run: RunId, disk: &Disk) -> Asked {
-        let mut asked = self.asked.get(&root_of(run, disk)).copied().unwrap_or_default();
-        for caller in std::iter::successors(disk.store.runs[&run].record.parent, |run| {
-            disk.store.runs[run].record.parent
-        }) {
+    pub(super) fn interventions_in(&self, run: RunId, disk: &Disk) -> Interventions {
+        let mut asked = self.interventions.get(&root_of(run, disk)).copied().unwrap_or_default();
+        for caller in callers_of(run, disk) {
             let workflow = &disk.store.runs[&caller].plan.spec.workflow;
             let mut calls =
                 workflow.indices().filter(|&task| matches!(workflow.task(task).action, Action::Call(_)));
@@ -66,7 +74,7 @@ impl Ledger {
         asked
     }
 
-    /// The change is on the disk already.
+    /// Checks the approvals and calls of a change that is on the disk already.
     pub(super) fn check_steering(&mut self, change: &RunChange, disk: &Disk) {
         let run = &disk.store.runs[&change.record.id];
         for task in &change.tasks {
@@ -89,7 +97,7 @@ impl Ledger {
         }
     }
 
-    /// What handles a failure starts only while there is one, and only on an approval that was given for it.
+    /// A task that handles a failure starts only while there is one, and only on an approval that was given for it.
     pub(super) fn check_failure_handler(&mut self, stored: &MemoryRun, task: TaskId, name: &str) {
         if !stored.plan.spec.workflow.tasks.iter().any(|task| task.flow().when == When::Failure) {
             return;
@@ -120,7 +128,7 @@ impl Ledger {
         self.count("failures handled");
     }
 
-    /// No task keeps a result that its run no longer has.
+    /// No calling task keeps a result that its called run no longer has.
     pub(super) fn audit_calls(&self, disk: &Disk) {
         for run in disk.store.runs.values() {
             for (id, record) in run.tasks.iter().filter(|(_, record)| !record.is_manual_success()) {

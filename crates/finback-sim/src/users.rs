@@ -1,4 +1,4 @@
-//! What users do to runs.
+//! The commands that simulated users send to the master: submissions, retries, marks and approvals.
 
 use crate::master::Master;
 use crate::workload::next_version;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 impl Master {
     /// At times the command comes twice with one key, as from a client that has missed the first reply.
     pub fn submit(&mut self, plan: Plan, shared: &mut Shared) {
-        let key = shared.dice.one_in(4).then(|| shared.dice.bits().to_string());
+        let key = shared.rng.one_in(4).then(|| shared.rng.bits().to_string());
         let count = if key.is_some() { 2 } else { 1 };
         let needs_of = plan.spec.workflow.clone();
         let run =
@@ -43,17 +43,17 @@ impl Master {
     pub fn rerun(&mut self, id: RunId, shared: &mut Shared) {
         let run = shared.disk.store.runs[&id].load(self.now(shared));
         let tasks: Vec<_> = run.tasks().collect();
-        let from = Some(run.name_of(shared.dice.pick(&tasks)).to_string());
+        let from = Some(run.name_of(shared.rng.pick(&tasks)).to_string());
         self.steer(id, RunAction::Retry(RetryQuery { from, ..RetryQuery::default() }), shared);
     }
 
     /// Marks a task as succeeded: mostly a failed one, and at times one whose turn has not come.
     pub fn mark(&mut self, id: RunId, shared: &mut Shared) {
         let run = shared.disk.store.runs[&id].load(self.now(shared));
-        let wanted = shared.dice.pick(&[TaskState::Failed, TaskState::Failed, TaskState::Waiting]);
+        let wanted = shared.rng.pick(&[TaskState::Failed, TaskState::Failed, TaskState::Waiting]);
         let tasks: Vec<_> = run.tasks().filter(|&task| run.state_of(task) == wanted).collect();
         if !tasks.is_empty() {
-            let task = run.name_of(shared.dice.pick(&tasks));
+            let task = run.name_of(shared.rng.pick(&tasks));
             self.override_task(id, &task, TaskAction::MarkSucceeded, shared);
         }
     }
@@ -65,7 +65,7 @@ impl Master {
             tasks.map(|task| (run.record().id, run.name_of(task)))
         });
         for (id, task) in asking.collect::<Vec<_>>() {
-            let action = if shared.dice.one_in(6) { TaskAction::Reject } else { TaskAction::Approve };
+            let action = if shared.rng.one_in(6) { TaskAction::Reject } else { TaskAction::Approve };
             self.override_task(id, &task, action, shared);
         }
     }
@@ -77,31 +77,31 @@ impl Master {
     }
 }
 
-/// Tells the ledger what a command that the engine has accepted allows from now on.
+/// Tells the checker what a command that the engine has accepted allows from now on.
 pub fn note_success(command: &Command, reply: &Reply, shared: &mut Shared) {
     match (command, reply) {
         (Command::Submit(new), Reply::Run(run)) => {
-            shared.ledger.acknowledged(run.id);
+            shared.checker.acknowledged(run.id);
             let with_key =
                 shared.disk.store.runs.values().filter(|it| new.key.is_some() && it.record.key == new.key);
             assert!(with_key.count() <= 1, "one key has started two runs");
         }
         (Command::Steer { run, action: RunAction::Retry(query) }, Reply::Retried(retried)) => {
-            shared.ledger.reopening_asked(*run, query.from.is_some(), &shared.disk);
-            shared.ledger.count(match query {
+            shared.checker.reopening_asked(*run, query.from.is_some(), &shared.disk);
+            shared.checker.count(match query {
                 RetryQuery { from: Some(_), .. } => "reruns",
                 RetryQuery { latest: true, .. } => "retries with the latest version",
                 _ => "retries by users",
             });
             if !retried.callers.is_empty() {
-                shared.ledger.count("callers that followed");
+                shared.checker.count("callers that followed");
             }
         }
         (Command::Steer { run, action: RunAction::Override(order) }, _) => {
             if order.action == TaskAction::MarkSucceeded {
-                shared.ledger.reopening_asked(*run, false, &shared.disk);
+                shared.checker.reopening_asked(*run, false, &shared.disk);
             }
-            shared.ledger.count(order.action.as_str());
+            shared.checker.count(order.action.as_str());
         }
         _ => {}
     }

@@ -1,6 +1,6 @@
 //! The promises about whole runs: those of schedules, and those of calls.
 
-use super::Ledger;
+use super::Checker;
 use crate::disk::Disk;
 use crate::workload::SCHEDULED;
 use finback_core::{RunState, Trigger};
@@ -14,8 +14,8 @@ fn scheduled_runs(disk: &Disk) -> impl Iterator<Item = &RunRecord> {
     disk.store.runs.values().map(|run| &run.record).filter(|record| record.trigger == Trigger::Schedule)
 }
 
-impl Ledger {
-    /// The changes are on the disk already.
+impl Checker {
+    /// Checks the runs of a commit whose changes are on the disk already.
     pub(super) fn check_runs(&mut self, changes: &Changes, disk: &Disk) {
         for change in &changes.runs {
             let record = &change.record;
@@ -27,7 +27,8 @@ impl Ledger {
                 && record.trigger == Trigger::Schedule
                 && overlap != Some(Overlap::Allow)
             {
-                let open = scheduled_runs(disk).filter(|it| it.is_open() && !self.asked.contains_key(&it.id));
+                let open = scheduled_runs(disk)
+                    .filter(|it| it.is_open() && !self.interventions.contains_key(&it.id));
                 assert!(open.count() <= 1, "the firing of {} overlaps another", record.scheduled_at);
             }
             self.check_steering(change, disk);
@@ -42,7 +43,7 @@ impl Ledger {
                 let child = &disk.store.runs[&called.run].record;
                 // A rerun calls a new run, and so does clean-up that is due again.
                 let first = *self.calls.entry((record.id, task.id)).or_insert(child.id);
-                let asked = self.asked_of(record.id, disk);
+                let asked = self.interventions_in(record.id, disk);
                 let workflow = &change.plan.spec.workflow;
                 let goes_on_after_failures = workflow.tasks.iter().any(|task| task.flow().when.cleans_up())
                     || workflow.settings.iter().any(|settings| settings.allow_failure);
@@ -75,7 +76,8 @@ impl Ledger {
             definition.workflow.schedule.as_ref().and_then(|it| it.calendar().ok()).expect("a schedule");
         let mut fired = BTreeSet::new();
         for run in scheduled_runs(disk) {
-            assert!(fired.insert(&run.scheduled_at), "the firing of {} started two runs", run.scheduled_at);
+            let is_first = fired.insert(&run.scheduled_at);
+            assert!(is_first, "the firing of {} started two runs", run.scheduled_at);
         }
         if let Some(skipped) = record.skipped.iter().map(|skipped| skipped.count).sum::<Option<u64>>() {
             let due = calendar.firings_after(began).take_while(|&time| time <= record.handled_until).count();

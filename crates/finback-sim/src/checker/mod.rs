@@ -1,4 +1,4 @@
-//! What really happened, and the promises that are checked against it.
+//! Records what really happened, and checks the scheduler's promises against it. This file has those about attempts.
 
 mod runs;
 mod steering;
@@ -12,18 +12,19 @@ use finback_wire::Assignment;
 use finback_workflow::{Fan, TaskIndex, When};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
-use steering::Asked;
+use steering::Interventions;
 
 /// How often each thing of interest happened, which shows that the faults reach it.
 pub type Tally = BTreeMap<&'static str, u64>;
 
+/// An attempt whose process really started.
 struct Execution {
     machine: usize,
     task: TaskId,
     is_in_pool: bool,
     gpus: Option<String>,
     is_alive: bool,
-    /// Set if it ended by itself.
+    /// How it ended, unless it still runs or a signal ended it.
     exit: Option<Exit>,
     /// Its agent and keeper were both dead or frozen at some point, which is the stated limit of the promises.
     unsupervised: bool,
@@ -32,11 +33,11 @@ struct Execution {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Checker {
     pub tally: Tally,
     acknowledged: BTreeSet<RunId>,
-    /// By the outermost run.
-    asked: BTreeMap<RunId, Asked>,
+    /// What users have asked for, by the outermost run of each family.
+    interventions: BTreeMap<RunId, Interventions>,
     /// For each approval that is given, how many attempts the tasks above it had by then.
     approved_after: BTreeMap<(RunId, TaskId), usize>,
     executions: BTreeMap<AttemptId, Execution>,
@@ -45,7 +46,7 @@ pub struct Ledger {
     final_states: BTreeMap<AttemptId, AttemptState>,
 }
 
-impl Ledger {
+impl Checker {
     pub fn count(&mut self, what: &'static str) {
         *self.tally.entry(what).or_default() += 1;
     }
@@ -54,15 +55,14 @@ impl Ledger {
         self.acknowledged.insert(run);
     }
 
+    /// Checks that the attempt may start now, and records that it has.
     pub fn started(&mut self, machine: usize, assignment: &Assignment, disk: &Disk) {
         let id = assignment.id;
         let name = &assignment.env["FINBACK_TASK"];
         let run = &disk.store.runs[&id.run];
-        let stored = run
-            .tasks
-            .iter()
-            .find(|(_, record)| record.attempts.iter().any(|attempt| attempt.ticket == id.ticket));
-        let task = *stored.unwrap_or_else(|| panic!("{id} started, but is not on the master's disk")).0;
+        let stored =
+            run.tasks.iter().find(|(_, record)| record.attempts.iter().any(|it| it.ticket == id.ticket));
+        let Some((&task, _)) = stored else { panic!("{id} started, but is not on the master's disk") };
         let definition = run.plan.task(task.task);
         let settings = run.plan.settings(task.task);
 
@@ -76,7 +76,7 @@ impl Ledger {
             "{name} started beside an earlier attempt"
         );
         if settings.retries == 0 {
-            let asked = self.asked_of(id.run, disk).reopenings;
+            let asked = self.interventions_in(id.run, disk).reopenings;
             assert!(earlier().count() <= asked, "{name} has no retries, and started twice");
         }
 
@@ -91,7 +91,7 @@ impl Ledger {
             other.run == id.run && it.task.task == task.task && !self.final_states.contains_key(other)
         });
         assert!(
-            definition.flow().parallel.is_none_or(|most| siblings.count() < most as usize),
+            definition.flow().parallel.is_none_or(|limit| siblings.count() < limit as usize),
             "{name} is beyond its `parallel`"
         );
         let gpus = assignment.env.get("CUDA_VISIBLE_DEVICES").filter(|gpus| !gpus.is_empty()).cloned();
@@ -112,7 +112,8 @@ impl Ledger {
             unsupervised: false,
             may_vanish: false,
         };
-        assert!(self.executions.insert(id, execution).is_none(), "{id} started twice");
+        let earlier_start = self.executions.insert(id, execution);
+        assert!(earlier_start.is_none(), "{id} started twice");
         self.count("starts");
         if task.item.is_some() {
             self.count("items");
@@ -154,12 +155,13 @@ impl Ledger {
                 "{name} started before its dependency {} had ended",
                 needed.name
             );
-            let has_artifacts = record.attempts.last().is_some_and(|last| {
+            let is_input = |ticket| {
                 assignment
                     .inputs
                     .iter()
-                    .any(|input| input.maker.is_some_and(|(_, ticket)| ticket == last.ticket))
-            });
+                    .any(|input| input.maker.is_some_and(|(_, made_by)| made_by == ticket))
+            };
+            let has_artifacts = record.attempts.last().is_some_and(|last| is_input(last.ticket));
             assert!(
                 !has_succeeded || needed.flow().artifacts.is_empty() || has_artifacts,
                 "{name} lacks the artifacts of {}",
@@ -188,17 +190,13 @@ impl Ledger {
         }
     }
 
-    /// What is stored must match what happened, and once final must stay so.
+    /// Stores the changes, and checks that they match what happened and that no final state changes.
     pub fn commit(&mut self, changes: &Changes, disk: &mut Disk) {
         disk.store.commit(changes);
         self.check_runs(changes, disk);
         for change in &changes.runs {
-            for attempt in change
-                .tasks
-                .iter()
-                .flat_map(|task| &task.record.attempts)
-                .filter(|attempt| attempt.state.is_final())
-            {
+            let attempts = change.tasks.iter().flat_map(|task| &task.record.attempts);
+            for attempt in attempts.filter(|attempt| attempt.state.is_final()) {
                 let id = AttemptId { run: change.record.id, ticket: attempt.ticket };
                 let execution = self.executions.get(&id);
                 let is_stopped =
@@ -222,6 +220,7 @@ impl Ledger {
         }
     }
 
+    /// Checks, once all has settled, that no run, result or log is lost.
     pub fn audit(&mut self, disk: &Disk, began: Timestamp, now: Now) {
         self.audit_schedule(disk, began);
         self.audit_calls(disk);
@@ -235,8 +234,8 @@ impl Ledger {
         let mut late_results = 0;
         for (id, execution) in &self.executions {
             let run = &disk.store.runs[&id.run];
-            let attempts = run.tasks.get(&execution.task).into_iter().flat_map(|record| &record.attempts);
-            let attempt = attempts.into_iter().find(|attempt| attempt.ticket == id.ticket);
+            let mut attempts = run.tasks.get(&execution.task).into_iter().flat_map(|record| &record.attempts);
+            let attempt = attempts.find(|attempt| attempt.ticket == id.ticket);
             // A task that is due again on other workers has other items.
             if attempt.is_none() && run.plan.task(execution.task.task).flow().fan == Some(Fan::EveryWorker) {
                 continue;

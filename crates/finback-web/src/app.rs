@@ -1,4 +1,4 @@
-//! What all requests share.
+//! The state that all requests share.
 
 use finback_core::{Digest, Secret};
 use finback_master::Handle;
@@ -8,26 +8,27 @@ use prometheus_client::metrics::family::Family;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
 
-/// So that viewers leave some of the store's readers, and of the cores, to the master's own work.
+/// The limit keeps viewers from taking all of the store's readers, or all cores, from the master's own work.
 const MAX_PAGES_AT_ONCE: usize = 3;
 
 /// How a master is reached over the network.
 pub struct Site {
-    /// That of the token in the master's own `client.toml`.
+    /// The digest of the token in the master's own `client.toml`.
     pub owner_token: Digest,
-    /// Tells its cookie from that of another master on the same host.
+    /// Tells this master's cookie from that of another master on the same host.
     pub id: String,
-    /// Browsers see HTTPS, whether it is ours or a proxy's.
+    /// Whether browsers see HTTPS, be it ours or a proxy's.
     pub is_secure: bool,
     pub is_behind_proxy: bool,
-    /// By these, masters know each other.
+    /// The pin of the certificate by which a standby knows the leader.
     pub pin: Pin,
+    /// The key by which the leader knows a standby.
     pub relay_key: Secret,
 }
 
 pub(crate) struct App {
     pub master: Handle,
-    /// Without one, only the owner can connect, and there is no console and no audit log.
+    /// Without a site, only the owner can connect, and there is no console and no audit log.
     pub site: Option<Arc<Site>>,
     pub replies: Family<[(&'static str, u16); 1], Counter>,
     pub page_permits: Semaphore,
@@ -44,7 +45,7 @@ impl Site {
         format!("{}finback-{}", if self.is_secure { "__Host-" } else { "" }, self.id)
     }
 
-    /// It is `Lax`, so that a link in an alert opens signed in.
+    /// The value of `Set-Cookie`. The cookie is `Lax`, so that a link in an alert opens signed in.
     pub(crate) fn cookie(&self, value: &str, seconds: i64) -> String {
         let secure = if self.is_secure { "; Secure" } else { "" };
         format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", self.cookie_name())

@@ -1,4 +1,4 @@
-//! Which certificate the HTTP port shows.
+//! Chooses the certificate that the HTTP port presents.
 
 use anyhow::Context;
 use finback_rpc::tls::{self, Identity};
@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-/// So that a renewed certificate needs no restart.
+/// The files are read again this often, so that a renewed certificate needs no restart.
 const REREAD_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Certificates {
@@ -15,8 +15,9 @@ pub struct Certificates {
     given: Option<Mutex<Given>>,
 }
 
+/// A certificate that the operator has supplied.
 struct Given {
-    /// The chain's and the key's.
+    /// The paths of the chain and of the key.
     files: [PathBuf; 2],
     identity: Identity,
     read_at: Instant,
@@ -24,20 +25,26 @@ struct Given {
 
 impl Certificates {
     pub fn new(own: Identity, files: Option<[PathBuf; 2]>) -> anyhow::Result<Self> {
-        let given = |files| anyhow::Ok(Given { identity: read(&files)?, files, read_at: Instant::now() });
-        Ok(Self { own, given: files.map(given).transpose()?.map(Mutex::new) })
+        let given = match files {
+            Some(files) => {
+                Some(Mutex::new(Given { identity: read(&files)?, files, read_at: Instant::now() }))
+            }
+            None => None,
+        };
+        Ok(Self { own, given })
     }
 
     /// Clients that know the master by its pin go on getting its own certificate.
     pub(crate) async fn for_name(&self, name: Option<String>) -> Identity {
-        let Some(given) = self.given.as_ref().filter(|_| name.as_deref() != Some(tls::PINNED_NAME)) else {
-            return self.own.clone();
+        let given = match &self.given {
+            Some(given) if name.as_deref() != Some(tls::PINNED_NAME) => given,
+            _ => return self.own.clone(),
         };
         let mut given = given.lock().await;
         if given.read_at.elapsed() > REREAD_AFTER {
             given.read_at = Instant::now();
             let files = given.files.clone();
-            match crate::aside(move || read(&files)).await {
+            match crate::off_loop(move || read(&files)).await {
                 Ok(Ok(identity)) => given.identity = identity,
                 Ok(Err(error)) => tracing::warn!("going on with the earlier certificate: {error:#}"),
                 Err(_) => {}

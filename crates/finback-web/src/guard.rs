@@ -1,9 +1,10 @@
-//! Who is asking, and whether they may. Every page and every call passes here, and is judged on its head alone,
-//! so that no stranger's body is read.
+//! Authenticates and authorises every request. It judges the head alone, so that the body of an unauthenticated
+//! request is never read.
 
-use crate::app::{App, Site};
-use crate::failure::Failure;
-use crate::route::{Need, Route, Visit};
+use crate::app::App;
+use crate::error::ApiError;
+use crate::headers::{self, Credential};
+use crate::route::{Access, Context, Route};
 use crate::server::Connection;
 use crate::{api, console};
 use axum::body::{Body, HttpBody};
@@ -12,10 +13,9 @@ use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use finback_api::Caller;
 use finback_api::ErrorCode;
-use finback_core::{Digest, Role, Secret};
+use finback_core::{Digest, Role};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -38,111 +38,116 @@ const SAFETY_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-/// The secret that a request shows.
-#[derive(Clone, Copy)]
-enum Shown {
-    Token(Digest),
-    Cookie(Digest),
-}
-
 pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Response {
     let connection = request.extensions().get::<Connection>().cloned();
-    let shown = app.site.as_ref().and_then(|site| shown(site, request.headers()));
-    let address = app
-        .site
-        .as_ref()
-        .zip(connection.as_ref())
-        .map(|(site, it)| address(site, it.peer, request.headers()));
-    let mut visit = Visit { app: app.clone(), caller: None, address };
+    let mut credential = None;
+    let mut address = None;
+    if let Some(site) = &app.site {
+        credential = headers::credential(site, request.headers());
+        address = connection.as_ref().map(|it| headers::client_address(site, it.peer, request.headers()));
+    }
+    let mut context = Context { app: app.clone(), caller: None, address };
     let uri = request.uri().clone();
     let theme = console::theme(request.headers());
     let changes = app.master.credentials.changes();
 
     let outcome = async {
-        let (caller, proof) = identify(&app, shown).await?.unzip();
-        visit.caller = caller;
-        if visit.caller.is_some()
+        let (caller, proof) = identify(&app, credential).await?.unzip();
+        context.caller = caller;
+        if context.caller.is_some()
             && let Some(connection) = &connection
         {
             connection.permit.admit();
         }
-        if let Err(refusal) = permits(route.need, visit.caller.as_ref()) {
-            api::record_refusal(&visit, route.action, route.path, &uri).await;
+        if let Err(refusal) = permits(route.access, context.caller.as_ref()) {
+            api::record_refusal(&context, route.action, route.path, &uri).await;
             return Err(refusal);
         }
-        if !request.method().is_safe() && app.site.is_some() && !matches!(shown, Some(Shown::Token(_))) {
-            check_origin(request.headers(), proof.flatten().filter(|_| route.need != Need::Nothing))?;
+        let has_token = matches!(credential, Some(Credential::Token(_)));
+        if !request.method().is_safe() && app.site.is_some() && !has_token {
+            let expected_proof = if route.access == Access::Public { None } else { proof.flatten() };
+            check_origin(request.headers(), expected_proof)?;
         }
-        (route.handler)(visit.clone(), request).await
+        (route.handler)(context.clone(), request).await
     };
     let mut response = match outcome.await {
-        Ok(response) if response.body().size_hint().exact().is_none() && shown.is_some() => {
-            let revoked = until_revoked(visit.clone(), shown, changes, route.is_page).boxed();
+        // A body of unknown length is a stream, which must end when its credential does.
+        Ok(response) if response.body().size_hint().exact().is_none() && credential.is_some() => {
+            let revoked = until_revoked(context.clone(), credential, changes, route.is_page).boxed();
             response.map(|body| cut_off(body, revoked))
         }
         Ok(response) => response,
-        Err(failure) if route.is_page => console::refusal(&visit, &uri, theme, &failure),
+        Err(failure) if route.is_page => console::refusal(&context, &uri, theme, &failure),
         Err(failure) => failure.into_response(),
     };
 
     for (name, value) in SAFETY_HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
-    // A stranger's connection has only seconds to live, which its next request must not find used up.
-    if visit.caller.is_none() {
+    // An unauthenticated connection has only seconds to live, which its next request must not find used up.
+    if context.caller.is_none() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     app.replies.get_or_create(&[("status", response.status().as_u16())]).inc();
     response
 }
 
-/// Pages ask this too, to offer only what would be allowed.
-pub fn permits(need: Need, caller: Option<&Caller>) -> Result<(), Failure> {
-    let forbidden = |why: String| Err(Failure::new(ErrorCode::Forbidden, why));
-    match (need, caller) {
-        (Need::Nothing, _) => Ok(()),
-        (_, None) => Err(Failure::unauthenticated()),
-        (Need::Role(needed), Some(Caller { user, role, token, .. })) if *role < needed => {
+/// Checks the caller's role. Pages call this too, to offer only what would be allowed.
+pub fn permits(access: Access, caller: Option<&Caller>) -> Result<(), ApiError> {
+    let forbidden = |why: String| Err(ApiError::new(ErrorCode::Forbidden, why));
+    match (access, caller) {
+        (Access::Public, _) => Ok(()),
+        (_, None) => Err(ApiError::unauthenticated()),
+        (Access::Role(needed), Some(Caller { user, role, token, .. })) if *role < needed => {
             let holder = token.as_ref().map_or(user.clone(), |token| format!("the token `{token}`"));
             forbidden(format!("this needs the role {needed}, and {holder} has the role {role}; ask an admin"))
         }
-        (Need::Person, Some(Caller { token: Some(_), role, .. })) if *role < Role::Admin => forbidden(
+        (Access::Person, Some(Caller { token: Some(_), role, .. })) if *role < Role::Admin => forbidden(
             "a token cannot manage passwords and tokens; use `finback login`, or the console".into(),
         ),
         _ => Ok(()),
     }
 }
 
-/// The caller, and for a session the digest of its proof.
-async fn identify(app: &App, shown: Option<Shown>) -> Result<Option<(Caller, Option<Digest>)>, Failure> {
-    Ok(match (&app.site, shown) {
+/// Finds the caller, and for a browser's session the digest of its proof.
+async fn identify(
+    app: &App,
+    credential: Option<Credential>,
+) -> Result<Option<(Caller, Option<Digest>)>, ApiError> {
+    Ok(match (&app.site, credential) {
         (None, _) => Some((Caller::owner(), None)),
-        (Some(site), Some(Shown::Token(digest))) if digest == site.owner_token => {
+        (Some(site), Some(Credential::Token(digest))) if digest == site.owner_token => {
             Some((Caller::owner(), None))
         }
-        (_, Some(Shown::Token(digest))) => {
+        (_, Some(Credential::Token(digest))) => {
             app.master.credentials.authenticate(digest).await?.filter(|(_, proof)| proof.is_none())
         }
-        (_, Some(Shown::Cookie(digest))) => {
+        (_, Some(Credential::Cookie(digest))) => {
             app.master.credentials.authenticate(digest).await?.filter(|(_, proof)| proof.is_some())
         }
         (_, None) => None,
     })
 }
 
-/// Any role may read what streams, but a page also shows what the role allows.
-async fn until_revoked(visit: Visit, shown: Option<Shown>, mut changes: watch::Receiver<()>, is_page: bool) {
+/// Resolves when the credential is no longer valid. Any role may read a stream, but a page also shows what the role
+/// allows, so it ends on any change to its caller.
+async fn until_revoked(
+    context: Context,
+    credential: Option<Credential>,
+    mut changes: watch::Receiver<()>,
+    is_page: bool,
+) {
     loop {
         let _ = tokio::time::timeout(RECHECK_EVERY, changes.changed()).await;
-        match identify(&visit.app, shown).await {
+        match identify(&context.app, credential).await {
             Ok(None) => return,
-            Ok(Some((caller, _))) if is_page && Some(&caller) != visit.caller.as_ref() => return,
+            Ok(Some((caller, _))) if is_page && Some(&caller) != context.caller.as_ref() => return,
             _ => {}
         }
     }
 }
 
-/// It breaks the connection, since a clean end would pass a part for the whole.
+/// Ends the body with an error once `revoked` resolves. After a clean end, the client would take a part for the whole.
 pub fn cut_off(body: Body, revoked: BoxFuture<'static, ()>) -> Body {
     Body::from_stream(stream::unfold(Some((body.into_data_stream(), revoked)), |state| async {
         let (mut body, mut revoked) = state?;
@@ -154,58 +159,18 @@ pub fn cut_off(body: Body, revoked: BoxFuture<'static, ()>) -> Body {
     }))
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
-fn digest(secret: &str) -> Option<Digest> {
-    secret.trim().parse::<Secret>().ok().map(|secret| secret.digest())
-}
-
-pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    // Another program on this host may have set one that is not ASCII.
-    let pairs =
-        headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().strip_prefix(name)?.strip_prefix('=')).next()
-}
-
-fn shown(site: &Site, headers: &HeaderMap) -> Option<Shown> {
-    match text(headers, "authorization").and_then(|value| value.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => digest(token).map(Shown::Token),
-        _ => digest(cookie(headers, &site.cookie_name())?).map(Shown::Cookie),
-    }
-}
-
-/// A proxy appends the address that it saw, so all before the last is the client's own claim.
-pub fn address(site: &Site, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
-    let forwarded = || {
-        headers
-            .get_all("x-forwarded-for")
-            .iter()
-            .next_back()?
-            .to_str()
-            .ok()?
-            .rsplit(',')
-            .next()?
-            .trim()
-            .parse()
-            .ok()
-    };
-    site.is_behind_proxy.then(forwarded).flatten().unwrap_or(peer).to_canonical()
-}
-
-/// No other site can make a browser send JSON here, or know the proof.
-fn check_origin(headers: &HeaderMap, proof: Option<Digest>) -> Result<(), Failure> {
-    let is_json = text(headers, "content-type").is_some_and(|it| it.starts_with("application/json"));
-    if !is_json || text(headers, "sec-fetch-site").is_some_and(|site| site != "same-origin") {
+/// Defends against cross-site requests: no other site can make a browser send JSON here, or know the proof.
+fn check_origin(headers: &HeaderMap, proof: Option<Digest>) -> Result<(), ApiError> {
+    let is_json = headers::text(headers, "content-type").is_some_and(|it| it.starts_with("application/json"));
+    let is_cross_site = headers::text(headers, "sec-fetch-site").is_some_and(|site| site != "same-origin");
+    if !is_json || is_cross_site {
         let error = "without a token, a request must be `application/json` and come from no other site";
-        return Err(Failure::new(ErrorCode::Forbidden, error));
+        return Err(ApiError::new(ErrorCode::Forbidden, error));
     }
-    match proof {
-        Some(proof) if text(headers, PROOF_HEADER).and_then(digest) != Some(proof) => Err(Failure::new(
-            ErrorCode::Unauthenticated,
-            "this browser has lost a part of its session; sign in again",
-        )),
-        _ => Ok(()),
+    let given_proof = headers::text(headers, PROOF_HEADER).and_then(headers::digest);
+    if proof.is_some() && given_proof != proof {
+        let error = "this browser has lost a part of its session; sign in again";
+        return Err(ApiError::new(ErrorCode::Unauthenticated, error));
     }
+    Ok(())
 }

@@ -4,10 +4,12 @@ mod api;
 mod app;
 mod certificates;
 mod console;
-mod failure;
-mod front;
+mod dispatcher;
+mod error;
 mod guard;
+mod headers;
 mod monitoring;
+mod relay;
 mod route;
 mod server;
 
@@ -18,7 +20,9 @@ pub use console::sign_in_link;
 pub use route::private_router;
 pub use server::{serve, serve_owner};
 
-/// For work that grows with a run or a log, and so must keep off the master's thread.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, failure::Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| failure::Failure::stopping())
+/// Runs work on another thread. Whatever grows with a run or a log must keep off the master's thread.
+async fn off_loop<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, error::ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| error::ApiError::stopping())
 }

@@ -1,7 +1,7 @@
-//! What machines ask: health, readiness and metrics. docs/monitoring.md lists them.
+//! The endpoints for monitoring: health, readiness and metrics. docs/monitoring.md lists them.
 
-use crate::failure::Failure;
-use crate::route::{Need, Route, VIEWER, Visit};
+use crate::error::ApiError;
+use crate::route::{Access, Context, Route, VIEWER};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use finback_api::ErrorCode;
@@ -17,22 +17,22 @@ type Labels = Vec<(&'static str, String)>;
 
 pub fn routes() -> [Route; 3] {
     [
-        Route::get("/healthz", Need::Nothing, |visit, _| async move {
-            visit.app.master.health.check_liveness().await?;
+        Route::get("/healthz", Access::Public, |context, _| async move {
+            context.app.master.health.check_liveness().await?;
             Ok("ok\n".into_response())
         }),
-        Route::get("/readyz", Need::Nothing, |visit, _| async move {
-            // Strangers are told no cause.
+        Route::get("/readyz", Access::Public, |context, _| async move {
+            // Anyone may ask, so the reply names no cause.
             let unready =
-                |_| Failure::new(ErrorCode::Unavailable, "the master cannot store changes; see its log");
-            visit.app.master.health.check_readiness().await.map_err(unready)?;
+                |_| ApiError::new(ErrorCode::Unavailable, "the master cannot store changes; see its log");
+            context.app.master.health.check_readiness().await.map_err(unready)?;
             Ok("ok\n".into_response())
         }),
-        Route::get("/metrics", VIEWER, |visit, _| metrics(visit)),
+        Route::get("/metrics", VIEWER, |context, _| metrics(context)),
     ]
 }
 
-/// The state as of one scrape.
+/// The metrics of one scrape.
 struct Scrape(Registry);
 
 impl Scrape {
@@ -53,11 +53,11 @@ impl Scrape {
     }
 }
 
-fn by(label: &'static str, value: impl ToString) -> Labels {
-    vec![(label, value.to_string())]
+fn label(name: &'static str, value: impl ToString) -> Labels {
+    vec![(name, value.to_string())]
 }
 
-async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
+async fn metrics(Context { app, .. }: Context) -> Result<Response, ApiError> {
     let master = &app.master;
     let census = master.health.census().await?;
     let workers = master.workers.list().await?;
@@ -68,34 +68,35 @@ async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
     let mut scrape = Scrape(Registry::with_prefix("finback"));
     let alone = |value| [(Labels::new(), value)];
     scrape.0.register("http_responses", "Replies of the API and the console", app.replies.clone());
-    scrape.gauge("build_info", "The master's release", [(by("version", env!("CARGO_PKG_VERSION")), 1.0)]);
+    scrape.gauge("build_info", "The master's release", [(label("version", env!("CARGO_PKG_VERSION")), 1.0)]);
 
     let masters = master.workers.masters();
     let masters_in = |state| masters.iter().filter(|master| master.state == state).count() as f64;
     scrape.gauge(
         "masters",
         "Masters by state",
-        MasterState::ALL.iter().map(|&state| (by("state", state), masters_in(state))),
+        MasterState::ALL.iter().map(|&state| (label("state", state), masters_in(state))),
     );
     let workers_in = |state| workers.iter().filter(move |worker| worker.state == state);
-    let states = WorkerState::ALL.iter().map(|&state| (by("state", state), workers_in(state).count() as f64));
+    let states =
+        WorkerState::ALL.iter().map(|&state| (label("state", state), workers_in(state).count() as f64));
     scrape.gauge("workers", "Workers by state", states);
     let slots = workers_in(WorkerState::Live).map(|worker| f64::from(worker.profile.slots)).sum();
     scrape.gauge("slots", "The slots of live workers", alone(slots));
     scrape.gauge(
         "pool_size",
         "Places in a pool",
-        pools.iter().map(|it| (by("pool", &it.name), it.size.into())),
+        pools.iter().map(|it| (label("pool", &it.name), it.size.into())),
     );
     scrape.gauge(
         "pool_used",
         "Places taken in a pool",
-        pools.iter().map(|it| (by("pool", &it.name), it.used.into())),
+        pools.iter().map(|it| (label("pool", &it.name), it.used.into())),
     );
 
     let runs = |wants_final| {
         let states = RunState::ALL.iter().filter(move |state| state.is_final() == wants_final);
-        states.map(|state| (by("state", state), census.runs.get(state).map_or(0.0, |&count| count as f64)))
+        states.map(|state| (label("state", state), census.runs.get(state).map_or(0.0, |&count| count as f64)))
     };
     scrape.gauge("runs", "Unfinished runs by state", runs(false));
     scrape.counter("runs_finished", "Runs that have ended", runs(true));
@@ -107,18 +108,19 @@ async fn metrics(Visit { app, .. }: Visit) -> Result<Response, Failure> {
     scrape.gauge(
         "tasks",
         "Unfinished tasks by state",
-        tasks.map(|(state, count)| (by("state", state), count.into())),
+        tasks.map(|(state, count)| (label("state", state), count.into())),
     );
     let attempts = AttemptState::ALL.iter().filter(|state| state.is_final());
     let attempts = attempts
-        .map(|state| (by("state", state), census.attempts.get(state).map_or(0.0, |&count| count as f64)));
+        .map(|state| (label("state", state), census.attempts.get(state).map_or(0.0, |&count| count as f64)));
     scrape.counter("attempts_finished", "Attempts that have ended", attempts);
 
     let stored = || standings.iter().filter(|it| it.is_stored);
     let failing =
-        stored().map(|it| (by("workflow", &it.workflow), f64::from(u8::from(it.failure.is_some()))));
+        stored().map(|it| (label("workflow", &it.workflow), f64::from(u8::from(it.failure.is_some()))));
     scrape.gauge("workflow_failing", "Whether a stored workflow has failed since it last succeeded", failing);
-    let successes = || stored().filter_map(|it| Some((by("workflow", &it.workflow), it.success.as_ref()?)));
+    let successes =
+        || stored().filter_map(|it| Some((label("workflow", &it.workflow), it.success.as_ref()?)));
     let ends = successes().filter_map(|(name, run)| Some((name, run.finished_at?.as_second() as f64)));
     scrape.gauge("workflow_last_success_timestamp_seconds", "When its latest successful run ended", ends);
     let lengths = successes().filter_map(|(name, run)| {

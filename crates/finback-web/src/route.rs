@@ -1,7 +1,7 @@
-//! The table of routes. Each names who may use it, and none is reached but through the guard.
+//! Builds the router. Each route names who may use it, and is reached only through the guard.
 
 use crate::app::{App, Site};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::{api, console, guard, monitoring};
 use axum::Router;
 use axum::extract::Request;
@@ -16,34 +16,36 @@ use futures_util::future::BoxFuture;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+/// Who may use a route.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Need {
-    Nothing,
+pub enum Access {
+    Public,
     Role(Role),
-    /// Any role, but no token short of an admin's: one that leaks must not be able to make or end others.
+    /// Any role, but no token short of an admin's: a token that leaks must not be able to make or revoke others.
     Person,
 }
 
-pub const VIEWER: Need = Need::Role(Role::Viewer);
-pub const OPERATOR: Need = Need::Role(Role::Operator);
-pub const ADMIN: Need = Need::Role(Role::Admin);
+pub const VIEWER: Access = Access::Role(Role::Viewer);
+pub const OPERATOR: Access = Access::Role(Role::Operator);
+pub const ADMIN: Access = Access::Role(Role::Admin);
 
-pub type Handler = Box<dyn Fn(Visit, Request) -> BoxFuture<'static, Result<Response, Failure>> + Send + Sync>;
+pub type Handler =
+    Box<dyn Fn(Context, Request) -> BoxFuture<'static, Result<Response, ApiError>> + Send + Sync>;
 
 pub struct Route {
     pub method: Method,
     pub path: &'static str,
-    pub need: Need,
-    /// Its name in the audit log, if it changes something.
+    pub access: Access,
+    /// The route's name in the audit log, if it changes something.
     pub action: Option<&'static str>,
-    /// A browser shows it, so a refusal is a page too.
+    /// Whether a browser shows the response, in which case an error is a page too.
     pub is_page: bool,
     pub handler: Handler,
 }
 
-/// A request that the guard has let in.
+/// What the guard has found out about a request.
 #[derive(Clone)]
-pub struct Visit {
+pub struct Context {
     pub app: Arc<App>,
     pub caller: Option<Caller>,
     pub address: Option<IpAddr>,
@@ -52,25 +54,26 @@ pub struct Visit {
 impl Route {
     pub fn get<F>(
         path: &'static str,
-        need: Need,
-        handler: impl Fn(Visit, Request) -> F + Send + Sync + 'static,
+        access: Access,
+        handler: impl Fn(Context, Request) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<Response, Failure>> + Send + 'static,
+        F: Future<Output = Result<Response, ApiError>> + Send + 'static,
     {
-        let handler: Handler = Box::new(move |visit, request| Box::pin(handler(visit, request)));
-        Self { method: Method::GET, path, need, action: None, is_page: false, handler }
+        let handler: Handler = Box::new(move |context, request| Box::pin(handler(context, request)));
+        Self { method: Method::GET, path, access, action: None, is_page: false, handler }
     }
 }
 
-impl Visit {
-    /// The name to keep with what the caller does. The owner is nobody in particular.
-    pub fn author(&self) -> Result<Option<String>, Failure> {
-        Ok(Some(self.caller()?.user.clone()).filter(|user| user != Caller::OWNER))
+impl Context {
+    /// The name to record with what the caller does. The owner has none, being nobody in particular.
+    pub fn author(&self) -> Result<Option<String>, ApiError> {
+        let user = &self.caller()?.user;
+        Ok((user != Caller::OWNER).then(|| user.clone()))
     }
 
-    pub fn caller(&self) -> Result<&Caller, Failure> {
-        self.caller.as_ref().ok_or_else(Failure::unauthenticated)
+    pub fn caller(&self) -> Result<&Caller, ApiError> {
+        self.caller.as_ref().ok_or_else(ApiError::unauthenticated)
     }
 }
 
@@ -95,21 +98,22 @@ fn router(app: App, routes: impl Iterator<Item = Route>) -> Router {
         ..Route::get("", VIEWER, move |_, _| async move {
             let error =
                 if is_page { "there is no such page" } else { "no such route; see /api/v1/openapi.json" };
-            Err(Failure::new(ErrorCode::NotFound, error))
+            Err(ApiError::new(ErrorCode::NotFound, error))
         })
     };
     let no_page = guarded(missing(true));
     let no_route = guarded(missing(false));
-    let router = routes.fold(Router::new(), |router, route| {
+    let mut router = Router::new();
+    for route in routes {
         let filter = MethodFilter::try_from(route.method.clone()).expect("a common method");
-        router.route(route.path, on(filter, guarded(route)))
-    });
+        router = router.route(route.path, on(filter, guarded(route)));
+    }
     router
         .fallback(move |request: Request| {
             if request.uri().path().starts_with("/api/") { no_route(request) } else { no_page(request) }
         })
         .method_not_allowed_fallback(async || {
-            Failure::invalid("this route takes another method")
+            ApiError::invalid("this route takes another method")
                 .with_status(StatusCode::METHOD_NOT_ALLOWED)
                 .into_response()
         })

@@ -1,7 +1,7 @@
-//! Connections.
+//! Accepts connections, and speaks TLS and HTTP on them.
 
-use crate::failure::Failure;
-use crate::front::Front;
+use crate::dispatcher::Dispatcher;
+use crate::error::ApiError;
 use crate::{Certificates, Site};
 use axum::Router;
 use axum::body::Body;
@@ -24,13 +24,13 @@ use tokio::task::JoinSet;
 use tokio_rustls::LazyConfigAcceptor;
 use tower::ServiceExt;
 
-const MAX_STRANGERS: usize = 256;
-const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
-/// Also the most that a request's head may be.
+const MAX_UNAUTHENTICATED: usize = 256;
+const UNAUTHENTICATED_TIMEOUT: Duration = Duration::from_secs(10);
+/// This also limits the size of a request's head.
 const BUFFER_BYTES: usize = 128 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Comes with each request from the network.
+/// The connection that a request came over, kept in the request's extensions.
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub peer: IpAddr,
@@ -49,8 +49,8 @@ pub async fn serve(
     reception: Reception,
 ) {
     let Reception { leader_state, mut relayed } = reception;
-    let limiter = PreAuthLimiter::new(MAX_STRANGERS, STRANGER_TIMEOUT);
-    let (front, follow) = Front::new(site, leader_state);
+    let limiter = PreAuthLimiter::new(MAX_UNAUTHENTICATED, UNAUTHENTICATED_TIMEOUT);
+    let (dispatcher, follow) = Dispatcher::new(site, leader_state);
     let certificates = certificates.map(Arc::new);
     let mut connections = JoinSet::new();
     connections.spawn(follow);
@@ -58,14 +58,14 @@ pub async fn serve(
         let (stream, peer) = tokio::select! {
             accepted = finback_rpc::accept(&listener) => accepted,
             Some(relayed) = relayed.recv() => {
-                connections.spawn(serve_standby(relayed, front.clone()));
+                connections.spawn(serve_standby(relayed, dispatcher.clone()));
                 continue;
             }
             Some(_) = connections.join_next() => continue,
         };
         let permit = Arc::new(limiter.enter().await);
         let certificates = certificates.clone();
-        let front = front.clone();
+        let dispatcher = dispatcher.clone();
         connections.spawn(async move {
             let connection = Connection { peer: peer.ip(), permit: permit.clone() };
             let serve = async {
@@ -73,7 +73,8 @@ pub async fn serve(
                     Some(certificates) => secure(stream, &certificates).await?,
                     None => Box::new(stream),
                 };
-                serve_connection(stream, |request| front.clone().serve(request, connection.clone())).await;
+                serve_connection(stream, |request| dispatcher.clone().serve(request, connection.clone()))
+                    .await;
                 Some(())
             };
             tokio::select! {
@@ -84,15 +85,15 @@ pub async fn serve(
     }
 }
 
-async fn serve_standby(Relayed { stream, permit }: Relayed, front: Front) {
+async fn serve_standby(Relayed { stream, permit }: Relayed, dispatcher: Dispatcher) {
     let permit = Arc::new(permit);
     tokio::select! {
-        () = serve_connection(stream, |request| front.clone().serve_relayed(request, permit.clone())) => {}
+        () = serve_connection(stream, |request| dispatcher.clone().serve_relayed(request, permit.clone())) => {}
         () = permit.evicted() => {}
     }
 }
 
-/// Serves a socket in a folder that only its owner can enter, which stands for the credential.
+/// Serves a socket in a folder that only its owner can enter, so that connecting is the credential.
 pub async fn serve_owner(listener: UnixListener, router: Router) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
@@ -104,13 +105,13 @@ pub async fn serve_owner(listener: UnixListener, router: Router) {
     }
 }
 
-/// A client that does not speak TLS is told so, and gets nothing else.
+/// Performs the TLS handshake. A client that does not speak TLS is told so, and gets nothing else.
 async fn secure(stream: TcpStream, certificates: &Certificates) -> Option<Box<dyn Stream>> {
     let mut first = [0];
     stream.peek(&mut first).await.ok()?;
     if first != [TLS_HANDSHAKE] {
         let explain = async |_| {
-            let failure = Failure::invalid("this port speaks HTTPS; start the address with https://");
+            let failure = ApiError::invalid("this port speaks HTTPS; start the address with https://");
             ([(header::CONNECTION, "close")], failure).into_response()
         };
         serve_connection(Box::new(stream), explain).await;

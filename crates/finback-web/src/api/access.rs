@@ -1,25 +1,25 @@
-//! Users, their credentials, and the audit log.
+//! The endpoints for users, their credentials, and the audit log.
 
 use super::bodies::{Created, WithCookie};
 use super::{Call, Endpoint, Post, change, read};
-use crate::failure::Failure;
-use crate::route::{ADMIN, Need, VIEWER, Visit};
+use crate::error::ApiError;
+use crate::route::{ADMIN, Access, Context, VIEWER};
 use finback_api::*;
 use finback_core::CredentialId;
 use jiff::Timestamp;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
-        // The master records these two itself, since only it learns who is asking.
+        // The master audits these two itself, since only it learns who is asking.
         read(
             "POST /api/v1/sessions",
-            Need::Nothing,
+            Access::Public,
             "Sign a browser in, by password or by a link's code",
             sign_in,
         ),
         read(
             "POST /api/v1/logins",
-            Need::Nothing,
+            Access::Public,
             "Trade a password for a token, as `finback login` does",
             log_in,
         ),
@@ -33,28 +33,28 @@ pub fn endpoints() -> Vec<Endpoint> {
         ),
         change(
             "POST /api/v1/me/password",
-            Need::Person,
+            Access::Person,
             "change password",
             "Change your password",
             change_password,
         ),
         change(
             "POST /api/v1/me/links",
-            Need::Person,
+            Access::Person,
             "make link",
             "Make the code of a one-time sign-in link",
             make_link,
         ),
         read(
             "GET /api/v1/tokens",
-            Need::Person,
+            Access::Person,
             "List your tokens and sessions; an admin sees everyone's",
             tokens,
         ),
-        change("POST /api/v1/tokens", Need::Person, "create token", "Make a token", create_token),
+        change("POST /api/v1/tokens", Access::Person, "create token", "Make a token", create_token),
         change(
             "DELETE /api/v1/tokens/{id}",
-            Need::Person,
+            Access::Person,
             "revoke token",
             "Revoke a token or end a session",
             revoke_token,
@@ -79,72 +79,72 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-fn cookie(visit: &Visit, value: &str, until: Option<Timestamp>) -> String {
+fn cookie(context: &Context, value: &str, until: Option<Timestamp>) -> String {
     let seconds = until.map_or(0, |until| until.duration_since(Timestamp::now()).as_secs());
-    visit.app.site.as_ref().map(|site| site.cookie(value, seconds)).unwrap_or_default()
+    context.app.site.as_ref().map(|site| site.cookie(value, seconds)).unwrap_or_default()
 }
 
-async fn sign_in(call: Post<(), SignIn>) -> Result<WithCookie<Created<Session>>, Failure> {
-    let (issued, proof) = call.master.sign_ins.sign_in(call.body, call.visit.address).await?;
-    let cookie = cookie(&call.visit, &issued.token.reveal(), issued.credential.expires_at);
+async fn sign_in(call: Post<(), SignIn>) -> Result<WithCookie<Created<Session>>, ApiError> {
+    let (issued, proof) = call.master.sign_ins.sign_in(call.body, call.context.address).await?;
+    let cookie = cookie(&call.context, &issued.token.reveal(), issued.credential.expires_at);
     Ok(WithCookie(Created(Session { proof }), cookie))
 }
 
-async fn log_in(call: Post<(), Login>) -> Result<Created<Issued>, Failure> {
-    Ok(Created(call.master.sign_ins.log_in(call.body, call.visit.address).await?))
+async fn log_in(call: Post<(), Login>) -> Result<Created<Issued>, ApiError> {
+    Ok(Created(call.master.sign_ins.log_in(call.body, call.context.address).await?))
 }
 
-async fn me(call: Call) -> Result<Caller, Failure> {
-    call.visit.caller().cloned()
+async fn me(call: Call) -> Result<Caller, ApiError> {
+    call.context.caller().cloned()
 }
 
-async fn sign_out(call: Call) -> Result<WithCookie<()>, Failure> {
-    let caller = call.visit.caller()?;
+async fn sign_out(call: Call) -> Result<WithCookie<()>, ApiError> {
+    let caller = call.context.caller()?;
     let permanent = || {
-        Failure::invalid(
+        ApiError::invalid(
             "the owner's token ends only when `identity/api-token` is deleted and the master restarts",
         )
     };
     call.master.credentials.revoke(caller, caller.credential.ok_or_else(permanent)?).await?;
-    Ok(WithCookie((), cookie(&call.visit, "", None)))
+    Ok(WithCookie((), cookie(&call.context, "", None)))
 }
 
-async fn change_password(call: Post<(), PasswordChange>) -> Result<(), Failure> {
-    Ok(call.master.users.change_password(call.visit.caller()?, call.body, call.visit.address).await?)
+async fn change_password(call: Post<(), PasswordChange>) -> Result<(), ApiError> {
+    Ok(call.master.users.change_password(call.context.caller()?, call.body, call.context.address).await?)
 }
 
-async fn make_link(call: Call) -> Result<Created<Issued>, Failure> {
-    Ok(Created(call.master.credentials.make_link(call.visit.caller()?).await?))
+async fn make_link(call: Call) -> Result<Created<Issued>, ApiError> {
+    Ok(Created(call.master.credentials.make_link(call.context.caller()?).await?))
 }
 
-async fn tokens(call: Call) -> Result<Vec<CredentialStatus>, Failure> {
-    Ok(call.master.credentials.list(call.visit.caller()?).await?)
+async fn tokens(call: Call) -> Result<Vec<CredentialStatus>, ApiError> {
+    Ok(call.master.credentials.list(call.context.caller()?).await?)
 }
 
-async fn create_token(call: Post<(), NewToken>) -> Result<Created<Issued>, Failure> {
-    Ok(Created(call.master.credentials.create_token(call.visit.caller()?, call.body).await?))
+async fn create_token(call: Post<(), NewToken>) -> Result<Created<Issued>, ApiError> {
+    Ok(Created(call.master.credentials.create_token(call.context.caller()?, call.body).await?))
 }
 
-async fn revoke_token(call: Call<CredentialId>) -> Result<CredentialStatus, Failure> {
-    Ok(call.master.credentials.revoke(call.visit.caller()?, call.path).await?)
+async fn revoke_token(call: Call<CredentialId>) -> Result<CredentialStatus, ApiError> {
+    Ok(call.master.credentials.revoke(call.context.caller()?, call.path).await?)
 }
 
-async fn users(call: Call) -> Result<Vec<UserStatus>, Failure> {
+async fn users(call: Call) -> Result<Vec<UserStatus>, ApiError> {
     Ok(call.master.users.list().await?)
 }
 
-async fn add_user(call: Post<(), NewUser>) -> Result<Created<UserStatus>, Failure> {
+async fn add_user(call: Post<(), NewUser>) -> Result<Created<UserStatus>, ApiError> {
     Ok(Created(call.master.users.add(call.body).await?))
 }
 
-async fn change_user(call: Post<String, UserChange>) -> Result<UserStatus, Failure> {
-    Ok(call.master.users.change(&call.path, call.body, call.visit.caller()?.credential).await?)
+async fn change_user(call: Post<String, UserChange>) -> Result<UserStatus, ApiError> {
+    Ok(call.master.users.change(&call.path, call.body, call.context.caller()?.credential).await?)
 }
 
-async fn delete_user(call: Call<String>) -> Result<(), Failure> {
+async fn delete_user(call: Call<String>) -> Result<(), ApiError> {
     Ok(call.master.users.delete(&call.path).await?)
 }
 
-async fn audit(call: Call<(), AuditQuery>) -> Result<Vec<AuditEntry>, Failure> {
+async fn audit(call: Call<(), AuditQuery>) -> Result<Vec<AuditEntry>, ApiError> {
     Ok(call.master.audit.list(call.query).await?)
 }

@@ -1,8 +1,8 @@
-//! What the audit log says of a request. Only what is named here gets into it, so no secret can.
+//! Writes requests to the audit log. Only the fields named here get into it, so no secret can.
 
 use super::bodies::{Created, NoBody, Upload, WithCookie};
-use crate::failure::Failure;
-use crate::route::Visit;
+use crate::error::ApiError;
+use crate::route::Context;
 use axum::http::Uri;
 use finback_api::*;
 use finback_core::AuditOutcome;
@@ -10,14 +10,14 @@ use finback_core::Blob;
 use finback_workflow::{Variables, is_variable_name};
 use percent_encoding::percent_decode_str;
 
-/// A request's body, or a reply.
-pub trait Noted {
+/// What the audit log says of a request's body, or of a reply.
+pub trait Audited {
     fn note(&self) -> String {
         String::new()
     }
 
-    /// Whether it asks only what would happen.
-    fn is_trial(&self) -> bool {
+    /// Whether the request asks only what would happen, and so is not recorded.
+    fn is_dry_run(&self) -> bool {
         false
     }
 }
@@ -26,35 +26,33 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into()
 }
 
-/// Its subject is what stands in the path for the placeholders of `pattern`.
-pub fn entry(visit: &Visit, action: &str, pattern: &str, uri: &Uri) -> Option<AuditEntry> {
+/// Starts the entry for a request. Its subject is what stands in the path for the placeholders of `pattern`.
+pub fn entry(context: &Context, action: &str, pattern: &str, uri: &Uri) -> Option<AuditEntry> {
     let values = pattern.split('/').zip(uri.path().split('/')).filter(|(part, _)| part.starts_with('{'));
     let options = uri.query().unwrap_or_default().split('&').filter(|option| !option.ends_with("=false"));
     // Whoever types `NAME=VALUE` for a secret's name has given its value.
     let is_safe = |value: &String| !pattern.contains("/secrets/") || is_variable_name(value);
-    let caller = visit.caller.as_ref().filter(|_| visit.app.site.is_some())?;
+    let caller = context.caller.as_ref().filter(|_| context.app.site.is_some())?;
     Some(AuditEntry {
         token: caller.token.clone(),
         subject: words(values.map(|(_, value)| decoded(value)).filter(is_safe)),
         detail: words(options.map(|option| decoded(&option.replace('+', " ")))),
-        ..AuditEntry::new(&caller.user, visit.address, action)
+        ..AuditEntry::new(&caller.user, context.address, action)
     })
 }
 
-/// The entry is stored first, so there is no change without one, even if the master dies or the client hangs up.
-pub async fn recorded<R: Noted + Send + 'static>(
-    Visit { app, .. }: Visit,
+/// Does `work` between opening and closing the entry. The entry is stored first, so there is no change without one,
+/// even if the master dies or the client hangs up.
+pub async fn recorded<R: Audited + Send + 'static>(
+    Context { app, .. }: Context,
     entry: Option<AuditEntry>,
     note: String,
-    work: impl Future<Output = Result<R, Failure>> + Send + 'static,
-) -> Result<R, Failure> {
+    work: impl Future<Output = Result<R, ApiError>> + Send + 'static,
+) -> Result<R, ApiError> {
     let Some(entry) = entry else { return work.await };
     let whole = async move {
-        let entry = app
-            .master
-            .audit
-            .open(AuditEntry { detail: words([entry.detail.clone(), note]), ..entry })
-            .await?;
+        let detail = words([entry.detail.clone(), note]);
+        let entry = app.master.audit.open(AuditEntry { detail, ..entry }).await?;
         let reply = work.await;
         let (outcome, result) = match &reply {
             Ok(reply) => (AuditOutcome::Done, reply.note()),
@@ -66,15 +64,19 @@ pub async fn recorded<R: Noted + Send + 'static>(
         app.master.audit.close(AuditEntry { outcome, result, ..entry }).await;
         reply
     };
-    tokio::spawn(whole).await.map_err(|_| Failure::stopping())?
+    tokio::spawn(whole).await.map_err(|_| ApiError::stopping())?
 }
 
-/// For a user who lacks the role. Strangers leave no record, so they cannot fill the log.
-pub async fn record_refusal(visit: &Visit, action: Option<&str>, pattern: &str, uri: &Uri) {
-    if let Some(entry) = action.and_then(|action| entry(visit, action, pattern, uri)) {
+/// Records that a user lacks the role. Unauthenticated requests leave no record, so they cannot fill the log.
+pub async fn record_refusal(context: &Context, action: Option<&str>, pattern: &str, uri: &Uri) {
+    if let Some(entry) = action.and_then(|action| entry(context, action, pattern, uri)) {
         let result = "the role does not allow it".into();
-        let _ =
-            visit.app.master.audit.open(AuditEntry { outcome: AuditOutcome::Refused, result, ..entry }).await;
+        let _ = context
+            .app
+            .master
+            .audit
+            .open(AuditEntry { outcome: AuditOutcome::Refused, result, ..entry })
+            .await;
     }
 }
 
@@ -92,7 +94,7 @@ fn labelled(label: &str, value: Option<impl std::fmt::Display>) -> String {
 
 macro_rules! notes {
     ($($name:ty => |$it:pat_param| $note:expr;)*) => {
-        $(impl Noted for $name {
+        $(impl Audited for $name {
             fn note(&self) -> String {
                 let $it = self;
                 $note
@@ -114,7 +116,8 @@ notes! {
     Retried => |it| it.run.note();
     Vec<Applied> => |all| {
         let changed = all.iter().filter(|it| it.change != Change::Unchanged);
-        changed.map(|it| format!("{} version {}", it.name, it.version)).reduce(|all, one| all + ", " + &one).unwrap_or("no change".into())
+        let versions: Vec<_> = changed.map(|it| format!("{} version {}", it.name, it.version)).collect();
+        if versions.is_empty() { "no change".into() } else { versions.join(", ") }
     };
     Blob => |it| format!("{} bytes", it.bytes);
     WorkerStatus => |it| format!("worker {}", it.profile.name);
@@ -124,25 +127,25 @@ notes! {
     Created<Issued> => |it| it.0.note();
 }
 
-impl Noted for Application {
-    fn is_trial(&self) -> bool {
+impl Audited for Application {
+    fn is_dry_run(&self) -> bool {
         self.dry_run
     }
 }
 
-impl Noted for () {}
-impl Noted for NoBody {}
-impl Noted for WithCookie<()> {}
-impl Noted for Upload {}
-impl Noted for usize {}
-/// The join token is one.
-impl Noted for String {}
-impl Noted for SecretValue {}
-impl Noted for SecretStatus {}
-impl Noted for PasswordChange {}
-impl Noted for UserStatus {}
-impl Noted for Created<UserStatus> {}
-impl Noted for PoolStatus {}
-impl Noted for WorkflowStatus {}
-impl Noted for AlertsFile {}
-impl Noted for AlertsStatus {}
+impl Audited for () {}
+impl Audited for NoBody {}
+impl Audited for WithCookie<()> {}
+impl Audited for Upload {}
+impl Audited for usize {}
+/// A string is never noted, since it may be the join token.
+impl Audited for String {}
+impl Audited for SecretValue {}
+impl Audited for SecretStatus {}
+impl Audited for PasswordChange {}
+impl Audited for UserStatus {}
+impl Audited for Created<UserStatus> {}
+impl Audited for PoolStatus {}
+impl Audited for WorkflowStatus {}
+impl Audited for AlertsFile {}
+impl Audited for AlertsStatus {}

@@ -1,7 +1,7 @@
-//! What requests and replies can carry.
+//! The kinds of body that requests and replies can have, with their parsing and their OpenAPI schemas.
 
-use crate::aside;
-use crate::failure::Failure;
+use crate::error::ApiError;
+use crate::off_loop;
 use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::http::{HeaderName, StatusCode, header};
@@ -17,23 +17,23 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// Parameters or outputs at their limit, with room for JSON's escapes.
+/// This fits parameters or outputs at their limit, with room for JSON's escapes.
 const ORDINARY_BYTES: usize = 8 << 20;
 const CREDENTIAL_BYTES: usize = 16 << 10;
-/// Less is parsed in less time than a hand-over to another thread takes.
+/// A smaller body is parsed in less time than a hand-over to another thread takes.
 const SMALL_BYTES: usize = 16 << 10;
 /// By default nginx holds a stream back until it has filled a buffer.
 const UNBUFFERED: (HeaderName, &str) = (HeaderName::from_static("x-accel-buffering"), "no");
 
-pub trait Content: Sized + Send + 'static {
-    fn read(body: Body) -> impl Future<Output = Result<Self, Failure>> + Send;
+pub trait RequestBody: Sized + Send + 'static {
+    fn read(body: Body) -> impl Future<Output = Result<Self, ApiError>> + Send;
 
     /// OpenAPI's `requestBody`.
     fn describe(generator: &mut SchemaGenerator) -> Option<Value>;
 }
 
 pub trait Reply: Send + 'static {
-    fn respond(self) -> impl Future<Output = Result<Response, Failure>> + Send;
+    fn respond(self) -> impl Future<Output = Result<Response, ApiError>> + Send;
 
     /// The status, and OpenAPI's `content`.
     fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value);
@@ -46,9 +46,10 @@ pub struct Upload(pub Body);
 
 pub struct Created<T>(pub T);
 
-/// With the value of `Set-Cookie`.
+/// A reply, and the value of its `Set-Cookie` header.
 pub struct WithCookie<T>(pub T, pub String);
 
+/// A stream of JSON values, one on each line.
 pub struct Lines<T>(pub BoxStream<'static, T>);
 
 /// Bytes that a browser saves under this name, and never shows.
@@ -64,7 +65,7 @@ pub struct Frames(pub BoxStream<'static, Result<Bytes, finback_master::Error>>);
 
 pub trait JsonBody: DeserializeOwned + JsonSchema + Send + 'static {
     const MAX_BYTES: usize;
-    /// The parser's error may quote the body.
+    /// If so, the parser's error is not passed on, since it may quote the body.
     const HOLDS_SECRET: bool;
 }
 
@@ -85,13 +86,13 @@ json_bodies! {
     CREDENTIAL_BYTES, true => SignIn, Login, NewUser, UserChange, PasswordChange;
 }
 
-impl<T: JsonBody> Content for T {
-    async fn read(body: Body) -> Result<Self, Failure> {
+impl<T: JsonBody> RequestBody for T {
+    async fn read(body: Body) -> Result<Self, ApiError> {
         let bytes = collect(body, T::MAX_BYTES).await?;
         let is_small = bytes.len() < SMALL_BYTES;
         let parse = move || serde_json::from_slice(&bytes);
-        let parsed = if is_small { parse() } else { aside(parse).await? };
-        parsed.map_err(|error| misshapen(&error, T::HOLDS_SECRET))
+        let parsed = if is_small { parse() } else { off_loop(parse).await? };
+        parsed.map_err(|error| parse_error(&error, T::HOLDS_SECRET))
     }
 
     fn describe(generator: &mut SchemaGenerator) -> Option<Value> {
@@ -102,12 +103,12 @@ impl<T: JsonBody> Content for T {
     }
 }
 
-/// Gives what should be a JSON object; no body is an empty one.
-async fn collect(body: Body, limit: usize) -> Result<Bytes, Failure> {
+/// Reads the bytes of what should be a JSON object. An empty body counts as an empty object.
+async fn collect(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let too_large = || {
         let limit =
             if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
-        Failure::invalid(format_args!("the request is over the limit of {limit}"))
+        ApiError::invalid(format_args!("the request is over the limit of {limit}"))
             .with_status(StatusCode::PAYLOAD_TOO_LARGE)
     };
     if body.size_hint().lower() > limit as u64 {
@@ -117,20 +118,20 @@ async fn collect(body: Body, limit: usize) -> Result<Bytes, Failure> {
     match bytes.trim_ascii_start().first() {
         None => Ok("{}".into()),
         Some(b'{') => Ok(bytes),
-        Some(_) => Err(Failure::invalid("the body is not the JSON expected, which is an object")),
+        Some(_) => Err(ApiError::invalid("the body is not the JSON expected, which is an object")),
     }
 }
 
-fn misshapen(error: &serde_json::Error, holds_secret: bool) -> Failure {
+fn parse_error(error: &serde_json::Error, holds_secret: bool) -> ApiError {
     let cause = match error.to_string() {
         cause if !holds_secret || cause.starts_with("missing field") => cause,
         _ => format!("see line {}, column {}", error.line(), error.column()),
     };
-    Failure::invalid(format_args!("the body is not the JSON expected: {cause}"))
+    ApiError::invalid(format_args!("the body is not the JSON expected: {cause}"))
 }
 
-impl Content for NoBody {
-    async fn read(_: Body) -> Result<Self, Failure> {
+impl RequestBody for NoBody {
+    async fn read(_: Body) -> Result<Self, ApiError> {
         Ok(Self)
     }
 
@@ -143,8 +144,8 @@ fn binary() -> Value {
     json!({"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}})
 }
 
-impl Content for Upload {
-    async fn read(body: Body) -> Result<Self, Failure> {
+impl RequestBody for Upload {
+    async fn read(body: Body) -> Result<Self, ApiError> {
         Ok(Self(body))
     }
 
@@ -154,8 +155,8 @@ impl Content for Upload {
 }
 
 impl<T: Serialize + JsonSchema + Send + 'static> Reply for T {
-    async fn respond(self) -> Result<Response, Failure> {
-        aside(move || Json(self).into_response()).await
+    async fn respond(self) -> Result<Response, ApiError> {
+        off_loop(move || Json(self).into_response()).await
     }
 
     fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value) {
@@ -164,7 +165,7 @@ impl<T: Serialize + JsonSchema + Send + 'static> Reply for T {
 }
 
 impl<T: Serialize + JsonSchema + Send + 'static> Reply for Created<T> {
-    async fn respond(self) -> Result<Response, Failure> {
+    async fn respond(self) -> Result<Response, ApiError> {
         Ok((StatusCode::CREATED, Json(self.0)).into_response())
     }
 
@@ -174,7 +175,7 @@ impl<T: Serialize + JsonSchema + Send + 'static> Reply for Created<T> {
 }
 
 impl<T: Reply> Reply for WithCookie<T> {
-    async fn respond(self) -> Result<Response, Failure> {
+    async fn respond(self) -> Result<Response, ApiError> {
         Ok(([(header::SET_COOKIE, self.1)], self.0.respond().await?).into_response())
     }
 
@@ -184,7 +185,7 @@ impl<T: Reply> Reply for WithCookie<T> {
 }
 
 impl<T: Serialize + JsonSchema + Send + 'static> Reply for Lines<T> {
-    async fn respond(self) -> Result<Response, Failure> {
+    async fn respond(self) -> Result<Response, ApiError> {
         let lines =
             self.0.map(|item| Ok::<_, std::convert::Infallible>([&to_json(&item)[..], b"\n"].concat()));
         Ok(([(header::CONTENT_TYPE, "application/x-ndjson"), UNBUFFERED], Body::from_stream(lines))
@@ -207,7 +208,7 @@ impl Download {
 }
 
 impl Reply for Download {
-    async fn respond(self) -> Result<Response, Failure> {
+    async fn respond(self) -> Result<Response, ApiError> {
         let disposition =
             format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(&self.name, NON_ALPHANUMERIC));
         let headers = [
@@ -226,7 +227,7 @@ impl Reply for Download {
 }
 
 impl Reply for Frames {
-    async fn respond(self) -> Result<Response, Failure> {
+    async fn respond(self) -> Result<Response, ApiError> {
         let pieces = self.0.try_filter(|piece| future::ready(!piece.is_empty()));
         // The body breaks off at the first error, and so never gets to its end mark.
         let end = stream::once(future::ok(Bytes::new()));

@@ -1,24 +1,26 @@
-//! The OpenAPI document.
+//! Generates the OpenAPI document from the endpoints' types.
 
-use super::bodies::{Content, Reply};
+use super::bodies::{Reply, RequestBody};
 use super::{Endpoint, PREFIX, Parameters, endpoints};
-use crate::route::Need;
+use crate::route::Access;
 use axum::http::StatusCode;
 use finback_api::Failure;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-/// What an endpoint's types say of it.
-pub(super) struct Shapes {
+/// The schemas of an endpoint's parameters, body and reply.
+pub(super) struct Schemas {
     path: Value,
     query: Value,
     body: Option<Value>,
     reply: (StatusCode, Value),
 }
 
-impl Shapes {
-    pub fn of<P: Parameters, Q: Parameters, B: Content, R: Reply>(generator: &mut SchemaGenerator) -> Self {
+impl Schemas {
+    pub fn of<P: Parameters, Q: Parameters, B: RequestBody, R: Reply>(
+        generator: &mut SchemaGenerator,
+    ) -> Self {
         Self {
             path: generator.subschema_for::<P>().into(),
             query: Q::json_schema(generator).into(),
@@ -34,8 +36,8 @@ pub fn openapi() -> Value {
     let mut generator = settings.into_generator();
     let mut paths = json!({});
     for endpoint in endpoints() {
-        paths[endpoint.route.path][endpoint.route.method.as_str().to_lowercase()] =
-            operation(&endpoint, &mut generator);
+        let method = endpoint.route.method.as_str().to_lowercase();
+        paths[endpoint.route.path][method] = operation(&endpoint, &mut generator);
     }
     let failure = json!({
         "description": "The request was not carried out.",
@@ -56,7 +58,7 @@ pub fn openapi() -> Value {
     document
 }
 
-/// Few tools know these formats, and so what they allow.
+/// Gives unsigned numbers an explicit maximum, since few tools know these formats.
 fn state_maxima(part: &mut Value) {
     match part.get("format").and_then(Value::as_str) {
         Some("uint32") => part["maximum"] = u32::MAX.into(),
@@ -78,8 +80,8 @@ fn state_maxima(part: &mut Value) {
     }
 }
 
-fn operation(Endpoint { route, summary, shapes }: &Endpoint, generator: &mut SchemaGenerator) -> Value {
-    let Shapes { path, query, body, reply: (status, content) } = shapes(generator);
+fn operation(Endpoint { route, summary, schemas }: &Endpoint, generator: &mut SchemaGenerator) -> Value {
+    let Schemas { path, query, body, reply: (status, content) } = schemas(generator);
     let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let in_path = names.enumerate().map(|(place, name)| {
         json!({"name": name, "in": "path", "required": true, "schema": path["prefixItems"].get(place).unwrap_or(&path)})
@@ -98,10 +100,10 @@ fn operation(Endpoint { route, summary, shapes }: &Endpoint, generator: &mut Sch
         "operationId": format!("{}_{}", route.method.as_str().to_lowercase(), words.join("_")),
         "tags": [words.first()],
         "summary": summary,
-        "x-role": match route.need {
-            Need::Nothing => "none",
-            Need::Role(role) => role.as_str(),
-            Need::Person => "person",
+        "x-role": match route.access {
+            Access::Public => "none",
+            Access::Role(role) => role.as_str(),
+            Access::Person => "person",
         },
         "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
         "responses": {status.as_str(): {"description": "Done.", "content": content}, "4XX": failure, "503": failure},
@@ -109,13 +111,13 @@ fn operation(Endpoint { route, summary, shapes }: &Endpoint, generator: &mut Sch
     if let Some(body) = body {
         operation["requestBody"] = body;
     }
-    if route.need == Need::Nothing {
+    if route.access == Access::Public {
         operation["security"] = json!([]);
     }
     operation
 }
 
-/// A query leaves a value out, and has no null.
+/// Removes `null` from a schema, since a query can only leave a value out.
 fn without_null(mut schema: Value) -> Value {
     if let Some(kind) = schema["type"].get(0).cloned() {
         schema["type"] = kind;

@@ -4,21 +4,22 @@
 mod access;
 mod audit;
 mod bodies;
-mod cluster;
 mod document;
+mod resources;
 mod runs;
+mod workers;
 mod workflows;
 
 pub(crate) use audit::record_refusal;
 pub use document::openapi;
 
-use crate::failure::Failure;
-use crate::route::{Need, Route, VIEWER, Visit};
-use audit::Noted;
+use crate::error::ApiError;
+use crate::route::{Access, Context, Route, VIEWER};
+use audit::Audited;
 use axum::extract::{FromRequestParts, Path, Query, Request};
 use axum::http::Method;
-use bodies::{Content, NoBody, Reply};
-use document::Shapes;
+use bodies::{NoBody, Reply, RequestBody};
+use document::Schemas;
 use finback_master::Handle;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
@@ -29,7 +30,7 @@ const PREFIX: &str = "/api/v1/";
 /// A request with its path's parameters, its query and its body.
 struct Call<P = (), Q = NoQuery, B = NoBody> {
     master: Handle,
-    visit: Visit,
+    context: Context,
     path: P,
     query: Q,
     body: B,
@@ -46,13 +47,13 @@ trait Parameters: DeserializeOwned + JsonSchema + Send + 'static {}
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Parameters for T {}
 
 trait Handler<P, Q, B, R>: Fn(Call<P, Q, B>) -> Self::Reply + Copy + Send + Sync + 'static {
-    type Reply: Future<Output = Result<R, Failure>> + Send + 'static;
+    type Reply: Future<Output = Result<R, ApiError>> + Send + 'static;
 }
 
 impl<P, Q, B, R, F, H> Handler<P, Q, B, R> for H
 where
     H: Fn(Call<P, Q, B>) -> F + Copy + Send + Sync + 'static,
-    F: Future<Output = Result<R, Failure>> + Send + 'static,
+    F: Future<Output = Result<R, ApiError>> + Send + 'static,
 {
     type Reply = F;
 }
@@ -60,7 +61,7 @@ where
 struct Endpoint {
     route: Route,
     summary: &'static str,
-    shapes: fn(&mut SchemaGenerator) -> Shapes,
+    schemas: fn(&mut SchemaGenerator) -> Schemas,
 }
 
 pub fn routes() -> impl Iterator<Item = Route> {
@@ -69,70 +70,80 @@ pub fn routes() -> impl Iterator<Item = Route> {
 
 fn endpoints() -> impl Iterator<Item = Endpoint> {
     let document = read("GET /api/v1/openapi.json", VIEWER, "This document", async |_: Call| {
-        crate::aside(openapi).await
+        crate::off_loop(openapi).await
     });
-    [runs::endpoints(), workflows::endpoints(), cluster::endpoints(), access::endpoints(), vec![document]]
-        .into_iter()
-        .flatten()
+    let groups = [
+        runs::endpoints(),
+        workflows::endpoints(),
+        workers::endpoints(),
+        resources::endpoints(),
+        access::endpoints(),
+    ];
+    groups.into_iter().flatten().chain([document])
 }
 
-impl<P: Parameters, Q: Parameters, B: Content> Call<P, Q, B> {
-    async fn parse(visit: Visit, request: Request) -> Result<Self, Failure> {
+impl<P: Parameters, Q: Parameters, B: RequestBody> Call<P, Q, B> {
+    async fn parse(context: Context, request: Request) -> Result<Self, ApiError> {
         let (mut head, body) = request.into_parts();
         let Path(path) = Path::from_request_parts(&mut head, &()).await?;
         let Query(query) = Query::try_from_uri(&head.uri)?;
-        Ok(Self { master: visit.app.master.clone(), visit, path, query, body: B::read(body).await? })
+        Ok(Self { master: context.app.master.clone(), context, path, query, body: B::read(body).await? })
     }
 }
 
 impl Endpoint {
+    /// `line` is a method and a path, as in `GET /api/v1/runs`.
     fn new(
         line: &'static str,
         summary: &'static str,
-        shapes: fn(&mut SchemaGenerator) -> Shapes,
+        schemas: fn(&mut SchemaGenerator) -> Schemas,
         route: Route,
     ) -> Self {
         let (method, path) = line.split_once(' ').expect("a method and a path");
         Self {
             route: Route { method: method.parse::<Method>().expect("a method"), path, ..route },
             summary,
-            shapes,
+            schemas,
         }
     }
 }
 
 /// An endpoint that leaves no audit record, since it changes nothing that anyone would notice.
-fn read<P: Parameters, Q: Parameters, B: Content, R: Reply>(
+fn read<P: Parameters, Q: Parameters, B: RequestBody, R: Reply>(
     line: &'static str,
-    need: Need,
+    access: Access,
     summary: &'static str,
     handler: impl Handler<P, Q, B, R>,
 ) -> Endpoint {
-    let serve = move |visit, request| async move {
-        handler(Call::parse(visit, request).await?).await?.respond().await
+    let serve = move |context, request| async move {
+        let call = Call::parse(context, request).await?;
+        let reply = handler(call).await?;
+        reply.respond().await
     };
-    Endpoint::new(line, summary, Shapes::of::<P, Q, B, R>, Route::get("", need, serve))
+    Endpoint::new(line, summary, Schemas::of::<P, Q, B, R>, Route::get("", access, serve))
 }
 
 /// An endpoint whose every use stands in the audit log under `action`.
-fn change<P: Parameters, Q: Parameters, B: Content + Noted, R: Reply + Noted>(
+fn change<P: Parameters, Q: Parameters, B: RequestBody + Audited, R: Reply + Audited>(
     line: &'static str,
-    need: Need,
+    access: Access,
     action: &'static str,
     summary: &'static str,
     handler: impl Handler<P, Q, B, R>,
 ) -> Endpoint {
-    let serve = move |visit: Visit, request: Request| async move {
-        let mut entry = audit::entry(&visit, action, line, request.uri());
-        let call = Call::<P, Q, B>::parse(visit.clone(), request).await?;
-        entry.take_if(|_| call.body.is_trial());
-        let reply = audit::recorded(visit, entry, call.body.note(), handler(call)).await?;
+    let serve = move |context: Context, request: Request| async move {
+        let mut entry = audit::entry(&context, action, line, request.uri());
+        let call = Call::<P, Q, B>::parse(context.clone(), request).await?;
+        if call.body.is_dry_run() {
+            entry = None;
+        }
+        let reply = audit::recorded(context, entry, call.body.note(), handler(call)).await?;
         reply.respond().await
     };
     Endpoint::new(
         line,
         summary,
-        Shapes::of::<P, Q, B, R>,
-        Route { action: Some(action), ..Route::get("", need, serve) },
+        Schemas::of::<P, Q, B, R>,
+        Route { action: Some(action), ..Route::get("", access, serve) },
     )
 }

@@ -1,6 +1,8 @@
+//! The endpoints for runs, their tasks and their logs.
+
 use super::bodies::{Created, Download, Frames, Lines};
 use super::{Call, Endpoint, Post, change, read};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::route::{OPERATOR, VIEWER};
 use finback_api::*;
 use finback_core::RunId;
@@ -27,53 +29,51 @@ pub fn endpoints() -> Vec<Endpoint> {
             OPERATOR,
             "rule on task",
             "Approve, reject or mark a task",
-            rule,
+            override_task,
         ),
     ]
 }
 
-async fn runs(call: Call<(), RunsQuery>) -> Result<Vec<RunSummary>, Failure> {
+async fn runs(call: Call<(), RunsQuery>) -> Result<Vec<RunSummary>, ApiError> {
     Ok(call.master.runs.list(call.query).await?)
 }
 
-async fn submit(call: Post<(), Submission>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(call.master.runs.submit(None, Submission { by: call.visit.author()?, ..call.body }).await?))
+async fn submit(call: Post<(), Submission>) -> Result<Created<RunSummary>, ApiError> {
+    let submission = Submission { by: call.context.author()?, ..call.body };
+    Ok(Created(call.master.runs.submit(None, submission).await?))
 }
 
-async fn status(call: Call<RunId, StatusQuery>) -> Result<RunStatus, Failure> {
+async fn status(call: Call<RunId, StatusQuery>) -> Result<RunStatus, ApiError> {
     Ok(call.master.runs.status(call.path, call.query).await?)
 }
 
-async fn progress(call: Call<RunId, ProgressQuery>) -> Result<Lines<Progress>, Failure> {
+async fn progress(call: Call<RunId, ProgressQuery>) -> Result<Lines<Progress>, ApiError> {
     Ok(Lines(call.master.runs.progress(call.path, call.query).await?.boxed()))
 }
 
-async fn log(call: Call<RunId, LogQuery>) -> Result<Download, Failure> {
+async fn log(call: Call<RunId, LogQuery>) -> Result<Download, ApiError> {
     let name = format!("{}-{}.log", call.query.task, call.path);
     let log = call.master.logs.stream(call.path, call.query).await?;
     Ok(Download::new(name, log.length, log))
 }
 
-async fn log_frames(call: Call<RunId, LogQuery>) -> Result<Frames, Failure> {
+async fn log_frames(call: Call<RunId, LogQuery>) -> Result<Frames, ApiError> {
     Ok(Frames(call.master.logs.stream(call.path, call.query).await?.boxed()))
 }
 
-async fn cancel(call: Call<RunId, CancelQuery>) -> Result<RunSummary, Failure> {
+async fn cancel(call: Call<RunId, CancelQuery>) -> Result<RunSummary, ApiError> {
     Ok(call.master.runs.cancel(call.path, call.query).await?)
 }
 
-async fn retry(call: Call<RunId, RetryQuery>) -> Result<Retried, Failure> {
+async fn retry(call: Call<RunId, RetryQuery>) -> Result<Retried, ApiError> {
     Ok(call.master.runs.retry(call.path, call.query).await?)
 }
 
-async fn release(call: Call<RunId>) -> Result<RunSummary, Failure> {
+async fn release(call: Call<RunId>) -> Result<RunSummary, ApiError> {
     Ok(call.master.runs.release(call.path).await?)
 }
 
-async fn rule(call: Post<RunId, TaskOverride>) -> Result<RunSummary, Failure> {
-    Ok(call
-        .master
-        .runs
-        .override_task(call.path, TaskOverride { by: call.visit.author()?, ..call.body })
-        .await?)
+async fn override_task(call: Post<RunId, TaskOverride>) -> Result<RunSummary, ApiError> {
+    let request = TaskOverride { by: call.context.author()?, ..call.body };
+    Ok(call.master.runs.override_task(call.path, request).await?)
 }

@@ -1,6 +1,8 @@
+//! The endpoints for stored workflows and their versions.
+
 use super::bodies::Created;
 use super::{Call, Endpoint, Post, change, read};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::route::{OPERATOR, VIEWER};
 use finback_api::*;
 
@@ -45,46 +47,45 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-async fn list(call: Call) -> Result<Vec<WorkflowStatus>, Failure> {
+async fn list(call: Call) -> Result<Vec<WorkflowStatus>, ApiError> {
     Ok(call.master.workflows.list().await?)
 }
 
-async fn apply(call: Post<(), Application>) -> Result<Vec<Applied>, Failure> {
-    Ok(call.master.workflows.apply(Application { by: call.visit.author()?, ..call.body }).await?)
+async fn apply(call: Post<(), Application>) -> Result<Vec<Applied>, ApiError> {
+    Ok(call.master.workflows.apply(Application { by: call.context.author()?, ..call.body }).await?)
 }
 
-async fn show(call: Call<String>) -> Result<WorkflowStatus, Failure> {
+async fn show(call: Call<String>) -> Result<WorkflowStatus, ApiError> {
     Ok(call.master.workflows.status(call.path).await?)
 }
 
-async fn delete(call: Call<String>) -> Result<(), Failure> {
+async fn delete(call: Call<String>) -> Result<(), ApiError> {
     Ok(call.master.workflows.delete(call.path).await?)
 }
 
-async fn dependants(call: Call<String>) -> Result<Dependants, Failure> {
+async fn dependants(call: Call<String>) -> Result<Dependants, ApiError> {
     Ok(call.master.workflows.dependants(call.path).await?)
 }
 
-async fn versions(call: Call<String>) -> Result<Vec<Version>, Failure> {
+async fn versions(call: Call<String>) -> Result<Vec<Version>, ApiError> {
     Ok(call.master.workflows.versions(call.path).await?)
 }
 
-async fn version(call: Call<(String, u32)>) -> Result<Version, Failure> {
-    Ok(call.master.workflows.version(call.path.0, call.path.1).await?)
+async fn version(call: Call<(String, u32)>) -> Result<Version, ApiError> {
+    let (name, number) = call.path;
+    Ok(call.master.workflows.version(name, number).await?)
 }
 
-async fn set_paused(call: Call<String>, paused: bool) -> Result<WorkflowStatus, Failure> {
+async fn set_paused(call: Call<String>, paused: bool) -> Result<WorkflowStatus, ApiError> {
     Ok(call.master.workflows.set_paused(call.path, paused).await?)
 }
 
-async fn start(call: Post<String, Start>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(
-        call.master.workflows.start(call.path, Start { by: call.visit.author()?, ..call.body }).await?,
-    ))
+async fn start(call: Post<String, Start>) -> Result<Created<RunSummary>, ApiError> {
+    let start = Start { by: call.context.author()?, ..call.body };
+    Ok(Created(call.master.workflows.start(call.path, start).await?))
 }
 
-async fn backfill(call: Post<String, Backfill>) -> Result<Created<RunSummary>, Failure> {
-    Ok(Created(
-        call.master.workflows.backfill(call.path, Backfill { by: call.visit.author()?, ..call.body }).await?,
-    ))
+async fn backfill(call: Post<String, Backfill>) -> Result<Created<RunSummary>, ApiError> {
+    let backfill = Backfill { by: call.context.author()?, ..call.body };
+    Ok(Created(call.master.workflows.backfill(call.path, backfill).await?))
 }

@@ -1,7 +1,7 @@
 //! The style sheet, the scripts and the icon, which are part of the binary.
 
-use crate::failure::Failure;
-use crate::route::{Need, Route};
+use crate::error::ApiError;
+use crate::route::{Access, Route};
 use axum::extract::Request;
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -25,7 +25,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "times.js"
 ];
 
-/// It changes with any of them, so browsers can keep them for good.
+/// The path changes with any asset, so browsers can cache them for good.
 static FOLDER: LazyLock<String> = LazyLock::new(|| {
     let mut hasher = DefaultHasher::new();
     ASSETS.hash(&mut hasher);
@@ -36,7 +36,7 @@ pub fn url(name: &str) -> String {
     format!("{}{name}", *FOLDER)
 }
 
-/// Upon an upgrade, an open page learns from this that it must load anew.
+/// Identifies this build's assets. After an upgrade, an open page learns from it that it must reload.
 pub fn edition() -> &'static str {
     &FOLDER
 }
@@ -46,9 +46,10 @@ pub fn scripts() -> impl Iterator<Item = String> {
 }
 
 pub fn route() -> Route {
-    Route::get("/assets/{edition}/{name}", Need::Nothing, |_, request: Request| async move {
+    Route::get("/assets/{edition}/{name}", Access::Public, |_, request: Request| async move {
         let found = ASSETS.iter().find(|(name, _)| request.uri().path() == url(name));
-        let (name, text) = found.ok_or_else(|| Failure::new(ErrorCode::NotFound, "there is no such file"))?;
+        let (name, text) =
+            found.ok_or_else(|| ApiError::new(ErrorCode::NotFound, "there is no such file"))?;
         let kind = match name.rsplit('.').next() {
             Some("css") => "text/css; charset=utf-8",
             Some("js") => "text/javascript; charset=utf-8",

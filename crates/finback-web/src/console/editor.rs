@@ -3,7 +3,7 @@
 use super::forms::{Form, problem};
 use super::widgets::*;
 use super::{Page, Refresh, View, links};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
@@ -20,17 +20,17 @@ tasks:
     run: date
 ";
 
-pub async fn new(_: View) -> Result<Page, Failure> {
+pub async fn new(_: View) -> Result<Page, ApiError> {
     let application = json!({"workflows": [{"replaces": 0}]});
     Ok(page("New workflow", "/workflows", html! {}, EXAMPLE, application))
 }
 
-pub async fn existing(View { master, path: name, .. }: View<String>) -> Result<Page, Failure> {
-    let version =
-        master.workflows.version(name.clone(), master.workflows.definition(&name).await?.version).await?;
+pub async fn existing(View { master, path: name, .. }: View<String>) -> Result<Page, ApiError> {
+    let latest = master.workflows.definition(&name).await?.version;
+    let version = master.workflows.version(name.clone(), latest).await?;
     if version.source.len() > MAX_BYTES {
         let limit = size(MAX_BYTES as u64);
-        return Err(Failure::invalid(format_args!(
+        return Err(ApiError::invalid(format_args!(
             "it is over the editor's limit of {limit}; change its file, and `finback apply` that"
         )));
     }

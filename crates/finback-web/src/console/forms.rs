@@ -4,8 +4,8 @@ use super::widgets::icon;
 use maud::{Markup, html};
 use serde_json::Value;
 
-/// A call. Fields fill the `{name}`s of its path, and otherwise the places in its body that their names lead to,
-/// as in `params.region`.
+/// A call to the API. Fields fill the `{name}`s of its path, and otherwise the places in its body that their names
+/// lead to, as in `params.region`.
 #[derive(Default)]
 pub struct Form {
     method: &'static str,
@@ -16,23 +16,23 @@ pub struct Form {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Weight {
+pub enum ButtonStyle {
     Primary,
     Ordinary,
-    /// For a table's rows.
+    /// Fits in a table's row.
     Small,
     Danger,
 }
 
 /// The button that opens a dialog.
-pub struct Opener<'a> {
+pub struct DialogButton<'a> {
     pub id: String,
     pub label: &'a str,
     pub icon: Option<&'a str>,
-    pub weight: Weight,
+    pub style: ButtonStyle,
 }
 
-impl Weight {
+impl ButtonStyle {
     fn class(self) -> &'static str {
         match self {
             Self::Primary => "button primary",
@@ -43,9 +43,9 @@ impl Weight {
     }
 }
 
-impl<'a> Opener<'a> {
-    pub fn new(id: impl Into<String>, label: &'a str, weight: Weight) -> Self {
-        Self { id: id.into(), label, icon: None, weight }
+impl<'a> DialogButton<'a> {
+    pub fn new(id: impl Into<String>, label: &'a str, style: ButtonStyle) -> Self {
+        Self { id: id.into(), label, icon: None, style }
     }
 
     pub fn icon(self, icon: &'a str) -> Self {
@@ -54,7 +54,7 @@ impl<'a> Opener<'a> {
 
     pub fn dialog(self, title: &str, content: Markup) -> Markup {
         html! {
-            button class=(self.weight.class()) type="button" data-open=(self.id) { @if let Some(name) = self.icon { (icon(name)) } (self.label) }
+            button class=(self.style.class()) type="button" data-open=(self.id) { @if let Some(name) = self.icon { (icon(name)) } (self.label) }
             dialog id=(self.id) aria-label=(title) { h2 { (title) } (content) }
         }
     }
@@ -91,30 +91,37 @@ impl Form {
         }
     }
 
-    pub fn button(self, label: &str, symbol: Option<&str>, weight: Weight) -> Markup {
+    pub fn button(self, label: &str, symbol: Option<&str>, style: ButtonStyle) -> Markup {
         self.around(
-            html! { button class=(weight.class()) { @if let Some(name) = symbol { (icon(name)) } (label) } },
+            html! { button class=(style.class()) { @if let Some(name) = symbol { (icon(name)) } (label) } },
         )
     }
 
     /// The content of a dialog, with its buttons.
-    pub fn asking(self, submit: &str, weight: Weight, fields: Markup) -> Markup {
+    pub fn asking(self, submit: &str, style: ButtonStyle, fields: Markup) -> Markup {
         self.around(html! {
             (fields)
             (problem())
             footer {
                 button.button type="button" data-close { "Close" }
-                button class=(weight.class()) { (submit) }
+                button class=(style.class()) { (submit) }
             }
         })
     }
 
-    /// For what cannot be undone.
-    pub fn confirmed(self, opener: Opener, question: &str, submit: &str, consequence: Markup) -> Markup {
-        opener.dialog(question, self.asking(submit, Weight::Danger, html! { p { (consequence) } }))
+    /// A button that asks for confirmation first, for what cannot be undone.
+    pub fn confirmed(
+        self,
+        button: DialogButton,
+        question: &str,
+        submit: &str,
+        consequence: Markup,
+    ) -> Markup {
+        button.dialog(question, self.asking(submit, ButtonStyle::Danger, html! { p { (consequence) } }))
     }
 }
 
+/// The place where the script shows why a call failed.
 pub fn problem() -> Markup {
     html! { p.problem role="alert" hidden {} }
 }
@@ -131,12 +138,12 @@ pub fn text_field(label: &str, name: &str, hint: Option<&str>) -> Markup {
     )
 }
 
-/// It is left out of the call if it is empty.
+/// A field that is left out of the call if it is empty.
 pub fn optional_field(label: &str, name: &str, hint: Option<&str>) -> Markup {
     field(label, hint, html! { input name=(name) data-optional autocomplete="off"; })
 }
 
-/// An `input` would drop a value's line ends, and the parser drops a `textarea`'s first.
+/// Unlike an `input`, this keeps a value's line ends. It starts with a newline, since the HTML parser drops the first.
 pub fn text_area(name: &str, text: &str, is_required: bool) -> Markup {
     html! { textarea name=(name) rows=(text.lines().count().clamp(1, 6)) required[is_required] spellcheck="false" autocapitalize="off" { "\n" (text) } }
 }

@@ -1,16 +1,16 @@
-//! What stands around every page.
+//! The document around every page: its head, the navigation and the account menu.
 
 use super::forms::Form;
 use super::widgets::icon;
 use super::{Page, Refresh, assets};
-use crate::guard;
-use crate::route::{ADMIN, Need, VIEWER};
+use crate::route::{ADMIN, Access, VIEWER};
+use crate::{guard, headers};
 use axum::http::{HeaderMap, Uri};
 use finback_api::Caller;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-/// Each with its address, its name and icon, and who sees it.
-const SECTIONS: [(&str, &str, Need); 10] = [
+/// Each section's address, its name, which also names its icon, and who sees it.
+const SECTIONS: [(&str, &str, Access); 10] = [
     ("/", "Overview", VIEWER),
     ("/workflows", "Workflows", VIEWER),
     ("/runs", "Runs", VIEWER),
@@ -18,14 +18,15 @@ const SECTIONS: [(&str, &str, Need); 10] = [
     ("/pools", "Pools", VIEWER),
     ("/secrets", "Secrets", VIEWER),
     ("/alerts", "Alerts", VIEWER),
-    ("/tokens", "Tokens", Need::Person),
+    ("/tokens", "Tokens", Access::Person),
     ("/users", "Users", ADMIN),
     ("/audit", "Audit", ADMIN),
 ];
 
-/// The viewer's choice; without one, the system's holds.
+/// The theme that the viewer has chosen. Without one, the system's applies.
 pub fn theme(headers: &HeaderMap) -> Option<&'static str> {
-    ["light", "dark"].into_iter().find(|&theme| guard::cookie(headers, "finback-theme") == Some(theme))
+    let chosen = headers::cookie(headers, "finback-theme");
+    ["light", "dark"].into_iter().find(|&theme| chosen == Some(theme))
 }
 
 pub fn title(page: &str) -> String {
@@ -39,7 +40,7 @@ pub fn document(caller: &Caller, uri: &Uri, theme: Option<&str>, page: Page) -> 
         header.side {
             a.brand href="/" { (logo()) "Finback" }
             nav aria-label="Sections" {
-                @for (path, name, _) in SECTIONS.iter().filter(|(.., need)| guard::permits(*need, Some(caller)).is_ok()) {
+                @for (path, name, _) in SECTIONS.iter().filter(|(.., access)| guard::permits(*access, Some(caller)).is_ok()) {
                     a href=(path) aria-current=[is_current(path).then_some("page")] { (icon(&name.to_lowercase())) (name) }
                 }
             }

@@ -3,8 +3,8 @@
 use super::links;
 use super::outline::Outline;
 use super::widgets::*;
-use crate::aside;
-use crate::failure::Failure;
+use crate::error::ApiError;
+use crate::off_loop;
 use finback_api::RunSummary;
 use finback_core::{Counts, RunState};
 use finback_master::{Handle, Inspection};
@@ -16,57 +16,70 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const MAX_ROWS: usize = 40;
-/// Over all runs, the newest first. A run in which all succeeded is not read at all.
-const TASKS_READ: u32 = 150_000;
+/// The most tasks read over all runs, the newest first. A run in which all succeeded is not read at all.
+const MAX_TASKS_READ: u32 = 150_000;
 
-/// One run's tasks by row. It is empty if they were not read.
+/// The states of one run's tasks, by row. It is empty if they were not read.
 type Column = Vec<Counts>;
 
-/// `runs` come newest first.
-pub async fn grid(
-    master: &Handle,
-    name: &str,
-    is_stored: bool,
-    runs: &[RunSummary],
-) -> Result<Markup, Failure> {
-    let Some(latest) = runs.first() else { return Ok(html! {}) };
-    let (workflow, version) = if is_stored {
-        master.workflows.definition(name).await.map(|it| (it.workflow, Some(it.version)))?
-    } else {
-        (master.runs.plan(latest.id).await?.spec.workflow.clone(), None)
-    };
-    let shape = Arc::new(
-        aside(move || (Outline::new(&workflow, &Graph::new(&workflow.tasks), MAX_ROWS), workflow)).await?,
-    );
-
-    let mut columns = Vec::new();
-    let mut budget = TASKS_READ;
-    for run in runs {
-        let (outline, workflow) = &*shape;
-        let is_same =
-            (run.version.is_some() && run.version == version) || (!is_stored && run.id == latest.id);
-        columns.push(
-            if is_same && run.counts.succeeded == run.counts.total() && !workflow.tasks.is_empty() {
-                outline
-                    .nodes
-                    .iter()
-                    .map(|node| Counts { succeeded: node.tasks.len() as u32, ..Counts::default() })
-                    .collect()
-            } else if let Some(left) = budget.checked_sub(run.counts.total()) {
-                budget = left;
-                let shape = shape.clone();
-                master.runs.inspect(run.id, move |run| Ok(column(&run, &shape.0, &shape.1))).await?
-            } else {
-                Column::new()
-            },
-        );
-    }
-    let runs = runs.to_vec();
-    aside(move || draw(&shape.0, &runs.iter().zip(columns).rev().collect::<Vec<_>>())).await
+/// The latest version of a stored workflow.
+pub struct Stored {
+    pub workflow: Arc<Workflow>,
+    pub version: u32,
 }
 
-/// A run of another version has its tasks in the rows of their names.
-fn column(inspection: &Inspection, outline: &Outline, workflow: &Workflow) -> Column {
+/// The grid's rows, and the workflow that they come from.
+struct Rows {
+    outline: Outline,
+    workflow: Arc<Workflow>,
+}
+
+/// `runs` come newest first. The rows are those of the `stored` workflow, or else of the latest run.
+pub async fn grid(master: &Handle, stored: Option<&Stored>, runs: &[RunSummary]) -> Result<Markup, ApiError> {
+    let Some(latest) = runs.first() else { return Ok(html! {}) };
+    let workflow = match stored {
+        Some(definition) => definition.workflow.clone(),
+        None => master.runs.plan(latest.id).await?.spec.workflow.clone(),
+    };
+    let rows = off_loop(move || {
+        let outline = Outline::new(&workflow, &Graph::new(&workflow.tasks), MAX_ROWS);
+        Arc::new(Rows { outline, workflow })
+    })
+    .await?;
+
+    let mut columns = Vec::new();
+    let mut budget = MAX_TASKS_READ;
+    for run in runs {
+        let has_same_tasks = match stored {
+            Some(definition) => run.version == Some(definition.version),
+            None => run.id == latest.id,
+        };
+        let all_succeeded = run.counts.succeeded == run.counts.total();
+        if has_same_tasks && all_succeeded && !rows.workflow.tasks.is_empty() {
+            columns.push(succeeded_column(&rows.outline));
+        } else if let Some(left) = budget.checked_sub(run.counts.total()) {
+            budget = left;
+            let rows = rows.clone();
+            columns.push(master.runs.inspect(run.id, move |run| Ok(column(&run, &rows))).await?);
+        } else {
+            columns.push(Column::new());
+        }
+    }
+    let runs = runs.to_vec();
+    off_loop(move || {
+        let oldest_first: Vec<_> = runs.iter().zip(columns).rev().collect();
+        draw(&rows.outline, &oldest_first)
+    })
+    .await
+}
+
+fn succeeded_column(outline: &Outline) -> Column {
+    let sizes = outline.nodes.iter().map(|node| node.tasks.len() as u32);
+    sizes.map(|succeeded| Counts { succeeded, ..Counts::default() }).collect()
+}
+
+/// Tasks are matched to rows by name, since the run may be of another version.
+fn column(inspection: &Inspection, Rows { outline, workflow }: &Rows) -> Column {
     let rows: HashMap<_, _> =
         workflow.indices().map(|task| (&workflow.task(task).name, outline.node_of(task))).collect();
     let run = inspection.run();
@@ -107,7 +120,7 @@ fn draw(outline: &Outline, columns: &[(&RunSummary, Column)]) -> Markup {
                         th scope="col" {
                             a href=(links::run(run.id)) data-at=(format!("{:.0}", run.created_at)) data-tip=(tip(run)) {
                                 svg.trend aria-hidden="true" {
-                                    rect.fill.(look(run.state)) x="20%" width="60%" y=(percent(top(length(run)))) height="100%" rx="2" {}
+                                    rect.fill.(state_class(run.state)) x="20%" width="60%" y=(percent(top(length(run)))) height="100%" rx="2" {}
                                     @if let Some(y) = median.map(|median| percent(top(median))) { line x2="100%" y1=(y) y2=(y) {} }
                                 }
                                 (mark(run.state))

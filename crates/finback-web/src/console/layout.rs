@@ -1,11 +1,11 @@
-//! Where the nodes of a graph go: in columns from left to right, each near its neighbours. The work is linear in
-//! the nodes and edges but for sorting, and the same graph always looks the same.
+//! Lays out a graph in columns from left to right, with each node near its neighbours. Apart from sorting, the work
+//! is linear in the nodes and edges, and the same graph always looks the same.
 
 use std::collections::{BTreeSet, HashMap};
 
 pub const NODE_HEIGHT: f64 = 48.0;
 const NODE_PITCH: f64 = NODE_HEIGHT + 12.0;
-/// The room of an edge that passes through a column.
+/// The height of a lane, which is where an edge passes through a column.
 const LANE_PITCH: f64 = 14.0;
 const COLUMN_GAP: f64 = 52.0;
 const WRAP_GAP: f64 = 10.0;
@@ -16,7 +16,7 @@ const MAX_NODES_ROUTED: usize = 200;
 const MAX_ROWS_UNROUTED: usize = 40;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Place {
+pub struct Position {
     pub left: f64,
     pub middle: f64,
     pub width: f64,
@@ -26,47 +26,53 @@ pub struct Place {
 /// A part of one or more edges from `source`.
 pub struct Segment {
     pub source: usize,
-    /// `None` if it ends in a lane.
+    /// The node where the segment ends, or `None` if it ends in a lane.
     pub target: Option<usize>,
-    pub from: Place,
-    pub to: Place,
+    pub from: Position,
+    pub to: Position,
 }
 
 pub struct Layout {
-    pub nodes: Vec<Place>,
+    pub nodes: Vec<Position>,
     pub segments: Vec<Segment>,
     pub width: f64,
     pub height: f64,
 }
 
-/// Every edge must lead to a later node.
+/// Lays out nodes of the given widths. Every edge must lead to a later node.
 pub fn arrange(widths: &[f64], edges: &BTreeSet<(usize, usize)>) -> Layout {
     let count = widths.len();
     let is_routed = widths.len() <= MAX_NODES_ROUTED;
-    let mut places: Vec<_> = widths
+    let mut positions: Vec<_> = widths
         .iter()
         .zip(columns_of(count, edges))
-        .map(|(&width, column)| Place { width, column, ..Place::default() })
+        .map(|(&width, column)| Position { width, column, ..Position::default() })
         .collect();
-    // Edges from one node share their lanes, which come after the nodes in `places`.
+    // Edges from one node share their lanes, which come after the nodes in `positions`.
     let mut lanes = HashMap::new();
     let mut links = BTreeSet::new();
     for &(source, target) in edges {
         let mut from = source;
-        for column in (places[source].column + 1..places[target].column).filter(|_| is_routed) {
-            let lane = *lanes.entry((source, column)).or_insert(places.len());
-            places.resize(places.len().max(lane + 1), Place { column, ..Place::default() });
-            links.insert((source, std::mem::replace(&mut from, lane), lane));
+        if is_routed {
+            for column in positions[source].column + 1..positions[target].column {
+                let lane = *lanes.entry((source, column)).or_insert(positions.len());
+                if lane == positions.len() {
+                    positions.push(Position { column, ..Position::default() });
+                }
+                links.insert((source, from, lane));
+                from = lane;
+            }
         }
         links.insert((source, from, target));
     }
 
-    let mut columns = vec![Vec::new(); places.iter().map(|place| place.column + 1).max().unwrap_or(0)];
-    for (index, place) in places.iter().enumerate() {
-        columns[place.column].push(index);
+    let mut columns =
+        vec![Vec::new(); positions.iter().map(|position| position.column + 1).max().unwrap_or(0)];
+    for (index, position) in positions.iter().enumerate() {
+        columns[position.column].push(index);
     }
-    let mut before = vec![Vec::new(); places.len()];
-    let mut after = vec![Vec::new(); places.len()];
+    let mut before = vec![Vec::new(); positions.len()];
+    let mut after = vec![Vec::new(); positions.len()];
     for &(_, from, to) in &links {
         before[to].push(from);
         after[from].push(to);
@@ -74,51 +80,53 @@ pub fn arrange(widths: &[f64], edges: &BTreeSet<(usize, usize)>) -> Layout {
     let pitch = |index: usize| if index < count { NODE_PITCH } else { LANE_PITCH };
     for _ in 0..SWEEPS {
         for column in &mut columns {
-            settle(column, &before, &mut places, pitch);
+            settle(column, &before, &mut positions, pitch);
         }
         for column in columns.iter_mut().rev() {
-            settle(column, &after, &mut places, pitch);
+            settle(column, &after, &mut positions, pitch);
         }
     }
     for column in &mut columns {
-        settle(column, &before, &mut places, pitch);
+        settle(column, &before, &mut positions, pitch);
     }
 
     let mut left = MARGIN;
     for column in &columns {
-        let width = column.iter().map(|&index| places[index].width).fold(0.0, f64::max);
+        let width = column.iter().map(|&index| positions[index].width).fold(0.0, f64::max);
         let wraps = if is_routed { 1 } else { column.len().div_ceil(MAX_ROWS_UNROUTED).max(1) };
-        for (place, &index) in column.iter().enumerate() {
-            places[index].left = left + (place % wraps) as f64 * (width + WRAP_GAP);
-            places[index].width = width;
+        for (position, &index) in column.iter().enumerate() {
+            positions[index].left = left + (position % wraps) as f64 * (width + WRAP_GAP);
+            positions[index].width = width;
             if !is_routed {
-                places[index].middle = (place / wraps) as f64 * NODE_PITCH;
+                positions[index].middle = (position / wraps) as f64 * NODE_PITCH;
             }
         }
         left += wraps as f64 * (width + WRAP_GAP) - WRAP_GAP + COLUMN_GAP;
     }
-    let top =
-        places.iter().map(|place| place.middle).fold(f64::INFINITY, f64::min) - NODE_HEIGHT / 2.0 - MARGIN;
-    for place in &mut places {
-        place.middle = (place.middle - top).round();
+    let top = positions.iter().map(|position| position.middle).fold(f64::INFINITY, f64::min)
+        - NODE_HEIGHT / 2.0
+        - MARGIN;
+    for position in &mut positions {
+        position.middle = (position.middle - top).round();
     }
 
-    let height = places.iter().map(|place| place.middle).fold(0.0, f64::max) + NODE_HEIGHT / 2.0 + MARGIN;
+    let height =
+        positions.iter().map(|position| position.middle).fold(0.0, f64::max) + NODE_HEIGHT / 2.0 + MARGIN;
     let segment = |(source, from, to): (usize, usize, usize)| Segment {
         source,
         target: (to < count).then_some(to),
-        from: places[from],
-        to: places[to],
+        from: positions[from],
+        to: positions[to],
     };
     Layout {
         segments: links.into_iter().map(segment).collect(),
-        nodes: places[..count].into(),
+        nodes: positions[..count].into(),
         width: left - COLUMN_GAP + MARGIN,
         height,
     }
 }
 
-/// As far left as its needs allow, but a node without any stands just before the first that needs it.
+/// Each node's column: as far left as its needs allow, but a node without any stands just before the first that needs it.
 fn columns_of(count: usize, edges: &BTreeSet<(usize, usize)>) -> Vec<usize> {
     let mut columns = vec![0; count];
     for &(from, to) in edges {
@@ -130,37 +138,52 @@ fn columns_of(count: usize, edges: &BTreeSet<(usize, usize)>) -> Vec<usize> {
         .collect()
 }
 
+/// Members of a column that would overlap, and so move as one.
+struct Block {
+    sum_of_shifts: f64,
+    size: usize,
+}
+
+impl Block {
+    /// The block moves by the mean of what its members want.
+    fn shift(&self) -> f64 {
+        self.sum_of_shifts / self.size as f64
+    }
+}
+
 /// Sorts a column by where its members' neighbours are, and puts each as near to them as the others allow.
 fn settle(
     column: &mut [usize],
     neighbours: &[Vec<usize>],
-    places: &mut [Place],
+    positions: &mut [Position],
     pitch: impl Fn(usize) -> f64,
 ) {
-    let wish = |index: usize| match &neighbours[index][..] {
-        [] => places[index].middle,
-        near => near.iter().map(|&other| places[other].middle).sum::<f64>() / near.len() as f64,
+    let ideal_middle = |index: usize| match &neighbours[index][..] {
+        [] => positions[index].middle,
+        near => near.iter().map(|&other| positions[other].middle).sum::<f64>() / near.len() as f64,
     };
-    let mut wishes: Vec<_> = column.iter().map(|&index| (wish(index), index)).collect();
-    wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut ideals: Vec<_> = column.iter().map(|&index| (ideal_middle(index), index)).collect();
+    ideals.sort_by(|(a, _), (b, _)| a.total_cmp(b));
 
-    // Members that would overlap move as one block, which stands at the mean of their wishes.
-    let mut blocks = Vec::<(f64, usize)>::new();
+    // The members are stacked without gaps, and then each block is shifted from there.
+    let mut blocks = Vec::<Block>::new();
     let mut offsets = Vec::new();
     let mut offset = 0.0;
-    for &(wish, index) in &wishes {
+    for &(ideal, index) in &ideals {
         offsets.push(offset + pitch(index) / 2.0);
-        let mut block = (wish - offset - pitch(index) / 2.0, 1);
+        let mut block = Block { sum_of_shifts: ideal - offset - pitch(index) / 2.0, size: 1 };
         offset += pitch(index);
-        while let Some(above) = blocks.pop_if(|above| above.0 / above.1 as f64 > block.0 / block.1 as f64) {
-            block = (above.0 + block.0, above.1 + block.1);
+        while let Some(above) = blocks.pop_if(|above| above.shift() > block.shift()) {
+            block.sum_of_shifts += above.sum_of_shifts;
+            block.size += above.size;
         }
         blocks.push(block);
     }
-    let shifts = blocks.into_iter().flat_map(|(sum, size)| std::iter::repeat_n(sum / size as f64, size));
-    for (place, shift) in shifts.enumerate() {
-        column[place] = wishes[place].1;
-        places[column[place]].middle = shift + offsets[place];
+    let shifts = blocks.iter().flat_map(|block| std::iter::repeat_n(block.shift(), block.size));
+    for (row, shift) in shifts.enumerate() {
+        let (_, index) = ideals[row];
+        column[row] = index;
+        positions[index].middle = shift + offsets[row];
     }
 }
 

@@ -1,4 +1,4 @@
-//! Addresses. Users' text gets into one only through these functions.
+//! The addresses of pages. Users' text gets into an address only through these functions, which escape it.
 
 use axum::http::Uri;
 use finback_core::{RunId, Secret};

@@ -1,8 +1,8 @@
-//! Keeping a page current.
+//! Draws a page, once or as a stream of events that keeps it current.
 
 use super::{Page, Refresh, assets, error_page, frame};
 use crate::app::App;
-use crate::failure::Failure;
+use crate::error::ApiError;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use finback_master::Changes;
@@ -16,56 +16,57 @@ use tokio::time::{Instant, sleep, timeout};
 
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 /// The pause after a page is this many times what it took to draw, which bounds what one viewer can cost.
-const REST_PER_WORK: u32 = 8;
+const PAUSE_PER_WORK: u32 = 8;
+/// A large page also lengthens the pause, so that a stream sends no more than this.
 const BYTES_PER_SECOND: f64 = 400_000.0;
-/// For what changes without a commit, such as heartbeats.
-const LOOK_EVERY: Duration = Duration::from_secs(3);
+/// A page is drawn at least this often, since some things, such as heartbeats, change without a commit.
+const REDRAW_EVERY: Duration = Duration::from_secs(3);
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
 
-type Draw = Box<dyn Fn() -> BoxFuture<'static, Result<Page, Failure>> + Send + Sync>;
+type Draw = Box<dyn Fn() -> BoxFuture<'static, Result<Page, ApiError>> + Send + Sync>;
 
-pub struct Painter {
+pub struct Renderer {
     app: Arc<App>,
     draw: Draw,
 }
 
-struct Follower {
-    painter: Painter,
-    /// Watched since before the last drawing, so that none is missed.
+/// The state of one viewer's event stream.
+struct LiveStream {
+    renderer: Renderer,
+    /// The subscription starts before the first drawing, so that no change is missed.
     changes: Changes,
     refresh: Option<Refresh>,
     sent: String,
-    rest: Duration,
+    pause: Duration,
 }
 
-impl Painter {
+impl Renderer {
     pub fn new(
         app: Arc<App>,
-        draw: impl Fn() -> BoxFuture<'static, Result<Page, Failure>> + Send + Sync + 'static,
+        draw: impl Fn() -> BoxFuture<'static, Result<Page, ApiError>> + Send + Sync + 'static,
     ) -> Self {
         Self { app, draw: Box::new(draw) }
     }
 
-    pub async fn paint(&self) -> Result<Page, Failure> {
+    pub async fn render(&self) -> Result<Page, ApiError> {
         let _permit = self.app.page_permits.acquire().await;
         (self.draw)().await
     }
 
     pub fn stream(self) -> Response {
         let changes = self.app.master.changes();
-        let follower =
-            Follower { painter: self, changes, refresh: None, sent: String::new(), rest: Duration::ZERO };
-        let events = stream::unfold(follower, |mut follower| async {
-            Some((Ok::<_, Infallible>(follower.next().await), follower))
-        });
+        let live =
+            LiveStream { renderer: self, changes, refresh: None, sent: String::new(), pause: Duration::ZERO };
+        let events =
+            stream::unfold(live, |mut live| async { Some((Ok::<_, Infallible>(live.next().await), live)) });
         ([("x-accel-buffering", "no")], Sse::new(events)).into_response()
     }
 }
 
-impl Follower {
+impl LiveStream {
     async fn next(&mut self) -> Event {
         let nothing_new = Event::default().comment("");
-        sleep(self.rest).await;
+        sleep(self.pause).await;
         match self.refresh {
             None => {}
             Some(Refresh::OnRequest | Refresh::Never) => {
@@ -75,13 +76,15 @@ impl Follower {
             Some(Refresh::WithRun { is_over: true, .. }) => {
                 let _ = timeout(KEEP_ALIVE_EVERY, self.changes.next()).await;
             }
-            Some(_) => drop(timeout(LOOK_EVERY, self.changes.next()).await),
+            Some(_) => {
+                let _ = timeout(REDRAW_EVERY, self.changes.next()).await;
+            }
         }
 
         let began = Instant::now();
         let Page { title, body, refresh } =
-            self.painter.paint().await.unwrap_or_else(|failure| error_page(&failure));
-        self.rest = MIN_PAUSE.max(began.elapsed() * REST_PER_WORK);
+            self.renderer.render().await.unwrap_or_else(|failure| error_page(&failure));
+        self.pause = MIN_PAUSE.max(began.elapsed() * PAUSE_PER_WORK);
         if let Refresh::WithRun { id, .. } = refresh {
             self.changes.narrow_to(id);
         }
@@ -89,11 +92,9 @@ impl Follower {
         if body.0 == self.sent {
             return nothing_new;
         }
-        self.rest = self.rest.max(Duration::from_secs_f64(body.0.len() as f64 / BYTES_PER_SECOND));
+        self.pause = self.pause.max(Duration::from_secs_f64(body.0.len() as f64 / BYTES_PER_SECOND));
         self.sent = body.0;
-        Event::default().data(
-            json!({"title": frame::title(&title), "html": self.sent, "edition": assets::edition()})
-                .to_string(),
-        )
+        let update = json!({"title": frame::title(&title), "html": self.sent, "edition": assets::edition()});
+        Event::default().data(update.to_string())
     }
 }

@@ -1,8 +1,9 @@
 //! The pages. Each is a function of its address and of the master's state, and changes nothing: its buttons call
 //! the API. A browser that asks for the same address as an event stream gets the page anew whenever it differs.
 
-mod access;
+mod alerts;
 mod assets;
+mod audit;
 mod editor;
 mod forms;
 mod frame;
@@ -13,10 +14,16 @@ mod live;
 mod outline;
 mod overview;
 mod picture;
+mod pools;
 mod run;
 mod runs;
-mod shared;
+mod secrets;
+mod sign_in;
 mod source;
+mod states;
+mod text;
+mod tokens;
+mod users;
 mod widgets;
 mod workers;
 mod workflow;
@@ -25,9 +32,9 @@ mod workflows;
 pub use frame::theme;
 pub use links::sign_in_link;
 
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::guard;
-use crate::route::{ADMIN, Need, OPERATOR, Route, VIEWER, Visit};
+use crate::route::{ADMIN, Access, Context, OPERATOR, Route, VIEWER};
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
@@ -45,7 +52,7 @@ pub struct Page {
     refresh: Refresh,
 }
 
-/// What may change a page.
+/// When an open page is drawn again.
 #[derive(Clone, Copy, PartialEq)]
 enum Refresh {
     WithAnything,
@@ -53,9 +60,9 @@ enum Refresh {
         id: RunId,
         is_over: bool,
     },
-    /// It is costly, and is drawn again only when the viewer asks.
+    /// The page is costly, and is drawn again only when the viewer asks.
     OnRequest,
-    /// It holds what the viewer types.
+    /// The page holds what the viewer types, which a new drawing would lose.
     Never,
 }
 
@@ -71,6 +78,11 @@ struct View<P = (), Q = NoQuery> {
 #[derive(Clone, Deserialize)]
 struct NoQuery {}
 
+#[derive(Clone, Deserialize)]
+struct PageQuery {
+    page: Option<usize>,
+}
+
 impl Page {
     fn new(title: impl Into<String>, body: Markup) -> Self {
         Self { title: title.into(), body, refresh: Refresh::WithAnything }
@@ -78,14 +90,14 @@ impl Page {
 }
 
 impl<P, Q> View<P, Q> {
-    fn may(&self, need: Need) -> bool {
-        guard::permits(need, Some(&self.caller)).is_ok()
+    fn may(&self, access: Access) -> bool {
+        guard::permits(access, Some(&self.caller)).is_ok()
     }
 }
 
 pub fn routes() -> impl Iterator<Item = Route> {
-    let sign_in = Route::get("/sign-in", Need::Nothing, |_, request: Request| async move {
-        Ok(Html(frame::sign_in(theme(request.headers()), access::sign_in()).0).into_response())
+    let sign_in = Route::get("/sign-in", Access::Public, |_, request: Request| async move {
+        Ok(Html(frame::sign_in(theme(request.headers()), sign_in::form()).0).into_response())
     });
     let pages = [
         page("/", VIEWER, overview::page),
@@ -96,44 +108,46 @@ pub fn routes() -> impl Iterator<Item = Route> {
         page("/runs", VIEWER, runs::page),
         page("/runs/{run}", VIEWER, run::page),
         page("/workers", VIEWER, workers::page),
-        page("/pools", VIEWER, shared::pools),
-        page("/secrets", VIEWER, shared::secrets),
-        page("/alerts", VIEWER, shared::alerts),
-        page("/tokens", Need::Person, access::tokens),
-        page("/users", ADMIN, access::users),
-        page("/audit", ADMIN, access::audit),
+        page("/pools", VIEWER, pools::page),
+        page("/secrets", VIEWER, secrets::page),
+        page("/alerts", VIEWER, alerts::page),
+        page("/tokens", Access::Person, tokens::page),
+        page("/users", ADMIN, users::page),
+        page("/audit", ADMIN, audit::page),
     ];
     pages.into_iter().chain([sign_in, assets::route()])
 }
 
-fn page<P, Q, F>(path: &'static str, need: Need, draw: fn(View<P, Q>) -> F) -> Route
+fn page<P, Q, F>(path: &'static str, access: Access, draw: fn(View<P, Q>) -> F) -> Route
 where
     P: DeserializeOwned + Clone + Send + Sync + 'static,
     Q: DeserializeOwned + Clone + Send + Sync + 'static,
-    F: Future<Output = Result<Page, Failure>> + Send + 'static,
+    F: Future<Output = Result<Page, ApiError>> + Send + 'static,
 {
-    let serve = move |visit: Visit, request: Request| async move {
+    let serve = move |context: Context, request: Request| async move {
         let (mut head, _) = request.into_parts();
         let Path(path) = Path::from_request_parts(&mut head, &()).await?;
-        // A form sends its empty fields too.
+        // A form sends its empty fields too, and they count as absent.
         let given: Vec<_> =
             head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
         let query = serde_urlencoded::from_str(&given.join("&"))
-            .map_err(|error| Failure::invalid(format_args!("this address is damaged: {error}")))?;
-        let view = View { master: visit.app.master.clone(), caller: visit.caller()?.clone(), path, query };
-        let painter = live::Painter::new(visit.app.clone(), move || draw(view.clone()).boxed());
+            .map_err(|error| ApiError::invalid(format_args!("this address is damaged: {error}")))?;
+        let view =
+            View { master: context.app.master.clone(), caller: context.caller()?.clone(), path, query };
+        let renderer = live::Renderer::new(context.app.clone(), move || draw(view.clone()).boxed());
         if head.headers.get(header::ACCEPT).is_some_and(|kinds| kinds == "text/event-stream") {
-            return Ok(painter.stream());
+            return Ok(renderer.stream());
         }
-        Ok(Html(frame::document(visit.caller()?, &head.uri, theme(&head.headers), painter.paint().await?).0)
-            .into_response())
+        let page = renderer.render().await?;
+        let document = frame::document(context.caller()?, &head.uri, theme(&head.headers), page);
+        Ok(Html(document.0).into_response())
     };
-    Route { is_page: true, ..Route::get(path, need, serve) }
+    Route { is_page: true, ..Route::get(path, access, serve) }
 }
 
-/// A stranger is sent to sign in, and then back.
-pub fn refusal(visit: &Visit, uri: &Uri, theme: Option<&str>, failure: &Failure) -> Response {
-    match &visit.caller {
+/// The response when a page fails. A viewer who is not signed in is sent to sign in, and then back.
+pub fn refusal(context: &Context, uri: &Uri, theme: Option<&str>, failure: &ApiError) -> Response {
+    match &context.caller {
         Some(caller) => {
             (failure.status, Html(frame::document(caller, uri, theme, error_page(failure)).0)).into_response()
         }
@@ -144,7 +158,7 @@ pub fn refusal(visit: &Visit, uri: &Uri, theme: Option<&str>, failure: &Failure)
     }
 }
 
-fn error_page(failure: &Failure) -> Page {
+fn error_page(failure: &ApiError) -> Page {
     let title = match failure.status {
         StatusCode::NOT_FOUND => "Not found",
         StatusCode::FORBIDDEN => "Not allowed",

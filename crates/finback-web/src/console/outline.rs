@@ -1,12 +1,12 @@
-//! A graph of any size as one that fits a screen: tasks that are alike are gathered into one node.
+//! Reduces a graph of any size to one that fits a screen, by gathering similar tasks into one node.
 
 use finback_workflow::{Graph, TaskIndex, Workflow};
 use std::collections::{BTreeSet, HashMap};
 
 pub struct Outline {
-    /// Each after those that it needs.
+    /// Each node comes after those that it needs.
     pub nodes: Vec<Node>,
-    /// From the node that is needed.
+    /// Each edge leads from a node to one that needs it.
     pub edges: BTreeSet<(usize, usize)>,
     nodes_by_task: Vec<u32>,
 }
@@ -20,7 +20,7 @@ pub struct Node {
 impl Outline {
     /// Gathers as little as it must: nothing; tasks of one depth whose names differ only in numbers; tasks of one
     /// depth; or those of several.
-    pub fn new(workflow: &Workflow, graph: &Graph, most_nodes: usize) -> Self {
+    pub fn new(workflow: &Workflow, graph: &Graph, max_nodes: usize) -> Self {
         let mut depths = vec![0; workflow.tasks.len()];
         for &task in graph.order() {
             depths[task.get()] =
@@ -28,10 +28,10 @@ impl Outline {
         }
         let mut order: Vec<_> = workflow.indices().collect();
         order.sort_by_key(|task| depths[task.get()]);
-        let band = depths.iter().max().map_or(1, |deepest: &usize| (deepest + 1).div_ceil(most_nodes));
+        let band = depths.iter().max().map_or(1, |deepest: &usize| (deepest + 1).div_ceil(max_nodes));
         let stem = |task| workflow.task(task).name.replace(|c: char| c.is_ascii_digit(), "");
-        let groups = gather(&order, most_nodes, |task| task)
-            .or_else(|| gather(&order, most_nodes, |task| (depths[task.get()], stem(task))))
+        let groups = gather(&order, max_nodes, |task| task)
+            .or_else(|| gather(&order, max_nodes, |task| (depths[task.get()], stem(task))))
             .or_else(|| gather(&order, usize::MAX, |task| depths[task.get()] / band))
             .unwrap_or_default();
 
@@ -44,14 +44,11 @@ impl Outline {
         let node_of = |task: TaskIndex| nodes_by_task[task.get()] as usize;
         let mut edges = BTreeSet::new();
         for task in workflow.indices() {
-            edges.extend(
-                workflow
-                    .task(task)
-                    .needs
-                    .iter()
-                    .map(|&need| (node_of(need), node_of(task)))
-                    .filter(|(from, to)| from != to),
-            );
+            for &need in &workflow.task(task).needs {
+                if node_of(need) != node_of(task) {
+                    edges.insert((node_of(need), node_of(task)));
+                }
+            }
         }
         let nodes = groups.into_iter().map(|tasks| Node { label: label(workflow, &tasks), tasks }).collect();
         Self { nodes, edges, nodes_by_task }
@@ -62,19 +59,21 @@ impl Outline {
     }
 }
 
-/// `None` if there are more than `most` groups.
+/// Groups the tasks by `key`, or returns `None` if that makes more than `limit` groups.
 fn gather<K: Eq + std::hash::Hash>(
     order: &[TaskIndex],
-    most: usize,
+    limit: usize,
     key: impl Fn(TaskIndex) -> K,
 ) -> Option<Vec<Vec<TaskIndex>>> {
     let mut places = HashMap::new();
     let mut groups = Vec::new();
     for &task in order {
         let place = *places.entry(key(task)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        if place == groups.len() {
+            groups.push(Vec::new());
+        }
         groups[place].push(task);
-        if groups.len() > most {
+        if groups.len() > limit {
             return None;
         }
     }
@@ -99,9 +98,9 @@ fn label(workflow: &Workflow, tasks: &[TaskIndex]) -> String {
 mod tests {
     use super::*;
 
-    fn outline(tasks: &str, most_nodes: usize) -> (Vec<String>, Vec<(usize, usize)>) {
+    fn outline(tasks: &str, max_nodes: usize) -> (Vec<String>, Vec<(usize, usize)>) {
         let workflow = finback_workflow::parse(&format!("tasks:\n{tasks}"), "w", &[]).expect("a workflow");
-        let Outline { nodes, edges, .. } = Outline::new(&workflow, &Graph::new(&workflow.tasks), most_nodes);
+        let Outline { nodes, edges, .. } = Outline::new(&workflow, &Graph::new(&workflow.tasks), max_nodes);
         (
             nodes.iter().map(|node| format!("{} {}", node.label, node.tasks.len())).collect(),
             edges.into_iter().collect(),

@@ -1,8 +1,8 @@
-//! What is failing, running, waiting and due next, and how the workers are.
+//! The overview page: what is failing, running, waiting and due next, and how the workers are.
 
 use super::widgets::*;
 use super::{Page, View, links, workers};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_api::{RunSummary, RunsQuery, TaskStatus, WorkerStatus, WorkflowStatus};
 use finback_core::{RunState, TaskState, Trigger, WorkerState};
@@ -11,8 +11,9 @@ use maud::{Markup, html};
 use std::collections::HashSet;
 
 const SHOWN: usize = 8;
-/// How many idle and how many busy runs, the oldest first, and how many of their tasks are searched for what holds them up.
+/// The search for what holds runs up covers this many idle and this many busy runs, the oldest first.
 const RUNS_SEARCHED: usize = 100;
+/// The search reads at most this many tasks in all.
 const TASKS_SEARCHED: u32 = 50_000;
 /// A submitted file may never run again, so its failure does not stay for good.
 const SUBMITTED_FAILURES_STAY: SignedDuration = SignedDuration::from_hours(24);
@@ -26,13 +27,13 @@ struct Stalled {
 struct Unfinished {
     running: Vec<RunSummary>,
     stalled: Vec<Stalled>,
-    /// Those that will end as failed.
+    /// The runs that will end as failed.
     failing: Vec<RunSummary>,
     all_running: usize,
     all_stalled: usize,
 }
 
-pub async fn page(view: View) -> Result<Page, Failure> {
+pub async fn page(view: View) -> Result<Page, ApiError> {
     let master = &view.master;
     let workflows = master.workflows.list().await?;
     let workers = master.workers.list().await?;
@@ -49,13 +50,10 @@ pub async fn page(view: View) -> Result<Page, Failure> {
     let away = workers.iter().filter(|it| it.state.is_away()).count();
     let Unfinished { running, stalled, failing: doomed, all_running, all_stalled } =
         unfinished(&view, away > 0).await?;
-    let mut named = HashSet::new();
-    let failing: Vec<_> = doomed
-        .into_iter()
-        .rev()
-        .chain(failing)
-        .filter(|run| named.insert((run.workflow.clone(), run.version.is_some())))
-        .collect();
+    // Each workflow is listed once, with an unfinished run in preference to a finished one.
+    let mut failing: Vec<_> = doomed.into_iter().rev().chain(failing).collect();
+    let mut listed = HashSet::new();
+    failing.retain(|run| listed.insert((run.workflow.clone(), run.version.is_some())));
     let recent = master.runs.list(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
 
     let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
@@ -92,7 +90,7 @@ pub async fn page(view: View) -> Result<Page, Failure> {
     ))
 }
 
-async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, Failure> {
+async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, ApiError> {
     let [idle, busy] = view.master.runs.unfinished(RUNS_SEARCHED).await?;
     let mut found = Unfinished {
         running: Vec::new(),
@@ -102,23 +100,24 @@ async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, F
         all_stalled: idle.total,
     };
     let mut budget = TASKS_SEARCHED;
-    for (run, is_idle) in
-        idle.runs.into_iter().map(|run| (run, true)).chain(busy.runs.into_iter().map(|run| (run, false)))
-    {
-        let may_tell = is_idle || are_workers_away || run.counts.waiting + run.counts.failed > 0;
+    let idle_runs = idle.runs.into_iter().map(|run| (run, true));
+    let busy_runs = busy.runs.into_iter().map(|run| (run, false));
+    for (run, is_idle) in idle_runs.chain(busy_runs) {
+        let is_worth_reading = is_idle || are_workers_away || run.counts.waiting + run.counts.failed > 0;
         let mut task = None;
-        let mut failure = None;
-        if let Some(left) = budget.checked_sub(run.counts.total()).filter(|_| may_tell) {
+        if is_worth_reading && let Some(left) = budget.checked_sub(run.counts.total()) {
             budget = left;
-            // It may not be stored yet.
-            (task, failure) = view
+            let inspection = view
                 .master
                 .runs
-                .inspect(run.id, move |mut run| Ok((run.holdup(is_idle)?, run.first_failure())))
-                .await
-                .unwrap_or_default();
+                .inspect(run.id, move |mut run| Ok((run.holdup(is_idle)?, run.first_failure())));
+            // An error is ignored, since the run may not be stored yet.
+            let (holdup, failure) = inspection.await.unwrap_or_default();
+            task = holdup;
+            if failure.is_some() {
+                found.failing.push(RunSummary { failure, ..run.clone() });
+            }
         }
-        found.failing.extend(failure.map(|failure| RunSummary { failure: Some(failure), ..run.clone() }));
         if !is_idle && task.is_some() {
             found.all_running -= 1;
             found.all_stalled += 1;
@@ -132,10 +131,10 @@ async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, F
     Ok(found)
 }
 
-fn figure(href: &str, label: &str, look: &str, amount: usize, detail: &str) -> Markup {
+fn figure(href: &str, label: &str, state_class: &str, amount: usize, detail: &str) -> Markup {
     html! {
-        a.figure.(if amount > 0 { look } else { "calm" }) href=(href) {
-            span { (icon(look)) (label) }
+        a.figure.(if amount > 0 { state_class } else { "calm" }) href=(href) {
+            span { (icon(state_class)) (label) }
             b { (number(amount)) }
             small { (detail) }
         }

@@ -1,6 +1,6 @@
-//! The picture of a graph.
+//! Draws a graph as SVG.
 
-use super::layout::{NODE_HEIGHT, Place, Segment, arrange};
+use super::layout::{NODE_HEIGHT, Position, Segment, arrange};
 use super::outline::Outline;
 use super::widgets::*;
 use finback_core::Counts;
@@ -12,11 +12,11 @@ use unicode_width::UnicodeWidthChar;
 /// More tasks than this are gathered, unless the viewer asks for all.
 pub const MAX_NODES: usize = 150;
 const LABEL_CHARS: usize = 26;
-/// More would be a grey wash, and slow. The chosen node's are always drawn.
+/// More segments would be a grey wash, and slow. Those of the selected node are always drawn.
 const MAX_SEGMENTS: usize = 3000;
 
 /// What a node shows beside its label.
-pub struct Face {
+pub struct NodeContent {
     pub state: &'static str,
     pub detail: String,
     pub counts: Option<Counts>,
@@ -29,20 +29,20 @@ pub fn zoom_buttons() -> Markup {
     } }
 }
 
-/// `face` is asked for each node, in order.
+/// Calls `content_of` once for each node, in order.
 pub fn draw(
     workflow: &Workflow,
     outline: &Outline,
     selected: Option<usize>,
-    mut face: impl FnMut(usize) -> Face,
+    mut content_of: impl FnMut(usize) -> NodeContent,
 ) -> Markup {
     let Outline { nodes, edges, .. } = outline;
     let labels: Vec<_> = nodes.iter().map(|node| shortened(&node.label)).collect();
     let has_parts = |tasks: &[_]| tasks.len() > 1 || workflow.task(tasks[0]).flow().fan.is_some();
     let widths = nodes.iter().zip(&labels).map(|(node, label)| {
-        (label.chars().map(char_width).sum::<f64>() + 48.0)
-            .max(if has_parts(&node.tasks) { 196.0 } else { 160.0 })
-            .round()
+        let text_width: f64 = label.chars().map(char_width).sum();
+        let min_width = if has_parts(&node.tasks) { 196.0 } else { 160.0 };
+        (text_width + 48.0).max(min_width).round()
     });
     let layout = arrange(&widths.collect::<Vec<_>>(), edges);
     let touches = |it: &&Segment| {
@@ -61,13 +61,13 @@ pub fn draw(
                 path.edges d=(curves(all)) {}
                 path.edges.chosen d=(curves(layout.segments.iter().filter(touches).take(MAX_SEGMENTS))) {}
                 @for (index, (node, place)) in nodes.iter().zip(&layout.nodes).enumerate() {
-                    @let Face { state, detail, counts, href } = face(index);
-                    a.node.(look(state)) data-soft=[href.as_ref().map(|_| "task")] href=[href] aria-current=[(selected == Some(index)).then_some("true")] {
+                    @let NodeContent { state, detail, counts, href } = content_of(index);
+                    a.node.(state_class(state)) data-soft=[href.as_ref().map(|_| "task")] href=[href] aria-current=[(selected == Some(index)).then_some("true")] {
                         title { (node.label) ": " @match &counts { Some(counts) => (tally(counts)), None => (detail) } }
                         g transform={ "translate(" (place.left) " " (place.middle - NODE_HEIGHT / 2.0) ")" } {
                             @if counts.is_some() { rect.sheet x="4" y="4" width=(place.width) height=(NODE_HEIGHT) rx="8" {} }
                             rect.box width=(place.width) height=(NODE_HEIGHT) rx="8" {}
-                            use href={ "#i-" (look(state)) } x="11" y="16" width="16" height="16" {}
+                            use href={ "#i-" (state_class(state)) } x="11" y="16" width="16" height="16" {}
                             text x="36" y="21" { (labels[index]) }
                             text.detail x="36" y="37" { (detail) }
                             @if let Some(counts) = &counts { svg x="36" y="41" width=(place.width - 48.0) height="3" { (stripes(counts)) } }
@@ -79,7 +79,7 @@ pub fn draw(
     }
 }
 
-/// A generous guess, since the font is the viewer's.
+/// A generous guess at a character's width, since the font is the viewer's.
 fn char_width(c: char) -> f64 {
     match c {
         'm' | 'w' | 'M' | 'W' | '…' => 12.5,
@@ -89,7 +89,7 @@ fn char_width(c: char) -> f64 {
     }
 }
 
-/// Generated names differ at their end.
+/// Cuts a long label in the middle, since generated names differ at their end.
 fn shortened(label: &str) -> String {
     let chars: Vec<_> = label.chars().collect();
     match chars.len().checked_sub(LABEL_CHARS + 1) {
@@ -99,13 +99,14 @@ fn shortened(label: &str) -> String {
 }
 
 fn curves<'a>(segments: impl Iterator<Item = &'a Segment>) -> String {
-    segments.fold(String::new(), |mut path, Segment { from, to, target, .. }| {
-        let Place { middle: y, .. } = *from;
-        let Place { left: end_x, middle: end_y, .. } = *to;
+    let mut path = String::new();
+    for Segment { from, to, target, .. } in segments {
+        let Position { middle: y, .. } = *from;
+        let Position { left: end_x, middle: end_y, .. } = *to;
         let x = from.left + from.width;
         let bend = (from.left + from.width + to.left) / 2.0;
         let ending = if target.is_some() { "m-6 -4l5 4l-5 4".into() } else { format!("h{}", to.width) };
         let _ = write!(path, "M{x} {y}C{bend} {y} {bend} {end_y} {end_x} {end_y}{ending}");
-        path
-    })
+    }
+    path
 }

@@ -1,8 +1,8 @@
-//! The list of runs.
+//! The page that lists runs.
 
 use super::widgets::*;
 use super::{Page, View, links};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use finback_api::{RunSummary, RunsQuery};
 use finback_core::{RunId, RunState, Trigger};
 use maud::{Markup, html};
@@ -20,7 +20,7 @@ pub struct RunsFilter {
     before: Option<RunId>,
 }
 
-pub async fn page(View { master, query: filter, .. }: View<(), RunsFilter>) -> Result<Page, Failure> {
+pub async fn page(View { master, query: filter, .. }: View<(), RunsFilter>) -> Result<Page, ApiError> {
     let RunsFilter { workflow, state, trigger, date, before } = filter.clone();
     let is_filtered = workflow.is_some() || state.is_some() || trigger.is_some() || date.is_some();
     let query =

@@ -1,9 +1,9 @@
-//! A workflow's text, and what each version changed.
+//! Shows a workflow's text, and what each version changed.
 
 use super::links;
 use super::widgets::*;
-use crate::aside;
-use crate::failure::Failure;
+use crate::error::ApiError;
+use crate::off_loop;
 use finback_master::Handle;
 use maud::{Markup, html};
 
@@ -15,7 +15,7 @@ pub async fn versions(
     name: &str,
     number: u32,
     wants_changes: bool,
-) -> Result<Markup, Failure> {
+) -> Result<Markup, ApiError> {
     let all = master.workflows.versions(name.into()).await?;
     let version = master.workflows.version(name.into(), number).await?;
     let earlier = all.iter().map(|it| it.number).find(|&other| other < number);
@@ -25,8 +25,9 @@ pub async fn versions(
     };
     let files = version.files;
     let is_diff = before.is_some();
-    let text = aside(move || {
-        before.map_or_else(|| listing(&version.source), |before| changes(&before, &version.source))
+    let text = off_loop(move || match before {
+        Some(before) => changes(&before, &version.source),
+        None => numbered(&version.source),
     })
     .await?;
 
@@ -53,7 +54,7 @@ fn lines(source: &str) -> impl Iterator<Item = String> {
     source.trim_start_matches('\u{feff}').lines().take(LINES_SHOWN).map(|line| clipped(line, LINE_CHARS))
 }
 
-fn listing(source: &str) -> Markup {
+fn numbered(source: &str) -> Markup {
     html! {
         .source.numbered tabindex="0" role="group" aria-label="Source" { @for line in lines(source) { div { (coloured(&line)) } } }
         (cut_note(source))

@@ -1,9 +1,9 @@
-//! The workers, and how to add one.
+//! The page of workers and masters, with a guide to adding a worker.
 
-use super::forms::{Form, Opener, Weight, problem, revealed};
+use super::forms::{ButtonStyle, DialogButton, Form, problem, revealed};
 use super::widgets::*;
 use super::{Page, View, links};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::route::{ADMIN, OPERATOR};
 use finback_api::{MasterStatus, WorkerStatus};
 use finback_core::{MasterState, WorkerState};
@@ -30,15 +30,11 @@ pub fn is_troubled(worker: &WorkerStatus) -> bool {
 }
 
 fn labels(worker: &WorkerStatus) -> impl Iterator<Item = String> {
-    worker
-        .profile
-        .labels
-        .iter()
-        .filter(|(key, _)| *key != "worker")
-        .map(|(key, value)| format!("{key}={value}"))
+    let others = worker.profile.labels.iter().filter(|(key, _)| *key != "worker");
+    others.map(|(key, value)| format!("{key}={value}"))
 }
 
-pub async fn page(view: View<(), WorkersFilter>) -> Result<Page, Failure> {
+pub async fn page(view: View<(), WorkersFilter>) -> Result<Page, ApiError> {
     let mut all = view.master.workers.list().await?;
     let WorkersFilter { find, state, page } = &view.query;
     let has_none = all.is_empty();
@@ -60,7 +56,7 @@ pub async fn page(view: View<(), WorkersFilter>) -> Result<Page, Failure> {
             (heading("Workers", html! {}))
             (card("No worker has joined yet", html! {}, html! { .padded { (guide) } }))
         } @else {
-            (heading("Workers", Opener::new("add", "Add a worker", Weight::Primary).icon("add").dialog("Add a worker", html! {
+            (heading("Workers", DialogButton::new("add", "Add a worker", ButtonStyle::Primary).icon("add").dialog("Add a worker", html! {
                 (guide) footer { button.button type="button" data-close { "Close" } }
             })))
             section.card {
@@ -112,19 +108,19 @@ fn row(view: &View<(), WorkersFilter>, worker: &WorkerStatus, tasks: &[HeldTask]
             td { .actions {
                 @if view.may(OPERATOR) && is_connected {
                     @let (action, label) = if worker.state == WorkerState::Draining { ("undrain", "Undrain") } else { ("drain", "Drain") };
-                    (call(action).button(label, None, Weight::Small))
+                    (call(action).button(label, None, ButtonStyle::Small))
                 }
                 @if view.may(ADMIN) {
                     @if !is_connected {
                         (call("forget").confirmed(
-                            Opener::new(format!("forget-{}", worker.id), "Forget", Weight::Small),
+                            DialogButton::new(format!("forget-{}", worker.id), "Forget", ButtonStyle::Small),
                             &format!("Forget {}?", profile.name),
                             "Forget the worker",
                             html! { "Do this only if you know that nothing runs there. Its tasks then count as stopped, and can run again elsewhere." },
                         ))
                     }
                     (call("revoke").confirmed(
-                        Opener::new(format!("revoke-{}", worker.id), "Revoke", Weight::Small),
+                        DialogButton::new(format!("revoke-{}", worker.id), "Revoke", ButtonStyle::Small),
                         &format!("Revoke {}?", profile.name),
                         "Revoke the worker",
                         html! { "It is shut out for good. If its machine has the join token, run " code { "finback rotate-token" } " too." },

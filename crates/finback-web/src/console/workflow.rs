@@ -1,19 +1,19 @@
-//! One workflow: its runs, its schedule, and the ways to start it.
+//! The page of one workflow: its runs, its schedule, and the ways to start it.
 
-use super::forms::{Form, Opener, Weight, field, text_area};
+use super::forms::{ButtonStyle, DialogButton, Form, field, text_area};
 use super::outline::Outline;
 use super::widgets::*;
 use super::{Page, View, history, links, picture, runs, source};
-use crate::aside;
-use crate::failure::Failure;
+use crate::error::ApiError;
+use crate::off_loop;
 use crate::route::OPERATOR;
 use finback_api::{Dependants, RunsQuery, ScheduleStatus, WorkflowStatus};
-use finback_master::Handle;
-use finback_workflow::Graph;
 use finback_workflow::schedule::{Missed, Overlap};
+use finback_workflow::{Graph, Workflow};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
+use std::sync::Arc;
 
 const RUNS_IN_GRID: u32 = 25;
 const RUNS_LISTED: usize = 10;
@@ -21,7 +21,7 @@ const SKIPS_SHOWN: usize = 5;
 const WARNINGS_SHOWN: usize = 3;
 
 #[derive(Clone, Deserialize)]
-pub struct Choice {
+pub struct WorkflowQuery {
     #[serde(default)]
     view: Tab,
     version: Option<u32>,
@@ -37,10 +37,10 @@ enum Tab {
     Changes,
 }
 
-pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
+pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
     let master = &view.master;
     let name = &view.path;
-    let Choice { view: tab, version } = view.query.clone();
+    let WorkflowQuery { view: tab, version } = view.query.clone();
     let found = master.workflows.status(name.clone()).await;
     let query = RunsQuery {
         workflow: Some(name.clone()),
@@ -49,22 +49,29 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
         ..RunsQuery::default()
     };
     let runs = master.runs.list(query).await?;
+    // A name that is not stored still has a page if files of that name were submitted.
     let stored = match found {
         Err(error) if error.is_not_found() && !runs.is_empty() => None,
         found => Some(found?),
     };
+    let definition = match stored {
+        Some(_) => {
+            let latest = master.workflows.definition(name).await?;
+            Some(history::Stored { workflow: latest.workflow, version: latest.version })
+        }
+        None => None,
+    };
 
-    let content = match &stored {
-        Some(_) if tab == Tab::Graph => graph(master, name).await?,
-        Some(workflow) if tab != Tab::Runs => {
-            source::versions(master, name, version.unwrap_or(workflow.version), tab == Tab::Changes).await?
+    let content = match &definition {
+        Some(definition) if tab == Tab::Graph => graph(definition.workflow.clone()).await?,
+        Some(definition) if tab != Tab::Runs => {
+            source::versions(master, name, version.unwrap_or(definition.version), tab == Tab::Changes).await?
         }
         _ => {
             let all = links::with_query("/runs", [("workflow", name)]);
-            let grid = if runs.is_empty() {
-                graph(master, name).await?
-            } else {
-                history::grid(master, name, stored.is_some(), &runs).await?
+            let grid = match &definition {
+                Some(definition) if runs.is_empty() => graph(definition.workflow.clone()).await?,
+                _ => history::grid(master, definition.as_ref(), &runs).await?,
             };
             html! {
                 div.columns[stored.is_some()] {
@@ -88,8 +95,8 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
         ("Graph", format!("{here}?view=graph"), tab == Tab::Graph),
         ("Source and versions", format!("{here}?view=source"), matches!(tab, Tab::Source | Tab::Changes)),
     ];
-    let warnings = match &stored {
-        Some(_) => master.workflows.warnings(master.workflows.definition(name).await?.workflow).await?,
+    let warnings = match definition {
+        Some(definition) => master.workflows.warnings(definition.workflow).await?,
         None => Vec::new(),
     };
     let dependants = match &stored {
@@ -118,16 +125,15 @@ pub async fn page(view: View<String, Choice>) -> Result<Page, Failure> {
     Ok(Page::new(name, body))
 }
 
-async fn graph(master: &Handle, name: &str) -> Result<Markup, Failure> {
-    let workflow = master.workflows.definition(name).await?.workflow;
-    let picture = aside(move || {
+async fn graph(workflow: Arc<Workflow>) -> Result<Markup, ApiError> {
+    let picture = off_loop(move || {
         let outline = Outline::new(&workflow, &Graph::new(&workflow.tasks), picture::MAX_NODES);
         picture::draw(&workflow, &outline, None, |node| {
             let detail = match outline.nodes[node].tasks[..] {
                 [task] => clipped(&workflow.task(task).action.headline(), 16),
                 ref tasks => count(tasks.len(), "task"),
             };
-            picture::Face { state: "waiting", detail, counts: None, href: None }
+            picture::NodeContent { state: "waiting", detail, counts: None, href: None }
         })
     });
     Ok(
@@ -162,16 +168,16 @@ fn actions(workflow: &WorkflowStatus, dependants: &Dependants) -> Markup {
         (values)
     };
     html! {
-        (Opener::new("start", "Start", Weight::Primary).icon("start").dialog(&format!("Start {}", workflow.name), launch("start").asking("Start the run", Weight::Primary, start)))
-        (Opener::new("backfill", "Backfill", Weight::Ordinary).icon("backfill").dialog(&format!("Backfill {}", workflow.name), launch("backfill").asking("Start the backfill", Weight::Primary, backfill)))
+        (DialogButton::new("start", "Start", ButtonStyle::Primary).icon("start").dialog(&format!("Start {}", workflow.name), launch("start").asking("Start the run", ButtonStyle::Primary, start)))
+        (DialogButton::new("backfill", "Backfill", ButtonStyle::Ordinary).icon("backfill").dialog(&format!("Backfill {}", workflow.name), launch("backfill").asking("Start the backfill", ButtonStyle::Primary, backfill)))
         @if workflow.paused {
-            (Form::post(format!("{api}/resume")).button("Resume", Some("start"), Weight::Ordinary))
+            (Form::post(format!("{api}/resume")).button("Resume", Some("start"), ButtonStyle::Ordinary))
         } @else if workflow.schedule.is_some() {
-            (Form::post(format!("{api}/pause")).button("Pause", Some("pause"), Weight::Ordinary))
+            (Form::post(format!("{api}/pause")).button("Pause", Some("pause"), ButtonStyle::Ordinary))
         }
         a.button href={ (links::workflow(&workflow.name)) "/edit" } { (icon("edit")) "Edit" }
         (Form::new("DELETE", &api).then("/workflows").confirmed(
-            Opener::new("delete", "Delete", Weight::Ordinary).icon("delete"),
+            DialogButton::new("delete", "Delete", ButtonStyle::Ordinary).icon("delete"),
             &format!("Delete {}?", workflow.name),
             "Delete the workflow",
             html! {

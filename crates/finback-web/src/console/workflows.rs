@@ -1,8 +1,8 @@
-//! The list of stored workflows.
+//! The page that lists stored workflows.
 
 use super::widgets::*;
 use super::{Page, View, links, workflow};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_api::RunsQuery;
 use maud::html;
@@ -16,7 +16,7 @@ pub struct WorkflowsFilter {
     page: Option<usize>,
 }
 
-pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, Failure> {
+pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, ApiError> {
     let mut all = view.master.workflows.list().await?;
     let find = view.query.find.as_deref();
     let has_none = all.is_empty();

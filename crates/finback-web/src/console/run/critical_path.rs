@@ -2,8 +2,8 @@
 
 use finback_workflow::{Graph, TaskIndex, Workflow};
 
-/// It goes back from the task that ended last, always to the need that ended last. A task without an end, such
-/// as a skipped one, is looked through. The first task comes first.
+/// Walks back from the task that ended last, always to the need that ended last. A task without an end, such as a
+/// skipped one, is looked through. The result is in the order in which the tasks ran.
 pub fn find<T: Ord + Copy>(
     workflow: &Workflow,
     graph: &Graph,

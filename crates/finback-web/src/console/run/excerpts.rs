@@ -1,4 +1,4 @@
-//! The parts of a log that a page can hold, however large the log is and however long its lines are.
+//! Cuts a log into excerpts that a page can hold, however large the log is and however long its lines are.
 
 use aho_corasick::AhoCorasick;
 use std::io;
@@ -8,14 +8,14 @@ const MAX_LINES: usize = 1000;
 const CONTEXT_BYTES: u64 = 8 << 10;
 const CONTEXT_LINES: usize = 50;
 const MAX_HITS: usize = 100;
-/// On each side of a hit.
+/// How much of a line is shown on each side of a hit.
 const HIT_BYTES: u64 = 200;
 const SEARCH_PIECE_BYTES: u64 = 1 << 20;
 
 pub trait Source {
     fn length(&self) -> u64;
 
-    /// Fewer bytes come at the end.
+    /// Returns fewer than `length` bytes only at the end of the log.
     fn read(&self, start: u64, length: u64) -> io::Result<Vec<u8>>;
 }
 
@@ -26,7 +26,7 @@ pub struct Excerpt {
 }
 
 pub struct Hits {
-    /// Each with the place of the hit itself.
+    /// The matching lines, each with the offset of its hit.
     pub lines: Vec<(u64, Excerpt)>,
     /// Where to go on, if the search stopped short of the end.
     pub rest: Option<u64>,
@@ -37,10 +37,12 @@ impl Excerpt {
         self.start + self.bytes.len() as u64
     }
 
-    /// Each with its start.
+    /// The lines, each with its offset in the log.
     pub fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        lines(&self.bytes).scan(self.start, |start, line| {
-            Some((std::mem::replace(start, *start + line.len() as u64), line))
+        lines(&self.bytes).scan(self.start, |next_start, line| {
+            let start = *next_start;
+            *next_start += line.len() as u64;
+            Some((start, line))
         })
     }
 }
@@ -59,12 +61,13 @@ pub fn from(log: &impl Source, start: u64) -> io::Result<Excerpt> {
     let mut bytes = log.read(start, MAX_BYTES)?;
     let is_cut = start + (bytes.len() as u64) < log.length();
     let whole = lines(&bytes).take(MAX_LINES).filter(|line| !is_cut || line.ends_with(b"\n"));
-    bytes.truncate(match whole.map(<[u8]>::len).sum() {
-        0 if is_cut => {
-            bytes.len().saturating_sub(1 + bytes.iter().rev().take(3).take_while(continues_character).count())
-        }
-        length => length,
-    });
+    let mut length: usize = whole.map(<[u8]>::len).sum();
+    if length == 0 && is_cut {
+        // The line is too long, so it is cut before its last character, which may be incomplete.
+        let continuation = bytes.iter().rev().take(3).take_while(continues_character).count();
+        length = bytes.len().saturating_sub(1 + continuation);
+    }
+    bytes.truncate(length);
     Ok(Excerpt { start, bytes })
 }
 
@@ -77,12 +80,14 @@ pub fn around(log: &impl Source, place: u64) -> io::Result<Excerpt> {
     from(log, last(log, place, CONTEXT_BYTES, CONTEXT_LINES)?.start)
 }
 
-fn last(log: &impl Source, end: u64, most_bytes: u64, most_lines: usize) -> io::Result<Excerpt> {
+fn last(log: &impl Source, end: u64, max_bytes: u64, max_lines: usize) -> io::Result<Excerpt> {
     let end = end.min(log.length());
-    let start = end.saturating_sub(most_bytes);
+    let start = end.saturating_sub(max_bytes);
     let mut bytes = log.read(start, end - start)?;
-    let whole = &bytes[lines(&bytes).next().filter(|_| start > 0).map_or(0, <[u8]>::len)..];
-    let dropped = match lines(whole).rev().take(most_lines).map(<[u8]>::len).sum::<usize>() {
+    // The first line may have begun before `start`.
+    let partial = if start > 0 { lines(&bytes).next().map_or(0, <[u8]>::len) } else { 0 };
+    let whole = &bytes[partial..];
+    let dropped = match lines(whole).rev().take(max_lines).map(<[u8]>::len).sum::<usize>() {
         // A short line after an endless one would otherwise fill the page alone.
         kept if kept == whole.len() && kept < bytes.len() / 2 => {
             bytes.iter().take(3).take_while(continues_character).count()

@@ -1,7 +1,7 @@
-//! The run as a picture of its graph.
+//! Shows the run as a picture of its graph.
 
-use super::{Choice, MAX_NODES_ON_REQUEST, Scene};
-use crate::console::picture::{self, Face, MAX_NODES};
+use super::{MAX_NODES_ON_REQUEST, RunQuery, RunView};
+use crate::console::picture::{self, MAX_NODES, NodeContent};
 use crate::console::widgets::*;
 use finback_api::TaskStatus;
 use finback_core::Counts;
@@ -9,46 +9,49 @@ use finback_master::{Error, TaskId};
 use finback_workflow::format_duration;
 use maud::{Markup, html};
 
-pub fn controls(scene: &Scene) -> Markup {
-    let tasks = scene.run().plan().spec.workflow.tasks.len();
-    let is_gathered = scene.outline.nodes.len() < tasks;
-    let toggled =
-        Choice { all: is_gathered.then_some(true), task: scene.choice.task.clone(), ..Choice::default() };
+pub fn controls(run_view: &RunView) -> Markup {
+    let tasks = run_view.run().plan().spec.workflow.tasks.len();
+    let is_gathered = run_view.outline.nodes.len() < tasks;
+    let toggled = RunQuery {
+        all: is_gathered.then_some(true),
+        task: run_view.query.task.clone(),
+        ..RunQuery::default()
+    };
     html! {
         .tools {
             @if (MAX_NODES + 1..=MAX_NODES_ON_REQUEST).contains(&tasks) {
-                a href=(scene.href(toggled)) data-soft { @if is_gathered { "Draw all " (count(tasks, "task")) } @else { "Gather similar tasks" } }
+                a href=(run_view.href(toggled)) data-soft { @if is_gathered { "Draw all " (count(tasks, "task")) } @else { "Gather similar tasks" } }
             }
             (picture::zoom_buttons())
         }
     }
 }
 
-pub fn draw(scene: &mut Scene) -> Result<Markup, Error> {
+pub fn draw(run_view: &mut RunView) -> Result<Markup, Error> {
     // Only nodes of one task show its duration, and in a huge picture none does.
-    let is_small = scene.outline.nodes.len() <= MAX_NODES;
-    let lone: Vec<_> = scene
-        .outline
-        .nodes
-        .iter()
-        .filter(|node| is_small && node.tasks.len() == 1)
-        .map(|node| TaskId::from(node.tasks[0]))
-        .collect();
-    let mut statuses = scene.inspection.statuses(lone)?.into_iter();
+    let is_small = run_view.outline.nodes.len() <= MAX_NODES;
+    let lone_nodes = run_view.outline.nodes.iter().filter(|node| is_small && node.tasks.len() == 1);
+    let lone: Vec<_> = lone_nodes.map(|node| TaskId::from(node.tasks[0])).collect();
+    let mut statuses = run_view.inspection.statuses(lone)?.into_iter();
 
-    let face = |index: usize| {
-        let tasks = &scene.outline.nodes[index].tasks;
-        let state = scene.state_of(tasks);
-        let counts = scene.counts(tasks);
+    let content_of = |index: usize| {
+        let tasks = &run_view.outline.nodes[index].tasks;
+        let state = run_view.state_of(tasks);
+        let counts = run_view.counts(tasks);
         let status = if is_small && tasks.len() == 1 { statuses.next() } else { None };
         let detail = match &counts {
             Some(counts) => share(counts),
-            None if scene.inspection.is_cut_off(tasks[0].into()) => "worker is silent".into(),
+            None if run_view.inspection.is_cut_off(tasks[0].into()) => "worker is silent".into(),
             None => detail(state, status.as_ref()),
         };
-        Face { state, detail, counts, href: Some(scene.node_href(index)) }
+        NodeContent { state, detail, counts, href: Some(run_view.node_href(index)) }
     };
-    Ok(picture::draw(&scene.run().plan().spec.workflow, &scene.outline, scene.selected_node(), face))
+    Ok(picture::draw(
+        &run_view.run().plan().spec.workflow,
+        &run_view.outline,
+        run_view.selected_node(),
+        content_of,
+    ))
 }
 
 fn share(counts: &Counts) -> String {

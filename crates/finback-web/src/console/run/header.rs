@@ -1,7 +1,7 @@
-//! What a run is, and what can be done to it as a whole.
+//! The top of a run's page: what the run is, and what can be done to it as a whole.
 
-use super::Scene;
-use crate::console::forms::{Form, Opener, Weight};
+use super::RunView;
+use crate::console::forms::{ButtonStyle, DialogButton, Form};
 use crate::console::links;
 use crate::console::widgets::*;
 use finback_api::RunSummary;
@@ -12,9 +12,9 @@ use serde_json::json;
 
 const FOLDERS_SHOWN: usize = 3;
 
-pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Markup {
-    let run = scene.run().record().summary();
-    let spec = &scene.run().plan().spec;
+pub fn draw(run_view: &RunView, newer_version: Option<u32>) -> Markup {
+    let run = run_view.run().record().summary();
+    let spec = &run_view.run().plan().spec;
     // A backfill stands under the workflow that it runs.
     let is_backfill = run.trigger == Trigger::Backfill && run.parent.is_none();
     let workflow = spec.workflow.called().first().copied().filter(|_| is_backfill).unwrap_or(&run.workflow);
@@ -27,7 +27,7 @@ pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Markup {
         header.heading {
             h1 { (run.workflow) }
             span #run-state role="status" { (badge(run.state)) }
-            .actions { @if scene.may_steer { (actions(scene, &run, newer_version)) } }
+            .actions { @if run_view.may_steer { (actions(run_view, &run, newer_version)) } }
         }
         dl.summary {
             div { dt { "Started" } dd { (date_time(run.created_at)) } }
@@ -50,8 +50,8 @@ pub fn draw(scene: &Scene, newer_version: Option<u32>) -> Markup {
     }
 }
 
-pub fn folders(scene: &Scene) -> Result<Markup, Error> {
-    let folders = scene.inspection.folders()?;
+pub fn folders(run_view: &RunView) -> Result<Markup, Error> {
+    let folders = run_view.inspection.folders()?;
     Ok(html! {
         @for folder in folders.iter().take(FOLDERS_SHOWN) {
             p.footnote { "Tasks left files on " (folder.worker) ", in " code { (folder.path) } }
@@ -62,34 +62,35 @@ pub fn folders(scene: &Scene) -> Result<Markup, Error> {
     })
 }
 
-fn again(scene: &Scene, run: &RunSummary) -> Markup {
-    let spec = &scene.run().plan().spec;
+fn again(run_view: &RunView, run: &RunSummary) -> Markup {
+    let spec = &run_view.run().plan().spec;
     let api = format!("/api/v1{}/start", links::workflow(&run.workflow));
     let fields = html! {
         p { "A new run of the latest version starts, with the same parameters and for " (spec.due.date) ". All of its tasks run." }
         input type="hidden" name="key" data-random;
     };
     let form = Form::post(api).body(json!({"params": spec.params, "at": spec.due.at})).then("/runs/{id}");
-    Opener::new("again", "Run again", Weight::Ordinary).icon("start").dialog(
+    DialogButton::new("again", "Run again", ButtonStyle::Ordinary).icon("start").dialog(
         &format!("Run {} again?", run.workflow),
-        form.asking("Start the run", Weight::Primary, fields),
+        form.asking("Start the run", ButtonStyle::Primary, fields),
     )
 }
 
-fn actions(scene: &Scene, run: &RunSummary, newer_version: Option<u32>) -> Markup {
-    let record = scene.run().record();
+fn actions(run_view: &RunView, run: &RunSummary, newer_version: Option<u32>) -> Markup {
+    let record = run_view.run().record();
     let call = |verb: &str| Form::post(format!("/api/v1/runs/{}/{verb}", run.id));
     let has_ended_badly = matches!(run.state, RunState::Failed | RunState::Cancelled);
-    let can_retry = has_ended_badly || (run.state == RunState::Running && scene.run().has_fatal_failures());
-    // A run has no later version itself if only the runs that it calls do.
-    let calls = !scene.run().plan().spec.workflow.called().is_empty();
+    let can_retry =
+        has_ended_badly || (run.state == RunState::Running && run_view.run().has_fatal_failures());
+    // The runs that it calls may have later versions even if the run itself has none.
+    let calls = !run_view.run().plan().spec.workflow.called().is_empty();
     let latest = newer_version
         .map(|version| format!("Retry with version {version}"))
         .or(calls.then(|| "Retry with the latest versions".into()));
     html! {
         @if record.unsettled > 0 {
             (call("retry?force=true").confirmed(
-                Opener::new("force", "Retry anyway", Weight::Ordinary).icon("retry"),
+                DialogButton::new("force", "Retry anyway", ButtonStyle::Ordinary).icon("retry"),
                 "Retry, though a task may still be running?",
                 "It has stopped; retry",
                 html! { "Its worker has not reported. If the task still runs there, it will run twice." },
@@ -97,22 +98,22 @@ fn actions(scene: &Scene, run: &RunSummary, newer_version: Option<u32>) -> Marku
         } @else if can_retry {
             @let is_outdated = has_ended_badly && newer_version.is_some();
             @if let Some(label) = latest.filter(|_| has_ended_badly) {
-                (call("retry?latest=true").button(&label, Some("retry"), if is_outdated { Weight::Primary } else { Weight::Ordinary }))
+                (call("retry?latest=true").button(&label, Some("retry"), if is_outdated { ButtonStyle::Primary } else { ButtonStyle::Ordinary }))
             }
-            (call("retry").button("Retry", Some("retry"), if is_outdated { Weight::Ordinary } else { Weight::Primary }))
+            (call("retry").button("Retry", Some("retry"), if is_outdated { ButtonStyle::Ordinary } else { ButtonStyle::Primary }))
         }
-        @if run.state.is_final() && run.version.is_some() { (again(scene, run)) }
-        @if run.state == RunState::Held { (call("release").button("Release", Some("start"), Weight::Primary)) }
+        @if run.state.is_final() && run.version.is_some() { (again(run_view, run)) }
+        @if run.state == RunState::Held { (call("release").button("Release", Some("start"), ButtonStyle::Primary)) }
         @if matches!(run.state, RunState::Running | RunState::Held) {
             (call("cancel").confirmed(
-                Opener::new("cancel", "Cancel", Weight::Ordinary).icon("cancelled"),
+                DialogButton::new("cancel", "Cancel", ButtonStyle::Ordinary).icon("cancelled"),
                 "Cancel this run?",
                 "Cancel the run",
                 html! { "Its tasks are stopped, and no more start but for its clean-up." },
             ))
         } @else if run.state == RunState::Cancelling && !record.skip_cleanup {
             (call("cancel?force=true").confirmed(
-                Opener::new("cancel-all", "Stop clean-up too", Weight::Ordinary).icon("cancelled"),
+                DialogButton::new("cancel-all", "Stop clean-up too", ButtonStyle::Ordinary).icon("cancelled"),
                 "Stop its clean-up too?",
                 "Stop everything",
                 html! { "Tasks with " code { "when: always" } " are stopped, or do not start." },

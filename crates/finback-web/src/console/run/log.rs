@@ -2,11 +2,11 @@
 
 use super::excerpts::{self, Source};
 use super::terminal::Terminal;
-use super::{Choice, tasks};
-use crate::aside;
+use super::{RunQuery, tasks};
+use crate::console::links;
 use crate::console::widgets::*;
-use crate::console::{links, shared};
-use crate::failure::Failure;
+use crate::error::ApiError;
+use crate::off_loop;
 use aho_corasick::AhoCorasick;
 use finback_api::ErrorCode;
 use finback_core::RunId;
@@ -19,13 +19,14 @@ const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
 const NEEDLE_CHARS: usize = 255;
 
 pub struct LogView {
-    /// It may be that of a task in a called run.
+    /// The log, which may be that of a task in a called run.
     pub log: LogRef,
+    /// The run whose page shows the log.
     pub page: RunId,
-    /// The address of its end.
-    pub here: Choice,
-    pub asked: Choice,
-    /// Its worker is not being heard.
+    /// The query that shows the end of the log.
+    pub here: RunQuery,
+    pub asked: RunQuery,
+    /// Whether the attempt's worker is silent.
     pub is_cut_off: bool,
 }
 
@@ -40,7 +41,7 @@ impl Source for Log {
 }
 
 impl LogView {
-    pub async fn draw(self, master: &Handle) -> Result<Markup, Failure> {
+    pub async fn draw(self, master: &Handle) -> Result<Markup, ApiError> {
         let log = match master.logs.open(&self.log).await {
             Err(error) if error.is_not_found() => {
                 return Ok(empty("Retention has deleted that log.", html! {}));
@@ -48,12 +49,12 @@ impl LogView {
             log => log?,
         };
         let unreadable = |error| {
-            Failure::new(ErrorCode::Unavailable, format_args!("the master cannot read the log: {error}"))
+            ApiError::new(ErrorCode::Unavailable, format_args!("the master cannot read the log: {error}"))
         };
-        aside(move || self.whole(&log)).await?.map_err(unreadable)
+        off_loop(move || self.whole(&log)).await?.map_err(unreadable)
     }
 
-    fn href(&self, change: impl FnOnce(Choice) -> Choice) -> String {
+    fn href(&self, change: impl FnOnce(RunQuery) -> RunQuery) -> String {
         links::with_query(&links::run(self.page), change(self.here.clone()))
     }
 
@@ -64,7 +65,7 @@ impl LogView {
                 html! {},
             ));
         }
-        let Choice { from, until, around, find, .. } = &self.asked;
+        let RunQuery { from, until, around, find, .. } = &self.asked;
         let needle = find.as_deref().and_then(needle);
         let (lines, scroll) = match (&needle, around, from) {
             (Some(needle), None, _) => (self.hits(log, needle)?, None),
@@ -81,13 +82,13 @@ impl LogView {
             [("task", &**task), ("attempt", &attempt.to_string())],
         );
         // Another part of a log is another element, and so starts with its own scroll position.
-        let id = shared::id("log", &format!("{download}{:?}", (from, until, around, find)));
+        let id = id("log", &format!("{download}{:?}", (from, until, around, find)));
         Ok(html! {
             .toolbar {
-                form data-soft="enter" role="search" { (tasks::kept(self.here.clone())) (search_field("find", "Search the log", find.as_deref())) }
-                @if around.is_some() && find.is_some() { a href=(self.href(|it| Choice { find: find.clone(), ..it })) data-soft { "All matches" } }
+                form data-soft="enter" role="search" { (tasks::hidden_fields(self.here.clone())) (search_field("find", "Search the log", find.as_deref())) }
+                @if around.is_some() && find.is_some() { a href=(self.href(|it| RunQuery { find: find.clone(), ..it })) data-soft { "All matches" } }
                 span.muted { @if !log.is_over && !self.is_cut_off { span.pulse {} "Live · " } (size(log.length())) }
-                a.button.small href=(self.href(|it| Choice { from: Some(0), ..it })) data-soft { "Top" }
+                a.button.small href=(self.href(|it| RunQuery { from: Some(0), ..it })) data-soft { "Top" }
                 a.button.small href=(self.href(|it| it)) data-soft data-follow { "Bottom" }
                 a.button.small href=(download) { (icon("download")) "Download" }
             }
@@ -100,13 +101,13 @@ impl LogView {
         let later = log.length().saturating_sub(excerpt.end());
         html! {
             @if excerpt.start > 0 {
-                a.more href=(self.href(|it| Choice { until: Some(excerpt.start), ..it })) data-soft { "Earlier (" (size(excerpt.start)) ")" }
+                a.more href=(self.href(|it| RunQuery { until: Some(excerpt.start), ..it })) data-soft { "Earlier (" (size(excerpt.start)) ")" }
             }
             @for (start, line) in excerpt.lines() {
                 @let is_sought = self.asked.around.is_some_and(|place| (start..start + line.len() as u64).contains(&place));
                 div id={ "at" (start) } aria-current=[is_sought.then_some("true")] { (terminal.line(line, needle)) }
             }
-            @if later > 0 { a.more href=(self.href(|it| Choice { from: Some(excerpt.end()), ..it })) data-soft { "Later (" (size(later)) ")" } }
+            @if later > 0 { a.more href=(self.href(|it| RunQuery { from: Some(excerpt.end()), ..it })) data-soft { "Later (" (size(later)) ")" } }
         }
     }
 
@@ -121,22 +122,23 @@ impl LogView {
                 @if start > 0 || hits.rest.is_some() { " from " (size(start)) " to " (size(hits.rest.unwrap_or(log.length()))) }
             }
             @for (place, line) in &hits.lines {
-                a.hit href=(self.href(|it| Choice { around: Some(*place), find: find.clone(), ..it })) data-soft { (Terminal::default().line(&line.bytes, Some(needle))) }
+                a.hit href=(self.href(|it| RunQuery { around: Some(*place), find: find.clone(), ..it })) data-soft { (Terminal::default().line(&line.bytes, Some(needle))) }
             }
-            @if let Some(rest) = hits.rest { a.more href=(self.href(|it| Choice { from: Some(rest), find: find.clone(), ..it })) data-soft { "Search on" } }
+            @if let Some(rest) = hits.rest { a.more href=(self.href(|it| RunQuery { from: Some(rest), find: find.clone(), ..it })) data-soft { "Search on" } }
         })
     }
 }
 
-/// It ignores case: wholly for ASCII, and for other scripts in the forms that words usually have.
+/// The matcher for a search. It ignores case: wholly for ASCII, and for other scripts in the forms that words usually have.
 fn needle(text: &str) -> Option<AhoCorasick> {
     let text: String = text.chars().take(NEEDLE_CHARS).collect();
-    let others = [text.to_lowercase(), text.to_uppercase(), sentence(&text.to_lowercase())]
-        .into_iter()
-        .filter(|_| !text.is_ascii());
-    AhoCorasick::builder()
-        .ascii_case_insensitive(true)
-        .build(others.chain([text.clone()]))
-        .ok()
-        .filter(|_| !text.is_empty())
+    if text.is_empty() {
+        return None;
+    }
+    let mut forms = Vec::new();
+    if !text.is_ascii() {
+        forms.extend([text.to_lowercase(), text.to_uppercase(), sentence(&text.to_lowercase())]);
+    }
+    forms.push(text);
+    AhoCorasick::builder().ascii_case_insensitive(true).build(forms).ok()
 }

@@ -1,6 +1,7 @@
-//! One run: its graph, timeline or list of tasks, and beneath that the chosen task with its log.
+//! The page of one run: its graph, timeline or list of tasks, and beneath that the chosen task with its log.
 
 mod critical_path;
+mod details;
 mod excerpts;
 mod graph;
 mod header;
@@ -14,7 +15,7 @@ use super::outline::Outline;
 use super::picture::MAX_NODES;
 use super::widgets::*;
 use super::{Page, Refresh, View, links};
-use crate::failure::Failure;
+use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_core::{Counts, RunId, TaskState};
 use finback_master::{Error, Inspection, Run, TaskId};
@@ -24,14 +25,14 @@ use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
 const MAX_NODES_ON_REQUEST: usize = 5000;
-/// A longer search would be work wasted, so the page then stands still.
+/// A search that takes longer is too costly to repeat, so its page is not kept current.
 const SEARCH_REPEATED_WITHIN: Duration = Duration::from_millis(100);
 
-/// All that an address says of what to show.
+/// The query of a run's address, which says what to show.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Choice {
+pub struct RunQuery {
     view: Option<Tab>,
-    /// Draw every task.
+    /// Whether to draw every task, without gathering similar ones.
     all: Option<bool>,
     task: Option<String>,
     /// The first task of the gathered node whose tasks are listed.
@@ -56,16 +57,16 @@ enum Tab {
 }
 
 /// What the parts of the page are drawn from.
-struct Scene<'a> {
+struct RunView<'a> {
     inspection: Inspection<'a>,
     id: RunId,
-    choice: Choice,
+    query: RunQuery,
     outline: Outline,
     selected: Option<TaskId>,
     may_steer: bool,
 }
 
-/// The page but for the log, which is read once the store's reader is given back.
+/// The page without the log, which is read only after the store's reader is given back.
 struct Draft {
     title: String,
     top: Markup,
@@ -74,17 +75,17 @@ struct Draft {
     is_over: bool,
 }
 
-pub async fn page(view: View<RunId, Choice>) -> Result<Page, Failure> {
+pub async fn page(view: View<RunId, RunQuery>) -> Result<Page, ApiError> {
     let may_steer = view.may(OPERATOR);
-    let View { master, path: id, query: choice, .. } = view;
+    let View { master, path: id, query, .. } = view;
     let summary = master.runs.summary(id).await?;
     let latest = master.workflows.definition(&summary.workflow).await.ok().map(|it| it.version);
     let newer = latest.filter(|&latest| summary.version.is_some_and(|version| version < latest));
-    let is_search = choice.find.is_some() && choice.around.is_none();
+    let is_search = query.find.is_some() && query.around.is_none();
 
     let draft = master
         .runs
-        .inspect(id, move |inspection| Scene::new(inspection, choice, may_steer).draw(newer))
+        .inspect(id, move |inspection| RunView::new(inspection, query, may_steer).draw(newer))
         .await?;
     let began = Instant::now();
     let panel = draft.panel.finish(&master).await?;
@@ -96,22 +97,22 @@ pub async fn page(view: View<RunId, Choice>) -> Result<Page, Failure> {
     Ok(Page { refresh, ..Page::new(draft.title, html! { (draft.top) (panel) (draft.bottom) }) })
 }
 
-impl<'a> Scene<'a> {
-    fn new(inspection: Inspection<'a>, choice: Choice, may_steer: bool) -> Self {
+impl<'a> RunView<'a> {
+    fn new(inspection: Inspection<'a>, query: RunQuery, may_steer: bool) -> Self {
         let run = inspection.run();
         let workflow = &run.plan().spec.workflow;
-        let wants_all = choice.all == Some(true) && choice.view.is_none();
-        let most_nodes = if wants_all && workflow.tasks.len() <= MAX_NODES_ON_REQUEST {
+        let wants_all = query.all == Some(true) && query.view.is_none();
+        let max_nodes = if wants_all && workflow.tasks.len() <= MAX_NODES_ON_REQUEST {
             MAX_NODES_ON_REQUEST
         } else {
             MAX_NODES
         };
-        let outline = Outline::new(workflow, run.plan().graph(), most_nodes);
-        let selected = match choice.task.as_ref().or(choice.group.as_ref()) {
+        let outline = Outline::new(workflow, run.plan().graph(), max_nodes);
+        let selected = match query.task.as_ref().or(query.group.as_ref()) {
             Some(name) => run.find(name),
-            None => most_telling(run),
+            None => default_task(run),
         };
-        Self { id: run.record().id, inspection, choice, outline, selected, may_steer }
+        Self { id: run.record().id, inspection, query, outline, selected, may_steer }
     }
 
     fn run(&self) -> &Run {
@@ -120,14 +121,14 @@ impl<'a> Scene<'a> {
 
     fn draw(mut self, newer_version: Option<u32>) -> Result<Draft, Error> {
         let summary = self.run().record().summary();
-        let tab = self.choice.view;
+        let tab = self.query.view;
         let content = match tab {
             None => graph::draw(&mut self)?,
             Some(Tab::Timeline) => timeline::draw(&self)?,
             Some(Tab::Tasks) => tasks::all(&mut self)?,
         };
         let views = [("Graph", None), ("Timeline", Some(Tab::Timeline)), ("Tasks", Some(Tab::Tasks))];
-        let href = |view| self.href(Choice { view, task: self.choice.task.clone(), ..Choice::default() });
+        let href = |view| self.href(RunQuery { view, task: self.query.task.clone(), ..RunQuery::default() });
         let top = html! {
             (header::draw(&self, newer_version))
             section.card.stage {
@@ -149,19 +150,19 @@ impl<'a> Scene<'a> {
         })
     }
 
-    fn href(&self, choice: Choice) -> String {
-        links::with_query(&links::run(self.id), choice)
+    fn href(&self, query: RunQuery) -> String {
+        links::with_query(&links::run(self.id), query)
     }
 
     /// The present view, with nothing chosen in it.
-    fn same_view(&self) -> Choice {
-        let Choice { view, all, state, name, page, .. } = self.choice.clone();
-        let view_only = Choice { view, all, ..Choice::default() };
-        if view == Some(Tab::Tasks) { Choice { state, name, page, ..view_only } } else { view_only }
+    fn same_view(&self) -> RunQuery {
+        let RunQuery { view, all, state, name, page, .. } = self.query.clone();
+        let view_only = RunQuery { view, all, ..RunQuery::default() };
+        if view == Some(Tab::Tasks) { RunQuery { state, name, page, ..view_only } } else { view_only }
     }
 
-    fn choosing(&self, task: TaskId) -> Choice {
-        Choice { task: Some(self.run().name_of(task).to_string()), ..self.same_view() }
+    fn choosing(&self, task: TaskId) -> RunQuery {
+        RunQuery { task: Some(self.run().name_of(task).to_string()), ..self.same_view() }
     }
 
     fn task_href(&self, task: TaskId) -> String {
@@ -171,7 +172,7 @@ impl<'a> Scene<'a> {
     fn node_href(&self, node: usize) -> String {
         match self.outline.nodes[node].tasks[..] {
             [task] => self.task_href(task.into()),
-            ref tasks => self.href(Choice {
+            ref tasks => self.href(RunQuery {
                 group: tasks.first().map(|&task| self.run().name_of(task.into()).to_string()),
                 ..self.same_view()
             }),
@@ -182,7 +183,7 @@ impl<'a> Scene<'a> {
         self.selected.map(|task| self.outline.node_of(task.task))
     }
 
-    /// Those of a gathered node's tasks, or of a lone task's items.
+    /// The counts of a gathered node's tasks, or of a lone task's items.
     fn counts(&self, tasks: &[TaskIndex]) -> Option<Counts> {
         if let [task] = tasks {
             return self.run().item_counts((*task).into());
@@ -202,7 +203,7 @@ impl<'a> Scene<'a> {
     }
 }
 
-/// Lower tells more of what is wrong or going on.
+/// Ranks a task by how much it says of what is wrong or going on. Lower is more urgent.
 fn urgency(run: &Run, task: TaskId) -> u8 {
     match run.shown_state(task) {
         TaskState::Failed if !run.plan().settings(task.task).allow_failure => 0,
@@ -217,13 +218,14 @@ fn urgency(run: &Run, task: TaskId) -> u8 {
     }
 }
 
-/// The first task that is in trouble or at work, or else the last that succeeded.
-fn most_telling(run: &Run) -> Option<TaskId> {
+/// The task to show if none is chosen: the first that is in trouble or at work, or else the last that succeeded.
+fn default_task(run: &Run) -> Option<TaskId> {
     let in_order =
         run.plan().graph().order().iter().flat_map(|&task| run.items_of(task).chain([task.into()]));
     let leaves = in_order.filter(|&task| run.item_counts(task).is_none_or(|counts| counts.total() == 0));
     let ranked = (0i64..).zip(leaves).map(|(place, task)| {
-        (urgency(run, task), if run.state_of(task) == TaskState::Succeeded { -place } else { place }, task)
+        let order = if run.state_of(task) == TaskState::Succeeded { -place } else { place };
+        (urgency(run, task), order, task)
     });
     ranked.min().map(|(.., task)| task)
 }

@@ -1,34 +1,35 @@
 //! Lists of a run's tasks, with the pressing ones first.
 
-use super::{Choice, Scene, urgency};
+use super::{RunQuery, RunView, urgency};
 use crate::console::widgets::*;
 use finback_core::TaskState;
 use finback_master::{Error, TaskId};
 use finback_workflow::format_duration;
 use maud::{Markup, html};
 
-pub fn all(scene: &mut Scene) -> Result<Markup, Error> {
-    let choice = Choice { task: scene.choice.task.clone(), ..scene.same_view() };
-    filtered(scene, scene.run().tasks().collect(), choice)
+pub fn all(run_view: &mut RunView) -> Result<Markup, Error> {
+    let query = RunQuery { task: run_view.query.task.clone(), ..run_view.same_view() };
+    filtered(run_view, run_view.run().tasks().collect(), query)
 }
 
 /// `here` is the address that the filter and the pager start from.
-pub fn filtered(scene: &mut Scene, mut tasks: Vec<TaskId>, here: Choice) -> Result<Markup, Error> {
-    let run = scene.run();
-    let Choice { state, name, page, .. } = here.clone();
+pub fn filtered(run_view: &mut RunView, mut tasks: Vec<TaskId>, here: RunQuery) -> Result<Markup, Error> {
+    let run = run_view.run();
+    let RunQuery { state, name, page, .. } = here.clone();
     tasks.retain(|&task| {
         state.is_none_or(|state| state == run.shown_state(task))
             && (name.is_none() || matches(&run.name_of(task), name.as_deref()))
     });
     tasks.sort_by_cached_key(|&task| urgency(run, task));
-    let (shown, pager) = paged(&tasks, page, |page| scene.href(Choice { page: Some(page), ..here.clone() }));
-    let statuses = scene.inspection.statuses(shown.iter().copied())?;
+    let (shown, pager) =
+        paged(&tasks, page, |page| run_view.href(RunQuery { page: Some(page), ..here.clone() }));
+    let statuses = run_view.inspection.statuses(shown.iter().copied())?;
 
     let rows = html! { @for (&task, status) in shown.iter().zip(&statuses) {
         @let latest = status.attempts.last();
-        tr aria-current=[(scene.selected == Some(task) && scene.choice.group.is_none()).then_some("true")] {
+        tr aria-current=[(run_view.selected == Some(task) && run_view.query.group.is_none()).then_some("true")] {
             td.main {
-                a.name href=(scene.task_href(task)) data-soft="task" { (status.name) }
+                a.name href=(run_view.task_href(task)) data-soft="task" { (status.name) }
                 @if let Some(reason) = &status.reason { small { (prose(&clipped(reason, 200))) } }
             }
             td { (badge(status.state)) }
@@ -43,7 +44,7 @@ pub fn filtered(scene: &mut Scene, mut tasks: Vec<TaskId>, here: Choice) -> Resu
     } };
     Ok(html! {
         form.filters data-soft {
-            (kept(Choice { state: None, name: None, page: None, ..here }))
+            (hidden_fields(RunQuery { state: None, name: None, page: None, ..here }))
             (search_field("name", "Find a task", name.as_deref()))
             (choice("state", "Any state", state.map(TaskState::as_str), TaskState::ALL.iter().map(|it| it.as_str())))
             span.muted { (count(tasks.len(), "task")) }
@@ -55,9 +56,9 @@ pub fn filtered(scene: &mut Scene, mut tasks: Vec<TaskId>, here: Choice) -> Resu
     })
 }
 
-/// SecretString fields that keep a form on the present view.
-pub fn kept(choice: Choice) -> Markup {
-    let query = serde_urlencoded::to_string(choice).expect("queries are flat");
+/// Hidden fields that keep a form on the present view.
+pub fn hidden_fields(query: RunQuery) -> Markup {
+    let query = serde_urlencoded::to_string(query).expect("queries are flat");
     let pairs: Vec<(String, String)> = serde_urlencoded::from_str(&query).expect("what was just written");
     html! { @for (name, value) in pairs { input type="hidden" name=(name) value=(value); } }
 }

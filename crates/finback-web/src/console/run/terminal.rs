@@ -5,7 +5,7 @@ use anstyle::{Ansi256Color, Color, RgbColor};
 use anstyle_parse::{Params, Parser, Perform};
 use maud::{Markup, html};
 
-/// Colours are a terminal's sixteen.
+/// Each colour is an index among a terminal's sixteen.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Style {
     foreground: Option<u8>,
@@ -16,7 +16,7 @@ struct Style {
     underline: bool,
 }
 
-/// The style lasts from one line to the next.
+/// Renders lines one at a time. The style lasts from one line to the next.
 #[derive(Default)]
 pub struct Terminal {
     style: Style,
@@ -27,7 +27,7 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn line(&mut self, bytes: &[u8], needle: Option<&AhoCorasick>) -> Markup {
-        // A new one for each line, so that an escape sequence without an end swallows no other.
+        // Each line gets a new parser, so that an escape sequence without an end swallows no other line.
         let mut parser = Parser::<anstyle_parse::DefaultCharAccumulator>::new();
         for byte in String::from_utf8_lossy(bytes).bytes() {
             parser.advance(self, byte);
@@ -41,10 +41,13 @@ impl Terminal {
 
 fn marked(text: &str, needle: Option<&AhoCorasick>) -> Markup {
     let mut done = 0;
+    let mut parts = Vec::new();
+    for hit in needle.into_iter().flat_map(|needle| needle.find_iter(text)) {
+        parts.push((&text[done..hit.start()], &text[hit.range()]));
+        done = hit.end();
+    }
     html! {
-        @for hit in needle.into_iter().flat_map(|needle| needle.find_iter(text)) {
-            (text[std::mem::replace(&mut done, hit.end())..hit.start()]) mark { (text[hit.range()]) }
-        }
+        @for (before, hit) in parts { (before) mark { (hit) } }
         (text[done..])
     }
 }
@@ -65,22 +68,28 @@ impl Perform for Terminal {
         match byte {
             b'\r' => self.has_returned = true,
             b'\t' => self.print('\t'),
-            b'\x08' => drop(self.spans.last_mut().map(|(_, text)| text.pop())),
+            b'\x08' => {
+                if let Some((_, text)) = self.spans.last_mut() {
+                    text.pop();
+                }
+            }
             b'\n' | b'\x07' => {}
-            _ => self.print(
-                char::from_u32(CONTROL_PICTURES + u32::from(byte))
-                    .filter(|_| byte < b' ')
-                    .unwrap_or(char::REPLACEMENT_CHARACTER),
-            ),
+            ..b' ' => {
+                let picture = char::from_u32(CONTROL_PICTURES + u32::from(byte));
+                self.print(picture.unwrap_or(char::REPLACEMENT_CHARACTER));
+            }
+            _ => self.print(char::REPLACEMENT_CHARACTER),
         }
     }
 
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], _ignore: bool, action: u8) {
+        // Only the sequences that set a style have any effect.
+        if action != b'm' || !intermediates.is_empty() {
+            return;
+        }
         let style = &mut self.style;
         let mut params = params.iter();
-        while let Some([code, parts @ ..]) =
-            params.next().filter(|_| action == b'm' && intermediates.is_empty())
-        {
+        while let Some([code, parts @ ..]) = params.next() {
             // An extended colour's numbers follow after colons, or as parameters of their own.
             let mut extended = || match parts {
                 [] => colour(params.by_ref().flatten().copied()),
@@ -111,7 +120,7 @@ impl Perform for Terminal {
     }
 }
 
-/// The nearest of the sixteen, since a page may carry no styles of its own.
+/// The nearest of the sixteen colours, since the content security policy forbids inline styles.
 fn colour(numbers: impl Iterator<Item = u16>) -> Option<u8> {
     let mut numbers = numbers.map(|number| number as u8);
     let colour: Color = match numbers.next()? {
@@ -124,15 +133,21 @@ fn colour(numbers: impl Iterator<Item = u16>) -> Option<u8> {
 
 impl Style {
     fn classes(self) -> String {
-        let colours = [("f", self.foreground), ("b", self.background)]
-            .into_iter()
-            .filter_map(|(kind, it)| Some(format!("{kind}{}", it?)));
+        let mut classes = Vec::new();
+        if let Some(colour) = self.foreground {
+            classes.push(format!("f{colour}"));
+        }
+        if let Some(colour) = self.background {
+            classes.push(format!("b{colour}"));
+        }
         let effects =
             [("bold", self.bold), ("dim", self.dim), ("italic", self.italic), ("underline", self.underline)];
-        colours
-            .chain(effects.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name.into()))
-            .collect::<Vec<_>>()
-            .join(" ")
+        for (name, is_on) in effects {
+            if is_on {
+                classes.push(name.into());
+            }
+        }
+        classes.join(" ")
     }
 }
 

@@ -1,6 +1,6 @@
-//! When each task ran.
+//! Shows when each task ran, and the critical path.
 
-use super::{Scene, critical_path};
+use super::{RunView, critical_path};
 use crate::console::widgets::*;
 use finback_master::{Error, Period, TaskId};
 use finback_workflow::format_duration;
@@ -11,13 +11,15 @@ use std::time::Duration;
 const PERIODS_SHOWN: usize = 50;
 const PATH_SHOWN: usize = 12;
 
-/// From the first start of a task or its items to the last end.
+/// The time from the first start of a task or its items to the last end.
 #[derive(Clone, Copy)]
 struct Extent {
     start: Timestamp,
     end: Timestamp,
-    /// The part that ended last, and when its last period began.
-    last: (TaskId, Timestamp),
+    /// The task or item that ended last.
+    last_task: TaskId,
+    /// When the last period of that task or item began.
+    last_start: Timestamp,
 }
 
 impl Extent {
@@ -26,24 +28,28 @@ impl Extent {
     }
 }
 
-pub fn draw(scene: &Scene) -> Result<Markup, Error> {
-    let run = scene.run();
-    let outline = &scene.outline;
+pub fn draw(run_view: &RunView) -> Result<Markup, Error> {
+    let run = run_view.run();
+    let outline = &run_view.outline;
     let now = Timestamp::now();
     let workflow = &run.plan().spec.workflow;
     let record = run.record();
-    // The time that it lay ended, before a retry, is cut out.
+    // The time between the run's end and a retry is cut out.
     let shift = |time: Timestamp| time.checked_sub(record.idle_before(time)).unwrap_or(time);
     let now = shift(record.finished_at.unwrap_or(now));
     let mut extents: Vec<Option<Extent>> = vec![None; workflow.tasks.len()];
     let mut periods: Vec<Vec<Period>> = vec![Vec::new(); outline.nodes.len()];
-    scene.inspection.each_period(|task, period| {
+    run_view.inspection.each_period(|task, period| {
         let period = Period { start: shift(period.start), end: period.end.map(shift), ..period };
         let node = outline.node_of(task.task);
-        let extent =
-            Extent { start: period.start, end: period.end.unwrap_or(now), last: (task, period.start) };
-        extents[task.task.get()] =
-            Some(extents[task.task.get()].map_or(extent, |earlier| earlier.join(extent)));
+        let extent = Extent {
+            start: period.start,
+            end: period.end.unwrap_or(now),
+            last_task: task,
+            last_start: period.start,
+        };
+        let so_far = &mut extents[task.task.get()];
+        *so_far = Some(so_far.map_or(extent, |earlier| earlier.join(extent)));
         if task.item.is_none() && outline.nodes[node].tasks.len() == 1 {
             periods[node].push(period);
         }
@@ -54,22 +60,17 @@ pub fn draw(scene: &Scene) -> Result<Markup, Error> {
     let Some(whole) = extents.iter().flatten().copied().reduce(Extent::join) else {
         return Ok(empty("No task has started yet.", html! {}));
     };
-    let mut rows: Vec<_> = outline
-        .nodes
-        .iter()
-        .enumerate()
-        .map(|(index, node)| {
-            (node.tasks.iter().filter_map(|task| extents[task.get()]).reduce(Extent::join), index)
-        })
-        .collect();
+    let mut rows = Vec::new();
+    for (index, node) in outline.nodes.iter().enumerate() {
+        let extent = node.tasks.iter().filter_map(|task| extents[task.get()]).reduce(Extent::join);
+        rows.push((extent, index));
+    }
     rows.sort_by_key(|(extent, _)| extent.map_or(Timestamp::MAX, |it| it.start));
-    let mut critical = vec![None; outline.nodes.len()];
+    let mut critical: Vec<Option<Extent>> = vec![None; outline.nodes.len()];
     for extent in &path {
-        let slot: &mut Option<Extent> = &mut critical[outline.node_of(extent.last.0.task)];
-        *slot = Some(
-            slot.unwrap_or(Extent { start: extent.last.1, ..*extent })
-                .join(Extent { start: extent.last.1, ..*extent }),
-        );
+        let last_period = Extent { start: extent.last_start, ..*extent };
+        let so_far = &mut critical[outline.node_of(extent.last_task.task)];
+        *so_far = Some(so_far.map_or(last_period, |earlier| earlier.join(last_period)));
     }
 
     let origin = record.created_at.min(whole.start);
@@ -84,22 +85,22 @@ pub fn draw(scene: &Scene) -> Result<Markup, Error> {
             .axis aria-hidden="true" { span {} svg { @for (x, label) in ticks(length) { text x=(percent(x)) dx="4" y="14" { (label) } } } span {} }
             @for (extent, index) in rows {
                 @let node = &outline.nodes[index];
-                @let state = scene.state_of(&node.tasks);
-                a.critical[critical[index].is_some()] href=(scene.node_href(index)) data-soft="task" aria-current=[(scene.selected_node() == Some(index)).then_some("true")] {
+                @let state = run_view.state_of(&node.tasks);
+                a.critical[critical[index].is_some()] href=(run_view.node_href(index)) data-soft="task" aria-current=[(run_view.selected_node() == Some(index)).then_some("true")] {
                     span title=(node.label) {
                         (mark(state))
                         span { (node.label) }
-                        @if let Some(counts) = scene.counts(&node.tasks) { small { "×" (number(counts.total())) } }
+                        @if let Some(counts) = run_view.counts(&node.tasks) { small { "×" (number(counts.total())) } }
                         @if critical[index].is_some() { span.diamond role="img" aria-label="on the critical path" { (icon("critical")) } }
                     }
                     svg aria-hidden="true" {
                         @for (x, _) in ticks(length) { line x1=(percent(x)) x2=(percent(x)) y2="100%" {} }
                         @if let Some(extent) = extent.filter(|_| periods[index].is_empty()) {
-                            (bar(&format!("fill many {}", look(state)), extent.start, extent.end))
-                            @if let Some(part) = critical[index] { (bar(&format!("fill {}", look(state)), part.start, part.end)) }
+                            (bar(&format!("fill many {}", state_class(state)), extent.start, extent.end))
+                            @if let Some(part) = critical[index] { (bar(&format!("fill {}", state_class(state)), part.start, part.end)) }
                         }
                         @for period in periods[index].iter().rev().take(PERIODS_SHOWN) {
-                            (bar(&format!("fill {}", look(period.state)), period.start, period.end.unwrap_or(now)))
+                            (bar(&format!("fill {}", state_class(period.state)), period.start, period.end.unwrap_or(now)))
                         }
                     }
                     small { @if let Some(extent) = extent { (format_duration(between(extent.start, extent.end))) } }
@@ -109,8 +110,8 @@ pub fn draw(scene: &Scene) -> Result<Markup, Error> {
         p.path {
             b { (icon("critical")) "Critical path" }
             @if let Some(earlier @ 1..) = path.len().checked_sub(PATH_SHOWN) { span { (count(earlier, "earlier task")) } }
-            @for Extent { end, last: (task, start), .. } in &path[path.len().saturating_sub(PATH_SHOWN)..] {
-                span { a href=(scene.task_href(*task)) data-soft="task" { (clipped(&run.name_of(*task), 40)) } " " small { (format_duration(between(*start, *end))) } }
+            @for Extent { end, last_task: task, last_start: start, .. } in &path[path.len().saturating_sub(PATH_SHOWN)..] {
+                span { a href=(run_view.task_href(*task)) data-soft="task" { (clipped(&run.name_of(*task), 40)) } " " small { (format_duration(between(*start, *end))) } }
             }
         }
     })

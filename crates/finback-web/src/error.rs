@@ -1,3 +1,5 @@
+//! The error that handlers return, and its HTTP response.
+
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::http::{HeaderValue, StatusCode, header};
@@ -7,15 +9,15 @@ use finback_api::ErrorCode;
 use finback_master::Error;
 use std::time::Duration;
 
-/// An error as the API tells it.
+/// An error with the status and the JSON body that the client gets.
 #[derive(Debug)]
-pub struct Failure {
+pub struct ApiError {
     pub status: StatusCode,
     pub body: api::Failure,
     retry_after: Option<Duration>,
 }
 
-impl Failure {
+impl ApiError {
     pub fn new(code: ErrorCode, error: impl ToString) -> Self {
         Self {
             status: StatusCode::from_u16(code.http_status()).expect("a valid status"),
@@ -43,12 +45,13 @@ impl Failure {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(self.body)).into_response();
         let headers = response.headers_mut();
-        headers
-            .extend(self.retry_after.map(|pause| (header::RETRY_AFTER, HeaderValue::from(pause.as_secs()))));
+        if let Some(pause) = self.retry_after {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from(pause.as_secs()));
+        }
         if self.status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -56,7 +59,7 @@ impl IntoResponse for Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let mut failure = Self::new(error.code(), &error);
         match error {
@@ -68,13 +71,13 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<QueryRejection> for Failure {
+impl From<QueryRejection> for ApiError {
     fn from(rejection: QueryRejection) -> Self {
         Self::invalid(rejection.body_text())
     }
 }
 
-impl From<PathRejection> for Failure {
+impl From<PathRejection> for ApiError {
     fn from(rejection: PathRejection) -> Self {
         Self::invalid(rejection.body_text())
     }

@@ -1,0 +1,77 @@
+//! The endpoints for workers, their join token, and masters.
+
+use super::{Call, Endpoint, change, read};
+use crate::error::ApiError;
+use crate::route::{ADMIN, OPERATOR, VIEWER};
+use finback_api::*;
+use finback_core::WorkerAction;
+use finback_core::WorkerAction::{Drain, Forget, Revoke, Undrain};
+
+pub fn endpoints() -> Vec<Endpoint> {
+    vec![
+        read("GET /api/v1/workers", VIEWER, "List workers", workers),
+        change(
+            "POST /api/v1/workers/{worker}/drain",
+            OPERATOR,
+            "drain",
+            "Give a worker no more tasks",
+            |call| command(call, Drain),
+        ),
+        change(
+            "POST /api/v1/workers/{worker}/undrain",
+            OPERATOR,
+            "undrain",
+            "Let it take tasks again",
+            |call| command(call, Undrain),
+        ),
+        change(
+            "POST /api/v1/workers/{worker}/forget",
+            ADMIN,
+            "forget worker",
+            "Declare that it is gone for good",
+            |call| command(call, Forget),
+        ),
+        change(
+            "POST /api/v1/workers/{worker}/revoke",
+            ADMIN,
+            "revoke worker",
+            "Shut it out for good",
+            |call| command(call, Revoke),
+        ),
+        change(
+            "POST /api/v1/join-token/reveal",
+            ADMIN,
+            "reveal join token",
+            "Show the join token",
+            join_token,
+        ),
+        change(
+            "POST /api/v1/join-token/rotate",
+            ADMIN,
+            "rotate join token",
+            "Replace the join token",
+            rotate_join_token,
+        ),
+        read("GET /api/v1/masters", VIEWER, "List masters, the leader first", masters),
+    ]
+}
+
+async fn workers(call: Call) -> Result<Vec<WorkerStatus>, ApiError> {
+    Ok(call.master.workers.list().await?)
+}
+
+async fn command(call: Call<String>, action: WorkerAction) -> Result<WorkerStatus, ApiError> {
+    Ok(call.master.workers.command(call.path, action).await?)
+}
+
+async fn join_token(call: Call) -> Result<String, ApiError> {
+    Ok(call.master.workers.join_token()?.reveal())
+}
+
+async fn rotate_join_token(call: Call) -> Result<String, ApiError> {
+    Ok(call.master.workers.rotate_join_token().await?.reveal())
+}
+
+async fn masters(call: Call) -> Result<Vec<MasterStatus>, ApiError> {
+    Ok(call.master.workers.masters())
+}

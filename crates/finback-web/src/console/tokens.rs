@@ -1,0 +1,78 @@
+//! The page of tokens and sessions, where users also change their own password.
+
+use super::forms::{ButtonStyle, DialogButton, Form, field, revealed, text_field};
+use super::users::{hidden_username, new_password, role_field};
+use super::widgets::*;
+use super::{Page, PageQuery, View};
+use crate::error::ApiError;
+use crate::route::ADMIN;
+use finback_api::Caller;
+use finback_core::{CredentialKind, Role};
+use maud::html;
+
+pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
+    let caller = &view.caller;
+    let all = view.master.credentials.list(&view.caller).await?;
+    let (shown, pager) = paged(&all, view.query.page, |page| format!("/tokens?page={page}"));
+    let users = if view.may(ADMIN) { view.master.users.list().await? } else { Vec::new() };
+    let rows = html! { @for credential in shown { tr id={ "token-" (credential.id) } {
+        td.main {
+            b { @match credential.kind {
+                CredentialKind::Token => (credential.name),
+                CredentialKind::Login => { "Login on " (credential.name) }
+                CredentialKind::Session => "Browser session",
+                CredentialKind::Link => "Sign-in link",
+            } }
+            @if caller.credential == Some(credential.id) { " " span.tag { "This one" } }
+            small { (credential.user) ", as " (credential.role) }
+        }
+        td.wide { (relative(credential.created_at)) }
+        td { @match credential.used_at { Some(time) => (relative(time)), None => span.muted { "Never" } } }
+        td.wide { @match credential.expires_at { Some(time) => (relative(time)), None => span.muted { "Never" } } }
+        td { .actions { (Form::new("DELETE", format!("/api/v1/tokens/{}", credential.id)).confirmed(
+            DialogButton::new(format!("revoke-{}", credential.id), "Revoke", ButtonStyle::Small),
+            "Revoke it?",
+            "Revoke",
+            html! { "Whatever uses it loses access at once." },
+        )) } }
+    } } };
+
+    let token = html! {
+        (text_field("Name", "name", Some("What it is for, such as ci or prometheus.")))
+        (role_field(Role::Viewer, caller.role))
+        @if !users.is_empty() {
+            (field("Acts for", None, html! { select name="user" data-optional {
+                option value="" { "Me" }
+                @for user in &users { option value=(user.name) { (user.name) } }
+            } }))
+        }
+        (field("Expires", None, html! { select name="expires_in" data-optional {
+            option value="30d" { "In 30 days" } option value="365d" selected { "In a year" } option value="" { "Never" }
+        } }))
+        (revealed("token", "Copy it now, since it is not shown again. Give it to finback login --token, or send it as a bearer token."))
+    };
+    let password = html! {
+        (hidden_username(&caller.user))
+        (field("Current password", None, html! { input name="current" type="password" required autocomplete="current-password"; }))
+        (new_password("New password", "new", false))
+    };
+    let actions = html! {
+        (DialogButton::new("add", "New token", ButtonStyle::Primary).icon("add").dialog("New token", Form::post("/api/v1/tokens").asking("Make the token", ButtonStyle::Primary, token)))
+        @if caller.user != Caller::OWNER {
+            (DialogButton::new("password", "Change my password", ButtonStyle::Ordinary).dialog(
+                "Change my password",
+                Form::post("/api/v1/me/password").done("Your password is changed, and your other sessions have ended.").asking("Save", ButtonStyle::Primary, password),
+            ))
+        }
+    };
+    Ok(listing(
+        "Tokens",
+        actions,
+        html! { "Tokens let programs use the API. For your own terminal, " code { "finback login" } " makes one." },
+        if all.is_empty() {
+            empty("There is no token yet.", html! {})
+        } else {
+            html! { (table(&["Token or session", "-Made", "Last used", "-Expires", ""], rows)) (pager) }
+        },
+    ))
+}

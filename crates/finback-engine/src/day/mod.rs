@@ -28,7 +28,7 @@ pub enum Wanted {
     UpTo(Timestamp),
     WholeDay,
     Firing(Timestamp),
-    /// The same, or else the day's only firing. This is what a `date` with a time of day means.
+    /// The firing at this time, or else the day's only firing. This is what a `date` with a time of day means.
     FiringOrDay(Timestamp),
     AnyRun,
 }
@@ -55,7 +55,7 @@ pub(crate) enum Source {
 pub(crate) struct ScheduleState {
     pub calendar: Calendar,
     pub handled_until: Timestamp,
-    /// In order.
+    /// The firings that wait for an earlier run to end, in order.
     pub owed: Vec<Timestamp>,
     pub skipped: Vec<SkippedFirings>,
     pub is_paused: bool,
@@ -102,6 +102,12 @@ enum FiringState {
     Skipped,
 }
 
+#[derive(Clone, Copy)]
+struct Firing {
+    time: Timestamp,
+    state: FiringState,
+}
+
 impl DayQuestion {
     pub(crate) fn answer(self, stored: &StoredDay) -> DayAnswer {
         let summary = DaySummary::new(&self, stored);
@@ -113,12 +119,13 @@ impl DayQuestion {
 struct DaySummary<'a> {
     day: &'a Day,
     source: &'a Source,
-    /// The latest success, and the latest that overrode no default parameter.
+    /// The latest successful run.
     any_success: Option<RunId>,
+    /// The latest successful run that overrode no default parameter.
     success: Option<RunId>,
-    /// By scheduled time, of the runs that count.
+    /// The states of the runs that count, by scheduled time.
     states: BTreeMap<Timestamp, FiringState>,
-    firings: Vec<(Timestamp, FiringState)>,
+    firings: Vec<Firing>,
     /// Indices into `firings`, of those without a success and of those that were skipped.
     unmet: Vec<usize>,
     skipped: Vec<usize>,
@@ -140,15 +147,15 @@ impl<'a> DaySummary<'a> {
         let mut firings = Vec::new();
         if let Source::Scheduled(schedule) = &question.source {
             for time in schedule.firings_on(question.day.date) {
-                let state = states.get(&time).copied();
-                firings.push((
-                    time,
-                    state.unwrap_or_else(|| schedule.state_without_run(time, stored.applied_at)),
-                ));
+                let state = match states.get(&time) {
+                    Some(&state) => state,
+                    None => schedule.state_without_run(time, stored.applied_at),
+                };
+                firings.push(Firing { time, state });
             }
         }
         // A run that was started by hand for a day with one firing can be meant for no other.
-        if let [(_, state)] = &mut firings[..] {
+        if let [Firing { state, .. }] = &mut firings[..] {
             match (success, states.values().next_back()) {
                 (Some(run), _) => *state = FiringState::Succeeded(run),
                 (None, Some(&other)) if matches!(state, FiringState::NeverRan | FiringState::Skipped) => {
@@ -158,7 +165,7 @@ impl<'a> DaySummary<'a> {
             }
         }
         let indices = |test: fn(FiringState) -> bool| {
-            (0..firings.len()).filter(|&index| test(firings[index].1)).collect()
+            (0..firings.len()).filter(|&index| test(firings[index].state)).collect()
         };
         Self {
             day: &question.day,
@@ -193,15 +200,15 @@ impl<'a> DaySummary<'a> {
             ),
             (Source::Scheduled(schedule), Wanted::WholeDay) => self.judge_firings(schedule, 0..self.firings.len()),
             (Source::Scheduled(schedule), Wanted::UpTo(limit)) => {
-                let count = self.firings.partition_point(|&(time, _)| time <= limit);
+                let count = self.firings.partition_point(|firing| firing.time <= limit);
                 self.judge_firings(schedule, 0..count.max(1))
             }
             (Source::Scheduled(schedule), Wanted::Firing(time) | Wanted::FiringOrDay(time)) => {
-                match self.firings.binary_search_by_key(&time, |&(time, _)| time) {
+                match self.firings.binary_search_by_key(&time, |firing| firing.time) {
                     Ok(index) => self.judge_firings(schedule, index..index + 1),
                     Err(_) if self.firings.len() == 1 && wanted == Wanted::FiringOrDay(time) => self.judge_firings(schedule, 0..1),
                     Err(next) => {
-                        let near = schedule.calendar.show(self.firings[next.saturating_sub(1)].0);
+                        let near = schedule.calendar.show(self.firings[next.saturating_sub(1)].time);
                         let time = schedule.calendar.show(time);
                         Finding::Hopeless(
                             format!(
@@ -240,12 +247,12 @@ impl<'a> DaySummary<'a> {
         let unmet = &self.unmet[among(&self.unmet)];
         let skipped = &self.skipped[among(&self.skipped)];
         let backfill = |first: usize, last: usize| {
-            let [from, to] = [first, last].map(|index| schedule.calendar.show(self.firings[index].0));
+            let [from, to] = [first, last].map(|index| schedule.calendar.show(self.firings[index].time));
             format!("`finback backfill {workflow} --from {from} --to {to}`")
         };
 
         if let (Some(&first), Some(&last)) = (skipped.first(), skipped.last()) {
-            let why = schedule.why_skipped(self.firings[first].0);
+            let why = schedule.why_skipped(self.firings[first].time);
             let why =
                 why.map_or("it was paused, or retention has deleted the run".into(), SkipReason::to_string);
             let which = self.name_firings(schedule, skipped);
@@ -257,7 +264,9 @@ impl<'a> DaySummary<'a> {
                 .into(),
             );
         }
-        if let (true, FiringState::Succeeded(run)) = (unmet.is_empty(), self.firings[needed.end - 1].1) {
+        if unmet.is_empty()
+            && let FiringState::Succeeded(run) = self.firings[needed.end - 1].state
+        {
             return Finding::Met(run);
         }
         let mut text = match needed.len() {
@@ -267,7 +276,7 @@ impl<'a> DaySummary<'a> {
         text += &self.name_firings(schedule, unmet);
         // Firings that never ran come before all that the schedule itself has started.
         let never_ran =
-            unmet.iter().copied().take_while(|&index| self.firings[index].1 == FiringState::NeverRan);
+            unmet.iter().copied().take_while(|&index| self.firings[index].state == FiringState::NeverRan);
         if let Some(last) = never_ran.last() {
             text += &format!("; {} runs what never ran", backfill(unmet[0], last));
         } else if schedule.is_paused {
@@ -278,7 +287,7 @@ impl<'a> DaySummary<'a> {
 
     fn name_firings(&self, schedule: &ScheduleState, indices: &[usize]) -> String {
         let name = |&index: &usize| {
-            let (time, state) = self.firings[index];
+            let Firing { time, state } = self.firings[index];
             let local = schedule.calendar.zone.to_datetime(time).time();
             let clock = format!("{:02}:{:02}", local.hour(), local.minute());
             let clock = if local.second() == 0 { clock } else { local.to_string() };

@@ -1,3 +1,5 @@
+//! Tests of what `wait_for_run` finds for a day.
+
 use super::*;
 use finback_workflow::schedule::{Rule, Schedule};
 

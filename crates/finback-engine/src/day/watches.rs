@@ -12,7 +12,7 @@ const MAX_LOOKUPS_AT_ONCE: usize = 64;
 
 struct Waiter {
     wanted: Wanted,
-    /// What it has been told last.
+    /// The finding that the task was last told.
     finding: Option<Finding>,
 }
 
@@ -42,7 +42,7 @@ impl Watches {
         }
     }
 
-    /// Something has happened to the workflow's runs or firings on these days.
+    /// Marks these days as outdated, since something has happened to the workflow's runs or firings on them.
     pub fn touch(&mut self, workflow: &str, dates: RangeInclusive<Date>) {
         if !self.waiters.is_empty() {
             self.outdated.extend(self.waiters.range(days(workflow, dates)).map(|(day, _)| day.clone()));
@@ -90,7 +90,9 @@ impl Watches {
                 return true;
             }
             let waits_on = matches!(finding, Finding::Missing(_));
-            if waiter.finding.replace(finding.clone()).as_ref() != Some(finding) || !waits_on {
+            let is_changed = waiter.finding.as_ref() != Some(finding);
+            waiter.finding = Some(finding.clone());
+            if is_changed || !waits_on {
                 news.push((run, task, finding.clone()));
             }
             waits_on

@@ -15,6 +15,13 @@ pub struct ClassId(pub Turn);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Turn(u64);
 
+/// One round of decisions.
+#[derive(Clone, Copy, Default)]
+pub struct Round {
+    pub number: u64,
+    pub began: Tick,
+}
+
 /// The order in which classes are served.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Precedence {
@@ -26,17 +33,18 @@ pub struct Precedence {
 /// Which of placement's lists a class is on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
+    /// One of its workers has a free slot.
     HasSlot,
-    /// Its tasks would wait on the worker.
+    /// Its tasks would have to wait on a worker.
     MustQueue,
     /// It asks for resources, and no worker has them free.
-    Hungry,
-    /// It gives up without a worker, and has none.
+    Starved,
+    /// No worker in service suits it, and its tasks give up in that case.
     Stranded,
 }
 
 /// One run's queued tasks.
-struct Lane {
+struct RunQueue {
     family: FamilyId,
     turn: Turn,
     tasks: BinaryHeap<(u32, Reverse<TaskId>)>,
@@ -44,9 +52,9 @@ struct Lane {
 
 /// The runs of one family that have queued tasks. Families take turns, and so do the runs within each. Otherwise a run
 /// that calls thousands of others would get thousands of turns for each turn of another.
-struct Group {
+struct FamilyQueue {
     turn: Turn,
-    rota: BTreeMap<Turn, RunId>,
+    rotation: BTreeMap<Turn, RunId>,
 }
 
 #[derive(Default)]
@@ -55,16 +63,17 @@ pub struct Class {
     /// How many runs use it.
     pub users: usize,
     pub members: BTreeSet<WorkerId>,
+    /// The members that could take one of its tasks now, the least loaded first.
     pub offers: BTreeSet<(Fill, WorkerId)>,
     pub listed: Option<(Standing, Precedence)>,
-    /// The round and the time since which it has been hungry.
-    pub hungry_since: (u64, Tick),
+    /// The round in which its standing last changed, which tells how long a starved class has waited.
+    pub listed_since: Round,
     /// Workers that save up room for it.
     pub reservations: Vec<WorkerId>,
     last_served: Turn,
-    lanes: HashMap<RunId, Lane>,
-    groups: HashMap<FamilyId, Group>,
-    rota: BTreeMap<Turn, FamilyId>,
+    run_queues: HashMap<RunId, RunQueue>,
+    family_queues: HashMap<FamilyId, FamilyQueue>,
+    rotation: BTreeMap<Turn, FamilyId>,
 }
 
 impl Turn {
@@ -86,70 +95,74 @@ impl Class {
 
     /// Returns whether the class was empty.
     pub fn push(&mut self, family: FamilyId, run: RunId, task: TaskId, rank: u32, turn: Turn) -> bool {
-        let was_empty = self.lanes.is_empty();
-        let lane = self.lanes.entry(run).or_insert_with(|| {
-            let group = self.groups.entry(family).or_insert_with(|| {
-                self.rota.insert(turn, family);
-                Group { turn, rota: BTreeMap::new() }
+        let was_empty = self.run_queues.is_empty();
+        let run_queue = self.run_queues.entry(run).or_insert_with(|| {
+            let family_queue = self.family_queues.entry(family).or_insert_with(|| {
+                self.rotation.insert(turn, family);
+                FamilyQueue { turn, rotation: BTreeMap::new() }
             });
-            group.rota.insert(turn, run);
-            Lane { family, turn, tasks: BinaryHeap::new() }
+            family_queue.rotation.insert(turn, run);
+            RunQueue { family, turn, tasks: BinaryHeap::new() }
         });
-        lane.tasks.push((rank, Reverse(task)));
+        run_queue.tasks.push((rank, Reverse(task)));
         was_empty
     }
 
     pub fn next_run(&self) -> Option<RunId> {
-        let (_, family) = self.rota.first_key_value()?;
-        self.groups[family].rota.first_key_value().map(|(_, &run)| run)
+        let (_, family) = self.rotation.first_key_value()?;
+        self.family_queues[family].rotation.first_key_value().map(|(_, &run)| run)
     }
 
     /// Takes the run's best task, and sends the run, its family and the class to the back.
     pub fn pop(&mut self, run: RunId, turn: Turn) -> TaskId {
-        let lane = self.lanes.get_mut(&run).expect("the lane that was found");
-        let group = self.groups.get_mut(&lane.family).expect("a lane's group");
-        let (_, Reverse(task)) = lane.tasks.pop().expect("lanes are never empty");
-        group.rota.remove(&std::mem::replace(&mut lane.turn, turn));
-        group.rota.insert(turn, run);
-        self.rota.remove(&std::mem::replace(&mut group.turn, turn));
-        self.rota.insert(turn, lane.family);
-        if lane.tasks.is_empty() {
-            self.remove_lane(run);
+        let run_queue = self.run_queues.get_mut(&run).expect("the queue that was found");
+        let family_queue = self.family_queues.get_mut(&run_queue.family).expect("a run's family");
+        let (_, Reverse(task)) = run_queue.tasks.pop().expect("a run's queue is never empty");
+        family_queue.rotation.remove(&run_queue.turn);
+        family_queue.rotation.insert(turn, run);
+        run_queue.turn = turn;
+        self.rotation.remove(&family_queue.turn);
+        self.rotation.insert(turn, run_queue.family);
+        family_queue.turn = turn;
+        if run_queue.tasks.is_empty() {
+            self.remove_run_queue(run);
         }
         self.last_served = turn;
         task
     }
 
     pub fn remove_run(&mut self, run: RunId) -> impl Iterator<Item = TaskId> + use<> {
-        self.remove_lane(run).into_iter().flat_map(|lane| lane.tasks).map(|(_, Reverse(task))| task)
+        self.remove_run_queue(run)
+            .into_iter()
+            .flat_map(|run_queue| run_queue.tasks)
+            .map(|(_, Reverse(task))| task)
     }
 
-    fn remove_lane(&mut self, run: RunId) -> Option<Lane> {
-        let lane = self.lanes.remove(&run)?;
-        let group = self.groups.get_mut(&lane.family).expect("a lane's group");
-        group.rota.remove(&lane.turn);
-        if group.rota.is_empty() {
-            self.rota.remove(&group.turn);
-            self.groups.remove(&lane.family);
+    fn remove_run_queue(&mut self, run: RunId) -> Option<RunQueue> {
+        let run_queue = self.run_queues.remove(&run)?;
+        let family_queue = self.family_queues.get_mut(&run_queue.family).expect("a run's family");
+        family_queue.rotation.remove(&run_queue.turn);
+        if family_queue.rotation.is_empty() {
+            self.rotation.remove(&family_queue.turn);
+            self.family_queues.remove(&run_queue.family);
         }
-        Some(lane)
+        Some(run_queue)
     }
 
     pub fn standing(&self, id: ClassId, pool_has_room: bool) -> Option<(Standing, Precedence)> {
         let standing = match self.offers.first() {
-            _ if self.lanes.is_empty() => return None,
+            _ if self.run_queues.is_empty() => return None,
             _ if self.members.is_empty() && self.demand.gives_up => Standing::Stranded,
             _ if !pool_has_room => return None,
             Some(&(fill, _)) if fill < Fill::FULL => Standing::HasSlot,
             Some(_) => Standing::MustQueue,
             None if self.demand.resources != Default::default() && !self.members.is_empty() => {
-                Standing::Hungry
+                Standing::Starved
             }
             None => return None,
         };
-        Some((
-            standing,
-            Precedence { priority: Reverse(self.demand.priority), last_served: self.last_served, class: id },
-        ))
+        let precedence =
+            Precedence { priority: Reverse(self.demand.priority), last_served: self.last_served, class: id };
+        Some((standing, precedence))
     }
 }

@@ -14,7 +14,7 @@ pub struct WorkerFilter {
     /// A worker of the first protocol would run the task wrongly.
     pub needs_current_worker: bool,
     pub only: Option<WorkerId>,
-    /// Sorted.
+    /// The workers that must not take the task, in sorted order.
     pub except: Vec<WorkerId>,
 }
 
@@ -43,7 +43,7 @@ pub struct Fill(u64);
 /// The state of a worker that is connected and fit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Offer {
-    /// `None` if it takes no more now.
+    /// How full the worker is, or `None` if it takes no more now.
     pub fill: Option<Fill>,
     pub free: Room,
 }

@@ -11,7 +11,7 @@ pub use demand::{Demand, Fill, Offer, Room, WorkerFilter};
 
 use crate::TaskId;
 use crate::runs::memory::FamilyId;
-use class::{Class, Precedence, Standing, Turn};
+use class::{Class, Precedence, Round, Standing, Turn};
 use finback_api::PoolStatus;
 use finback_core::time::Tick;
 use finback_core::{RunId, WorkerId};
@@ -26,7 +26,7 @@ const FURTHER_RESERVATION_AFTER: Duration = Duration::from_secs(60);
 
 struct Member {
     profile: Profile,
-    /// Each with how full the class sees this worker, if it could have it now.
+    /// The classes that it suits, each with how full the class sees it, if the class could have it now.
     classes: BTreeMap<ClassId, Option<Fill>>,
     offer: Option<Offer>,
     reserved_for: Option<ClassId>,
@@ -57,7 +57,7 @@ pub struct Placement {
     pools: BTreeMap<String, Pool>,
     listed: BTreeSet<(Standing, Precedence)>,
     turn: Turn,
-    round: (u64, Tick),
+    round: Round,
 }
 
 impl Placement {
@@ -106,7 +106,7 @@ impl Placement {
 
     /// Begins a round of decisions. Removes and returns the tasks that give up for want of a worker.
     pub fn begin_round(&mut self, now: Tick) -> Vec<(RunId, TaskId)> {
-        self.round = (self.round.0 + 1, now);
+        self.round = Round { number: self.round.number + 1, began: now };
         let mut stranded = Vec::new();
         while let Some(&(Standing::Stranded, Precedence { class: id, .. })) = self.listed.last() {
             while let Some(run) = self.classes[&id].next_run() {
@@ -119,19 +119,22 @@ impl Placement {
 
     /// Says that a worker is in service, and what it offers if it is fit.
     pub fn offer(&mut self, worker: WorkerId, profile: &Profile, offer: Option<Offer>) {
-        let mut is_new = false;
+        let is_new = !self.members.contains_key(&worker);
         let member = self.members.entry(worker).or_insert_with(|| {
-            is_new = true;
-            let accepting =
-                self.classes.iter_mut().filter(|(_, class)| class.demand.filter.accepts(worker, profile));
-            let classes = accepting.map(|(&id, class)| {
-                class.members.insert(worker);
-                (id, None)
-            });
-            Member { profile: profile.clone(), classes: classes.collect(), offer: None, reserved_for: None }
+            let mut classes = BTreeMap::new();
+            for (&id, class) in &mut self.classes {
+                if class.demand.filter.accepts(worker, profile) {
+                    class.members.insert(worker);
+                    classes.insert(id, None);
+                }
+            }
+            Member { profile: profile.clone(), classes, offer: None, reserved_for: None }
         });
-        if std::mem::replace(&mut member.offer, offer) != offer || is_new {
-            if let Some(id) = member.reserved_for.take_if(|_| offer.is_none()) {
+        if is_new || member.offer != offer {
+            member.offer = offer;
+            if offer.is_none()
+                && let Some(id) = member.reserved_for.take()
+            {
                 self.class_mut(id).reservations.retain(|&other| other != worker);
             }
             self.refresh(worker);
@@ -144,7 +147,9 @@ impl Placement {
             let class = self.class_mut(id);
             class.members.remove(&worker);
             class.reservations.retain(|&other| other != worker);
-            fill.map(|fill| class.offers.remove(&(fill, worker)));
+            if let Some(fill) = fill {
+                class.offers.remove(&(fill, worker));
+            }
             self.relist(id);
         }
     }
@@ -153,10 +158,10 @@ impl Placement {
     pub fn next_match(&mut self) -> Option<Match> {
         loop {
             let &(standing, precedence) =
-                self.listed.first().filter(|(standing, _)| *standing < Standing::Hungry)?;
+                self.listed.first().filter(|(standing, _)| *standing < Standing::Starved)?;
             let class = &self.classes[&precedence.class];
             let run = class.next_run()?;
-            let worker = class.offers.first()?.1;
+            let &(_, worker) = class.offers.first()?;
             if !self.reserve_ahead_of(precedence, worker) {
                 return Some(Match {
                     class: precedence.class,
@@ -180,7 +185,7 @@ impl Placement {
         self.change_pool(name, |pool| pool.size = size);
     }
 
-    /// Each is looked at whenever one of its workers gets or ends a task.
+    /// The number of classes matters, since each is looked at whenever one of its workers gets or ends a task.
     pub fn class_count(&self) -> usize {
         self.classes.len()
     }
@@ -219,17 +224,17 @@ impl Placement {
         }
     }
 
-    /// Has the worker save up for a hungry class that is about to be passed over. Small tasks would otherwise take
-    /// each bit of room as it comes free. One that was served in this very round waits, so that the two alternate
+    /// Has the worker save up for a starved class that is about to be passed over. Small tasks would otherwise take
+    /// each bit of room as it comes free. A class that was served in this very round waits, so that the two alternate
     /// by whole workers.
     fn reserve_ahead_of(&mut self, later: Precedence, worker: WorkerId) -> bool {
-        let mut ahead = self.listed.range((Standing::Hungry, Precedence::FIRST)..(Standing::Hungry, later));
+        let mut ahead = self.listed.range((Standing::Starved, Precedence::FIRST)..(Standing::Starved, later));
         let found = ahead.find(|(_, Precedence { class: id, .. })| {
             let class = &self.classes[id];
             let member = &self.members[&worker];
-            let (round, since) = class.hungry_since;
-            let allowed = 1 + self.round.1.since(since).as_secs() / FURTHER_RESERVATION_AFTER.as_secs();
-            round < self.round.0
+            let waited = self.round.began.since(class.listed_since.began);
+            let allowed = 1 + waited.as_secs() / FURTHER_RESERVATION_AFTER.as_secs();
+            class.listed_since.number < self.round.number
                 && (class.reservations.len() as u64) < allowed
                 && member.reserved_for.is_none()
                 && member.classes.contains_key(id)
@@ -272,16 +277,17 @@ impl Placement {
                 .map(|(.., room)| room);
             let may_queue = saved.is_none() && resources == Default::default();
             let fits = |offer: &Offer| {
-                may_queue
-                    || offer
-                        .free
-                        .less(saved.unwrap_or_default())
-                        .holds(Room::needed(resources, &member.profile))
+                let free = offer.free.less(saved.unwrap_or_default());
+                may_queue || free.holds(Room::needed(resources, &member.profile))
             };
             let fill = member.offer.filter(fits).and_then(|offer| offer.fill);
             if fill != *seen {
-                seen.map(|before| class.offers.remove(&(before, worker)));
-                class.offers.extend(fill.map(|fill| (fill, worker)));
+                if let Some(before) = *seen {
+                    class.offers.remove(&(before, worker));
+                }
+                if let Some(fill) = fill {
+                    class.offers.insert((fill, worker));
+                }
                 *seen = fill;
             }
             touched.push(id);
@@ -294,11 +300,11 @@ impl Placement {
     fn add_class(&mut self, demand: Demand) -> ClassId {
         let id = ClassId(self.turn.next());
         let mut class = Class::new(demand.clone(), id.0);
-        for (&worker, member) in
-            self.members.iter_mut().filter(|(worker, it)| demand.filter.accepts(**worker, &it.profile))
-        {
-            member.classes.insert(id, None);
-            class.members.insert(worker);
+        for (&worker, member) in &mut self.members {
+            if demand.filter.accepts(worker, &member.profile) {
+                member.classes.insert(id, None);
+                class.members.insert(worker);
+            }
         }
         let members = class.members.clone();
         self.classes.insert(id, class);
@@ -316,22 +322,29 @@ impl Placement {
         let Some(class) = self.classes.remove(&id) else { return };
         self.by_demand.remove(&class.demand);
         for worker in class.members {
-            self.members.get_mut(&worker).map(|member| member.classes.remove(&id));
+            if let Some(member) = self.members.get_mut(&worker) {
+                member.classes.remove(&id);
+            }
         }
         if let Some(name) = &class.demand.pool {
             self.change_pool(name, |pool| _ = pool.classes.remove(&id));
         }
     }
 
+    /// Moves the class to the list that fits its present standing.
     fn relist(&mut self, id: ClassId) {
         let class = self.classes.get_mut(&id).expect("a class in use");
         let pool_has_room = class.demand.pool.as_ref().is_none_or(|name| self.pools[name].has_room());
         let listed = class.standing(id, pool_has_room);
         if listed != class.listed {
-            class.listed.map(|before| self.listed.remove(&before));
-            self.listed.extend(listed);
+            if let Some(before) = class.listed {
+                self.listed.remove(&before);
+            }
+            if let Some(entry) = listed {
+                self.listed.insert(entry);
+            }
             class.listed = listed;
-            class.hungry_since = self.round;
+            class.listed_since = self.round;
             if listed.is_none() {
                 self.end_reservations(id);
             }

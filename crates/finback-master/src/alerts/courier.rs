@@ -1,10 +1,10 @@
-//! Each destination gets its alerts in order, and one that is down holds up no other. An alert is marked only
-//! after it was taken, so a crash in between sends it twice.
+//! Delivers stored alerts. Each destination gets its alerts in order, and one that is down holds up no other. An alert
+//! is marked only after it was taken, so a crash in between sends it twice.
 
 use super::hooks::Hook;
 use super::message::{Message, Secrets};
 use super::pacer::Pacer;
-use super::retry::{self, Fault, SendResult};
+use super::retry::{self, SendError, SendResult};
 use super::{digest, mail};
 use crate::Error;
 use crate::driver::EngineClient;
@@ -131,8 +131,8 @@ impl Courier {
                         _ => Message::without_log(stored, self.console.as_deref()),
                     });
                 }
-                let body;
-                (body, count) = hook.compose(&messages);
+                let (body, included) = hook.compose(&messages);
+                count = included;
                 hook.send(body).await
             })
             .await;
@@ -149,8 +149,9 @@ impl Courier {
         secrets: &Secrets,
     ) -> Vec<StoredAlert> {
         let sent = self.within_limits(async {
-            let server = server
-                .ok_or(Fault::passing("no mail server is set; name one with `finback alerts set FILE`"))?;
+            let server = server.ok_or(SendError::transient(
+                "no mail server is set; name one with `finback alerts set FILE`",
+            ))?;
             mail::send(&self.message(stored).await, addresses, &server, secrets).await
         });
         let outcomes = sent.await.unwrap_or_else(|fault| vec![Err(fault); addresses.len()]);
@@ -168,9 +169,12 @@ impl Courier {
         message.unwrap_or_else(|_| Message::without_log(stored, self.console.as_deref()))
     }
 
-    async fn within_limits<T>(&self, sending: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    async fn within_limits<T>(
+        &self,
+        sending: impl Future<Output = Result<T, SendError>>,
+    ) -> Result<T, SendError> {
         let _permit = self.senders.acquire().await;
-        timeout(TRY_TIMEOUT, sending).await.unwrap_or_else(|_| Err(Fault::passing("no answer")))
+        timeout(TRY_TIMEOUT, sending).await.unwrap_or_else(|_| Err(SendError::transient("no answer")))
     }
 
     async fn read(&self, queue: &AlertQueue, count: u32) -> Result<Vec<StoredAlert>, Error> {
@@ -187,7 +191,7 @@ impl Courier {
         }
         let has_new_queues = tried.iter().any(|stored| stored.alert.to != tried[0].alert.to);
         let tried = Arc::new(tried);
-        // Sending again is no answer to a full disk.
+        // The write is repeated until it works, since giving up would send the alerts again.
         loop {
             let tried = tried.clone();
             if self.storage.write(move |store| store.record_try(&tried)).await.is_ok() {

@@ -2,8 +2,8 @@
 
 use super::digest;
 use super::message::{Message, Secrets, reveal};
-use super::replies::{self, Reply};
-use super::retry::{Fault, SendResult};
+use super::replies::{self, HttpReply};
+use super::retry::{SendError, SendResult};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use finback_workflow::alerts::Format;
 use finback_workflow::expression::{Escape, Template};
@@ -33,12 +33,12 @@ impl Hook {
         url: &Template,
         key: Option<&Template>,
         secrets: &Secrets,
-    ) -> Result<Self, Fault> {
-        let url = reveal(url, secrets, Escape::Url).map_err(Fault::passing)?;
+    ) -> Result<Self, SendError> {
+        let url = reveal(url, secrets, Escape::Url).map_err(SendError::transient)?;
         let url =
-            Url::parse(&url).map_err(|error| Fault::refused(format!("the URL is not valid: {error}")))?;
+            Url::parse(&url).map_err(|error| SendError::refused(format!("the URL is not valid: {error}")))?;
         let signing_key =
-            key.map(|key| reveal(key, secrets, Escape::None)).transpose().map_err(Fault::passing)?;
+            key.map(|key| reveal(key, secrets, Escape::None)).transpose().map_err(SendError::transient)?;
         Ok(Self { format, url, signing_key })
     }
 
@@ -46,11 +46,11 @@ impl Hook {
     pub fn interval(&self) -> Duration {
         Duration::from_millis(match self.format {
             Format::Webhook => 0,
-            // One a second.
+            // Slack takes one message a second.
             Format::Slack => 1000,
             // A robot that gets more than 20 in a minute is blocked for ten.
             Format::Dingtalk => 3200,
-            // Five a second, and 100 in a minute.
+            // Feishu takes five messages a second, and 100 in a minute.
             Format::Feishu => 650,
         })
     }
@@ -88,10 +88,10 @@ impl Hook {
             }
             _ => {}
         }
-        let client = client().await.map_err(Fault::passing)?;
+        let client = client().await.map_err(SendError::transient)?;
         // The URL is often the credential, so no error names it.
         let reply = post(&client, url, &body).await.map_err(|error| anyhow::Error::from(error.without_url()));
-        let reply = reply.map_err(|error| Fault::passing(format!("{error:#}")))?;
+        let reply = reply.map_err(|error| SendError::transient(format!("{error:#}")))?;
         replies::judge(self.format, &reply, Timestamp::now())
     }
 }
@@ -102,11 +102,11 @@ async fn client() -> anyhow::Result<Client> {
         .await?
 }
 
-async fn post(client: &Client, url: Url, body: &Value) -> reqwest::Result<Reply> {
+async fn post(client: &Client, url: Url, body: &Value) -> reqwest::Result<HttpReply> {
     let request = client.post(url).header(CONTENT_TYPE, "application/json").body(body.to_string());
     let mut response = request.send().await?;
     let mut reply =
-        Reply { status: response.status(), headers: response.headers().clone(), body: Vec::new() };
+        HttpReply { status: response.status(), headers: response.headers().clone(), body: Vec::new() };
     let read_body = async {
         while reply.body.len() < MAX_REPLY_BYTES
             && let Ok(Some(chunk)) = response.chunk().await

@@ -2,7 +2,7 @@
 
 use super::message::{Message, Secrets};
 use super::relay;
-use super::retry::{Fault, FaultKind, SendResult};
+use super::retry::{SendError, SendErrorKind, SendResult};
 use finback_workflow::alerts::MailServer;
 use lettre::Address;
 use lettre::message::header::ContentType;
@@ -20,7 +20,7 @@ pub async fn send(
     addresses: &[String],
     server: &MailServer,
     secrets: &Secrets,
-) -> Result<Vec<SendResult>, Fault> {
+) -> Result<Vec<SendResult>, SendError> {
     let mut connection = relay::connect(server, secrets).await?;
     let outcomes = transact(&mut connection, message, addresses, &server.from).await;
     let _ = tokio::time::timeout(QUIT_TIMEOUT, connection.abort()).await;
@@ -32,7 +32,7 @@ async fn transact(
     message: &Message<'_>,
     addresses: &[String],
     from: &str,
-) -> Result<Vec<SendResult>, Fault> {
+) -> Result<Vec<SendResult>, SendError> {
     let takes_unicode = connection.server_info().supports_feature(Extension::SmtpUtfEight);
     let from = parse_address(from, takes_unicode)?;
     let recipients: Vec<_> = addresses.iter().map(|address| parse_address(address, takes_unicode)).collect();
@@ -50,7 +50,10 @@ async fn transact(
             Ok(address) => offer(connection, address).await,
             Err(fault) => Err(fault),
         };
-        outcomes.push(outcome.map(|address| accepted.push(address)));
+        if let Ok(address) = &outcome {
+            accepted.push(address.clone());
+        }
+        outcomes.push(outcome.map(drop));
     }
     if !accepted.is_empty() {
         let sent = send_content(connection, message, from, accepted).await;
@@ -61,16 +64,16 @@ async fn transact(
     Ok(outcomes)
 }
 
-fn parse_address(text: &str, takes_unicode: bool) -> Result<Address, Fault> {
+fn parse_address(text: &str, takes_unicode: bool) -> Result<Address, SendError> {
     if !text.is_ascii() && !takes_unicode {
-        return Err(Fault::refused(format!(
+        return Err(SendError::refused(format!(
             "the mail server takes only addresses in ASCII, and {text} is not"
         )));
     }
-    text.parse().map_err(|error| Fault::refused(format!("{text} is not an address: {error}")))
+    text.parse().map_err(|error| SendError::refused(format!("{text} is not an address: {error}")))
 }
 
-async fn offer(connection: &mut AsyncSmtpConnection, address: Address) -> Result<Address, Fault> {
+async fn offer(connection: &mut AsyncSmtpConnection, address: Address) -> Result<Address, SendError> {
     connection.command(Rcpt::new(address.clone(), Vec::new())).await?;
     Ok(address)
 }
@@ -89,12 +92,12 @@ async fn send_content(
     for address in to {
         mail = mail.to(address.into());
     }
-    let mail = mail.body(message.text() + "\n").map_err(Fault::refused)?;
+    let mail = mail.body(message.text() + "\n").map_err(SendError::refused)?;
     connection.command(Data).await?;
     match connection.message(&mail.formatted()).await {
         Ok(_) => Ok(()),
         // At this point a server refuses a mail for its size, or as spam.
-        Err(error) if error.is_permanent() => Err(Fault::new(FaultKind::Unacceptable, error)),
+        Err(error) if error.is_permanent() => Err(SendError::new(SendErrorKind::Unacceptable, error)),
         Err(error) => Err(error.into()),
     }
 }

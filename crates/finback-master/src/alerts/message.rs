@@ -10,10 +10,10 @@ use finback_workflow::expression::{self, Escape, Reference, Scope, Template, Val
 use futures_util::TryStreamExt;
 use std::collections::BTreeMap;
 
-/// Of a failed task's log. It fits every chat service's limit.
+/// How many lines of a failed task's log an alert carries. They fit every chat service's limit.
 const LAST_LINES: usize = 20;
 const TAIL_BYTES: u64 = 3000;
-/// Mail about output carries that, as cron's does.
+/// Mail about a task's output carries the output itself, as cron's does.
 const MAILED_OUTPUT_BYTES: u64 = 64 << 10;
 
 pub type Secrets = BTreeMap<String, SecretString>;
@@ -61,7 +61,7 @@ impl<'a> Message<'a> {
         format!("Finback: {}", self.summary())
     }
 
-    /// All but the headline.
+    /// The text below the headline.
     pub fn body(&self) -> String {
         // Filters object to links and to what tasks print, so the shorter forms have neither.
         if self.form != AlertForm::Whole {

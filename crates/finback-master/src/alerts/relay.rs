@@ -3,7 +3,7 @@
 //! TLS is set up here, since `lettre` takes no verifier and its own refuses most certificates that a relay makes for itself.
 
 use super::message::{Secrets, reveal};
-use super::retry::Fault;
+use super::retry::SendError;
 use finback_tls::{Certificates, Check, Options};
 use finback_workflow::alerts::{Encryption, MailServer};
 use finback_workflow::expression::{Escape, Template};
@@ -28,14 +28,14 @@ const GREETING_AFTER_STARTTLS: &[u8] = b"220 encrypted\r\n";
 
 #[derive(Debug)]
 struct Encrypted {
-    /// It is read before anything from the stream.
+    /// These bytes are read before any from the stream.
     greeting: &'static [u8],
     stream: TlsStream<TcpStream>,
 }
 
-impl From<smtp::Error> for Fault {
+impl From<smtp::Error> for SendError {
     fn from(error: smtp::Error) -> Self {
-        if error.is_permanent() { Self::refused(error) } else { Self::passing(error) }
+        if error.is_permanent() { Self::refused(error) } else { Self::transient(error) }
     }
 }
 
@@ -46,10 +46,10 @@ pub fn parse_certificate(template: &Template, secrets: &Secrets) -> Result<Certi
 }
 
 /// Connects, and logs in if the server has a login.
-pub async fn connect(server: &MailServer, secrets: &Secrets) -> Result<AsyncSmtpConnection, Fault> {
+pub async fn connect(server: &MailServer, secrets: &Secrets) -> Result<AsyncSmtpConnection, SendError> {
     let socket = TcpStream::connect((server.host.as_str(), server.port)).await;
-    let socket =
-        socket.map_err(|error| Fault::passing(format!("cannot connect to {}: {error}", server.host)))?;
+    let socket = socket
+        .map_err(|error| SendError::transient(format!("cannot connect to {}: {error}", server.host)))?;
     let stream: Box<dyn AsyncTokioStream> = match server.encryption {
         Encryption::None => Box::new(socket),
         Encryption::Tls => {
@@ -62,7 +62,7 @@ pub async fn connect(server: &MailServer, secrets: &Secrets) -> Result<AsyncSmtp
     };
     let mut connection = AsyncSmtpConnection::connect_with_transport(stream, &ClientId::default()).await?;
     if let Some((user, password)) = &server.login {
-        let password = reveal(password, secrets, Escape::None).map_err(Fault::passing)?;
+        let password = reveal(password, secrets, Escape::None).map_err(SendError::transient)?;
         connection.auth(DEFAULT_MECHANISMS, &Credentials::new(user.clone(), password)).await?;
     }
     Ok(connection)
@@ -70,41 +70,44 @@ pub async fn connect(server: &MailServer, secrets: &Secrets) -> Result<AsyncSmtp
 
 /// `lettre` keeps the socket that it is given, so it gets a duplicate. What it has read ahead is dropped with it, and so
 /// cannot pass for a part of the encrypted conversation.
-async fn start_tls(socket: TcpStream) -> Result<TcpStream, Fault> {
-    let socket = socket.into_std().map_err(Fault::passing)?;
-    let duplicate = socket.try_clone().and_then(TcpStream::from_std).map_err(Fault::passing)?;
+async fn start_tls(socket: TcpStream) -> Result<TcpStream, SendError> {
+    let socket = socket.into_std().map_err(SendError::transient)?;
+    let duplicate = socket.try_clone().and_then(TcpStream::from_std).map_err(SendError::transient)?;
     let mut plain =
         AsyncSmtpConnection::connect_with_transport(Box::new(duplicate), &ClientId::default()).await?;
     if !plain.can_starttls() {
-        return Err(Fault::passing("the mail server offers no STARTTLS; check `port` and `encryption`"));
+        return Err(SendError::transient(
+            "the mail server offers no STARTTLS; check `port` and `encryption`",
+        ));
     }
     plain.command(Starttls).await?;
     drop(plain);
-    TcpStream::from_std(socket).map_err(Fault::passing)
+    TcpStream::from_std(socket).map_err(SendError::transient)
 }
 
 async fn handshake(
     socket: TcpStream,
     server: &MailServer,
     secrets: &Secrets,
-) -> Result<TlsStream<TcpStream>, Fault> {
+) -> Result<TlsStream<TcpStream>, SendError> {
     let trusted = match &server.certificate {
-        Some(template) => parse_certificate(template, secrets).map_err(Fault::passing)?,
-        None => {
-            tokio::task::spawn_blocking(finback_tls::system_certificates).await.map_err(Fault::passing)?
-        }
+        Some(template) => parse_certificate(template, secrets).map_err(SendError::transient)?,
+        None => tokio::task::spawn_blocking(finback_tls::system_certificates)
+            .await
+            .map_err(SendError::transient)?,
     };
     let check =
         if server.certificate.is_some() { Check::PinnedOrIssuerAndName } else { Check::IssuerAndName };
-    let config =
-        Options { check, trusted, identity: None, needs_tls13: false }.build().map_err(Fault::passing)?;
-    let name = ServerName::try_from(server.host.clone()).map_err(Fault::passing)?;
+    let config = Options { check, trusted, identity: None, needs_tls13: false }
+        .build()
+        .map_err(SendError::transient)?;
+    let name = ServerName::try_from(server.host.clone()).map_err(SendError::transient)?;
     TlsConnector::from(Arc::new(config)).connect(name, socket).await.map_err(|error| {
         match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(_)) => Fault::passing(format!(
+            Some(rustls::Error::InvalidCertificate(_)) => SendError::transient(format!(
                 "{error}; to trust the server's own, give it as `certificate` under `smtp`"
             )),
-            _ => Fault::passing(format!("TLS failed: {error}")),
+            _ => SendError::transient(format!("TLS failed: {error}")),
         }
     })
 }

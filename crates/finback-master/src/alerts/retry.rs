@@ -10,40 +10,40 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// An alert that is this old gets no further try after a failure, so no destination is waited for longer.
 pub const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
-/// The alerts behind one that is refused wait for these tries.
+/// An alert is abandoned after this many refusals. They are few, since the alerts behind it must wait.
 const MAX_REFUSALS: u32 = 5;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    pub kind: FaultKind,
+pub struct SendError {
+    pub kind: SendErrorKind,
     pub why: String,
     /// How long the destination wants to be left alone.
     pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FaultKind {
+pub enum SendErrorKind {
     /// The destination is down or busy.
-    Passing,
-    /// It would refuse any message, as for a wrong token.
+    Transient,
+    /// The destination would refuse any message, as for a wrong token.
     Refused,
-    /// It objects to what this message holds.
+    /// The destination objects to what this message holds.
     Unacceptable,
 }
 
-pub type SendResult = Result<(), Fault>;
+pub type SendResult = Result<(), SendError>;
 
-impl Fault {
-    pub fn new(kind: FaultKind, why: impl ToString) -> Self {
+impl SendError {
+    pub fn new(kind: SendErrorKind, why: impl ToString) -> Self {
         Self { kind, why: why.to_string(), retry_after: None }
     }
 
-    pub fn passing(why: impl ToString) -> Self {
-        Self::new(FaultKind::Passing, why)
+    pub fn transient(why: impl ToString) -> Self {
+        Self::new(SendErrorKind::Transient, why)
     }
 
     pub fn refused(why: impl ToString) -> Self {
-        Self::new(FaultKind::Refused, why)
+        Self::new(SendErrorKind::Refused, why)
     }
 }
 
@@ -58,14 +58,14 @@ pub fn settle(stored: &mut StoredAlert, outcome: &SendResult, now: Timestamp) {
     };
     stored.error = Some(fault.why.clone());
     progress.not_before = fault.retry_after.and_then(|wait| now.checked_add(wait).ok());
-    if fault.kind == FaultKind::Passing {
+    if fault.kind == SendErrorKind::Transient {
         progress.backoff_steps += 1;
     } else {
         // The destination is up, so the long pauses of an earlier outage would only hold up the queue.
         progress.refusals += 1;
         progress.backoff_steps = progress.refusals;
     }
-    if fault.kind == FaultKind::Unacceptable {
+    if fault.kind == SendErrorKind::Unacceptable {
         progress.objection.get_or_insert_with(|| fault.why.clone());
         progress.form = match progress.form {
             AlertForm::Whole => AlertForm::Headline,
@@ -73,7 +73,7 @@ pub fn settle(stored: &mut StoredAlert, outcome: &SendResult, now: Timestamp) {
         };
     }
     let is_stale = now.duration_since(stored.alert.at).max(SignedDuration::ZERO).unsigned_abs() > MAX_AGE;
-    // Someone waits for the result of a test.
+    // A test gets only one try, since someone is waiting for its result.
     if progress.refusals >= MAX_REFUSALS || is_stale || stored.alert.event == Event::Test {
         stored.state = Delivery::Abandoned;
     }
@@ -156,15 +156,15 @@ pub(super) mod tests {
     fn only_refusals_count_toward_giving_up_within_a_day() {
         let mut stored = pending("x");
         for _ in 0..20 {
-            settle(&mut stored, &Err(Fault::passing("down")), NOW);
+            settle(&mut stored, &Err(SendError::transient("down")), NOW);
         }
         assert_eq!((stored.state, pause_after(&stored)), (Delivery::Pending, MAX_PAUSE));
         let mut stale = stored.clone();
-        settle(&mut stale, &Err(Fault::passing("down")), NOW + SignedDuration::from_hours(25));
+        settle(&mut stale, &Err(SendError::transient("down")), NOW + SignedDuration::from_hours(25));
         assert_eq!(stale.state, Delivery::Abandoned);
         for _ in 0..MAX_REFUSALS {
             assert_eq!(stored.state, Delivery::Pending);
-            settle(&mut stored, &Err(Fault::refused("404")), NOW);
+            settle(&mut stored, &Err(SendError::refused("404")), NOW);
             assert!(pause_after(&stored).as_secs() <= 8);
         }
         assert_eq!((stored.state, stored.progress.form), (Delivery::Abandoned, AlertForm::Whole));
@@ -177,7 +177,7 @@ pub(super) mod tests {
         let mut held_up = Duration::ZERO;
         while stored.state == Delivery::Pending {
             forms.push(stored.progress.form);
-            settle(&mut stored, &Err(Fault::new(FaultKind::Unacceptable, "bad words")), NOW);
+            settle(&mut stored, &Err(SendError::new(SendErrorKind::Unacceptable, "bad words")), NOW);
             held_up += pause_after(&stored);
         }
         assert_eq!(forms[..3], [AlertForm::Whole, AlertForm::Headline, AlertForm::HeadlineAlone]);
@@ -187,9 +187,9 @@ pub(super) mod tests {
     #[test]
     fn addresses_that_fail_go_on_alone() {
         let outcomes = [
-            ("a@x", Err(Fault::refused("550"))),
+            ("a@x", Err(SendError::refused("550"))),
             ("b@x", Ok(())),
-            ("c@x", Err(Fault::passing("450"))),
+            ("c@x", Err(SendError::transient("450"))),
             ("d@x", Ok(())),
         ];
         let outcomes = outcomes.map(|(address, outcome)| (address.to_owned(), outcome));

@@ -5,7 +5,7 @@ use crate::storage::Storage;
 use finback_api::{AuditEntry, AuditQuery};
 use std::sync::Arc;
 
-const FIELD_BYTES: usize = 2000;
+const MAX_FIELD_BYTES: usize = 2000;
 
 #[derive(Clone)]
 pub struct Audit {
@@ -19,11 +19,10 @@ impl Audit {
 
     /// Stores an entry, and gives it its number.
     pub async fn open(&self, mut entry: AuditEntry) -> Result<AuditEntry, Error> {
-        for field in [&mut entry.subject, &mut entry.detail, &mut entry.result]
-            .into_iter()
-            .filter(|it| it.len() > FIELD_BYTES)
-        {
-            field.replace_range(field.floor_char_boundary(FIELD_BYTES).., "…");
+        for field in [&mut entry.subject, &mut entry.detail, &mut entry.result] {
+            if field.len() > MAX_FIELD_BYTES {
+                field.replace_range(field.floor_char_boundary(MAX_FIELD_BYTES).., "…");
+            }
         }
         let stored = self.storage.write(move |store| store.put_audit(&entry)).await;
         stored.map_err(|error| Error::Unavailable(format!("nothing was changed: {error}")))

@@ -1,7 +1,7 @@
 //! Tokens, logins, sessions and links. Only their digests are stored.
 
 use super::editor::AccessEditor;
-use super::names::{find, folded};
+use super::names::{find, normalized};
 use crate::Error;
 use crate::clock::now;
 use crate::storage::Storage;
@@ -41,8 +41,11 @@ fn role_of(reader: &Reader, user: &str) -> Result<Role, Error> {
 
 /// The credential with the role that it has now; `None` if it has expired.
 pub(super) fn in_force(reader: &Reader, status: CredentialStatus) -> Result<Option<CredentialStatus>, Error> {
-    Ok(Some(CredentialStatus { role: status.role.min(role_of(reader, &status.user)?), ..status })
-        .filter(|it| !has_expired(it)))
+    let role = status.role.min(role_of(reader, &status.user)?);
+    if has_expired(&status) {
+        return Ok(None);
+    }
+    Ok(Some(CredentialStatus { role, ..status }))
 }
 
 impl NewCredential {
@@ -122,27 +125,21 @@ impl Credentials {
 
     /// Finds the caller whose secret has this digest, and for a session also the digest of its proof.
     pub async fn authenticate(&self, digest: Digest) -> Result<Option<(Caller, Option<Digest>)>, Error> {
-        let look_up = move |reader: &Reader| match reader
-            .credential(digest)?
-            .filter(|it| it.status.kind != CredentialKind::Link)
-        {
-            Some(record) => Ok(in_force(reader, record.status)?.map(|status| (status, record.proof))),
-            None => Ok(None),
+        let look_up = move |reader: &Reader| {
+            let Some(record) = reader.credential(digest)? else { return Ok(None) };
+            // A link's code can only be traded for a session.
+            if record.status.kind == CredentialKind::Link {
+                return Ok(None);
+            }
+            Ok(in_force(reader, record.status)?.map(|status| (status, record.proof)))
         };
         let found = self.storage.read(move |reader| reader.snapshot(|| look_up(reader))).await?;
         let Some((CredentialStatus { id, kind, name, user, role, .. }, proof)) = found else {
             return Ok(None);
         };
         self.note_use(id, digest).await;
-        Ok(Some((
-            Caller {
-                user,
-                role,
-                credential: Some(id),
-                token: (kind == CredentialKind::Token).then_some(name),
-            },
-            proof,
-        )))
+        let token = (kind == CredentialKind::Token).then_some(name);
+        Ok(Some((Caller { user, role, credential: Some(id), token }, proof)))
     }
 
     /// Reading must go on while the database takes no writes, so this may fail, and is tried only now and then.
@@ -154,11 +151,10 @@ impl Credentials {
         entry.insert(now);
         let editor = self.editor.clone();
         let note = move |reader: &Reader, edits: &mut Vec<_>| {
-            let mut record = reader.credential(digest)?;
-            if let Some(it) = &mut record {
-                it.status.used_at = Some(Timestamp::now());
+            if let Some(mut record) = reader.credential(digest)? {
+                record.status.used_at = Some(Timestamp::now());
+                edits.push(AccessEdit::PutCredential(record));
             }
-            edits.extend(record.map(AccessEdit::PutCredential));
             Ok(())
         };
         tokio::spawn(async move { editor.edit(note).await });
@@ -181,7 +177,7 @@ impl Credentials {
         caller: &Caller,
         NewToken { name, role, user, expires_in }: NewToken,
     ) -> Result<Issued, Error> {
-        let user = user.as_deref().map_or(caller.user.clone(), folded);
+        let user = user.as_deref().map_or(caller.user.clone(), normalized);
         if user != caller.user && caller.role < Role::Admin {
             return Err(Error::Forbidden("only an admin can make a token for another user".into()));
         }
@@ -208,8 +204,8 @@ impl Credentials {
     }
 
     pub async fn make_link(&self, caller: &Caller) -> Result<Issued, Error> {
-        let order = NewCredential::personal(CredentialKind::Link, caller.user.clone());
-        self.editor.edit(|reader, edits| order.issue(reader, edits)).await
+        let link = NewCredential::personal(CredentialKind::Link, caller.user.clone());
+        self.editor.edit(|reader, edits| link.issue(reader, edits)).await
     }
 
     pub async fn revoke(&self, caller: &Caller, id: CredentialId) -> Result<CredentialStatus, Error> {

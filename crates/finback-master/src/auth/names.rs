@@ -1,4 +1,4 @@
-//! Users' names.
+//! Normalises users' names, and looks users up by them.
 
 use crate::Error;
 use finback_api::Caller;
@@ -8,7 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 pub const NAME_CHARS: usize = 64;
 
 /// A name as it is stored, however a phone capitalised it. One that is too long stays too long.
-pub fn folded(name: &str) -> String {
+pub fn normalized(name: &str) -> String {
     name.trim().to_lowercase().nfc().take(NAME_CHARS + 1).collect()
 }
 

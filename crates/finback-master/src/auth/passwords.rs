@@ -1,7 +1,7 @@
 //! Hashing and checking passwords, with Argon2id at the crate's default cost.
 
 use super::audit::Audit;
-use super::names::folded;
+use super::names::normalized;
 use super::throttle::Throttle;
 use crate::Error;
 use crate::clock::now;
@@ -43,8 +43,8 @@ impl Passwords {
     pub async fn hash(&self, password: Option<SecretString>) -> Result<Option<String>, Error> {
         let Some(password) = password else { return Ok(None) };
         if !PASSWORD_CHARS.contains(&password.0.chars().count()) {
-            let (least, most) = PASSWORD_CHARS.into_inner();
-            return Err(Error::Invalid(format!("a password has {least} to {most} characters")));
+            let (min, max) = PASSWORD_CHARS.into_inner();
+            return Err(Error::Invalid(format!("a password has {min} to {max} characters")));
         }
         let _permit = self.hashing.acquire().await;
         off_loop(move || hash(&password).map(Some)).await
@@ -58,7 +58,7 @@ impl Passwords {
         password: SecretString,
         address: Option<IpAddr>,
     ) -> Result<Option<UserRecord>, Error> {
-        let name = folded(name);
+        let name = normalized(name);
         self.throttle.lock().await.charge(address, &name, now().tick).map_err(Error::Throttled)?;
         let this = self.clone();
         run_to_completion(async move {
@@ -76,16 +76,14 @@ impl Passwords {
                 return Ok(user);
             }
             drop(permit);
-            // What stands in the place of an unknown name is often a password.
-            let entry =
-                AuditEntry::new(user.as_ref().map_or("(unknown)", |user| &user.name), address, "sign in");
-            this.audit
-                .close(AuditEntry {
-                    outcome: AuditOutcome::Refused,
-                    result: "wrong name or password".into(),
-                    ..entry
-                })
-                .await;
+            // An unknown name is not recorded, since it is often a password typed into the wrong field.
+            let user_name = user.as_ref().map_or("(unknown)", |user| &user.name);
+            let entry = AuditEntry {
+                outcome: AuditOutcome::Refused,
+                result: "wrong name or password".into(),
+                ..AuditEntry::new(user_name, address, "sign in")
+            };
+            this.audit.close(entry).await;
             Ok(None)
         })
         .await

@@ -42,12 +42,8 @@ impl SignIns {
         Login { user, password, name }: Login,
         address: Option<IpAddr>,
     ) -> Result<Issued, Error> {
-        self.by_password(
-            NewCredential { name, ..NewCredential::personal(CredentialKind::Login, user) },
-            password,
-            address,
-        )
-        .await
+        let credential = NewCredential { name, ..NewCredential::personal(CredentialKind::Login, user) };
+        self.by_password(credential, password, address).await
     }
 
     async fn by_password(

@@ -1,4 +1,4 @@
-//! How often a password may be wrong.
+//! Limits how often a wrong password may be tried.
 
 use finback_core::time::Tick;
 use std::collections::HashMap;
@@ -59,18 +59,20 @@ impl Throttle {
             return Err(Duration::from_secs(wait.as_secs_f64().ceil() as u64));
         }
         for key in keys {
-            let each = key.allowance().1;
+            let (_, each) = key.allowance();
             let forgiven = self.0.entry(key).or_default();
             *forgiven = now.max(*forgiven) + each;
         }
         Ok(())
     }
 
-    /// The try was no failure after all.
+    /// Takes back the charge for a try whose password was right.
     pub fn refund(&mut self, address: Option<IpAddr>, user: &str) {
         for key in Key::all(address, user) {
-            let each = key.allowance().1;
-            self.0.entry(key).and_modify(|forgiven| forgiven.0 = forgiven.0.saturating_sub(each));
+            let (_, each) = key.allowance();
+            if let Some(Tick(forgiven)) = self.0.get_mut(&key) {
+                *forgiven = forgiven.saturating_sub(each);
+            }
         }
     }
 }

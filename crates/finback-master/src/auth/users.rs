@@ -1,7 +1,7 @@
 //! Users and their roles.
 
 use super::editor::AccessEditor;
-use super::names::{NAME_CHARS, find, folded};
+use super::names::{NAME_CHARS, find, normalized};
 use super::passwords::Passwords;
 use crate::Error;
 use crate::storage::Storage;
@@ -33,7 +33,7 @@ impl Users {
     }
 
     pub async fn add(&self, NewUser { name, role, password }: NewUser) -> Result<UserStatus, Error> {
-        let name = folded(&name);
+        let name = normalized(&name);
         let is_plain = name.starts_with(char::is_alphanumeric)
             && name.chars().all(|c| c.is_alphanumeric() || "._-@+".contains(c));
         if !is_plain || name.chars().count() > NAME_CHARS {
@@ -65,7 +65,7 @@ impl Users {
         UserChange { role, password }: UserChange,
         spared: Option<CredentialId>,
     ) -> Result<UserStatus, Error> {
-        let name = folded(name);
+        let name = normalized(name);
         let hash = self.passwords.hash(password).await?;
         self.editor
             .edit(move |reader, edits| {
@@ -97,16 +97,18 @@ impl Users {
         {
             return Err(Error::Forbidden("the current password is wrong".into()));
         }
-        self.change(&caller.user, UserChange { role: None, password: Some(new) }, caller.credential)
-            .await
-            .map(drop)
+        let change = UserChange { role: None, password: Some(new) };
+        self.change(&caller.user, change, caller.credential).await?;
+        Ok(())
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
-        let name = folded(name);
+        let name = normalized(name);
         self.editor
             .edit(move |reader, edits| {
-                find(reader, &name).map(|user| edits.push(AccessEdit::DeleteUser(user.name)))
+                let user = find(reader, &name)?;
+                edits.push(AccessEdit::DeleteUser(user.name));
+                Ok(())
             })
             .await
     }

@@ -56,13 +56,17 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         if from.is_dir() {
             create_private(to)?;
             for entry in fs::read_dir(from)? {
-                entry.and_then(|entry| copy_tree(&entry.path(), &to.join(entry.file_name())))?;
+                let entry = entry?;
+                copy_tree(&entry.path(), &to.join(entry.file_name()))?;
             }
         } else {
             fs::copy(from, to)?;
         }
         File::open(to)?.sync_all()
     };
-    // Retention may delete a run's logs meanwhile.
-    copy().or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    match copy() {
+        // Retention may delete a run's logs meanwhile.
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
 }

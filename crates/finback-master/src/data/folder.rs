@@ -67,9 +67,8 @@ impl DataFolder {
         let path = self.identity().join("tls.pem");
         let load = || {
             create_private(&self.identity())?;
-            anyhow::Ok(Identity::from_pem(&read_or_create_private(&path, || {
-                Identity::generate_pem().map_err(io::Error::other)
-            })?)?)
+            let pem = read_or_create_private(&path, || Identity::generate_pem().map_err(io::Error::other))?;
+            anyhow::Ok(Identity::from_pem(&pem)?)
         };
         load().with_context(|| format!("cannot use {}", path.display()))
     }
@@ -106,7 +105,7 @@ impl DataFolder {
     }
 
     pub(crate) fn prepare_for_sqlite(&self) -> io::Result<()> {
-        // SQLite would let everyone read it, in a folder that the user made.
+        // If SQLite created the database, everyone could read it in a folder that the user made.
         if !self.database().exists() {
             private_file(self.database())?;
         }

@@ -29,7 +29,7 @@ pub fn seal(folder: &DataFolder, name: &str, value: &str) -> anyhow::Result<Vec<
     Ok([&nonce[..], &bytes].concat())
 }
 
-/// `None` if it was sealed with another key or name.
+/// Decrypts a value, or returns `None` if it was sealed with another key or name.
 pub fn unseal(folder: &DataFolder, name: &str, mut bytes: Vec<u8>) -> anyhow::Result<Option<String>> {
     let cipher = cipher(folder)?;
     Ok(bytes.split_first_chunk_mut::<NONCE_LEN>().and_then(|(nonce, sealed)| {

@@ -1,4 +1,4 @@
-//! Whether a data folder, a database and a bucket belong together.
+//! Checks that a data folder, a database and a bucket belong together.
 
 use super::remote::Remote;
 use crate::DataFolder;
@@ -79,7 +79,8 @@ pub async fn admit(folder: &DataFolder, remote: &mut Remote, is_migration: bool)
             Err(error)
                 if !is_migration && matches!(error.downcast_ref(), Some(StoreError::Unreachable(_))) =>
             {
-                if std::mem::replace(&mut last_fault, error.to_string()) != last_fault {
+                if error.to_string() != last_fault {
+                    last_fault = error.to_string();
                     tracing::warn!("{last_fault}; this master keeps trying");
                 }
                 tokio::time::sleep(TRY_AGAIN_AFTER).await;
@@ -115,7 +116,7 @@ fn enter(
         is_migration || !election.is_moving()?,
         "`finback migrate` has not finished with this database; run it again"
     );
-    // All of the identity must be there to be copied.
+    // This creates the token if it is missing, so that the identity is complete when another master copies it.
     folder.api_token()?;
     let (is_ours, storage) =
         election.agree(&keys::fingerprint(folder)?, remote.bucket.as_ref().map(Bucket::url))?;

@@ -22,11 +22,17 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RENEW_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 const NOTE_WRITES_EVERY: Duration = Duration::from_secs(10);
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Why a master has stopped leading.
+enum TermEnd {
+    ToldToStop,
+    LostLead,
+}
 
 pub struct Candidate {
     pub(crate) folder: DataFolder,
@@ -35,7 +41,9 @@ pub struct Candidate {
     election: Arc<Mutex<Election>>,
     /// The most writes that this master has seen the database hold. Fewer mean that it has lost some.
     writes: u64,
-    noted: (Instant, u64),
+    /// The count that was last written to the data folder, and when.
+    noted_writes: u64,
+    noted_at: Instant,
     announced_at: Option<Instant>,
     last_fault: String,
 }
@@ -58,8 +66,17 @@ impl Candidate {
         writes: u64,
     ) -> Self {
         let election = Arc::new(election.into());
-        let noted = (Instant::now(), writes);
-        Self { folder, lock, remote, election, writes, noted, announced_at: None, last_fault: String::new() }
+        Self {
+            folder,
+            lock,
+            remote,
+            election,
+            writes,
+            noted_writes: writes,
+            noted_at: Instant::now(),
+            announced_at: None,
+            last_fault: String::new(),
+        }
     }
 
     pub(crate) async fn run(
@@ -81,11 +98,11 @@ impl Candidate {
             leader_state.send_replace(LeaderState::Unknown);
             let _ = timeout(RESIGN_TIMEOUT, self.resign(term)).await;
             match led {
-                Ok(true) => break Ok(()),
-                Ok(false) => {
+                Ok(TermEnd::ToldToStop) => break Ok(()),
+                Ok(TermEnd::LostLead) => {
                     tracing::warn!("this master has lost the lead, and stands by; running tasks carry on");
                     // This lets another master claim the lead first.
-                    sleep(2 * LOOK_EVERY).await;
+                    sleep(2 * POLL_INTERVAL).await;
                 }
                 Err(error)
                     if error.is::<crate::Error>()
@@ -93,7 +110,7 @@ impl Candidate {
                             it.may_pass() || matches!(it, StoreError::Refused(_))
                         }) =>
                 {
-                    self.complain(format_args!("cannot take the lead: {error:#}"));
+                    self.warn_once(format_args!("cannot take the lead: {error:#}"));
                     sleep(LeaderLease::RENEW_EVERY).await;
                 }
                 Err(error) => break Err(error),
@@ -136,19 +153,15 @@ impl Candidate {
         while lease.holds() {
             let asked_at = boot_time();
             let left = lease.lease().left(boot_time());
-            let pause = match timeout(
-                left,
-                self.ask(move |election| election.renew(term, LeaderLease::LENGTH)),
-            )
-            .await
-            {
+            let renewal = self.ask(move |election| election.renew(term, LeaderLease::LENGTH));
+            let pause = match timeout(left, renewal).await {
                 Ok(Ok(Some(writes))) => {
                     lease.lease().confirm(asked_at, boot_time());
-                    self.heard(writes, join_tokens, true).await;
+                    self.on_answer(writes, join_tokens, true).await;
                     LeaderLease::RENEW_EVERY.saturating_sub(boot_time().since(asked_at))
                 }
                 Ok(Err(error)) => {
-                    self.complain(error);
+                    self.warn_once(error);
                     RENEW_AGAIN_AFTER
                 }
                 Ok(Ok(None)) | Err(_) => break,
@@ -167,7 +180,7 @@ impl Candidate {
         loop {
             let look = async {
                 let outlook = self.ask(Election::look).await?;
-                self.heard(outlook.writes, Some(join_tokens), false).await;
+                self.on_answer(outlook.writes, Some(join_tokens), false).await;
                 let won = if outlook.leader.is_none() {
                     self.claim(join_tokens.me.address.clone()).await?
                 } else {
@@ -183,19 +196,24 @@ impl Candidate {
                         .leader
                         .as_ref()
                         .is_some_and(|(_, address)| *address == join_tokens.me.address);
-                    namesake_since = namesake_since.or(Some(Instant::now())).filter(|_| is_namesake);
+                    if is_namesake {
+                        namesake_since.get_or_insert_with(Instant::now);
+                    } else {
+                        namesake_since = None;
+                    }
                     anyhow::ensure!(
                         namesake_since.is_none_or(|since| since.elapsed() < 2 * LeaderLease::LENGTH),
                         "another master says that it is at {} too; give each its own address with --listen and --advertise",
                         join_tokens.me.address
                     );
-                    outlook.leader.filter(|_| !is_namesake).map_or(LeaderState::Vacant, |(epoch, address)| {
-                        LeaderState::Elsewhere { epoch, address }
-                    })
+                    match outlook.leader {
+                        Some((epoch, address)) if !is_namesake => LeaderState::Elsewhere { epoch, address },
+                        _ => LeaderState::Vacant,
+                    }
                 }
                 Err(error @ StoreError::Newer { .. }) => return Err(error.into()),
                 Err(error) => {
-                    self.complain(error);
+                    self.warn_once(error);
                     LeaderState::Unknown
                 }
             };
@@ -205,11 +223,11 @@ impl Candidate {
                 }
                 leader_state.send_replace(seen);
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Leads until the lease is lost or the master is told to stop, and returns whether it was told to.
+    /// Leads until the lease is lost or the master is told to stop.
     async fn lead(
         &mut self,
         (term, lease): (Term, &SharedLease),
@@ -217,17 +235,17 @@ impl Candidate {
         join_tokens: &Arc<JoinTokens>,
         leader_state: &watch::Sender<LeaderState>,
         stop: &mut oneshot::Receiver<()>,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<TermEnd> {
         leader_state.send_replace(LeaderState::Vacant);
         let is_behind = term.writes < self.writes || self.ask(Election::is_restored).await?;
         let storage = self.ask(Election::storage).await?;
         self.remote.adopt(storage)?;
         let pieces = Pieces { storage: self.storage(term, lease), bucket: self.remote.bucket.clone() };
         let folder = self.folder.clone();
-        let most_seen = self.writes;
+        let max_seen = self.writes;
         let serve = async {
             if is_behind {
-                let held = pieces.storage.write(move |store| store.accept_restore(most_seen)).await?;
+                let held = pieces.storage.write(move |store| store.accept_restore(max_seen)).await?;
                 tracing::warn!("the database has gone back in time, so its {held} unfinished runs are held");
             }
             let database = pieces.storage.database().clone();
@@ -247,27 +265,28 @@ impl Candidate {
         let mut lapse = pin!(self.keep_lead(term, lease, Some(join_tokens)));
         let master = tokio::select! {
             master = serve => master?,
-            () = &mut lapse => return Ok(false),
-            _ = &mut *stop => return Ok(true),
+            () = &mut lapse => return Ok(TermEnd::LostLead),
+            _ = &mut *stop => return Ok(TermEnd::ToldToStop),
         };
         tokio::select! {
-            () = master.stopped() => return Ok(false),
-            () = &mut lapse => return Ok(false),
+            () = master.stopped() => return Ok(TermEnd::LostLead),
+            () = &mut lapse => return Ok(TermEnd::LostLead),
             _ = stop => {}
         }
         master.stop().await;
-        Ok(true)
+        Ok(TermEnd::ToldToStop)
     }
 
     /// Does the housekeeping that follows any answer of the database.
-    async fn heard(&mut self, writes: u64, join_tokens: Option<&JoinTokens>, leads: bool) {
+    async fn on_answer(&mut self, writes: u64, join_tokens: Option<&JoinTokens>, leads: bool) {
         if !std::mem::take(&mut self.last_fault).is_empty() {
             tracing::info!("PostgreSQL answers again");
         }
         self.writes = self.writes.max(writes);
         let Some(join_tokens) = join_tokens else { return };
-        if self.noted.1 != self.writes && self.noted.0.elapsed() > NOTE_WRITES_EVERY {
-            self.noted = (Instant::now(), self.writes);
+        if self.noted_writes != self.writes && self.noted_at.elapsed() > NOTE_WRITES_EVERY {
+            self.noted_writes = self.writes;
+            self.noted_at = Instant::now();
             let folder = self.folder.clone();
             let writes = self.writes;
             spawn_blocking(move || folder.note_writes(writes));
@@ -289,7 +308,7 @@ impl Candidate {
         }
     }
 
-    fn complain(&mut self, fault: impl ToString) {
+    fn warn_once(&mut self, fault: impl ToString) {
         let fault = fault.to_string();
         if fault != self.last_fault {
             tracing::warn!("{fault}; this master keeps trying");

@@ -1,3 +1,5 @@
+//! Which master leads.
+
 use crate::Handle;
 
 /// Who leads, as far as this master knows.

@@ -9,11 +9,11 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-/// What a standby asks for in its handshake, to pass on HTTP requests.
+/// The server name that a standby asks for in its TLS handshake, to pass on HTTP requests.
 pub const RELAY_NAME: &str = "relay.finback.invalid";
-const STANDBY_HOLDS_FOR: Duration = Duration::from_secs(1);
-const MAX_STRANGERS: usize = 1024;
-const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
+const STANDBY_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_UNAUTHENTICATED: usize = 1024;
+const UNAUTHENTICATED_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection on which a standby passes on requests of its HTTP port.
 pub struct Relayed {
@@ -28,7 +28,7 @@ pub async fn accept(
     leader_state: watch::Receiver<LeaderState>,
     relay: mpsc::Sender<Relayed>,
 ) {
-    let limiter = PreAuthLimiter::new(MAX_STRANGERS, STRANGER_TIMEOUT);
+    let limiter = PreAuthLimiter::new(MAX_UNAUTHENTICATED, UNAUTHENTICATED_TIMEOUT);
     let mut sessions = JoinSet::new();
     loop {
         let (stream, address) = tokio::select! {
@@ -44,7 +44,7 @@ pub async fn accept(
             let greet = async {
                 let leads =
                     leader_state.wait_for(|leader_state| matches!(leader_state, LeaderState::Here(_)));
-                let LeaderState::Here(handle) = timeout(STANDBY_HOLDS_FOR, leads).await.ok()?.ok()?.clone()
+                let LeaderState::Here(handle) = timeout(STANDBY_TIMEOUT, leads).await.ok()?.ok()?.clone()
                 else {
                     return None;
                 };

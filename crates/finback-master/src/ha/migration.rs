@@ -52,16 +52,17 @@ pub async fn migrate(folder: DataFolder, mut remote: Remote) -> anyhow::Result<M
     candidate.resign(term).await;
     let moved = moved?;
     fs::create_dir_all(&moved.kept_in)?;
-    let database = folder.database().into_os_string();
-    let side_files =
-        ["-wal", "-shm"].map(|ending| PathBuf::from_iter([[&*database, ending.as_ref()].join("".as_ref())]));
-    for original in [folder.logs(), folder.blobs()]
-        .into_iter()
-        .chain(side_files)
-        .chain([folder.database()])
-        .filter(|it| it.exists())
-    {
-        fs::rename(&original, moved.kept_in.join(original.file_name().unwrap_or_default()))?;
+    let mut originals = vec![folder.logs(), folder.blobs()];
+    for ending in ["-wal", "-shm"] {
+        let mut side_file = folder.database().into_os_string();
+        side_file.push(ending);
+        originals.push(side_file.into());
+    }
+    originals.push(folder.database());
+    for original in originals {
+        if original.exists() {
+            fs::rename(&original, moved.kept_in.join(original.file_name().unwrap_or_default()))?;
+        }
     }
     Ok(moved)
 }

@@ -43,9 +43,12 @@ impl Archives {
     pub async fn sweep(&self, age: Duration) -> Result<(), Error> {
         let since = Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
         let storage = &self.pieces.storage;
-        while let spare @ [_, ..] = &storage.read(move |reader| Ok(reader.spare_archives(since)?)).await?[..]
-        {
-            for &id in spare {
+        loop {
+            let spare = storage.read(move |reader| Ok(reader.spare_archives(since)?)).await?;
+            if spare.is_empty() {
+                return Ok(());
+            }
+            for id in spare {
                 let _lock = self.lock(id).await;
                 if storage.write(move |store| store.withdraw_archive(id, since)).await? {
                     self.pieces.discard([archive_object(id)].into()).await?;
@@ -53,7 +56,6 @@ impl Archives {
                 }
             }
         }
-        Ok(())
     }
 
     async fn lock(&self, id: BlobId) -> MutexGuard<'_, ()> {

@@ -1,5 +1,6 @@
 //! Workflows' files and tasks' artifacts, for clients and for workers.
 
+use super::archive_reader::ArchiveReader;
 use super::faults::archive_fault;
 use super::store::ObjectStore;
 use crate::Error;
@@ -14,51 +15,15 @@ use finback_wire::{BlobRequest, MAX_BLOB_CHUNK};
 use finback_workflow::{Workflow, quoted};
 use futures_util::{Stream, StreamExt, stream};
 use std::collections::HashMap;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::Write;
 use std::ops::Range;
 
 const PIECE_BYTES: u64 = 1 << 20;
-const READ_AHEAD_BYTES: u64 = 32 << 10;
-/// Per connection. A worker sends fewer at once, so more are abandoned ones.
+/// The limit is for each connection. A worker sends fewer blobs at once, so any more are abandoned ones.
 const MAX_DRAFTS: usize = 16;
 
 /// The blobs that one worker is in the middle of sending.
 pub type Drafts = HashMap<BlobId, Draft>;
-
-/// An archive as a file that blocks. It reads ahead, since a tar's headers are small and a read may be far.
-struct ArchiveReader {
-    objects: ObjectStore,
-    id: BlobId,
-    position: u64,
-    window: (u64, Bytes),
-    fault: Option<Error>,
-}
-
-impl Read for ArchiveReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if !(self.window.0..self.window.0 + self.window.1.len() as u64).contains(&self.position) {
-            let read = self.objects.read_archive(self.id, self.position, READ_AHEAD_BYTES);
-            let bytes =
-                tokio::runtime::Handle::current().block_on(read).map_err(|error| self.fault = Some(error));
-            self.window = (self.position, bytes.map_err(|()| io::ErrorKind::Other)?);
-        }
-        let count = (&self.window.1[(self.position - self.window.0) as usize..]).read(buffer)?;
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
-impl Seek for ArchiveReader {
-    fn seek(&mut self, place: SeekFrom) -> io::Result<u64> {
-        let position = match place {
-            SeekFrom::Start(position) => Some(position),
-            SeekFrom::Current(step) => self.position.checked_add_signed(step),
-            SeekFrom::End(_) => None,
-        };
-        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.position)
-    }
-}
 
 #[derive(Clone)]
 pub struct Blobs {
@@ -136,13 +101,7 @@ impl Blobs {
         limit: usize,
         is_wanted: impl Fn(&str) -> bool + Send + 'static,
     ) -> Result<Vec<Member>, Error> {
-        let mut reader = ArchiveReader {
-            objects: self.objects.clone(),
-            id,
-            position: 0,
-            window: Default::default(),
-            fault: None,
-        };
+        let mut reader = ArchiveReader::new(self.objects.clone(), id);
         off_loop(move || {
             finback_files::members(&mut reader, limit, is_wanted)
                 .map_err(|error| reader.fault.unwrap_or(archive_fault(error)))
@@ -181,7 +140,9 @@ impl Blobs {
         if drafts.len() >= MAX_DRAFTS {
             drafts.clear();
         }
-        Ok(drafts.entry(blob.id).or_insert(draft).blob().bytes)
+        let received = draft.blob().bytes;
+        drafts.insert(blob.id, draft);
+        Ok(received)
     }
 
     /// Checks that the workflow's files have been uploaded, and returns them. It blocks.
@@ -190,15 +151,15 @@ impl Blobs {
         workflow: &Workflow,
         files: Option<Blob>,
     ) -> Result<Option<Blob>, Error> {
-        match files {
-            _ if workflow.files.is_empty() => Ok(None),
-            Some(blob)
-                if tokio::runtime::Handle::current().block_on(self.objects.refresh_archive(blob.id))?
-                    == Some(blob.bytes) =>
-            {
-                Ok(files)
-            }
-            _ => Err(Error::Invalid(format!("the `files` of `{}` have not been uploaded", workflow.name))),
+        if workflow.files.is_empty() {
+            return Ok(None);
         }
+        if let Some(blob) = files {
+            let length = tokio::runtime::Handle::current().block_on(self.objects.refresh_archive(blob.id))?;
+            if length == Some(blob.bytes) {
+                return Ok(files);
+            }
+        }
+        Err(Error::Invalid(format!("the `files` of `{}` have not been uploaded", workflow.name)))
     }
 }

@@ -1,4 +1,4 @@
-//! S3-compatible storage.
+//! The client for an S3-compatible bucket.
 
 use crate::Error;
 use anyhow::{Context, ensure};
@@ -21,7 +21,7 @@ pub struct Bucket {
     prefix: Path,
 }
 
-/// So that the bucket is trusted like every other server.
+/// Hands the library our own HTTP client, so that the bucket's certificate is checked like every other server's.
 #[derive(Debug)]
 struct Connector(reqwest::Client);
 
@@ -42,7 +42,7 @@ impl Bucket {
         )?;
         let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
         let builder = AmazonS3Builder::from_env();
-        // Without any, the library would ask whatever answers at a cloud's metadata address.
+        // Without one of these, the library would ask whatever answers at a cloud's metadata address.
         let sources = [
             Key::AccessKeyId,
             Key::WebIdentityTokenFile,

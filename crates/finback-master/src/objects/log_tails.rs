@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard, PoisonError};
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::Mutex;
 
 const MAX_WAITING_BYTES: usize = 128 << 20;
 const BYTES_PER_FLUSH: usize = 4 << 20;
@@ -22,7 +22,7 @@ type Tails = HashMap<AttemptId, Arc<Mutex<Option<Tail>>>>;
 
 pub struct LogTails {
     pieces: Pieces,
-    /// Of the logs that have grown lately. `None` is yet to be looked up.
+    /// The tails of the logs that have grown lately. A `None` is yet to be looked up in the database.
     tails: std::sync::Mutex<Tails>,
     waiting_bytes: AtomicUsize,
 }
@@ -93,11 +93,12 @@ impl LogTails {
         };
         self.tails().retain(|_, slot| !is_idle(slot));
         let slots: Vec<_> = self.tails().iter().map(|(&id, slot)| (id, slot.clone())).collect();
-        // One that is locked is being written or read, and waits for the next flush.
+        // A tail that is locked is being written or read, and waits for the next flush.
         let mut free = slots.into_iter().filter_map(|(id, slot)| Some((id, slot.try_lock_owned().ok()?)));
         loop {
-            let (mut held, mut rows, mut bytes): (Vec<OwnedMutexGuard<_>>, _, _) =
-                (Vec::new(), Vec::new(), 0);
+            let mut held = Vec::new();
+            let mut rows = Vec::new();
+            let mut bytes = 0;
             while bytes < BYTES_PER_FLUSH
                 && let Some((id, slot)) = free.next()
             {

@@ -1,5 +1,6 @@
 //! Logs and archives, which are too large for rows.
 
+mod archive_reader;
 mod archives;
 mod blobs;
 mod bucket;

@@ -33,7 +33,7 @@ impl Pieces {
         if self.bucket.is_some() { BUCKET_PIECE_BYTES } else { DATABASE_PIECE_BYTES }
     }
 
-    /// It replaces the pieces that start within it.
+    /// Stores one piece, which replaces the pieces that start within it.
     pub async fn put(&self, object: String, start: u64, bytes: Vec<u8>) -> Result<(), Error> {
         let length = bytes.len() as u64;
         let content = match &self.bucket {
@@ -60,16 +60,15 @@ impl Pieces {
         Ok(())
     }
 
-    /// All of the range, or an error.
+    /// Reads the whole range, and fails if any part of it is missing.
     pub async fn read(&self, object: String, range: Range<u64>) -> Result<Vec<u8>, Error> {
         let wanted = range.clone();
         let mut bytes = Vec::new();
         if range.is_empty() {
             return Ok(bytes);
         }
-        for Piece { start, length, content } in
-            self.storage.read(move |reader| Ok(reader.pieces(&object, wanted)?)).await?
-        {
+        let pieces = self.storage.read(move |reader| Ok(reader.pieces(&object, wanted)?)).await?;
+        for Piece { start, length, content } in pieces {
             match content {
                 Content::Here(part) => bytes.extend(part),
                 Content::InBucket(key) => {
@@ -85,7 +84,7 @@ impl Pieces {
         }
     }
 
-    /// The objects whose names start like this.
+    /// Discards the objects whose names start with one of the prefixes.
     pub async fn discard(&self, prefixes: Arc<[String]>) -> Result<(), Error> {
         loop {
             let prefixes = prefixes.clone();

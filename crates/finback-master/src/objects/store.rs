@@ -12,13 +12,13 @@ use finback_core::{AttemptId, BlobId, RunId};
 use finback_files::Draft;
 use finback_protocol::LogChunk;
 use finback_store::Reader;
-use std::io::{self};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone)]
 pub struct ObjectStore {
-    /// Archives are drafted there in either case.
+    /// Archives are drafted in this folder, even if they are then stored elsewhere.
     folder: DataFolder,
     shared: Option<Arc<Shared>>,
 }
@@ -46,7 +46,7 @@ impl ObjectStore {
     /// Returns the log's length, which tells the worker where to go on. The log is durable after its last chunk.
     pub async fn write_log(&self, chunk: LogChunk) -> Result<u64, Error> {
         match self.shared.clone() {
-            // A task of its own, so that a connection which ends cannot part a write from the note of it.
+            // The write gets a task of its own, so that a connection which ends cannot stop it before it is noted.
             Some(shared) => tokio::spawn(async move { shared.logs.write(chunk).await })
                 .await
                 .map_err(|_| Error::stopped())?,
@@ -86,7 +86,10 @@ impl ObjectStore {
             }
             None => {
                 self.in_folder(move |folder| {
-                    runs.iter().try_for_each(|&run| log_files::delete(folder, run)).map_err(log_fault)
+                    for run in runs {
+                        log_files::delete(folder, run).map_err(log_fault)?;
+                    }
+                    Ok(())
                 })
                 .await
             }
@@ -115,7 +118,10 @@ impl ObjectStore {
             Some(shared) => shared.archives.refresh(id).await,
             None => {
                 let length = move |shelf: finback_files::Shelf| {
-                    shelf.refresh(id).then(|| shelf.path(id).metadata().ok())?.map(|it| it.len())
+                    if !shelf.refresh(id) {
+                        return None;
+                    }
+                    shelf.path(id).metadata().ok().map(|it| it.len())
                 };
                 self.in_folder(move |folder| Ok(length(folder.shelf()))).await
             }

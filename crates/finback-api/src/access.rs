@@ -22,7 +22,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Whoever can read the master's data folder.
+    /// The name that stands for whoever can read the master's data folder.
     pub const OWNER: &str = "owner";
 
     pub fn owner() -> Self {

@@ -1,3 +1,5 @@
+//! The body of an error reply.
+
 use crate::ErrorCode;
 use finback_workflow::Problem;
 use schemars::JsonSchema;

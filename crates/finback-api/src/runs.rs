@@ -73,7 +73,7 @@ pub struct RunSummary {
 }
 
 impl RunSummary {
-    /// What its duration counts from.
+    /// The time from which the run's duration is counted.
     pub fn clock_start(&self) -> Timestamp {
         self.created_at.checked_add(self.idle_seconds).unwrap_or(self.created_at)
     }

@@ -1,3 +1,5 @@
+//! Workers, as the API shows them.
+
 use crate::Time;
 use finback_core::{ReasonCode, WorkerId, WorkerState};
 use finback_workflow::{Labels, Resources};

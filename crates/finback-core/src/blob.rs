@@ -1,3 +1,5 @@
+//! Archives of files, named by their content.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -1,3 +1,5 @@
+//! The ids of runs, workers, attempts and the like, written as twelve characters of base 32.
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
 use std::str::FromStr;

@@ -1,3 +1,5 @@
+//! The macro for enums that are written as fixed words.
+
 /// Declares an enum whose variants each have one spelling, in JSON, in queries and on screen.
 macro_rules! states {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {

@@ -8,7 +8,7 @@ use std::time::Duration;
 pub struct Tick(#[serde(with = "seconds")] pub Duration);
 
 impl Tick {
-    /// Zero if `earlier` is not.
+    /// The time since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Tick) -> Duration {
         self.0.saturating_sub(earlier.0)
     }

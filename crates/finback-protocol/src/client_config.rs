@@ -1,3 +1,5 @@
+//! The file that tells a client where its masters are, and how to authenticate.
+
 use finback_api::MasterStatus;
 use finback_core::Secret;
 use finback_rpc::tls::Pin;
@@ -9,7 +11,7 @@ use std::net::SocketAddr;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientConfig {
     pub url: String,
-    /// Those of the other masters, for when this one is not ready.
+    /// The URLs of the other masters, for when this one is not ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<String>,
     pub token: Secret,
@@ -28,12 +30,8 @@ impl ClientConfig {
             Some(address) => self.pin.is_none() && is_here(address) && is_here(&master.address),
             None => true,
         };
-        let urls: BTreeSet<_> = masters
-            .iter()
-            .filter(is_safe)
-            .map(|master| &master.url)
-            .filter(|&url| *url != self.url)
-            .collect();
+        let mut urls: BTreeSet<_> = masters.iter().filter(is_safe).map(|master| &master.url).collect();
+        urls.remove(&self.url);
         self.others = urls.into_iter().take(finback_wire::MAX_MASTERS).cloned().collect();
     }
 }

@@ -1,3 +1,5 @@
+//! The token with which a worker joins a cluster.
+
 use finback_core::Secret;
 use finback_rpc::tls::Pin;
 use std::str::FromStr;

@@ -1,3 +1,5 @@
+//! The messages that assign an attempt to a worker, and that report on it.
+
 use crate::{Workspace, is_default};
 use bytes::Bytes;
 use finback_core::time::{optional_seconds, seconds};
@@ -95,7 +97,7 @@ impl Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Running {
     pub id: AttemptId,
-    /// An age and not a time, so that the worker's clock need not be right.
+    /// This is an age and not a time, so that the worker's clock need not be right.
     #[serde(with = "seconds")]
     pub started_ago: Duration,
 }
@@ -159,7 +161,7 @@ pub struct Report {
     /// The names of the outputs in which a secret was masked, so that their values are not what the task wrote.
     #[serde(default, skip_serializing_if = "is_default")]
     pub masked_outputs: BTreeSet<String>,
-    /// The master has them already.
+    /// The archive of its artifacts, which the worker has uploaded already.
     #[serde(default, skip_serializing_if = "is_default")]
     pub artifacts: Option<Blob>,
     /// Why its outputs or artifacts cannot be used. That fails it, whatever its exit code.

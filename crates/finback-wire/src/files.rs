@@ -34,7 +34,7 @@ pub enum Fate {
         #[serde(with = "seconds")]
         ago: Duration,
     },
-    /// It has expired, if it is older than this; a younger one was another master's.
+    /// The master does not know the run. It has expired if it is older than `retention`, and else was another master's.
     Unknown {
         #[serde(with = "seconds")]
         retention: Duration,

@@ -1,3 +1,5 @@
+//! The messages by which a worker joins a master and shows that it is alive.
+
 use finback_core::time::seconds;
 use finback_core::{AttemptId, Incarnation, Secret};
 use finback_workflow::{Labels, Resources, limits};
@@ -79,7 +81,7 @@ pub struct Profile {
     pub labels: Labels,
     #[serde(default)]
     pub gpus: u32,
-    /// Those that tasks may run as, its own among them.
+    /// The users that tasks may run as, the worker's own among them.
     #[serde(default)]
     pub users: Vec<String>,
     /// The newest protocol whose tasks it runs rightly. A worker that was upgraded while its tasks ran stays at the
@@ -154,7 +156,7 @@ impl Default for Timing {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
-    /// Comes back in the reply.
+    /// The master repeats this number in its reply.
     pub number: u64,
     pub load: Load,
     /// The worker is finishing its tasks in order to leave.

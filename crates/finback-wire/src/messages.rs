@@ -1,3 +1,5 @@
+//! The notifications in each direction.
+
 use crate::{Assignment, Heartbeat, Refusal, Register, Report, Running, Timing};
 use finback_core::AttemptId;
 

@@ -1,4 +1,4 @@
-//! What the API answers when it refuses a request.
+//! The body of an error reply.
 
 use crate::ErrorCode;
 use finback_workflow::Problem;

@@ -1,4 +1,4 @@
-//! Workers as the API shows them.
+//! Workers, as the API shows them.
 
 use crate::Time;
 use finback_core::{ReasonCode, WorkerId, WorkerState};

@@ -25,6 +25,12 @@ impl Rng {
         choices[self.below(choices.len())]
     }
 
+    /// Picks each choice as often as its weight says.
+    pub fn weighted<T: Copy>(&mut self, choices: &[(T, usize)]) -> T {
+        let repeated = choices.iter().flat_map(|&(choice, weight)| std::iter::repeat_n(choice, weight));
+        self.pick(&repeated.collect::<Vec<_>>())
+    }
+
     /// A duration between two numbers of milliseconds, with every order of magnitude as likely as any other.
     pub fn millis(&mut self, shortest: f64, longest: f64) -> Duration {
         Duration::from_micros((shortest * (longest / shortest).powf(self.0.f64()) * 1000.0) as u64)

@@ -19,6 +19,42 @@ const FAULTS_END: Time = Time::from_secs(60);
 const SETTLE_TIMEOUT: Time = Time::from_secs(3000);
 const MAX_STEPS: usize = 3_000_000;
 
+#[derive(Clone, Copy)]
+enum UserAction {
+    Drain,
+    Forget,
+    Cancel,
+    Retry,
+    RetryWithLatest,
+    Rerun,
+    Mark,
+    Submit,
+}
+
+const USER_ACTIONS: [(UserAction, usize); 8] = [
+    (UserAction::Drain, 1),
+    (UserAction::Forget, 1),
+    (UserAction::Cancel, 1),
+    (UserAction::Retry, 3),
+    (UserAction::RetryWithLatest, 1),
+    (UserAction::Rerun, 1),
+    (UserAction::Mark, 1),
+    (UserAction::Submit, 7),
+];
+
+#[derive(Clone, Copy)]
+enum Incident {
+    MasterCrash,
+    MasterFreeze,
+    StuckDisk,
+    ClockJump,
+    Partition,
+    ConnectionReset,
+    OnMachine,
+    /// The master is cut off from the database that it shares with others.
+    CutOff,
+}
+
 /// What every part of the simulation uses.
 pub struct Shared {
     pub now: Time,
@@ -166,28 +202,37 @@ impl World {
             master.answer_approvals(shared);
         }
         let command = |action| Command::Worker { worker: machine.name().into(), action };
-        match shared.rng.below(16) {
+        match shared.rng.weighted(&USER_ACTIONS) {
             // Only an operator can settle what a worker without its journal may have run.
-            0 if shared.now > 3 * FAULTS_END && shared.checker.tally.contains_key("journals lost whole") => {
+            UserAction::Drain
+                if shared.now > 3 * FAULTS_END
+                    && shared.checker.tally.contains_key("journals lost whole") =>
+            {
                 if let Some(&run) = runs.iter().find(|run| shared.disk.store.runs[run].record.unsettled > 0) {
                     master.retry(run, true, shared);
                 }
             }
             _ if shared.now > FAULTS_END => master.execute(command(WorkerAction::Undrain), shared),
-            0 => {
+            UserAction::Drain => {
                 let action = shared.rng.pick(&[WorkerAction::Drain, WorkerAction::Undrain]);
                 master.execute(command(action), shared);
             }
             // An operator forgets only a machine that is really off.
-            1 if machine.is_off(shared.now) => master.execute(command(WorkerAction::Forget), shared),
-            2 if !runs.is_empty() => {
+            UserAction::Forget if machine.is_off(shared.now) => {
+                master.execute(command(WorkerAction::Forget), shared);
+            }
+            UserAction::Cancel if !runs.is_empty() => {
                 let force = shared.rng.one_in(3);
                 master.steer(shared.rng.pick(&runs), RunAction::Cancel { force }, shared);
             }
-            6 if !runs.is_empty() => master.retry_with_latest(shared.rng.pick(&unsuccessful), shared),
-            3..=5 if !runs.is_empty() => master.retry(shared.rng.pick(&unsuccessful), false, shared),
-            7 if !runs.is_empty() => master.rerun(shared.rng.pick(&runs), shared),
-            8 if !runs.is_empty() => master.mark(shared.rng.pick(&unsuccessful), shared),
+            UserAction::RetryWithLatest if !runs.is_empty() => {
+                master.retry_with_latest(shared.rng.pick(&unsuccessful), shared);
+            }
+            UserAction::Retry if !runs.is_empty() => {
+                master.retry(shared.rng.pick(&unsuccessful), false, shared);
+            }
+            UserAction::Rerun if !runs.is_empty() => master.rerun(shared.rng.pick(&runs), shared),
+            UserAction::Mark if !runs.is_empty() => master.mark(shared.rng.pick(&unsuccessful), shared),
             _ => {
                 master.submit(random_plan(self.machines.len(), now.wall, &mut shared.rng), shared);
                 // Bursts of tiny tasks are over in moments, and random times would seldom hit one.
@@ -205,10 +250,19 @@ impl World {
         let shared = &mut self.shared;
         let number = shared.rng.below(self.machines.len());
         let until = shared.now + shared.rng.millis(100.0, 30_000.0);
-        // The last two kinds of fault need several masters.
-        let kinds = if shared.disk.lead_expires_at.is_some() { 14 } else { 12 };
-        match (shared.rng.below(kinds), &mut self.master) {
-            (0 | 1, master) => {
+        let has_standby = shared.disk.lead_expires_at.is_some();
+        let incident = shared.rng.weighted(&[
+            (Incident::MasterCrash, 2),
+            (Incident::MasterFreeze, 1),
+            (Incident::StuckDisk, 1),
+            (Incident::ClockJump, 1),
+            (Incident::Partition, 2),
+            (Incident::ConnectionReset, 1),
+            (Incident::OnMachine, 4),
+            (Incident::CutOff, if has_standby { 2 } else { 0 }),
+        ]);
+        match (incident, &mut self.master) {
+            (Incident::MasterCrash, master) => {
                 if let Some(master) = master.take() {
                     master.crash(shared.rng.one_in(2), shared);
                 }
@@ -218,7 +272,7 @@ impl World {
                     None => until,
                 };
             }
-            (12 | 13, Some(master)) => {
+            (Incident::CutOff, Some(master)) => {
                 master.cut_off_until = until;
                 master.disk_stuck_until = until;
                 // The database's clock may jump ahead, which ends the lease at once.
@@ -226,13 +280,13 @@ impl World {
                     *expiry = shared.rng.pick(&[*expiry, shared.now]);
                 }
             }
-            (2, Some(master)) => master.frozen_until = until,
-            (3, Some(master)) => master.disk_stuck_until = until,
-            (4, Some(master)) => {
+            (Incident::MasterFreeze, Some(master)) => master.frozen_until = until,
+            (Incident::StuckDisk, Some(master)) => master.disk_stuck_until = until,
+            (Incident::ClockJump, Some(master)) => {
                 master.wall_offset = SignedDuration::from_mins(shared.rng.pick(&[-600, -1, 1, 600]));
             }
-            (5 | 6, _) => shared.network.partition(number, until, &mut shared.rng),
-            (7, _) => shared.network.reset(number, shared.now, &mut shared.rng),
+            (Incident::Partition, _) => shared.network.partition(number, until, &mut shared.rng),
+            (Incident::ConnectionReset, _) => shared.network.reset(number, shared.now, &mut shared.rng),
             _ => {
                 use Fault::*;
                 let shutdown = Shutdown(shared.rng.pick(&[Mode::Draining, Mode::Stopping, Mode::Killing]));

@@ -6,12 +6,16 @@
 //! `wait_for_file.rs` is the smallest example. No code outside this crate changes.
 //!
 //! 1. Write a module with a `pub const BUILTIN: Builtin`. Its [`Kind`] gives the key in the workflow file and the
-//!    fields, each with a shape, a line of documentation and perhaps a check.
+//!    fields, each with a shape, a line of documentation and perhaps a check. Plain text and paths have
+//!    `Escape::None`; the example escapes values only because its path is a pattern.
 //! 2. Write its `run`. That gets the fields as a JSON object, with expressions and secrets filled in, and what it prints
 //!    is the log. It adds to the outputs and returns [`Ending::Done`], or an error, which fails the attempt. A kind with
 //!    `polls: true` may return [`Ending::NotYet`], to be started again later.
 //! 3. Declare the module below, and list its `BUILTIN` in [`TABLE`].
-//! 4. Run `finback schema > docs/workflow.schema.json`, which a test compares, and describe the kind in `docs/`.
+//! 4. Run `finback schema > docs/workflow.schema.json`, which `the_published_schema_is_current_…` compares, and
+//!    describe the kind in `docs/kinds.md`.
+//! 5. Test it in `crates/finback/tests/e2e/kinds`. A later task takes an output through its `env`, as in
+//!    `env: {N: "{{ tasks.count.outputs.n }}"}`.
 //!
 //! Checking, expressions, secrets, retries, timeouts and cancelling then work for it. A worker of an older release fails
 //! such a task with a request to upgrade.

@@ -7,7 +7,8 @@ use rusqlite::{Connection, TransactionBehavior};
 /// "FinB", in the file's header.
 const APPLICATION_ID: u32 = 0x4669_6E42;
 
-/// Migration `n` takes the schema from version `n` to `n + 1`. A released one never changes.
+/// The file with the number `n` makes version `n` of the schema. A released one never changes, and CHANGELOG.md says
+/// which versions each release has.
 const MIGRATIONS: &[&str] =
     &[include_str!("../migrations/sqlite-1.sql"), include_str!("../migrations/2.sql")];
 const POSTGRES_MIGRATIONS: [&str; MIGRATIONS.len()] =

@@ -12,7 +12,8 @@ pub struct Kind {
     pub doc: &'static str,
     /// The first field is shown beside the task's name. If no other is required, it can be given alone, as text.
     pub fields: &'static [Field],
-    /// Whether the task only looks for something, and is started again and again until that is there.
+    /// Whether the task only looks for something, and is started again and again until that is there. If it
+    /// has a field `path`, that must lie where a file can arrive.
     pub polls: bool,
     /// Whether the task is carried out elsewhere, through a worker that is [`DEDICATED`](crate::DEDICATED) to the
     /// kind's name.

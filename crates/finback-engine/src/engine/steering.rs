@@ -1,4 +1,5 @@
-//! What users do to runs that are in memory: cancel, release, retry, approve, reject and mark.
+//! Cancel, release, retry, approve, reject and mark, as far as they involve workers and other runs.
+//! `run/steering.rs` has what they do to a run's own tasks.
 
 use super::Engine;
 use crate::calls::CallingTask;

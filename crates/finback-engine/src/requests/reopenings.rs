@@ -1,4 +1,4 @@
-//! Work on finished runs, which only the store has.
+//! The queue of work on finished runs, which only the store has, and how much of a run each job loads.
 //!
 //! One job is under way at a time, and its request follows a commit. So a run that is read back is as the engine last
 //! left it, and is neither adopted twice nor deleted meanwhile.
@@ -64,6 +64,7 @@ impl Job {
             Self::Expire { retention, .. } => return StoreRequest::Expire(retention),
             Self::Resume { run, latest } => Load { with_callers: false, latest, ..whole(run) },
             Self::Steer { run, ref action, .. } => match action {
+                // These change no finished run, so its record is enough for the reply.
                 RunAction::Cancel { .. } | RunAction::Release => Load { only_record: true, ..whole(run) },
                 RunAction::Retry(query) => {
                     Load { latest: query.latest, from: query.from.clone(), ..whole(run) }

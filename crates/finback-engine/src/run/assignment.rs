@@ -62,8 +62,8 @@ impl Run {
             Action::Argv(words) => Work::Argv(words.clone()),
             Action::Kind(job) => {
                 let fields = job.render(&scope).map_err(|fault| format!("in `{}`: {fault}", job.kind))?;
-                if job.kind == "wait_for_file" && self.plan.has_own_folder(&inputs) {
-                    check_file_can_arrive(&fields, dir.as_deref())?;
+                if job.polls && self.plan.has_own_folder(&inputs) {
+                    check_file_can_arrive(&job.kind, &fields, dir.as_deref())?;
                 }
                 Work::Kind { name: job.kind.clone(), fields: SecretString(fields) }
             }
@@ -121,15 +121,14 @@ fn depth_inside_run_dir(dir: &str) -> usize {
     parts().filter(|&part| part != Component::CurDir).count()
 }
 
-/// Nothing arrives in an attempt's own folder, so a wait for a file there would never end.
-fn check_file_can_arrive(fields: &str, dir: Option<&str>) -> Result<(), String> {
+/// Nothing arrives in an attempt's own folder, so a kind that polls for a `path` there would never end.
+fn check_file_can_arrive(kind: &str, fields: &str, dir: Option<&str>) -> Result<(), String> {
     let fields: serde_json::Value = serde_json::from_str(fields).unwrap_or_default();
     match fields["path"].as_str() {
-        Some(path) if starts_in_run_dir(path) && dir.is_none_or(starts_in_run_dir) => Err(
+        Some(path) if starts_in_run_dir(path) && dir.is_none_or(starts_in_run_dir) => Err(format!(
             "no file can arrive at a relative path, since each attempt of a workflow with artifacts has a folder \
-             of its own; give `wait_for_file` an absolute path or `dir`, or set `same_worker: true`"
-                .into(),
-        ),
+             of its own; give `{kind}` an absolute path or `dir`, or set `same_worker: true`"
+        )),
         _ => Ok(()),
     }
 }

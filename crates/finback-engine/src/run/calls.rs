@@ -1,6 +1,7 @@
 //! A task that runs another workflow, from its own run's side.
 
 use super::Run;
+use super::reruns::OnReset;
 use super::retries::RetryDecision;
 use crate::runs::backlog::Step;
 use crate::{CallState, Reason, ResolvedBy};
@@ -58,7 +59,7 @@ impl Run {
         let cancelled: Vec<_> =
             self.tasks().filter(|&task| self.state_of(task) == TaskState::Cancelled).collect();
         for task in self.built_on(call) {
-            self.reset(task, false);
+            self.reset(task, OnReset::CallAnew);
         }
         // The cancel would stop that run again, so it is lifted, and kept as a verdict on each of the other tasks.
         for task in cancelled {

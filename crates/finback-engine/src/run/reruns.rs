@@ -5,6 +5,14 @@ use crate::{CommandError, Now, Pause, TaskId, TaskRecord};
 use finback_core::TaskState;
 use finback_workflow::TaskIndex;
 
+/// What becomes of the run that a task has called, when that task is due again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnReset {
+    /// The run goes on where it stopped, unless the call has changed.
+    ResumeCall,
+    CallAnew,
+}
+
 impl Run {
     /// The task and all that is below it.
     pub fn from_here_down(&self, start: TaskId) -> Vec<TaskId> {
@@ -74,14 +82,15 @@ impl Run {
         self.state_of(id).is_on_a_worker() || self.latest_attempt(id).is_some_and(|attempt| attempt.unsettled)
     }
 
-    /// Makes the task due again, and keeps its history. With `resumes`, a run that it called goes on where it stopped.
-    pub(super) fn reset(&mut self, task: TaskId, resumes: bool) {
+    /// Makes the task due again, and keeps its history.
+    pub(super) fn reset(&mut self, task: TaskId, on_reset: OnReset) {
         let has_record = self.find_node(task).is_some_and(|node| node.record.is_some());
         if !has_record {
             return;
         }
         self.clear_results(task);
         let TaskRecord { attempts, items, called, revision, .. } = std::mem::take(self.edit(task));
+        let resumes = on_reset == OnReset::ResumeCall;
         let called = called.filter(|called| resumes && called.fingerprint == self.call_fingerprint(task));
         let pause = if attempts.is_empty() { Pause::NotBegun } else { Pause::Over };
         *self.edit(task) = TaskRecord { pause, attempts, items, called, revision, ..TaskRecord::default() };
@@ -116,7 +125,7 @@ impl Run {
             if self.nodes[task.get()].unmet > 0 && !parts.clone().any(|id| self.is_busy(id)) {
                 for id in parts {
                     has_reset |= self.task_record(id).is_some();
-                    self.reset(id, false);
+                    self.reset(id, OnReset::CallAnew);
                 }
             }
         }

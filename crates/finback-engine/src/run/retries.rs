@@ -1,12 +1,13 @@
 //! Where an automatic retry is decided: how an attempt has ended, and whether its task gets another.
 //!
-//! A retry that a person asks for is in `steering`.
+//! A retry that a person asks for is in `steering.rs`, beside this file.
 
 use super::Run;
 use crate::{Now, Pause, Reason, ResolvedBy, TaskId, Verdict};
 use finback_core::{AttemptState, Exit};
 use finback_wire::{NotStarted, Outcome, StopCause};
 use finback_workflow::Settings;
+use std::time::Duration;
 
 /// What the end of an attempt, or of a called run, means for its task.
 #[derive(Clone, Copy)]
@@ -66,6 +67,15 @@ impl AttemptEnd {
 }
 
 impl Run {
+    /// The task's `delay` before its first attempt, or its growing `retry_delay` after a failure.
+    pub(super) fn pause_before_attempt(&self, task: TaskId) -> Duration {
+        let settings = self.plan.settings(task.task);
+        match self.task_record(task).map_or(0, |record| record.failures) {
+            0 => settings.delay,
+            failures => settings.pause_after(failures),
+        }
+    }
+
     /// Gives the task another try, or else ends it in the name of `by`.
     pub(super) fn retry_or_resolve(
         &mut self,

@@ -1,11 +1,22 @@
-//! What users do to a run. After each of these, the run works out all of its tasks' states afresh.
+//! What users' commands do to the tasks of one run. After each of these, the run works out all of its tasks' states afresh.
 
 use super::Run;
+use super::reruns::OnReset;
 use crate::{CommandError, Now, TaskId, Verdict};
 use crate::{ManualDecision, ResolvedBy, TaskRefusal};
 use finback_api::TaskOverride;
 use finback_core::{TaskAction, TaskState};
 use finback_workflow::{Action, nearest};
+
+/// What a person's retry does with one task.
+enum RetryStep {
+    Keep,
+    /// The attempt was given up as lost, but its worker has since reported a success.
+    TakeLateSuccess,
+    RunAgain,
+    /// A cancel has cut its wait short.
+    WaitAnew,
+}
 
 impl Run {
     pub(crate) fn cancel(&mut self, skip_cleanup: bool, now: Now) {
@@ -38,54 +49,53 @@ impl Run {
         })
     }
 
-    /// Gives a fresh start to every task that ended without success, and to `also`, which must have been
-    /// [recalled](Self::recall). No attempt may be unsettled.
+    /// A retry that a person has asked for. [`retry_step`](Self::retry_step) chooses the tasks that run again, beside
+    /// `also`, which must have been [recalled](Self::recall). No attempt may be unsettled.
     pub(crate) fn retry(&mut self, also: &[TaskId], now: Now) {
         let parts: Vec<_> = self.plan.spec.workflow.indices().flat_map(|task| self.parts_of(task)).collect();
         for task in parts {
-            let is_tolerated = self.plan.settings(task.task).allow_failure;
-            let Some(record) = self.task_record(task) else { continue };
-            let is_mended =
-                || record.fingerprint.is_some_and(|fingerprint| fingerprint != self.fingerprint(task));
-            match record.verdict() {
-                Some(Verdict::Failed | Verdict::Cancelled)
-                    if record
-                        .attempts
-                        .last()
-                        .and_then(|it| it.late.as_ref())
-                        .is_some_and(|late| late.succeeded) =>
-                {
+            match self.retry_step(task) {
+                RetryStep::Keep => {}
+                RetryStep::TakeLateSuccess => {
                     self.edit(task).resolve(Verdict::Succeeded, ResolvedBy::Attempt);
                 }
-                // Its dependants may have gone on without it.
-                Some(Verdict::Failed) if is_tolerated => {}
-                Some(Verdict::Failed | Verdict::Cancelled) => self.reset(task, true),
-                Some(Verdict::Skipped) if is_mended() => self.reset(task, true),
-                None if matches!(self.state_of(task), TaskState::Failed | TaskState::Cancelled)
-                    && is_mended() =>
-                {
-                    self.reset(task, true);
-                }
-                // A cancel has come between two of its tries.
-                None if self.state_of(task).is_final()
-                    && (record.failures > 0 || record.called.is_some()) =>
-                {
-                    self.reset(task, true);
-                }
-                // A wait that a cancel cut short begins anew.
-                None if record.since.is_some() && self.state_of(task).is_final() => {
-                    self.edit(task).since = None;
-                }
-                _ => {}
+                RetryStep::RunAgain => self.reset(task, OnReset::ResumeCall),
+                RetryStep::WaitAnew => self.edit(task).since = None,
             }
         }
         for &task in also {
-            self.reset(task, false);
+            self.reset(task, OnReset::CallAnew);
         }
         self.record.cancel_requested = false;
         self.record.skip_cleanup = false;
         self.record.held &= !self.record.state.is_final();
         self.reopen(now);
+    }
+
+    fn retry_step(&self, task: TaskId) -> RetryStep {
+        let Some(record) = self.task_record(task) else { return RetryStep::Keep };
+        let state = self.state_of(task);
+        let late_result = record.attempts.last().and_then(|attempt| attempt.late.as_ref());
+        let has_succeeded_late = late_result.is_some_and(|late| late.succeeded);
+        let has_tried = record.failures > 0 || record.called.is_some();
+        // A later version may have another `if` or `foreach` than the one that was evaluated.
+        let is_changed = || record.fingerprint.is_some_and(|earlier| earlier != self.fingerprint(task));
+        match record.verdict() {
+            Some(Verdict::Failed | Verdict::Cancelled) if has_succeeded_late => RetryStep::TakeLateSuccess,
+            // Its dependants may have gone on without it.
+            Some(Verdict::Failed) if self.plan.settings(task.task).allow_failure => RetryStep::Keep,
+            Some(Verdict::Failed | Verdict::Cancelled) => RetryStep::RunAgain,
+            Some(Verdict::Skipped) if is_changed() => RetryStep::RunAgain,
+            Some(_) => RetryStep::Keep,
+            // Without a verdict of its own, a task has ended only through the graph or a cancel.
+            None if !state.is_final() => RetryStep::Keep,
+            None if matches!(state, TaskState::Failed | TaskState::Cancelled) && is_changed() => {
+                RetryStep::RunAgain
+            }
+            None if has_tried => RetryStep::RunAgain,
+            None if record.since.is_some() => RetryStep::WaitAnew,
+            None => RetryStep::Keep,
+        }
     }
 
     pub fn asks_approval(&self, id: TaskId) -> bool {

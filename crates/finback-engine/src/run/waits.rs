@@ -157,27 +157,24 @@ impl Run {
         self.recompute_and_propagate(task, now);
     }
 
+    /// Begins a task that is due, unless it must first sit out a pause.
     pub(super) fn pause_or_begin(&mut self, id: TaskId, now: Now) -> Phase {
-        let settings = self.plan.settings(id.task);
-        let (pause, failures, has_begun) = self
-            .task_record(id)
-            .map_or((Pause::NotBegun, 0, false), |it| (it.pause, it.failures, it.since.is_some()));
-        let whole_pause = match failures {
-            _ if has_begun => MAX_LOOK_PAUSE,
-            0 => settings.delay,
-            _ => settings.pause_after(failures),
-        };
+        let record = self.task_record(id);
+        let pause = record.map_or(Pause::NotBegun, |record| record.pause);
+        // Only a task that looks for a file pauses while its time limit runs.
+        let is_between_looks = record.is_some_and(|record| record.since.is_some());
+        let length = if is_between_looks { MAX_LOOK_PAUSE } else { self.pause_before_attempt(id) };
         let end = match pause {
-            Pause::NotBegun if !whole_pause.is_zero() && !has_begun => {
-                self.edit(id).pause = Pause::Until(now.wall_in(whole_pause));
-                now.wall_in(whole_pause)
+            Pause::NotBegun if !length.is_zero() && !is_between_looks => {
+                self.edit(id).pause = Pause::Until(now.wall_in(length));
+                now.wall_in(length)
             }
             Pause::Until(end) => end,
             Pause::NotBegun | Pause::Over => return self.begin(id, now),
         };
         // A clock that was set back must not stretch the pause.
-        self.timers.push(Reverse((now.tick + now.until(end).min(whole_pause), Timer::Pause(id, end))));
-        if has_begun {
+        self.timers.push(Reverse((now.tick + now.until(end).min(length), Timer::Pause(id, end))));
+        if is_between_looks {
             self.arm_limit(id, now);
         }
         Phase::Paused

@@ -5,7 +5,8 @@
 //! `r2` and so on, and `r1.load` is a task. The clock starts on Monday, 2026-03-02 at 00:00 UTC. Heartbeats come every
 //! 3 s, and the lease is 60 s.
 //!
-//! `users.rs` and `workers.rs` list the inputs. `UPDATE_EXPECT=1 cargo test -p finback-engine --test transcripts`
+//! The inputs are listed in `users.rs`, `workers.rs`, `master.rs` (time, restarts and the store) and `reports.rs` (those
+//! that only show something). `UPDATE_EXPECT=1 cargo test -p finback-engine --test transcripts`
 //! rewrites the answers. Read the diff.
 
 #![allow(clippy::unwrap_used)]

@@ -112,6 +112,9 @@ impl Engine {
             }
             RunAction::Retry(query) => {
                 let retry = Retry { force: query.force, latest: query.latest, reruns: Vec::new() };
+                if query.force {
+                    self.dismiss_lost(id, now);
+                }
                 self.check_retry(&self.runs[id], &retry)?;
                 return Ok(Reply::Retried(Box::new(self.retry(id, &retry, now)?)));
             }

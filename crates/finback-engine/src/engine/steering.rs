@@ -88,6 +88,9 @@ impl Engine {
                 .zip(called.record.finished_at)
                 .is_some_and(|(forced, ended)| ended <= forced);
             let retry = Retry { force, latest: record.wants_latest, reruns: Vec::new() };
+            if force {
+                self.dismiss_lost(child, now);
+            }
             if let Err(error) = self.retry_alone(child, &retry, now) {
                 let reason = Reason::CallFailed(format!("in run {child}: {error}"));
                 return self.runs.change(caller.run, |run| run.fail(caller.task, reason, now));
@@ -109,19 +112,24 @@ impl Engine {
         Ok(())
     }
 
-    fn retry_alone(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<(), CommandError> {
+    /// Takes an operator's word that none of the run's lost attempts is running. That holds even if the retry is then
+    /// refused, since what stands in its way may be waiting for the room that those attempts have taken.
+    pub(super) fn dismiss_lost(&mut self, id: RunId, now: Now) {
         for Outstanding { worker, attempt, task, is_unsettled } in outstanding(&self.runs[id]) {
-            if is_unsettled && retry.force {
+            if is_unsettled {
                 self.lose(worker, attempt, task, Loss::Dismissed, now);
-            } else if let Some(lost) = self.runs[id].latest_attempt(task).filter(|_| is_unsettled) {
-                return Err(CommandError::MayBeRunning {
-                    task: self.runs[id].name_of(task),
-                    worker: lost.worker_name.clone(),
-                });
             }
         }
-        // This is checked only now, since clean-up may have been waiting for the pool that a dismissed attempt held.
+    }
+
+    fn retry_alone(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<(), CommandError> {
         let run = &self.runs[id];
+        if let Some((task, lost)) = run.outstanding().find(|(_, attempt)| attempt.unsettled) {
+            return Err(CommandError::MayBeRunning {
+                task: run.name_of(task),
+                worker: lost.worker_name.clone(),
+            });
+        }
         run.check_no_cleanup(run.below_failures())?;
         let state = run.record.state;
         if state == RunState::Cancelling

@@ -1,10 +1,11 @@
 // Sends forms to the API as JSON. `console/forms.rs` draws them.
 
-import { refresh, signInAgain } from "./live.js";
+import { holdsInput, refresh, signInAgain } from "./live.js";
 
 /** Unlike the cookie, it is kept apart from other ports of this host, and is never sent unasked. */
 const PROOF = "finback-proof";
 const TOAST_MS = 5000;
+const DOUBLE_CLICK_MS = 500;
 
 /**
  * @typedef {{line: number, column: number, message: string, help: string | null}} Problem
@@ -111,8 +112,8 @@ async function send(form) {
   form.dispatchEvent(new CustomEvent("finback:reply", { detail: reply }));
 
   if (form.closest("#sign-in")) return finishSignIn(form, reply);
-  if (reply.status === 401 && !form.closest(".editing")) return signInAgain();
-  if (reply.status === 401) return complain(form, "your session has ended; sign in in another tab, and then save again");
+  if (reply.status === 401 && !holdsInput()) return signInAgain();
+  if (reply.status === 401) return complain(form, "your session has ended; sign in in another tab, and then try again");
   if (!reply.ok) return complain(form, reply.body.error);
   if (then) {
     /** @type {(whole: string, steps: string) => string} */
@@ -130,14 +131,57 @@ async function send(form) {
   refresh();
 }
 
+/**
+ * A form's key makes it safe to send the same request again. Other values are another request.
+ * @param {ParentNode} root
+ */
+function renewKey(root) {
+  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  for (const field of root.querySelectorAll("input[data-random]")) field.setAttribute("value", key);
+}
+
+/**
+ * Opens a copy outside `main`, where no new drawing can change or remove it. Closing it removes all that was typed.
+ * @param {HTMLDialogElement} original
+ */
+function open(original) {
+  const dialog = /** @type {HTMLDialogElement} */ (original.cloneNode(true));
+  dialog.removeAttribute("id");
+  renewKey(dialog);
+  dialog.addEventListener("input", () => renewKey(dialog));
+  dialog.addEventListener("close", () => dialog.remove());
+  // Coming first, it is found in place of the original.
+  document.body.prepend(dialog);
+  dialog.showModal();
+}
+
+/** @type {{time: number, x: number, y: number} | undefined} */
+let lastPress;
+
+/**
+ * After the first click of two, the button in that place may already do the opposite.
+ * @param {MouseEvent} event
+ */
+function dropSecondClick(event) {
+  const button = event.target instanceof Element ? event.target.closest("form[data-path] button, [data-open]") : null;
+  const isFromKeyboard = event.detail === 0;
+  if (!button || isFromKeyboard) return;
+  const { timeStamp: time, clientX: x, clientY: y } = event;
+  if (lastPress && time - lastPress.time < DOUBLE_CLICK_MS && Math.hypot(x - lastPress.x, y - lastPress.y) < 8) {
+    event.preventDefault();
+    event.stopPropagation();
+  } else {
+    lastPress = { time, x, y };
+  }
+}
+
 /** @param {MouseEvent} event */
 async function press({ target }) {
   const button = target instanceof Element ? target.closest("button") : null;
   if (!button) return;
   const dialog = document.getElementById(button.dataset.open ?? "");
   if (dialog instanceof HTMLDialogElement) {
-    dialog.querySelectorAll("input[data-random]").forEach((field) => field.setAttribute("value", crypto.randomUUID()));
-    dialog.showModal();
+    open(dialog);
   } else if ("close" in button.dataset) {
     button.closest("dialog")?.close();
   } else if ("copy" in button.dataset && button.previousElementSibling) {
@@ -145,17 +189,6 @@ async function press({ target }) {
     await navigator.clipboard.writeText(button.previousElementSibling.textContent ?? "");
     toast("copied", false);
   }
-}
-
-/**
- * No password or secret stays in a dialog that is closed.
- * @param {Event} event
- */
-function clear({ target }) {
-  if (!(target instanceof HTMLDialogElement)) return;
-  target.querySelectorAll("form").forEach((form) => form.reset());
-  target.querySelectorAll(".problem, .revealed").forEach((part) => part.setAttribute("hidden", ""));
-  target.querySelector("[data-reveal]")?.replaceChildren();
 }
 
 async function redeemLink() {
@@ -171,16 +204,16 @@ export function startForms() {
     event.preventDefault();
     send(event.target);
   });
-  // Most values are one line, so Enter sends, and Shift with Enter begins another.
+  // Enter begins another line, since a value may have several.
   document.addEventListener("keydown", (event) => {
     const field = event.target;
-    const sends = event.key === "Enter" && !event.shiftKey && !event.isComposing;
-    if (!(sends && field instanceof HTMLTextAreaElement && field.closest("dialog") && !field.value.includes("\n"))) return;
-    event.preventDefault();
-    field.form?.requestSubmit();
+    const sends = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+    if (sends && field instanceof HTMLTextAreaElement && field.closest("dialog")) field.form?.requestSubmit();
   });
+  document.addEventListener("click", dropSecondClick, true);
   document.addEventListener("click", press);
-  document.addEventListener("close", clear, true);
+  // No secret may be there after Back.
+  addEventListener("pagehide", () => document.querySelector("body > dialog")?.remove());
   for (const field of document.querySelectorAll("input[data-zone]")) {
     field.setAttribute("value", Intl.DateTimeFormat().resolvedOptions().timeZone);
   }

@@ -1,17 +1,33 @@
-// Follows the present address as an event stream, and goes to others of the same page without a new document.
+// Keeps the page current through `hub.js`, and goes to other addresses of the same page without a new document.
 
 import { morph } from "./morph.js";
 import { arrangePanes, isBeingRead, resumeLog } from "./panes.js";
 import { localise } from "./times.js";
 
-const RETRY_AFTER_MS = 2000;
 const TYPING_PAUSE_MS = 250;
+const TROUBLES = ["offline", "signed-out", "upgraded"];
+
+/**
+ * From the hub comes a drawing of this page, the start of a new connection, trouble, or only a sign of life.
+ * @typedef {object} News
+ * @property {number} [serial]
+ * @property {string} [title]
+ * @property {string | null} [html]
+ * @property {boolean} [is_last]
+ * @property {string} [edition]
+ * @property {string} [side]
+ * @property {string} [trouble]
+ */
 
 const main = document.querySelector("main");
-/** @type {EventSource | undefined} */
-let source;
-/** @type {number | undefined} */
-let timer;
+const side = document.querySelector(".side");
+/** @type {MessagePort | Worker | undefined} */
+let hub;
+/**
+ * What this page has asked of the hub. Drawings with an earlier serial number are of an earlier address.
+ * @type {{address: string | null, is_hidden: boolean, serial: number}}
+ */
+const wish = { address: null, is_hidden: false, serial: 0 };
 /** @type {string | undefined} */
 let latest;
 /** @type {(() => void) | undefined} */
@@ -21,57 +37,106 @@ export function signInAgain() {
   location.assign(`/sign-in?${new URLSearchParams({ then: location.pathname + location.search })}`);
 }
 
-/** @param {boolean} isOffline */
-function showOffline(isOffline) {
-  document.getElementById("offline")?.toggleAttribute("hidden", !isOffline);
+/** Leaving such a page would lose what the viewer has typed. */
+export function holdsInput() {
+  return document.querySelector("dialog[open], .editing") !== null;
 }
 
-/** @param {Element} element */
-function isInUse(element) {
-  const showsSecret = element.matches("form") && element.querySelector(".revealed:not([hidden])") !== null;
-  return element.matches("dialog[open], form[aria-busy]") || showsSecret || isBeingRead(element);
+/** @param {string} [trouble] */
+function showTrouble(trouble) {
+  for (const id of TROUBLES) document.getElementById(id)?.toggleAttribute("hidden", id !== trouble);
+  document.documentElement.toggleAttribute("data-stale", trouble !== undefined);
+}
+
+/** @param {string} html */
+function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  localise(template.content);
+  return template.content;
 }
 
 /** Shows the latest drawing, of which parts may have been held back while they were in use. */
 export function redraw() {
   if (!main || latest === undefined) return;
-  const template = document.createElement("template");
-  template.innerHTML = latest;
-  localise(template.content);
   const focusedPart = document.activeElement?.closest("#task, main");
-  morph(main, template.content, isInUse);
+  let isLogPaused = false;
+  morph(main, parse(latest), (element) => {
+    isLogPaused ||= isBeingRead(element);
+    return element.matches("form[aria-busy], form:has(.revealed:not([hidden]))") || isBeingRead(element);
+  });
+  document.getElementById("log-paused")?.toggleAttribute("hidden", !isLogPaused);
   // The button that had the focus may be gone.
   if (document.activeElement === document.body && focusedPart instanceof HTMLElement) focusedPart.focus({ preventScroll: true });
   arrangePanes();
 }
 
-/** The first event of a new stream is the page as it is now. */
+/**
+ * The viewer's name or role may have changed.
+ * @param {string} html
+ */
+function redrawSide(html) {
+  if (!side) return;
+  const wanted = parse(html);
+  const current = side.querySelector("[aria-current]")?.getAttribute("href");
+  wanted.querySelector(`nav [href="${current}"]`)?.setAttribute("aria-current", "page");
+  morph(side, wanted, () => false);
+}
+
+/** Asks for the page as it is now, and for its changes from then on. */
 export function refresh() {
-  source?.close();
-  clearTimeout(timer);
-  // A browser has few connections to one host, so a tab that nobody sees must hold none.
-  if (document.hidden || !main?.hasAttribute("data-live")) return;
-  source = new EventSource(location.pathname + location.search);
-  source.onmessage = (event) => {
-    /** @type {{title: string, html: string, edition: string}} */
-    const { title, html, edition } = JSON.parse(event.data);
-    if (edition !== document.documentElement.dataset.edition) return location.reload();
+  wish.address = main?.hasAttribute("data-live") ? location.pathname + location.search : null;
+  wish.is_hidden = document.hidden;
+  wish.serial += 1;
+  hub?.postMessage(wish);
+}
+
+/** @param {News} news */
+function take({ serial, title, html, is_last, edition, side, trouble }) {
+  if (edition && edition !== document.documentElement.dataset.edition) {
+    if (!holdsInput()) return location.reload();
+    // Its drawings might not suit this script.
+    leaveHub();
+    showTrouble("upgraded");
+  } else if (side) {
+    showTrouble();
+    redrawSide(side);
+  } else if (trouble === "signed-out" && !holdsInput()) {
+    leaveHub();
+    signInAgain();
+  } else if (trouble) {
+    showTrouble(trouble);
+  } else if (title && serial === wish.serial) {
     document.title = title;
-    latest = html;
-    showOffline(false);
-    main.removeAttribute("aria-busy");
-    redraw();
-    onArrival?.();
-    onArrival = undefined;
-  };
-  source.onerror = async () => {
-    source?.close();
-    timer = setTimeout(refresh, RETRY_AFTER_MS);
-    const status = await fetch(location.href, { method: "HEAD", redirect: "manual" }).then((reply) => reply.status, () => 503);
-    // The session has ended, or its role has changed.
-    if (status === 0 || status === 403) location.reload();
-    else showOffline(status >= 500);
-  };
+    if (typeof html === "string") arrive(html);
+    // A page that is costly to draw must not be drawn anew with every new connection.
+    if (is_last) wish.address = null;
+  }
+  // This tells the hub that the page is still there.
+  hub?.postMessage(wish);
+}
+
+/** @param {string} html */
+function arrive(html) {
+  latest = html;
+  main?.removeAttribute("aria-busy");
+  redraw();
+  onArrival?.();
+  onArrival = undefined;
+}
+
+function joinHub() {
+  if (hub || !side) return;
+  const script = new URL("hub.js", import.meta.url);
+  hub = window.SharedWorker ? new SharedWorker(script, { type: "module" }).port : new Worker(script, { type: "module" });
+  hub.onmessage = (/** @type {MessageEvent<News>} */ event) => take(event.data);
+  refresh();
+}
+
+function leaveHub() {
+  if (hub) hub.onmessage = null;
+  hub?.postMessage(null);
+  hub = undefined;
 }
 
 /**
@@ -148,7 +213,8 @@ export function startLive() {
     refresh();
   });
   document.addEventListener("visibilitychange", refresh);
-  document.addEventListener("close", redraw, true);
   document.addEventListener("finback:read", redraw);
-  refresh();
+  addEventListener("pagehide", leaveHub);
+  addEventListener("pageshow", joinHub);
+  joinHub();
 }

@@ -124,6 +124,12 @@ function pinch(event) {
 
 export function startPanes() {
   document.addEventListener("scroll", noteScroll, true);
+  let hadSelection = false;
+  document.addEventListener("selectionchange", () => {
+    const hasSelection = getSelection()?.isCollapsed === false;
+    if (hadSelection && !hasSelection) document.dispatchEvent(new Event("finback:read"));
+    hadSelection = hasSelection;
+  });
   document.addEventListener("pointerdown", drag);
   document.querySelector("main")?.addEventListener("wheel", pinch, { passive: false });
   document.addEventListener("click", ({ target }) => {

@@ -60,7 +60,9 @@ export function localise(root) {
 export function startTimes() {
   localise(document);
   setInterval(() => {
-    for (const element of document.hidden ? [] : document.querySelectorAll("time")) {
+    // A clock that ticks would say that the page is current.
+    const standsStill = document.hidden || document.documentElement.hasAttribute("data-stale");
+    for (const element of standsStill ? [] : document.querySelectorAll("time")) {
       const text = wording(element);
       if (element.textContent !== text) element.textContent = text;
     }

@@ -49,6 +49,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
     let mut context = Context { app: app.clone(), caller: None, address };
     let uri = request.uri().clone();
     let theme = console::theme(request.headers());
+    let watch = request.extensions().get::<console::Watch>().copied();
     let changes = app.master.credentials.changes();
 
     let outcome = async {
@@ -65,7 +66,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
         }
         let has_token = matches!(credential, Some(Credential::Token(_)));
         if !request.method().is_safe() && app.site.is_some() && !has_token {
-            let expected_proof = if route.access == Access::Public { None } else { proof.flatten() };
+            let expected_proof = proof.flatten().filter(|_| route.needs_proof());
             check_origin(request.headers(), expected_proof)?;
         }
         (route.handler)(context.clone(), request).await
@@ -77,7 +78,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
             response.map(|body| cut_off(body, revoked))
         }
         Ok(response) => response,
-        Err(failure) if route.is_page => console::refusal(&context, &uri, theme, &failure),
+        Err(failure) if route.is_page => console::refusal(&context, &uri, theme, watch, &failure),
         Err(failure) => failure.into_response(),
     };
 

@@ -52,6 +52,11 @@ pub struct Context {
 }
 
 impl Route {
+    /// Pages only read, and a browser that has lost its proof must still be able to end its session.
+    pub fn needs_proof(&self) -> bool {
+        self.access != Access::Public && !self.is_page && self.path != api::SIGN_OUT_PATH
+    }
+
     pub fn get<F>(
         path: &'static str,
         access: Access,
@@ -79,15 +84,19 @@ impl Context {
 
 /// The API for a caller in this process, or on a socket that only the owner can reach.
 pub fn private_router(master: Handle) -> Router {
-    router(App::new(master, None), api::routes())
+    router(&Arc::new(App::new(master, None)), api::routes())
 }
 
 pub(crate) fn site_router(master: Handle, site: Arc<Site>) -> Router {
-    router(App::new(master, Some(site)), api::routes().chain(monitoring::routes()).chain(console::routes()))
+    let app = Arc::new(App::new(master, Some(site)));
+    let pages = router(&app, console::pages());
+    router(
+        &app,
+        api::routes().chain(monitoring::routes()).chain(console::pages()).chain(console::routes(pages)),
+    )
 }
 
-fn router(app: App, routes: impl Iterator<Item = Route>) -> Router {
-    let app = Arc::new(app);
+fn router(app: &Arc<App>, routes: impl Iterator<Item = Route>) -> Router {
     let guarded = |route: Route| {
         let app = app.clone();
         let route = Arc::new(route);

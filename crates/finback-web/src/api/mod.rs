@@ -26,6 +26,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 const PREFIX: &str = "/api/v1/";
+pub(crate) const SIGN_OUT_PATH: &str = "/api/v1/me/sign-out";
 
 /// A request with its path's parameters, its query and its body.
 struct Call<P = (), Q = NoQuery, B = NoBody> {

@@ -19,6 +19,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "console.js",
     "editor.js",
     "forms.js",
+    "hub.js",
     "live.js",
     "morph.js",
     "panes.js",
@@ -41,8 +42,9 @@ pub fn edition() -> &'static str {
     &FOLDER
 }
 
+/// The modules that every page imports.
 pub fn scripts() -> impl Iterator<Item = String> {
-    ASSETS.iter().filter(|(name, _)| name.ends_with(".js")).map(|(name, _)| url(name))
+    ASSETS.iter().filter(|(name, _)| name.ends_with(".js") && *name != "hub.js").map(|(name, _)| url(name))
 }
 
 pub fn route() -> Route {

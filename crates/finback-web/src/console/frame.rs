@@ -4,7 +4,7 @@ use super::forms::Form;
 use super::widgets::icon;
 use super::{Page, Refresh, assets};
 use crate::route::{ADMIN, Access, VIEWER};
-use crate::{guard, headers};
+use crate::{api, guard, headers};
 use axum::http::{HeaderMap, Uri};
 use finback_api::Caller;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -34,31 +34,41 @@ pub fn title(page: &str) -> String {
 }
 
 pub fn document(caller: &Caller, uri: &Uri, theme: Option<&str>, page: Page) -> Markup {
-    let is_current = |path: &str| if path == "/" { uri.path() == path } else { uri.path().starts_with(path) };
     let body = html! {
         a.skip href="#main" { "Skip to the content" }
-        header.side {
-            a.brand href="/" { (logo()) "Finback" }
-            nav aria-label="Sections" {
-                @for (path, name, _) in SECTIONS.iter().filter(|(.., access)| guard::permits(*access, Some(caller)).is_ok()) {
-                    a href=(path) aria-current=[is_current(path).then_some("page")] { (icon(&name.to_lowercase())) (name) }
-                }
-            }
-            .account {
-                p { b { (caller.user) } small { (caller.role) } }
-                button.plain #theme type="button" title="Switch between light and dark" aria-label="Switch between light and dark" { (icon("theme")) }
-                (Form::post("/api/v1/me/sign-out").then("/sign-in").around(html! {
-                    button.plain title="Sign out" aria-label="Sign out" { (icon("leave")) }
-                }))
-            }
-        }
+        header.side { (side(caller, Some(uri))) }
         main #main tabindex="-1" data-live[page.refresh != Refresh::Never] { (page.body) }
         .notices role="status" {
-            p #offline hidden { (icon("lost")) "The master is not answering. This page may be out of date." }
+            p.stale #offline hidden { (icon("lost")) "The master is not answering. This page may be out of date." }
+            p.stale #signed-out hidden { (icon("lost")) "Your session has ended. Sign in in another tab, and then go on here." }
+            p.stale #upgraded hidden { (icon("lost")) "Finback was upgraded. Reload this page when you have finished here." }
+            p.stale #log-paused hidden { (icon("lost")) "The log has more, and is paused while you read it." }
             p #toast hidden {}
         }
     };
     shell(&page.title, theme, "app", body)
+}
+
+/// The navigation and the account menu. The section of `uri` is marked as the current one.
+pub fn side(caller: &Caller, uri: Option<&Uri>) -> Markup {
+    let open = uri.map_or("", Uri::path);
+    let is_current = |path: &str| if path == "/" { open == path } else { open.starts_with(path) };
+    let sections = SECTIONS.iter().filter(|(.., access)| guard::permits(*access, Some(caller)).is_ok());
+    html! {
+        a.brand href="/" { (logo()) "Finback" }
+        nav aria-label="Sections" {
+            @for (path, name, _) in sections {
+                a href=(path) aria-current=[is_current(path).then_some("page")] { (icon(&name.to_lowercase())) (name) }
+            }
+        }
+        .account {
+            p { b { (caller.user) } small { (caller.role) } }
+            button.plain #theme type="button" title="Switch between light and dark" aria-label="Switch between light and dark" { (icon("theme")) }
+            (Form::post(api::SIGN_OUT_PATH).then("/sign-in").around(html! {
+                button.plain title="Sign out" aria-label="Sign out" { (icon("leave")) }
+            }))
+        }
+    }
 }
 
 pub fn sign_in(theme: Option<&str>, form: Markup) -> Markup {

@@ -1,27 +1,31 @@
 //! Draws a page, once or as a stream of events that keeps it current.
 
-use super::{Page, Refresh, assets, error_page, frame};
+use super::{Page, Refresh, error_page, frame};
 use crate::app::App;
 use crate::error::ApiError;
-use axum::response::sse::{Event, Sse};
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use finback_master::Changes;
 use futures_util::future::BoxFuture;
-use futures_util::stream;
-use serde_json::json;
+use futures_util::{Stream, StreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 const MIN_PAUSE: Duration = Duration::from_millis(250);
+/// Of a page that nobody sees, only the title matters.
+const MIN_PAUSE_WHEN_HIDDEN: Duration = Duration::from_secs(2);
 /// The pause after a page is this many times what it took to draw, which bounds what one viewer can cost.
 const PAUSE_PER_WORK: u32 = 8;
 /// A large page also lengthens the pause, so that a stream sends no more than this.
 const BYTES_PER_SECOND: f64 = 400_000.0;
 /// A page is drawn at least this often, since some things, such as heartbeats, change without a commit.
 const REDRAW_EVERY: Duration = Duration::from_secs(3);
-const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
+const REDRAW_FINISHED_RUN_EVERY: Duration = Duration::from_secs(15);
 
 type Draw = Box<dyn Fn() -> BoxFuture<'static, Result<Page, ApiError>> + Send + Sync>;
 
@@ -30,13 +34,23 @@ pub struct Renderer {
     draw: Draw,
 }
 
-/// The state of one viewer's event stream.
+/// Marks the request of a page that is open in a browser already, and wants events in place of a document.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Watch {
+    /// Tells the browser which of its pages an event is for.
+    id: u64,
+    is_hidden: bool,
+}
+
+/// The state of one page's stream.
 struct LiveStream {
     renderer: Renderer,
+    watch: Watch,
     /// The subscription starts before the first drawing, so that no change is missed.
     changes: Changes,
     refresh: Option<Refresh>,
-    sent: String,
+    /// The title and the content that were last sent.
+    sent: (String, String),
     pause: Duration,
 }
 
@@ -53,48 +67,84 @@ impl Renderer {
         (self.draw)().await
     }
 
-    pub fn stream(self) -> Response {
+    pub fn stream(self, watch: Watch) -> Response {
         let changes = self.app.master.changes();
-        let live =
-            LiveStream { renderer: self, changes, refresh: None, sent: String::new(), pause: Duration::ZERO };
-        let events =
-            stream::unfold(live, |mut live| async { Some((Ok::<_, Infallible>(live.next().await), live)) });
-        ([("x-accel-buffering", "no")], Sse::new(events)).into_response()
+        let live = LiveStream {
+            renderer: self,
+            watch,
+            changes,
+            refresh: None,
+            sent: Default::default(),
+            pause: Duration::ZERO,
+        };
+        event_stream(stream::unfold(live, |mut live| async { Some((live.next().await?, live)) }))
+    }
+}
+
+impl Watch {
+    /// A stream with one drawing, which then stays as it is.
+    pub fn once(self, page: &Page) -> Response {
+        event_stream(stream::iter([self.event(page)]))
+    }
+
+    fn event(self, page: &Page) -> Bytes {
+        event(&json!({
+            "id": self.id,
+            "title": frame::title(&page.title),
+            "html": (!self.is_hidden).then_some(&page.body.0),
+            "is_last": page.refresh == Refresh::OnRequest,
+        }))
     }
 }
 
 impl LiveStream {
-    async fn next(&mut self) -> Event {
-        let nothing_new = Event::default().comment("");
-        sleep(self.pause).await;
-        match self.refresh {
-            None => {}
-            Some(Refresh::OnRequest | Refresh::Never) => {
-                sleep(KEEP_ALIVE_EVERY).await;
-                return nothing_new;
+    /// The next drawing that differs, or `None` if the page is not drawn again.
+    async fn next(&mut self) -> Option<Bytes> {
+        loop {
+            sleep(self.pause).await;
+            let longest_wait = match self.refresh {
+                None => Duration::ZERO,
+                Some(Refresh::OnRequest | Refresh::Never) => return None,
+                Some(Refresh::WithRun { is_over: true, .. }) => REDRAW_FINISHED_RUN_EVERY,
+                Some(_) => REDRAW_EVERY,
+            };
+            if !longest_wait.is_zero() {
+                let _ = timeout(longest_wait, self.changes.next()).await;
             }
-            Some(Refresh::WithRun { is_over: true, .. }) => {
-                let _ = timeout(KEEP_ALIVE_EVERY, self.changes.next()).await;
-            }
-            Some(_) => {
-                let _ = timeout(REDRAW_EVERY, self.changes.next()).await;
+            if let Some(event) = self.draw().await {
+                return Some(event);
             }
         }
+    }
 
+    async fn draw(&mut self) -> Option<Bytes> {
         let began = Instant::now();
-        let Page { title, body, refresh } =
-            self.renderer.render().await.unwrap_or_else(|failure| error_page(&failure));
-        self.pause = MIN_PAUSE.max(began.elapsed() * PAUSE_PER_WORK);
-        if let Refresh::WithRun { id, .. } = refresh {
+        let mut page = self.renderer.render().await.unwrap_or_else(|failure| error_page(&failure));
+        let shortest = if self.watch.is_hidden { MIN_PAUSE_WHEN_HIDDEN } else { MIN_PAUSE };
+        self.pause = shortest.max(began.elapsed() * PAUSE_PER_WORK);
+        if let Refresh::WithRun { id, .. } = page.refresh {
             self.changes.narrow_to(id);
         }
-        self.refresh = Some(refresh);
-        if body.0 == self.sent {
-            return nothing_new;
+        self.refresh = Some(page.refresh);
+        if self.watch.is_hidden {
+            page.body.0.clear();
         }
-        self.pause = self.pause.max(Duration::from_secs_f64(body.0.len() as f64 / BYTES_PER_SECOND));
-        self.sent = body.0;
-        let update = json!({"title": frame::title(&title), "html": self.sent, "edition": assets::edition()});
-        Event::default().data(update.to_string())
+        if page.title == self.sent.0 && page.body.0 == self.sent.1 {
+            return None;
+        }
+        self.pause = self.pause.max(Duration::from_secs_f64(page.body.0.len() as f64 / BYTES_PER_SECOND));
+        let event = self.watch.event(&page);
+        self.sent = (page.title, page.body.0);
+        Some(event)
     }
+}
+
+/// One server-sent event. JSON has no line ends, so it takes one line.
+pub fn event(data: &Value) -> Bytes {
+    format!("data: {data}\n\n").into()
+}
+
+pub fn event_stream(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    let body = Body::from_stream(events.map(Ok::<_, Infallible>));
+    ([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], body).into_response()
 }

@@ -1,5 +1,5 @@
 //! The pages. Each is a function of its address and of the master's state, and changes nothing: its buttons call
-//! the API. A browser that asks for the same address as an event stream gets the page anew whenever it differs.
+//! the API. An open page is drawn anew whenever it differs, and reaches its browser through `hub`.
 
 mod alerts;
 mod assets;
@@ -8,6 +8,7 @@ mod editor;
 mod forms;
 mod frame;
 mod history;
+mod hub;
 mod layout;
 mod links;
 mod live;
@@ -31,12 +32,14 @@ mod workflows;
 
 pub use frame::theme;
 pub use links::sign_in_link;
+pub use live::Watch;
 
 use crate::error::ApiError;
 use crate::guard;
 use crate::route::{ADMIN, Access, Context, OPERATOR, Route, VIEWER};
+use axum::Router;
 use axum::extract::{FromRequestParts, Path, Request};
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use finback_api::Caller;
 use finback_core::RunId;
@@ -95,11 +98,16 @@ impl<P, Q> View<P, Q> {
     }
 }
 
-pub fn routes() -> impl Iterator<Item = Route> {
+/// The routes around the pages. `pages` serves those of [`pages`].
+pub fn routes(pages: Router) -> impl Iterator<Item = Route> {
     let sign_in = Route::get("/sign-in", Access::Public, |_, request: Request| async move {
         Ok(Html(frame::sign_in(theme(request.headers()), sign_in::form()).0).into_response())
     });
-    let pages = [
+    [sign_in, assets::route(), hub::route(pages)].into_iter()
+}
+
+pub fn pages() -> impl Iterator<Item = Route> {
+    [
         page("/", VIEWER, overview::page),
         page("/workflows", VIEWER, workflows::page),
         page("/workflows/{name}", VIEWER, workflow::page),
@@ -114,8 +122,8 @@ pub fn routes() -> impl Iterator<Item = Route> {
         page("/tokens", Access::Person, tokens::page),
         page("/users", ADMIN, users::page),
         page("/audit", ADMIN, audit::page),
-    ];
-    pages.into_iter().chain([sign_in, assets::route()])
+    ]
+    .into_iter()
 }
 
 fn page<P, Q, F>(path: &'static str, access: Access, draw: fn(View<P, Q>) -> F) -> Route
@@ -135,8 +143,8 @@ where
         let view =
             View { master: context.app.master.clone(), caller: context.caller()?.clone(), path, query };
         let renderer = live::Renderer::new(context.app.clone(), move || draw(view.clone()).boxed());
-        if head.headers.get(header::ACCEPT).is_some_and(|kinds| kinds == "text/event-stream") {
-            return Ok(renderer.stream());
+        if let Some(&watch) = head.extensions.get::<Watch>() {
+            return Ok(renderer.stream(watch));
         }
         let page = renderer.render().await?;
         let document = frame::document(context.caller()?, &head.uri, theme(&head.headers), page);
@@ -146,8 +154,15 @@ where
 }
 
 /// The response when a page fails. A viewer who is not signed in is sent to sign in, and then back.
-pub fn refusal(context: &Context, uri: &Uri, theme: Option<&str>, failure: &ApiError) -> Response {
+pub fn refusal(
+    context: &Context,
+    uri: &Uri,
+    theme: Option<&str>,
+    watch: Option<Watch>,
+    failure: &ApiError,
+) -> Response {
     match &context.caller {
+        Some(_) if let Some(watch) = watch => watch.once(&error_page(failure)),
         Some(caller) => {
             (failure.status, Html(frame::document(caller, uri, theme, error_page(failure)).0)).into_response()
         }

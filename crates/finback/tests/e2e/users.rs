@@ -109,7 +109,8 @@ fn access_ends_with_a_revocation_a_new_password_a_lower_role_or_the_user() {
 
     let run = cluster.submit("tasks: {t: {approval: Well?}}");
     block_on(async {
-        let page = doomed_holder.with("accept", "text/event-stream").open("GET", "/", "").await;
+        let wanted = r#"[{"id": 0, "address": "/", "is_hidden": false}]"#;
+        let page = doomed_holder.open("POST", "/live", wanted).await;
         let progress = doomed_holder.open("GET", &format!("/api/v1/runs/{run}/progress"), "").await;
         cluster.ok(&["token", "revoke", doomed["id"].as_str().unwrap()]);
         for stream in [page, progress] {

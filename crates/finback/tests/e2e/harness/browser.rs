@@ -70,9 +70,51 @@ impl Browser {
         self.command("back", json!({})).unwrap();
     }
 
+    /// Opens a further `window`, which leaves the others in sight, or a `tab`, which hides the present one.
+    #[track_caller]
+    pub fn open_in_new(&self, kind: &str, address: &str) {
+        self.switch_to(&self.command("window/new", json!({"type": kind})).unwrap()["handle"]);
+        self.open(address);
+    }
+
+    pub fn present_window(&self) -> Value {
+        self.driver.get(&format!("{}/window", self.session)).json()["value"].take()
+    }
+
+    #[track_caller]
+    pub fn switch_to(&self, window: &Value) {
+        self.command("window", json!({"handle": window})).unwrap();
+    }
+
+    /// The titles of all tabs. It brings none of them into sight.
+    pub fn titles(&self) -> String {
+        let found =
+            self.command("goog/cdp/execute", json!({"cmd": "Target.getTargets", "params": {}})).unwrap();
+        found["targetInfos"].as_array().unwrap().iter().map(|tab| format!("{}\n", tab["title"])).collect()
+    }
+
+    /// Clicks twice in one place, with this pause between.
+    #[track_caller]
+    pub fn double_click(&self, selector: &str, text: &str, pause: Duration) {
+        let element = eventually(&format!("there is a `{selector}`"), || self.find(selector, text));
+        let click = ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+        let aim = json!({"type": "pointerMove", "origin": {ELEMENT: element}, "x": 0, "y": 0});
+        let rest = json!({"type": "pause", "duration": pause.as_millis() as u64});
+        let steps = [&[aim][..], &click, &[rest], &click].concat();
+        self.command("actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}))
+            .unwrap();
+    }
+
     #[track_caller]
     pub fn run(&self, script: &str) -> Value {
         self.command("execute/sync", json!({"script": script, "args": []})).unwrap()
+    }
+
+    /// The script runs before the page's own.
+    #[track_caller]
+    pub fn run_in_each_page(&self, script: &str) {
+        let order = json!({"cmd": "Page.addScriptToEvaluateOnNewDocument", "params": {"source": script}});
+        self.command("goog/cdp/execute", order).unwrap();
     }
 
     #[track_caller]

@@ -7,7 +7,7 @@ const SILENT_AFTER_MS = 5000;
 /** A change of tab is two messages, which should cost one new connection. */
 const GATHER_MS = 10;
 const MAX_PAGES = 100;
-/** A page that has crashed or is frozen says no goodbye. Each asks anew when it comes into sight. */
+/** A page that has crashed or is frozen says no goodbye. One that wakes again asks anew. */
 const FORGET_AFTER_MS = 5 * 60_000;
 
 /**

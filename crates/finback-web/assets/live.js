@@ -5,6 +5,8 @@ import { arrangePanes, isBeingRead, resumeLog } from "./panes.js";
 import { localise } from "./times.js";
 
 const TYPING_PAUSE_MS = 250;
+/** The hub says something at least every 5 s, even while the master is silent. */
+const HUB_SILENT_AFTER_MS = 8000;
 const TROUBLES = ["offline", "signed-out", "upgraded"];
 
 /**
@@ -23,6 +25,8 @@ const main = document.querySelector("main");
 const side = document.querySelector(".side");
 /** @type {MessagePort | Worker | undefined} */
 let hub;
+/** @type {number | undefined} */
+let hubTimer;
 /**
  * What this page has asked of the hub. Drawings with an earlier serial number are of an earlier address.
  * @type {{address: string | null, is_hidden: boolean, serial: number}}
@@ -93,6 +97,7 @@ export function refresh() {
 
 /** @param {News} news */
 function take({ serial, title, html, is_last, edition, side, trouble }) {
+  expectNews();
   if (edition && edition !== document.documentElement.dataset.edition) {
     if (!holdsInput()) return location.reload();
     // Its drawings might not suit this script.
@@ -125,15 +130,27 @@ function arrive(html) {
   onArrival = undefined;
 }
 
+/** The browser may end the hub, or the hub may have forgotten this page while the machine slept. */
+function expectNews() {
+  clearTimeout(hubTimer);
+  hubTimer = setTimeout(() => {
+    showTrouble("offline");
+    leaveHub();
+    joinHub();
+  }, HUB_SILENT_AFTER_MS);
+}
+
 function joinHub() {
   if (hub || !side) return;
   const script = new URL("hub.js", import.meta.url);
   hub = window.SharedWorker ? new SharedWorker(script, { type: "module" }).port : new Worker(script, { type: "module" });
   hub.onmessage = (/** @type {MessageEvent<News>} */ event) => take(event.data);
+  expectNews();
   refresh();
 }
 
 function leaveHub() {
+  clearTimeout(hubTimer);
   if (hub) hub.onmessage = null;
   hub?.postMessage(null);
   hub = undefined;

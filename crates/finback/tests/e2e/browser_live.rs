@@ -94,9 +94,16 @@ fn a_refused_page_stands_still_and_pages_follow_the_viewer() {
 
 #[test]
 #[ignore = "needs Chromium"]
-fn a_browser_without_shared_workers_stays_current() {
+fn a_page_stays_current_if_the_shared_worker_ends_or_there_is_none() {
     let cluster = Cluster::start();
     let browser = Browser::signed_in(&cluster);
+    browser.open("/pools");
+    cluster.ok(&["pool", "set", "first", "1"]);
+    browser.sees("td", "first");
+    browser.end_shared_workers();
+    cluster.ok(&["pool", "set", "second", "1"]);
+    browser.sees("td", "second");
+
     browser.run_in_each_page("delete window.SharedWorker");
     browser.open("/pools");
     assert_eq!(browser.run("return typeof SharedWorker"), "undefined");

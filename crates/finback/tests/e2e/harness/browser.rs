@@ -93,6 +93,24 @@ impl Browser {
         found["targetInfos"].as_array().unwrap().iter().map(|tab| format!("{}\n", tab["title"])).collect()
     }
 
+    /// Ends the browser's shared workers, as it may when it is short of memory.
+    #[track_caller]
+    pub fn end_shared_workers(&self) {
+        let found =
+            self.command("goog/cdp/execute", json!({"cmd": "Target.getTargets", "params": {}})).unwrap();
+        let workers: Vec<_> = found["targetInfos"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["type"] == "shared_worker")
+            .collect();
+        assert!(!workers.is_empty());
+        for worker in workers {
+            let order = json!({"cmd": "Target.closeTarget", "params": {"targetId": worker["targetId"]}});
+            self.command("goog/cdp/execute", order).unwrap();
+        }
+    }
+
     /// Clicks twice in one place, with this pause between.
     #[track_caller]
     pub fn double_click(&self, selector: &str, text: &str, pause: Duration) {

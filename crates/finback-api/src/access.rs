@@ -104,6 +104,7 @@ pub struct NewToken {
 pub struct CredentialStatus {
     pub id: CredentialId,
     pub kind: CredentialKind,
+    /// For a session, its browser and the address that it has signed in from.
     pub name: String,
     pub user: String,
     /// Never above the present role of its user.
@@ -164,7 +165,7 @@ impl AuditEntry {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
-    /// Only entries with this text in any field.
+    /// Only entries that have each of these words in some field. A called run's id also finds the cancel of its caller.
     pub find: Option<String>,
     /// Only entries with a lower number.
     pub before: Option<u64>,

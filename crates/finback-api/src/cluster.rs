@@ -1,8 +1,7 @@
-//! What a whole cluster shares: masters, pools, secrets, alerts and files.
+//! What a whole cluster shares: masters, pools, secrets and files.
 
 use crate::Time;
-use finback_core::{Delivery, MasterState, RunId, SecretString};
-use finback_workflow::alerts::Event;
+use finback_core::{MasterState, SecretString};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,6 +29,9 @@ pub struct PoolStatus {
 #[serde(deny_unknown_fields)]
 pub struct PoolSize {
     pub size: u32,
+    /// If true, the request is refused if the pool exists.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_new: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -45,46 +47,9 @@ pub struct SecretStatus {
 #[serde(deny_unknown_fields)]
 pub struct SecretValue {
     pub value: SecretString,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct AlertsFile {
-    pub source: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct AlertsTest {
-    /// Try this stored workflow's routes too.
-    pub workflow: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct AlertsStatus {
-    /// The cluster's routes, each as its destination and its events.
-    pub routes: Vec<(String, Vec<Event>)>,
-    pub mail_server: Option<String>,
-    /// The latest 100, and the latest 100 that are not delivered, newest first.
-    pub alerts: Vec<AlertStatus>,
-}
-
-impl AlertsStatus {
-    pub const MAX_LATEST: u32 = 100;
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct AlertStatus {
-    #[schemars(with = "Time")]
-    pub at: Timestamp,
-    pub event: Event,
-    pub summary: String,
-    pub run: Option<RunId>,
-    pub to: String,
-    pub state: Delivery,
-    pub tries: u32,
-    /// Why the last try failed, or what a delivered alert lacked.
-    pub error: Option<String>,
+    /// If true, the request is refused if the secret exists.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_new: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

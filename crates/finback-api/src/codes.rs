@@ -39,6 +39,10 @@ pub enum ErrorCode {
     CallerBusy,
     /// The task is not in a state that allows this.
     WrongTaskState,
+    /// The request is for something new, and the name is taken.
+    AlreadyExists,
+    /// An edit began with a version that is no longer the latest.
+    Outdated,
     /// The request makes no sense in the present state.
     Conflict,
     /// Unfinished runs take all of the master's memory.
@@ -70,6 +74,8 @@ impl ErrorCode {
             | Self::CleanupRunning
             | Self::CallerBusy
             | Self::WrongTaskState
+            | Self::AlreadyExists
+            | Self::Outdated
             | Self::Conflict => 409,
             Self::Throttled => 429,
             Self::MasterFull | Self::Unavailable | Self::OutcomeUnknown => 503,

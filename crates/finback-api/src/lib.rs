@@ -1,6 +1,7 @@
 //! The bodies and queries of the HTTP API, as plain data. docs/openapi.json is made from them.
 
 mod access;
+mod alerts;
 mod cluster;
 mod codes;
 mod errors;
@@ -9,6 +10,7 @@ mod workers;
 mod workflows;
 
 pub use access::*;
+pub use alerts::*;
 pub use cluster::*;
 pub use codes::*;
 pub use errors::*;

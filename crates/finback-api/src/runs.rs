@@ -70,6 +70,17 @@ pub struct RunSummary {
     pub left_files: bool,
     /// Why a failed run has failed.
     pub failure: Option<RunFailure>,
+    /// Who or what has stopped a run that is cancelled, or is being cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancelled: Option<Cancelled>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cancelled {
+    /// The user. Null if a task of `run` has timed out.
+    pub by: Option<String>,
+    /// The run that the user has named: this one, or one that called it.
+    pub run: RunId,
 }
 
 impl RunSummary {
@@ -112,6 +123,9 @@ pub struct TaskStatus {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub changed: bool,
     pub attempts: Vec<AttemptStatus>,
+    /// The approvals, rejections and marks that a retry, a rerun or a mark has superseded, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_decisions: Vec<EarlierDecision>,
     /// Of a task that is one item of a `foreach`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Value>")]
@@ -153,6 +167,15 @@ pub struct AttemptStatus {
     pub outputs: Variables,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub artifacts: Option<Blob>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EarlierDecision {
+    #[schemars(with = "Option<Time>")]
+    pub at: Option<Timestamp>,
+    /// What was decided, by whom, and their note.
+    pub reason: String,
+    pub code: ReasonCode,
 }
 
 /// A run, and what its retry does.
@@ -206,6 +229,13 @@ pub struct RunsQuery {
     /// Only runs for this day.
     #[schemars(with = "Option<String>", extend("format" = "date"))]
     pub date: Option<jiff::civil::Date>,
+    /// Only runs that have each of these words, in any case, in their id, workflow, user, key, scheduled time,
+    /// parameters, items or failure.
+    pub find: Option<String>,
+    /// Only runs in which a parameter has exactly this value, given as `NAME=VALUE`.
+    pub param: Option<String>,
+    /// If true, only failed runs that no success has cleared, and that nobody has dismissed.
+    pub failing: Option<bool>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
     /// Default: 50. At most 10,000 are given.
@@ -221,8 +251,16 @@ impl RunsQuery {
 #[serde(deny_unknown_fields)]
 pub struct StatusQuery {
     pub state: Option<TaskState>,
+    /// Only tasks that have each of these words, in any case, in their name or their item's value.
+    pub find: Option<String>,
     /// At most this many tasks, with failed and running ones preferred.
     pub limit: Option<u32>,
+}
+
+impl StatusQuery {
+    pub fn first(limit: u32, state: Option<TaskState>) -> Self {
+        Self { state, find: None, limit: Some(limit) }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

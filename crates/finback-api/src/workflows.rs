@@ -48,6 +48,26 @@ pub struct Version {
     pub files: Option<Blob>,
 }
 
+/// An edit of a version that is no longer the latest.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Draft {
+    /// The version that the edit began with.
+    pub base: u32,
+    pub source: String,
+}
+
+/// An edit, merged with all that was saved since it began. Nothing is stored yet.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Merged {
+    /// Where both sides have changed a line, it has both, between `<<<<<<<`, `=======` and `>>>>>>>`.
+    pub source: String,
+    /// How many such places there are.
+    pub conflicts: u32,
+    /// The version that it is now based on.
+    pub latest: Version,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {

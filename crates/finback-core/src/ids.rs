@@ -109,6 +109,10 @@ id!(
     AlertId
 );
 id!(
+    /// Stands for the settings of an alert route.
+    RouteId
+);
+id!(
     /// Names a token or a session, and tells nothing of its secret.
     CredentialId
 );

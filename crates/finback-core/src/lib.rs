@@ -8,16 +8,19 @@ mod blob;
 mod ids;
 mod inputs;
 mod reason_code;
+mod search;
 mod secrets;
 mod states;
 pub mod time;
 
 pub use blob::{Blob, BlobId};
 pub use ids::{
-    AlertId, AttemptId, BadId, CredentialId, Incarnation, RunId, TaskKey, Ticket, WorkerId, random_u64,
+    AlertId, AttemptId, BadId, CredentialId, Incarnation, RouteId, RunId, TaskKey, Ticket, WorkerId,
+    random_u64,
 };
 pub use inputs::{Folder, Input, Positions};
 pub use reason_code::ReasonCode;
+pub use search::Search;
 pub use secrets::{Digest, Secret, SecretString};
 pub use states::{
     AttemptState, AuditOutcome, Counts, CredentialKind, Delivery, Exit, MasterState, Role, RunState,

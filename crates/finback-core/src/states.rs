@@ -156,6 +156,8 @@ states!(CredentialKind {
 
 states!(#[schemars(rename = "Outcome")] AuditOutcome {
     Done = "done",
+    /// It was allowed, but all was as it asks already.
+    NoEffect = "no_effect",
     Refused = "refused",
     /// It is under way, or the master failed meanwhile.
     Unknown = "unknown",

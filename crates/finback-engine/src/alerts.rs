@@ -1,21 +1,16 @@
 //! Which events become alerts. They are stored with the event, and delivering them is the driver's job.
 
-use crate::{Alert, Edit, LogRef, Now, Run, SkippedFirings, TaskId, WorkerRecord, view};
-use finback_core::{AlertId, RunId, RunState, Trigger};
+use crate::{Alert, Audience, Edit, LogRef, Now, Run, SkippedFirings, TaskId, WorkerRecord, view};
+use finback_core::{AlertId, RunId};
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event, Route};
 use finback_workflow::schedule::Calendar;
 use finback_workflow::{Workflow, format_duration};
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const FAILURES_TOLD: usize = 5;
-/// Submitted workflows can have any number of names.
-const MAX_FAILING: usize = 10_000;
 
 pub struct Alerts {
     cluster: ClusterAlerts,
-    /// The workflows whose latest run has failed, so that their next success is a recovery.
-    failing: BTreeSet<String>,
     edits: Vec<Edit>,
     ids: fastrand::Rng,
 }
@@ -33,7 +28,9 @@ struct Message {
 impl Message {
     fn about(run: &Run, summary: String, mut details: Vec<String>) -> Self {
         let id = run.record.id;
-        details.push(format!("run {id}, for {}; see `finback status {id}`", run.record.scheduled_at));
+        let subject = run.record.subject.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
+        details
+            .push(format!("run {id}{subject}, for {}; see `finback status {id}`", run.record.scheduled_at));
         Self {
             summary,
             details,
@@ -45,8 +42,8 @@ impl Message {
 }
 
 impl Alerts {
-    pub fn new(cluster: ClusterAlerts, failing: BTreeSet<String>, seed: u64) -> Self {
-        Self { cluster, failing, edits: Vec::new(), ids: fastrand::Rng::with_seed(seed) }
+    pub fn new(cluster: ClusterAlerts, seed: u64) -> Self {
+        Self { cluster, edits: Vec::new(), ids: fastrand::Rng::with_seed(seed) }
     }
 
     pub fn cluster(&self) -> &ClusterAlerts {
@@ -62,46 +59,44 @@ impl Alerts {
         edits.append(&mut self.edits);
     }
 
-    /// Sends a message over these routes and the cluster's, and returns how many messages that makes.
-    pub fn test(&mut self, own: &[Route], now: Now) -> usize {
+    /// Sends a message over these routes and the cluster's, or over the one at this index among them. Returns how many
+    /// messages that makes.
+    pub fn test(&mut self, own: &[Route], only: Option<usize>, now: Now) -> usize {
         let message = Message { summary: "This is a test of Finback's alerts".into(), ..Message::default() };
-        self.raise(&[Event::Test], &self.with_cluster_routes(own), message, now)
+        let all = self.with_cluster_routes(own);
+        let routes = only.map_or(&all[..], |index| all.get(index..=index).unwrap_or_default());
+        self.raise(&[(Event::Test, routes)], message, now)
     }
 
-    /// `is_trial` says that the run is of a submitted file with the name of a stored workflow, and so says nothing
-    /// about that workflow.
-    pub fn run_ended(&mut self, run: &Run, is_trial: bool, now: Now) {
-        let record = &run.record;
-        let routes = self.routes_for_end(run);
-        if routes.is_empty() || record.state == RunState::Cancelled {
+    /// `name` is that of the run's workflow, as the message shall have it.
+    pub fn run_failed(&mut self, run: &Run, name: &str, now: Now) {
+        let routes = self.routes_of(run, Audience::of(&run.record, &run.plan.spec));
+        if routes.is_empty() {
             return;
         }
-        let name =
-            if is_trial { format!("{} (submitted)", record.workflow) } else { record.workflow.clone() };
-        if record.state == RunState::Failed {
-            let (details, logs): (Vec<_>, Vec<_>) = view::failures(run).take(FAILURES_TOLD).unzip();
-            let log = logs.into_iter().flatten().next();
-            let message = Message { log, ..Message::about(run, format!("{name} failed"), details) };
-            if self.failing.len() < MAX_FAILING && self.failing.insert(name.clone()) {
-                self.edits.push(Edit::Failing(name, true));
-            }
-            self.raise(&[Event::Failure], &routes, message, now);
-            return;
-        }
+        let (details, logs): (Vec<_>, Vec<_>) = view::failures(run).take(FAILURES_TOLD).unzip();
+        let log = logs.into_iter().flatten().next();
+        let message = Message { log, ..Message::about(run, format!("{name} failed"), details) };
+        self.raise(&[(Event::Failure, &routes)], message, now);
+    }
 
-        let mut events = Vec::new();
-        let mut summary = format!("{name} succeeded");
-        if self.failing.remove(&name) {
-            self.edits.push(Edit::Failing(name, false));
-            events.push(Event::Recovery);
-            summary += " again";
+    /// `recovered` is set if the run has cleared a failure, to those who were told of that.
+    pub fn run_succeeded(&mut self, run: &Run, name: &str, recovered: Option<Audience>, now: Now) {
+        let record = &run.record;
+        let routes = self.routes_of(run, Audience::of(record, &run.plan.spec));
+        let recovery_routes = self.routes_of(run, recovered.unwrap_or(Audience::Nobody));
+        if routes.is_empty() && recovery_routes.is_empty() {
+            return;
         }
-        if record.printed.is_some() {
-            events.push(Event::Output);
-        }
-        events.push(Event::Success);
+        let output_routes = if record.printed.is_some() { &routes[..] } else { &[] };
+        let summary = format!("{name} succeeded{}", if recovered.is_some() { " again" } else { "" });
         let message = Message { log: record.printed.clone(), ..Message::about(run, summary, Vec::new()) };
-        self.raise(&events, &routes, message, now);
+        let events = [
+            (Event::Recovery, &recovery_routes[..]),
+            (Event::Output, output_routes),
+            (Event::Success, &routes),
+        ];
+        self.raise(&events, message, now);
     }
 
     pub fn run_overdue(&mut self, run: &Run, now: Now) {
@@ -110,7 +105,7 @@ impl Alerts {
         let unfinished = run.tasks().filter(|&task| !run.state_of(task).is_final()).take(FAILURES_TOLD);
         let details =
             unfinished.map(|task| format!("`{}` is {}", run.name_of(task), run.state_of(task))).collect();
-        self.raise(&[Event::Deadline], &self.all_routes(run), Message::about(run, summary, details), now);
+        self.raise(&[(Event::Deadline, &self.all_routes(run))], Message::about(run, summary, details), now);
     }
 
     pub fn approval_asked(&mut self, run: &Run, task: TaskId, question: &str, now: Now) {
@@ -120,7 +115,7 @@ impl Alerts {
             format!("answer with `finback approve {id} TASK` or `finback reject {id} TASK`"),
         ];
         let message = Message::about(run, format!("{} waits for approval", run.record.workflow), details);
-        self.raise(&[Event::Approval], &self.all_routes(run), message, now);
+        self.raise(&[(Event::Approval, &self.all_routes(run))], message, now);
     }
 
     pub fn firings_skipped(
@@ -143,7 +138,7 @@ impl Alerts {
             workflow: Some(workflow.name.clone()),
             ..Message::default()
         };
-        self.raise(&[Event::Skipped], &self.with_cluster_routes(&workflow.alerts), message, now);
+        self.raise(&[(Event::Skipped, &self.with_cluster_routes(&workflow.alerts))], message, now);
     }
 
     /// The cluster's routes hear of every lost worker, and a workflow's of one that held an attempt of its `run`.
@@ -162,25 +157,22 @@ impl Alerts {
                 (routes, Message::about(run, summary, details))
             }
         };
-        self.raise(&[Event::WorkerLost], &routes, Message { worker: Some(name), ..message }, now);
+        self.raise(&[(Event::WorkerLost, &routes)], Message { worker: Some(name), ..message }, now);
     }
 
-    /// A called run's end is told to the cluster's routes by its caller, and a backfill tells all routes of its runs.
-    fn routes_for_end(&self, run: &Run) -> Vec<Route> {
-        match (run.record.parent, run.record.trigger) {
-            (Some(_), Trigger::Backfill) => Vec::new(),
-            (Some(_), _) if !run.plan.spec.quiet => run.plan.spec.workflow.alerts.clone(),
-            _ => self.all_routes(run),
+    fn routes_of(&self, run: &Run, audience: Audience) -> Vec<Route> {
+        let spec = &run.plan.spec;
+        match audience {
+            _ if spec.quiet => Vec::new(),
+            Audience::Nobody => Vec::new(),
+            Audience::OwnRoutes => spec.workflow.alerts.clone(),
+            Audience::AllRoutes => self.with_cluster_routes(&spec.workflow.alerts),
         }
     }
 
     /// The routes for events that no caller would tell of.
     fn all_routes(&self, run: &Run) -> Vec<Route> {
-        if run.plan.spec.quiet {
-            Vec::new()
-        } else {
-            self.with_cluster_routes(&run.plan.spec.workflow.alerts)
-        }
+        self.routes_of(run, Audience::AllRoutes)
     }
 
     fn with_cluster_routes(&self, own: &[Route]) -> Vec<Route> {
@@ -188,9 +180,10 @@ impl Alerts {
     }
 
     /// Each destination gets one message, for the first of the events that it wants.
-    fn raise(&mut self, events: &[Event], routes: &[Route], message: Message, now: Now) -> usize {
+    fn raise(&mut self, events: &[(Event, &[Route])], message: Message, now: Now) -> usize {
         let mut told: Vec<&Destination> = Vec::new();
-        for (&event, route) in events.iter().flat_map(|event| routes.iter().map(move |route| (event, route)))
+        for (event, route) in
+            events.iter().flat_map(|&(event, routes)| routes.iter().map(move |it| (event, it)))
         {
             if (event == Event::Test || route.on.contains(&event)) && !told.contains(&&route.to) {
                 told.push(&route.to);

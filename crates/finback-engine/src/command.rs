@@ -29,6 +29,8 @@ pub enum Command {
         run: RunId,
         action: RunAction,
     },
+    /// Takes a failed run off the list of those that are failing.
+    Dismiss(RunId),
     /// Deletes some finished runs that are past their retention.
     Expire(Retention),
     /// Stores the next version of each workflow. Runs that have begun keep theirs.
@@ -43,6 +45,7 @@ pub enum Command {
     SetPool {
         name: String,
         size: u32,
+        may_replace: bool,
     },
     /// Tasks that name the pool wait until it is made again.
     DeletePool(String),
@@ -51,12 +54,15 @@ pub enum Command {
         name: String,
         value: SecretString,
         sealed: Option<SealedSecret>,
+        may_replace: bool,
     },
     DeleteSecret(String),
     SetAlerts(ClusterAlerts),
     /// Sends a message over each of the cluster's routes, and over those of a stored workflow.
     TestAlerts {
         workflow: Option<String>,
+        /// The index of the only route to try, where the workflow's come first.
+        route: Option<usize>,
     },
     /// `worker` is a name or an id.
     Worker {
@@ -82,7 +88,7 @@ pub struct NewRun {
 #[derive(Clone, Debug)]
 pub enum RunAction {
     /// Tasks with `when: always` still run, unless `force` is set.
-    Cancel { force: bool },
+    Cancel { force: bool, by: Option<String> },
     /// Lets a run go on that was restored from a backup.
     Release,
     /// Reruns what has not succeeded, even while other branches run.
@@ -105,7 +111,25 @@ pub enum Reply {
     Retried(Box<Retried>),
     Worker(Box<WorkerStatus>),
     AlertsRaised(usize),
-    Expired { has_more: bool },
+    Expired {
+        has_more: bool,
+    },
+    /// The command has changed nothing, since all was as it asks already.
+    NoEffect(Box<Reply>),
+}
+
+impl Reply {
+    pub(crate) fn with_effect(self, had_effect: bool) -> Self {
+        if had_effect { self } else { Self::NoEffect(Box::new(self)) }
+    }
+
+    /// The reply itself, and whether its command had an effect.
+    pub fn split(self) -> (Self, bool) {
+        match self {
+            Self::NoEffect(reply) => (*reply, false),
+            reply => (reply, true),
+        }
+    }
 }
 
 impl Command {

@@ -19,6 +19,14 @@ pub enum CommandError {
     NoWorker(String),
     #[error("there is no pool `{0}`; `finback pool list` names them")]
     NoPool(String),
+    #[error("there is a pool `{0}` already")]
+    PoolExists(String),
+    #[error("there is a secret `{0}` already")]
+    SecretExists(String),
+    #[error("run {0} does not count as failing; `finback runs --failing` lists those that do")]
+    NotFailing(RunId),
+    #[error("there is no such route; `finback alerts list` shows them")]
+    NoRoute,
     #[error("no alerts are set; see `finback alerts set --help`")]
     NoAlerts,
     #[error("several workers are named `{0}`; use one of the ids {1:?}")]
@@ -85,8 +93,10 @@ impl CommandError {
             Self::NoTask { .. } | Self::NoTaskInLatest(_) => ErrorCode::NoSuchTask,
             Self::NoWorkflow { .. } => ErrorCode::NoSuchWorkflow,
             Self::NoWorker(_) => ErrorCode::NoSuchWorker,
-            Self::NoPool(_) => ErrorCode::NotFound,
+            Self::NoPool(_) | Self::NoRoute => ErrorCode::NotFound,
+            Self::PoolExists(_) | Self::SecretExists(_) => ErrorCode::AlreadyExists,
             Self::NoAlerts
+            | Self::NotFailing(_)
             | Self::AmbiguousWorker(..)
             | Self::WorkerConnected(_)
             | Self::LatestVersion(_) => ErrorCode::Conflict,

@@ -8,6 +8,7 @@ mod command;
 pub mod day;
 mod engine;
 mod error;
+mod failures;
 mod fleet;
 mod leader_lease;
 mod outbox;

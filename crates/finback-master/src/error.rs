@@ -28,6 +28,8 @@ pub enum Error {
     /// The request makes no sense in the present state.
     #[error("{0}")]
     Conflict(String),
+    #[error("version {0} was saved meanwhile, and this would undo it")]
+    Outdated(u32),
     /// Nothing was changed, and the same request may work later.
     #[error("{0}")]
     Unavailable(String),
@@ -47,6 +49,7 @@ impl Error {
             Self::Throttled(_) => ErrorCode::Throttled,
             Self::NotFound(_) => ErrorCode::NotFound,
             Self::Conflict(_) => ErrorCode::Conflict,
+            Self::Outdated(_) => ErrorCode::Outdated,
             Self::Unavailable(_) => ErrorCode::Unavailable,
             Self::OutcomeUnknown(_) => ErrorCode::OutcomeUnknown,
         }

@@ -89,7 +89,7 @@ impl Handle {
             }),
             pools: Pools { engine: engine.clone() },
             secrets: Secrets { engine: engine.clone(), storage: storage.clone(), folder },
-            alerts: Alerts { engine: engine.clone(), storage: storage.clone() },
+            alerts: Alerts::new(engine.clone(), storage.clone()),
             blobs,
             users,
             credentials,

@@ -1,8 +1,8 @@
 //! Pools, which limit how many tasks run at once.
 
-use crate::Error;
 use crate::driver::EngineClient;
-use finback_api::PoolStatus;
+use crate::{Error, Performed};
+use finback_api::{PoolSize, PoolStatus};
 use finback_engine::Command;
 use finback_workflow::limits;
 
@@ -19,7 +19,11 @@ impl Pools {
         }
     }
 
-    pub async fn set(&self, name: String, size: u32) -> Result<PoolStatus, Error> {
+    pub async fn set(
+        &self,
+        name: String,
+        PoolSize { size, only_new }: PoolSize,
+    ) -> Result<Performed<PoolStatus>, Error> {
         if !(1..=limits::NAME_CHARS).contains(&name.chars().count()) || matches!(&*name, "none" | "." | "..")
         {
             let limit = limits::NAME_CHARS;
@@ -27,7 +31,10 @@ impl Pools {
                 "a pool's name has 1 to {limit} characters, and is not `none`, `.` or `..`"
             )));
         }
-        self.engine.execute(Command::SetPool { name: name.clone(), size }).await?;
+        let performed = self
+            .engine
+            .execute(Command::SetPool { name: name.clone(), size, may_replace: !only_new })
+            .await?;
         let used = self
             .list()
             .await
@@ -35,7 +42,7 @@ impl Pools {
             .iter()
             .find(|pool| pool.name == name)
             .map_or(0, |pool| pool.used);
-        Ok(PoolStatus { name, size, used })
+        Ok(performed.map(|_| PoolStatus { name, size, used }))
     }
 
     pub async fn delete(&self, name: String) -> Result<(), Error> {

@@ -5,10 +5,9 @@ use crate::data::keys;
 use crate::driver::EngineClient;
 use crate::storage::{Storage, off_loop};
 use crate::{DataFolder, Error};
-use finback_api::SecretStatus;
+use finback_api::{SecretStatus, SecretValue};
 use finback_core::SecretString;
-use finback_engine::Command;
-use finback_engine::SealedSecret;
+use finback_engine::{Command, CommandError, SealedSecret};
 use finback_store::Reader;
 use finback_workflow::{is_variable_name, limits};
 use jiff::Timestamp;
@@ -37,8 +36,16 @@ impl Secrets {
     }
 
     /// Attempts that start from now on get the new value.
-    pub async fn set(&self, name: String, value: SecretString) -> Result<SecretStatus, Error> {
+    pub async fn set(
+        &self,
+        name: String,
+        SecretValue { value, only_new }: SecretValue,
+    ) -> Result<SecretStatus, Error> {
         check(&name, &value)?;
+        // The engine checks too, but knows only the secrets that open with the key.
+        if only_new && self.list().await?.iter().any(|secret| secret.name == name) {
+            return Err(CommandError::SecretExists(name).into());
+        }
         let status = SecretStatus { name: name.clone(), set_at: Timestamp::now(), problem: None };
         let folder = self.folder.clone();
         let seal = move || {
@@ -48,6 +55,7 @@ impl Secrets {
                 name,
                 value,
                 sealed: Some(SealedSecret { set_at: status.set_at, bytes }),
+                may_replace: !only_new,
             })
         };
         self.engine.execute(off_loop(seal).await?).await?;
@@ -57,7 +65,7 @@ impl Secrets {
     /// Sets a secret for a `finback run`, without storing it.
     pub async fn lend(&self, name: String, value: SecretString) -> Result<(), Error> {
         check(&name, &value)?;
-        self.engine.execute(Command::SetSecret { name, value, sealed: None }).await?;
+        self.engine.execute(Command::SetSecret { name, value, sealed: None, may_replace: true }).await?;
         Ok(())
     }
 

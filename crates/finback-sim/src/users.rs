@@ -80,6 +80,8 @@ impl Master {
 /// Tells the checker what a command that the engine has accepted allows from now on.
 pub fn note_success(command: &Command, reply: &Reply, shared: &mut Shared) {
     match (command, reply) {
+        (_, Reply::NoEffect(reply)) => note_success(command, reply, shared),
+        (Command::Dismiss(_), _) => shared.checker.count("dismissals"),
         (Command::Submit(new), Reply::Run(run)) => {
             shared.checker.acknowledged(run.id);
             let with_key =

@@ -28,10 +28,11 @@ enum UserAction {
     RetryWithLatest,
     Rerun,
     Mark,
+    Dismiss,
     Submit,
 }
 
-const USER_ACTIONS: [(UserAction, usize); 8] = [
+const USER_ACTIONS: [(UserAction, usize); 9] = [
     (UserAction::Drain, 1),
     (UserAction::Forget, 1),
     (UserAction::Cancel, 1),
@@ -39,6 +40,7 @@ const USER_ACTIONS: [(UserAction, usize); 8] = [
     (UserAction::RetryWithLatest, 1),
     (UserAction::Rerun, 1),
     (UserAction::Mark, 1),
+    (UserAction::Dismiss, 1),
     (UserAction::Submit, 7),
 ];
 
@@ -223,7 +225,7 @@ impl World {
             }
             UserAction::Cancel if !runs.is_empty() => {
                 let force = shared.rng.one_in(3);
-                master.steer(shared.rng.pick(&runs), RunAction::Cancel { force }, shared);
+                master.steer(shared.rng.pick(&runs), RunAction::Cancel { force, by: None }, shared);
             }
             UserAction::RetryWithLatest if !runs.is_empty() => {
                 master.retry_with_latest(shared.rng.pick(&unsuccessful), shared);
@@ -233,6 +235,11 @@ impl World {
             }
             UserAction::Rerun if !runs.is_empty() => master.rerun(shared.rng.pick(&runs), shared),
             UserAction::Mark if !runs.is_empty() => master.mark(shared.rng.pick(&unsuccessful), shared),
+            UserAction::Dismiss if !runs.is_empty() => {
+                let run = shared.rng.pick(&unsuccessful);
+                shared.checker.dismissal_asked(run, &shared.disk);
+                master.execute(Command::Dismiss(run), shared);
+            }
             _ => {
                 master.submit(random_plan(self.machines.len(), now.wall, &mut shared.rng), shared);
                 // Bursts of tiny tasks are over in moments, and random times would seldom hit one.

@@ -1,10 +1,11 @@
 //! Users, their credentials, and the audit log.
 
 use crate::rows::{AuditRow, CredentialFields};
-use crate::sql::{Connection, Result, params};
+use crate::sql::{Connection, Filter, Result, params};
 use crate::{Reader, Store, to_json};
 use finback_api::{AuditEntry, AuditQuery, CredentialStatus};
-use finback_core::{CredentialId, Digest, Role};
+use finback_core::{CredentialId, Digest, Role, RunId, Search};
+use finback_engine::Cancellation;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -84,13 +85,29 @@ impl Reader {
 
     /// The entries that the query asks for, newest first.
     pub fn audit(&self, AuditQuery { find, before, limit }: &AuditQuery) -> Result<Vec<AuditEntry>> {
-        let find = find.as_deref().unwrap_or_default().trim().to_lowercase();
-        let limit = limit.unwrap_or(AUDIT_PAGE);
-        let sql = "SELECT record FROM audit WHERE number < ?1 AND instr(words, ?2) > 0
-                   ORDER BY number DESC LIMIT ?3";
-        let params = params![before.unwrap_or(u64::MAX), find, limit.min(MAX_AUDIT_PAGE)];
-        let rows: Vec<AuditRow> = self.connection.records(sql, params)?;
+        let mut filter = Filter::default();
+        filter.add("number < ?", *before);
+        for word in Search::new(find.as_deref().unwrap_or_default()).words() {
+            let mut condition = format!("instr(words, {}) > 0", filter.bind(word));
+            if let Some(caller) = self.cancelled_with(word)? {
+                condition += &format!(" OR instr(words, {}) > 0", filter.bind(format!("cancel {caller}")));
+            }
+            filter.require(condition);
+        }
+        let limit = limit.unwrap_or(AUDIT_PAGE).min(MAX_AUDIT_PAGE);
+        let (sql, params) = filter.select("SELECT record FROM audit", "number DESC", limit);
+        let rows: Vec<AuditRow> = self.connection.records(&sql, params)?;
         Ok(rows.into_iter().map(|row| row.0).collect())
+    }
+
+    /// If the word is the id of a run that a person has cancelled, the run that they named for that. An entry names
+    /// only that one, and not all that it has called.
+    fn cancelled_with(&self, word: &str) -> Result<Option<RunId>> {
+        let Ok(id) = word.parse() else { return Ok(None) };
+        match self.run_record(id)?.and_then(|record| record.cancellation).as_deref() {
+            Some(&Cancellation::Person { run, .. }) => Ok(Some(run)),
+            _ => Ok(None),
+        }
     }
 }
 
@@ -110,9 +127,9 @@ impl Store {
         let AuditEntry { user, token, address, action, subject, detail, outcome, result, .. } = entry;
         let token = token.as_deref().unwrap_or_default();
         let address = address.map(|it| it.to_string()).unwrap_or_default();
-        let words = [user, token, &address, action, subject, detail, outcome.as_str(), result]
-            .join(" ")
-            .to_lowercase();
+        let outcome = outcome.as_str();
+        let words =
+            Search::folded(&[user, token, &address, action, subject, detail, outcome, result].join(" "));
         self.write_unsynced(|db| {
             let number = match entry.number {
                 0 => db.value("SELECT coalesce(max(number), 0) + 1 FROM audit", params![])?.unwrap_or(1),

@@ -1,8 +1,8 @@
 //! Writing and reading what is stored apart from runs and workers.
 
 use crate::sql::{Connection, Result, params};
-use crate::{Packed, Reader, to_json};
-use finback_engine::{Definition, Edit, Recovered, SealedSecret, VersionRecord};
+use crate::{Packed, Reader, StoreError, to_json};
+use finback_engine::{Definition, Edit, OpenFailure, Recovered, SealedSecret, VersionRecord};
 use finback_workflow::Workflow;
 use jiff::Timestamp;
 
@@ -38,10 +38,11 @@ pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
         ),
         Edit::Secret(name, None) => db.execute("DELETE FROM secrets WHERE name = ?1", params![name]),
         Edit::ClusterAlerts(alerts) => put_setting(db, "alerts", alerts),
-        Edit::Failing(name, true) => {
-            db.execute("INSERT INTO failing VALUES (?1) ON CONFLICT DO NOTHING", params![name])
+        Edit::Failure(run, Some(failure)) => {
+            let sql = "INSERT INTO failures VALUES (?1, ?2) ON CONFLICT (run) DO UPDATE SET record = ?2";
+            db.execute(sql, params![*run, to_json(&failure.scope)])
         }
-        Edit::Failing(name, false) => db.execute("DELETE FROM failing WHERE workflow = ?1", params![name]),
+        Edit::Failure(run, None) => db.execute("DELETE FROM failures WHERE run = ?1", params![*run]),
         Edit::Alert(alert) => db.execute(
             "INSERT INTO alerts (id, destination, raised_at, record) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT DO NOTHING",
@@ -75,6 +76,13 @@ impl Reader {
             let VersionRecord { number: version, files, .. } = row.json(1)?;
             Ok((row.json(0)?, Definition { version, files, workflow: Packed::unpack(row, 2)? }))
         })?;
+        let sql =
+            "SELECT runs.record, date, failures.record FROM failures JOIN runs ON id = run ORDER BY run";
+        let failures = db.rows(sql, params![], |row| {
+            let date =
+                row.get::<String>(1)?.parse().map_err(|_| StoreError::Damaged("a run has no day".into()))?;
+            Ok(OpenFailure::new(&row.json(0)?, date, row.json(2)?))
+        })?;
         Ok(Recovered {
             workers: db.records("SELECT record FROM workers", params![])?,
             workflows,
@@ -84,7 +92,7 @@ impl Reader {
                 .collect(),
             secrets: Default::default(),
             alerts: self.setting("alerts")?.unwrap_or_default(),
-            failing: db.column("SELECT workflow FROM failing", params![])?.into_iter().collect(),
+            failures,
         })
     }
 

@@ -14,11 +14,13 @@ mod pieces;
 mod questions;
 mod reader;
 mod rows;
+mod run_lists;
 mod runs;
 mod schema;
 mod sql;
 mod transaction;
 mod transfer;
+mod words;
 mod writer;
 
 pub use access::{AccessEdit, CredentialRecord, UserRecord};
@@ -30,6 +32,7 @@ pub use packed::Packed;
 pub use pieces::{Content, Piece};
 pub use reader::{Database, Reader};
 pub use sql::Server;
+pub use words::RunWords;
 pub use writer::Store;
 
 fn to_json(value: &impl serde::Serialize) -> String {

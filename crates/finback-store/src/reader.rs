@@ -2,8 +2,7 @@
 
 use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, StoreError, schema};
-use finback_api::RunsQuery;
-use finback_core::{AttemptId, BlobId, Folder, RunId, RunState, Trigger, WorkerId};
+use finback_core::{AttemptId, BlobId, Folder, RunId, WorkerId};
 use finback_engine::day::{Day, RunOfDay, StoredDay};
 use finback_engine::{Definition, Run, RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord, VersionRecord};
 use finback_workflow::{TaskIndex, Workflow};
@@ -21,6 +20,7 @@ pub enum Database {
 
 pub struct Reader {
     pub(crate) connection: Connection,
+    pub(crate) is_at_version_1: bool,
 }
 
 impl Database {
@@ -28,7 +28,8 @@ impl Database {
         match self {
             Self::Sqlite(path) => Reader::open(path),
             Self::Postgres(server, guard) => {
-                Ok(Reader { connection: Connection::postgres(Postgres::new(server.clone(), guard.clone())) })
+                let connection = Connection::postgres(Postgres::new(server.clone(), guard.clone()));
+                Ok(Reader { connection, is_at_version_1: false })
             }
         }
     }
@@ -40,8 +41,8 @@ impl Reader {
             path,
             OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
-        schema::check(&connection)?;
-        Ok(Self { connection: Connection::Sqlite(connection) })
+        let is_at_version_1 = schema::check(&connection)? == 1;
+        Ok(Self { connection: Connection::Sqlite(connection), is_at_version_1 })
     }
 
     /// The runs that an engine needs, oldest first.
@@ -54,72 +55,11 @@ impl Reader {
         self.connection.column("SELECT run FROM expired LIMIT 100", params![])
     }
 
-    /// The runs that the query asks for, newest first.
-    pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunRecord>> {
-        // Spelt out per case, since no index is picked for `?1 IS NULL OR workflow = ?1`.
-        let workflow = if query.workflow.is_some() { "workflow = ?1" } else { "?1 IS NULL" };
-        let state = if query.state.is_some() { "state = ?2" } else { "?2 IS NULL" };
-        let before = if query.before.is_some() {
-            "sequence < (SELECT sequence FROM runs WHERE id = ?3)"
-        } else {
-            "?3 IS NULL"
-        };
-        let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::MAX_PAGE);
-        // The unary plus rules out an index that would need a sort.
-        let others =
-            "(?5 IS NULL OR +stored = ?5) AND (?6 IS NULL OR cause = ?6) AND (?7 IS NULL OR date = ?7)";
-        let state_name = query.state.map(RunState::as_str);
-        let trigger = query.trigger.map(Trigger::as_str);
-        self.connection.records(
-            &format!("SELECT record FROM runs WHERE {workflow} AND {state} AND {before} AND {others} ORDER BY sequence DESC LIMIT ?4"),
-            params![query.workflow.as_ref(), state_name, query.before, limit, query.stored, trigger, query.date.map(|it| it.to_string())],
-        )
-    }
-
-    /// The workflow's latest run in this state, with its sequence number.
-    /// The runs of a backfill are for the past, and do not count.
-    pub fn latest_run(
-        &self,
-        workflow: &str,
-        is_stored: bool,
-        state: RunState,
-    ) -> Result<Option<(i64, RunRecord)>> {
-        let sql = "SELECT sequence, record FROM runs INDEXED BY runs_by_outcome WHERE stored = ?1 AND workflow = ?2 AND state = ?3
-                   AND (cause <> 'backfill' OR stored = 0) ORDER BY sequence DESC LIMIT 1";
-        self.connection
-            .row(sql, params![is_stored, workflow, state.as_str()], |row| Ok((row.get(0)?, row.json(1)?)))
-    }
-
-    /// Whether a run for the same day has succeeded after the run with this sequence number.
-    pub fn is_made_up(&self, sequence: i64) -> Result<bool> {
-        let sql = "SELECT EXISTS (
-                       SELECT 1 FROM runs AS failed, runs AS later INDEXED BY runs_by_date
-                       WHERE failed.sequence = ?1 AND (later.workflow, later.date) = (failed.workflow, failed.date)
-                             AND later.sequence > ?1 AND later.stored = failed.stored AND later.state = 'succeeded'
-                   )";
-        self.connection.is_true(sql, params![sequence])
-    }
-
     /// Whether nothing that users made is stored.
     pub fn is_empty(&self) -> Result<bool> {
         let tables =
             ["runs", "workflows", "users", "secrets"].map(|table| format!("EXISTS (SELECT 1 FROM {table})"));
         Ok(!self.connection.is_true(&format!("SELECT {}", tables.join(" OR ")), params![])?)
-    }
-
-    pub fn stored_names(&self) -> Result<Vec<String>> {
-        self.connection.column("SELECT name FROM workflows ORDER BY name", params![])
-    }
-
-    /// The names of the runs that are of no stored workflow. The query steps from name to name, so the number of runs
-    /// does not matter.
-    pub fn submitted_names(&self, limit: u32) -> Result<Vec<String>> {
-        let sql = "WITH RECURSIVE names (name) AS (
-                       SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 UNION ALL
-                       SELECT (SELECT min(workflow) FROM runs INDEXED BY runs_by_outcome WHERE stored = 0 AND workflow > name)
-                       FROM names WHERE name IS NOT NULL
-                   ) SELECT name FROM names WHERE name IS NOT NULL LIMIT ?1";
-        self.connection.column(sql, params![limit])
     }
 
     pub fn run_record(&self, id: RunId) -> Result<Option<RunRecord>> {

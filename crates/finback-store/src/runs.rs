@@ -1,8 +1,8 @@
 //! Writing runs and their tasks.
 
 use crate::sql::{Connection, Result, params};
-use crate::{Packed, to_json};
-use finback_core::{Blob, RunId};
+use crate::{Packed, to_json, words};
+use finback_core::{Blob, RunId, RunState};
 use finback_engine::{ReplacedItems, RunChange, RunRecord, RunSpec, SpecChange, TaskChange, TaskId};
 
 /// The items of the task named ?2. Their names start with it and `[`, which lets the key find them.
@@ -14,9 +14,22 @@ const PUT_TASK: &str =
 
 pub fn insert(db: &Connection, record: &RunRecord, spec: &RunSpec, packed: &Packed) -> Result<()> {
     let RunRecord { id, workflow, version, trigger, state, key, .. } = record;
+    let date = spec.due.date.to_string();
+    let words = words::of_run(record, spec);
     db.execute(
-        "INSERT INTO runs (id, workflow, stored, cause, state, date, key, record) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
-        params![*id, workflow, version.is_some(), trigger.as_str(), state.as_str(), spec.due.date.to_string(), key.as_ref(), to_json(record)],
+        "INSERT INTO runs (id, workflow, stored, cause, state, date, key, record, words)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+        params![
+            *id,
+            workflow,
+            version.is_some(),
+            trigger.as_str(),
+            state.as_str(),
+            date,
+            key.as_ref(),
+            to_json(record),
+            words
+        ],
     )?;
     write_spec(db, *id, spec, packed)
 }
@@ -57,6 +70,7 @@ pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
             db.execute(sql, params![id, state, closed_at, to_json(record)])?;
         }
     }
+    write_words(db, change)?;
 
     for ReplacedItems { task, kept } in &change.replaced_items {
         let owner = &*plan.task(*task).name;
@@ -83,6 +97,22 @@ pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
     db.insert_all("INSERT INTO folders VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", folders)?;
     let logs = change.logs.iter().map(|(ticket, bytes)| params![id, *ticket, &bytes[..]]);
     db.insert_all("INSERT INTO small_logs VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", logs)
+}
+
+/// A run's words change only with its failure, its parameters and its items.
+fn write_words(db: &Connection, change: &RunChange) -> Result<()> {
+    let RunChange { record, plan, .. } = change;
+    let has_failed_or_gone_on = record.state == RunState::Failed || !record.breaks.is_empty();
+    if change.spec == SpecChange::Replaced || (record.state.is_final() && has_failed_or_gone_on) {
+        let words = words::of_run(record, &plan.spec);
+        db.execute("UPDATE runs SET words = ?2 WHERE id = ?1", params![record.id, words])?;
+    }
+    for task in &change.tasks {
+        if let Some(items) = &task.record.items {
+            words::put_items(db, record.id, &task.name, &words::of_items(items))?;
+        }
+    }
+    Ok(())
 }
 
 fn write_spec(db: &Connection, id: RunId, spec: &RunSpec, packed: &Packed) -> Result<()> {

@@ -7,12 +7,16 @@ use rusqlite::{Connection, TransactionBehavior};
 /// "FinB", in the file's header.
 const APPLICATION_ID: u32 = 0x4669_6E42;
 
-/// The file with the number `n` makes version `n` of the schema. A released one never changes, and CHANGELOG.md says
+/// The files with the number `n` make version `n` of the schema. A released one never changes, and CHANGELOG.md says
 /// which versions each release has.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/sqlite-1.sql"), include_str!("../migrations/2.sql")];
-const POSTGRES_MIGRATIONS: [&str; MIGRATIONS.len()] =
-    [include_str!("../migrations/postgres-1.sql"), include_str!("../migrations/2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/sqlite-1.sql"),
+    concat!(include_str!("../migrations/sqlite-2.sql"), include_str!("../migrations/both-2.sql")),
+];
+const POSTGRES_MIGRATIONS: [&str; MIGRATIONS.len()] = [
+    include_str!("../migrations/postgres-1.sql"),
+    concat!(include_str!("../migrations/postgres-2.sql"), include_str!("../migrations/both-2.sql")),
+];
 
 /// The schema's version, 0 for an empty database. Reads only.
 pub fn check(connection: &Connection) -> Result<u32, StoreError> {

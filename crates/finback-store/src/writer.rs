@@ -3,6 +3,7 @@
 use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, Term, edits, runs, schema, to_json};
 use finback_core::RunId;
+use finback_engine::store::Expiry;
 use finback_engine::{Changes, Retention, RunRecord, RunSpec, WorkflowRecord};
 use jiff::Timestamp;
 use std::path::Path;
@@ -125,8 +126,8 @@ impl Store {
         })
     }
 
-    /// Takes some runs that are past their retention off the list. Returns false when a whole pass is done.
-    pub fn expire_some(&mut self, retention: Retention, now: Timestamp) -> Result<bool> {
+    /// Takes some runs that are past their retention off the list.
+    pub fn expire_some(&mut self, retention: Retention, now: Timestamp) -> Result<Expiry> {
         let cutoff = now.as_second().saturating_sub_unsigned(retention.keep_for.as_secs());
         let (after_time, after_sequence) = self.expiry_cursor;
         let sql = "SELECT closed_at, sequence, id, (
@@ -135,17 +136,20 @@ impl Store {
                            WHERE newer.workflow = runs.workflow AND newer.stored = runs.stored AND newer.sequence > runs.sequence LIMIT ?5
                        ) AS some_newer
                    ) FROM runs WHERE closed_at < ?1 AND (closed_at, sequence) > (?2, ?3) ORDER BY closed_at, sequence LIMIT ?4";
-        let last = self.write(|db| {
+        let (last, runs) = self.write(|db| {
             let params = params![cutoff, after_time, after_sequence, RUNS_PER_STEP, retention.keep_latest];
             let old_runs = db.rows(sql, params, OldRun::read)?;
+            let mut expired = Vec::new();
             for run in old_runs.iter().filter(|run| run.newer_runs >= retention.keep_latest) {
                 db.execute("DELETE FROM runs WHERE sequence = ?1", params![run.sequence])?;
+                db.execute("DELETE FROM failures WHERE run = ?1", params![run.id])?;
                 db.execute("INSERT INTO expired VALUES (?1)", params![run.id])?;
+                expired.push(run.id);
             }
-            Ok(old_runs.last().map(|run| (run.closed_at, run.sequence)))
+            Ok((old_runs.last().map(|run| (run.closed_at, run.sequence)), expired))
         })?;
         self.expiry_cursor = last.unwrap_or((i64::MIN, 0));
-        Ok(last.is_some())
+        Ok(Expiry { runs, has_more: last.is_some() })
     }
 
     /// Deletes some rows of these expired runs, whose files must be gone. Returns how many are now wholly deleted.
@@ -161,7 +165,7 @@ impl Store {
                 if budget == 0 {
                     return Ok(done);
                 }
-                for table in ["specs", "folders", "expired"] {
+                for table in ["specs", "folders", "item_words", "expired"] {
                     db.execute(&format!("DELETE FROM {table} WHERE run = ?1"), params![id])?;
                 }
             }

@@ -3,7 +3,9 @@
 import { startEditor } from "./editor.js";
 import { startForms } from "./forms.js";
 import { startLive } from "./live.js";
-import { arrangePanes, startPanes } from "./panes.js";
+import { startPanes } from "./panes.js";
+import { startSelection } from "./selection.js";
+import { startSignIn } from "./sign-in.js";
 import { startTimes } from "./times.js";
 
 document.getElementById("theme")?.addEventListener("click", () => {
@@ -16,8 +18,9 @@ document.getElementById("theme")?.addEventListener("click", () => {
 
 startTimes();
 startPanes();
-arrangePanes();
 startForms();
+startSignIn();
+startSelection();
 startLive();
 startEditor();
 document.documentElement.dataset.ready = "";

@@ -1,31 +1,53 @@
 // Sends forms to the API as JSON. `console/forms.rs` draws them.
 
+import { ROOT, call } from "./api.js";
 import { holdsInput, refresh, signInAgain } from "./live.js";
+import { ask, clearProblem, complain, toast } from "./messages.js";
+import { listSelection, sendEach } from "./selection.js";
 
-/** Unlike the cookie, it is kept apart from other ports of this host, and is never sent unasked. */
-const PROOF = "finback-proof";
-const TOAST_MS = 5000;
 const DOUBLE_CLICK_MS = 500;
 
-/**
- * @typedef {{line: number, column: number, message: string, help: string | null}} Problem
- * @typedef {{ok: boolean, status: number, body: any}} Reply
- */
+/** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Field */
+
+/** What the viewer must mend before a form can be sent. */
+class BadInput extends Error {}
 
 /**
- * @param {string} method
- * @param {string} path
- * @param {object} [body]
- * @returns {Promise<Reply>}
+ * @param {string} text
+ * @returns {Record<string, string>}
  */
-export async function call(method, path, body) {
-  const headers = { "content-type": "application/json", [PROOF]: localStorage.getItem(PROOF) ?? "" };
-  try {
-    const reply = await fetch(path, { method, headers, body: JSON.stringify(body) });
-    return { ok: reply.ok, status: reply.status, body: await reply.json() };
-  } catch {
-    return { ok: false, status: 0, body: { error: "the master did not answer, so this may or may not have taken effect" } };
+function parsePairs(text) {
+  const pairs = Object.create(null);
+  for (const line of text.split("\n").filter((line) => line.trim())) {
+    const [, name, value] = /^\s*([^=\s]+)=(.*)$/.exec(line) ?? [];
+    if (name === undefined) throw new BadInput(`write \`${line}\` as NAME=VALUE, with no space before the =`);
+    if (name in pairs) throw new BadInput(`\`${name}\` is given twice`);
+    pairs[name] = value;
   }
+  return pairs;
+}
+
+/** @param {Field} field */
+function isLeftOut(field) {
+  if (field instanceof HTMLInputElement && field.type === "checkbox") return !field.checked;
+  if (field instanceof HTMLTextAreaElement && "preset" in field.dataset) return field.value === field.defaultValue;
+  return field.value === "" && "optional" in field.dataset;
+}
+
+/** @param {Field} field */
+function valueOf(field) {
+  if (field.type === "number") return Number(field.value);
+  if ("pairs" in field.dataset) return parsePairs(field.value);
+  // As on the command line, a secret of one line loses its line end.
+  return "secret" in field.dataset ? field.value.replace(/^(.*)\n$/, "$1") : field.value;
+}
+
+/** @param {Field} field */
+function pathSegment(field) {
+  const text = field.value.trim();
+  // A browser would drop each of these from the path.
+  if (["", ".", ".."].includes(text)) throw new BadInput(`the ${field.name} cannot be blank, \`.\` or \`..\``);
+  return encodeURIComponent(text);
 }
 
 /**
@@ -35,99 +57,86 @@ export async function call(method, path, body) {
 export function request(form) {
   let path = form.dataset.path ?? "";
   const body = JSON.parse(form.dataset.body ?? "{}");
-  for (const field of form.querySelectorAll("[name]")) {
-    if (!(field instanceof HTMLInputElement || field instanceof HTMLSelectElement || field instanceof HTMLTextAreaElement)) continue;
+  for (const field of /** @type {NodeListOf<Field>} */ (form.querySelectorAll("[name]"))) {
     if (path.includes(`{${field.name}}`)) {
-      path = path.replace(`{${field.name}}`, encodeURIComponent(field.value.trim()));
-    } else if (field.value !== "" || !("optional" in field.dataset)) {
-      // As on the command line, a secret of one line loses its line end.
-      const text = field.closest("[data-secret]") ? field.value.replace(/^(.*)\n$/, "$1") : field.value;
+      path = path.replace(`{${field.name}}`, pathSegment(field));
+    } else if (!isLeftOut(field)) {
       const steps = field.name.split(".");
       const last = steps.pop() ?? "";
-      steps.reduce((part, step) => (part[step] ??= Object.create(null)), body)[last] = field.type === "number" ? Number(text) : text;
+      const part = steps.reduce((outer, step) => (outer[step] ??= Object.create(null)), body);
+      if (field.type === "checkbox") part[last].push(field.value);
+      else part[last] = valueOf(field);
     }
   }
   return { path, body };
 }
 
 /**
- * One of the master's messages, with its `code` set apart.
- * @param {string} message
- */
-export function prose(message) {
-  const sentence = message.charAt(0).toUpperCase() + message.slice(1);
-  return sentence.split("`").map((part, place) => {
-    return Object.assign(document.createElement(place % 2 ? "code" : "span"), { textContent: part });
-  });
-}
-
-/** @type {number | undefined} */
-let toastTimer;
-
-/**
- * @param {string} message
- * @param {boolean} isError
- */
-function toast(message, isError) {
-  const element = document.getElementById("toast");
-  if (!element) return;
-  element.replaceChildren(...prose(message));
-  element.classList.toggle("error", isError);
-  element.hidden = false;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (element.hidden = true), isError ? 3 * TOAST_MS : TOAST_MS);
-}
-
-/**
  * @param {HTMLFormElement} form
- * @param {string} message
+ * @param {{allowsEmpty?: boolean, replaces?: boolean}} [answers] what the viewer has been asked, and has agreed to
  */
-function complain(form, message) {
-  const place = form.querySelector(".problem");
-  place?.replaceChildren(...prose(message));
-  place?.removeAttribute("hidden");
-  if (!place) toast(message, true);
-}
-
-/**
- * @param {HTMLFormElement} form
- * @param {Reply} reply
- */
-function finishSignIn(form, { ok, body }) {
-  if (!ok) return complain(form, body.error);
-  localStorage.setItem(PROOF, body.proof);
-  const then = URL.parse(new URLSearchParams(location.search).get("then") ?? "/", location.origin);
-  location.replace(then?.origin === location.origin ? then.href : "/");
-}
-
-/** @param {HTMLFormElement} form */
-async function send(form) {
+async function submit(form, answers = {}) {
   if (form.hasAttribute("aria-busy")) return;
-  const { method = "POST", then, done } = form.dataset;
-  const { path, body } = request(form);
+  const empty = [...form.querySelectorAll("textarea")].filter((field) => "wanted" in field.dataset && field.value === "");
+  if (empty.length > 0 && !answers.allowsEmpty) {
+    const names = empty.map((field) => `\`${field.name.split(".").pop()}\``).join(", ");
+    return ask(form, `nothing is given for ${names}.`, "Start with an empty value", () => submit(form, { allowsEmpty: true }));
+  }
   form.setAttribute("aria-busy", "true");
-  form.querySelector(".problem")?.setAttribute("hidden", "");
-  const reply = await call(method, path, body);
-  form.removeAttribute("aria-busy");
-  form.dispatchEvent(new CustomEvent("finback:reply", { detail: reply }));
+  clearProblem(form);
+  try {
+    await (form.querySelector("[data-each]") ? sendEach(form) : send(form, answers.replaces ?? false));
+  } catch (error) {
+    if (!(error instanceof BadInput)) throw error;
+    complain(form, error.message);
+  } finally {
+    form.removeAttribute("aria-busy");
+  }
+}
 
-  if (form.closest("#sign-in")) return finishSignIn(form, reply);
-  if (reply.status === 401 && !holdsInput()) return signInAgain();
-  if (reply.status === 401) return complain(form, "your session has ended; sign in in another tab, and then try again");
-  if (!reply.ok) return complain(form, reply.body.error);
+/**
+ * @param {HTMLFormElement} form
+ * @param {boolean} replaces
+ */
+async function send(form, replaces) {
+  const { path, body } = request(form);
+  if (replaces) body.only_new = false;
+  const reply = await call(form.dataset.method ?? "POST", path, body);
+  // A page with more to do about the reply cancels this event.
+  if (!form.dispatchEvent(new CustomEvent("finback:reply", { detail: { sent: body, reply }, cancelable: true }))) return;
+
+  if (reply.ok) {
+    conclude(form, reply.body);
+  } else if (reply.body.code === "already_exists") {
+    ask(form, `${reply.body.error}.`, "Replace it", () => submit(form, { replaces: true }));
+  } else if (reply.status !== 401) {
+    complain(form, reply.body.error);
+  } else if (holdsInput()) {
+    complain(form, "your session has ended; sign in in another tab, and then try again");
+  } else {
+    signInAgain();
+  }
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {any} result
+ */
+function conclude(form, result) {
+  const { then, done } = form.dataset;
   if (then) {
     /** @type {(whole: string, steps: string) => string} */
-    const fill = (_, steps) => encodeURIComponent(steps.split(".").reduce((part, step) => part[step], reply.body));
-    return location.assign(then.replace(/{(.*?)}/g, fill));
+    const fill = (_, steps) => encodeURIComponent(steps.split(".").reduce((part, step) => part[step], result));
+    return location.assign(ROOT + then.replace(/{(.*?)}/g, fill));
   }
   const shown = form.querySelector("[data-reveal]");
   if (shown) {
-    shown.textContent = reply.body[shown.getAttribute("data-reveal") ?? ""] ?? reply.body;
+    shown.textContent = result[shown.getAttribute("data-reveal") ?? ""] ?? result;
     shown.closest(".revealed")?.removeAttribute("hidden");
   } else {
     form.closest("dialog")?.close();
   }
-  if (done) toast(done, false);
+  if (done) toast(done);
   refresh();
 }
 
@@ -148,7 +157,12 @@ function open(original) {
   const dialog = /** @type {HTMLDialogElement} */ (original.cloneNode(true));
   dialog.removeAttribute("id");
   renewKey(dialog);
-  dialog.addEventListener("input", () => renewKey(dialog));
+  listSelection(dialog);
+  dialog.addEventListener("input", () => {
+    renewKey(dialog);
+    // A question that was asked was about other values.
+    clearProblem(dialog);
+  });
   dialog.addEventListener("close", () => dialog.remove());
   // Coming first, it is found in place of the original.
   document.body.prepend(dialog);
@@ -184,25 +198,39 @@ async function press({ target }) {
     open(dialog);
   } else if ("close" in button.dataset) {
     button.closest("dialog")?.close();
+  } else if (button.dataset.copy) {
+    await copyVersion(button.dataset.copy);
   } else if ("copy" in button.dataset && button.previousElementSibling) {
     getSelection()?.selectAllChildren(button.previousElementSibling);
-    await navigator.clipboard.writeText(button.previousElementSibling.textContent ?? "");
-    toast("copied", false);
+    await copy(button.previousElementSibling.textContent ?? "");
   }
 }
 
-async function redeemLink() {
-  const [form, code] = [document.querySelector("#sign-in form"), location.hash.slice(1)];
-  if (!(form instanceof HTMLFormElement) || !code) return;
-  history.replaceState(null, "", location.pathname + location.search);
-  finishSignIn(form, await call("POST", "/api/v1/sessions", { code }));
+/** @param {string} text */
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    toast("copied");
+  } catch {
+    toast("the browser does not let this page use the clipboard", true);
+  }
+}
+
+/**
+ * The page may show only a part of the text.
+ * @param {string} path
+ */
+async function copyVersion(path) {
+  const { ok, body } = await call("GET", path);
+  if (ok) await copy(body.source);
+  else toast(body.error, true);
 }
 
 export function startForms() {
   document.addEventListener("submit", (event) => {
     if (!(event.target instanceof HTMLFormElement && event.target.dataset.path)) return;
     event.preventDefault();
-    send(event.target);
+    submit(event.target);
   });
   // Enter begins another line, since a value may have several.
   document.addEventListener("keydown", (event) => {
@@ -214,9 +242,4 @@ export function startForms() {
   document.addEventListener("click", press);
   // No secret may be there after Back.
   addEventListener("pagehide", () => document.querySelector("body > dialog")?.remove());
-  for (const field of document.querySelectorAll("input[data-zone]")) {
-    field.setAttribute("value", Intl.DateTimeFormat().resolvedOptions().timeZone);
-  }
-  addEventListener("hashchange", redeemLink);
-  redeemLink();
 }

@@ -1,7 +1,9 @@
 // Keeps the page current through `hub.js`, and goes to other addresses of the same page without a new document.
 
+import { ROOT } from "./api.js";
 import { morph } from "./morph.js";
 import { arrangePanes, isBeingRead, resumeLog } from "./panes.js";
+import { showSelection } from "./selection.js";
 import { localise } from "./times.js";
 
 const TYPING_PAUSE_MS = 250;
@@ -38,7 +40,8 @@ let latest;
 let onArrival;
 
 export function signInAgain() {
-  location.assign(`/sign-in?${new URLSearchParams({ then: location.pathname + location.search })}`);
+  const path = location.pathname.startsWith(`${ROOT}/`) ? location.pathname.slice(ROOT.length) : location.pathname;
+  location.assign(`${ROOT}/sign-in?${new URLSearchParams({ then: path + location.search })}`);
 }
 
 /** Leaving such a page would lose what the viewer has typed. */
@@ -72,6 +75,7 @@ export function redraw() {
   document.getElementById("log-paused")?.toggleAttribute("hidden", !isLogPaused);
   // The button that had the focus may be gone.
   if (document.activeElement === document.body && focusedPart instanceof HTMLElement) focusedPart.focus({ preventScroll: true });
+  showSelection();
   arrangePanes();
 }
 
@@ -182,15 +186,34 @@ function pinTask({ target }) {
   refresh();
 }
 
+/** Makes the search boxes say what the page shows. */
+function resetFilters() {
+  for (const form of main?.querySelectorAll("form") ?? []) {
+    if (form.hasAttribute("data-soft")) form.reset();
+  }
+}
+
+/**
+ * A list's next page begins at its top.
+ * @param {Element | null} list the part of the page that scrolls by itself, if the list is in one
+ */
+function showTop(list) {
+  if (!list) return scrollTo(0, 0);
+  list.scrollTop = 0;
+  if (list.getBoundingClientRect().top < 0) list.scrollIntoView();
+}
+
 /** @param {MouseEvent} event */
 function follow(event) {
   const link = event.target instanceof Element ? event.target.closest("a[data-soft]") : null;
   if (!link || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   if (link.hasAttribute("data-follow")) resumeLog();
+  const list = link.closest(".pane");
   const then = () => {
     const panel = document.getElementById("task");
-    if (link.getAttribute("data-soft") === "top") scrollTo(0, 0);
+    resetFilters();
+    if (link.getAttribute("data-soft") === "top") showTop(list);
     if (link.getAttribute("data-soft") !== "task" || !panel) return;
     if (panel.getBoundingClientRect().top > innerHeight - 240) panel.scrollIntoView();
     // Without a pointer, the click came from the keyboard.
@@ -220,13 +243,14 @@ export function startLive() {
   let typing;
   document.addEventListener("input", ({ target }) => {
     const form = target instanceof Element ? target.closest("form") : null;
-    if (form?.dataset.soft !== "") return;
-    const isTyped = target instanceof HTMLInputElement;
+    const isEmptied = form?.dataset.soft === "enter" && target instanceof HTMLInputElement && target.value === "";
+    if (!form || !(form.dataset.soft === "" || isEmptied)) return;
+    const isTyped = target instanceof HTMLInputElement && target.type !== "checkbox";
     clearTimeout(typing);
     typing = setTimeout(() => filter(form, isTyped), isTyped ? TYPING_PAUSE_MS : 0);
   });
   addEventListener("popstate", () => {
-    onArrival = () => main?.querySelectorAll("form").forEach((form) => form.reset());
+    onArrival = resetFilters;
     refresh();
   });
   document.addEventListener("visibilitychange", refresh);

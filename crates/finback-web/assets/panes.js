@@ -3,6 +3,8 @@
 const AT_END_PX = 24;
 const DRAG_PX = 4;
 const LEAST_LOG_PX = 170;
+const LEAST_GRAPH_PX = 130;
+const MARGIN_PX = 20;
 const LEAST_READABLE_ZOOM = 0.72;
 
 /** @type {WeakSet<Element>} */
@@ -58,19 +60,44 @@ function zoom(canvas, choose, x = canvas.clientWidth / 2, y = canvas.clientHeigh
 }
 
 /**
- * A log's last lines tell the most, so they should be in sight when the page opens.
- * @param {HTMLElement} log
+ * How far below the window the cause of the chosen task's state would end: the last lines of its log, or else its reason.
+ * @param {Element} cause
  */
-function fitToWindow(log) {
-  const room = innerHeight - log.getBoundingClientRect().top - scrollY - 20;
-  if (room > LEAST_LOG_PX) log.style.setProperty("--room", `${room}px`);
+function overhang(cause) {
+  const { top, height } = cause.getBoundingClientRect();
+  const needed = cause.matches(".log") ? Math.min(cause.scrollHeight, LEAST_LOG_PX) : height;
+  return top + scrollY + needed + MARGIN_PX - innerHeight;
+}
+
+/** Takes room from the graph, so that the cause is in sight from the top of the page. */
+function fitToWindow() {
+  const cause = document.querySelector("#task .log") ?? document.querySelector("#task .reason");
+  if (!(cause instanceof HTMLElement)) return;
+  const graph = document.querySelector(".stage .canvas");
+  if (graph instanceof HTMLElement && overhang(cause) > 1 && graph.offsetHeight > LEAST_GRAPH_PX) {
+    graph.style.setProperty("--room", `${Math.max(graph.offsetHeight - overhang(cause), LEAST_GRAPH_PX)}px`);
+    centre(graph, graph.querySelector("[aria-current]"));
+  }
+  const room = innerHeight - cause.getBoundingClientRect().top - scrollY - MARGIN_PX;
+  // Where the log is out of sight anyway, as on a phone, it may as well be large.
+  if (room >= LEAST_LOG_PX / 2) cause.style.setProperty("--room", `${Math.max(room, LEAST_LOG_PX)}px`);
+  else cause.style.removeProperty("--room");
+}
+
+/** If what stands above the graph is too tall for that, the page of a failed run opens further down. */
+function scrollToCause() {
+  const cause = document.querySelector("#task .log") ?? document.querySelector("#task .reason");
+  const opensOnFailure = document.querySelector("#run-state .failed") && !location.search && scrollY === 0;
+  if (opensOnFailure && cause && matchMedia("(width >= 760px)").matches && overhang(cause) > MARGIN_PX) {
+    cause.scrollIntoView({ block: "end" });
+  }
 }
 
 export function arrangePanes() {
+  fitToWindow();
   for (const pane of document.querySelectorAll(".log, .canvas, .pane, [data-scroll], .side nav")) {
     if (!(pane instanceof HTMLElement)) continue;
     const { scroll } = pane.dataset;
-    if (pane.matches(".log") && !arranged.has(pane)) fitToWindow(pane);
     if (scroll === "follow" && !isBeingRead(pane)) pane.scrollTop = pane.scrollHeight;
     if (arranged.has(pane)) continue;
     arranged.add(pane);
@@ -123,6 +150,9 @@ function pinch(event) {
 }
 
 export function startPanes() {
+  arrangePanes();
+  scrollToCause();
+  addEventListener("resize", arrangePanes);
   document.addEventListener("scroll", noteScroll, true);
   let hadSelection = false;
   document.addEventListener("selectionchange", () => {

@@ -20,6 +20,8 @@ pub struct Site {
     /// Whether browsers see HTTPS, be it ours or a proxy's.
     pub is_secure: bool,
     pub is_behind_proxy: bool,
+    /// The path under which a proxy serves the master, such as `/finback`. It is empty if there is none.
+    pub prefix: String,
     /// The pin of the certificate by which a standby knows the leader.
     pub pin: Pin,
     /// The key by which the leader knows a standby.
@@ -37,6 +39,10 @@ pub(crate) struct App {
 impl App {
     pub fn new(master: Handle, site: Option<Arc<Site>>) -> Self {
         Self { master, site, replies: Family::default(), page_permits: Semaphore::new(MAX_PAGES_AT_ONCE) }
+    }
+
+    pub fn prefix(&self) -> &str {
+        self.site.as_ref().map_or("", |site| &site.prefix)
     }
 }
 

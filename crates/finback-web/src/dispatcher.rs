@@ -3,9 +3,9 @@
 use crate::Site;
 use crate::error::ApiError;
 use crate::guard::cut_off;
-use crate::relay;
 use crate::route::site_router;
 use crate::server::Connection;
+use crate::{prefix, relay};
 use axum::Router;
 use axum::body::HttpBody;
 use axum::extract::Request;
@@ -78,6 +78,7 @@ impl Dispatcher {
     }
 
     pub async fn serve(mut self, mut request: Request, connection: Connection) -> Response {
+        prefix::strip(&self.site.prefix, request.uri_mut());
         let deadline = Instant::now() + LEADER_TIMEOUT;
         loop {
             let target = self.target.borrow_and_update().clone();
@@ -104,11 +105,11 @@ impl Dispatcher {
             tokio::select! {
                 dialled = timeout_at(deadline, dial) => return match dialled {
                     Ok((address, sender)) => {
-                                let response = async {
-                                    let reply = relay::forward(&site, address, sender, request, connection).await;
-                                    reply.unwrap_or_else(|| outcome_unknown("the master that leads did not answer"))
-                                };
-                                self.until_change(response).await
+                        let response = async {
+                            let reply = relay::forward(&site, address, sender, request, connection).await;
+                            reply.unwrap_or_else(|| outcome_unknown("the master that leads did not answer"))
+                        };
+                        self.until_change(response).await
                     }
                     Err(_) if leader.is_some() => unavailable("nothing was changed: this master cannot reach the one that leads"),
                     Err(_) => unavailable("nothing was changed: no master leads now; see the masters' logs"),

@@ -46,7 +46,8 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
         credential = headers::credential(site, request.headers());
         address = connection.as_ref().map(|it| headers::client_address(site, it.peer, request.headers()));
     }
-    let mut context = Context { app: app.clone(), caller: None, address };
+    let user_agent = request.headers().get(header::USER_AGENT).cloned();
+    let mut context = Context { app: app.clone(), caller: None, address, user_agent };
     let uri = request.uri().clone();
     let theme = console::theme(request.headers());
     let watch = request.extensions().get::<console::Watch>().copied();

@@ -1,7 +1,7 @@
-//! Reads credentials, cookies and the client's address from a request's headers.
+//! Reads credentials, cookies, and the client's address and browser from a request's headers.
 
 use crate::Site;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use finback_core::{Digest, Secret};
 use std::net::IpAddr;
 
@@ -46,4 +46,29 @@ fn forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
     let last_line = headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
     let last_address = last_line.rsplit(',').next()?;
     last_address.trim().parse().ok()
+}
+
+/// Such as `Firefox on Linux`.
+pub fn browser_name(user_agent: Option<&HeaderValue>) -> String {
+    // Most browsers and systems also name those that they derive from, so the derived ones come first.
+    const BROWSERS: [(&str, &str); 5] = [
+        ("Edg", "Edge"),
+        ("OPR/", "Opera"),
+        ("Firefox/", "Firefox"),
+        ("Chrome/", "Chrome"),
+        ("Safari/", "Safari"),
+    ];
+    const SYSTEMS: [(&str, &str); 6] = [
+        ("Android", "Android"),
+        ("iPhone", "iOS"),
+        ("CrOS", "ChromeOS"),
+        ("Windows", "Windows"),
+        ("Macintosh", "macOS"),
+        ("Linux", "Linux"),
+    ];
+    let text = user_agent.and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let find =
+        |table: &[(&str, &'static str)]| table.iter().find(|(sign, _)| text.contains(sign)).map(|it| it.1);
+    let browser = find(&BROWSERS).unwrap_or("an unknown browser");
+    find(&SYSTEMS).map_or(browser.into(), |system| format!("{browser} on {system}"))
 }

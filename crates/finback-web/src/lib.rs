@@ -9,6 +9,7 @@ mod error;
 mod guard;
 mod headers;
 mod monitoring;
+mod prefix;
 mod relay;
 mod route;
 mod server;
@@ -17,7 +18,7 @@ pub use api::openapi;
 pub use app::Site;
 pub use certificates::Certificates;
 pub use console::sign_in_link;
-pub use route::private_router;
+pub use route::{is_own_path, private_router};
 pub use server::{serve, serve_owner};
 
 /// Runs work on another thread. Whatever grows with a run or a log must keep off the master's thread.

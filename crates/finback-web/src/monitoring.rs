@@ -115,12 +115,11 @@ async fn metrics(Context { app, .. }: Context) -> Result<Response, ApiError> {
         .map(|state| (label("state", state), census.attempts.get(state).map_or(0.0, |&count| count as f64)));
     scrape.counter("attempts_finished", "Attempts that have ended", attempts);
 
-    let stored = || standings.iter().filter(|it| it.is_stored);
     let failing =
-        stored().map(|it| (label("workflow", &it.workflow), f64::from(u8::from(it.failure.is_some()))));
-    scrape.gauge("workflow_failing", "Whether a stored workflow has failed since it last succeeded", failing);
+        standings.iter().map(|it| (label("workflow", &it.workflow), f64::from(u8::from(it.is_failing))));
+    scrape.gauge("workflow_failing", "Whether a stored workflow has a failure that is not cleared", failing);
     let successes =
-        || stored().filter_map(|it| Some((label("workflow", &it.workflow), it.success.as_ref()?)));
+        || standings.iter().filter_map(|it| Some((label("workflow", &it.workflow), it.success.as_ref()?)));
     let ends = successes().filter_map(|(name, run)| Some((name, run.finished_at?.as_second() as f64)));
     scrape.gauge("workflow_last_success_timestamp_seconds", "When its latest successful run ended", ends);
     let lengths = successes().filter_map(|(name, run)| {

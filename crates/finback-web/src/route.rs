@@ -5,7 +5,7 @@ use crate::error::ApiError;
 use crate::{api, console, guard, monitoring};
 use axum::Router;
 use axum::extract::Request;
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use finback_api::Caller;
@@ -49,6 +49,7 @@ pub struct Context {
     pub app: Arc<App>,
     pub caller: Option<Caller>,
     pub address: Option<IpAddr>,
+    pub user_agent: Option<HeaderValue>,
 }
 
 impl Route {
@@ -90,10 +91,17 @@ pub fn private_router(master: Handle) -> Router {
 pub(crate) fn site_router(master: Handle, site: Arc<Site>) -> Router {
     let app = Arc::new(App::new(master, Some(site)));
     let pages = router(&app, console::pages());
-    router(
-        &app,
-        api::routes().chain(monitoring::routes()).chain(console::pages()).chain(console::routes(pages)),
-    )
+    router(&app, site_routes(pages))
+}
+
+fn site_routes(pages: Router) -> impl Iterator<Item = Route> {
+    api::routes().chain(monitoring::routes()).chain(console::pages()).chain(console::routes(pages))
+}
+
+/// Whether the path begins as one of the routes does, and so could not be told from that as a prefix.
+pub fn is_own_path(path: &str) -> bool {
+    let Some(first) = path.split('/').nth(1) else { return false };
+    site_routes(Router::new()).any(|route| route.path.split('/').nth(1) == Some(first))
 }
 
 fn router(app: &Arc<App>, routes: impl Iterator<Item = Route>) -> Router {

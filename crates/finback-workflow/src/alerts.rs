@@ -58,6 +58,10 @@ impl Format {
         ("dingtalk", Self::Dingtalk),
         ("feishu", Self::Feishu),
     ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+    }
 }
 
 /// Where an alert is sent. Its templates may name only secrets.
@@ -107,8 +111,7 @@ impl std::fmt::Display for Destination {
         match self {
             Self::Email(addresses) => write!(f, "email {}", addresses.join(", ")),
             Self::Hook { format, url, .. } => {
-                let name =
-                    Format::NAMED.iter().find(|(_, named)| named == format).map_or("", |(name, _)| name);
+                let name = format.name();
                 let rest = url.source().split_once("://").map_or(url.source(), |(_, rest)| rest);
                 let authority = rest.split(['/', '?']).next().unwrap_or_default();
                 write!(f, "{name} {}", authority.rsplit('@').next().unwrap_or_default())

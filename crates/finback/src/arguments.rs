@@ -47,18 +47,24 @@ pub fn default_config() -> anyhow::Result<PathBuf> {
     Ok(candidates.into_iter().find(|file| file.exists()).unwrap_or(local))
 }
 
-/// Parses a URL that has only a scheme, a host and perhaps a port. The scheme defaults to `https`.
+/// Parses a URL that has only a scheme, a host, and perhaps a port and the path under which a proxy serves the master.
+/// The scheme defaults to `https`.
 pub fn base_url(text: &str) -> Result<Uri, String> {
     let text = text.trim();
     let url = if text.contains("://") { text.parse() } else { format!("https://{text}").parse::<Uri>() };
     let is_plain = |url: &Uri| {
         matches!(url.scheme_str(), Some("http" | "https"))
             && !text.contains(['@', '?', '#'])
-            && url.path() == "/"
+            && url.path().split_terminator('/').skip(1).all(is_plain_segment)
     };
     url.ok()
         .filter(is_plain)
-        .ok_or_else(|| "write it as https://HOST or https://HOST:PORT, with no path".into())
+        .ok_or_else(|| "write it as https://HOST, https://HOST:PORT or https://HOST/PATH".into())
+}
+
+fn is_plain_segment(segment: &str) -> bool {
+    segment.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && segment.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~".contains(c))
 }
 
 /// Returns the host of a [`base_url`], without the brackets of an IPv6 address, and its port or else the scheme's.

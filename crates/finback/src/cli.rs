@@ -105,6 +105,8 @@ pub enum Command {
     Cancel(steer::Cancel),
     /// Rerun the tasks of a run that did not succeed
     Retry(steer::Retry),
+    /// Take failed runs off the list of those that are failing
+    Dismiss(steer::Dismiss),
     /// Let a task that waits for approval succeed
     Approve(steer::Rule),
     /// Let a task that waits for approval fail

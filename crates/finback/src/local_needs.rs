@@ -3,6 +3,7 @@
 use crate::ui::printable;
 use crate::workflow_file::{SourceFile, is_yaml};
 use anyhow::{Context, bail};
+use finback_api::PoolSize;
 use finback_core::SecretString;
 use finback_master::{Handle, WorkerFilter};
 use finback_wire::Profile;
@@ -45,7 +46,7 @@ impl LocalNeeds {
         }
         for name in self.pools {
             let size = pool_sizes.iter().rfind(|(given, _)| *given == name).map_or(1, |&(_, size)| size);
-            master.pools.set(name, size).await?;
+            master.pools.set(name, PoolSize { size, only_new: false }).await?;
         }
         for workflow in self.called {
             master.workflows.lend(workflow).await?;

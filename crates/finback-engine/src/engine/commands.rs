@@ -43,10 +43,10 @@ impl Engine {
             }
             Command::DeleteWorkflow(name) => self.delete_workflow(name),
             Command::SetPaused { workflow, paused } => self.set_paused(&workflow, paused, now),
-            Command::SetPool { name, size } => {
-                self.runs.placement.set_pool(&name, Some(size));
-                self.store(Edit::Pool(name, Some(size)))
+            Command::Dismiss(run) => {
+                self.failures.close(run).map(|_| Reply::Done).ok_or(CommandError::NotFailing(run))
             }
+            Command::SetPool { name, size, may_replace } => self.set_pool(name, size, may_replace),
             Command::DeletePool(name) if !self.runs.placement.has_pool(&name) => {
                 Err(CommandError::NoPool(name))
             }
@@ -54,7 +54,10 @@ impl Engine {
                 self.runs.placement.set_pool(&name, None);
                 self.store(Edit::Pool(name, None))
             }
-            Command::SetSecret { name, value, sealed } => {
+            Command::SetSecret { name, may_replace: false, .. } if self.secrets.contains_key(&name) => {
+                Err(CommandError::SecretExists(name))
+            }
+            Command::SetSecret { name, value, sealed, .. } => {
                 self.secrets.insert(name.clone(), value);
                 if sealed.is_some() { self.store(Edit::Secret(name, sealed)) } else { Ok(Reply::Done) }
             }
@@ -63,10 +66,11 @@ impl Engine {
                 self.store(Edit::Secret(name, None))
             }
             Command::SetAlerts(alerts) => {
+                let had_effect = *self.alerts.cluster() != alerts;
                 self.alerts.set_cluster(alerts);
-                Ok(Reply::Done)
+                Ok(Reply::Done.with_effect(had_effect))
             }
-            Command::TestAlerts { workflow } => self.test_alerts(workflow.as_deref(), now),
+            Command::TestAlerts { workflow, route } => self.test_alerts(workflow.as_deref(), route, now),
             Command::Worker { worker, action } => self.command_worker(&worker, action, now),
         };
         self.outbox.reply(request, reply);
@@ -82,7 +86,9 @@ impl Engine {
         let Some((request, command)) = self.creations.first_with(&key) else { return };
         match found {
             Err(fault) => self.outbox.reply(request, Err(fault.into())),
-            Ok(Some(record)) => self.outbox.reply(request, Ok(Reply::Run(Box::new(record.summary())))),
+            Ok(Some(record)) => {
+                self.outbox.reply(request, Ok(Reply::Run(Box::new(record.summary())).with_effect(false)));
+            }
             // A submission keeps its key until it is stored or refused.
             Ok(None) if matches!(command, Command::Submit(_)) => {
                 return self.carry_out(request, command, now);
@@ -175,22 +181,39 @@ impl Engine {
         self.registry.find(&name)?;
         self.registry.remove(&name);
         self.schedules.remove(&name);
+        self.failures.workflow_deleted(&name);
         self.runs.await_days_anew(&name);
         self.store(Edit::Workflow(name, None))
     }
 
     fn set_paused(&mut self, name: &str, paused: bool, now: Now) -> Result<Reply, CommandError> {
         self.registry.find(name)?;
+        let had_effect = self.schedules.is_paused(name) != paused;
         self.schedules.set_paused(name, paused, &mut self.runs, &mut self.alerts, now);
-        Ok(Reply::Done)
+        Ok(Reply::Done.with_effect(had_effect))
     }
 
-    fn test_alerts(&mut self, workflow: Option<&str>, now: Now) -> Result<Reply, CommandError> {
+    fn set_pool(&mut self, name: String, size: u32, may_replace: bool) -> Result<Reply, CommandError> {
+        let before = self.runs.placement.pool_size(&name);
+        if before.is_some() && !may_replace {
+            return Err(CommandError::PoolExists(name));
+        }
+        self.runs.placement.set_pool(&name, Some(size));
+        Ok(self.store(Edit::Pool(name, Some(size)))?.with_effect(before != Some(size)))
+    }
+
+    fn test_alerts(
+        &mut self,
+        workflow: Option<&str>,
+        route: Option<usize>,
+        now: Now,
+    ) -> Result<Reply, CommandError> {
         let own = match workflow {
             Some(name) => &self.registry.find(name)?.workflow.alerts[..],
             None => &[],
         };
-        match self.alerts.test(own, now) {
+        match self.alerts.test(own, route, now) {
+            0 if route.is_some() => Err(CommandError::NoRoute),
             0 => Err(CommandError::NoAlerts),
             count => Ok(Reply::AlertsRaised(count)),
         }
@@ -202,11 +225,11 @@ impl Engine {
         action: WorkerAction,
         now: Now,
     ) -> Result<Reply, CommandError> {
-        let id = self.fleet.command(name_or_id, action, &mut self.outbox, now)?;
+        let (id, had_effect) = self.fleet.command(name_or_id, action, &mut self.outbox, now)?;
         if action == WorkerAction::Forget {
             self.dismiss_all(id, now);
         }
-        Ok(Reply::Worker(Box::new(view::worker_status(&self.fleet[id]))))
+        Ok(Reply::Worker(Box::new(view::worker_status(&self.fleet[id]))).with_effect(had_effect))
     }
 
     fn store(&mut self, edit: Edit) -> Result<Reply, CommandError> {

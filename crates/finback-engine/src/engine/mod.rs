@@ -14,6 +14,7 @@ pub use reads::{Census, HeldTask, Oldest};
 use crate::alerts::Alerts;
 use crate::calls::Calls;
 use crate::day::DayQuestion;
+use crate::failures::Failures;
 use crate::fleet::Fleet;
 use crate::outbox::Outbox;
 use crate::requests::{Creations, Reopenings};
@@ -53,6 +54,7 @@ pub struct Engine {
     registry: WorkflowRegistry,
     schedules: Schedules,
     alerts: Alerts,
+    failures: Failures,
     secrets: BTreeMap<String, SecretString>,
     creations: Creations,
     reopenings: Reopenings,
@@ -67,7 +69,7 @@ pub struct Engine {
 impl Engine {
     /// `seed` must be random, so that no ticket or id of an earlier master is used again.
     pub fn new(config: Config, seed: u64, recovered: Recovered, now: Now) -> Self {
-        let Recovered { workers, workflows, pools, secrets, alerts, failing } = recovered;
+        let Recovered { workers, workflows, pools, secrets, alerts, failures } = recovered;
         let mut seeds = fastrand::Rng::with_seed(seed);
         let mut engine = Self {
             config,
@@ -76,7 +78,8 @@ impl Engine {
             calls: Calls::default(),
             registry: WorkflowRegistry::default(),
             schedules: Schedules::new(now),
-            alerts: Alerts::new(alerts, failing, seeds.u64(..)),
+            alerts: Alerts::new(alerts, seeds.u64(..)),
+            failures: Failures::new(failures),
             secrets,
             creations: Creations::default(),
             reopenings: Reopenings::default(),
@@ -147,6 +150,7 @@ impl Engine {
         let mut batch = std::mem::take(&mut self.outbox.batch);
         self.schedules.take_edits(&mut batch.changes.edits);
         self.alerts.take_edits(&mut batch.changes.edits);
+        self.failures.take_edits(&mut batch.changes.edits);
         batch.changes.runs = self.runs.take_changes();
         batch.changes.workers = self.fleet.take_changes();
         // These come last, so that the store has every run that the questions count on.

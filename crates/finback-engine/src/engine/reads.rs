@@ -7,6 +7,7 @@ use finback_core::{AttemptId, AttemptState, Counts, RunId, RunState, SecretStrin
 use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +26,7 @@ pub struct HeldTask {
     pub task: Arc<str>,
 }
 
-/// The first of some runs, oldest first.
+/// A part of a list of runs, oldest first.
 pub struct Oldest {
     pub runs: Vec<RunSummary>,
     pub total: usize,
@@ -38,12 +39,12 @@ impl Engine {
     }
 
     /// The unfinished runs in which a task runs, or else those in which none does.
-    pub fn unfinished_runs(&self, is_busy: bool, limit: usize) -> Oldest {
+    pub fn unfinished_runs(&self, is_busy: bool, places: Range<usize>) -> Oldest {
         let mut records: Vec<_> = self.runs.unfinished().map(Run::record).collect();
         records.retain(|record| is_busy == (record.counts.running > 0 && !record.held));
         records.sort_unstable_by_key(|record| (record.created_at, record.id));
         Oldest {
-            runs: records.iter().take(limit).map(|record| record.summary()).collect(),
+            runs: records.iter().take(places.end).skip(places.start).map(|record| record.summary()).collect(),
             total: records.len(),
         }
     }
@@ -103,6 +104,11 @@ impl Engine {
     pub fn workflow(&self, name: &str) -> Result<WorkflowState, CommandError> {
         self.registry.find(name)?;
         Ok(self.schedules.state(name))
+    }
+
+    /// Whether the run has failed, and is neither cleared nor dismissed.
+    pub fn is_failing(&self, run: RunId) -> bool {
+        self.failures.contains(run)
     }
 
     pub fn is_paused(&self, name: &str) -> bool {

@@ -3,9 +3,11 @@
 use super::Engine;
 use super::steering::Retry;
 use crate::requests::Job;
-use crate::store::{Caller, ClosedRun, Loaded, StoreFault, Upgrade};
-use crate::{CommandError, Now, Reason, Reply, RequestId, RunAction};
-use finback_core::RunId;
+use crate::store::{Caller, ClosedRun, Expiry, Loaded, StoreFault, Upgrade};
+use crate::{Cancellation, CommandError, Now, Reason, Reply, RequestId, RunAction};
+use finback_api::Retried;
+use finback_core::{RunId, RunState};
+use std::sync::Arc;
 
 /// What was loaded is outdated only if a run has ended just then, so it hardly happens twice in a row.
 const MAX_LOADS: u32 = 20;
@@ -32,10 +34,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn expired(&mut self, outcome: Result<bool, StoreFault>) {
+    pub(super) fn expired(&mut self, outcome: Result<Expiry, StoreFault>) {
+        for &run in outcome.iter().flat_map(|expiry| &expiry.runs) {
+            self.failures.close(run);
+        }
         if let Some(Job::Expire { request, .. }) = self.reopenings.finish(&mut self.outbox) {
-            self.outbox
-                .reply(request, outcome.map(|has_more| Reply::Expired { has_more }).map_err(Into::into));
+            let reply = outcome.map(|expiry| Reply::Expired { has_more: expiry.has_more });
+            self.outbox.reply(request, reply.map_err(Into::into));
         }
     }
 
@@ -87,7 +92,7 @@ impl Engine {
         match loaded {
             Loaded::Record(_) if self.runs.get(id).is_some() => self.steer_open(id, action, false, now),
             // Neither a cancel nor a release does anything to a finished run.
-            Loaded::Record(record) => Ok(Reply::Run(Box::new(record.summary()))),
+            Loaded::Record(record) => Ok(Reply::Run(Box::new(record.summary())).with_effect(false)),
             Loaded::Open { has_later_version, callers } => {
                 self.adopt_callers(callers);
                 self.steer_open(id, action, has_later_version, now)
@@ -103,9 +108,17 @@ impl Engine {
         has_later_version: bool,
         now: Now,
     ) -> Result<Reply, CommandError> {
-        match action {
-            RunAction::Cancel { force } => self.cancel(id, *force, now),
-            RunAction::Release => self.release(id, now),
+        let before = self.runs[id].record.state;
+        let had_effect = match action {
+            RunAction::Cancel { force, by } => {
+                let cancellation = Cancellation::Person { user: by.clone(), run: id };
+                self.cancel(id, *force, Some(Arc::new(cancellation)), now)
+            }
+            RunAction::Release => {
+                let was_held = self.runs[id].record.held;
+                self.release(id, now);
+                was_held
+            }
             RunAction::Override(order) => self.override_task(id, order, now)?,
             RunAction::Retry(query) if has_later_version || query.from.is_some() => {
                 return Err(CommandError::NotClosed(id));
@@ -116,10 +129,12 @@ impl Engine {
                     self.dismiss_lost(id, now);
                 }
                 self.check_retry(&self.runs[id], &retry)?;
-                return Ok(Reply::Retried(Box::new(self.retry(id, &retry, now)?)));
+                let retried = self.retry(id, &retry, now)?;
+                let had_effect = has_done_anything(&retried, before);
+                return Ok(Reply::Retried(Box::new(retried)).with_effect(had_effect));
             }
-        }
-        Ok(Reply::Run(Box::new(self.runs[id].record.summary())))
+        };
+        Ok(Reply::Run(Box::new(self.runs[id].record.summary())).with_effect(had_effect))
     }
 
     fn steer_closed(
@@ -130,6 +145,7 @@ impl Engine {
     ) -> Result<Reply, CommandError> {
         let ClosedRun { run, callers, reruns, upgrade } = closed;
         let id = run.record.id;
+        let before = run.record.state;
         self.adopt_callers(callers);
         let RunAction::Retry(query) = action else {
             self.adopt(run);
@@ -141,10 +157,11 @@ impl Engine {
         self.check_retry(&run, &retry)?;
         self.adopt(run);
         let mut retried = self.retry(id, &retry, now)?;
-        let Upgrade { has_other_files, kept_defaults } = upgrade;
+        let Upgrade { has_other_spec, has_other_files, kept_defaults } = upgrade;
         retried.has_other_files = has_other_files && retried.run.counts.succeeded > 0;
         retried.kept_defaults = kept_defaults;
-        Ok(Reply::Retried(Box::new(retried)))
+        let had_effect = has_other_spec || has_done_anything(&retried, before);
+        Ok(Reply::Retried(Box::new(retried)).with_effect(had_effect))
     }
 
     /// A caller that does not follow after all leaves memory again with the next batch.
@@ -181,4 +198,8 @@ impl Engine {
         }
         self.runs.unreserve(id);
     }
+}
+
+fn has_done_anything(retried: &Retried, state_before: RunState) -> bool {
+    retried.run.state != state_before || retried.reruns.count > 0 || !retried.callers.is_empty()
 }

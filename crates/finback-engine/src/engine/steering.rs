@@ -4,10 +4,11 @@
 use super::Engine;
 use crate::calls::CallingTask;
 use crate::run::Loss;
-use crate::{CommandError, Now, Reason, Run, TaskId, view};
+use crate::{Cancellation, CommandError, Now, Reason, Run, TaskId, view};
 use finback_api::{Retried, TaskOverride};
 use finback_core::{AttemptId, RunId, RunState, WorkerId};
 use finback_wire::ToWorker;
+use std::sync::Arc;
 
 pub(super) struct Retry {
     /// Attempts with an unknown outcome are taken to have stopped.
@@ -35,18 +36,26 @@ struct Outstanding {
 }
 
 impl Engine {
-    /// Tasks with `when: always` still run, unless `skip_cleanup` is set.
-    pub(super) fn cancel(&mut self, id: RunId, skip_cleanup: bool, now: Now) {
+    /// Tasks with `when: always` still run, unless `skip_cleanup` is set. Returns whether there was anything to stop.
+    pub(super) fn cancel(
+        &mut self,
+        id: RunId,
+        skip_cleanup: bool,
+        cancellation: Option<Arc<Cancellation>>,
+        now: Now,
+    ) -> bool {
         let record = &self.runs[id].record;
         if record.cancel_requested && (record.skip_cleanup || !skip_cleanup) {
-            return;
+            return false;
         }
-        self.runs.replan(id, |run| run.cancel(skip_cleanup, now));
+        let had_effect = !record.state.is_final() || record.unsettled > 0;
+        self.runs.replan(id, |run| run.cancel(skip_cleanup, cancellation, now));
         for Outstanding { worker, attempt, task, .. } in outstanding(&self.runs[id]) {
             if self.runs[id].stops(task) {
                 self.fleet.send(worker, ToWorker::Kill(attempt), &mut self.outbox);
             }
         }
+        had_effect
     }
 
     /// Lets a run that was restored from a backup go on, with the runs that it has called.
@@ -99,17 +108,18 @@ impl Engine {
         self.calls.begin(caller, child, &mut self.runs, now);
     }
 
+    /// Returns whether any task was not yet as the order asks.
     pub(super) fn override_task(
         &mut self,
         id: RunId,
         order: &TaskOverride,
         now: Now,
-    ) -> Result<(), CommandError> {
+    ) -> Result<bool, CommandError> {
         let tasks = self.runs[id].tasks_to_override(order)?;
         self.calls.check_callers_can_follow(&self.runs[id], &self.runs)?;
         self.runs.replan(id, |run| run.override_tasks(&tasks, order, now));
         self.calls.follow_again(id, &mut self.runs, now);
-        Ok(())
+        Ok(!tasks.is_empty())
     }
 
     /// Takes an operator's word that none of the run's lost attempts is running. That holds even if the retry is then

@@ -8,7 +8,7 @@ use crate::runs::backlog::{Expansion, Step, Turn};
 use crate::runs::budget::STEP_EFFORT;
 use crate::runs::memory::Growth;
 use crate::{Now, Reason, TaskId};
-use finback_core::RunId;
+use finback_core::{RunId, RunState};
 use finback_workflow::Action;
 
 impl Engine {
@@ -18,12 +18,7 @@ impl Engine {
             let record = &self.runs[id].record;
             match effect {
                 Effect::Overdue => self.alerts.run_overdue(&self.runs[id], now),
-                Effect::Ended if record.state.is_final() => {
-                    let is_trial = record.version.is_none() && self.registry.get(&record.workflow).is_some();
-                    self.runs.note_end(id);
-                    self.alerts.run_ended(&self.runs[id], is_trial, now);
-                    self.calls.run_ended(id, &mut self.runs, now);
-                }
+                Effect::Ended if record.state.is_final() => self.run_ended(id, now),
                 Effect::Closed if !record.is_open() => {
                     if let Some(workflow) = self.runs.note_close(id) {
                         self.schedules.start_next_owed(&workflow, &mut self.runs, &mut self.alerts, now);
@@ -33,6 +28,28 @@ impl Engine {
                 Effect::Ended | Effect::Closed => {}
             }
         }
+    }
+
+    fn run_ended(&mut self, id: RunId, now: Now) {
+        self.runs.note_end(id);
+        let run = &self.runs[id];
+        let record = &run.record;
+        let is_registered = self.registry.get(&record.workflow).is_some();
+        let was_deleted = record.version.is_some() && !is_registered;
+        let name = match record.version {
+            None if is_registered => format!("{} (submitted)", record.workflow),
+            _ => record.workflow.clone(),
+        };
+        if record.state == RunState::Succeeded {
+            let recovered = self.failures.run_succeeded(run);
+            self.alerts.run_succeeded(run, &name, recovered, now);
+        } else if record.state == RunState::Failed {
+            if !was_deleted {
+                self.failures.run_failed(run);
+            }
+            self.alerts.run_failed(run, &name, now);
+        }
+        self.calls.run_ended(id, &mut self.runs, now);
     }
 
     pub(super) fn work_off_backlog(&mut self, now: Now) {
@@ -101,10 +118,10 @@ impl Engine {
         let run = &self.runs[id];
         // A called run that has left memory meanwhile has nothing to stop.
         if run.has(task)
-            && let Some(child) = run.call_to_stop(task)
+            && let Some((child, cancellation)) = run.call_to_stop(task)
             && self.runs.get(child).is_some()
         {
-            self.cancel(child, run.record.skip_cleanup, now);
+            self.cancel(child, run.record.skip_cleanup, cancellation, now);
         }
     }
 

@@ -250,15 +250,17 @@ impl Fleet {
     }
 
     /// Carries out an operator's action. After `Forget`, the caller must give up the worker's attempts.
+    /// Returns the worker, and whether the command has changed it.
     pub fn command(
         &mut self,
         name_or_id: &str,
         action: WorkerAction,
         outbox: &mut Outbox,
         now: Now,
-    ) -> Result<WorkerId, CommandError> {
+    ) -> Result<(WorkerId, bool), CommandError> {
         let id = self.find(name_or_id, now)?;
         let worker = self.edit(id);
+        let before = worker.record.clone();
         let session = worker.link.as_ref().map(|link| link.session);
         match action {
             WorkerAction::Drain => worker.record.drained = true,
@@ -278,7 +280,7 @@ impl Fleet {
             }
         }
         self.changed.insert(id);
-        Ok(id)
+        Ok((id, self[id].record != before))
     }
 
     /// Holds no silence before this time against any worker.

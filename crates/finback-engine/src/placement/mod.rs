@@ -191,7 +191,11 @@ impl Placement {
     }
 
     pub fn has_pool(&self, name: &str) -> bool {
-        self.pools.get(name).is_some_and(|pool| pool.size.is_some())
+        self.pool_size(name).is_some()
+    }
+
+    pub fn pool_size(&self, name: &str) -> Option<u32> {
+        self.pools.get(name)?.size
     }
 
     pub fn enter_pool(&mut self, name: &str) {

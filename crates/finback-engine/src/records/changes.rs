@@ -1,10 +1,10 @@
 //! What the engine asks the store to write.
 
-use super::VersionRecord;
 use super::{Alert, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
+use super::{OpenFailure, VersionRecord};
 use crate::Plan;
 use bytes::Bytes;
-use finback_core::{AttemptId, Folder, TaskState, Ticket, WorkerId};
+use finback_core::{AttemptId, Folder, RunId, TaskState, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::{TaskIndex, Workflow};
 use std::collections::BTreeMap;
@@ -72,7 +72,7 @@ pub enum Edit {
     Pool(String, Option<u32>),
     Secret(String, Option<SealedSecret>),
     ClusterAlerts(ClusterAlerts),
-    Failing(String, bool),
+    Failure(RunId, Option<Box<OpenFailure>>),
     Alert(Box<Alert>),
 }
 

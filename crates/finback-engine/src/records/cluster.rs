@@ -1,7 +1,6 @@
 //! What is stored apart from runs.
 
-use super::LogRef;
-use super::SkipReason;
+use super::{LogRef, OpenFailure, SkipReason};
 use finback_core::{AlertId, Blob, Digest, RunId, SecretString, WorkerId};
 use finback_wire::Profile;
 use finback_workflow::Labels;
@@ -9,7 +8,7 @@ use finback_workflow::Workflow;
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 /// What an engine starts with, apart from the runs.
@@ -20,8 +19,7 @@ pub struct Recovered {
     pub pools: BTreeMap<String, u32>,
     pub secrets: BTreeMap<String, SecretString>,
     pub alerts: ClusterAlerts,
-    /// The workflows whose latest run failed.
-    pub failing: BTreeSet<String>,
+    pub failures: Vec<OpenFailure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,9 +6,11 @@
 mod attempts;
 mod changes;
 mod cluster;
+mod failures;
 mod reasons;
 mod revisions;
 mod runs;
+mod subject;
 mod task_row;
 mod tasks;
 
@@ -18,13 +20,14 @@ pub use cluster::{
     Alert, Definition, Presence, Recovered, SealedSecret, SkippedFirings, VersionRecord, WorkerRecord,
     WorkflowRecord,
 };
+pub use failures::{Audience, FailureScope, OpenFailure, ParamsKey};
 pub use reasons::{Reason, SkipReason};
 pub use revisions::EarlierRevision;
-pub(crate) use runs::subject;
-pub use runs::{Due, FailureRecord, LogRef, RunRecord, RunSpec};
+pub use runs::{Cancellation, Due, FailureRecord, LogRef, RunRecord, RunSpec};
+pub(crate) use subject::subject;
 pub use tasks::{
-    CallState, CalledRun, ManualDecision, Pause, Period, Resolution, ResolvedBy, StoredTasks, TaskId,
-    TaskRecord, Verdict,
+    CallState, CalledRun, EarlierEnd, ManualDecision, Pause, Period, Resolution, ResolvedBy, StoredTasks,
+    TaskId, TaskRecord, Verdict,
 };
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

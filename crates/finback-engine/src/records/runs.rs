@@ -1,6 +1,6 @@
 //! What is stored of a run as a whole.
 
-use super::{EarlierRevision, is_default};
+use super::{EarlierRevision, is_default, subject};
 use finback_core::{Blob, Counts, Input, ReasonCode, RunId, RunState, Trigger, WorkerId};
 use finback_workflow::schedule::time_zone;
 use finback_workflow::{Variables, Workflow};
@@ -11,8 +11,6 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
-
-const SUBJECT_CHARS: usize = 60;
 
 /// What a run is to do. It is written once, unless a retry brings another version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,6 +86,9 @@ pub struct RunRecord {
     pub counts: Counts,
     pub left_files: bool,
     pub cancel_requested: bool,
+    /// Who or what has last cancelled the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cancellation: Option<Arc<Cancellation>>,
     /// The cancel holds for tasks with `when: always` too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skip_cleanup: bool,
@@ -115,6 +116,19 @@ pub struct RunRecord {
     /// Why the run failed when it last ended. With this, a list of runs need read none of their tasks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Arc<FailureRecord>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cancellation {
+    Person {
+        /// `None` stands for the owner.
+        user: Option<String>,
+        /// The run that they have named, which may be one that called this one.
+        run: RunId,
+    },
+    /// A task of this run, which had called it, has timed out.
+    Timeout(RunId),
 }
 
 /// The first task that has failed a run.
@@ -151,6 +165,12 @@ impl RunSpec {
         self.params.iter().any(|(name, value)| default_of(name).is_some_and(|default| default != value))
     }
 
+    /// The parameters that have no default, or another value than that.
+    pub fn given_params(&self) -> impl Iterator<Item = (&String, &String)> {
+        let default_of = |name| self.workflow.params.get(name).and_then(Option::as_ref);
+        self.params.iter().filter(move |&(name, value)| default_of(name) != Some(value))
+    }
+
     fn subject(&self, trigger: Trigger, created_at: Timestamp) -> Option<Arc<str>> {
         if trigger == Trigger::Backfill && self.version.is_none() {
             return self.workflow.description.as_deref().map(Arc::from);
@@ -158,22 +178,7 @@ impl RunSpec {
         let today = self.due.time().map(|time| time.time_zone().to_datetime(created_at).date());
         let day =
             (trigger == Trigger::Backfill || today != Some(self.due.date)).then(|| self.due.date.to_string());
-        let is_default = |name: &str, value: &String| {
-            self.workflow.params.get(name).is_some_and(|it| it.as_ref() == Some(value))
-        };
-        subject(day, self.params.iter().filter(|(name, value)| !is_default(name, value)))
-    }
-}
-
-pub(crate) fn subject<'a>(
-    day: Option<String>,
-    params: impl Iterator<Item = (&'a String, &'a String)>,
-) -> Option<Arc<str>> {
-    let params = params.take(SUBJECT_CHARS).map(|(name, value)| format!("{name}={value:.SUBJECT_CHARS$}"));
-    let text = day.into_iter().chain(params).collect::<Vec<_>>().join(" ");
-    match text.char_indices().nth(SUBJECT_CHARS) {
-        Some((end, _)) => Some(format!("{}…", &text[..end]).into()),
-        None => (!text.is_empty()).then(|| text.into()),
+        subject(day, self.given_params())
     }
 }
 
@@ -236,6 +241,7 @@ impl RunRecord {
             counts: Counts { waiting: spec.workflow.tasks.len() as u32, ..Counts::default() },
             left_files: false,
             cancel_requested: false,
+            cancellation: None,
             skip_cleanup: false,
             held: false,
             unsettled: 0,
@@ -252,6 +258,10 @@ impl RunRecord {
     /// Whether the engine still needs the run in memory.
     pub fn is_open(&self) -> bool {
         !self.state.is_final() || self.unsettled > 0 || self.owes_result
+    }
+
+    pub(crate) fn is_part_of_backfill(&self) -> bool {
+        self.trigger == Trigger::Backfill && self.parent.is_some()
     }
 
     /// Whether its workflow's schedule must keep clear of it.

@@ -1,8 +1,8 @@
 //! A [`TaskRecord`] as the database holds it. The row is flat, and leaves out every field that has its default.
 
 use super::{
-    AttemptRecord, CallState, CalledRun, LogRef, ManualDecision, Pause, Reason, Resolution, ResolvedBy,
-    TaskRecord, Verdict, is_default,
+    AttemptRecord, CallState, CalledRun, EarlierEnd, LogRef, ManualDecision, Pause, Reason, Resolution,
+    ResolvedBy, TaskRecord, Verdict, is_default,
 };
 use finback_core::{Blob, Input, RunId, TaskAction, TaskKey, WorkerId};
 use finback_workflow::Variables;
@@ -53,6 +53,8 @@ pub(super) struct TaskRow {
     start_fault: Option<String>,
     attempts: Vec<AttemptRecord>,
     #[serde(skip_serializing_if = "is_default")]
+    earlier_ends: Vec<EarlierEnd>,
+    #[serde(skip_serializing_if = "is_default")]
     outputs: Variables,
     #[serde(skip_serializing_if = "is_default")]
     masked_outputs: BTreeSet<String>,
@@ -88,6 +90,7 @@ impl From<TaskRecord> for TaskRow {
             passed_over: record.passed_over,
             start_fault: record.start_fault,
             attempts: record.attempts,
+            earlier_ends: record.earlier_ends,
             outputs: record.outputs,
             masked_outputs: record.masked_outputs,
             artifacts: record.artifacts,
@@ -145,6 +148,7 @@ impl From<TaskRow> for TaskRecord {
             passed_over: row.passed_over,
             start_fault: row.start_fault,
             attempts: row.attempts,
+            earlier_ends: row.earlier_ends,
             outputs: row.outputs,
             masked_outputs: row.masked_outputs,
             artifacts: row.artifacts,
@@ -185,5 +189,5 @@ fn parse_decision(text: &str) -> Option<ManualDecision> {
     };
     let user = head.strip_prefix(" by ").map(str::to_owned);
     let fault = head.strip_prefix("; ").map(str::to_owned);
-    Some(ManualDecision { action, user, note, fault })
+    Some(ManualDecision { action, user, note, fault, at: None })
 }

@@ -11,6 +11,9 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+const EARLIER_ENDS_KEPT: usize = 100;
+const EARLIER_NOTE_CHARS: usize = 2000;
+
 /// A task of the workflow, or one of its items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId {
@@ -46,6 +49,17 @@ pub enum Verdict {
     Cancelled,
     /// Its `if` was false.
     Skipped,
+}
+
+impl Verdict {
+    pub fn state(self) -> TaskState {
+        match self {
+            Self::Succeeded => TaskState::Succeeded,
+            Self::Failed => TaskState::Failed,
+            Self::Cancelled => TaskState::Cancelled,
+            Self::Skipped => TaskState::Skipped,
+        }
+    }
 }
 
 /// Where a task stands with its `delay`, or the pause before a retry or another look.
@@ -89,6 +103,17 @@ pub struct ManualDecision {
     pub note: Option<String>,
     /// Why the outputs that came with the decision could not be kept.
     pub fault: Option<String>,
+    /// Version 1 of the schema did not keep the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Timestamp>,
+}
+
+/// A wait or a person's decision that a retry, a rerun or a mark has superseded. Attempts keep their own history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlierEnd {
+    pub verdict: Verdict,
+    pub waited: Option<(Timestamp, Timestamp)>,
+    pub decision: Option<ManualDecision>,
 }
 
 /// What has happened to a task. One to which nothing has happened has no record: whether it waits, is skipped
@@ -121,6 +146,8 @@ pub struct TaskRecord {
     /// Why the last of those workers could not start it.
     pub start_fault: Option<String>,
     pub attempts: Vec<AttemptRecord>,
+    /// The latest of these, oldest first.
+    pub earlier_ends: Vec<EarlierEnd>,
     pub outputs: Variables,
     /// The outputs in which a secret was masked, so that they are not what the task wrote.
     pub masked_outputs: BTreeSet<String>,
@@ -193,8 +220,37 @@ impl TaskRecord {
         }
     }
 
-    /// The task's periods, oldest first. An attempt whose end is unknown takes no time.
+    /// Moves the task's finished wait, and a person's decision on it, to its history. A wait without a verdict has
+    /// failed, and is being tried again.
+    pub(crate) fn shelve_end(&mut self) {
+        let verdict = self.verdict().unwrap_or(Verdict::Failed);
+        self.shelve_end_as(verdict);
+    }
+
+    pub(crate) fn shelve_end_as(&mut self, verdict: Verdict) {
+        let waited = self.waited.take().map(|span| *span);
+        let decision = match self.resolved_by() {
+            Some(ResolvedBy::Person(decision)) => {
+                let note = decision.note.as_ref().map(|note| note.chars().take(EARLIER_NOTE_CHARS).collect());
+                Some(ManualDecision { note, ..ManualDecision::clone(decision) })
+            }
+            _ => None,
+        };
+        if waited.is_none() && decision.is_none() {
+            return;
+        }
+        if self.earlier_ends.len() == EARLIER_ENDS_KEPT {
+            self.earlier_ends.remove(0);
+        }
+        self.earlier_ends.push(EarlierEnd { verdict, waited, decision });
+    }
+
+    /// The task's periods, with the latest last. An attempt whose end is unknown takes no time.
     pub fn periods(&self, only_waits: bool) -> impl Iterator<Item = Period> {
+        let earlier_waits = self.earlier_ends.iter().filter_map(|earlier| {
+            let (start, end) = earlier.waited?;
+            Some(Period { start, end: Some(end), state: earlier.verdict.state() })
+        });
         let attempts = self.attempts.iter().filter_map(move |attempt| {
             let start = attempt.started_at?;
             let end = start
@@ -207,14 +263,16 @@ impl TaskRecord {
                 AttemptState::Cancelled => TaskState::Cancelled,
                 AttemptState::Failed | AttemptState::TimedOut | AttemptState::Lost => TaskState::Failed,
             };
-            Some(Period { start: self.since.filter(|_| only_waits).unwrap_or(start), end, state })
+            // The wait for a file began before the look that found it.
+            let waiting_since = self.since.filter(|&since| only_waits && since <= start);
+            Some(Period { start: waiting_since.unwrap_or(start), end, state })
         });
         let wait = match self.verdict() {
             Some(_) => self.waited.as_deref().map(|&(start, end)| (start, Some(end))),
             None => self.since.filter(|_| only_waits).map(|start| (start, None)),
         };
         let state = self.own_state().unwrap_or(TaskState::Waiting);
-        attempts.chain(wait.map(|(start, end)| Period { start, end, state }))
+        earlier_waits.chain(attempts).chain(wait.map(|(start, end)| Period { start, end, state }))
     }
 
     /// Whether the task succeeded and left nothing that later tasks could ask for.
@@ -275,15 +333,12 @@ impl TaskRecord {
     /// The task's state, where the record alone decides it.
     pub(crate) fn own_state(&self) -> Option<TaskState> {
         match (self.verdict(), self.attempts.last().map(|attempt| attempt.state)) {
-            (Some(Verdict::Succeeded), _) => Some(TaskState::Succeeded),
-            (Some(Verdict::Failed), _) => Some(TaskState::Failed),
-            (Some(Verdict::Skipped), _) => Some(TaskState::Skipped),
             (Some(Verdict::Cancelled), _)
                 if self.attempts.last().is_some_and(|attempt| attempt.unsettled) =>
             {
                 Some(TaskState::Cancelling)
             }
-            (Some(Verdict::Cancelled), _) => Some(TaskState::Cancelled),
+            (Some(verdict), _) => Some(verdict.state()),
             (None, Some(AttemptState::Assigned)) => Some(TaskState::Assigned),
             (None, Some(AttemptState::Running)) => Some(TaskState::Running),
             (None, _) => self.live_call().map(|_| TaskState::Running),

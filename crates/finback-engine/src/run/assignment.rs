@@ -1,7 +1,7 @@
 //! What is sent to a worker for one attempt.
 
 use super::Run;
-use super::items::text_of;
+use super::items::item_text;
 use crate::{AttemptRecord, TaskId};
 use finback_core::{AttemptId, SecretString};
 use finback_wire::{Assignment, Work};
@@ -39,7 +39,7 @@ impl Run {
             ("FINBACK_SCHEDULED_AT".into(), spec.due.at.clone()),
             ("FINBACK_DATE".into(), spec.due.date.to_string()),
         ]);
-        env.extend(self.item(id).map(|item| ("FINBACK_ITEM".into(), text_of(item))));
+        env.extend(self.item(id).map(|item| ("FINBACK_ITEM".into(), item_text(item))));
         env.extend(spec.dir.clone().map(|dir| ("FINBACK_RUN_DIR".into(), dir)));
 
         let own_dir = settings.dir.as_ref().map(|dir| scope.render("dir", dir, Escape::None)).transpose()?;

@@ -51,7 +51,7 @@ impl Run {
     /// Deals with a queued task that no worker in service suits any more.
     pub(crate) fn strand(&mut self, task: TaskId, now: Now) {
         if let Some(name) =
-            self.item(task).filter(|_| self.is_for_one_worker(task)).map(super::items::text_of)
+            self.item(task).filter(|_| self.is_for_one_worker(task)).map(super::items::item_text)
         {
             let has_other_demands = !self.demand(task).filter.is_by_labels_alone();
             return self.fail(task, Reason::WorkerAbsent { worker: name, has_other_demands }, now);

@@ -4,10 +4,11 @@ use super::Run;
 use super::reruns::OnReset;
 use super::retries::RetryDecision;
 use crate::runs::backlog::Step;
-use crate::{CallState, Reason, ResolvedBy};
+use crate::{CallState, Cancellation, Reason, ResolvedBy};
 use crate::{CalledRun, CommandError, LogRef, Now, TaskId, Verdict};
 use finback_core::{Input, RunId, RunState, TaskKey, TaskState};
 use finback_workflow::{Action, Variables};
+use std::sync::Arc;
 
 /// What has become of the run that a task called or waited for.
 pub(crate) enum CallOutcome {
@@ -73,6 +74,7 @@ impl Run {
 
         self.clear_results(call);
         let record = self.edit(call);
+        record.shelve_end();
         record.resolution = None;
         record.since = None;
         self.record_call(call, child);
@@ -84,12 +86,14 @@ impl Run {
         self.calls().filter_map(|task| Some((task, self.task_record(task)?.live_call()?)))
     }
 
-    /// The task's run, if the task has timed out or has been cancelled.
-    pub(crate) fn call_to_stop(&self, task: TaskId) -> Option<RunId> {
+    /// The task's run and why it is to stop, if the task has timed out or has been cancelled.
+    pub(crate) fn call_to_stop(&self, task: TaskId) -> Option<(RunId, Option<Arc<Cancellation>>)> {
         let called = self.task_record(task)?.called.as_ref()?;
         match called.state {
-            CallState::TimedOut(_) => Some(called.run),
-            CallState::Live if self.stops(task) => Some(called.run),
+            CallState::TimedOut(_) => {
+                Some((called.run, Some(Arc::new(Cancellation::Timeout(self.record.id)))))
+            }
+            CallState::Live if self.stops(task) => Some((called.run, self.record.cancellation.clone())),
             CallState::Live | CallState::Ended => None,
         }
     }

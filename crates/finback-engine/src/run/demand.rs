@@ -1,7 +1,7 @@
 //! Which workers may get a task.
 
 use super::Run;
-use super::items::text_of;
+use super::items::item_text;
 use crate::TaskId;
 use crate::placement::Demand;
 use finback_workflow::Fan;
@@ -20,9 +20,9 @@ impl Run {
         filter.except = self.task_record(id).map(|record| record.passed_over.clone()).unwrap_or_default();
         filter.except.sort_unstable();
         let is_for_one_worker = self.is_for_one_worker(id);
-        filter
-            .labels
-            .extend(self.item(id).filter(|_| is_for_one_worker).map(|name| ("worker".into(), text_of(name))));
+        filter.labels.extend(
+            self.item(id).filter(|_| is_for_one_worker).map(|name| ("worker".into(), item_text(name))),
+        );
         Demand {
             gives_up: is_for_one_worker || !filter.except.is_empty(),
             filter,

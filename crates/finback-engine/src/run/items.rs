@@ -33,7 +33,8 @@ pub(super) struct Items {
     active: u32,
 }
 
-pub(super) fn text_of(item: &Json) -> String {
+/// An item as its task gets it.
+pub fn item_text(item: &Json) -> String {
     Value::Json(item.clone()).to_string()
 }
 
@@ -54,7 +55,7 @@ impl Run {
         let name = &self.plan.task(id.task).name;
         match (id.item, self.item(id)) {
             (_, Some(item)) if self.items[&id.task].are_named_by_value => {
-                format!("{name}[{}]", text_of(item)).into()
+                format!("{name}[{}]", item_text(item)).into()
             }
             (Some(number), _) => format!("{name}[{number}]").into(),
             (None, _) => name.clone(),
@@ -229,7 +230,7 @@ impl Run {
             return Err(format!("an item is nested more than the limit of {} levels", limits::NESTING));
         }
         let mut bytes = 0;
-        for text in items.iter().map(text_of) {
+        for text in items.iter().map(item_text) {
             check_value(&text).map_err(|fault| format!("an item {fault}"))?;
             bytes += text.len();
         }
@@ -274,7 +275,7 @@ impl Run {
         let items = Items {
             bytes: values_bytes(&values),
             nodes: vec![TaskNode::NEW; values.len()],
-            are_named_by_value: values.iter().all(|value| value.is_scalar() && is_a_name(text_of(value))),
+            are_named_by_value: values.iter().all(|value| value.is_scalar() && is_a_name(item_text(value))),
             are_opened: flow.when != When::Success
                 || flow.condition.as_ref().is_some_and(|it| it.names_item()),
             are_counted: false,

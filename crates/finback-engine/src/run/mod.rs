@@ -17,6 +17,7 @@ mod waits;
 
 pub(crate) use attempts::Loss;
 pub(crate) use calls::CallOutcome;
+pub use items::item_text;
 
 use crate::pace::Pace;
 use crate::runs::backlog::Step;
@@ -206,6 +207,10 @@ impl Run {
     /// Whether the task and all above it have ended.
     pub(crate) fn is_over(&self, task: TaskIndex) -> bool {
         self.nodes[task.get()].passed_on
+    }
+
+    pub fn has_unfinished_above(&self, task: TaskId) -> bool {
+        self.nodes[task.task.get()].unmet > 0
     }
 
     pub(crate) fn is_due(&self, task: TaskId) -> bool {

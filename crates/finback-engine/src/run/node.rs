@@ -45,10 +45,7 @@ impl Phase {
             Self::Assigned => TaskState::Assigned,
             Self::Running => TaskState::Running,
             Self::Cancelling => TaskState::Cancelling,
-            Self::Ended(Verdict::Succeeded) => TaskState::Succeeded,
-            Self::Ended(Verdict::Failed) => TaskState::Failed,
-            Self::Ended(Verdict::Cancelled) => TaskState::Cancelled,
-            Self::Ended(Verdict::Skipped) => TaskState::Skipped,
+            Self::Ended(verdict) => verdict.state(),
             Self::Group(state) => state,
         }
     }

@@ -89,11 +89,14 @@ impl Run {
             return;
         }
         self.clear_results(task);
-        let TaskRecord { attempts, items, called, revision, .. } = std::mem::take(self.edit(task));
+        self.edit(task).shelve_end();
+        let TaskRecord { attempts, earlier_ends, items, called, revision, .. } =
+            std::mem::take(self.edit(task));
         let resumes = on_reset == OnReset::ResumeCall;
         let called = called.filter(|called| resumes && called.fingerprint == self.call_fingerprint(task));
         let pause = if attempts.is_empty() { Pause::NotBegun } else { Pause::Over };
-        *self.edit(task) = TaskRecord { pause, attempts, items, called, revision, ..TaskRecord::default() };
+        *self.edit(task) =
+            TaskRecord { pause, attempts, earlier_ends, items, called, revision, ..TaskRecord::default() };
         self.node_mut(task).plain_success = false;
 
         // The task as a whole goes on as the present spec has it, unless its list of items is still the earlier one's.

@@ -107,6 +107,7 @@ impl Run {
             RetryDecision::FreeRetry => record.pause = Pause::Over,
             RetryDecision::RetryIfAllowed if record.failures < retries => {
                 record.failures += 1;
+                record.shelve_end();
                 record.pause = Pause::NotBegun;
             }
             RetryDecision::RetryIfAllowed | RetryDecision::NoRetry => record.resolve(Verdict::Failed, by),

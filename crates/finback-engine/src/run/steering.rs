@@ -2,11 +2,12 @@
 
 use super::Run;
 use super::reruns::OnReset;
+use crate::{Cancellation, ManualDecision, ResolvedBy, TaskRefusal};
 use crate::{CommandError, Now, TaskId, Verdict};
-use crate::{ManualDecision, ResolvedBy, TaskRefusal};
 use finback_api::TaskOverride;
 use finback_core::{TaskAction, TaskState};
 use finback_workflow::{Action, nearest};
+use std::sync::Arc;
 
 /// What a person's retry does with one task.
 enum RetryStep {
@@ -19,10 +20,11 @@ enum RetryStep {
 }
 
 impl Run {
-    pub(crate) fn cancel(&mut self, skip_cleanup: bool, now: Now) {
+    pub(crate) fn cancel(&mut self, skip_cleanup: bool, cancellation: Option<Arc<Cancellation>>, now: Now) {
         // A held run may have cleaned up already.
         self.record.skip_cleanup |= skip_cleanup || self.record.held;
         self.record.cancel_requested = true;
+        self.record.cancellation = cancellation;
         self.recompute_all(now);
     }
 
@@ -60,7 +62,13 @@ impl Run {
                     self.edit(task).resolve(Verdict::Succeeded, ResolvedBy::Attempt);
                 }
                 RetryStep::RunAgain => self.reset(task, OnReset::ResumeCall),
-                RetryStep::WaitAnew => self.edit(task).since = None,
+                RetryStep::WaitAnew => {
+                    let cancelled_at = self.record.finished_at.unwrap_or(now.wall);
+                    self.end_wait(task, Now { wall: cancelled_at, ..now });
+                    let record = self.edit(task);
+                    record.shelve_end_as(Verdict::Cancelled);
+                    record.since = None;
+                }
             }
         }
         for &task in also {
@@ -143,7 +151,11 @@ impl Run {
             outputs.extend(order.outputs.clone());
             self.change_outputs(task, |record| record.shelve_results());
             let fault = self.take_outputs(task, outputs).err();
-            self.end_wait(task, now);
+            if self.edit(task).verdict().is_some() {
+                self.edit(task).shelve_end();
+            } else {
+                self.end_wait(task, now);
+            }
             if self.latest_attempt(task).is_none() {
                 self.stamp_revision(task);
             }
@@ -152,6 +164,7 @@ impl Run {
                 user: order.by.clone(),
                 note: order.note.clone(),
                 fault,
+                at: Some(now.wall),
             };
             let record = self.edit(task);
             record.resolve(verdict, ResolvedBy::Person(Box::new(decision)));

@@ -229,7 +229,10 @@ impl Runs {
     /// Makes a change after which the run works out afresh all that it asks for.
     pub fn replan(&mut self, id: RunId, change: impl FnOnce(&mut Run)) {
         self.withdraw(id);
-        self.change(id, change);
+        self.change(id, |run| {
+            change(run);
+            note_failure(run);
+        });
     }
 
     /// Counts the effort that reading the run has cost, as evaluating its expressions does.
@@ -246,7 +249,7 @@ impl Runs {
     pub fn note_end(&mut self, id: RunId) {
         let state = self[id].record.state;
         *self.ended_runs.entry(state).or_default() += 1;
-        self.change(id, |run| run.record.failure = crate::view::failure_record(run));
+        self.change(id, note_failure);
         self.touch_day_of(id);
     }
 
@@ -309,6 +312,7 @@ impl Runs {
         for id in std::mem::take(&mut self.changed) {
             let open = self.open.get_mut(&id).expect("a changed run is in memory");
             open.is_changed = false;
+            note_failure(&mut open.run);
             changes.push(Arc::new(open.run.take_change()));
             if !open.run.record.is_open() {
                 self.withdraw(id);
@@ -335,6 +339,13 @@ impl Runs {
         if let Some(open) = self.open.get_mut(&id) {
             open.classes.clear();
         }
+    }
+}
+
+/// Keeps what lists say of a run that has ended in step with its tasks, which a late result or a mark may yet change.
+fn note_failure(run: &mut Run) {
+    if run.record.state.is_final() {
+        run.record.failure = crate::view::failure_record(run);
     }
 }
 

@@ -1,16 +1,16 @@
 //! A store that keeps its rows in memory, for the transcripts and the simulator.
 
-use super::{RunKey, RunStore, StoreFault, StoreReply, StoreRequest};
+use super::{Expiry, RunKey, RunStore, StoreFault, StoreReply, StoreRequest};
 use crate::day::{Day, RunOfDay, StoredDay};
 use crate::{
-    Alert, Changes, Definition, Edit, Now, Plan, Recovered, Retention, Run, RunChange, RunRecord, RunSpec,
-    SpecChange, StoredTasks, TaskId, TaskRecord, WorkerRecord, WorkflowRecord,
+    Alert, Changes, Definition, Edit, Now, OpenFailure, Plan, Recovered, Retention, Run, RunChange,
+    RunRecord, RunSpec, SpecChange, StoredTasks, TaskId, TaskRecord, WorkerRecord, WorkflowRecord,
 };
 use finback_core::{RunId, WorkerId};
 use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
 use jiff::Timestamp;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -24,8 +24,8 @@ pub struct MemoryStore {
     pub definitions: BTreeMap<String, (Definition, Timestamp)>,
     pub pools: BTreeMap<String, u32>,
     pub alerts: Vec<Alert>,
+    pub failures: BTreeMap<RunId, OpenFailure>,
     cluster_alerts: ClusterAlerts,
-    failing: BTreeSet<String>,
 }
 
 pub struct MemoryRun {
@@ -58,7 +58,7 @@ impl MemoryStore {
             pools: self.pools.clone(),
             secrets: BTreeMap::new(),
             alerts: self.cluster_alerts.clone(),
-            failing: self.failing.clone(),
+            failures: self.failures.values().cloned().collect(),
         }
     }
 
@@ -78,8 +78,10 @@ impl MemoryStore {
             StoreRequest::Expire(Retention { keep_for, .. }) => {
                 let is_old =
                     |record: &RunRecord| record.finished_at.is_some_and(|end| now.since(end) > keep_for);
-                self.runs.retain(|_, run| run.record.is_open() || !is_old(&run.record));
-                StoreReply::Expired(Ok(false))
+                let expired = self.runs.extract_if(.., |_, run| !run.record.is_open() && is_old(&run.record));
+                let runs: Vec<_> = expired.map(|(id, _)| id).collect();
+                self.failures.retain(|run, _| !runs.contains(run));
+                StoreReply::Expired(Ok(Expiry { runs, has_more: false }))
             }
         }
     }
@@ -112,12 +114,7 @@ impl MemoryStore {
             Edit::Pool(name, size) => put(&mut self.pools, name, size),
             Edit::Secret(..) => {}
             Edit::ClusterAlerts(alerts) => self.cluster_alerts = alerts.clone(),
-            Edit::Failing(name, true) => {
-                self.failing.insert(name.clone());
-            }
-            Edit::Failing(name, false) => {
-                self.failing.remove(name);
-            }
+            Edit::Failure(run, failure) => put(&mut self.failures, run, &failure.as_deref().cloned()),
             Edit::Alert(alert) => self.alerts.push(Alert::clone(alert)),
         }
     }

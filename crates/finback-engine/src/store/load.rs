@@ -45,6 +45,7 @@ pub(crate) enum Caller {
 /// How the latest version differs from the one that the run had.
 #[derive(Default)]
 pub(crate) struct Upgrade {
+    pub has_other_spec: bool,
     pub has_other_files: bool,
     pub kept_defaults: Vec<String>,
 }
@@ -76,6 +77,7 @@ impl Load {
             None => restore(store, record, spec, now)?,
             Some(later) => {
                 self.check_from(&later)?;
+                upgrade.has_other_spec = true;
                 upgrade.has_other_files = spec.files != later.files;
                 upgrade.kept_defaults = later.outdated_defaults(&spec);
                 record.version = later.version;

@@ -29,8 +29,14 @@ pub enum StoreRequest {
 pub enum StoreReply {
     Answer(Answer),
     Inserted(RunId, Result<(), StoreFault>),
-    /// Holds whether there may be more runs to expire.
-    Expired(Result<bool, StoreFault>),
+    Expired(Result<Expiry, StoreFault>),
+}
+
+/// One step of retention.
+pub struct Expiry {
+    pub runs: Vec<RunId>,
+    /// There may be more runs to expire.
+    pub has_more: bool,
 }
 
 /// The store could not do what was asked.

@@ -7,14 +7,15 @@ mod records;
 mod retries;
 mod waits;
 
+pub use crate::run::item_text;
 pub use cluster::Cluster;
 pub(crate) use cluster::worker_status;
 pub use retries::{changed_successes, may_have_changed, retried};
 
-use crate::FailureRecord;
+use crate::{FailureRecord, ManualDecision};
 use crate::{LogRef, Plan, Run, RunChange, RunSpec, TaskChange, TaskId, TaskRecord, Verdict};
-use finback_api::{AttemptStatus, RunFailure, RunStatus, StatusQuery, TaskStatus};
-use finback_core::{Exit, Folder, TaskState};
+use finback_api::{AttemptStatus, EarlierDecision, RunFailure, RunStatus, StatusQuery, TaskStatus};
+use finback_core::{Exit, Folder, Search, TaskState};
 use reasons::Explanation;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,10 +27,8 @@ pub struct Choice {
 }
 
 pub fn choose(run: &Run, query: &StatusQuery) -> Choice {
-    let mut tasks: Vec<_> = run
-        .tasks()
-        .filter(|&task| query.state.is_none_or(|wanted| wanted == run.shown_state(task)))
-        .collect();
+    let mut tasks = run.tasks().collect();
+    retain_matches(run, &mut tasks, query.state, query.find.as_deref());
     let omitted = tasks.len().saturating_sub(query.limit.map_or(usize::MAX, |limit| limit as usize));
     if omitted > 0 {
         let kept = tasks.len() - omitted;
@@ -38,6 +37,19 @@ pub fn choose(run: &Run, query: &StatusQuery) -> Choice {
         tasks.sort_unstable();
     }
     Choice { tasks, omitted: omitted as u32 }
+}
+
+/// Keeps the tasks that are in this state, and that have each word of `find` in their name or their item's value.
+pub fn retain_matches(run: &Run, tasks: &mut Vec<TaskId>, state: Option<TaskState>, find: Option<&str>) {
+    let search = Search::new(find.unwrap_or_default());
+    let text_of = |task| {
+        let item = run.item(task).map(item_text).unwrap_or_default();
+        format!("{} {item}", run.name_of(task))
+    };
+    tasks.retain(|&task| {
+        state.is_none_or(|wanted| wanted == run.shown_state(task))
+            && (search.words().is_empty() || search.matches(&text_of(task)))
+    });
 }
 
 /// The chosen tasks must have been [recalled](Run::recall).
@@ -210,11 +222,21 @@ fn task_status(
         command: earlier_command.map_or(command, str::to_owned),
         changed: earlier_command.is_some(),
         attempts,
+        earlier_decisions: record.map(earlier_decisions).unwrap_or_default(),
         item: None,
         outputs: record.map(|record| record.outputs.clone()).unwrap_or_default(),
         artifacts: record.and_then(|record| record.artifacts.as_deref().copied()),
         run: record.and_then(|record| Some(record.called.as_ref()?.run)),
     }
+}
+
+fn earlier_decisions(record: &TaskRecord) -> Vec<EarlierDecision> {
+    let decisions = record.earlier_ends.iter().filter_map(|earlier| earlier.decision.as_ref());
+    let describe = |decision: &ManualDecision| {
+        let Explanation { code, text } = reasons::of_decision(decision);
+        EarlierDecision { at: decision.at, reason: text, code }
+    };
+    decisions.map(describe).collect()
 }
 
 /// `command` is the one that the task has now.

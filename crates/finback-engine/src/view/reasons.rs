@@ -68,7 +68,7 @@ pub(super) fn of_resolution(record: &TaskRecord) -> Option<Explanation> {
     }
 }
 
-fn of_decision(ManualDecision { action, user, note, fault }: &ManualDecision) -> Explanation {
+pub(super) fn of_decision(ManualDecision { action, user, note, fault, .. }: &ManualDecision) -> Explanation {
     let mut explanation = match action {
         TaskAction::Approve => Explanation::new(ReasonCode::Approved, "approved"),
         TaskAction::Reject => Explanation::new(ReasonCode::Rejected, "rejected"),

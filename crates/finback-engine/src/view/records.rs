@@ -1,12 +1,13 @@
 //! Stored records as the API gives them.
 
-use crate::{FailureRecord, RunRecord, SkippedFirings, VersionRecord};
-use finback_api::{RunFailure, RunSummary, Skipped, Version};
+use crate::{Cancellation, FailureRecord, RunRecord, SkippedFirings, VersionRecord};
+use finback_api::{Caller, Cancelled, RunFailure, RunSummary, Skipped, Version};
 use finback_core::RunState;
 use jiff::Timestamp;
 
 impl RunRecord {
     pub fn summary(&self) -> RunSummary {
+        let is_cancelled = matches!(self.state, RunState::Cancelling | RunState::Cancelled);
         RunSummary {
             id: self.id,
             workflow: self.workflow.clone(),
@@ -23,6 +24,18 @@ impl RunRecord {
             counts: self.counts,
             left_files: self.left_files,
             failure: self.failure.as_deref().filter(|_| self.state == RunState::Failed).map(Into::into),
+            cancelled: self.cancellation.as_deref().filter(|_| is_cancelled).map(Into::into),
+        }
+    }
+}
+
+impl From<&Cancellation> for Cancelled {
+    fn from(cancellation: &Cancellation) -> Self {
+        match *cancellation {
+            Cancellation::Person { ref user, run } => {
+                Self { by: Some(user.as_deref().unwrap_or(Caller::OWNER).into()), run }
+            }
+            Cancellation::Timeout(run) => Self { by: None, run },
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::placement::Demand;
 use crate::{AttemptRecord, Pause, Run, TaskId, TaskRecord};
 use finback_api::WorkerStatus;
 use finback_core::{ReasonCode, TaskState};
-use finback_workflow::{Action, Resources, When, format_duration};
+use finback_workflow::{Action, Resources, TaskIndex, When, format_duration};
 
 fn say(code: ReasonCode, text: impl ToString) -> Option<Explanation> {
     Some(Explanation::new(code, text))
@@ -108,7 +108,7 @@ pub(super) fn in_graph(run: &Run, id: TaskId) -> Option<Explanation> {
             let mut unmet = needs().filter(|&need| !run.is_over(need));
             let needs_room =
                 matches!(task.action, Action::Call(_)) || (id.item.is_none() && task.flow().fan.is_some());
-            match (unmet.next(), unmet.count()) {
+            match (unmet.next().map(|need| unfinished_at_or_above(run, need)), unmet.count()) {
                 (Some(need), 0) => say(ReasonCode::WaitingForNeeds, format!("waiting for `{}`", name(need))),
                 (Some(need), more) => {
                     say(ReasonCode::WaitingForNeeds, format!("waiting for `{}` and {more} more", name(need)))
@@ -130,6 +130,16 @@ pub(super) fn in_graph(run: &Run, id: TaskId) -> Option<Explanation> {
         }
         _ => None,
     }
+}
+
+/// A need that is marked or skipped ahead of its turn still passes on the wait for what is above it.
+fn unfinished_at_or_above(run: &Run, need: TaskIndex) -> TaskIndex {
+    const MAX_STEPS: usize = 100;
+    let next = |&task: &TaskIndex| {
+        let above = run.plan.task(task).needs.iter().copied().find(|&above| !run.is_over(above));
+        above.filter(|_| run.state_of(task.into()).is_final())
+    };
+    std::iter::successors(Some(need), next).take(MAX_STEPS).last().unwrap_or(need)
 }
 
 /// Why no worker has taken a queued task.

@@ -2,7 +2,7 @@
 
 use crate::input::Input;
 use crate::master::Master;
-use finback_api::{Retried, StatusQuery, TaskNames, TaskStatus, WorkerStatus};
+use finback_api::{Cancelled, Retried, StatusQuery, TaskNames, TaskStatus, WorkerStatus};
 use finback_core::{RunId, Trigger};
 use finback_engine::{Alert, CommandError, Reply, RunRecord, view};
 use finback_workflow::Variables;
@@ -23,6 +23,12 @@ impl Master {
                 }
             }
             "workflow" => self.show_workflow(&input.words[0]),
+            "failing" => {
+                let runs: Vec<_> =
+                    self.store.order.iter().filter(|&run| self.store.failures.contains_key(run)).collect();
+                let text = list(&runs);
+                self.say(text);
+            }
             "census" => self.show_census(),
             _ => return false,
         }
@@ -37,9 +43,14 @@ impl Master {
                 live.tasks().map(|task| live.state_of(task)).eq(run.tasks().map(|task| run.state_of(task)))
             );
         }
-        let query = StatusQuery { state: None, limit: input.number("limit") };
+        let query = StatusQuery { state: None, find: input.get("find"), limit: input.number("limit") };
         let status =
             view::run_status(&run, view::choose(&run, &query), &self.engine.cluster(self.now), Vec::new());
+        if let Some(Cancelled { by, run }) =
+            status.summary.cancelled.as_ref().filter(|_| input.get("who").is_some())
+        {
+            self.say(format_args!("cancelled by {} in {run}", by.as_deref().unwrap_or("a timeout")));
+        }
         let named = &input.words[1..];
         for task in status
             .tasks
@@ -68,6 +79,9 @@ impl Master {
             pairs(&task.outputs),
             reason(task.code, &task.reason)
         ));
+        for earlier in &task.earlier_decisions {
+            self.say(format_args!("  earlier: {}", earlier.reason));
+        }
         for attempt in task.attempts.iter().filter(|_| with_attempts) {
             let version = attempt.version.map(|number| format!(" of version {number}")).unwrap_or_default();
             let command = attempt.command.as_deref().unwrap_or("?");
@@ -99,7 +113,7 @@ impl Master {
         self.say(format_args!("runs {:?}, attempts {:?}", census.runs, census.attempts));
         for (is_busy, word) in [(true, "busy"), (false, "idle")] {
             let ids: Vec<_> =
-                self.engine.unfinished_runs(is_busy, 10).runs.iter().map(|run| run.id).collect();
+                self.engine.unfinished_runs(is_busy, 0..10).runs.iter().map(|run| run.id).collect();
             self.say(format_args!("{word}: {}", list(&ids)));
         }
         for worker in self.engine.workers(self.now) {
@@ -119,6 +133,10 @@ impl Master {
             Ok(Reply::Retried(retried)) => self.tell_retried(&retried),
             Ok(Reply::Worker(worker)) => self.tell_worker(&worker),
             Ok(Reply::AlertsRaised(count)) => self.say(format_args!("ok: {count} alerts")),
+            Ok(Reply::NoEffect(reply)) => {
+                self.tell_reply(Ok(*reply));
+                self.say("no effect");
+            }
             Err(error) => self.say(format_args!("refused [{}] {error}", spelling(error.code()))),
         }
     }

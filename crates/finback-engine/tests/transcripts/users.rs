@@ -48,7 +48,10 @@ impl Master {
                 };
                 Command::Start { workflow: first, request, zone: TimeZone::UTC }
             }
-            "cancel" => self.steer(&first, RunAction::Cancel { force: input.has("force") }),
+            "cancel" => {
+                self.steer(&first, RunAction::Cancel { force: input.has("force"), by: input.get("by") })
+            }
+            "dismiss" => Command::Dismiss(self.run_id(&first)),
             "release" => self.steer(&first, RunAction::Release),
             "retry" => {
                 let query = RetryQuery {
@@ -66,14 +69,24 @@ impl Master {
             "expire" => {
                 Command::Expire(Retention { keep_for: parse_duration(&first).unwrap(), keep_latest: 0 })
             }
-            "pool" => Command::SetPool { name: first, size: input.words[1].parse().unwrap() },
+            "pool" => Command::SetPool {
+                name: first,
+                size: input.words[1].parse().unwrap(),
+                may_replace: !input.has("new"),
+            },
             "delete-pool" => Command::DeletePool(first),
-            "secret" => {
-                Command::SetSecret { name: first, value: SecretString(input.words[1].clone()), sealed: None }
-            }
+            "secret" => Command::SetSecret {
+                name: first,
+                value: SecretString(input.words[1].clone()),
+                sealed: None,
+                may_replace: !input.has("new"),
+            },
             "delete-secret" => Command::DeleteSecret(first),
             "alerts" => Command::SetAlerts(finback_workflow::parse_alerts(&input.file).unwrap()),
-            "test-alerts" => Command::TestAlerts { workflow: input.words.first().cloned() },
+            "test-alerts" => Command::TestAlerts {
+                workflow: input.words.first().cloned(),
+                route: input.number("route").map(|it| it as usize),
+            },
             "drain" | "undrain" | "forget" | "revoke" => {
                 Command::Worker { worker: first, action: input.verb.parse().unwrap() }
             }

@@ -3,6 +3,7 @@
 mod courier;
 mod digest;
 mod hooks;
+mod labels;
 mod mail;
 mod message;
 mod pacer;
@@ -10,6 +11,8 @@ mod relay;
 mod replies;
 mod retry;
 mod service;
+mod settings;
 
 pub use courier::Courier;
+pub use labels::labels;
 pub use service::Alerts;

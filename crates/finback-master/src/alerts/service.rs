@@ -2,58 +2,113 @@
 
 use super::message::{Secrets, reveal};
 use super::relay::parse_certificate;
-use crate::Error;
+use super::{labels, settings};
 use crate::driver::EngineClient;
 use crate::storage::{Storage, off_loop};
-use finback_api::{AlertStatus, AlertsStatus};
+use crate::{Error, Performed};
+use finback_api::{
+    AlertSettings, AlertStatus, AlertsStatus, AlertsTest, ClusterRoute, MailSettings, RouteSettings,
+};
+use finback_core::RouteId;
 use finback_engine::{Command, Reply};
 use finback_store::StoredAlert;
 use finback_workflow::alerts::{ClusterAlerts, Destination};
 use finback_workflow::expression::Escape;
 use std::sync::Arc;
+use tokio::sync::Mutex;
 
 pub struct Alerts {
-    pub(crate) engine: EngineClient,
-    pub(crate) storage: Arc<Storage>,
+    engine: EngineClient,
+    storage: Arc<Storage>,
+    /// Held from reading the settings until their change is stored.
+    editing: Mutex<()>,
 }
 
 impl Alerts {
+    pub(crate) fn new(engine: EngineClient, storage: Arc<Storage>) -> Self {
+        Self { engine, storage, editing: Mutex::default() }
+    }
+
     pub async fn status(&self) -> Result<AlertsStatus, Error> {
-        let ClusterAlerts { smtp, routes } =
-            self.engine.query(|engine, _| engine.cluster_alerts().clone()).await?;
+        let ClusterAlerts { smtp, routes } = self.present().await?;
         let latest = self.storage.read(|reader| Ok(reader.latest_alerts(AlertsStatus::MAX_LATEST)?)).await?;
-        let alerts = latest.into_iter().map(|StoredAlert { alert, state, tries, error, .. }| AlertStatus {
+        let destinations = routes.iter().map(|route| &route.to).chain(latest.iter().map(|it| &it.alert.to));
+        let mut route_labels = labels(&destinations.collect::<Vec<_>>());
+        let alert_labels = route_labels.split_off(routes.len());
+        let describe = |(StoredAlert { alert, state, tries, error, .. }, to)| AlertStatus {
             at: alert.at,
             event: alert.event,
             summary: alert.summary,
             run: alert.run,
-            to: alert.to.to_string(),
+            to,
             state,
             tries,
             error,
-        });
+        };
+        let events = routes.into_iter().map(|route| route.on.into_iter().collect());
         Ok(AlertsStatus {
-            routes: routes
-                .into_iter()
-                .map(|route| (route.to.to_string(), route.on.into_iter().collect()))
-                .collect(),
+            routes: route_labels.into_iter().zip(events).collect(),
             mail_server: smtp.map(|server| format!("{}:{}", server.host, server.port)),
-            alerts: alerts.collect(),
+            alerts: latest.into_iter().zip(alert_labels).map(describe).collect(),
         })
     }
 
-    pub async fn set(&self, source: String) -> Result<AlertsStatus, Error> {
-        let alerts =
-            off_loop(move || finback_workflow::parse_alerts(&source).map_err(Error::Workflow)).await?;
-        let secrets = self.engine.query(|engine, _| engine.secrets().clone()).await?;
-        check_secrets(&alerts, &secrets).map_err(Error::Invalid)?;
-        self.engine.execute(Command::SetAlerts(alerts)).await?;
-        self.status().await.map_err(Error::after_change)
+    pub async fn settings(&self) -> Result<AlertSettings, Error> {
+        Ok(settings::of(&self.present().await?))
     }
 
-    /// Raises a test over the cluster's routes, and over a stored workflow's. Returns how many messages that makes.
-    pub async fn test(&self, workflow: Option<String>) -> Result<usize, Error> {
-        match self.engine.execute(Command::TestAlerts { workflow }).await? {
+    pub async fn set(&self, source: String) -> Result<Performed<AlertsStatus>, Error> {
+        let alerts =
+            off_loop(move || finback_workflow::parse_alerts(&source).map_err(Error::Workflow)).await?;
+        let _editing = self.editing.lock().await;
+        self.store(&alerts, alerts.clone()).await
+    }
+
+    /// Adds a route, or puts it in the place of the one that it `replaces`.
+    pub async fn put_route(
+        &self,
+        replaces: Option<RouteId>,
+        settings: RouteSettings,
+    ) -> Result<Performed<AlertsStatus>, Error> {
+        if settings.on.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::Invalid("choose at least one event for the route".into()));
+        }
+        self.edit(|all| {
+            match replaces {
+                Some(id) => {
+                    let index = index_of(all, id)?;
+                    all.routes[index].settings = settings;
+                }
+                None => all.routes.push(ClusterRoute { id: RouteId::from_bits(0), settings }),
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn delete_route(&self, id: RouteId) -> Result<Performed<AlertsStatus>, Error> {
+        self.edit(|all| {
+            all.routes.remove(index_of(all, id)?);
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn set_mail_server(
+        &self,
+        smtp: Option<MailSettings>,
+    ) -> Result<Performed<AlertsStatus>, Error> {
+        self.edit(|all| {
+            all.smtp = smtp;
+            Ok(())
+        })
+        .await
+    }
+
+    /// Raises a test, and returns how many messages that makes.
+    pub async fn test(&self, AlertsTest { workflow, route }: AlertsTest) -> Result<usize, Error> {
+        let route = route.map(|index| index as usize);
+        match self.engine.execute(Command::TestAlerts { workflow, route }).await?.value {
             Reply::AlertsRaised(count) => Ok(count),
             other => unreachable!("expected a count of alerts, and got {other:?}"),
         }
@@ -63,6 +118,46 @@ impl Alerts {
     pub async fn pending(&self) -> Result<u32, Error> {
         self.storage.read(|reader| Ok(reader.pending_alerts()?)).await
     }
+
+    async fn present(&self) -> Result<ClusterAlerts, Error> {
+        self.engine.query(|engine, _| engine.cluster_alerts().clone()).await
+    }
+
+    async fn edit(
+        &self,
+        change: impl FnOnce(&mut AlertSettings) -> Result<(), Error>,
+    ) -> Result<Performed<AlertsStatus>, Error> {
+        let _editing = self.editing.lock().await;
+        let before = self.present().await?;
+        let mut all = settings::of(&before);
+        change(&mut all)?;
+        let alerts = settings::parse(&all)?;
+        // A route whose secret has been deleted must not keep the others from being changed.
+        let changed = ClusterAlerts {
+            smtp: alerts.smtp.clone().filter(|_| alerts.smtp != before.smtp),
+            routes: alerts.routes.iter().filter(|route| !before.routes.contains(route)).cloned().collect(),
+        };
+        self.store(&changed, alerts).await
+    }
+
+    /// Stores the alerts, if the secrets of their `changed` part exist.
+    async fn store(
+        &self,
+        changed: &ClusterAlerts,
+        alerts: ClusterAlerts,
+    ) -> Result<Performed<AlertsStatus>, Error> {
+        let secrets = self.engine.query(|engine, _| engine.secrets().clone()).await?;
+        check_secrets(changed, &secrets).map_err(Error::Invalid)?;
+        let performed = self.engine.execute(Command::SetAlerts(alerts)).await?;
+        let status = self.status().await.map_err(Error::after_change)?;
+        Ok(performed.map(|_| status))
+    }
+}
+
+fn index_of(all: &AlertSettings, id: RouteId) -> Result<usize, Error> {
+    let missing =
+        || Error::NotFound("that route has been changed or deleted meanwhile; open it again".into());
+    all.routes.iter().position(|route| route.id == id).ok_or_else(missing)
 }
 
 /// Checks that the secrets which the alerts name exist, and that the mail server's certificate can be read.

@@ -3,6 +3,7 @@
 use crate::Error;
 use crate::storage::Storage;
 use finback_api::{AuditEntry, AuditQuery};
+use finback_core::AuditOutcome;
 use std::sync::Arc;
 
 const MAX_FIELD_BYTES: usize = 2000;
@@ -19,7 +20,10 @@ impl Audit {
 
     /// Stores an entry, and gives it its number.
     pub async fn open(&self, mut entry: AuditEntry) -> Result<AuditEntry, Error> {
-        for field in [&mut entry.subject, &mut entry.detail, &mut entry.result] {
+        // What came of a request is in Finback's own words, and names all that it was about.
+        let is_carried_out = matches!(entry.outcome, AuditOutcome::Done | AuditOutcome::NoEffect);
+        let refusal = (!is_carried_out).then_some(&mut entry.result);
+        for field in [&mut entry.subject, &mut entry.detail].into_iter().chain(refusal) {
             if field.len() > MAX_FIELD_BYTES {
                 field.replace_range(field.floor_char_boundary(MAX_FIELD_BYTES).., "…");
             }

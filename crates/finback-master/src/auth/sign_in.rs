@@ -18,10 +18,16 @@ pub struct SignIns {
 }
 
 impl SignIns {
-    /// Gives a session and its proof.
-    pub async fn sign_in(&self, request: SignIn, address: Option<IpAddr>) -> Result<(Issued, Secret), Error> {
+    /// Gives a session and its proof. The session is named after its browser and address.
+    pub async fn sign_in(
+        &self,
+        request: SignIn,
+        browser: &str,
+        address: Option<IpAddr>,
+    ) -> Result<(Issued, Secret), Error> {
         let proof = Secret::random();
         let credential = NewCredential {
+            name: address.map_or(browser.to_owned(), |address| format!("{browser}, from {address}")),
             proof: Some(proof.digest()),
             ..NewCredential::personal(CredentialKind::Session, String::new())
         };

@@ -3,8 +3,8 @@
 use super::editor::AccessEditor;
 use super::names::{NAME_CHARS, find, normalized};
 use super::passwords::Passwords;
-use crate::Error;
 use crate::storage::Storage;
+use crate::{Error, Performed};
 use finback_api::{Caller, NewUser, PasswordChange, UserChange, UserStatus};
 use finback_core::{CredentialId, CredentialKind};
 use finback_store::{AccessEdit, UserRecord};
@@ -64,12 +64,13 @@ impl Users {
         name: &str,
         UserChange { role, password }: UserChange,
         spared: Option<CredentialId>,
-    ) -> Result<UserStatus, Error> {
+    ) -> Result<Performed<UserStatus>, Error> {
         let name = normalized(name);
         let hash = self.passwords.hash(password).await?;
         self.editor
             .edit(move |reader, edits| {
                 let before = find(reader, &name)?;
+                let had_effect = hash.is_some() || role.is_some_and(|role| role != before.role);
                 if hash.is_some() {
                     let all = reader.credentials(Some(&name))?.into_iter().map(|it| it.status);
                     let ended = all.filter(|it| it.kind != CredentialKind::Token && Some(it.id) != spared);
@@ -81,7 +82,7 @@ impl Users {
                     ..before
                 };
                 edits.push(AccessEdit::PutUser(user.clone()));
-                Ok(status(&user))
+                Ok(Performed { value: status(&user), had_effect })
             })
             .await
     }

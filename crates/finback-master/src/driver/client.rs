@@ -1,7 +1,7 @@
 //! How the rest of the master reaches the engine.
 
 use super::inbox::{Event, Inbox, QUEUE_LENGTH, Request};
-use crate::Error;
+use crate::{Error, Performed};
 use finback_api::RunSummary;
 use finback_engine::{Command, Engine, Now, Reply};
 use tokio::sync::{mpsc, oneshot};
@@ -33,19 +33,20 @@ impl EngineClient {
     }
 
     /// Returns when the command's changes are on disk. The engine finishes it even if the caller stops waiting.
-    pub async fn execute(&self, command: Command) -> Result<Reply, Error> {
+    pub async fn execute(&self, command: Command) -> Result<Performed<Reply>, Error> {
         let (sender, reply) = oneshot::channel();
         self.requests.send(Request::Command(command, sender)).await.map_err(|_| Error::stopped())?;
         let stopped = "the master has stopped, so a change may or may not have taken effect";
-        reply.await.map_err(|_| Error::OutcomeUnknown(stopped.into()))?
+        let (value, had_effect) = reply.await.map_err(|_| Error::OutcomeUnknown(stopped.into()))??.split();
+        Ok(Performed { value, had_effect })
     }
 
     /// Executes a command whose reply is a run.
-    pub async fn execute_for_run(&self, command: Command) -> Result<RunSummary, Error> {
-        match self.execute(command).await? {
-            Reply::Run(run) => Ok(*run),
+    pub async fn execute_for_run(&self, command: Command) -> Result<Performed<RunSummary>, Error> {
+        Ok(self.execute(command).await?.map(|reply| match reply {
+            Reply::Run(run) => *run,
             other => unreachable!("expected a run, and got {other:?}"),
-        }
+        }))
     }
 
     /// Returns when all that has been decided is on disk.

@@ -47,12 +47,14 @@ impl<'a> Inspection<'a> {
         Ok(self.reader.folders(self.run.record().id)?)
     }
 
-    /// Goes through every task's record, and keeps none in memory.
-    pub fn each_period(&self, mut take: impl FnMut(TaskId, Period)) -> Result<(), Error> {
+    /// Goes through every task's record, and keeps none in memory. `take` is told whether a period is its task's latest.
+    pub fn each_period(&self, mut take: impl FnMut(TaskId, Period, bool)) -> Result<(), Error> {
         Ok(self.reader.each_task(self.run.record().id, |task, record| {
             if self.run.has(task) {
-                for period in record.periods(self.run.plan().task(task.task).action.only_waits()) {
-                    take(task, period);
+                let mut periods =
+                    record.periods(self.run.plan().task(task.task).action.only_waits()).peekable();
+                while let Some(period) = periods.next() {
+                    take(task, period, periods.peek().is_none());
                 }
             }
         })?)

@@ -1,4 +1,4 @@
-//! Deleting old runs, in steps so small that commits pass between them.
+//! Deleting old runs and making earlier ones searchable, in steps so small that commits pass between them.
 
 use crate::Error;
 use crate::driver::EngineClient;
@@ -28,7 +28,20 @@ impl Sweeper {
             if let Err(error) = self.sweep().await {
                 tracing::warn!("cannot delete old runs: {error}");
             }
+            if let Err(error) = self.add_missing_words().await {
+                tracing::warn!("cannot make earlier runs searchable: {error}");
+            }
             tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn add_missing_words(&self) -> Result<(), Error> {
+        loop {
+            let words = self.storage.read(|reader| reader.snapshot(|| Ok(reader.missing_words()?))).await?;
+            if words.is_empty() {
+                return Ok(());
+            }
+            self.storage.write(move |store| store.put_missing_words(&words)).await?;
         }
     }
 
@@ -38,7 +51,7 @@ impl Sweeper {
             // This goes through the engine, which sees to it that no run is deleted while it is being reopened.
             let reply = self.engine.execute(Command::Expire(retention)).await?;
             self.purge().await?;
-            if !matches!(reply, Reply::Expired { has_more: true }) {
+            if !matches!(reply.value, Reply::Expired { has_more: true }) {
                 break;
             }
         }

@@ -3,10 +3,10 @@
 use super::inspection::Inspection;
 use super::reader::RunReader;
 use super::submission::{parse, spec_of};
-use crate::Error;
 use crate::driver::{Watcher, Watchers};
 use crate::objects::Blobs;
 use crate::storage::off_loop;
+use crate::{Error, Performed};
 use finback_api::{
     CancelQuery, Progress, ProgressQuery, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
     Submission, TaskNames, TaskOverride,
@@ -17,6 +17,8 @@ use finback_store::Reader;
 use finback_workflow::kind::Kind;
 use finback_workflow::{check_value, limits};
 use futures_util::{Stream, StreamExt, stream};
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
@@ -24,6 +26,8 @@ use tokio::time::timeout;
 
 /// Checking a workflow takes several times its size in memory.
 const MAX_SUBMISSIONS_AT_ONCE: usize = 4;
+/// Submitted files can have any number of names.
+const MAX_NAMES: u32 = 10_000;
 /// Progress is gathered for this long, except for the run's end.
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
 /// An empty line of progress after this long shows the client that the master is there.
@@ -43,7 +47,11 @@ impl Runs {
     }
 
     /// Returns when the run is on disk. A caller that needs the run's id beforehand gives a random one.
-    pub async fn submit(&self, id: Option<RunId>, submission: Submission) -> Result<RunSummary, Error> {
+    pub async fn submit(
+        &self,
+        id: Option<RunId>,
+        submission: Submission,
+    ) -> Result<Performed<RunSummary>, Error> {
         let _permit = self.submissions.acquire().await;
         let blobs = self.blobs.clone();
         let kinds = self.kinds;
@@ -69,26 +77,63 @@ impl Runs {
     }
 
     /// Does nothing to a run that has finished.
-    pub async fn cancel(&self, run: RunId, CancelQuery { force }: CancelQuery) -> Result<RunSummary, Error> {
-        self.reader.engine.execute_for_run(Command::Steer { run, action: RunAction::Cancel { force } }).await
+    pub async fn cancel(
+        &self,
+        run: RunId,
+        CancelQuery { force }: CancelQuery,
+        by: Option<String>,
+    ) -> Result<Performed<RunSummary>, Error> {
+        self.reader
+            .engine
+            .execute_for_run(Command::Steer { run, action: RunAction::Cancel { force, by } })
+            .await
     }
 
     /// Does nothing to a run that is not held.
-    pub async fn release(&self, run: RunId) -> Result<RunSummary, Error> {
+    pub async fn release(&self, run: RunId) -> Result<Performed<RunSummary>, Error> {
         self.reader.engine.execute_for_run(Command::Steer { run, action: RunAction::Release }).await
     }
 
-    pub async fn retry(&self, run: RunId, query: RetryQuery) -> Result<Retried, Error> {
+    pub async fn retry(&self, run: RunId, query: RetryQuery) -> Result<Performed<Retried>, Error> {
         let command = Command::Steer { run, action: RunAction::Retry(query) };
-        let Reply::Retried(mut retried) = self.reader.engine.execute(command).await? else {
+        let Performed { value: Reply::Retried(mut retried), had_effect } =
+            self.reader.engine.execute(command).await?
+        else {
             unreachable!("a retry has its own reply")
         };
         retried.changed = self.changed_successes(run).await.map_err(Error::after_change)?;
-        Ok(*retried)
+        Ok(Performed { value: *retried, had_effect })
+    }
+
+    /// Takes a run off the list of those that are failing. Its next success is then no recovery.
+    pub async fn dismiss(&self, run: RunId) -> Result<RunSummary, Error> {
+        let summary = self.summary(run).await?;
+        self.reader.engine.execute(Command::Dismiss(run)).await?;
+        Ok(summary)
+    }
+
+    /// Those of the runs that count as failing.
+    pub async fn failing_among(&self, runs: Vec<RunId>) -> Result<HashSet<RunId>, Error> {
+        self.reader
+            .engine
+            .query(|engine, _| runs.into_iter().filter(|&run| engine.is_failing(run)).collect())
+            .await
+    }
+
+    /// The names of the stored workflows, and all others under which there are runs.
+    pub async fn workflow_names(&self) -> Result<BTreeSet<String>, Error> {
+        let read = |reader: &Reader| {
+            Ok(reader.stored_names()?.into_iter().chain(reader.names_of_runs(MAX_NAMES)?).collect())
+        };
+        self.reader.storage.read(read).await
     }
 
     /// Approves or rejects a task, or marks it as succeeded.
-    pub async fn override_task(&self, run: RunId, order: TaskOverride) -> Result<RunSummary, Error> {
+    pub async fn override_task(
+        &self,
+        run: RunId,
+        order: TaskOverride,
+    ) -> Result<Performed<RunSummary>, Error> {
         let mut bytes = 0;
         for text in order.outputs.iter().flat_map(|(name, value)| [name, value]).chain(&order.note) {
             check_value(text).map_err(|fault| Error::Invalid(format!("a note or an output {fault}")))?;
@@ -102,17 +147,22 @@ impl Runs {
     }
 
     pub async fn list(&self, query: RunsQuery) -> Result<Vec<RunSummary>, Error> {
+        if query.param.as_ref().is_some_and(|param| !param.contains('=')) {
+            return Err(Error::Invalid("write `param` as NAME=VALUE".into()));
+        }
         self.reader
             .storage
             .read(move |reader| Ok(reader.runs(&query)?.iter().map(RunRecord::summary).collect()))
             .await
     }
 
-    /// The oldest unfinished runs in which no task runs, and the oldest in which one does.
-    pub async fn unfinished(&self, limit: usize) -> Result<[Oldest; 2], Error> {
+    /// Some unfinished runs in which no task runs, and some in which one does, by their places from the oldest on.
+    pub async fn unfinished(&self, places: Range<usize>) -> Result<[Oldest; 2], Error> {
         self.reader
             .engine
-            .query(move |engine, _| [false, true].map(|is_busy| engine.unfinished_runs(is_busy, limit)))
+            .query(move |engine, _| {
+                [false, true].map(|is_busy| engine.unfinished_runs(is_busy, places.clone()))
+            })
             .await
     }
 

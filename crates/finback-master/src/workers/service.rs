@@ -2,8 +2,8 @@
 
 use super::join_tokens::JoinTokens;
 use super::sessions::Sessions;
-use crate::Error;
 use crate::storage::run_to_completion;
+use crate::{Error, Performed};
 use finback_api::{MasterStatus, WorkerStatus};
 use finback_core::{MasterState, WorkerAction, WorkerId};
 use finback_engine::{Command, HeldTask, Reply};
@@ -51,11 +51,16 @@ impl Workers {
             .await
     }
 
-    pub async fn command(&self, worker: String, action: WorkerAction) -> Result<WorkerStatus, Error> {
-        match self.sessions.engine.execute(Command::Worker { worker, action }).await? {
-            Reply::Worker(status) => Ok(*status),
+    pub async fn command(
+        &self,
+        worker: String,
+        action: WorkerAction,
+    ) -> Result<Performed<WorkerStatus>, Error> {
+        let performed = self.sessions.engine.execute(Command::Worker { worker, action }).await?;
+        Ok(performed.map(|reply| match reply {
+            Reply::Worker(status) => *status,
             other => unreachable!("expected a worker, and got {other:?}"),
-        }
+        }))
     }
 
     pub fn join_token(&self) -> Result<JoinToken, Error> {

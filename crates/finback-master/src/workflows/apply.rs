@@ -77,7 +77,9 @@ impl Checker<'_> {
         timezone: Option<&str>,
         dry_run: bool,
     ) -> Result<Candidate, Error> {
-        let mut workflow = parse(&file.source, file.default_name.as_deref(), self.kinds)?;
+        // A workflow that is written anew has no file to be named after, so it must name itself.
+        let default_name = file.default_name.as_deref().or((file.replaces == Some(0)).then_some(""));
+        let mut workflow = parse(&file.source, default_name, self.kinds)?;
         let reader = self.reader;
         if let Some(schedule) = workflow.schedule.as_mut().filter(|schedule| schedule.timezone.is_none()) {
             let zone = timezone.map_or_else(|| Ok(TimeZone::system()), time_zone).map_err(Error::Invalid)?;
@@ -128,9 +130,7 @@ fn check_edit(edited: &Workflow, name: Option<&str>, base: u32, reader: &Reader)
             format!("`{}` has been deleted meanwhile; copy your text into a new workflow", edited.name)
         }
         (0, Some(_)) => format!("there is a workflow `{}` already; choose another `name`", edited.name),
-        (_, Some(latest)) if latest.number != base => {
-            format!("version {} was saved meanwhile, and this would undo it", latest.number)
-        }
+        (_, Some(latest)) if latest.number != base => return Err(Error::Outdated(latest.number)),
         _ if reader.definition(&edited.name)?.map(|it| it.workflow.files.clone()).unwrap_or_default()
             != edited.files =>
         {

@@ -1,15 +1,17 @@
 //! What the API can do with stored workflows.
 
 use super::apply::{Checked, Checker};
-use crate::Error;
+use super::merge::merge;
 use crate::clock::now;
 use crate::driver::EngineClient;
 use crate::objects::Blobs;
 use crate::storage::{Storage, off_loop, run_to_completion};
+use crate::{Error, Performed};
 use finback_api::{
-    Application, Applied, Backfill, Change, Dependants, RunSummary, RunsQuery, Start, Version, WorkflowStatus,
+    Application, Applied, Backfill, Change, Dependants, Draft, Merged, RunSummary, RunsQuery, Start, Version,
+    WorkflowFile, WorkflowStatus,
 };
-use finback_core::{RunState, Trigger};
+use finback_core::Trigger;
 use finback_engine::{
     Command, Definition, Engine, NewRun, Plan, RunRecord, VersionRecord, WorkflowState, backfill,
 };
@@ -17,12 +19,12 @@ use finback_store::Reader;
 use finback_workflow::kind::Kind;
 use finback_workflow::{Workflow, limits};
 use jiff::tz::TimeZone;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
-/// Submitted files can have any number of names.
-const MAX_STANDINGS: u32 = 10_000;
+/// Comparing two texts can take as long as the product of their lengths.
+pub const MAX_EDITED_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct Workflows {
@@ -34,13 +36,11 @@ pub struct Workflows {
     editing: Arc<Mutex<()>>,
 }
 
-/// How the runs of one stored workflow, or of the files submitted under one name, have ended lately.
+/// How the runs of a stored workflow have ended lately.
 pub struct Standing {
     pub workflow: String,
-    pub is_stored: bool,
     pub success: Option<RunSummary>,
-    /// The latest failed run, unless a later one has succeeded.
-    pub failure: Option<RunSummary>,
+    pub is_failing: bool,
 }
 
 impl Workflows {
@@ -93,6 +93,36 @@ impl Workflows {
         Ok(all)
     }
 
+    /// Stores an earlier version as the next one, with the files and the time zone that it had.
+    pub async fn restore(
+        &self,
+        name: String,
+        number: u32,
+        by: Option<String>,
+    ) -> Result<Vec<Applied>, Error> {
+        let Version { source, timezone, files, .. } = self.version(name.clone(), number).await?;
+        let file = WorkflowFile { source, default_name: Some(name), files, replaces: None };
+        self.apply(Application { workflows: vec![file], timezone, dry_run: false, by }).await
+    }
+
+    pub async fn merge(&self, name: String, Draft { base, source }: Draft) -> Result<Merged, Error> {
+        let latest = self.version(name.clone(), self.definition(&name).await?.version).await?;
+        // Without the version that the edit began with, nothing tells who has changed what.
+        let base = self.storage.read(move |reader| Ok(reader.version(&name, Some(base))?)).await?;
+        let base = base.map(|version| version.source).unwrap_or_default();
+        if [&base, &source, &latest.source].iter().any(|text| text.len() > MAX_EDITED_BYTES) {
+            let limit = MAX_EDITED_BYTES >> 10;
+            return Err(Error::Invalid(format!(
+                "texts over {limit} KiB are not merged; use `finback apply`"
+            )));
+        }
+        off_loop(move || {
+            let (source, conflicts) = merge(&base, &source, &latest.source);
+            Ok(Merged { source, conflicts, latest })
+        })
+        .await
+    }
+
     /// Defines a workflow that the tasks of a `finback run` call. It is never scheduled.
     pub async fn lend(&self, workflow: Workflow) -> Result<(), Error> {
         let version = VersionRecord {
@@ -114,16 +144,17 @@ impl Workflows {
         Ok(())
     }
 
-    pub async fn set_paused(&self, name: String, paused: bool) -> Result<WorkflowStatus, Error> {
-        self.engine.execute(Command::SetPaused { workflow: name.clone(), paused }).await?;
-        self.status(name).await.map_err(Error::after_change)
+    pub async fn set_paused(&self, name: String, paused: bool) -> Result<Performed<WorkflowStatus>, Error> {
+        let performed = self.engine.execute(Command::SetPaused { workflow: name.clone(), paused }).await?;
+        let status = self.status(name).await.map_err(Error::after_change)?;
+        Ok(performed.map(|_| status))
     }
 
-    pub async fn start(&self, workflow: String, request: Start) -> Result<RunSummary, Error> {
+    pub async fn start(&self, workflow: String, request: Start) -> Result<Performed<RunSummary>, Error> {
         self.engine.execute_for_run(Command::Start { workflow, request, zone: TimeZone::system() }).await
     }
 
-    pub async fn backfill(&self, name: String, request: Backfill) -> Result<RunSummary, Error> {
+    pub async fn backfill(&self, name: String, request: Backfill) -> Result<Performed<RunSummary>, Error> {
         let definition = self.definition(&name).await?;
         let prepare = move || {
             let spec = backfill::spec(&definition, &request, &TimeZone::system(), now().wall)
@@ -210,28 +241,15 @@ impl Workflows {
         .await
     }
 
-    /// Stored workflows come first. The work grows with the names, and not with the runs.
     pub async fn standings(&self) -> Result<Vec<Standing>, Error> {
-        let standing = |reader: &Reader, workflow: String, is_stored| {
-            let latest = |state| reader.latest_run(&workflow, is_stored, state);
-            let success = latest(RunState::Succeeded)?;
-            let failure = latest(RunState::Failed)?;
-            let failure =
-                match failure.filter(|(place, _)| success.as_ref().is_none_or(|(other, _)| other < place)) {
-                    Some((place, _)) if reader.is_made_up(place)? => None,
-                    failure => failure,
-                };
-            let [success, failure] = [success, failure].map(|run| run.map(|(_, record)| record.summary()));
-            Ok(Standing { workflow, is_stored, success, failure })
-        };
         let list = move |reader: &Reader| {
-            let stored = reader.stored_names()?;
-            let submitted = reader.submitted_names(MAX_STANDINGS)?;
-            let names = stored
-                .into_iter()
-                .map(|name| (name, true))
-                .chain(submitted.into_iter().map(|name| (name, false)));
-            names.map(|(name, is_stored)| standing(reader, name, is_stored)).collect()
+            let failing: HashSet<_> = reader.failing_workflows()?.into_iter().collect();
+            let mut standings = Vec::new();
+            for workflow in reader.stored_names()? {
+                let success = reader.latest_success(&workflow)?.map(|record| record.summary());
+                standings.push(Standing { is_failing: failing.contains(&workflow), success, workflow });
+            }
+            Ok(standings)
         };
         self.storage.read(list).await
     }

@@ -1,5 +1,6 @@
 //! Records what really happened, and checks the scheduler's promises against it. This file has those about attempts.
 
+mod failures;
 mod runs;
 mod steering;
 
@@ -44,6 +45,8 @@ pub struct Checker {
     by_task: BTreeMap<(RunId, TaskId), Vec<AttemptId>>,
     calls: BTreeMap<(RunId, TaskId), RunId>,
     final_states: BTreeMap<AttemptId, AttemptState>,
+    /// The workflows of which a user has asked to dismiss a run.
+    dismissed: BTreeSet<String>,
 }
 
 impl Checker {
@@ -224,6 +227,7 @@ impl Checker {
     pub fn audit(&mut self, disk: &Disk, began: Timestamp, now: Now) {
         self.audit_schedule(disk, began);
         self.audit_calls(disk);
+        self.audit_failures(disk);
         assert!(
             self.acknowledged.iter().all(|run| disk.store.runs.contains_key(run)),
             "an acknowledged run is lost"

@@ -1,10 +1,12 @@
 //! One way to talk to both databases. Statements are written once, in what the two have in common, with `?1` for a
 //! parameter. Values are integers, text and bytes.
 
+mod filter;
 mod postgres;
 mod sqlite;
 mod values;
 
+pub(crate) use filter::Filter;
 pub use postgres::{Postgres, Server};
 pub(crate) use values::{Row, Value, params};
 

@@ -1,7 +1,9 @@
 //! The JSON in the database. Each line of `formats.txt` is a table's name and a record. Users have stored such
 //! records, so a line may be added, but one that changes needs a migration.
 
-use finback_engine::{Alert, RunRecord, RunSpec, TaskRecord, VersionRecord, WorkerRecord, WorkflowRecord};
+use finback_engine::{
+    Alert, FailureScope, RunRecord, RunSpec, TaskRecord, VersionRecord, WorkerRecord, WorkflowRecord,
+};
 use finback_store::{CredentialRecord, UserRecord};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,6 +16,7 @@ fn stored_records_are_written_as_they_were_read() {
         let rewrite = match table {
             "alerts" => rewritten::<Alert>,
             "credentials" => rewritten::<CredentialRecord>,
+            "failures" => rewritten::<FailureScope>,
             "runs" => rewritten::<RunRecord>,
             "specs" => rewritten::<RunSpec>,
             "tasks" => rewritten::<TaskRecord>,

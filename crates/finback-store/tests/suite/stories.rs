@@ -31,7 +31,9 @@ impl Mirror for Db {
             StoreRequest::Insert { plan, record } => {
                 self.store.insert_run(record, &plan.spec, &Packed::new(&plan.spec)).unwrap();
             }
-            StoreRequest::Expire(retention) => while self.store.expire_some(*retention, now.wall).unwrap() {},
+            StoreRequest::Expire(retention) => {
+                while self.store.expire_some(*retention, now.wall).unwrap().has_more {}
+            }
         }
     }
 

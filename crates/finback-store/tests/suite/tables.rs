@@ -2,6 +2,7 @@
 
 use crate::databases::{Db, elect, new_postgres_database, on_both_databases};
 use finback_api::{AuditEntry, AuditQuery, CredentialStatus, RunsQuery};
+use finback_core::TaskState;
 use finback_core::{
     AlertId, AttemptId, AuditOutcome, Blob, BlobId, CredentialId, CredentialKind, Delivery, Digest, Folder,
     Role, RunId, RunState, Ticket, Trigger,
@@ -10,7 +11,9 @@ use finback_engine::{
     Alert, Changes, Due, Edit, Plan, Retention, RunChange, RunRecord, RunSpec, SealedSecret, SpecChange,
     VersionRecord,
 };
+use finback_engine::{TaskChange, TaskRecord};
 use finback_store::{AccessEdit, CredentialRecord, StoreError, StoredAlert, UserRecord};
+use finback_workflow::TaskIndex;
 use finback_workflow::alerts::{Destination, Event};
 use finback_workflow::{Variables, Workflow};
 use jiff::Timestamp;
@@ -21,6 +24,7 @@ use std::time::Duration;
 on_both_databases!(
     a_commit_that_fails_stores_nothing,
     runs_are_filtered_and_paged,
+    runs_are_found_by_their_words_parameters_and_items,
     retention_keeps_open_and_latest_runs_and_frees_the_rest,
     old_versions_go_and_numbers_are_never_reused,
     any_text_and_bytes_come_back,
@@ -65,10 +69,45 @@ fn runs_are_filtered_and_paged(open: fn() -> Db) {
     ] {
         assert_eq!(listed(&db, &query), expected);
     }
-    assert_eq!(db.reader.submitted_names(10).unwrap(), ["a", "b"]);
-    let (_, latest) = db.reader.latest_run("a", false, RunState::Failed).unwrap().unwrap();
-    assert_eq!(latest.id, RunId::from_bits(9));
+    assert_eq!(db.reader.names_of_runs(10).unwrap(), ["a", "b"]);
+    assert_eq!(db.reader.latest_success("a").unwrap().unwrap().id, RunId::from_bits(2));
     assert!(!db.reader.is_empty().unwrap());
+}
+
+fn runs_are_found_by_their_words_parameters_and_items(open: fn() -> Db) {
+    let mut db = open();
+    let with_params = |id, region: &str, path: String| {
+        let mut change = run(id, "load", RunState::Running);
+        let params = Variables::from([("region".into(), region.into()), ("path".into(), path)]);
+        change.plan = Arc::new(Plan::new(RunSpec { params, ..change.plan.spec.clone() }));
+        change
+    };
+    let long = format!("{}/Größe.csv", "/deep".repeat(100));
+    let huge = "x".repeat(100_000);
+    let mut third = with_params(3, "USA", huge.clone());
+    let record = TaskRecord {
+        items: Some([serde_json::from_str(r#""/in/100%_Ü""#).unwrap()].into()),
+        ..TaskRecord::default()
+    };
+    third.tasks.push(TaskChange {
+        id: TaskIndex(0).into(),
+        name: "t".into(),
+        state: TaskState::Queued,
+        record,
+    });
+    commit_runs(&mut db, [with_params(1, "us", long), with_params(2, "eu", String::new()), third]);
+
+    let find = |text: &str| listed(&db, &RunsQuery { find: Some(text.into()), ..RunsQuery::default() });
+    assert_eq!(find("GRÖßE load"), ids([1]));
+    assert_eq!(find("region=us"), ids([3, 1]));
+    assert_eq!(find("100%_ü usa"), ids([3]));
+    assert_eq!(find("100%_ü eu"), ids([]));
+    assert_eq!(find("succeeded"), ids([]));
+    let with = |pair: String| listed(&db, &RunsQuery { param: Some(pair), ..RunsQuery::default() });
+    assert_eq!(with("region=us".into()), ids([1]));
+    assert_eq!(with("region=usa".into()), ids([]));
+    assert_eq!(with("path=".into()), ids([2]));
+    assert_eq!(with(format!("path={huge}")), ids([3]));
 }
 
 fn retention_keeps_open_and_latest_runs_and_frees_the_rest(open: fn() -> Db) {
@@ -84,7 +123,7 @@ fn retention_keeps_open_and_latest_runs_and_frees_the_rest(open: fn() -> Db) {
 
     let retention = Retention { keep_for: DAY, keep_latest: 1 };
     for (now, kept) in [(DAY, ids([3, 2, 1])), (DAY * 2, ids([3, 1]))] {
-        while db.store.expire_some(retention, Timestamp::UNIX_EPOCH + now).unwrap() {}
+        while db.store.expire_some(retention, Timestamp::UNIX_EPOCH + now).unwrap().has_more {}
         assert_eq!(listed(&db, &RunsQuery::default()), kept);
     }
     assert_eq!(db.reader.expired_runs().unwrap(), [log.run]);

@@ -1,8 +1,9 @@
 //! The endpoints for users, their credentials, and the audit log.
 
-use super::bodies::{Created, WithCookie};
+use super::bodies::{Created, WithCookie, WithEffect};
 use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
+use crate::headers;
 use crate::route::{ADMIN, Access, Context, VIEWER};
 use finback_api::*;
 use finback_core::CredentialId;
@@ -85,7 +86,8 @@ fn cookie(context: &Context, value: &str, until: Option<Timestamp>) -> String {
 }
 
 async fn sign_in(call: Post<(), SignIn>) -> Result<WithCookie<Created<Session>>, ApiError> {
-    let (issued, proof) = call.master.sign_ins.sign_in(call.body, call.context.address).await?;
+    let browser = headers::browser_name(call.context.user_agent.as_ref());
+    let (issued, proof) = call.master.sign_ins.sign_in(call.body, &browser, call.context.address).await?;
     let cookie = cookie(&call.context, &issued.token.reveal(), issued.credential.expires_at);
     Ok(WithCookie(Created(Session { proof }), cookie))
 }
@@ -137,8 +139,8 @@ async fn add_user(call: Post<(), NewUser>) -> Result<Created<UserStatus>, ApiErr
     Ok(Created(call.master.users.add(call.body).await?))
 }
 
-async fn change_user(call: Post<String, UserChange>) -> Result<UserStatus, ApiError> {
-    Ok(call.master.users.change(&call.path, call.body, call.context.caller()?.credential).await?)
+async fn change_user(call: Post<String, UserChange>) -> Result<WithEffect<UserStatus>, ApiError> {
+    Ok(WithEffect(call.master.users.change(&call.path, call.body, call.context.caller()?.credential).await?))
 }
 
 async fn delete_user(call: Call<String>) -> Result<(), ApiError> {

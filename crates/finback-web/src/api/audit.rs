@@ -1,6 +1,6 @@
 //! Writes requests to the audit log. Only the fields named here get into it, so no secret can.
 
-use super::bodies::{Created, NoBody, Upload, WithCookie};
+use super::bodies::{Created, NoBody, Upload, WithCookie, WithEffect};
 use crate::error::ApiError;
 use crate::route::Context;
 use axum::http::Uri;
@@ -19,6 +19,11 @@ pub trait Audited {
     /// Whether the request asks only what would happen, and so is not recorded.
     fn is_dry_run(&self) -> bool {
         false
+    }
+
+    /// False for the reply to a request that has changed nothing.
+    fn had_effect(&self) -> bool {
+        true
     }
 }
 
@@ -55,7 +60,8 @@ pub async fn recorded<R: Audited + Send + 'static>(
         let entry = app.master.audit.open(AuditEntry { detail, ..entry }).await?;
         let reply = work.await;
         let (outcome, result) = match &reply {
-            Ok(reply) => (AuditOutcome::Done, reply.note()),
+            Ok(reply) if reply.had_effect() => (AuditOutcome::Done, reply.note()),
+            Ok(reply) => (AuditOutcome::NoEffect, reply.note()),
             Err(failure) if failure.status.is_server_error() => {
                 (AuditOutcome::Unknown, failure.body.error.clone())
             }
@@ -114,17 +120,38 @@ notes! {
     NewToken => |it| it.name.clone();
     RunSummary => |it| format!("run {} of {}", it.id, it.workflow);
     Retried => |it| it.run.note();
-    Vec<Applied> => |all| {
-        let changed = all.iter().filter(|it| it.change != Change::Unchanged);
-        let versions: Vec<_> = changed.map(|it| format!("{} version {}", it.name, it.version)).collect();
-        if versions.is_empty() { "no change".into() } else { versions.join(", ") }
-    };
+    RouteSettings => |it| format!("{:.20}", it.kind);
+    MailSettings => |it| it.host.clone();
     Blob => |it| format!("{} bytes", it.bytes);
     WorkerStatus => |it| format!("worker {}", it.profile.name);
     CredentialStatus => |it| format!("{} {} `{}` of {}, as {}", it.kind, it.id, it.name, it.user, it.role);
     Issued => |it| it.credential.note();
     Created<RunSummary> => |it| it.0.note();
     Created<Issued> => |it| it.0.note();
+}
+
+impl Audited for Vec<Applied> {
+    fn note(&self) -> String {
+        let (unchanged, changed): (Vec<_>, Vec<_>) =
+            self.iter().partition(|it| it.change == Change::Unchanged);
+        let versions = changed.iter().map(|it| format!("{} version {}", it.name, it.version));
+        let others = unchanged.iter().map(|it| format!("{} unchanged", it.name));
+        versions.chain(others).collect::<Vec<_>>().join(", ")
+    }
+
+    fn had_effect(&self) -> bool {
+        self.iter().any(|it| it.change != Change::Unchanged)
+    }
+}
+
+impl<T: Audited> Audited for WithEffect<T> {
+    fn note(&self) -> String {
+        self.0.value.note()
+    }
+
+    fn had_effect(&self) -> bool {
+        self.0.had_effect
+    }
 }
 
 impl Audited for Application {

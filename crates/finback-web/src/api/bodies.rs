@@ -8,6 +8,7 @@ use axum::http::{HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use finback_api::*;
+use finback_master::Performed;
 use finback_protocol::to_json;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
@@ -46,6 +47,9 @@ pub struct Upload(pub Body);
 
 pub struct Created<T>(pub T);
 
+/// The reply to a request that may have found nothing to do, which the audit log then says.
+pub struct WithEffect<T>(pub Performed<T>);
+
 /// A reply, and the value of its `Set-Cookie` header.
 pub struct WithCookie<T>(pub T, pub String);
 
@@ -80,8 +84,8 @@ macro_rules! json_bodies {
 
 json_bodies! {
     REQUEST_BYTES, false => Submission, Application;
-    ORDINARY_BYTES, false => Start, Backfill, TaskOverride, PoolSize, AlertsFile;
-    ORDINARY_BYTES, true => SecretValue;
+    ORDINARY_BYTES, false => Start, Backfill, TaskOverride, PoolSize, AlertsFile, Draft;
+    ORDINARY_BYTES, true => SecretValue, RouteSettings, MailSettings;
     CREDENTIAL_BYTES, false => NewToken;
     CREDENTIAL_BYTES, true => SignIn, Login, NewUser, UserChange, PasswordChange;
 }
@@ -171,6 +175,16 @@ impl<T: Serialize + JsonSchema + Send + 'static> Reply for Created<T> {
 
     fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value) {
         (StatusCode::CREATED, <T as Reply>::describe(generator).1)
+    }
+}
+
+impl<T: Reply> Reply for WithEffect<T> {
+    async fn respond(self) -> Result<Response, ApiError> {
+        self.0.value.respond().await
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> (StatusCode, Value) {
+        T::describe(generator)
     }
 }
 

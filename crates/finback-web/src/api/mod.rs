@@ -2,6 +2,7 @@
 //! record all follow from those types.
 
 mod access;
+mod alerts;
 mod audit;
 mod bodies;
 mod document;
@@ -78,6 +79,7 @@ fn endpoints() -> impl Iterator<Item = Endpoint> {
         workflows::endpoints(),
         workers::endpoints(),
         resources::endpoints(),
+        alerts::endpoints(),
         access::endpoints(),
     ];
     groups.into_iter().flatten().chain([document])

@@ -1,6 +1,6 @@
-//! The endpoints for what runs share: pools, secrets, alerts and files.
+//! The endpoints for what runs share: pools, secrets and files.
 
-use super::bodies::{Download, Upload};
+use super::bodies::{Download, Upload, WithEffect};
 use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
 use crate::route::{ADMIN, OPERATOR, VIEWER};
@@ -15,21 +15,6 @@ pub fn endpoints() -> Vec<Endpoint> {
         read("GET /api/v1/secrets", VIEWER, "List the secrets' names", secrets),
         change("PUT /api/v1/secrets/{name}", ADMIN, "set secret", "Set a secret", set_secret),
         change("DELETE /api/v1/secrets/{name}", ADMIN, "delete secret", "Delete a secret", delete_secret),
-        read("GET /api/v1/alerts", VIEWER, "Show the cluster's routes and its latest alerts", alerts),
-        change(
-            "PUT /api/v1/alerts",
-            ADMIN,
-            "set alerts",
-            "Set the cluster's routes and mail server",
-            set_alerts,
-        ),
-        change(
-            "POST /api/v1/alerts/test",
-            OPERATOR,
-            "test alerts",
-            "Send a test over each route, and count them",
-            test_alerts,
-        ),
         read(
             "GET /api/v1/blobs/{hash}",
             VIEWER,
@@ -57,8 +42,8 @@ async fn pools(call: Call) -> Result<Vec<PoolStatus>, ApiError> {
     Ok(call.master.pools.list().await?)
 }
 
-async fn set_pool(call: Post<String, PoolSize>) -> Result<PoolStatus, ApiError> {
-    Ok(call.master.pools.set(call.path, call.body.size).await?)
+async fn set_pool(call: Post<String, PoolSize>) -> Result<WithEffect<PoolStatus>, ApiError> {
+    Ok(WithEffect(call.master.pools.set(call.path, call.body).await?))
 }
 
 async fn delete_pool(call: Call<String>) -> Result<(), ApiError> {
@@ -70,23 +55,11 @@ async fn secrets(call: Call) -> Result<Vec<SecretStatus>, ApiError> {
 }
 
 async fn set_secret(call: Post<String, SecretValue>) -> Result<SecretStatus, ApiError> {
-    Ok(call.master.secrets.set(call.path, call.body.value).await?)
+    Ok(call.master.secrets.set(call.path, call.body).await?)
 }
 
 async fn delete_secret(call: Call<String>) -> Result<(), ApiError> {
     Ok(call.master.secrets.delete(call.path).await?)
-}
-
-async fn alerts(call: Call) -> Result<AlertsStatus, ApiError> {
-    Ok(call.master.alerts.status().await?)
-}
-
-async fn set_alerts(call: Post<(), AlertsFile>) -> Result<AlertsStatus, ApiError> {
-    Ok(call.master.alerts.set(call.body.source).await?)
-}
-
-async fn test_alerts(call: Call<(), AlertsTest>) -> Result<usize, ApiError> {
-    Ok(call.master.alerts.test(call.query.workflow).await?)
 }
 
 async fn blob(call: Call<BlobId, BlobQuery>) -> Result<Download, ApiError> {

@@ -1,6 +1,6 @@
 //! The endpoints for runs, their tasks and their logs.
 
-use super::bodies::{Created, Download, Frames, Lines};
+use super::bodies::{Created, Download, Frames, Lines, WithEffect};
 use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
 use crate::route::{OPERATOR, VIEWER};
@@ -23,6 +23,13 @@ pub fn endpoints() -> Vec<Endpoint> {
         ),
         change("POST /api/v1/runs/{run}/cancel", OPERATOR, "cancel", "Stop a run", cancel),
         change("POST /api/v1/runs/{run}/retry", OPERATOR, "retry", "Rerun what did not succeed", retry),
+        change(
+            "POST /api/v1/runs/{run}/dismiss",
+            OPERATOR,
+            "dismiss",
+            "Stop counting a run as failing",
+            dismiss,
+        ),
         change("POST /api/v1/runs/{run}/release", OPERATOR, "release", "Let a restored run go on", release),
         change(
             "POST /api/v1/runs/{run}/tasks",
@@ -38,9 +45,9 @@ async fn runs(call: Call<(), RunsQuery>) -> Result<Vec<RunSummary>, ApiError> {
     Ok(call.master.runs.list(call.query).await?)
 }
 
-async fn submit(call: Post<(), Submission>) -> Result<Created<RunSummary>, ApiError> {
+async fn submit(call: Post<(), Submission>) -> Result<WithEffect<Created<RunSummary>>, ApiError> {
     let submission = Submission { by: call.context.author()?, ..call.body };
-    Ok(Created(call.master.runs.submit(None, submission).await?))
+    Ok(WithEffect(call.master.runs.submit(None, submission).await?.map(Created)))
 }
 
 async fn status(call: Call<RunId, StatusQuery>) -> Result<RunStatus, ApiError> {
@@ -61,19 +68,23 @@ async fn log_frames(call: Call<RunId, LogQuery>) -> Result<Frames, ApiError> {
     Ok(Frames(call.master.logs.stream(call.path, call.query).await?.boxed()))
 }
 
-async fn cancel(call: Call<RunId, CancelQuery>) -> Result<RunSummary, ApiError> {
-    Ok(call.master.runs.cancel(call.path, call.query).await?)
+async fn cancel(call: Call<RunId, CancelQuery>) -> Result<WithEffect<RunSummary>, ApiError> {
+    Ok(WithEffect(call.master.runs.cancel(call.path, call.query, call.context.author()?).await?))
 }
 
-async fn retry(call: Call<RunId, RetryQuery>) -> Result<Retried, ApiError> {
-    Ok(call.master.runs.retry(call.path, call.query).await?)
+async fn retry(call: Call<RunId, RetryQuery>) -> Result<WithEffect<Retried>, ApiError> {
+    Ok(WithEffect(call.master.runs.retry(call.path, call.query).await?))
 }
 
-async fn release(call: Call<RunId>) -> Result<RunSummary, ApiError> {
-    Ok(call.master.runs.release(call.path).await?)
+async fn dismiss(call: Call<RunId>) -> Result<RunSummary, ApiError> {
+    Ok(call.master.runs.dismiss(call.path).await?)
 }
 
-async fn override_task(call: Post<RunId, TaskOverride>) -> Result<RunSummary, ApiError> {
+async fn release(call: Call<RunId>) -> Result<WithEffect<RunSummary>, ApiError> {
+    Ok(WithEffect(call.master.runs.release(call.path).await?))
+}
+
+async fn override_task(call: Post<RunId, TaskOverride>) -> Result<WithEffect<RunSummary>, ApiError> {
     let request = TaskOverride { by: call.context.author()?, ..call.body };
-    Ok(call.master.runs.override_task(call.path, request).await?)
+    Ok(WithEffect(call.master.runs.override_task(call.path, request).await?))
 }

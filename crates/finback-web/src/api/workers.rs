@@ -1,5 +1,6 @@
 //! The endpoints for workers, their join token, and masters.
 
+use super::bodies::WithEffect;
 use super::{Call, Endpoint, change, read};
 use crate::error::ApiError;
 use crate::route::{ADMIN, OPERATOR, VIEWER};
@@ -60,8 +61,8 @@ async fn workers(call: Call) -> Result<Vec<WorkerStatus>, ApiError> {
     Ok(call.master.workers.list().await?)
 }
 
-async fn command(call: Call<String>, action: WorkerAction) -> Result<WorkerStatus, ApiError> {
-    Ok(call.master.workers.command(call.path, action).await?)
+async fn command(call: Call<String>, action: WorkerAction) -> Result<WithEffect<WorkerStatus>, ApiError> {
+    Ok(WithEffect(call.master.workers.command(call.path, action).await?))
 }
 
 async fn join_token(call: Call) -> Result<String, ApiError> {

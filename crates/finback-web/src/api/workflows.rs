@@ -1,10 +1,11 @@
 //! The endpoints for stored workflows and their versions.
 
-use super::bodies::Created;
+use super::bodies::{Created, Download, WithEffect};
 use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
 use crate::route::{OPERATOR, VIEWER};
 use finback_api::*;
+use futures_util::{future, stream};
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -26,6 +27,20 @@ pub fn endpoints() -> Vec<Endpoint> {
             versions,
         ),
         read("GET /api/v1/workflows/{name}/versions/{number}", VIEWER, "Show a version", version),
+        read(
+            "GET /api/v1/workflows/{name}/versions/{number}/source",
+            VIEWER,
+            "Download a version's file",
+            source,
+        ),
+        change(
+            "POST /api/v1/workflows/{name}/versions/{number}/restore",
+            OPERATOR,
+            "restore",
+            "Store a version again, with its files and its time zone",
+            restore,
+        ),
+        read("POST /api/v1/workflows/{name}/merge", OPERATOR, "Merge an edit with later versions", merge),
         change("POST /api/v1/workflows/{name}/pause", OPERATOR, "pause", "Stop its schedule", |call| {
             set_paused(call, true)
         }),
@@ -76,16 +91,32 @@ async fn version(call: Call<(String, u32)>) -> Result<Version, ApiError> {
     Ok(call.master.workflows.version(name, number).await?)
 }
 
-async fn set_paused(call: Call<String>, paused: bool) -> Result<WorkflowStatus, ApiError> {
-    Ok(call.master.workflows.set_paused(call.path, paused).await?)
+async fn source(call: Call<(String, u32)>) -> Result<Download, ApiError> {
+    let (name, number) = call.path;
+    let source = call.master.workflows.version(name.clone(), number).await?.source;
+    let length = source.len() as u64;
+    Ok(Download::new(format!("{name}.yaml"), Some(length), stream::once(future::ok(source.into()))))
 }
 
-async fn start(call: Post<String, Start>) -> Result<Created<RunSummary>, ApiError> {
+async fn restore(call: Call<(String, u32)>) -> Result<Vec<Applied>, ApiError> {
+    let (name, number) = call.path;
+    Ok(call.master.workflows.restore(name, number, call.context.author()?).await?)
+}
+
+async fn merge(call: Post<String, Draft>) -> Result<Merged, ApiError> {
+    Ok(call.master.workflows.merge(call.path, call.body).await?)
+}
+
+async fn set_paused(call: Call<String>, paused: bool) -> Result<WithEffect<WorkflowStatus>, ApiError> {
+    Ok(WithEffect(call.master.workflows.set_paused(call.path, paused).await?))
+}
+
+async fn start(call: Post<String, Start>) -> Result<WithEffect<Created<RunSummary>>, ApiError> {
     let start = Start { by: call.context.author()?, ..call.body };
-    Ok(Created(call.master.workflows.start(call.path, start).await?))
+    Ok(WithEffect(call.master.workflows.start(call.path, start).await?.map(Created)))
 }
 
-async fn backfill(call: Post<String, Backfill>) -> Result<Created<RunSummary>, ApiError> {
+async fn backfill(call: Post<String, Backfill>) -> Result<WithEffect<Created<RunSummary>>, ApiError> {
     let backfill = Backfill { by: call.context.author()?, ..call.body };
-    Ok(Created(call.master.workflows.backfill(call.path, backfill).await?))
+    Ok(WithEffect(call.master.workflows.backfill(call.path, backfill).await?.map(Created)))
 }

@@ -16,13 +16,17 @@ macro_rules! assets {
 const ASSETS: &[(&str, &str)] = assets![
     "console.css",
     "icon.svg",
+    "api.js",
     "console.js",
     "editor.js",
     "forms.js",
     "hub.js",
     "live.js",
+    "messages.js",
     "morph.js",
     "panes.js",
+    "selection.js",
+    "sign-in.js",
     "times.js"
 ];
 

@@ -4,10 +4,10 @@ use super::forms::{Form, problem};
 use super::widgets::*;
 use super::{Page, Refresh, View, links};
 use crate::error::ApiError;
+use finback_master::MAX_EDITED_BYTES;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
-const MAX_BYTES: usize = 256 << 10;
 const EXAMPLE: &str = "name: hello
 # schedule: \"0 7 * * 1-5\"
 params:
@@ -28,30 +28,31 @@ pub async fn new(_: View) -> Result<Page, ApiError> {
 pub async fn existing(View { master, path: name, .. }: View<String>) -> Result<Page, ApiError> {
     let latest = master.workflows.definition(&name).await?.version;
     let version = master.workflows.version(name.clone(), latest).await?;
-    if version.source.len() > MAX_BYTES {
-        let limit = size(MAX_BYTES as u64);
+    if version.source.len() > MAX_EDITED_BYTES {
+        let limit = size(MAX_EDITED_BYTES as u64);
         return Err(ApiError::invalid(format_args!(
             "it is over the editor's limit of {limit}; change its file, and `finback apply` that"
         )));
     }
     let file = json!({"default_name": name, "files": version.files, "replaces": version.number});
     let application = json!({"workflows": [file], "timezone": version.timezone});
-    let lead = html! { "This is version " (version.number) ", and saving makes a new one. If you keep this workflow in a file, change that too, or the next " code { "finback apply" } " undoes this." };
+    let lead = html! { "This is version " span #base { (version.number) } ", and saving makes a new one. If you keep this workflow in a file, change that too, or the next " code { "finback apply" } " undoes this." };
     let source = version.source.trim_start_matches('\u{feff}');
     Ok(page(&format!("Edit {name}"), &links::workflow(&name), lead, source, application))
 }
 
 fn page(title: &str, back: &str, lead: Markup, source: &str, application: Value) -> Page {
-    let needs_zone = application["timezone"].is_null();
     let content = html! {
         (heading(title, html! { a.button href=(back) { "Cancel" } button.button.primary { "Save" } }))
         p.lead { (lead) }
         (problem())
-        p.banner #conflict hidden {
-            a href={ (back) "?view=changes" } target="_blank" { "See what that changed" }
-            button.button.small type="button" { "Replace it with my text" }
+        section.card #merged hidden {
+            header {
+                p role="status" {}
+                button.button.small type="button" { "Go back to my text alone" }
+            }
+            .pane {}
         }
-        @if needs_zone { input type="hidden" name="timezone" data-zone; }
         section.card {
             .editor { div {
                 .backdrop aria-hidden="true" {}

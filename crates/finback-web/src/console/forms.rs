@@ -1,6 +1,7 @@
 //! Buttons and dialogs that call the API. `assets/forms.js` sends them.
 
 use super::widgets::icon;
+use jiff::civil::Date;
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -139,13 +140,42 @@ pub fn text_field(label: &str, name: &str, hint: Option<&str>) -> Markup {
 }
 
 /// A field that is left out of the call if it is empty.
-pub fn optional_field(label: &str, name: &str, hint: Option<&str>) -> Markup {
-    field(label, hint, html! { input name=(name) data-optional autocomplete="off"; })
+pub fn optional_field(label: &str, name: &str, value: Option<&str>, hint: Option<&str>) -> Markup {
+    field(
+        label,
+        hint,
+        html! { input name=(name) value=[value] data-optional autocomplete="off" spellcheck="false"; },
+    )
+}
+
+/// Without a `max`, a browser takes a fifth digit for the year, and then shows nothing of what is wrong.
+pub fn date_input(name: &str, value: Option<Date>, is_required: bool) -> Markup {
+    html! { input type="date" name=(name) value=[value] max="9999-12-31" required[is_required]; }
+}
+
+/// What a text area's content means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Content {
+    /// It must not be empty.
+    Secret,
+    /// It is sent only if it has been changed, so that the line ends and any later default stay as they are.
+    Preset,
+    /// It has no default. The viewer is asked before an empty one is sent.
+    Wanted,
+    /// It has a `NAME=VALUE` on each line.
+    Pairs,
+    Optional,
 }
 
 /// Unlike an `input`, this keeps a value's line ends. It starts with a newline, since the HTML parser drops the first.
-pub fn text_area(name: &str, text: &str, is_required: bool) -> Markup {
-    html! { textarea name=(name) rows=(text.lines().count().clamp(1, 6)) required[is_required] spellcheck="false" autocapitalize="off" { "\n" (text) } }
+pub fn text_area(name: &str, text: &str, content: Content) -> Markup {
+    html! {
+        textarea name=(name) rows=(text.lines().count().clamp(1, 6)) spellcheck="false" autocapitalize="off"
+            required[content == Content::Secret] data-secret[content == Content::Secret]
+            data-preset[content == Content::Preset] data-wanted[content == Content::Wanted]
+            data-pairs[content == Content::Pairs] data-optional[content == Content::Optional]
+        { "\n" (text) }
+    }
 }
 
 /// Where a secret from the reply is shown once. `key` names it there; without one it is the whole reply.

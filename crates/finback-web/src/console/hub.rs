@@ -5,6 +5,7 @@
 use super::live::{Watch, event, event_stream};
 use super::{assets, frame};
 use crate::error::ApiError;
+use crate::prefix;
 use crate::route::{Context, Route, VIEWER};
 use axum::Router;
 use axum::body::{Body, to_bytes};
@@ -51,11 +52,15 @@ async fn serve(pages: Router, context: Context, request: Request) -> Result<Resp
     // Each page has a task, so that a browser that stops reading cannot halt a drawing that others wait behind.
     let mut tasks = JoinSet::new();
     for page in wanted {
-        tasks.spawn(forward(pages.clone(), page.request(&head.headers)?, sender.clone()));
+        tasks.spawn(forward(
+            pages.clone(),
+            page.request(&head.headers, context.app.prefix())?,
+            sender.clone(),
+        ));
     }
 
-    let greeting =
-        event(&json!({"edition": assets::edition(), "side": frame::side(context.caller()?, None).0}));
+    let side = prefix::add(context.app.prefix(), frame::side(context.caller()?, None));
+    let greeting = event(&json!({"edition": assets::edition(), "side": side}));
     // The stream owns the tasks, and so ends them. It owns a sender too, and so outlasts them.
     let updates = stream::unfold((receiver, sender, tasks), |(mut receiver, sender, tasks)| async {
         let update = timeout(BEAT_EVERY, receiver.recv()).await.ok().flatten();
@@ -65,8 +70,9 @@ async fn serve(pages: Router, context: Context, request: Request) -> Result<Resp
 }
 
 impl WantedPage {
-    fn request(self, headers: &HeaderMap) -> Result<Request, ApiError> {
-        let uri: Uri = self.address.parse().map_err(ApiError::invalid)?;
+    fn request(self, headers: &HeaderMap, prefix: &str) -> Result<Request, ApiError> {
+        let mut uri: Uri = self.address.parse().map_err(ApiError::invalid)?;
+        prefix::strip(prefix, &mut uri);
         let mut request = Request::new(Body::empty());
         *request.uri_mut() = uri;
         *request.headers_mut() = headers.clone();

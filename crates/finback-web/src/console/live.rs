@@ -3,6 +3,7 @@
 use super::{Page, Refresh, error_page, frame};
 use crate::app::App;
 use crate::error::ApiError;
+use crate::prefix;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -83,15 +84,15 @@ impl Renderer {
 
 impl Watch {
     /// A stream with one drawing, which then stays as it is.
-    pub fn once(self, page: &Page) -> Response {
-        event_stream(stream::iter([self.event(page)]))
+    pub fn once(self, page: &Page, prefix: &str) -> Response {
+        event_stream(stream::iter([self.event(page, prefix)]))
     }
 
-    fn event(self, page: &Page) -> Bytes {
+    fn event(self, page: &Page, prefix: &str) -> Bytes {
         event(&json!({
             "id": self.id,
             "title": frame::title(&page.title),
-            "html": (!self.is_hidden).then_some(&page.body.0),
+            "html": (!self.is_hidden).then(|| prefix::add(prefix, page.body.clone())),
             "is_last": page.refresh == Refresh::OnRequest,
         }))
     }
@@ -133,7 +134,7 @@ impl LiveStream {
             return None;
         }
         self.pause = self.pause.max(Duration::from_secs_f64(page.body.0.len() as f64 / BYTES_PER_SECOND));
-        let event = self.watch.event(&page);
+        let event = self.watch.event(&page, self.renderer.app.prefix());
         self.sent = (page.title, page.body.0);
         Some(event)
     }

@@ -1,14 +1,18 @@
 //! The pages. Each is a function of its address and of the master's state, and changes nothing: its buttons call
 //! the API. An open page is drawn anew whenever it differs, and reaches its browser through `hub`.
 
+mod alert_forms;
 mod alerts;
 mod assets;
 mod audit;
+mod backfills;
+mod changes;
 mod editor;
 mod forms;
 mod frame;
 mod history;
 mod hub;
+mod launch;
 mod layout;
 mod links;
 mod live;
@@ -19,9 +23,11 @@ mod pools;
 mod run;
 mod runs;
 mod secrets;
+mod selection;
 mod sign_in;
 mod source;
 mod states;
+mod subjects;
 mod text;
 mod tokens;
 mod users;
@@ -35,8 +41,8 @@ pub use links::sign_in_link;
 pub use live::Watch;
 
 use crate::error::ApiError;
-use crate::guard;
 use crate::route::{ADMIN, Access, Context, OPERATOR, Route, VIEWER};
+use crate::{guard, prefix};
 use axum::Router;
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::{StatusCode, Uri};
@@ -100,8 +106,8 @@ impl<P, Q> View<P, Q> {
 
 /// The routes around the pages. `pages` serves those of [`pages`].
 pub fn routes(pages: Router) -> impl Iterator<Item = Route> {
-    let sign_in = Route::get("/sign-in", Access::Public, |_, request: Request| async move {
-        Ok(Html(frame::sign_in(theme(request.headers()), sign_in::form()).0).into_response())
+    let sign_in = Route::get("/sign-in", Access::Public, |context, request: Request| async move {
+        Ok(respond(&context, frame::sign_in(theme(request.headers()), sign_in::form())).into_response())
     });
     [sign_in, assets::route(), hub::route(pages)].into_iter()
 }
@@ -148,7 +154,7 @@ where
         }
         let page = renderer.render().await?;
         let document = frame::document(context.caller()?, &head.uri, theme(&head.headers), page);
-        Ok(Html(document.0).into_response())
+        Ok(respond(&context, document).into_response())
     };
     Route { is_page: true, ..Route::get(path, access, serve) }
 }
@@ -162,15 +168,20 @@ pub fn refusal(
     failure: &ApiError,
 ) -> Response {
     match &context.caller {
-        Some(_) if let Some(watch) = watch => watch.once(&error_page(failure)),
+        Some(_) if let Some(watch) = watch => watch.once(&error_page(failure), context.app.prefix()),
         Some(caller) => {
-            (failure.status, Html(frame::document(caller, uri, theme, error_page(failure)).0)).into_response()
+            (failure.status, respond(context, frame::document(caller, uri, theme, error_page(failure))))
+                .into_response()
         }
         None if failure.status == StatusCode::UNAUTHORIZED => {
-            Redirect::to(&links::sign_in(uri)).into_response()
+            Redirect::to(&format!("{}{}", context.app.prefix(), links::sign_in(uri))).into_response()
         }
         None => (failure.status, failure.body.error.clone()).into_response(),
     }
+}
+
+fn respond(context: &Context, document: Markup) -> Html<String> {
+    Html(prefix::add(context.app.prefix(), document))
 }
 
 fn error_page(failure: &ApiError) -> Page {

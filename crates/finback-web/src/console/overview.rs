@@ -1,22 +1,38 @@
 //! The overview page: what is failing, running, waiting and due next, and how the workers are.
 
+use super::forms::{ButtonStyle, Form};
 use super::widgets::*;
-use super::{Page, View, links, workers};
+use super::{Page, View, links, subjects, workers};
 use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_api::{RunSummary, RunsQuery, TaskStatus, WorkerStatus, WorkflowStatus};
 use finback_core::{RunState, TaskState, Trigger, WorkerState};
-use jiff::{SignedDuration, Timestamp};
+use finback_master::Handle;
+use jiff::Timestamp;
 use maud::{Markup, html};
-use std::collections::HashSet;
+use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
 
 const SHOWN: usize = 8;
-/// The search for what holds runs up covers this many idle and this many busy runs, the oldest first.
+/// The search for what holds runs up covers this many idle and this many busy runs for a page, the oldest first.
 const RUNS_SEARCHED: usize = 100;
 /// The search reads at most this many tasks in all.
 const TASKS_SEARCHED: u32 = 50_000;
-/// A submitted file may never run again, so its failure does not stay for good.
-const SUBMITTED_FAILURES_STAY: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OverviewQuery {
+    /// The list to show whole, in place of the overview.
+    list: Option<List>,
+    page: Option<usize>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum List {
+    Failing,
+    Waiting,
+    Running,
+}
 
 /// A run that needs a person, or in which nothing runs.
 struct Stalled {
@@ -31,29 +47,22 @@ struct Unfinished {
     failing: Vec<RunSummary>,
     all_running: usize,
     all_stalled: usize,
+    has_later_page: bool,
 }
 
-pub async fn page(view: View) -> Result<Page, ApiError> {
+pub async fn page(view: View<(), OverviewQuery>) -> Result<Page, ApiError> {
     let master = &view.master;
-    let workflows = master.workflows.list().await?;
     let workers = master.workers.list().await?;
-    let census = master.health.census().await?;
-    let mut failing: Vec<_> =
-        master.workflows.standings().await?.into_iter().filter_map(|it| it.failure).collect();
-    failing.retain(|run| match run.version {
-        Some(_) => workflows.binary_search_by(|it| it.name.cmp(&run.workflow)).is_ok(),
-        None => {
-            run.finished_at.is_some_and(|end| Timestamp::now().duration_since(end) < SUBMITTED_FAILURES_STAY)
-        }
-    });
-    failing.sort_by_key(|run| std::cmp::Reverse(run.finished_at));
     let away = workers.iter().filter(|it| it.state.is_away()).count();
-    let Unfinished { running, stalled, failing: doomed, all_running, all_stalled } =
-        unfinished(&view, away > 0).await?;
-    // Each workflow is listed once, with an unfinished run in preference to a finished one.
-    let mut failing: Vec<_> = doomed.into_iter().rev().chain(failing).collect();
-    let mut listed = HashSet::new();
-    failing.retain(|run| listed.insert((run.workflow.clone(), run.version.is_some())));
+    if let Some(list) = view.query.list {
+        return whole_list(&view, list, away > 0).await;
+    }
+    let workflows = master.workflows.list().await?;
+    let census = master.health.census().await?;
+    let Unfinished { running, stalled, failing: doomed, all_running, all_stalled, .. } =
+        unfinished(master, away > 0, 0).await?;
+    let failing = failing(master, doomed).await?;
+    let failures = failures(&view, &failing[..failing.len().min(SHOWN)]).await;
     let recent = master.runs.list(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
 
     let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
@@ -61,7 +70,7 @@ pub async fn page(view: View) -> Result<Page, ApiError> {
     let body = html! {
         (heading("Overview", html! {}))
         .figures {
-            (figure("#failing", "Failing", "failed", failing.len(), if failing.len() == 1 { "workflow" } else { "workflows" }))
+            (figure("#failing", "Failing", "failed", failing.len(), if failing.len() == 1 { "run" } else { "runs" }))
             (figure("#running", "Running", "running", all_running, &format!("{} on {}", count(census.tasks.running, "task"), count(slots, "slot"))))
             (figure("#waiting", "Waiting", "queued", all_stalled, &format!("{}, with {} queued", if all_stalled == 1 { "run" } else { "runs" }, count(census.tasks.queued, "task"))))
             @if away > 0 {
@@ -73,9 +82,9 @@ pub async fn page(view: View) -> Result<Page, ApiError> {
         @if workflows.is_empty() && recent.is_empty() { (welcome(view.may(OPERATOR))) }
         .columns {
             .stack {
-                div #failing { (card("Failing", more(failing.len(), "/runs?state=failed"), failures(&failing))) }
-                div #waiting { (card("Waiting", more(all_stalled, "/runs?state=running"), stalls(&stalled))) }
-                div #running { (card("Running", more(all_running, "/runs?state=running"), run_list(&running, "Nothing is running."))) }
+                div #failing { (card("Failing", more(failing.len(), SHOWN, List::Failing), failures)) }
+                div #waiting { (card("Waiting", more(all_stalled, stalled.len(), List::Waiting), stalls(&stalled[..stalled.len().min(SHOWN)]))) }
+                div #running { (card("Running", more(all_running, running.len(), List::Running), run_list(&running[..running.len().min(SHOWN)], "Nothing is running."))) }
                 (card("Latest runs", html! { a href="/runs" { "All runs" } }, run_list(&recent, "Nothing has run yet.")))
             }
             .stack {
@@ -90,14 +99,69 @@ pub async fn page(view: View) -> Result<Page, ApiError> {
     ))
 }
 
-async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, ApiError> {
-    let [idle, busy] = view.master.runs.unfinished(RUNS_SEARCHED).await?;
+async fn whole_list(
+    view: &View<(), OverviewQuery>,
+    list: List,
+    are_workers_away: bool,
+) -> Result<Page, ApiError> {
+    let master = &view.master;
+    let page = view.query.page.unwrap_or(1).max(1);
+    let href = |page| links::with_query("/", OverviewQuery { list: Some(list), page: Some(page) });
+    let skipped = if matches!(list, List::Failing) { 0 } else { (page - 1).saturating_mul(RUNS_SEARCHED) };
+    let found = unfinished(master, are_workers_away, skipped).await?;
+    let previous = (page > 1).then(|| ("Previous", href(page - 1)));
+    let next = found.has_later_page.then(|| ("Next", href(page.saturating_add(1))));
+    let (title, content) = match list {
+        List::Failing => {
+            let all = failing(master, found.failing).await?;
+            let (shown, pager) = paged(&all, Some(page), href);
+            ("Failing", html! { (failures(view, shown).await) (pager) })
+        }
+        List::Waiting => ("Waiting", html! { (stalls(&found.stalled)) (pager(previous, next)) }),
+        List::Running => {
+            ("Running", html! { (run_list(&found.running, "Nothing is running.")) (pager(previous, next)) })
+        }
+    };
+    let body = html! {
+        nav.crumbs aria-label="Breadcrumb" { a href="/" { "Overview" } }
+        (heading(title, html! { @if matches!(list, List::Failing) && view.may(OPERATOR) {
+            a.button href="/runs?failing=true" { "Select several" }
+        } }))
+        section.card { (content) }
+    };
+    Ok(Page::new(title, body))
+}
+
+/// The runs that will end as failed, and then those that have, each latest first. Every workflow has one near the top,
+/// so that one which fails with many parameters hides no other.
+async fn failing(master: &Handle, doomed: Vec<RunSummary>) -> Result<Vec<RunSummary>, ApiError> {
+    let query = RunsQuery { failing: Some(true), limit: Some(RunsQuery::MAX_PAGE), ..RunsQuery::default() };
+    let mut failed = master.runs.list(query).await?;
+    failed.sort_by_key(|run| std::cmp::Reverse(run.finished_at.unwrap_or(Timestamp::MAX)));
+    let is_doomed: HashSet<_> = doomed.iter().map(|run| run.id).collect();
+    failed.retain(|run| !is_doomed.contains(&run.id));
+    let mut counts = HashMap::new();
+    let mut ranked = Vec::new();
+    for run in doomed.into_iter().rev().chain(failed) {
+        let count = counts.entry(run.workflow.clone()).or_insert(0);
+        *count += 1;
+        ranked.push((*count, run));
+    }
+    ranked.sort_by_key(|&(rank, _)| rank);
+    Ok(ranked.into_iter().map(|(_, run)| run).collect())
+}
+
+/// Leaves out the `skipped` oldest of the idle runs, and as many of the busy ones.
+async fn unfinished(master: &Handle, are_workers_away: bool, skipped: usize) -> Result<Unfinished, ApiError> {
+    let end = skipped.saturating_add(RUNS_SEARCHED);
+    let [idle, busy] = master.runs.unfinished(skipped..end).await?;
     let mut found = Unfinished {
         running: Vec::new(),
         stalled: Vec::new(),
         failing: Vec::new(),
         all_running: busy.total,
         all_stalled: idle.total,
+        has_later_page: idle.total.max(busy.total) > end,
     };
     let mut budget = TASKS_SEARCHED;
     let idle_runs = idle.runs.into_iter().map(|run| (run, true));
@@ -107,10 +171,8 @@ async fn unfinished(view: &View, are_workers_away: bool) -> Result<Unfinished, A
         let mut task = None;
         if is_worth_reading && let Some(left) = budget.checked_sub(run.counts.total()) {
             budget = left;
-            let inspection = view
-                .master
-                .runs
-                .inspect(run.id, move |mut run| Ok((run.holdup(is_idle)?, run.first_failure())));
+            let inspection =
+                master.runs.inspect(run.id, move |mut run| Ok((run.holdup(is_idle)?, run.first_failure())));
             // An error is ignored, since the run may not be stored yet.
             let (holdup, failure) = inspection.await.unwrap_or_default();
             task = holdup;
@@ -141,8 +203,11 @@ fn figure(href: &str, label: &str, state_class: &str, amount: usize, detail: &st
     }
 }
 
-fn more(amount: usize, href: &str) -> Markup {
-    html! { @if amount > SHOWN { a href=(href) { (number(amount - SHOWN)) " more" } } }
+/// `at_hand` runs of the `total` are known, of which the first few are shown.
+fn more(total: usize, at_hand: usize, list: List) -> Markup {
+    let href = links::with_query("/", OverviewQuery { list: Some(list), page: None });
+    let left_out = total.saturating_sub(at_hand.min(SHOWN));
+    html! { @if left_out > 0 { a href=(href) { (number(left_out)) " more" } } }
 }
 
 fn welcome(may_write: bool) -> Markup {
@@ -160,27 +225,42 @@ fn welcome(may_write: bool) -> Markup {
     )
 }
 
-fn failures(runs: &[RunSummary]) -> Markup {
+async fn failures(view: &View<(), OverviewQuery>, runs: &[RunSummary]) -> Markup {
+    let mut runs = runs.to_vec();
+    subjects::tell_apart(&view.master, &mut runs).await;
     html! {
         @if runs.is_empty() { p.quiet { (mark(RunState::Succeeded)) "Nothing is failing." } }
-        .rows { @for run in runs.iter().take(SHOWN) {
+        .rows { @for run in &runs { (failure(run, view.may(OPERATOR))) } }
+    }
+}
+
+fn failure(run: &RunSummary, may_dismiss: bool) -> Markup {
+    let dismiss =
+        Form::post(format!("/api/v1/runs/{}/dismiss", run.id)).done("It no longer counts as failing.");
+    html! {
+        .row.split id={ "failing-" (run.id) } {
             a.row href=(links::run(run.id)) {
                 (mark(RunState::Failed))
                 span {
                     b { (run.workflow) } (subject(run))
                     @if run.trigger == Trigger::Submit { " " span.tag { (trigger(run)) } }
-                    @if let Some(failure) = &run.failure { small { code { (failure.task) } ": " (prose(&failure.reason)) } }
+                    small { @match (&run.failure, run.state) {
+                        (Some(failure), _) => { code { (failure.task) } ": " (prose(&failure.reason)) }
+                        (None, RunState::Cancelled) => "It has failed, and its retry was cancelled.",
+                        (None, _) => "It has failed, and is being retried.",
+                    } }
                 }
                 small { @match run.finished_at { Some(end) => (relative(end)), None => { "Still " (run.state) } } }
             }
-        } }
+            @if may_dismiss && run.state.is_final() { (dismiss.button("Dismiss", None, ButtonStyle::Small)) }
+        }
     }
 }
 
 fn stalls(stalled: &[Stalled]) -> Markup {
     html! {
         @if stalled.is_empty() { p.quiet { "No run is waiting." } }
-        .rows { @for Stalled { run, task } in stalled.iter().take(SHOWN) {
+        .rows { @for Stalled { run, task } in stalled {
             a.row href=(task.as_ref().map_or(links::run(run.id), |task| links::task(run.id, &task.name))) {
                 (mark(task.as_ref().map_or(TaskState::Queued, |task| task.state)))
                 span {
@@ -199,7 +279,7 @@ fn stalls(stalled: &[Stalled]) -> Markup {
 fn run_list(runs: &[RunSummary], none: &str) -> Markup {
     html! {
         @if runs.is_empty() { p.quiet { (none) } }
-        .rows { @for run in runs.iter().take(SHOWN) {
+        .rows { @for run in runs {
             a.row href=(links::run(run.id)) {
                 (mark(run.state))
                 span { b { (run.workflow) } (subject(run)) small { (trigger(run)) " · " (relative(run.created_at)) } }

@@ -6,6 +6,7 @@ use super::{Page, View, links};
 use crate::error::ApiError;
 use crate::route::OPERATOR;
 use maud::html;
+use serde_json::json;
 
 pub async fn page(view: View) -> Result<Page, ApiError> {
     let pools = view.master.pools.list().await?;
@@ -14,7 +15,7 @@ pub async fn page(view: View) -> Result<Page, ApiError> {
         field(
             "Places",
             Some("0 holds its tasks back."),
-            html! { input type="number" name="size" value=(size) min="0" required; },
+            html! { input type="number" name="size" value=(size) min="0" max=(u32::MAX) required; },
         )
     };
     let rows = html! { @for pool in &pools {
@@ -34,7 +35,7 @@ pub async fn page(view: View) -> Result<Page, ApiError> {
             } } }
         }
     } };
-    let form = Form::new("PUT", "/api/v1/pools/{name}").asking(
+    let form = Form::new("PUT", "/api/v1/pools/{name}").body(json!({"only_new": true})).asking(
         "Make the pool",
         ButtonStyle::Primary,
         html! { (text_field("Name", "name", None)) (places(1)) },

@@ -1,16 +1,17 @@
 //! The page of secrets, which shows their names and never their values.
 
-use super::forms::{ButtonStyle, DialogButton, Form, field, text_area, text_field};
+use super::forms::{ButtonStyle, Content, DialogButton, Form, field, text_area, text_field};
 use super::widgets::*;
 use super::{Page, View, links};
 use crate::error::ApiError;
 use crate::route::ADMIN;
 use maud::html;
+use serde_json::json;
 
 pub async fn page(view: View) -> Result<Page, ApiError> {
     let secrets = view.master.secrets.list().await?;
     let may_change = view.may(ADMIN);
-    let value = html! { div data-secret { (field("Value", Some("It cannot be read back."), text_area("value", "", true))) } };
+    let value = field("Value", Some("It cannot be read back."), text_area("value", "", Content::Secret));
     let rows = html! { @for secret in &secrets {
         @let api = format!("/api/v1/secrets/{}", links::segment(&secret.name));
         tr id=(id("secret", &secret.name)) {
@@ -34,8 +35,11 @@ pub async fn page(view: View) -> Result<Page, ApiError> {
         }
     } };
     let fields = html! { (text_field("Name", "name", Some("Such as DB_PASSWORD."))) (value) };
-    let form =
-        Form::new("PUT", "/api/v1/secrets/{name}").asking("Set the secret", ButtonStyle::Primary, fields);
+    let form = Form::new("PUT", "/api/v1/secrets/{name}").body(json!({"only_new": true})).asking(
+        "Set the secret",
+        ButtonStyle::Primary,
+        fields,
+    );
     Ok(listing(
         "Secrets",
         html! { @if may_change { (DialogButton::new("add", "New secret", ButtonStyle::Primary).icon("add").dialog("New secret", form)) } },

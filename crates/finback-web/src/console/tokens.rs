@@ -6,7 +6,7 @@ use super::widgets::*;
 use super::{Page, PageQuery, View};
 use crate::error::ApiError;
 use crate::route::ADMIN;
-use finback_api::Caller;
+use finback_api::{Caller, CredentialStatus};
 use finback_core::{CredentialKind, Role};
 use maud::html;
 
@@ -17,21 +17,17 @@ pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
     let users = if view.may(ADMIN) { view.master.users.list().await? } else { Vec::new() };
     let rows = html! { @for credential in shown { tr id={ "token-" (credential.id) } {
         td.main {
-            b { @match credential.kind {
-                CredentialKind::Token => (credential.name),
-                CredentialKind::Login => { "Login on " (credential.name) }
-                CredentialKind::Session => "Browser session",
-                CredentialKind::Link => "Sign-in link",
-            } }
+            b { (title(credential)) }
             @if caller.credential == Some(credential.id) { " " span.tag { "This one" } }
             small { (credential.user) ", as " (credential.role) }
+            small.narrow { @match credential.expires_at { Some(time) => { "Expires " (relative(time)) }, None => "Never expires" } }
         }
         td.wide { (relative(credential.created_at)) }
         td { @match credential.used_at { Some(time) => (relative(time)), None => span.muted { "Never" } } }
         td.wide { @match credential.expires_at { Some(time) => (relative(time)), None => span.muted { "Never" } } }
         td { .actions { (Form::new("DELETE", format!("/api/v1/tokens/{}", credential.id)).confirmed(
             DialogButton::new(format!("revoke-{}", credential.id), "Revoke", ButtonStyle::Small),
-            "Revoke it?",
+            &format!("Revoke {} of {}?", title(credential), credential.user),
             "Revoke",
             html! { "Whatever uses it loses access at once." },
         )) } }
@@ -75,4 +71,15 @@ pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
             html! { (table(&["Token or session", "-Made", "Last used", "-Expires", ""], rows)) (pager) }
         },
     ))
+}
+
+fn title(credential: &CredentialStatus) -> String {
+    let name = &credential.name;
+    match credential.kind {
+        CredentialKind::Token => name.clone(),
+        CredentialKind::Login => format!("Login on {name}"),
+        CredentialKind::Session if name.is_empty() => "Browser session".into(),
+        CredentialKind::Session => format!("Session in {name}"),
+        CredentialKind::Link => "Sign-in link".into(),
+    }
 }

@@ -43,7 +43,7 @@ pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
     let (shown, pager) = paged(&all, view.query.page, |page| format!("/users?page={page}"));
     let fields = html! { (text_field("Name", "name", None)) (role_field(Role::Viewer, Role::Admin)) (new_password("Password", "password", true)) };
     let form = Form::post("/api/v1/users").asking("Add the user", ButtonStyle::Primary, fields);
-    let list = html! { (table(&["User", "Role", "-Added", ""], html! { @for user in shown { (user_row(user)) } })) (pager) };
+    let list = html! { (table(&["User", "Role", "-Added", ""], html! { @for user in shown { (user_row(user, user.name == view.caller.user)) } })) (pager) };
     Ok(listing(
         "Users",
         DialogButton::new("add", "Add a user", ButtonStyle::Primary).icon("add").dialog("Add a user", form),
@@ -59,7 +59,7 @@ pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
     ))
 }
 
-fn user_row(user: &UserStatus) -> Markup {
+fn user_row(user: &UserStatus, is_viewer: bool) -> Markup {
     let name = &user.name;
     let api = format!("/api/v1/users/{}", links::segment(&user.name));
     html! {
@@ -75,7 +75,11 @@ fn user_row(user: &UserStatus) -> Markup {
                     Form::new("PATCH", &api).done("The password is set.").asking("Save", ButtonStyle::Primary, html! {
                         (hidden_username(name))
                         (new_password("Password", "password", false))
-                        p { "This signs them out everywhere. Tokens that they made stay." }
+                        @if is_viewer {
+                            p { "This session stays, and your other sessions and logins end. Your tokens stay." }
+                        } @else {
+                            p { "This signs them out everywhere. Tokens that they made stay." }
+                        }
                     }),
                 ))
                 (Form::new("DELETE", &api).confirmed(

@@ -5,7 +5,7 @@ pub use super::text::*;
 
 use super::{Page, links};
 use finback_api::RunSummary;
-use finback_core::{TaskKey, Trigger};
+use finback_core::{Search, TaskKey, Trigger};
 use maud::{Markup, html};
 use std::fmt::Display;
 
@@ -47,7 +47,7 @@ pub fn run_link(run: &RunSummary) -> Markup {
 
 /// The run's subject as a tag, to stand after the workflow's name.
 pub fn subject(run: &RunSummary) -> Markup {
-    html! { @if let Some(subject) = &run.subject { " " span.tag { (subject) } } }
+    html! { @if let Some(subject) = &run.subject { " " span.tag title=(subject) { (subject) } } }
 }
 
 pub fn took(run: &RunSummary) -> Markup {
@@ -73,10 +73,15 @@ pub fn command(line: &str) -> Markup {
 
 /// A title that starts with `-` marks a column that narrow screens leave out.
 pub fn table(titles: &[&str], rows: Markup) -> Markup {
+    table_with(html! {}, titles, rows)
+}
+
+/// A table whose head has a further cell before the titles.
+pub fn table_with(first: Markup, titles: &[&str], rows: Markup) -> Markup {
     html! {
         .scroll {
             table {
-                thead { tr { @for title in titles {
+                thead { tr { (first) @for title in titles {
                     @let name = title.trim_start_matches('-');
                     th.wide[title.starts_with('-')] scope="col" { @if name.is_empty() { span.unseen { "Actions" } } @else { (name) } }
                 } } }
@@ -149,5 +154,5 @@ pub fn labelled_choice<'a>(
 }
 
 pub fn matches(name: &str, search: Option<&str>) -> bool {
-    search.is_none_or(|search| name.to_lowercase().contains(&search.trim().to_lowercase()))
+    search.is_none_or(|search| Search::new(search).matches(name))
 }

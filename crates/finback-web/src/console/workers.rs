@@ -85,7 +85,7 @@ fn row(view: &View<(), WorkersFilter>, worker: &WorkerStatus, tasks: &[HeldTask]
         tr.cardlike id={ "worker-" (worker.id) } {
             td.main {
                 b { (profile.name) }
-                small { (worker.address.as_deref().unwrap_or("not connected")) }
+                small { (worker.address.as_deref().unwrap_or("not connected")) " · " span.id { (worker.id) } }
                 span.tags {
                     @for label in labels(worker) { span.tag { (label) } }
                     @if profile.gpus > 0 { span.tag { (count(profile.gpus, "GPU")) } }
@@ -114,14 +114,14 @@ fn row(view: &View<(), WorkersFilter>, worker: &WorkerStatus, tasks: &[HeldTask]
                     @if !is_connected {
                         (call("forget").confirmed(
                             DialogButton::new(format!("forget-{}", worker.id), "Forget", ButtonStyle::Small),
-                            &format!("Forget {}?", profile.name),
+                            &format!("Forget {} ({})?", profile.name, worker.id),
                             "Forget the worker",
                             html! { "Do this only if you know that nothing runs there. Its tasks then count as stopped, and can run again elsewhere." },
                         ))
                     }
                     (call("revoke").confirmed(
                         DialogButton::new(format!("revoke-{}", worker.id), "Revoke", ButtonStyle::Small),
-                        &format!("Revoke {}?", profile.name),
+                        &format!("Revoke {} ({})?", profile.name, worker.id),
                         "Revoke the worker",
                         html! { "It is shut out for good. If its machine has the join token, run " code { "finback rotate-token" } " too." },
                     ))
@@ -143,11 +143,11 @@ fn masters(masters: &[MasterStatus]) -> Markup {
 
 fn guide(view: &View<(), WorkersFilter>) -> Markup {
     let address = view.master.workers.masters().first().map(|me| me.address.clone()).unwrap_or_default();
-    let is_local = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
+    let local = address.parse::<SocketAddr>().ok().filter(|address| address.ip().is_loopback());
     html! {
         ol.guide {
-            @if is_local {
-                li { "Workers dial " code { (address) } ", which only this machine can reach. For others, restart the master with " code { "--listen 0.0.0.0:7470" } "." }
+            @if let Some(local) = local {
+                li { "Workers dial " code { (address) } ", which only this machine can reach. For others, restart the master with " code { "--listen 0.0.0.0:" (local.port()) } "." }
             }
             li { "Install " code { "finback" } " on the machine. It needs no open port." }
             li {
@@ -160,7 +160,7 @@ fn guide(view: &View<(), WorkersFilter>) -> Markup {
                     }))
                 }
             }
-            li { "Start the worker." (command("finback worker --join-file join-token --label zone=db")) }
+            li { "Start the worker, with a name of its own." (command("finback worker --join-file join-token --name db-1 --label zone=db")) }
         }
     }
 }

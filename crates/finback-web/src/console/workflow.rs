@@ -1,13 +1,13 @@
 //! The page of one workflow: its runs, its schedule, and the ways to start it.
 
-use super::forms::{ButtonStyle, DialogButton, Form, field, text_area};
+use super::forms::{ButtonStyle, DialogButton, Form};
 use super::outline::Outline;
 use super::widgets::*;
-use super::{Page, View, history, links, picture, runs, source};
+use super::{Page, View, alerts, backfills, history, launch, links, picture, runs, source, subjects};
 use crate::error::ApiError;
 use crate::off_loop;
 use crate::route::OPERATOR;
-use finback_api::{Dependants, RunsQuery, ScheduleStatus, WorkflowStatus};
+use finback_api::{Dependants, RunSummary, RunsQuery, ScheduleStatus, WorkflowStatus};
 use finback_workflow::schedule::{Missed, Overlap};
 use finback_workflow::{Graph, Workflow};
 use jiff::Timestamp;
@@ -25,6 +25,8 @@ pub struct WorkflowQuery {
     #[serde(default)]
     view: Tab,
     version: Option<u32>,
+    /// The version to compare with. Default: the one before.
+    base: Option<u32>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -40,7 +42,7 @@ enum Tab {
 pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
     let master = &view.master;
     let name = &view.path;
-    let WorkflowQuery { view: tab, version } = view.query.clone();
+    let WorkflowQuery { view: tab, version, base } = view.query.clone();
     let found = master.workflows.status(name.clone()).await;
     let query = RunsQuery {
         workflow: Some(name.clone()),
@@ -65,29 +67,11 @@ pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
     let content = match &definition {
         Some(definition) if tab == Tab::Graph => graph(definition.workflow.clone()).await?,
         Some(definition) if tab != Tab::Runs => {
-            source::versions(master, name, version.unwrap_or(definition.version), tab == Tab::Changes).await?
+            let number = version.unwrap_or(definition.version);
+            let wanted = source::Wanted { number, base, wants_changes: tab == Tab::Changes };
+            source::versions(master, name, wanted, view.may(OPERATOR)).await?
         }
-        _ => {
-            let all = links::with_query("/runs", [("workflow", name)]);
-            let grid = match &definition {
-                Some(definition) if runs.is_empty() => graph(definition.workflow.clone()).await?,
-                _ => history::grid(master, definition.as_ref(), &runs).await?,
-            };
-            html! {
-                div.columns[stored.is_some()] {
-                    .stack {
-                        @if runs.is_empty() {
-                            section.card { (empty("It has not run yet.", html! { @if view.may(OPERATOR) { "Use Start to run it now." } })) }
-                            (grid)
-                        } @else {
-                            (grid)
-                            (card("Latest runs", html! { a href=(all) { "All its runs" } }, runs::run_table(&runs[..runs.len().min(RUNS_LISTED)])))
-                        }
-                    }
-                    @if let Some(workflow) = &stored { .stack { (schedule(workflow)) (parameters(workflow)) } }
-                }
-            }
-        }
+        _ => overview(&view, stored.as_ref(), definition.as_ref(), runs).await?,
     };
     let here = links::workflow(name);
     let views = [
@@ -125,6 +109,41 @@ pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
     Ok(Page::new(name, body))
 }
 
+/// The first tab: the runs, and beside them how the workflow is set up.
+async fn overview(
+    view: &View<String, WorkflowQuery>,
+    stored: Option<&WorkflowStatus>,
+    definition: Option<&history::Stored>,
+    mut runs: Vec<RunSummary>,
+) -> Result<Markup, ApiError> {
+    let may_operate = view.may(OPERATOR);
+    let backfills = backfills::list(&view.master, &view.path, may_operate).await?;
+    let grid = match definition {
+        Some(definition) if runs.is_empty() => graph(definition.workflow.clone()).await?,
+        _ => history::grid(&view.master, definition, &runs).await?,
+    };
+    runs.truncate(RUNS_LISTED);
+    subjects::tell_apart(&view.master, &mut runs).await;
+    let all = links::with_query("/runs", [("workflow", &view.path)]);
+    Ok(html! {
+        div.columns[stored.is_some()] {
+            .stack {
+                (backfills)
+                @if runs.is_empty() {
+                    section.card { (empty("It has not run yet.", html! { @if may_operate { "Use Start to run it now." } })) }
+                    (grid)
+                } @else {
+                    (grid)
+                    (card("Latest runs", html! { a href=(all) { "All its runs" } }, runs::narrow_table(&runs)))
+                }
+            }
+            @if let Some((workflow, definition)) = stored.zip(definition) {
+                .stack { (schedule(workflow)) (parameters(workflow)) (alerts::of_workflow(&definition.workflow, may_operate)) }
+            }
+        }
+    })
+}
+
 async fn graph(workflow: Arc<Workflow>) -> Result<Markup, ApiError> {
     let picture = off_loop(move || {
         let outline = Outline::new(&workflow, &Graph::new(&workflow.tasks), picture::MAX_NODES);
@@ -148,28 +167,9 @@ pub fn next_firing(workflow: &WorkflowStatus) -> Markup {
 
 fn actions(workflow: &WorkflowStatus, dependants: &Dependants) -> Markup {
     let api = format!("/api/v1{}", links::workflow(&workflow.name));
-    let zone = workflow.schedule.as_ref().map_or("the master's zone", |schedule| &schedule.timezone);
-    let launch = |verb| Form::post(format!("{api}/{verb}")).then("/runs/{id}");
-    // The key makes a second click, or a repeat after a lost reply, start nothing.
-    let values = html! {
-        @for (name, default) in &workflow.params {
-            (field(name, default.is_none().then_some("Required"), text_area(&format!("params.{name}"), default.as_deref().unwrap_or_default(), default.is_none())))
-        }
-        input type="hidden" name="key" data-random;
-    };
-    let start = html! {
-        (values)
-        (field("For the time", Some(&format!("Leave it empty for now. In {zone}.")), html! { input type="datetime-local" name="at" data-optional; }))
-    };
-    let backfill = html! {
-        p { "One run for each " @if workflow.schedule.is_some() { "firing" } @else { "day" } " in the range, oldest first. Both days are included, in " (zone) "." }
-        .pair { @for (label, name) in [("From", "from"), ("To", "to")] { (field(label, None, html! { input type="date" name=(name) required; })) } }
-        (field("Runs at once", None, html! { input type="number" name="parallel" value="1" min="1" max="1000" required; }))
-        (values)
-    };
     html! {
-        (DialogButton::new("start", "Start", ButtonStyle::Primary).icon("start").dialog(&format!("Start {}", workflow.name), launch("start").asking("Start the run", ButtonStyle::Primary, start)))
-        (DialogButton::new("backfill", "Backfill", ButtonStyle::Ordinary).icon("backfill").dialog(&format!("Backfill {}", workflow.name), launch("backfill").asking("Start the backfill", ButtonStyle::Primary, backfill)))
+        (launch::start(workflow))
+        (launch::backfill(workflow))
         @if workflow.paused {
             (Form::post(format!("{api}/resume")).button("Resume", Some("start"), ButtonStyle::Ordinary))
         } @else if workflow.schedule.is_some() {

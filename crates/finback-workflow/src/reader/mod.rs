@@ -72,7 +72,11 @@ impl Reader<'_> {
         let find = |key| entries.iter().find(|entry| entry.key == key);
         let named = find("name").and_then(|entry| Some((self.text(entry.value, "`name`")?, entry.value.at)));
         let (name, at) = named.unwrap_or((default_name, Position::START));
-        self.check_name(name, at, "a workflow's name");
+        if named.is_none() && name.is_empty() {
+            self.refuse(at, "the workflow has no name", "begin it with a line such as `name: nightly`");
+        } else {
+            self.check_name(name, at, "a workflow's name");
+        }
         if matches!(name, "." | "..") {
             self.refuse(at, "a workflow's name must be able to stand in a URL", "choose another");
         }

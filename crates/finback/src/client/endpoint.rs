@@ -83,7 +83,7 @@ impl Endpoint {
             Some(_) => Url::parse(&format!("https://{}:{}", tls::PINNED_NAME, host_and_port(&self.url).1))?,
             None => Url::parse(&self.url.to_string())?,
         };
-        url.set_path(request.url().path());
+        url.set_path(&format!("{}{}", self.url.path().trim_end_matches('/'), request.url().path()));
         url.set_query(request.url().query());
         *request.url_mut() = url;
         let authority = self.url.authority().map_or("", |authority| authority.as_str());

@@ -136,6 +136,10 @@ impl Client {
         self.post(&format!("runs/{run}/tasks"), to_json(decision)).await
     }
 
+    pub async fn dismiss(&self, run: RunId) -> Result<RunSummary, ClientError> {
+        self.post(&format!("runs/{run}/dismiss"), "").await
+    }
+
     pub async fn release(&self, run: RunId) -> Result<RunSummary, ClientError> {
         self.post(&format!("runs/{run}/release"), "").await
     }

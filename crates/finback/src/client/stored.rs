@@ -71,7 +71,7 @@ impl Client {
     }
 
     pub async fn set_pool(&self, name: &str, size: u32) -> Reply<PoolStatus> {
-        self.put(&named("pools", name), &PoolSize { size }).await
+        self.put(&named("pools", name), &PoolSize { size, only_new: false }).await
     }
 
     pub async fn delete_pool(&self, name: &str) -> Reply<()> {
@@ -83,7 +83,7 @@ impl Client {
     }
 
     pub async fn set_secret(&self, name: &str, value: SecretString) -> Reply<SecretStatus> {
-        self.put(&named("secrets", name), &SecretValue { value }).await
+        self.put(&named("secrets", name), &SecretValue { value, only_new: false }).await
     }
 
     pub async fn delete_secret(&self, name: &str) -> Reply<()> {
@@ -99,7 +99,7 @@ impl Client {
     }
 
     pub async fn test_alerts(&self, workflow: Option<String>) -> Reply<usize> {
-        self.post(&with_query("alerts/test", &AlertsTest { workflow }), "").await
+        self.post(&with_query("alerts/test", &AlertsTest { workflow, route: None }), "").await
     }
 
     /// Uploads an archive, unless the master has it already.

@@ -1,12 +1,13 @@
 //! The commands `status`, `runs` and `workers`.
 
-use crate::arguments::{default_data_folder, run_id};
+use crate::arguments::{default_data_folder, key_value, run_id};
 use crate::client::{Client, Target};
 use crate::local_runs::LocalRuns;
 use crate::ui::{self, Channel, printable, summary};
 use bytesize::ByteSize;
-use finback_api::{RunStatus, RunSummary, RunsQuery, StatusQuery, TaskStatus, WorkerStatus};
+use finback_api::{Cancelled, RunStatus, RunSummary, RunsQuery, StatusQuery, TaskStatus, WorkerStatus};
 use finback_core::{RunId, RunState, TaskState, WorkerState};
+use finback_master::item_text;
 use finback_workflow::format_duration;
 use std::path::PathBuf;
 
@@ -25,6 +26,9 @@ pub struct Status {
     /// List only the tasks in this state
     #[arg(long)]
     state: Option<TaskState>,
+    /// List only the tasks that have each of these words in their name or their item's value
+    #[arg(long, value_name = "TEXT")]
+    find: Option<String>,
     /// List at most this many tasks, with failed and running ones preferred [default: 200; all with --json, --failed or --state]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
@@ -43,6 +47,15 @@ pub struct Runs {
     /// List only runs in this state
     #[arg(long)]
     state: Option<RunState>,
+    /// List only runs that have each of these words in their id, workflow, user, key, time, parameters, items or failure
+    #[arg(long, value_name = "TEXT")]
+    find: Option<String>,
+    /// List only runs in which this parameter has exactly this value
+    #[arg(long, short = 'p', value_name = "K=V", value_parser = key_value)]
+    param: Option<(String, String)>,
+    /// List only failed runs that no success has cleared, and that nobody has dismissed
+    #[arg(long)]
+    failing: bool,
     /// List at most this many [default: 50; all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
@@ -65,7 +78,7 @@ impl Status {
     pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
         let state = self.state.or(self.failed.then_some(TaskState::Failed));
         let limit = self.limit.or((!self.json && state.is_none()).then_some(TASKS_SHOWN));
-        let status = client.status(self.run, &StatusQuery { state, limit }).await?;
+        let status = client.status(self.run, &StatusQuery { state, find: self.find.clone(), limit }).await?;
         if self.json {
             return Ok(ui::print_json(&status)?);
         }
@@ -79,6 +92,7 @@ impl Status {
             ui::local_time(*created_at),
             printable(&origin)
         ));
+        lines.extend(cancel_line(&status.summary));
         for (name, value) in &status.params {
             lines.push(format!("parameter {name}={}", shortened(value, PARAMETER_WIDTH)));
         }
@@ -91,16 +105,44 @@ impl Status {
             let header = ["TASK", "STATE", "TRIES", "WORKER", "TIME", "REASON"];
             let table = ui::table(header, status.tasks.iter().map(task_row));
             lines.push(format!("\n{table}"));
+        } else if self.find.is_some() && status.omitted == 0 {
+            lines.push("no task matches".into());
         }
         if status.omitted > 0 {
             let tasks = ui::count(status.omitted, "more task");
             lines.push(format!("and {tasks}; see them with --limit, --state or --json"));
         }
+        lines.extend(status.tasks.iter().flat_map(decision_lines));
         lines.extend(output_lines(&status));
         if status.tasks.iter().any(|task| task.artifacts.is_some()) {
             lines.push(format!("to download the artifacts: finback artifacts {} --out DIR", self.run));
         }
         Ok(ui::print(lines.join("\n"))?)
+    }
+}
+
+fn cancel_line(run: &RunSummary) -> Option<String> {
+    let Cancelled { by, run: named } = run.cancelled.as_ref()?;
+    Some(match by {
+        Some(user) if *named == run.id => format!("cancelled by {}", printable(user)),
+        Some(user) => format!("cancelled by {}, with run {named}", printable(user)),
+        None => format!("cancelled by a timeout in run {named}"),
+    })
+}
+
+fn decision_lines(task: &TaskStatus) -> impl Iterator<Item = String> {
+    task.earlier_decisions.iter().map(|decision| {
+        let time = decision.at.map(|at| format!(" at {}", ui::local_time(at))).unwrap_or_default();
+        format!("earlier, {}{time}: {}", printable(&task.name), shortened(&decision.reason, PARAMETER_WIDTH))
+    })
+}
+
+/// An item that is named by its number is shown with its value.
+fn task_name(task: &TaskStatus) -> String {
+    let value = task.item.as_ref().map(item_text).filter(|value| !task.name.ends_with(&format!("[{value}]")));
+    match value {
+        Some(value) => format!("{} {}", printable(&task.name), shortened(&value, PARAMETER_WIDTH)),
+        None => printable(&task.name).into(),
     }
 }
 
@@ -135,7 +177,7 @@ fn task_row(task: &TaskStatus) -> [String; 6] {
         None => attempt.started_at.filter(|_| !attempt.state.is_final()).map(|start| ui::span(start, None)),
     });
     [
-        printable(&task.name).into(),
+        task_name(task),
         Channel::Stdout.task_style(task.state).apply_to(task.state).to_string(),
         latest.map(|attempt| attempt.number.to_string()).unwrap_or_default(),
         latest.map(|attempt| printable(&attempt.worker).into()).unwrap_or_default(),
@@ -151,6 +193,9 @@ impl Runs {
         let query = RunsQuery {
             workflow: self.workflow.or(self.named),
             state: self.state,
+            find: self.find,
+            param: self.param.map(|(name, value)| format!("{name}={value}")),
+            failing: self.failing.then_some(true),
             // Asking for one more run shows whether there are older ones.
             limit: Some(limit.saturating_add(1)),
             ..RunsQuery::default()

@@ -83,6 +83,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Dolphin(command) => command.run().await?,
         Command::Status(command) => command.run(&client_of(command.run)?).await?,
         Command::Logs(command) => command.run(&client_of(command.run)?).await?,
+        Command::Dismiss(command) => command.run(&master()?).await?,
         Command::Runs(command) => command.run(config).await?,
         Command::Workers(command) => command.run(&master()?).await?,
         Command::Drain(command) => command.run(&master()?).await?,

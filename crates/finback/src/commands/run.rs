@@ -149,11 +149,11 @@ impl Run {
                 }
                 () = stop.next() => {
                     if std::mem::replace(&mut interrupted, true) {
-                        handle.runs.cancel(local.id, CancelQuery { force: true }).await?;
+                        handle.runs.cancel(local.id, CancelQuery { force: true }, None).await?;
                         let _ = orders.try_send(Mode::Killing);
                     } else {
                         ui::note("\rstopping the tasks; Ctrl-C again kills them");
-                        handle.runs.cancel(local.id, CancelQuery::default()).await?;
+                        handle.runs.cancel(local.id, CancelQuery::default(), None).await?;
                     }
                 }
             }
@@ -202,9 +202,7 @@ fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
 
 /// Reruns what did not succeed, once it is known what became of the tasks that a killed `finback run` left.
 async fn resume(master: &Handle, run: RunId, calls_others: bool) -> anyhow::Result<()> {
-    let summary = async || {
-        anyhow::Ok(master.runs.status(run, StatusQuery { state: None, limit: Some(0) }).await?.summary)
-    };
+    let summary = async || anyhow::Ok(master.runs.status(run, StatusQuery::first(0, None)).await?.summary);
     let mut first_heard = None;
     while let state @ (RunState::Running | RunState::Cancelling) = summary().await?.state {
         // A worker sends all that it has between registering and its next heartbeat.

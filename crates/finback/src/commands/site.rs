@@ -25,7 +25,7 @@ pub struct Port {
     /// Speak plain HTTP, since a proxy in front speaks HTTPS and sets X-Forwarded-For
     #[arg(long, env = "FINBACK_BEHIND_PROXY", requires = "url", value_parser = clap::builder::BoolishValueParser::new())]
     behind_proxy: bool,
-    /// The address at which people reach the console, for links [default: from --http and --advertise]
+    /// The address at which people reach the console, with the path that a proxy gives it, if any [default: from --http and --advertise]
     #[arg(long, env = "FINBACK_URL", value_parser = base_url)]
     url: Option<Uri>,
 }
@@ -49,6 +49,11 @@ impl Port {
     ) -> anyhow::Result<Prepared> {
         let is_https_url = self.url.as_ref().is_some_and(|url| url.scheme_str() == Some("https"));
         ensure!(is_https_url || !self.behind_proxy, "with --behind-proxy, --url must start with https://");
+        let prefix = self.url.as_ref().map_or("", |url| url.path().trim_end_matches('/')).to_owned();
+        ensure!(
+            !finback_web::is_own_path(&prefix),
+            "the path of --url begins like one of the console's own; choose another, such as /finback"
+        );
         let speaks_tls = !self.behind_proxy && (self.http_cert.is_some() || !address.ip().is_loopback());
         let scheme = if speaks_tls { "https" } else { "http" };
         let url_at = |host: &str| {
@@ -82,6 +87,7 @@ impl Port {
             id: format!("{:.8}", identity.pin().to_string()),
             is_secure: speaks_tls || self.behind_proxy,
             is_behind_proxy: self.behind_proxy,
+            prefix,
             pin: identity.pin(),
             relay_key: folder.relay_key()?,
         };

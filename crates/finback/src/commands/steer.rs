@@ -1,4 +1,4 @@
-//! Waiting for, cancelling and retrying a run, and ruling on its tasks.
+//! Waiting for, cancelling, retrying and dismissing a run, and ruling on its tasks.
 
 use crate::Exit;
 use crate::arguments::{key_value, run_id, unique};
@@ -69,6 +69,13 @@ pub struct Rule {
     outputs: Vec<(String, String)>,
 }
 
+#[derive(clap::Args)]
+pub struct Dismiss {
+    /// Runs that `finback runs --failing` lists
+    #[arg(required = true, value_name = "RUN", value_parser = run_id)]
+    runs: Vec<RunId>,
+}
+
 fn channel_beside(json: bool) -> Channel {
     if json { Channel::Stderr } else { Channel::Stdout }
 }
@@ -87,6 +94,19 @@ impl Cancel {
             Exit::Unsuccessful => Exit::Success,
             exit => exit,
         })
+    }
+}
+
+impl Dismiss {
+    pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
+        for &id in &self.runs {
+            let run = client.dismiss(id).await?;
+            ui::print(format_args!(
+                "run {id} of {} no longer counts as failing",
+                ui::printable(&run.workflow)
+            ))?;
+        }
+        Ok(())
     }
 }
 
@@ -191,8 +211,7 @@ pub async fn wait(
 /// Whether the run, or a failed one that it called, is of an earlier version than the stored one.
 async fn is_outdated(client: &Client, mut run: RunId) -> Option<bool> {
     loop {
-        let status =
-            client.status(run, &StatusQuery { state: Some(TaskState::Failed), limit: Some(2) }).await.ok()?;
+        let status = client.status(run, &StatusQuery::first(2, Some(TaskState::Failed))).await.ok()?;
         if let Some(version) = status.summary.version
             && version < client.workflow(&status.summary.workflow).await.ok()?.version
         {
@@ -213,9 +232,7 @@ pub async fn conclude(
     if json {
         ui::print_json(&client.status(run.id, &StatusQuery::default()).await?)?;
     } else if run.left_files {
-        for line in
-            summary::folders(&client.status(run.id, &StatusQuery { state: None, limit: Some(0) }).await?)
-        {
+        for line in summary::folders(&client.status(run.id, &StatusQuery::first(0, None)).await?) {
             channel.say(line);
         }
     }

@@ -67,7 +67,7 @@ pub enum Token {
 
 #[derive(clap::Args)]
 pub struct Audit {
-    /// List only entries that hold this text, such as a user, an action or a run's id
+    /// List only entries that have each of these words, such as a user, an action or a run's id
     find: Option<String>,
     /// List at most this many, of up to 10,000
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(..=10_000))]
@@ -200,11 +200,10 @@ impl Audit {
                 )
                 .into_owned()
             };
-            let outcome = if it.result.is_empty() {
-                it.outcome.to_string()
-            } else {
-                format!("{}: {}", it.outcome, it.result)
-            };
+            let mut outcome = it.outcome.as_str().replace('_', " ");
+            if !it.result.is_empty() {
+                outcome += &format!(": {}", it.result);
+            }
             [
                 it.number.to_string(),
                 local_time(it.at),

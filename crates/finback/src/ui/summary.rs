@@ -39,7 +39,7 @@ pub async fn print(
     channel: Channel,
 ) -> anyhow::Result<()> {
     if run.counts.failed > 0 && run.state != RunState::Succeeded {
-        let query = StatusQuery { state: Some(TaskState::Failed), limit: Some(FAILURES_SHOWN) };
+        let query = StatusQuery::first(FAILURES_SHOWN, Some(TaskState::Failed));
         let status = client.status(run.id, &query).await?;
         for task in &status.tasks {
             channel.say(format_args!("\n{}", describe_failure(client, run.id, task, channel).await?));
@@ -76,7 +76,7 @@ async fn describe_failure(
         format!("  {}", dim.apply_to(format!("$ {}", printable(&task.command)))),
     ];
     if let Some(called) = task.run {
-        let query = StatusQuery { state: Some(TaskState::Failed), limit: Some(2) };
+        let query = StatusQuery::first(2, Some(TaskState::Failed));
         let inner = client.status(called, &query).await.map(|status| status.tasks).unwrap_or_default();
         if let Some(inner) = inner.iter().find(|task| !task.attempts.is_empty() || task.run.is_some()) {
             let description = Box::pin(describe_failure(client, called, inner, channel)).await?;

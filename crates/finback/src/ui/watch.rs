@@ -3,7 +3,7 @@
 use super::{Channel, printable};
 use crate::client::Client;
 use finback_api::{Progress, ProgressQuery, RunSummary, StatusQuery, TaskStatus};
-use finback_core::{RunId, RunState, TaskState};
+use finback_core::{ReasonCode, RunId, RunState, TaskState};
 use finback_workflow::format_duration;
 use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -129,7 +129,10 @@ impl Watch {
         let mut reported = self.reported.get(&task.name).copied().unwrap_or_default();
         let name = printable(&task.name);
 
-        if let Some(ended) = previous.filter(|ended| ended.number > reported.ended && !is_old) {
+        // A marked task has succeeded whatever its attempts did.
+        if task.code == Some(ReasonCode::Marked) {
+            self.report_reason(task, false);
+        } else if let Some(ended) = previous.filter(|ended| ended.number > reported.ended && !is_old) {
             let retried = ended.number < attempt.number || !task.state.is_final();
             let (word, state) =
                 if retried { ("retrying", TaskState::Cancelled) } else { (task.state.as_str(), task.state) };
@@ -165,7 +168,7 @@ impl Watch {
         self.reported.insert(task.name.clone(), reported);
     }
 
-    /// Reports on a task that has no attempt: one that waits, calls a workflow, or was skipped.
+    /// Reports on a task that no attempt explains: one that waits, calls a workflow, or was skipped or marked.
     fn report_reason(&mut self, task: &TaskStatus, is_old: bool) {
         let Some(reason) = &task.reason else { return };
         if task.state == TaskState::Queued || self.show == Show::Delays {
@@ -206,8 +209,7 @@ impl Watch {
             _ if run.counts.queued > 0 => TaskState::Queued,
             _ => return,
         };
-        let Ok(status) = client.status(run.id, &StatusQuery { state: Some(state), limit: Some(1) }).await
-        else {
+        let Ok(status) = client.status(run.id, &StatusQuery::first(1, Some(state))).await else {
             return;
         };
         let reason = status.tasks.first().and_then(|task| task.reason.as_deref());

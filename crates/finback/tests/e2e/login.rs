@@ -9,7 +9,7 @@ use std::sync::mpsc;
 const NOT_LOOPBACK: &str = "0.0.0.0";
 
 /// Writes a new certificate for the master's addresses, which is its own authority.
-fn certify(cluster: &Cluster) {
+pub fn certify(cluster: &Cluster) {
     let made = rcgen::generate_simple_self_signed([cluster.host.to_string(), NOT_LOOPBACK.into()]).unwrap();
     cluster.write("key.pem", made.signing_key.serialize_pem());
     cluster.write("cert.pem", made.cert.pem().replace('\n', "\r\n"));

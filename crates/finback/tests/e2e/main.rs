@@ -7,8 +7,6 @@ mod access;
 mod alerts;
 mod architecture;
 mod browser;
-mod browser_input;
-mod browser_live;
 mod cgroups;
 mod commands;
 mod crontab;

@@ -10,7 +10,8 @@ const ROUTES: [(&str, &str); 5] = [
         "viewer",
         "GET runs, GET runs/{run}, GET runs/{run}/progress, GET runs/{run}/log, GET runs/{run}/log/frames,
          GET workflows, GET workflows/{name}, GET workflows/{name}/dependants,
-         GET workflows/{name}/versions, GET workflows/{name}/versions/{number}, GET workers, GET masters, GET pools, GET secrets,
+         GET workflows/{name}/versions, GET workflows/{name}/versions/{number},
+         GET workflows/{name}/versions/{number}/source, GET workers, GET masters, GET pools, GET secrets,
          GET alerts, GET blobs/{hash}, GET blobs/{hash}/files, GET me, GET openapi.json, GET /metrics, GET /,
          GET /workflows, GET /workflows/{name}, GET /runs, GET /runs/{run}, GET /workers, GET /pools, GET /secrets,
          GET /alerts, GET /no-such-page",
@@ -19,6 +20,7 @@ const ROUTES: [(&str, &str); 5] = [
     (
         "operator",
         "POST runs, POST runs/{run}/cancel, POST runs/{run}/retry, POST runs/{run}/release, POST runs/{run}/tasks,
+         POST runs/{run}/dismiss, POST workflows/{name}/merge, POST workflows/{name}/versions/{number}/restore,
          POST workflows, DELETE workflows/{name}, POST workflows/{name}/pause, POST workflows/{name}/resume,
          POST workflows/{name}/start, POST workflows/{name}/backfill, POST workers/{worker}/drain,
          POST workers/{worker}/undrain, PUT pools/{name}, DELETE pools/{name}, POST alerts/test, PUT blobs/{hash},
@@ -28,7 +30,8 @@ const ROUTES: [(&str, &str); 5] = [
         "admin",
         "POST workers/{worker}/forget, POST workers/{worker}/revoke, POST join-token/reveal, POST join-token/rotate,
          PUT secrets/{name}, DELETE secrets/{name}, PUT alerts, GET users, POST users, PATCH users/{name},
-         DELETE users/{name}, GET audit, GET /users, GET /audit",
+         DELETE users/{name}, GET alerts/settings, POST alerts/routes, PUT alerts/routes/{id}, DELETE alerts/routes/{id},
+         PUT alerts/smtp, DELETE alerts/smtp, GET audit, GET /users, GET /audit",
     ),
 ];
 /// It ends the credential, so it comes last.
@@ -118,7 +121,9 @@ fn pages_offer_a_viewer_no_change() {
     cluster.wait(&run, "failed");
     cluster.add_user("vic", "viewer");
     let viewer = cluster.stranger().signed_in("vic");
-    for page in ["/workflows/job", &format!("/runs/{run}"), "/workers", "/pools", "/secrets"] {
+    for page in
+        ["/workflows/job", &format!("/runs/{run}"), "/", "/runs", "/alerts", "/workers", "/pools", "/secrets"]
+    {
         let calls = |visitor: &Visitor| visitor.get(page).body.matches("data-path=").count();
         assert!(calls(&viewer) == 1 && calls(&cluster.owner()) > 1, "{page} may only sign out");
     }

@@ -1,6 +1,6 @@
 //! Cuts a log into excerpts that a page can hold, however large the log is and however long its lines are.
 
-use aho_corasick::AhoCorasick;
+use super::needle::Needle;
 use std::io;
 
 const MAX_BYTES: u64 = 96 << 10;
@@ -102,15 +102,15 @@ fn last(log: &impl Source, end: u64, max_bytes: u64, max_lines: usize) -> io::Re
 pub fn search(
     log: &impl Source,
     mut start: u64,
-    needle: &AhoCorasick,
+    needle: &Needle,
     must_stop: impl Fn() -> bool,
 ) -> io::Result<Hits> {
     let mut found = Vec::new();
     while start < log.length() {
-        let piece = log.read(start, SEARCH_PIECE_BYTES + needle.max_pattern_len() as u64)?;
+        let piece = log.read(start, SEARCH_PIECE_BYTES + needle.bytes() as u64)?;
         let mut next = start;
-        for hit in needle.find_iter(&piece).take_while(|hit| (hit.start() as u64) < SEARCH_PIECE_BYTES) {
-            let place = start + hit.start() as u64;
+        for hit in needle.hits(&piece).take_while(|hit| (hit.start as u64) < SEARCH_PIECE_BYTES) {
+            let place = start + hit.start as u64;
             if place < next {
                 continue;
             } else if found.len() == MAX_HITS {
@@ -181,7 +181,7 @@ mod tests {
     #[test]
     fn a_search_finds_each_line_once_even_across_pieces() {
         let log = "x".repeat(SEARCH_PIECE_BYTES as usize - 3) + "\nneedle needle\nhay\nlast needle";
-        let needle = AhoCorasick::new(["needle"]).expect("a pattern");
+        let needle = Needle::new("needle").expect("a pattern");
         let hits = search(&log, 0, &needle, || false).expect("bytes");
         assert_eq!(
             hits.lines.iter().map(|(_, line)| &line.bytes[..]).collect::<Vec<_>>(),

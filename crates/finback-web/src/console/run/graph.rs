@@ -4,7 +4,7 @@ use super::{MAX_NODES_ON_REQUEST, RunQuery, RunView};
 use crate::console::picture::{self, MAX_NODES, NodeContent};
 use crate::console::widgets::*;
 use finback_api::TaskStatus;
-use finback_core::Counts;
+use finback_core::{Counts, ReasonCode};
 use finback_master::{Error, TaskId};
 use finback_workflow::format_duration;
 use maud::{Markup, html};
@@ -66,6 +66,7 @@ fn share(counts: &Counts) -> String {
 fn detail(state: &str, status: Option<&TaskStatus>) -> String {
     let attempts = status.map_or(&[][..], |status| &status.attempts);
     match (attempts.last().and_then(|attempt| attempt.seconds), attempts.len()) {
+        _ if status.is_some_and(|status| status.code == Some(ReasonCode::Marked)) => "marked".into(),
         (Some(took), _) if matches!(state, "succeeded" | "failed") => {
             format!("{state} · {}", format_duration(took))
         }

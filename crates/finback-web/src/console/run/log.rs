@@ -1,13 +1,13 @@
 //! An attempt's log: its end as it grows, any other part, or the lines that match a search.
 
 use super::excerpts::{self, Source};
+use super::needle::Needle;
 use super::terminal::Terminal;
 use super::{RunQuery, tasks};
 use crate::console::links;
 use crate::console::widgets::*;
 use crate::error::ApiError;
 use crate::off_loop;
-use aho_corasick::AhoCorasick;
 use finback_api::ErrorCode;
 use finback_core::RunId;
 use finback_master::{Handle, Log, LogRef};
@@ -16,7 +16,6 @@ use std::io;
 use std::time::{Duration, Instant};
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
-const NEEDLE_CHARS: usize = 255;
 
 pub struct LogView {
     /// The log, which may be that of a task in a called run.
@@ -66,7 +65,7 @@ impl LogView {
             ));
         }
         let RunQuery { from, until, around, find, .. } = &self.asked;
-        let needle = find.as_deref().and_then(needle);
+        let needle = find.as_deref().and_then(Needle::new);
         let (lines, scroll) = match (&needle, around, from) {
             (Some(needle), None, _) => (self.hits(log, needle)?, None),
             (_, Some(place), _) => (self.excerpt(log, excerpts::around(log, *place)?, needle.as_ref()), None),
@@ -96,8 +95,8 @@ impl LogView {
         })
     }
 
-    fn excerpt(&self, log: &Log, excerpt: excerpts::Excerpt, needle: Option<&AhoCorasick>) -> Markup {
-        let mut terminal = Terminal::default();
+    fn excerpt(&self, log: &Log, excerpt: excerpts::Excerpt, needle: Option<&Needle>) -> Markup {
+        let mut terminal = Terminal::new(needle);
         let later = log.length().saturating_sub(excerpt.end());
         html! {
             @if excerpt.start > 0 {
@@ -105,40 +104,26 @@ impl LogView {
             }
             @for (start, line) in excerpt.lines() {
                 @let is_sought = self.asked.around.is_some_and(|place| (start..start + line.len() as u64).contains(&place));
-                div id={ "at" (start) } aria-current=[is_sought.then_some("true")] { (terminal.line(line, needle)) }
+                div id={ "at" (start) } aria-current=[is_sought.then_some("true")] { (terminal.line(line)) }
             }
             @if later > 0 { a.more href=(self.href(|it| RunQuery { from: Some(excerpt.end()), ..it })) data-soft { "Later (" (size(later)) ")" } }
         }
     }
 
-    fn hits(&self, log: &Log, needle: &AhoCorasick) -> io::Result<Markup> {
+    fn hits(&self, log: &Log, needle: &Needle) -> io::Result<Markup> {
         let began = Instant::now();
         let start = self.asked.from.unwrap_or(0);
         let find = &self.asked.find;
         let hits = excerpts::search(log, start, needle, || began.elapsed() > SEARCH_TIMEOUT)?;
         Ok(html! {
             p role="status" {
-                (count(hits.lines.len(), "matching line"))
+                (count(hits.lines.len(), "line")) " with “" (find.as_deref().unwrap_or_default()) "”"
                 @if start > 0 || hits.rest.is_some() { " from " (size(start)) " to " (size(hits.rest.unwrap_or(log.length()))) }
             }
             @for (place, line) in &hits.lines {
-                a.hit href=(self.href(|it| RunQuery { around: Some(*place), find: find.clone(), ..it })) data-soft { (Terminal::default().line(&line.bytes, Some(needle))) }
+                a.hit href=(self.href(|it| RunQuery { around: Some(*place), find: find.clone(), ..it })) data-soft { (Terminal::new(Some(needle)).line(&line.bytes)) }
             }
             @if let Some(rest) = hits.rest { a.more href=(self.href(|it| RunQuery { from: Some(rest), find: find.clone(), ..it })) data-soft { "Search on" } }
         })
     }
-}
-
-/// The matcher for a search. It ignores case: wholly for ASCII, and for other scripts in the forms that words usually have.
-fn needle(text: &str) -> Option<AhoCorasick> {
-    let text: String = text.chars().take(NEEDLE_CHARS).collect();
-    if text.is_empty() {
-        return None;
-    }
-    let mut forms = Vec::new();
-    if !text.is_ascii() {
-        forms.extend([text.to_lowercase(), text.to_uppercase(), sentence(&text.to_lowercase())]);
-    }
-    forms.push(text);
-    AhoCorasick::builder().ascii_case_insensitive(true).build(forms).ok()
 }

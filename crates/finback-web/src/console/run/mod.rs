@@ -1,11 +1,13 @@
 //! The page of one run: its graph, timeline or list of tasks, and beneath that the chosen task with its log.
 
+mod actions;
 mod critical_path;
 mod details;
 mod excerpts;
 mod graph;
 mod header;
 mod log;
+mod needle;
 mod panel;
 mod tasks;
 mod terminal;
@@ -18,7 +20,7 @@ use super::{Page, Refresh, View, links};
 use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_core::{Counts, RunId, TaskState};
-use finback_master::{Error, Inspection, Run, TaskId};
+use finback_master::{Definition, Error, Inspection, Run, TaskId};
 use finback_workflow::TaskIndex;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
@@ -42,6 +44,8 @@ pub struct RunQuery {
     name: Option<String>,
     page: Option<usize>,
     attempt: Option<u32>,
+    /// Whether to list more of the chosen task's outputs, artifacts and neighbours.
+    more: Option<bool>,
     // These choose a part of the log, by its bytes.
     from: Option<u64>,
     until: Option<u64>,
@@ -63,7 +67,15 @@ struct RunView<'a> {
     query: RunQuery,
     outline: Outline,
     selected: Option<TaskId>,
-    may_steer: bool,
+    /// `None` if the viewer may not steer the run.
+    steering: Option<Steering>,
+}
+
+/// What decides which actions a run's page offers, beside the run itself.
+struct Steering {
+    /// The latest version of its workflow, if the run is of a stored one that still exists.
+    latest: Option<Definition>,
+    is_failing: bool,
 }
 
 /// The page without the log, which is read only after the store's reader is given back.
@@ -79,14 +91,16 @@ pub async fn page(view: View<RunId, RunQuery>) -> Result<Page, ApiError> {
     let may_steer = view.may(OPERATOR);
     let View { master, path: id, query, .. } = view;
     let summary = master.runs.summary(id).await?;
-    let latest = master.workflows.definition(&summary.workflow).await.ok().map(|it| it.version);
-    let newer = latest.filter(|&latest| summary.version.is_some_and(|version| version < latest));
+    let mut steering = None;
+    if may_steer {
+        let latest = master.workflows.definition(&summary.workflow).await.ok();
+        let is_failing = master.runs.failing_among(vec![id]).await?.contains(&id);
+        steering = Some(Steering { latest: latest.filter(|_| summary.version.is_some()), is_failing });
+    }
     let is_search = query.find.is_some() && query.around.is_none();
 
-    let draft = master
-        .runs
-        .inspect(id, move |inspection| RunView::new(inspection, query, may_steer).draw(newer))
-        .await?;
+    let draft =
+        master.runs.inspect(id, move |inspection| RunView::new(inspection, query, steering).draw()).await?;
     let began = Instant::now();
     let panel = draft.panel.finish(&master).await?;
     let refresh = if is_search && began.elapsed() > SEARCH_REPEATED_WITHIN {
@@ -98,7 +112,7 @@ pub async fn page(view: View<RunId, RunQuery>) -> Result<Page, ApiError> {
 }
 
 impl<'a> RunView<'a> {
-    fn new(inspection: Inspection<'a>, query: RunQuery, may_steer: bool) -> Self {
+    fn new(inspection: Inspection<'a>, query: RunQuery, steering: Option<Steering>) -> Self {
         let run = inspection.run();
         let workflow = &run.plan().spec.workflow;
         let wants_all = query.all == Some(true) && query.view.is_none();
@@ -112,14 +126,14 @@ impl<'a> RunView<'a> {
             Some(name) => run.find(name),
             None => default_task(run),
         };
-        Self { id: run.record().id, inspection, query, outline, selected, may_steer }
+        Self { id: run.record().id, inspection, query, outline, selected, steering }
     }
 
     fn run(&self) -> &Run {
         self.inspection.run()
     }
 
-    fn draw(mut self, newer_version: Option<u32>) -> Result<Draft, Error> {
+    fn draw(mut self) -> Result<Draft, Error> {
         let summary = self.run().record().summary();
         let tab = self.query.view;
         let content = match tab {
@@ -130,7 +144,7 @@ impl<'a> RunView<'a> {
         let views = [("Graph", None), ("Timeline", Some(Tab::Timeline)), ("Tasks", Some(Tab::Tasks))];
         let href = |view| self.href(RunQuery { view, task: self.query.task.clone(), ..RunQuery::default() });
         let top = html! {
-            (header::draw(&self, newer_version))
+            (header::draw(&self))
             section.card.stage {
                 header {
                     (tabs("Views", views.map(|(name, view)| (name, href(view), view == tab))))
@@ -148,6 +162,12 @@ impl<'a> RunView<'a> {
             is_over: !self.run().record().is_open(),
             panel: panel::draft(&mut self)?,
         })
+    }
+
+    /// The number of its workflow's latest version, if that is later than the run's.
+    fn newer_version(&self) -> Option<u32> {
+        let latest = self.steering.as_ref()?.latest.as_ref()?.version;
+        (self.run().record().version? < latest).then_some(latest)
     }
 
     fn href(&self, query: RunQuery) -> String {

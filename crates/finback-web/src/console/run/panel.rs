@@ -1,9 +1,8 @@
 //! The panel of the chosen task: why it is in its state, its attempts, and what can be done about it.
 
-use super::details::{TEXT_CHARS, artifacts, earlier_attempt, facts, neighbours};
+use super::details::{ListLength, TEXT_CHARS, artifacts, earlier_attempt, facts, neighbours};
 use super::log::LogView;
-use super::{RunQuery, RunView, Tab, tasks};
-use crate::console::forms::{ButtonStyle, DialogButton, Form, optional_field};
+use super::{RunQuery, RunView, Tab, actions, tasks};
 use crate::console::links;
 use crate::console::widgets::*;
 use crate::error::ApiError;
@@ -12,7 +11,6 @@ use finback_core::{Blob, RunId, RunState, TaskState};
 use finback_master::{Error, Handle, LogRef, TaskId};
 use finback_workflow::Action;
 use maud::{Markup, html};
-use serde_json::json;
 
 const ATTEMPTS_SHOWN: usize = 10;
 
@@ -27,7 +25,7 @@ pub struct Panel {
     main: Markup,
     log: Option<LogView>,
     facts: Markup,
-    artifacts: Option<Blob>,
+    artifacts: Option<(Blob, ListLength)>,
     neighbours: Markup,
 }
 
@@ -38,7 +36,7 @@ impl Panel {
             None => html! {},
         };
         let artifacts = match self.artifacts {
-            Some(blob) => artifacts(master, blob).await,
+            Some((blob, length)) => artifacts(master, blob, length).await,
             None => html! {},
         };
         let call = match self.call {
@@ -98,11 +96,13 @@ pub fn draft(run_view: &mut RunView) -> Result<Panel, Error> {
             @if status.attempts.len() > 1 { (attempts(run_view, task, &status, attempt)) }
             @match (&shown, culprit) {
                 (_, Some(LogRef { run, task, .. })) => p.quiet { span { "This is the log of " a href=(links::task(run, &task)) { (task) } ", which failed in the run that it called." } },
+                (None, _) if run_view.run().item_counts(task).is_some() => (link_to_items(run_view, &status)),
                 (None, _) => (no_log(&status, &run_view.run().plan().task(task.task).action)),
                 _ => {}
             }
         }
     };
+    let blob = earlier_attempt(&status, attempt).map_or(status.artifacts, |attempt| attempt.artifacts);
     let is_cut_off = run_view.inspection.is_cut_off(task);
     let pinned = RunQuery { task: here.task.clone(), ..run_view.query.clone() };
     Ok(Panel {
@@ -118,7 +118,7 @@ pub fn draft(run_view: &mut RunView) -> Result<Panel, Error> {
             is_cut_off,
         }),
         facts: facts(run_view, task, &status, attempt),
-        artifacts: earlier_attempt(&status, attempt).map_or(status.artifacts, |attempt| attempt.artifacts),
+        artifacts: blob.map(|blob| (blob, ListLength::of(run_view))),
         neighbours: html! {
             (neighbours(run_view, "Needs", &run_view.run().plan().task(task.task).needs))
             (neighbours(run_view, "Needed by", run_view.run().plan().graph().dependants(task.task)))
@@ -150,6 +150,14 @@ async fn called_run(master: &Handle, id: RunId, state: TaskState) -> Result<Mark
     })
 }
 
+fn link_to_items(run_view: &RunView, status: &TaskStatus) -> Markup {
+    let query = RunQuery { task: Some(status.name.to_string()), ..RunQuery::default() };
+    empty(
+        "Its items do its work.",
+        html! { a.button href=(run_view.href(query)) data-soft="task" { "List its items" } },
+    )
+}
+
 fn no_log(status: &TaskStatus, action: &Action) -> Markup {
     match status.run {
         Some(run) => empty(
@@ -168,40 +176,9 @@ fn head(run_view: &RunView, task: TaskId, status: &TaskStatus) -> Markup {
         header {
             h2 { (status.name) }
             (badge(status.state))
-            .actions { @if run_view.may_steer { (actions(run_view, task, status)) } }
+            .actions { (actions::on_task(run_view, task, status)) }
         }
-        @if let Some(reason) = &status.reason { p.reason.(tone) { (prose(&sentence(&clipped(reason, TEXT_CHARS)))) } }
-    }
-}
-
-fn actions(run_view: &RunView, task: TaskId, status: &TaskStatus) -> Markup {
-    let run = run_view.run();
-    let name = &*status.name;
-    let rule = |action: &str, label: &str, style, question: &str, explanation: Markup| {
-        let form = Form::post(format!("/api/v1/runs/{}/tasks", run_view.id))
-            .body(json!({"task": name, "action": action}));
-        let fields = html! { p { (explanation) } (optional_field("Note", "note", Some("Optional. It is kept with the task."))) };
-        let submit = if style == ButtonStyle::Primary { style } else { ButtonStyle::Danger };
-        DialogButton::new(id(action, name), label, style).dialog(question, form.asking(label, submit, fields))
-    };
-    let asks = run.asks_approval(task)
-        || (task.item.is_none() && run.items_of(task.task).any(|item| run.asks_approval(item)));
-    let question = html! { (run.task_record(task).and_then(|record| record.question.as_deref()).unwrap_or("This holds for each item that asks.")) };
-    html! {
-        @if asks {
-            (rule("approve", "Approve", ButtonStyle::Primary, &format!("Approve {name}?"), question.clone()))
-            (rule("reject", "Reject", ButtonStyle::Ordinary, &format!("Reject {name}?"), question))
-        } @else if status.state != TaskState::Succeeded && !status.state.is_on_a_worker() {
-            (rule("mark_succeeded", "Mark as succeeded", ButtonStyle::Small, &format!("Mark {name} as succeeded?"), html! { "It does not run, and the tasks that need it go on." }))
-        }
-        @if !run.record().is_open() {
-            (Form::post(links::with_query(&format!("/api/v1/runs/{}/retry", run_view.id), [("from", name)])).confirmed(
-                DialogButton::new(id("rerun", name), "Rerun from here", ButtonStyle::Small).icon("retry"),
-                &format!("Rerun from {name}?"),
-                "Rerun",
-                html! { "This task and all below it run again, even if they succeeded. So does any other that did not succeed." },
-            ))
-        }
+        @if let Some(reason) = &status.reason { p.reason.(tone) tabindex="0" { (prose(&sentence(&clipped(reason, TEXT_CHARS)))) } }
     }
 }
 

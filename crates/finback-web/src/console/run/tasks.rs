@@ -2,8 +2,9 @@
 
 use super::{RunQuery, RunView, urgency};
 use crate::console::widgets::*;
+use finback_api::TaskStatus;
 use finback_core::TaskState;
-use finback_master::{Error, TaskId};
+use finback_master::{Error, TaskId, item_text, retain_matches};
 use finback_workflow::format_duration;
 use maud::{Markup, html};
 
@@ -16,10 +17,7 @@ pub fn all(run_view: &mut RunView) -> Result<Markup, Error> {
 pub fn filtered(run_view: &mut RunView, mut tasks: Vec<TaskId>, here: RunQuery) -> Result<Markup, Error> {
     let run = run_view.run();
     let RunQuery { state, name, page, .. } = here.clone();
-    tasks.retain(|&task| {
-        state.is_none_or(|state| state == run.shown_state(task))
-            && (name.is_none() || matches(&run.name_of(task), name.as_deref()))
-    });
+    retain_matches(run, &mut tasks, state, name.as_deref());
     tasks.sort_by_cached_key(|&task| urgency(run, task));
     let (shown, pager) =
         paged(&tasks, page, |page| run_view.href(RunQuery { page: Some(page), ..here.clone() }));
@@ -30,6 +28,7 @@ pub fn filtered(run_view: &mut RunView, mut tasks: Vec<TaskId>, here: RunQuery) 
         tr aria-current=[(run_view.selected == Some(task) && run_view.query.group.is_none()).then_some("true")] {
             td.main {
                 a.name href=(run_view.task_href(task)) data-soft="task" { (status.name) }
+                @if let Some(value) = unnamed_value(status) { " " code { (clipped(&value, 300)) } }
                 @if let Some(reason) = &status.reason { small { (prose(&clipped(reason, 200))) } }
             }
             td { (badge(status.state)) }
@@ -45,7 +44,7 @@ pub fn filtered(run_view: &mut RunView, mut tasks: Vec<TaskId>, here: RunQuery) 
     Ok(html! {
         form.filters data-soft {
             (hidden_fields(RunQuery { state: None, name: None, page: None, ..here }))
-            (search_field("name", "Find a task", name.as_deref()))
+            (search_field("name", "Find a task or an item", name.as_deref()))
             (choice("state", "Any state", state.map(TaskState::as_str), TaskState::ALL.iter().map(|it| it.as_str())))
             span.muted { (count(tasks.len(), "task")) }
         }
@@ -54,6 +53,11 @@ pub fn filtered(run_view: &mut RunView, mut tasks: Vec<TaskId>, here: RunQuery) 
             (pager)
         }
     })
+}
+
+/// An item's value, unless its name has that already.
+fn unnamed_value(status: &TaskStatus) -> Option<String> {
+    status.item.as_ref().map(item_text).filter(|value| !status.name.ends_with(&format!("[{value}]")))
 }
 
 /// Hidden fields that keep a form on the present view.

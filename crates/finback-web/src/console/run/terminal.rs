@@ -1,6 +1,6 @@
 //! A task's output as a terminal would have left it, line by line: in colour, and with a progress bar's last state.
 
-use aho_corasick::AhoCorasick;
+use super::needle::Needle;
 use anstyle::{Ansi256Color, Color, RgbColor};
 use anstyle_parse::{Params, Parser, Perform};
 use maud::{Markup, html};
@@ -18,33 +18,52 @@ struct Style {
 
 /// Renders lines one at a time. The style lasts from one line to the next.
 #[derive(Default)]
-pub struct Terminal {
+pub struct Terminal<'a> {
+    needle: Option<&'a Needle>,
     style: Style,
     spans: Vec<(Style, String)>,
+    /// Earlier states of the line, which are shown only because they have a hit.
+    overwritten: Vec<(Style, String)>,
     /// After a carriage return, more text replaces the line.
     has_returned: bool,
 }
 
-impl Terminal {
-    pub fn line(&mut self, bytes: &[u8], needle: Option<&AhoCorasick>) -> Markup {
+impl<'a> Terminal<'a> {
+    pub fn new(needle: Option<&'a Needle>) -> Self {
+        Self { needle, ..Self::default() }
+    }
+
+    pub fn line(&mut self, bytes: &[u8]) -> Markup {
         // Each line gets a new parser, so that an escape sequence without an end swallows no other line.
         let mut parser = Parser::<anstyle_parse::DefaultCharAccumulator>::new();
         for byte in String::from_utf8_lossy(bytes).bytes() {
             parser.advance(self, byte);
         }
         self.has_returned = false;
-        html! { @for (style, text) in self.spans.drain(..) {
+        let needle = self.needle;
+        html! { @for (style, text) in self.overwritten.drain(..).chain(self.spans.drain(..)) {
             @if style == Style::default() { (marked(&text, needle)) } @else { span class=(style.classes()) { (marked(&text, needle)) } }
         } }
     }
+
+    fn start_over(&mut self) {
+        if let Some(needle) = self.needle {
+            let text: String = self.spans.iter().map(|(_, text)| text.as_str()).collect();
+            if needle.hits(text.as_bytes()).next().is_some() {
+                self.overwritten.append(&mut self.spans);
+                self.overwritten.push((Style { dim: true, ..Style::default() }, "␍".into()));
+            }
+        }
+        self.spans.clear();
+    }
 }
 
-fn marked(text: &str, needle: Option<&AhoCorasick>) -> Markup {
+fn marked(text: &str, needle: Option<&Needle>) -> Markup {
     let mut done = 0;
     let mut parts = Vec::new();
-    for hit in needle.into_iter().flat_map(|needle| needle.find_iter(text)) {
-        parts.push((&text[done..hit.start()], &text[hit.range()]));
-        done = hit.end();
+    for hit in needle.into_iter().flat_map(|needle| needle.hits(text.as_bytes())) {
+        parts.push((&text[done..hit.start], &text[hit.start..hit.end]));
+        done = hit.end;
     }
     html! {
         @for (before, hit) in parts { (before) mark { (hit) } }
@@ -52,10 +71,10 @@ fn marked(text: &str, needle: Option<&AhoCorasick>) -> Markup {
     }
 }
 
-impl Perform for Terminal {
+impl Perform for Terminal<'_> {
     fn print(&mut self, c: char) {
         if std::mem::take(&mut self.has_returned) {
-            self.spans.clear();
+            self.start_over();
         }
         match self.spans.last_mut() {
             Some((style, text)) if *style == self.style => text.push(c),
@@ -157,8 +176,8 @@ mod tests {
 
     #[test]
     fn output_looks_as_in_a_terminal_and_stays_text() {
-        let mut terminal = Terminal::default();
-        let needle = AhoCorasick::new(["<b"]).expect("a pattern");
+        let needle = Needle::new("<b");
+        let mut terminal = Terminal::new(needle.as_ref());
         for (line, expected) in [
             (
                 &b"\x1b[1;31mred\x1b[22m <b>\n"[..],
@@ -171,10 +190,11 @@ mod tests {
                 r#"<span class="f9 underline">a</span><span class="b2">b</span>"#,
             ),
             (b"a\0\xff\xc3\xa9x\x08\x1b]8;;http://x\x07", "a␀\u{fffd}é"),
+            (b"<b\r1%\r2%\n", r#"<mark>&lt;b</mark><span class="dim">␍</span>2%"#),
             (b"\x1b]unended\n", ""),
             (b"next", "next"),
         ] {
-            assert_eq!(terminal.line(line, Some(&needle)).0, expected);
+            assert_eq!(terminal.line(line).0, expected);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{RunView, critical_path};
 use crate::console::widgets::*;
 use finback_master::{Error, Period, TaskId};
-use finback_workflow::format_duration;
+use finback_workflow::{TaskIndex, format_duration};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use std::time::Duration;
@@ -26,51 +26,77 @@ impl Extent {
     fn join(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), ..if other.end >= self.end { other } else { self } }
     }
+
+    fn add_to(self, so_far: &mut Option<Self>) {
+        *so_far = Some(so_far.map_or(self, |earlier| earlier.join(self)));
+    }
+}
+
+/// What has run, in the run's own time, from which the time between its end and a retry is cut out.
+struct History {
+    now: Timestamp,
+    /// For each task, all that it and its items have done.
+    whole: Vec<Option<Extent>>,
+    /// For each task, the part that its present state comes from, which is what the graph shows.
+    present: Vec<Option<Extent>>,
+    /// The periods of each node that is one task without items.
+    periods: Vec<Vec<Period>>,
+}
+
+impl History {
+    fn read(run_view: &RunView) -> Result<Self, Error> {
+        let run = run_view.run();
+        let outline = &run_view.outline;
+        let record = run.record();
+        let shift = |time: Timestamp| time.checked_sub(record.idle_before(time)).unwrap_or(time);
+        let now = shift(record.finished_at.unwrap_or_else(Timestamp::now));
+        let none = vec![None; run.plan().spec.workflow.tasks.len()];
+        let mut history =
+            Self { now, whole: none.clone(), present: none, periods: vec![Vec::new(); outline.nodes.len()] };
+        run_view.inspection.each_period(|task, period, is_latest| {
+            let state = run.state_of(task);
+            let mut period = Period { start: shift(period.start), end: period.end.map(shift), ..period };
+            // A wait that a cancel has cut short has no end of its own.
+            if period.end.is_none() && state.is_final() {
+                period.state = state;
+            }
+            let end = period.end.unwrap_or(now);
+            let extent = Extent { start: period.start, end, last_task: task, last_start: period.start };
+            extent.add_to(&mut history.whole[task.task.get()]);
+            if is_latest && (period.state == state || period.end.is_none()) {
+                extent.add_to(&mut history.present[task.task.get()]);
+            }
+            let node = outline.node_of(task.task);
+            if task.item.is_none() && outline.nodes[node].tasks.len() == 1 {
+                history.periods[node].push(period);
+            }
+        })?;
+        Ok(history)
+    }
+}
+
+fn extent_of(tasks: &[TaskIndex], extents: &[Option<Extent>]) -> Option<Extent> {
+    tasks.iter().filter_map(|task| extents[task.get()]).reduce(Extent::join)
 }
 
 pub fn draw(run_view: &RunView) -> Result<Markup, Error> {
     let run = run_view.run();
     let outline = &run_view.outline;
-    let now = Timestamp::now();
-    let workflow = &run.plan().spec.workflow;
     let record = run.record();
-    // The time between the run's end and a retry is cut out.
-    let shift = |time: Timestamp| time.checked_sub(record.idle_before(time)).unwrap_or(time);
-    let now = shift(record.finished_at.unwrap_or(now));
-    let mut extents: Vec<Option<Extent>> = vec![None; workflow.tasks.len()];
-    let mut periods: Vec<Vec<Period>> = vec![Vec::new(); outline.nodes.len()];
-    run_view.inspection.each_period(|task, period| {
-        let period = Period { start: shift(period.start), end: period.end.map(shift), ..period };
-        let node = outline.node_of(task.task);
-        let extent = Extent {
-            start: period.start,
-            end: period.end.unwrap_or(now),
-            last_task: task,
-            last_start: period.start,
-        };
-        let so_far = &mut extents[task.task.get()];
-        *so_far = Some(so_far.map_or(extent, |earlier| earlier.join(extent)));
-        if task.item.is_none() && outline.nodes[node].tasks.len() == 1 {
-            periods[node].push(period);
-        }
-    })?;
-
-    let path = critical_path::find(workflow, run.plan().graph(), |task| extents[task.get()].map(|it| it.end));
-    let path: Vec<_> = path.into_iter().filter_map(|task| extents[task.get()]).collect();
+    let History { now, whole: extents, present, periods } = History::read(run_view)?;
     let Some(whole) = extents.iter().flatten().copied().reduce(Extent::join) else {
         return Ok(empty("No task has started yet.", html! {}));
     };
-    let mut rows = Vec::new();
-    for (index, node) in outline.nodes.iter().enumerate() {
-        let extent = node.tasks.iter().filter_map(|task| extents[task.get()]).reduce(Extent::join);
-        rows.push((extent, index));
-    }
-    rows.sort_by_key(|(extent, _)| extent.map_or(Timestamp::MAX, |it| it.start));
+    let end_of = |task: TaskIndex| present[task.get()].map(|it| it.end);
+    let path = critical_path::find(&run.plan().spec.workflow, run.plan().graph(), end_of);
+    let path: Vec<_> = path.into_iter().filter_map(|task| present[task.get()]).collect();
+    let mut rows: Vec<_> =
+        outline.nodes.iter().map(|node| extent_of(&node.tasks, &extents)).zip(0..).collect();
+    rows.sort_by_key(|(extent, _): &(Option<Extent>, usize)| extent.map_or(Timestamp::MAX, |it| it.start));
     let mut critical: Vec<Option<Extent>> = vec![None; outline.nodes.len()];
     for extent in &path {
         let last_period = Extent { start: extent.last_start, ..*extent };
-        let so_far = &mut critical[outline.node_of(extent.last_task.task)];
-        *so_far = Some(so_far.map_or(last_period, |earlier| earlier.join(last_period)));
+        last_period.add_to(&mut critical[outline.node_of(extent.last_task.task)]);
     }
 
     let origin = record.created_at.min(whole.start);
@@ -78,7 +104,11 @@ pub fn draw(run_view: &RunView) -> Result<Markup, Error> {
     let share = |time| 100.0 * between(origin, time).div_duration_f64(length);
     let bar = |class: &str, start, end| {
         let left = share(start).min(99.7);
-        html! { rect class=(class) x=(percent(left)) y="6" width=(percent((share(end) - left).max(0.3))) height="14" rx="3" {} }
+        html! {
+            rect class=(class) x=(percent(left)) y="6" width=(percent((share(end) - left).max(0.3))) height="14" rx="3" {
+                title { (format_duration(between(start, end))) }
+            }
+        }
     };
     Ok(html! {
         .pane id="timeline" { .timeline {
@@ -103,7 +133,7 @@ pub fn draw(run_view: &RunView) -> Result<Markup, Error> {
                             (bar(&format!("fill {}", state_class(period.state)), period.start, period.end.unwrap_or(now)))
                         }
                     }
-                    small { @if let Some(extent) = extent { (format_duration(between(extent.start, extent.end))) } }
+                    small { @if let Some(extent) = extent_of(&node.tasks, &present) { (format_duration(between(extent.start, extent.end))) } }
                 }
             }
         } }

@@ -3,24 +3,13 @@
 use crate::harness::*;
 
 const BEHIND_PROXY: [&str; 3] = ["--behind-proxy", "--url", "https://finback.test"];
-const CONFIG: &str = "daemon off; master_process off; pid nginx.pid; events {}
-http {
-  access_log off;
-  client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-  server { listen FRONT; location / { proxy_pass http://BACK; } }
-}";
 
 /// Also writes a `nginx.toml` that leads through it, and gives its address.
 fn start_nginx(cluster: &Cluster, back: &str) -> (Process, String) {
     let front = format!("{}:8080", cluster.host);
-    cluster.write("nginx/nginx.conf", CONFIG.replace("FRONT", &front).replace("BACK", back));
     let direct = cluster.lines("data/client.toml").join("\n");
     cluster.write("nginx.toml", direct.replace(&cluster.http_address().to_string(), &front));
-    let mut command = cluster.program("/usr/sbin/nginx");
-    let nginx =
-        cluster.launch(command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(cluster.path("nginx")));
-    until("nginx listens", || std::net::TcpStream::connect(&front).is_ok());
-    (nginx, front)
+    (cluster.nginx(&format!("listen {front}; location / {{ proxy_pass http://{back}; }}"), 8080), front)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Headless Chromium, driven through ChromeDriver. It can resolve no name, so it reaches only loopback.
+//! Headless Chromium or Firefox, driven through WebDriver. Neither can reach anything but loopback.
 
 use super::*;
 
@@ -7,7 +7,9 @@ const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub struct Browser {
     driver: Visitor,
     session: String,
-    base: String,
+    /// What stands before a path.
+    pub base: String,
+    is_chromium: bool,
     _process: Process,
 }
 
@@ -36,12 +38,36 @@ impl Browser {
             args.push("--no-sandbox");
         }
         let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}, "acceptInsecureCerts": true});
+        Self::connect(cluster, process, &port, wanted)
+    }
+
+    /// Debian's Firefox, through the driver that `.ci/run` installs. It has none of Chromium's emulation.
+    pub fn firefox(cluster: &Cluster) -> Self {
+        let mut command = cluster.program(repository("target/geckodriver/bin/geckodriver"));
+        let mut process = cluster.launch(command.args(["--port", "0", "--websocket-port", "0"]));
+        let port = eventually("geckodriver listens", || {
+            assert!(!process.has_exited());
+            Some(process.stdout().split_once("Listening on 127.0.0.1:")?.1.split_once('\n')?.0.to_owned())
+        });
+        let prefs =
+            json!({"network.dns.forceResolve": "127.0.0.1", "network.proxy.type": 0, "network.trr.mode": 5});
+        let args = ["-headless", "--width=1400", "--height=1000"];
+        let options = json!({"binary": "/usr/bin/firefox-esr", "args": args, "prefs": prefs});
+        Self::connect(cluster, process, &port, json!({"moz:firefoxOptions": options}))
+    }
+
+    fn connect(cluster: &Cluster, process: Process, port: &str, wanted: Value) -> Self {
         let driver = Visitor::at(format_args!("127.0.0.1:{port}"));
         let reply =
             driver.send("POST", "/session", &json!({"capabilities": {"alwaysMatch": wanted}}).to_string());
         assert_eq!(reply.status, 200, "{}", reply.body);
-        let session = format!("/session/{}", reply.json()["value"]["sessionId"].as_str().unwrap());
-        Self { driver, session, base: format!("http://{}", cluster.http_address()), _process: process }
+        Self {
+            driver,
+            session: format!("/session/{}", reply.json()["value"]["sessionId"].as_str().unwrap()),
+            base: format!("http://{}", cluster.http_address()),
+            is_chromium: wanted.get("goog:chromeOptions").is_some(),
+            _process: process,
+        }
     }
 
     /// Signed in as the owner.
@@ -141,6 +167,40 @@ impl Browser {
             .unwrap();
     }
 
+    #[track_caller]
+    pub fn resize(&self, width: u32, height: u32) {
+        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.emulate("setDeviceMetricsOverride", metrics);
+    }
+
+    /// The text of each element that matches.
+    #[track_caller]
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        let script =
+            format!("return [...document.querySelectorAll({})].map(it => it.textContent)", json!(selector));
+        serde_json::from_value(self.run(&script)).unwrap()
+    }
+
+    /// Sets a field at once, where typing would be slow or depend on the locale.
+    #[track_caller]
+    pub fn set(&self, selector: &str, value: &str) {
+        self.sees(selector, "");
+        self.run(&format!(
+            "const field = document.querySelector({}); field.value = {};
+             field.dispatchEvent(new Event('input', {{bubbles: true}}))",
+            json!(selector),
+            json!(value)
+        ));
+    }
+
+    #[track_caller]
+    pub fn value(&self, selector: &str) -> String {
+        self.run(&format!("return document.querySelector({}).value", json!(selector)))
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
     /// The first visible element that matches and holds the text, once the page's script has started.
     fn find(&self, selector: &str, text: &str) -> Option<String> {
         let script = "return 'ready' in document.documentElement.dataset
@@ -183,8 +243,11 @@ impl Browser {
             .unwrap();
     }
 
-    /// Script errors and breaches of the content security policy, since the last call.
+    /// Script errors and breaches of the content security policy, since the last call. Only Chromium gives these.
     pub fn complaints(&self) -> Vec<String> {
+        if !self.is_chromium {
+            return Vec::new();
+        }
         let entries = self.command("se/log", json!({"type": "browser"})).unwrap();
         let entries = entries.as_array().unwrap().iter().filter(|entry| entry["source"] != "network");
         entries.map(|entry| entry["message"].to_string()).collect()

@@ -2,6 +2,7 @@ mod browser;
 mod cluster;
 mod dolphin;
 mod masters;
+mod nginx;
 mod postgres;
 mod process;
 mod proxy;

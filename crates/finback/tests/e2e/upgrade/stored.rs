@@ -91,7 +91,19 @@ fn check_history(cluster: &Cluster) {
     assert_eq!(cluster.stranger().signed_in("ana").get("/api/v1/me").json()["role"], "operator");
     assert_has(cluster.ok(&["audit"]).stdout, "API_KEY");
 
+    let listed = |query: &str| -> Vec<Value> {
+        cluster
+            .get(&format!("runs?{query}"))
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|run| run["id"].clone())
+            .collect()
+    };
+    assert_eq!(listed("failing=true&workflow=mendable"), [run_id(cluster, "mendable")]);
+    assert_has(cluster.owner().get("/metrics").body, r#"finback_workflow_failing{workflow="mendable"} 1"#);
     let report = run_id(cluster, "report");
+    until("earlier runs can be searched", || listed("param=region%3Dus&find=%C3%9C") == [&*report]);
     let rows: String = (1..=5000).map(|row| format!("{row}\n")).collect();
     assert_eq!(cluster.log(&report, "extract"), format!("{rows}the key is ***\n"));
     assert_eq!(cluster.log(&report, "sum"), "us 5000 5000\n");
@@ -148,6 +160,7 @@ fn finish_runs(cluster: &Cluster, machine: Machine) {
     cluster.ok(&["retry", &mendable]);
     let status = cluster.wait(&mendable, "succeeded");
     assert_eq!(history(&status, "make"), "succeeded: succeeded");
+    assert_eq!(cluster.get("runs?failing=true&workflow=mendable"), json!([]));
     assert_eq!(history(&status, "tidy"), "succeeded: succeeded succeeded");
     assert_eq!(cluster.log(&mendable, "use"), "made 5\n");
     assert_eq!(cluster.lines(&format!("w/runs/{mendable}/leftover")), ["note"]);

@@ -1,4 +1,4 @@
-//! The console, in a real browser.
+//! What users do every day, from start to end.
 
 use crate::harness::*;
 
@@ -19,10 +19,71 @@ tasks:
 #[ignore = "needs Chromium"]
 fn a_user_signs_in_starts_a_run_sees_why_it_fails_and_retries_it() {
     let mut cluster = Cluster::start();
+    let browser = Browser::start(&cluster);
+    main_journey(&mut cluster, &browser);
+}
+
+#[test]
+#[ignore = "needs Firefox, and geckodriver from .ci/run"]
+fn the_same_in_firefox() {
+    let mut cluster = Cluster::start();
+    let browser = Browser::firefox(&cluster);
+    main_journey(&mut cluster, &browser);
+    browser.open(cluster.ok(&["console"]).stdout.trim());
+    browser.sees("h1", "Overview");
+    browser.open("/workflows/sales/edit");
+    browser.fill("#source", "tasks: {t: {rum: x}}");
+    browser.sees("#verdict", "did you mean run?");
+    browser.fill("#source", "tasks: {t: {run: x}}");
+    browser.click("button", "Save");
+    browser.sees(".lead", "Version 2");
+}
+
+#[test]
+#[ignore = "needs Chromium and nginx"]
+fn the_same_under_a_path_behind_nginx_whether_that_passes_the_path_on_or_not() {
+    for upstream_path in ["", "/"] {
+        let mut cluster = Cluster::prepare(&[]);
+        let url = format!("https://{}:8443/tools/finback", cluster.host);
+        cluster.options = ["--behind-proxy", "--url", &url].map(String::from).into();
+        cluster.start_master();
+        crate::login::certify(&cluster);
+        let server = format!(
+            "listen {}:8443 ssl; ssl_certificate ../cert.pem; ssl_certificate_key ../key.pem;
+             location /tools/finback/ {{ proxy_pass http://{}{upstream_path}; }}",
+            cluster.host,
+            cluster.http_address()
+        );
+        let _nginx = cluster.nginx(&server, 8443);
+        let mut browser = Browser::start(&cluster);
+        browser.base.clone_from(&url);
+        main_journey(&mut cluster, &browser);
+
+        browser.open(cluster.ok(&["console"]).stdout.trim());
+        browser.click("nav a", "Workflows");
+        browser.click("a", "New workflow");
+        browser.click("button", "Save");
+        browser.sees("h1", "hello");
+        assert_eq!(browser.run("return location.href"), format!("{url}/workflows/hello"));
+        browser.click("[aria-label='Sign out']", "");
+        browser.sees("button", "Sign in");
+
+        let laptop = Sandbox::new();
+        let from_laptop = |words: &[&str]| {
+            laptop
+                .feed(PASSWORD, laptop.command(words).env("SSL_CERT_FILE", cluster.path("cert.pem")))
+                .exits(0)
+        };
+        cluster.add_user("bob", "viewer");
+        from_laptop(&["login", &url, "--user", "bob"]);
+        assert_has(from_laptop(&["workflows"]).stdout, "hello");
+    }
+}
+
+fn main_journey(cluster: &mut Cluster, browser: &Browser) {
     let _worker = cluster.worker("w", &[]);
     cluster.apply("sales", PIPELINE);
     cluster.add_user("ana", "operator");
-    let browser = Browser::start(&cluster);
 
     browser.open("/workflows/sales");
     browser.fill("[name=user]", "Ana");
@@ -60,8 +121,9 @@ fn a_user_signs_in_starts_a_run_sees_why_it_fails_and_retries_it() {
     browser.click(".path a", "fetch");
     browser.sees(".details a", "rows.csv");
     browser.sees(".details dd code", "7");
-    let file = browser.run("return document.querySelector('.details a[href*=blobs]').getAttribute('href')");
-    assert_eq!(cluster.owner().get(file.as_str().unwrap()).body, "asia\n");
+    let download =
+        "return fetch(document.querySelector('.details a[href*=blobs]').href).then(it => it.text())";
+    assert_eq!(browser.run(download), "asia\n");
     let actions: Vec<_> = cluster
         .get("audit?find=ana")
         .as_array()
@@ -126,38 +188,18 @@ fn a_workflow_is_written_approved_rerun_and_cancelled_and_the_keyboard_suffices(
     browser.open("/workflows/ship/edit");
     browser.fill("#source", "tasks: {t: {run: mine}}");
     browser.sees("#verdict", "No errors");
-    cluster.apply("ship", "tasks: {t: {run: theirs}}");
     browser.click("button", "Save");
-    browser.sees("[role=alert]", "Version 2 was saved meanwhile");
-    browser.click("button", "Replace it with my text");
-    browser.sees(".lead", "Version 3");
+    browser.sees(".lead", "Version 2");
     browser.click("a", "Graph");
     browser.sees(".node", "mine");
     browser.click("button", "Backfill");
-    browser.run("document.querySelector('[name=from]').value = '2025-01-01'; document.querySelector('[name=to]').value = '2025-01-03'");
+    browser.set("dialog[open] [name=from]", "2025-01-01");
+    browser.set("dialog[open] [name=to]", "2025-01-03");
     browser.click("button", "Start the backfill");
     browser.sees(".node", "3 failed");
     browser.sees(".summary", "2025-01-01 to 2025-01-03");
     browser.open("/runs");
     browser.sees("td .tag", "2025-01-02");
-}
-
-#[test]
-#[ignore = "needs Chromium"]
-fn going_back_to_the_editor_cannot_undo_a_later_version() {
-    let cluster = Cluster::start();
-    cluster.apply("ship", "tasks: {t: {run: first}}");
-    let browser = Browser::signed_in(&cluster);
-    browser.open("/workflows/ship/edit");
-    browser.fill("#source", "tasks: {t: {run: mine}}");
-    browser.open("/runs");
-    cluster.apply("ship", "tasks: {t: {run: theirs}}");
-    browser.back();
-    browser.click("button", "Save");
-    until("it is saved or refused", || {
-        browser.shows("[role=alert]", "meanwhile") || browser.shows("h2", "Schedule")
-    });
-    assert!(cluster.ok(&["show", "ship", "--source"]).stdout.contains("theirs"));
 }
 
 #[test]
@@ -255,144 +297,4 @@ fn an_admin_manages_users_tokens_pools_secrets_and_workers_and_https_works_too()
     browser.fill("[name=name]", &format!("p{}", Browser::ENTER));
     browser.sees("td", "0/1");
     assert_eq!(browser.run("return location.protocol"), "https:");
-}
-
-/// Every kind of page, with markup in every text that a user controls.
-fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
-    let tasks = json!({
-        text: {"run": r#"printf '%s\0\377\e]8;;javascript:1\a link\n' "$p"; echo "out=$p" >> $FINBACK_OUTPUT; touch "${p//\//}""#, "artifacts": ["*"], "pool": text},
-        "each": {"needs": [text], "foreach": [text, "plain"], "run": r#"echo "$FINBACK_ITEM"; exit 1"#, "retries": 1, "retry_delay": 0},
-        "ask": {"approval": text},
-        "far": {"run": "x", "on": {"zone": text}},
-    });
-    let workflow = json!({"name": text, "description": text, "schedule": "@yearly", "params": {"p": text}, "tasks": tasks});
-    cluster.ok(&["pool", "set", text, "2"]);
-    cluster.apply("awkward", &workflow.to_string());
-    cluster.apply("awkward", &format!("{workflow:#}"));
-    cluster.set_secret("KEY", "hunter22").exits(0);
-    cluster.add_user("ana", "viewer");
-    cluster.ok(&["token", "create", text]);
-    let [ended, open] = [(); 2].map(|()| cluster.start_run(text, &[]));
-    for run in &[&ended, &open] {
-        let _ = cluster.await_task(run, "each", "failed:");
-    }
-    cluster.run(&["cancel", &ended, "--wait"]);
-
-    let name = percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC);
-    let mut pages =
-        Vec::from(["/", "/workflows", "/runs", "/workers", "/pools", "/tokens", "/audit"].map(String::from));
-    pages.extend(
-        ["", "?view=graph", "?view=source", "?view=changes", "/edit"]
-            .map(|rest| format!("/workflows/{name}{rest}")),
-    );
-    pages.extend(
-        ["", "?view=timeline", "?view=tasks", "?task=ask", "?task=each"]
-            .map(|rest| format!("/runs/{open}{rest}")),
-    );
-    pages.extend([
-        format!("/runs/{ended}?task={name}"),
-        format!("/runs/{ended}?task={name}&find={name}"),
-        format!("/workflows/no{name}"),
-    ]);
-    pages
-}
-
-#[test]
-#[ignore = "needs Chromium, and axe-core from .ci/run"]
-fn every_page_shows_text_as_text_fits_a_phone_and_passes_axe_in_both_themes() {
-    let text = r#"</textarea></title>"'><img src=x onerror=alert(1)>&amp;?#%2F/汉字WWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWWW"#;
-    let cluster = Cluster::start();
-    let _worker = cluster.join(
-        "w",
-        &mut cluster.command(&["worker", "--join-file", "data/join-token", "--data", "w", "--name", text]),
-    );
-    let pages = pages_with_awkward_text(&cluster, text);
-    let axe = std::fs::read_to_string(repository("target/node/node_modules/axe-core/axe.min.js")).unwrap();
-    let browser = Browser::signed_in(&cluster);
-    let plain = ["/secrets", "/alerts", "/users", "/new-workflow", "/sign-in"].map(String::from);
-    for page in pages.iter().chain(&plain) {
-        browser.open(page);
-        browser.sees("main", if plain.contains(page) { "" } else { "<img src=x onerror=alert(1)>&amp;" });
-        assert_eq!(browser.run("return document.querySelectorAll('img[src=x]').length"), 0, "{page}");
-        browser.run(&axe);
-        for (theme, width) in [("light", 1400), ("dark", 375)] {
-            browser.emulate("setEmulatedMedia", json!({"features": [{"name": "prefers-color-scheme", "value": theme}, {"name": "prefers-reduced-motion", "value": "reduce"}]}));
-            browser.emulate(
-                "setDeviceMetricsOverride",
-                json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false}),
-            );
-            let faults = browser.run("return axe.run({preload: false}).then(found => found.violations.map(it => `${it.id}: ${it.nodes[0].html} ${it.nodes[0].failureSummary}`))");
-            assert_eq!(faults, json!([]), "{page} in {theme}");
-            assert_eq!(
-                browser.run("return document.documentElement.scrollWidth > innerWidth"),
-                false,
-                "{page} at {width}"
-            );
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs Chromium and ../shared"]
-fn huge_graphs_fan_outs_and_logs_make_small_pages() {
-    let cluster = Cluster::start();
-    let _worker = cluster.worker("w", &[]);
-    let browser = Browser::signed_in(&cluster);
-    let elements = || browser.run("return document.querySelectorAll('*').length").as_u64().unwrap();
-
-    let graph: Value =
-        serde_json::from_slice(&std::fs::read(shared("data/graphs/montage-2122.json")).unwrap()).unwrap();
-    let tasks = graph["tasks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| (it["id"].as_str().unwrap().into(), json!({"needs": it["parents"], "run": "x"})));
-    let montage = cluster.submit(
-        &json!({"defaults": {"on": {"zone": "moon"}}, "tasks": tasks.collect::<serde_json::Map<_, _>>()})
-            .to_string(),
-    );
-    browser.open(&format!("/runs/{montage}"));
-    browser.click(".node", "1,890 waiting");
-    browser.fill("[name=name]", "0000100");
-    browser.sees("#task .filters", "1 task");
-    browser.click("a", "Draw all 2,122 tasks");
-    until("all are drawn", || browser.run("return document.querySelectorAll('.node').length") == 2122);
-
-    let fan_out = cluster.submit("tasks: {each: {foreach: range(100000), on: {zone: moon}, run: x}}");
-    browser.open(&format!("/runs/{fan_out}"));
-    browser.click(".node", "100,000 queued");
-    browser.click("a", "Next");
-    browser.sees("td", "each[199]");
-    assert!(elements() < 3000);
-
-    let megabytes = sized(30, 1000);
-    let run = cluster.submit(&format!(
-        "tasks: {{t: {{run: 'echo first; head -c {megabytes}M < <(yes hay); echo a Needle; seq 3000; gate more; echo later; gate end; echo last'}}}}"
-    ));
-    browser.open(&format!("/runs/{run}"));
-    browser.sees(".log > div:last-child", "3000");
-    assert!(elements() < 3000);
-    browser.run("document.querySelector('.log').scrollTop = 100; return new Promise(requestAnimationFrame)");
-    let shown = browser.run("return document.querySelector('.log').innerText");
-    cluster.write("more", "");
-    cluster.write("end", "");
-    browser.sees("#run-state", "Succeeded");
-    assert_eq!(
-        browser.run("return document.querySelector('.log').innerText"),
-        shown,
-        "a log that is being read stands still"
-    );
-    browser.click("a", "Bottom");
-    browser.sees(".log > div:last-child", "last");
-    browser.click(".toolbar a", "Top");
-    browser.sees(".log > div:first-child", "first");
-    browser.fill("[name=find]", &format!("needle{}", Browser::ENTER));
-    until("the needle is found", || {
-        if browser.shows("main:not([aria-busy]) .more", "Search on") {
-            browser.click(".more", "Search on");
-        }
-        browser.shows(".hit", "a Needle")
-    });
-    browser.click(".hit", "");
-    browser.sees(".log [aria-current] mark", "Needle");
 }

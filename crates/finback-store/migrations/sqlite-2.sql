@@ -1,0 +1,17 @@
+-- What a search looks through, in lower case. It is NULL until the master has worked it out for an earlier run.
+ALTER TABLE runs ADD COLUMN words TEXT;
+CREATE INDEX runs_without_words ON runs (sequence) WHERE words IS NULL;
+
+-- The same for the values of each task's items.
+CREATE TABLE item_words (
+    run   INTEGER NOT NULL,
+    task  TEXT NOT NULL,
+    words TEXT NOT NULL,
+    UNIQUE (run, task)
+) STRICT;
+
+-- The runs that count as failing.
+CREATE TABLE failures (
+    run    INTEGER PRIMARY KEY,
+    record TEXT NOT NULL
+) STRICT;

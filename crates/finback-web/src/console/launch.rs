@@ -1,0 +1,85 @@
+//! The dialogs that start runs of a stored workflow.
+
+use super::forms::{ButtonStyle, Content, DialogButton, Form, date_input, field, text_area};
+use super::links;
+use finback_api::WorkflowStatus;
+use finback_workflow::schedule::zone_name;
+use finback_workflow::{Variables, Workflow};
+use jiff::tz::TimeZone;
+use maud::{Markup, html};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+fn form(workflow: &str, verb: &str) -> Form {
+    Form::post(format!("/api/v1{}/{verb}", links::workflow(workflow))).then("/runs/{id}")
+}
+
+/// A field for each parameter, filled from `given` or else with its default.
+fn fields(params: &BTreeMap<String, Option<String>>, given: &Variables) -> Markup {
+    html! {
+        @for (name, default) in params {
+            @let key = format!("params.{name}");
+            @match given.get(name).or(default.as_ref()) {
+                Some(value) => (field(name, None, text_area(&key, value, Content::Preset))),
+                None => (field(name, Some("Required"), text_area(&key, "", Content::Wanted))),
+            }
+        }
+        // The key makes a second click, or a repeat after a lost reply, start nothing.
+        input type="hidden" name="key" data-random;
+    }
+}
+
+fn zone_of(workflow: &WorkflowStatus) -> String {
+    match &workflow.schedule {
+        Some(schedule) => schedule.timezone.clone(),
+        None => zone_name(&TimeZone::system())
+            .map_or("the master's zone".into(), |name| format!("{name}, the master's zone")),
+    }
+}
+
+pub fn start(workflow: &WorkflowStatus) -> Markup {
+    let hint = format!("Leave it empty for now. In {}.", zone_of(workflow));
+    let time = html! { input type="datetime-local" name="at" max="9999-12-31T23:59" data-optional; };
+    let content = html! {
+        (fields(&workflow.params, &Variables::new()))
+        (field("For the time", Some(&hint), time))
+    };
+    let form = form(&workflow.name, "start").asking("Start the run", ButtonStyle::Primary, content);
+    let button = DialogButton::new("start", "Start", ButtonStyle::Primary).icon("start");
+    button.dialog(&format!("Start {}", workflow.name), form)
+}
+
+pub fn backfill(workflow: &WorkflowStatus) -> Markup {
+    let unit = if workflow.schedule.is_some() { "firing" } else { "day" };
+    let content = html! {
+        p { "One run for each " (unit) " in the range, oldest first. Both days are included, in " (zone_of(workflow)) "." }
+        .pair {
+            (field("From", None, date_input("from", None, true)))
+            (field("To", None, date_input("to", None, true)))
+        }
+        (field("Runs at once", None, html! { input type="number" name="parallel" value="1" min="1" max="1000" required; }))
+        (fields(&workflow.params, &Variables::new()))
+    };
+    let form = form(&workflow.name, "backfill").asking("Start the backfill", ButtonStyle::Primary, content);
+    let button = DialogButton::new("backfill", "Backfill", ButtonStyle::Ordinary).icon("backfill");
+    button.dialog(&format!("Backfill {}", workflow.name), form)
+}
+
+/// Starts the `latest` version with what an earlier run had: its parameters, and the time `at` on the day `date`.
+pub fn again(latest: &Workflow, params: &Variables, at: &str, date: jiff::civil::Date) -> Markup {
+    let mut kept = params.clone();
+    kept.retain(|name, _| latest.params.contains_key(name));
+    let content = html! {
+        p { "A new run of the latest version starts, for " (date) ". All of its tasks run." }
+        @for name in params.keys().filter(|&name| !kept.contains_key(name)) {
+            p { "That version has no parameter " code { (name) } " any more." }
+        }
+        (fields(&latest.params, &kept))
+    };
+    let form = form(&latest.name, "start").body(json!({"params": kept, "at": at}));
+    let button = DialogButton::new("again", "Run again", ButtonStyle::Ordinary).icon("start");
+    button.dialog(
+        &format!("Run {} again?", latest.name),
+        form.asking("Start the run", ButtonStyle::Primary, content),
+    )
+}

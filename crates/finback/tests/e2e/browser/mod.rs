@@ -1,0 +1,10 @@
+//! The console, in a real browser.
+
+mod abilities;
+mod audit;
+mod editor;
+mod input;
+mod journeys;
+mod layout;
+mod live;
+mod truth;

@@ -239,6 +239,8 @@ export function startForms() {
     if (sends && field instanceof HTMLTextAreaElement && field.closest("dialog")) field.form?.requestSubmit();
   });
   document.addEventListener("click", dropSecondClick, true);
+  // Two clicks with typing between them are two decisions.
+  document.addEventListener("input", () => (lastPress = undefined));
   document.addEventListener("click", press);
   // No secret may be there after Back.
   addEventListener("pagehide", () => document.querySelector("body > dialog")?.remove());

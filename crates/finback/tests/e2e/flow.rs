@@ -161,6 +161,8 @@ fn a_run_goes_on_from_a_chosen_task_or_past_a_marked_one() {
         task(&cluster.wait(&run, "succeeded"), "broken")["reason"],
         "marked as succeeded: done by hand"
     );
+    let waited = cluster.ok(&["wait", &run]);
+    assert!(!format!("{}{}", waited.stdout, waited.stderr).contains("exit code"));
 
     cluster.ok(&["retry", &run, "--from", "list"]);
     assert_eq!(history(&cluster.wait(&run, "succeeded"), "each[a]"), "succeeded: succeeded succeeded");

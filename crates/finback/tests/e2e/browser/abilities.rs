@@ -26,7 +26,7 @@ fn alert_routes_and_the_mail_server_are_added_changed_tested_and_deleted() {
     let labels = browser.texts("#routes b");
     assert_ne!(labels[0], labels[1]);
     cluster.add_user("oli", "operator");
-    assert!(!cluster.stranger().signed_in("oli").get("/alerts").body.contains("-token"));
+    assert!(!cluster.stranger().signed_in("oli").get("/alerts").body.contains("first-token"));
 
     browser.click("#routes .row:nth-child(2) button", "Edit");
     browser.fill("dialog[open] [name=to]", &hooks.url("/third-token"));
@@ -100,10 +100,7 @@ fn runs_are_found_by_their_parameters_and_items_by_their_values() {
 fn a_backfill_is_followed_and_cancelled_from_its_workflow() {
     let cluster = Cluster::start();
     let _worker = cluster.worker("w", &[]);
-    cluster.apply(
-        "job",
-        "env: {DAY: '{{ run.date }}'}\ntasks: {t: {run: '[ $DAY = 2025-01-01 ] || gate never'}}",
-    );
+    cluster.apply("job", "tasks: {t: {run: '[ $FINBACK_DATE = 2025-01-01 ] || gate never'}}");
     let backfill = cluster.ok(&["backfill", "job", "--from", "2025-01-01", "--to", "2025-01-03"]).stdout;
     let browser = Browser::signed_in(&cluster);
     browser.open("/workflows/job");

@@ -30,7 +30,8 @@ fn an_edit_is_merged_with_all_that_others_have_saved_and_keeps_their_zone() {
     browser.sees("#merged", "from Europe/Berlin to Asia/Tokyo");
     assert_eq!(browser.texts("#merged ins"), ["+   a: {run: a2}", "+   c: {run: c3}"]);
     assert_eq!(source(&cluster), theirs);
-    browser.click("button", "Save");
+    // Save still has the focus. Another click so soon would count as the second half of a double click.
+    browser.press(Browser::ENTER);
     browser.sees(".lead", "Version 4");
     let merged = theirs.replace("b1", "mine");
     assert_eq!(source(&cluster), merged);
@@ -42,7 +43,7 @@ fn an_edit_is_merged_with_all_that_others_have_saved_and_keeps_their_zone() {
     browser.click("button", "Save");
     browser.sees("#merged", "In 1 place you changed the same lines");
     assert_has(browser.value("#source"), "  a: {run: ours}\n=======\n  a: {run: yours}\n");
-    browser.click("button", "Save");
+    browser.press(Browser::ENTER);
     browser.sees(".editing [role=alert]", "errors");
     browser.click("button", "Go back to my text alone");
     browser.sees("#verdict", "No errors");

@@ -110,7 +110,7 @@ fn main_journey(cluster: &mut Cluster, browser: &Browser) {
     browser.click("button", "Retry");
     browser.sees("#run-state", "Succeeded");
     browser.sees(".summary", "Started by ana");
-    browser.click(".node", "load");
+    browser.click(".node text", "load");
     browser.sees(".log", "loaded");
     browser.click("a", "Attempt 1");
     browser.sees(".log", "the table is locked");

@@ -50,7 +50,7 @@ impl Browser {
             Some(process.stdout().split_once("Listening on 127.0.0.1:")?.1.split_once('\n')?.0.to_owned())
         });
         let prefs =
-            json!({"network.dns.forceResolve": "127.0.0.1", "network.proxy.type": 0, "network.trr.mode": 5});
+            json!({"network.dns.forceResolve": cluster.host, "network.proxy.type": 0, "network.trr.mode": 5});
         let args = ["-headless", "--width=1400", "--height=1000"];
         let options = json!({"binary": "/usr/bin/firefox-esr", "args": args, "prefs": prefs});
         Self::connect(cluster, process, &port, json!({"moz:firefoxOptions": options}))

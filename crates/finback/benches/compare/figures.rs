@@ -70,9 +70,15 @@ pub fn process(pid: u32) -> procfs::process::Process {
     procfs::process::Process::new(pid as i32).unwrap()
 }
 
+/// The process's own, without that of its children.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let stat = process(pid).stat().unwrap();
-    (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
+    let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32)).unwrap();
+    Duration::from(clock.now().unwrap()).as_secs_f64()
+}
+
+pub fn metric(cluster: &Cluster, name: &str) -> f64 {
+    let metrics = cluster.owner().get("/metrics").body;
+    metrics.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
 }
 
 pub fn resident_bytes(pid: u32) -> f64 {

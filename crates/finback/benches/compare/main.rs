@@ -6,20 +6,28 @@
 
 mod before;
 mod console;
+mod costs;
 mod failover;
 mod figures;
 mod fleet;
 mod footprint;
 mod graphs;
+mod growth;
 #[path = "../../tests/e2e/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
 mod rpc;
 mod throughput;
+mod transfers;
 
-const ROWS: [(&str, fn()); 14] = [
+const ROWS: [(&str, fn()); 20] = [
     ("fan-out", throughput::fan_out),
     ("chain", throughput::chain),
+    ("scripts", costs::scripts),
+    ("kinds", costs::kinds),
+    ("api", costs::single_runs),
+    ("growth", growth::ten_times),
+    ("beside", growth::beside),
     ("postgres", throughput::postgres),
     ("failover", failover::gaps),
     ("graphs", graphs::makespans),
@@ -27,7 +35,8 @@ const ROWS: [(&str, fn()); 14] = [
     ("million", fleet::million_tasks),
     ("workers", fleet::ten_thousand_workers),
     ("rpc", rpc::echo),
-    ("log", throughput::large_log),
+    ("log", transfers::log),
+    ("artifact", transfers::artifact),
     ("console", console::pages),
     ("idle", footprint::idle),
     ("cold", footprint::cold_run),

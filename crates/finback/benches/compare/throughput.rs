@@ -47,13 +47,18 @@ fn spawn_loop(count: usize, at_once: usize) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-/// `None` if its script or its Python package is missing.
-fn hyperqueue(count: usize) -> Option<f64> {
-    let output = Command::new("python3")
-        .args([&shared("peers/hyperqueue_baseline.py"), "fanout", &count.to_string()])
-        .output()
-        .ok()?;
-    serde_json::from_slice::<Value>(&output.stdout).ok()?["seconds"].as_f64()
+fn time_hyperqueue(sandbox: &Sandbox, count: usize) -> f64 {
+    let mut command = sandbox.program("unshare");
+    command.args([
+        "--user",
+        "--map-root-user",
+        "--net",
+        "bash",
+        "-c",
+        include_str!("hyperqueue.sh"),
+        "hyperqueue.sh",
+    ]);
+    time(command.arg(count.to_string())).1.parse::<f64>().unwrap() / 1e9
 }
 
 pub fn fan_out() {
@@ -62,7 +67,7 @@ pub fn fan_out() {
     for cluster in &[&plain.1, &slow.1] {
         cluster.write("w.yaml", many(TASKS, "{run: [/bin/true]}"));
     }
-    let has_hyperqueue = hyperqueue(1).is_some();
+    let has_hyperqueue = Command::new("hq").arg("--version").output().is_ok();
     let rate = |seconds| TASKS as f64 / seconds;
     let [ours, slowed, xargs, bare, theirs] = interleave(
         ROUNDS,
@@ -71,7 +76,7 @@ pub fn fan_out() {
             &|| rate(time_run(&slow.1, "w.yaml", TASKS)),
             &|| rate(time_xargs(&plain.1, TASKS, 4)),
             &|| rate(spawn_loop(TASKS, 4)),
-            &|| if has_hyperqueue { rate(hyperqueue(TASKS).unwrap()) } else { f64::NAN },
+            &|| if has_hyperqueue { rate(time_hyperqueue(&plain.1, TASKS)) } else { f64::NAN },
         ],
     );
     ours.print("Finback", "tasks/s");
@@ -82,10 +87,10 @@ pub fn fan_out() {
     ours.over(&bare).print("Finback / posix_spawn loop", "x");
     slowed.over(&ours).print("slow syncs / normal syncs", "x");
     if has_hyperqueue {
-        theirs.print("HyperQueue through its Python package", "tasks/s");
-        ours.over(&theirs).print("Finback / that; `hq` itself is about 1.4 x faster", "x");
+        theirs.print("HyperQueue", "tasks/s");
+        ours.over(&theirs).print("Finback / HyperQueue", "x");
     } else {
-        println!("  HyperQueue is not measured: it needs ../shared and `pip install hyperqueue==0.27.0`");
+        println!("  HyperQueue is not measured: `hq` is not on the PATH");
     }
 }
 
@@ -121,49 +126,4 @@ pub fn chain() {
     ours.print("Finback, a hop", "ms");
     xargs.print("xargs -P1, a step", "ms");
     ours.over(&xargs).print("Finback / xargs", "x");
-}
-
-pub fn large_log() {
-    const BYTES: u64 = 1_000_000_000;
-    let command = format!("head -c {BYTES} /dev/zero");
-    let peak = std::cell::Cell::new(0);
-    let finback = || {
-        let cluster = Cluster::start();
-        let worker = cluster.worker("w", &[]);
-        cluster.write("w.yaml", format!("tasks: {{t: {{run: {command}}}}}"));
-        let began = Instant::now();
-        let run = time(&mut cluster.command(&["submit", "w.yaml", "--wait"])).1;
-        // Asking for the last byte waits for a log that trails its result.
-        assert_eq!(
-            cluster
-                .http(
-                    "GET",
-                    &format!("runs/{run}/log?task=t&offset={}", BYTES - 1),
-                    &cluster.authorization(),
-                    ""
-                )
-                .unwrap()
-                .1,
-            "\0"
-        );
-        let seconds = began.elapsed().as_secs_f64();
-        peak.set(
-            [cluster.master().pid(), worker.pid(), cluster.keeper(&worker)]
-                .map(Cluster::peak_memory)
-                .into_iter()
-                .fold(peak.get(), u64::max),
-        );
-        BYTES as f64 / 1e6 / seconds
-    };
-    let piped = |then: &str| {
-        BYTES as f64
-            / 1e6
-            / time(Sandbox::new().program("sh").args(["-c", &format!("{command} | cat > log{then}")])).0
-    };
-    let [ours, plain, synced] = interleave(5, [&finback, &|| piped(""), &|| piped("; sync log")]);
-    ours.print("Finback, until it is on the master", "MB/s");
-    plain.print("piped to a file", "MB/s");
-    synced.print("piped to a file and synced", "MB/s");
-    ours.over(&plain).print("Finback / piped", "x");
-    print("peak memory of master, agent or keeper", peak.get() as f64, "MiB");
 }

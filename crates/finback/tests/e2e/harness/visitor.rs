@@ -11,6 +11,8 @@ pub const PASSWORD: &str = "a long enough pässword";
 pub struct Visitor {
     base: String,
     headers: HashMap<&'static str, String>,
+    /// Without one, each request has a connection of its own.
+    client: Option<reqwest::Client>,
 }
 
 #[derive(Debug)]
@@ -25,6 +27,7 @@ impl Visitor {
         Self {
             base: format!("http://{address}"),
             headers: [("content-type", "application/json".into())].into(),
+            client: None,
         }
     }
 
@@ -32,6 +35,12 @@ impl Visitor {
         let mut visitor = self.clone();
         visitor.headers.insert(header, value.into());
         visitor
+    }
+
+    /// All of its requests must then be made within one `block_on`.
+    #[allow(dead_code, reason = "the benchmark uses it")]
+    pub fn keeping_connections(self) -> Self {
+        Self { client: Some(new_client()), ..self }
     }
 
     pub fn with_token(&self, token: &str) -> Self {
@@ -65,14 +74,7 @@ impl Visitor {
 
     /// Returns with the head of the reply.
     pub async fn open(&self, method: &str, path: &str, body: &str) -> reqwest::Response {
-        static TLS: LazyLock<ClientConfig> = LazyLock::new(|| finback_tls::web::verifying().unwrap());
-        let client = reqwest::Client::builder().tls_backend_preconfigured(TLS.clone());
-        let client = client
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(patience())
-            .build()
-            .unwrap();
+        let client = self.client.clone().unwrap_or_else(new_client);
         let request =
             client.request(method.parse().unwrap(), format!("{}{path}", self.base)).body(body.to_owned());
         self.headers
@@ -82,6 +84,12 @@ impl Visitor {
             .await
             .unwrap()
     }
+}
+
+fn new_client() -> reqwest::Client {
+    static TLS: LazyLock<ClientConfig> = LazyLock::new(|| finback_tls::web::verifying().unwrap());
+    let client = reqwest::Client::builder().tls_backend_preconfigured(TLS.clone());
+    client.no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(patience()).build().unwrap()
 }
 
 impl Reply {

@@ -94,6 +94,9 @@ impl RunSummary {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunFailure {
     pub task: Arc<str>,
+    /// The item's value, perhaps shortened, if the task's name does not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
     pub reason: String,
     #[serde(default)]
     pub code: ReasonCode,
@@ -232,8 +235,9 @@ pub struct RunsQuery {
     /// Only runs that have each of these words, in any case, in their id, workflow, user, key, scheduled time,
     /// parameters, items or failure.
     pub find: Option<String>,
-    /// Only runs in which a parameter has exactly this value, given as `NAME=VALUE`.
-    pub param: Option<String>,
+    /// Only runs in which a parameter has exactly this value, given as `NAME=VALUE`. It may be repeated.
+    #[serde(default)]
+    pub param: Vec<String>,
     /// If true, only failed runs that no success has cleared, and that nobody has dismissed.
     pub failing: Option<bool>,
     /// Only runs older than this one.

@@ -23,7 +23,9 @@ pub enum CommandError {
     PoolExists(String),
     #[error("there is a secret `{0}` already")]
     SecretExists(String),
-    #[error("run {0} does not count as failing; `finback runs --failing` lists those that do")]
+    #[error(
+        "run {0} does not count as failing; `finback runs --failing` lists the latest failure for each set of parameters"
+    )]
     NotFailing(RunId),
     #[error("there is no such route; `finback alerts list` shows them")]
     NoRoute,

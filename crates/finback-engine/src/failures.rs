@@ -1,11 +1,11 @@
 //! Which runs count as failing. The overview, the metrics and recovery alerts all follow from this one list.
 //!
 //! For each workflow and set of parameters it holds the latest run that has failed, until that run or a later one
-//! with the same parameters succeeds.
+//! with the same parameters succeeds. Each failed day of a backfill counts by itself.
 
 use crate::{Audience, Edit, FailureScope, OpenFailure, ParamsKey, Run};
 use finback_core::RunId;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 /// Beyond this many sets of parameters, a workflow's oldest failure is dropped.
 const MAX_PER_WORKFLOW: usize = 1000;
@@ -41,15 +41,17 @@ impl Failures {
         let record = &run.record;
         let spec = &run.plan.spec;
         let is_full = record.version.is_none() && self.by_run.len() >= MAX_WITH_SUBMITTED;
-        // A backfill stands for its runs.
-        if record.is_part_of_backfill() || is_full {
+        if is_full {
             return;
         }
         let params = ParamsKey::of(record, spec);
         let scope = FailureScope { params: Some(params), audience: Audience::of(record, spec) };
         let mut latest = OpenFailure::new(record, spec.due.date, scope);
         let mut audience = scope.audience;
-        let alike = self.find(run, |it| it.scope.params.is_some_and(|other| other.is_like(params)));
+        let day_of = |failure: &OpenFailure| failure.backfill.map(|_| failure.date);
+        let alike = self.find(run, |other| {
+            day_of(other) == day_of(&latest) && other.scope.params.is_some_and(|other| other.is_like(params))
+        });
         for earlier in alike.into_iter().filter_map(|id| self.close(id)) {
             audience = audience.max(earlier.scope.audience);
             if earlier.created_at > latest.created_at {
@@ -62,7 +64,9 @@ impl Failures {
 
         let runs = &self.by_workflow[&record.workflow];
         if runs.len() > MAX_PER_WORKFLOW {
-            let oldest = runs.iter().copied().min_by_key(|id| (self.by_run[id].created_at, *id));
+            // The days of a backfill go first, since the backfill itself is listed too.
+            let rank = |id: &RunId| (self.by_run[id].backfill.is_none(), self.by_run[id].created_at, *id);
+            let oldest = runs.iter().copied().min_by_key(rank);
             self.close(oldest.expect("the list is not empty"));
         }
     }
@@ -76,12 +80,45 @@ impl Failures {
         }
         let params = ParamsKey::of(record, spec);
         let cleared = self.find(run, |failure| {
-            // A backfill's runs are for the past, so each makes up only for its own day.
-            let is_in_reach = !record.is_part_of_backfill() || failure.date == spec.due.date;
+            // A backfill's runs are for the past, so only the same day counts for them.
+            let is_in_reach = (!record.is_part_of_backfill() && failure.backfill.is_none())
+                || failure.date == spec.due.date;
             let is_alike = failure.scope.params.is_none_or(|other| other.is_like(params));
             is_in_reach && is_alike && failure.created_at <= record.created_at
         });
-        cleared.into_iter().filter_map(|id| self.close(id)).map(|failure| failure.scope.audience).max()
+        let mut told = None;
+        for id in cleared {
+            let failure = self.close(id)?;
+            // A backfill that is being retried tells of its own recovery.
+            let backfill = failure.backfill.filter(|&backfill| Some(backfill) != record.parent);
+            let backfill = backfill.and_then(|backfill| self.close_if_mended(backfill, &failure.workflow));
+            told = told.max(Some(failure.scope.audience)).max(backfill.map(|it| it.scope.audience));
+        }
+        told
+    }
+
+    /// Takes a run off the list, and a backfill with its days. Returns false if it was not there.
+    pub fn dismiss(&mut self, run: RunId) -> bool {
+        let Some(failure) = self.close(run) else { return false };
+        if let Some(backfill) = failure.backfill {
+            self.close_if_mended(backfill, &failure.workflow);
+        }
+        if !failure.is_stored {
+            let days = self.by_run.values().filter(|other| other.backfill == Some(run));
+            for day in days.map(|day| day.run).collect::<BTreeSet<_>>() {
+                self.close(day);
+            }
+        }
+        true
+    }
+
+    /// Takes a backfill of this workflow off the list, if none of its days is left there.
+    fn close_if_mended(&mut self, backfill: RunId, workflow: &str) -> Option<OpenFailure> {
+        let mut others = self.by_workflow.get(workflow).into_iter().flatten();
+        // What a day's run has called has that run in the place of the backfill.
+        let is_backfill = !self.by_run.get(&backfill)?.is_stored;
+        let is_mended = others.all(|other| self.by_run[other].backfill != Some(backfill));
+        if is_backfill && is_mended { self.close(backfill) } else { None }
     }
 
     pub fn workflow_deleted(&mut self, name: &str) {

@@ -66,7 +66,9 @@ fn search_words(filter: &mut Filter, query: &RunsQuery) {
                          OR EXISTS (SELECT 1 FROM item_words WHERE run = runs.id AND instr(item_words.words, ?) > 0)";
         filter.add(condition, Some(word));
     }
-    filter.add("instr(words, ?) > 0", query.param.as_deref().map(param_token));
+    for pair in &query.param {
+        filter.add("instr(words, ?) > 0", Some(param_token(pair)));
+    }
     if query.failing == Some(true) {
         let since = Timestamp::now().as_second() - SUBMITTED_FAILURES_STAY_SECONDS;
         let condition = "id IN (SELECT run FROM failures) AND (+stored = 1 OR coalesce(closed_at > ?, true))";
@@ -76,7 +78,7 @@ fn search_words(filter: &mut Filter, query: &RunsQuery) {
 
 /// The database of a finished `finback run` is only read, and so is never migrated.
 fn search_records(filter: &mut Filter, query: &RunsQuery) {
-    for text in [&query.find, &query.param].into_iter().flatten() {
+    for text in query.find.iter().chain(&query.param) {
         for word in Search::new(text).words() {
             filter.add("instr(lower(record), ?) > 0", Some(word));
         }

@@ -16,6 +16,10 @@ document.getElementById("theme")?.addEventListener("click", () => {
   document.cookie = `finback-theme=${root.dataset.theme}; Path=/; Max-Age=31536000; SameSite=Lax`;
 });
 
+// On a phone the navigation is one row, which may be longer than the screen.
+const currentTab = document.querySelector(".side nav a[aria-current]");
+if (currentTab instanceof HTMLElement) currentTab.parentElement?.scrollTo(currentTab.offsetLeft - innerWidth / 3, 0);
+
 startTimes();
 startPanes();
 startForms();

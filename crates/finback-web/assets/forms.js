@@ -6,6 +6,7 @@ import { ask, clearProblem, complain, toast } from "./messages.js";
 import { listSelection, sendEach } from "./selection.js";
 
 const DOUBLE_CLICK_MS = 500;
+const SLOW_REPLY_MS = 5000;
 
 /** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Field */
 
@@ -101,7 +102,11 @@ async function submit(form, answers = {}) {
 async function send(form, replaces) {
   const { path, body } = request(form);
   if (replaces) body.only_new = false;
+  const slow = "the master has not answered yet; this may still take effect, even if you leave";
+  const timer = setTimeout(() => complain(form, slow), SLOW_REPLY_MS);
   const reply = await call(form.dataset.method ?? "POST", path, body);
+  clearTimeout(timer);
+  clearProblem(form);
   // A page with more to do about the reply cancels this event.
   if (!form.dispatchEvent(new CustomEvent("finback:reply", { detail: { sent: body, reply }, cancelable: true }))) return;
 

@@ -54,7 +54,7 @@ export function listSelection(dialog) {
     list.append(entry);
   }
   const others = boxes().filter((box) => box.checked).length - suited.length;
-  if (others > 0) list.after(element("p", "muted", [`This leaves out ${count(others, "selected run")} that it does not suit.`]));
+  if (others > 0) list.after(element("p", "muted", [`This leaves out ${count(others, "selected run")} whose state does not allow this.`]));
 }
 
 /**

@@ -1,7 +1,7 @@
 //! The error that handlers return, and its HTTP response.
 
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::rejection::PathRejection;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use finback_api as api;
@@ -68,12 +68,6 @@ impl From<Error> for ApiError {
             _ => {}
         }
         failure
-    }
-}
-
-impl From<QueryRejection> for ApiError {
-    fn from(rejection: QueryRejection) -> Self {
-        Self::invalid(rejection.body_text())
     }
 }
 

@@ -193,6 +193,13 @@ fn check_tag(tag: &Tag, at: Position) -> Result<(), Problem> {
 
 fn syntax_problem(error: &ScanError, source: &str) -> Problem {
     let at = position(error.marker());
+    if let Some(line) = source.lines().position(|line| line.starts_with("<<<<<<< ")) {
+        return Problem::new(
+            Position { line: line as u32 + 1, column: 1 },
+            "a merge has left two versions here",
+        )
+        .help("keep the lines that are right, and remove those with `<<<<<<<`, `=======` and `>>>>>>>`");
+    }
     let problem = Problem::new(at, format!("invalid YAML: {}", error.info()));
     let line = source.lines().nth(at.line as usize - 1).unwrap_or_default();
     let indentation = &line[..line.len() - line.trim_start().len()];

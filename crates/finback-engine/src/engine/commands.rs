@@ -44,7 +44,7 @@ impl Engine {
             Command::DeleteWorkflow(name) => self.delete_workflow(name),
             Command::SetPaused { workflow, paused } => self.set_paused(&workflow, paused, now),
             Command::Dismiss(run) => {
-                self.failures.close(run).map(|_| Reply::Done).ok_or(CommandError::NotFailing(run))
+                self.failures.dismiss(run).then_some(Reply::Done).ok_or(CommandError::NotFailing(run))
             }
             Command::SetPool { name, size, may_replace } => self.set_pool(name, size, may_replace),
             Command::DeletePool(name) if !self.runs.placement.has_pool(&name) => {

@@ -15,6 +15,8 @@ pub struct OpenFailure {
     pub created_at: Timestamp,
     /// The day that the run is for.
     pub date: Date,
+    /// For a run that is part of a backfill, the run that called it. Only a run for the same day makes up for it.
+    pub backfill: Option<RunId>,
     pub scope: FailureScope,
 }
 
@@ -52,6 +54,7 @@ impl OpenFailure {
             is_stored: record.version.is_some(),
             created_at: record.created_at,
             date,
+            backfill: record.parent.filter(|_| record.is_part_of_backfill()),
             scope,
         }
     }

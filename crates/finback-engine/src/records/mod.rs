@@ -24,7 +24,7 @@ pub use failures::{Audience, FailureScope, OpenFailure, ParamsKey};
 pub use reasons::{Reason, SkipReason};
 pub use revisions::EarlierRevision;
 pub use runs::{Cancellation, Due, FailureRecord, LogRef, RunRecord, RunSpec};
-pub(crate) use subject::subject;
+pub(crate) use subject::{shortened, subject};
 pub use tasks::{
     CallState, CalledRun, EarlierEnd, ManualDecision, Pause, Period, Resolution, ResolvedBy, StoredTasks,
     TaskId, TaskRecord, Verdict,

@@ -135,6 +135,9 @@ pub enum Cancellation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailureRecord {
     pub task: Arc<str>,
+    /// The end of an item's value, if its name has only its number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: Option<String>,
     /// The start of the task's reason, in words.
     pub reason: String,
     /// Version 1 of the schema has none.

@@ -11,9 +11,10 @@ pub(crate) fn subject<'a>(
     day: Option<String>,
     params: impl Iterator<Item = (&'a String, &'a String)>,
 ) -> Option<Arc<str>> {
-    let params: Vec<_> = params.take(MAX_CHARS).map(|(name, value)| (name, cut(value, MAX_CHARS))).collect();
+    let params: Vec<_> =
+        params.take(MAX_CHARS).map(|(name, value)| (name, shortened(value, MAX_CHARS))).collect();
     let with_width = |width| {
-        let pairs = params.iter().map(|(name, value)| format!("{name}={}", cut(value, width)));
+        let pairs = params.iter().map(|(name, value)| format!("{name}={}", shortened(value, width)));
         day.iter().cloned().chain(pairs).collect::<Vec<_>>().join(" ")
     };
     let mut width = MAX_CHARS;
@@ -29,7 +30,7 @@ pub(crate) fn subject<'a>(
 }
 
 /// Keeps mostly the end of a long value, since paths and addresses differ there.
-fn cut(value: &str, width: usize) -> String {
+pub(crate) fn shortened(value: &str, width: usize) -> String {
     if value.chars().nth(width).is_none() {
         return value.to_owned();
     }

@@ -135,9 +135,12 @@ pub(crate) fn failure_record(run: &Run) -> Option<Arc<FailureRecord>> {
     if !run.has_fatal_failures() {
         return None;
     }
-    let TaskStatus { name, reason, code, .. } = status_in(run, fatal_failures(run).next()?);
+    const ITEM_CHARS: usize = 60;
+    let TaskStatus { name, item, reason, code, .. } = status_in(run, fatal_failures(run).next()?);
+    let item = item.as_ref().map(item_text).filter(|text| !name.ends_with(&format!("[{text}]")));
+    let item = item.map(|text| crate::records::shortened(&text, ITEM_CHARS));
     let reason = reason.unwrap_or_default().chars().take(REASON_CHARS).collect();
-    Some(Arc::new(FailureRecord { task: name, reason, code: code.unwrap_or_default() }))
+    Some(Arc::new(FailureRecord { task: name, item, reason, code: code.unwrap_or_default() }))
 }
 
 /// What has failed the run: each such task with its reason, and the log that tells more.

@@ -41,8 +41,8 @@ impl From<&Cancellation> for Cancelled {
 }
 
 impl From<&FailureRecord> for RunFailure {
-    fn from(FailureRecord { task, reason, code }: &FailureRecord) -> Self {
-        Self { task: task.clone(), reason: reason.clone(), code: *code }
+    fn from(FailureRecord { task, item, reason, code }: &FailureRecord) -> Self {
+        Self { task: task.clone(), item: item.clone(), reason: reason.clone(), code: *code }
     }
 }
 

@@ -5,6 +5,7 @@ mod logs;
 mod reader;
 pub mod retention;
 mod service;
+mod subjects;
 pub mod submission;
 
 pub use inspection::Inspection;

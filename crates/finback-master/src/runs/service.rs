@@ -28,6 +28,7 @@ use tokio::time::timeout;
 const MAX_SUBMISSIONS_AT_ONCE: usize = 4;
 /// Submitted files can have any number of names.
 const MAX_NAMES: u32 = 10_000;
+const MAX_PARAMS_ASKED: usize = 64;
 /// Progress is gathered for this long, except for the run's end.
 const PROGRESS_EVERY: Duration = Duration::from_millis(50);
 /// An empty line of progress after this long shows the client that the master is there.
@@ -147,13 +148,22 @@ impl Runs {
     }
 
     pub async fn list(&self, query: RunsQuery) -> Result<Vec<RunSummary>, Error> {
-        if query.param.as_ref().is_some_and(|param| !param.contains('=')) {
-            return Err(Error::Invalid("write `param` as NAME=VALUE".into()));
+        if query.param.len() > MAX_PARAMS_ASKED
+            || query.param.iter().any(|param| param.find('=').unwrap_or(0) == 0)
+        {
+            return Err(Error::Invalid(format!(
+                "write `param` as NAME=VALUE, at most {MAX_PARAMS_ASKED} times"
+            )));
         }
         self.reader
             .storage
             .read(move |reader| Ok(reader.runs(&query)?.iter().map(RunRecord::summary).collect()))
             .await
+    }
+
+    /// Gives runs whose subjects look alike those parts of their parameters that differ.
+    pub async fn tell_apart(&self, runs: &mut [RunSummary]) {
+        super::subjects::tell_apart(&self.reader, runs).await;
     }
 
     /// Some unfinished runs in which no task runs, and some in which one does, by their places from the oldest on.

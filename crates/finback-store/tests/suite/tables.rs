@@ -103,7 +103,7 @@ fn runs_are_found_by_their_words_parameters_and_items(open: fn() -> Db) {
     assert_eq!(find("100%_ü usa"), ids([3]));
     assert_eq!(find("100%_ü eu"), ids([]));
     assert_eq!(find("succeeded"), ids([]));
-    let with = |pair: String| listed(&db, &RunsQuery { param: Some(pair), ..RunsQuery::default() });
+    let with = |pair: String| listed(&db, &RunsQuery { param: vec![pair], ..RunsQuery::default() });
     assert_eq!(with("region=us".into()), ids([1]));
     assert_eq!(with("region=usa".into()), ids([]));
     assert_eq!(with("path=".into()), ids([2]));

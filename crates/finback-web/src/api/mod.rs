@@ -17,7 +17,7 @@ pub use document::openapi;
 use crate::error::ApiError;
 use crate::route::{Access, Context, Route, VIEWER};
 use audit::Audited;
-use axum::extract::{FromRequestParts, Path, Query, Request};
+use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::Method;
 use bodies::{NoBody, Reply, RequestBody};
 use document::Schemas;
@@ -89,7 +89,10 @@ impl<P: Parameters, Q: Parameters, B: RequestBody> Call<P, Q, B> {
     async fn parse(context: Context, request: Request) -> Result<Self, ApiError> {
         let (mut head, body) = request.into_parts();
         let Path(path) = Path::from_request_parts(&mut head, &()).await?;
-        let Query(query) = Query::try_from_uri(&head.uri)?;
+        let query = serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(
+            head.uri.query().unwrap_or_default().as_bytes(),
+        ))
+        .map_err(|error| ApiError::invalid(format_args!("the query is not as expected: {error}")))?;
         Ok(Self { master: context.app.master.clone(), context, path, query, body: B::read(body).await? })
     }
 }

@@ -42,7 +42,9 @@ pub fn endpoints() -> Vec<Endpoint> {
 }
 
 async fn runs(call: Call<(), RunsQuery>) -> Result<Vec<RunSummary>, ApiError> {
-    Ok(call.master.runs.list(call.query).await?)
+    let mut runs = call.master.runs.list(call.query).await?;
+    call.master.runs.tell_apart(&mut runs).await;
+    Ok(runs)
 }
 
 async fn submit(call: Post<(), Submission>) -> Result<WithEffect<Created<RunSummary>>, ApiError> {

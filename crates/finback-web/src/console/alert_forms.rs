@@ -14,7 +14,7 @@ const KINDS: [(&str, &str); 5] = [
     ("feishu", "Feishu"),
 ];
 const ENCRYPTIONS: [(&str, &str); 4] =
-    [("", "As the port suggests"), ("starttls", "STARTTLS"), ("tls", "TLS"), ("none", "None")];
+    [("", "By the port"), ("starttls", "STARTTLS"), ("tls", "TLS"), ("none", "None")];
 
 pub fn add_route() -> Markup {
     let form = Form::post("/api/v1/alerts/routes").body(json!({"on": []}));
@@ -46,7 +46,7 @@ fn route_fields(route: Option<&RouteSettings>) -> Markup {
     html! {
         (field("Kind", None, html! { select name="kind" { (options(&KINDS, route.map(|it| &*it.kind))) } }))
         (field("URL, or e-mail addresses", Some("A URL can be a secret, as in {{ secrets.SLACK_URL }}."), to))
-        (optional_field("Signing key", "sign", route.and_then(|it| it.sign.as_deref()), Some("Only for DingTalk and Feishu.")))
+        .for-robots { (optional_field("Signing key", "sign", route.and_then(|it| it.sign.as_deref()), Some("Only for DingTalk and Feishu."))) }
         fieldset.choices {
             legend { "Events" }
             @for (name, event) in Event::NAMED {

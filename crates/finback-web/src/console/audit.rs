@@ -24,8 +24,8 @@ pub async fn page(View { master, query, .. }: View<(), AuditQuery>) -> Result<Pa
             b { (entry.user) }
             small { @if let Some(token) = &entry.token { "token " (token) ", " } @if let Some(address) = entry.address { (address) } }
         }
-        td.main { b { (sentence(&entry.action)) } " " (subject(entry)) small { (entry.detail) } }
-        td { (badge(entry.outcome)) small.wrap { (result(entry, query.find.as_deref())) } }
+        td.main { b { (sentence(&entry.action)) } " " (subject(entry)) small { (entry.detail) } small.wrap { (result(entry, query.find.as_deref())) } }
+        td { (badge(entry.outcome)) }
     } } };
     let content = html! {
         form.filters data-soft { (search_field("find", "Find a user, action or run", query.find.as_deref())) }

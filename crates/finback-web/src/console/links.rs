@@ -13,7 +13,7 @@ pub fn segment(text: &str) -> impl Display {
 }
 
 pub fn with_query(path: &str, query: impl Serialize) -> String {
-    match serde_urlencoded::to_string(query).expect("queries are flat") {
+    match serde_html_form::to_string(query).expect("queries are flat") {
         query if query.is_empty() => path.into(),
         query => format!("{path}?{query}"),
     }

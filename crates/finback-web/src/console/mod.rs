@@ -27,7 +27,6 @@ mod selection;
 mod sign_in;
 mod source;
 mod states;
-mod subjects;
 mod text;
 mod tokens;
 mod users;
@@ -144,7 +143,7 @@ where
         // A form sends its empty fields too, and they count as absent.
         let given: Vec<_> =
             head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
-        let query = serde_urlencoded::from_str(&given.join("&"))
+        let query = serde_html_form::from_str(&given.join("&"))
             .map_err(|error| ApiError::invalid(format_args!("this address is damaged: {error}")))?;
         let view =
             View { master: context.app.master.clone(), caller: context.caller()?.clone(), path, query };

@@ -2,7 +2,7 @@
 
 use super::forms::{ButtonStyle, Form};
 use super::widgets::*;
-use super::{Page, View, links, subjects, workers};
+use super::{Page, View, links, workers};
 use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_api::{RunSummary, RunsQuery, TaskStatus, WorkerStatus, WorkflowStatus};
@@ -139,7 +139,12 @@ async fn failing(master: &Handle, doomed: Vec<RunSummary>) -> Result<Vec<RunSumm
     let mut failed = master.runs.list(query).await?;
     failed.sort_by_key(|run| std::cmp::Reverse(run.finished_at.unwrap_or(Timestamp::MAX)));
     let is_doomed: HashSet<_> = doomed.iter().map(|run| run.id).collect();
-    failed.retain(|run| !is_doomed.contains(&run.id));
+    // A backfill that is listed stands for its days.
+    let listed: HashSet<_> = doomed.iter().chain(&failed).map(|run| run.id).collect();
+    let is_stood_for = |run: &RunSummary| {
+        run.trigger == Trigger::Backfill && run.parent.is_some_and(|it| listed.contains(&it))
+    };
+    failed.retain(|run| !is_doomed.contains(&run.id) && !is_stood_for(run));
     let mut counts = HashMap::new();
     let mut ranked = Vec::new();
     for run in doomed.into_iter().rev().chain(failed) {
@@ -227,7 +232,7 @@ fn welcome(may_write: bool) -> Markup {
 
 async fn failures(view: &View<(), OverviewQuery>, runs: &[RunSummary]) -> Markup {
     let mut runs = runs.to_vec();
-    subjects::tell_apart(&view.master, &mut runs).await;
+    view.master.runs.tell_apart(&mut runs).await;
     html! {
         @if runs.is_empty() { p.quiet { (mark(RunState::Succeeded)) "Nothing is failing." } }
         .rows { @for run in &runs { (failure(run, view.may(OPERATOR))) } }
@@ -245,7 +250,7 @@ fn failure(run: &RunSummary, may_dismiss: bool) -> Markup {
                     b { (run.workflow) } (subject(run))
                     @if run.trigger == Trigger::Submit { " " span.tag { (trigger(run)) } }
                     small { @match (&run.failure, run.state) {
-                        (Some(failure), _) => { code { (failure.task) } ": " (prose(&failure.reason)) }
+                        (Some(failure), _) => { code { (failure.task) } @if let Some(item) = &failure.item { " " (item) } ": " (prose(&failure.reason)) }
                         (None, RunState::Cancelled) => "It has failed, and its retry was cancelled.",
                         (None, _) => "It has failed, and is being retried.",
                     } }

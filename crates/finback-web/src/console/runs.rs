@@ -2,7 +2,7 @@
 
 use super::forms::date_input;
 use super::widgets::*;
-use super::{Page, View, links, selection, subjects};
+use super::{Page, View, links, selection};
 use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_api::{RunSummary, RunsQuery};
@@ -36,7 +36,7 @@ pub async fn page(view: View<(), RunsFilter>) -> Result<Page, ApiError> {
     let from = |before| links::with_query("/runs", RunsFilter { before, ..filter.clone() });
     let older = (runs.len() > PAGE).then(|| ("Older", from(Some(runs[PAGE - 1].id))));
     runs.truncate(PAGE);
-    subjects::tell_apart(&master, &mut runs).await;
+    master.runs.tell_apart(&mut runs).await;
     let failing = master.runs.failing_among(runs.iter().map(|run| run.id).collect()).await?;
     let mut names = master.runs.workflow_names().await?;
     names.extend(filter.workflow.clone());
@@ -65,7 +65,7 @@ fn filters(filter: &RunsFilter, names: &BTreeSet<String>) -> Markup {
     let triggers = Trigger::ALL.iter().map(|&it| (it.as_str(), trigger_name(it)));
     html! {
         form.filters data-soft {
-            (search_field("find", "Find a parameter or any text", filter.find.as_deref()))
+            (search_field("find", "Find any text", filter.find.as_deref()))
             (labelled_choice("workflow", "Any workflow", filter.workflow.as_deref(), workflows))
             (choice("state", "Any state", filter.state.map(RunState::as_str), states))
             (labelled_choice("trigger", "Any trigger", filter.trigger.map(Trigger::as_str), triggers))
@@ -108,6 +108,6 @@ pub fn narrow_table(runs: &[RunSummary]) -> Markup {
 
 fn failure(run: &RunSummary) -> Markup {
     html! { @if let Some(failure) = &run.failure {
-        small { code { (failure.task) } ": " (prose(&clipped(&failure.reason, 120))) }
+        small { code { (failure.task) } @if let Some(item) = &failure.item { " " (item) } ": " (prose(&clipped(&failure.reason, 120))) }
     } }
 }

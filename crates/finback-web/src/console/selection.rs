@@ -31,7 +31,7 @@ pub fn toolbar() -> Markup {
         option value="false" { "The one that each run has" }
         option value="true" { "The latest, for stored workflows that have ended" }
     } };
-    let retry = html! { p { "What did not succeed in each runs again." } (field("Version", None, versions)) };
+    let retry = html! { p { "In each of them, the tasks that did not succeed run again." } (field("Version", None, versions)) };
     let cancel = html! { p { "Their tasks are stopped, and no more start but for clean-up." } };
     let dismiss = html! { p { "They no longer count as failing, and their recovery raises no alert." } };
     html! {

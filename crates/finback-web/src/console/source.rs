@@ -78,7 +78,7 @@ fn buttons(name: &str, version: &Version, may_restore: bool) -> Markup {
         @if may_restore {
             @let form = Form::post(format!("{api}/restore")).then("/workflows/{0.name}?view=source");
             (DialogButton::new("restore", "Restore", ButtonStyle::Small)
-                .icon("backfill")
+                .icon("retry")
                 .dialog(&format!("Restore version {number}?"), form.asking("Restore it", ButtonStyle::Primary, consequence)))
         }
     }

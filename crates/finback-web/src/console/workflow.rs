@@ -3,7 +3,7 @@
 use super::forms::{ButtonStyle, DialogButton, Form};
 use super::outline::Outline;
 use super::widgets::*;
-use super::{Page, View, alerts, backfills, history, launch, links, picture, runs, source, subjects};
+use super::{Page, View, alerts, backfills, history, launch, links, picture, runs, source};
 use crate::error::ApiError;
 use crate::off_loop;
 use crate::route::OPERATOR;
@@ -123,7 +123,7 @@ async fn overview(
         _ => history::grid(&view.master, definition, &runs).await?,
     };
     runs.truncate(RUNS_LISTED);
-    subjects::tell_apart(&view.master, &mut runs).await;
+    view.master.runs.tell_apart(&mut runs).await;
     let all = links::with_query("/runs", [("workflow", &view.path)]);
     Ok(html! {
         div.columns[stored.is_some()] {

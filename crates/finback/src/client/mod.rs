@@ -229,7 +229,7 @@ impl Client {
 }
 
 fn with_query(route: &str, query: &impl Serialize) -> String {
-    format!("{route}?{}", serde_urlencoded::to_string(query).expect("queries are flat"))
+    format!("{route}?{}", serde_html_form::to_string(query).expect("queries are flat"))
 }
 
 async fn read_body(body: Body) -> Result<Bytes, ClientError> {

@@ -47,12 +47,12 @@ pub struct Runs {
     /// List only runs in this state
     #[arg(long)]
     state: Option<RunState>,
-    /// List only runs that have each of these words in their id, workflow, user, key, time, parameters, items or failure
+    /// List only runs that have each of these words in their id, workflow, user, key, scheduled time, parameters, items or failure
     #[arg(long, value_name = "TEXT")]
     find: Option<String>,
-    /// List only runs in which this parameter has exactly this value
+    /// List only runs in which this parameter has exactly this value; it may be repeated
     #[arg(long, short = 'p', value_name = "K=V", value_parser = key_value)]
-    param: Option<(String, String)>,
+    param: Vec<(String, String)>,
     /// List only failed runs that no success has cleared, and that nobody has dismissed
     #[arg(long)]
     failing: bool,
@@ -194,7 +194,7 @@ impl Runs {
             workflow: self.workflow.or(self.named),
             state: self.state,
             find: self.find,
-            param: self.param.map(|(name, value)| format!("{name}={value}")),
+            param: self.param.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             failing: self.failing.then_some(true),
             // Asking for one more run shows whether there are older ones.
             limit: Some(limit.saturating_add(1)),

@@ -99,13 +99,18 @@ impl Cancel {
 
 impl Dismiss {
     pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
+        let mut refusals = Vec::new();
         for &id in &self.runs {
-            let run = client.dismiss(id).await?;
-            ui::print(format_args!(
-                "run {id} of {} no longer counts as failing",
-                ui::printable(&run.workflow)
-            ))?;
+            match client.dismiss(id).await {
+                Ok(run) => {
+                    let workflow = ui::printable(&run.workflow);
+                    ui::print(format_args!("run {id} of {workflow} no longer counts as failing"))?;
+                }
+                Err(error) if error.is_no_access() => return Err(error.into()),
+                Err(error) => refusals.push(error.to_string()),
+            }
         }
+        anyhow::ensure!(refusals.is_empty(), refusals.join("\n"));
         Ok(())
     }
 }

@@ -86,7 +86,7 @@ impl LogView {
             .toolbar {
                 form data-soft="enter" role="search" { (tasks::hidden_fields(self.here.clone())) (search_field("find", "Search the log", find.as_deref())) }
                 @if around.is_some() && find.is_some() { a href=(self.href(|it| RunQuery { find: find.clone(), ..it })) data-soft { "All matches" } }
-                span.muted { @if !log.is_over && !self.is_cut_off { span.pulse {} "Live · " } (size(log.length())) }
+                span.muted { @if !log.is_over && !self.is_cut_off { span.is-live { span.pulse {} "Live · " } } (size(log.length())) }
                 a.button.small href=(self.href(|it| RunQuery { from: Some(0), ..it })) data-soft { "Top" }
                 a.button.small href=(self.href(|it| it)) data-soft data-follow { "Bottom" }
                 a.button.small href=(download) { (icon("download")) "Download" }

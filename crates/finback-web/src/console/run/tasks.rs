@@ -62,7 +62,7 @@ fn unnamed_value(status: &TaskStatus) -> Option<String> {
 
 /// Hidden fields that keep a form on the present view.
 pub fn hidden_fields(query: RunQuery) -> Markup {
-    let query = serde_urlencoded::to_string(query).expect("queries are flat");
-    let pairs: Vec<(String, String)> = serde_urlencoded::from_str(&query).expect("what was just written");
+    let query = serde_html_form::to_string(query).expect("queries are flat");
+    let pairs: Vec<(String, String)> = serde_html_form::from_str(&query).expect("what was just written");
     html! { @for (name, value) in pairs { input type="hidden" name=(name) value=(value); } }
 }

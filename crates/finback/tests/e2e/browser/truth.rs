@@ -169,3 +169,47 @@ fn a_log_is_searched_in_any_case_and_its_box_says_what_was_sought() {
     browser.sees(".log", "end");
     assert_eq!(browser.value("[name=find]"), "");
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_dialog_says_that_its_request_is_unanswered_and_the_log_is_no_longer_live() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    let run = cluster.submit("tasks: {t: {run: echo begun; gate never}}");
+    let browser = Browser::signed_in(&cluster);
+    browser.open(&format!("/runs/{run}"));
+    browser.sees(".is-live", "Live");
+    browser.click("button", "Cancel");
+    cluster.master().signal(Signal::SIGSTOP);
+    browser.click("button", "Cancel the run");
+    browser.sees("dialog[open] [role=alert]", "may still take effect");
+    until("the log is not called live", || !browser.shows(".is-live", ""));
+    cluster.master().signal(Signal::SIGCONT);
+    browser.sees("#run-state", "Cancelled");
+}
+
+#[test]
+fn the_commands_find_a_backfills_failed_days_and_tell_long_values_apart() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &[]);
+    let item = "/a-folder".repeat(9) + "/rows.csv";
+    cluster
+        .apply("job", &format!("params: {{a: x, b: x}}\ntasks: {{t: {{foreach: [{item}], run: 'false'}}}}"));
+    let days = ["--from", "2026-01-01", "--to", "2026-01-02"];
+    cluster.run(&[&["backfill", "job", "-p", "a=1", "-p", "b=2", "--wait"][..], &days].concat()).exits(1);
+    let failing = |b: &str| cluster.json(&["runs", "job", "--failing", "-p", "a=1", "-p", b]);
+    assert_eq!(failing("b=3"), json!([]));
+    let days = failing("b=2");
+    assert_eq!(days.as_array().unwrap().len(), 2);
+    assert_has(&days[0]["failure"]["item"], "/rows.csv");
+
+    let [first, second] = [0, 1].map(|day| days[day]["id"].as_str().unwrap());
+    assert_has(cluster.run(&["dismiss", first, first, second]).exits(2).stderr, "does not count as failing");
+    assert_eq!(cluster.json(&["runs", "--failing"]), json!([]));
+
+    for part in ["one", "two"] {
+        cluster.start_run("job", &["-p", &format!("a={item}/{part}/{item}")]);
+    }
+    let listed = cluster.ok(&["runs", "--find", "owner"]).stdout;
+    assert!(listed.contains("/one/") && listed.contains("/two/"), "{listed}");
+}

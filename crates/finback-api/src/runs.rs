@@ -272,6 +272,8 @@ impl StatusQuery {
 pub struct ProgressQuery {
     /// For a run with more tasks than this, list only those that have had a failure.
     pub detail_up_to: Option<u32>,
+    /// If false, the tasks' outputs are left out.
+    pub outputs: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -20,14 +20,22 @@ pub struct Input {
     /// The task and the attempt whose artifacts these are; `None` for the workflow's files, which other runs will want too.
     pub maker: Option<(TaskKey, Ticket)>,
     /// The task's name, for messages.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub name: String,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub name: Arc<str>,
     /// The inputs directly above this one, all of which come earlier in the list. `None` means the previous one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub above: Option<Positions>,
 }
 
 impl Input {
+    /// How many inputs two lists share at their start.
+    pub fn common_start(first: &[Self], second: &[Self]) -> usize {
+        if std::ptr::eq(first, second) {
+            return first.len();
+        }
+        first.iter().zip(second).take_while(|(one, other)| one == other).count()
+    }
+
     /// The inputs directly above this one, given that it is at `position` in its list.
     pub fn directly_above(&self, position: u32) -> Positions {
         self.above.clone().unwrap_or_else(|| Positions::before(position))

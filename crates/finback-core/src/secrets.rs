@@ -16,8 +16,8 @@ pub struct Secret(
     [u8; 32],
 );
 
-/// The SHA-256 of a [`Secret`], which is safe to store and to compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A SHA-256. That of a [`Secret`] is safe to store and to compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
 /// A secret's value or a password, which is never logged.
@@ -41,9 +41,7 @@ impl Secret {
     }
 
     pub fn digest(&self) -> Digest {
-        let mut digest = [0; 32];
-        digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &self.0).as_ref());
-        Digest(digest)
+        Digest::of(&self.0)
     }
 
     pub fn reveal(&self) -> String {
@@ -70,6 +68,12 @@ impl FromStr for Secret {
 }
 
 impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        let mut digest = [0; 32];
+        digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
+        Self(digest)
+    }
+
     /// The id of the worker whose key this is the digest of.
     pub fn worker_id(&self) -> WorkerId {
         WorkerId::from_bits(u64::from_be_bytes(std::array::from_fn(|i| self.0[i])))

@@ -2,7 +2,7 @@
 
 mod lineage;
 
-pub(crate) use lineage::{Lineage, NodeId};
+pub(crate) use lineage::{Lineage, NodeId, Walk};
 
 use crate::RunSpec;
 use crate::placement::WorkerFilter;
@@ -20,7 +20,7 @@ pub struct Plan {
     ranks: Vec<u32>,
     pub(crate) lineage: Lineage,
     /// Roughly the memory that any run of the workflow takes.
-    pub(crate) run_bytes: usize,
+    run_bytes: usize,
     has_attempt_folders: bool,
     has_artifacts: bool,
     /// A worker of the first protocol would run all of its tasks wrongly. Such a worker shares one folder among them,
@@ -80,6 +80,11 @@ impl Plan {
             plan.common_filter = Some(filters.fold(WorkerFilter::default(), WorkerFilter::and));
         }
         plan
+    }
+
+    /// Roughly the memory that a run of it takes at its start.
+    pub fn bytes(&self) -> usize {
+        self.run_bytes + crate::runs::spec_bytes(&self.spec)
     }
 
     pub fn graph(&self) -> &Graph {

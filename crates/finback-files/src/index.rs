@@ -53,6 +53,9 @@ impl Entry {
 pub struct Index {
     pub head: Blob,
     pub entries: BTreeMap<RelPath, Entry>,
+    /// The highest generation of the entries.
+    #[serde(skip)]
+    pub generation: u32,
 }
 
 /// A range of an archive that is fetched and cached on its own.
@@ -84,7 +87,7 @@ impl Trailer {
         };
         let json = &rest[start..];
         ensure!(hash_of(json)?.id.0 == *hash, DAMAGED);
-        let Index { head, entries } = serde_json::from_slice(json).context(DAMAGED)?;
+        let Index { head, entries, .. } = serde_json::from_slice(json).context(DAMAGED)?;
         Ok(Self::Found(Index::new(head, entries)?))
     }
 }
@@ -109,7 +112,8 @@ impl Index {
                 }
             }
         }
-        Ok(Self { head, entries })
+        let generation = entries.values().map(|entry| entry.provenance.generation()).max().unwrap_or(0);
+        Ok(Self { head, entries, generation })
     }
 
     /// Makes the index of a plain tar, by reading all of it. The whole of `blob` is then the head.
@@ -138,11 +142,6 @@ impl Index {
             crate::pattern::check_count(entries.len())?;
         }
         Self::new(blob, entries)
-    }
-
-    /// Returns the highest generation of the entries.
-    pub fn generation(&self) -> u32 {
-        self.entries.values().map(|entry| entry.provenance.generation()).max().unwrap_or(0)
     }
 
     /// Returns the piece that holds a file's bytes, or `None` for an entry that has no bytes.

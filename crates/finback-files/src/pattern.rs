@@ -76,6 +76,13 @@ impl Pattern {
         RelPath::new(path).ok()
     }
 
+    /// The path that is, or holds, all that the pattern covers.
+    pub fn fixed_start(&self) -> RelPath {
+        let names =
+            self.parts.iter().map_while(|part| if let Part::Name(name) = part { Some(name) } else { None });
+        RelPath::new(names.collect::<PathBuf>()).unwrap_or_default()
+    }
+
     /// Whether the pattern matches the path, or a folder that the path is in.
     pub fn covers(&self, path: &RelPath) -> bool {
         // This set holds each number of the pattern's parts that the names so far can have matched.

@@ -12,11 +12,13 @@
 
 use crate::{Content, Entry, History, Index, Provenance, RelPath};
 use finback_core::Positions;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 /// This bounds the memory that the order among all inputs takes.
 const MAX_RANGES: usize = 16_000_000;
+/// Resolving an entry takes about as long as looking for so many paths in an index.
+const MAX_LOOKUPS_PER_ENTRY: usize = 16;
 
 /// One input of an attempt.
 pub struct Layer<'a> {
@@ -65,14 +67,65 @@ struct Version<'a> {
 struct Order(Vec<Rc<Positions>>);
 
 pub fn resolve(layers: &[Layer]) -> Result<Resolution, ResolveError> {
-    let mut all: Vec<(&RelPath, Version)> = Vec::new();
-    for (layer, Layer { index, .. }) in (0..).zip(layers) {
-        for (path, Entry { content, provenance, history, .. }) in &index.entries {
-            if *provenance != Provenance::Shipped {
-                all.push((path, Version { layer, content, provenance: *provenance, history }));
-            }
-        }
+    let entries =
+        (0..).zip(layers).flat_map(|(layer, it)| it.index.entries.iter().map(move |entry| (layer, entry)));
+    resolve_versions(entries.filter_map(version).collect(), layers)
+}
+
+/// Gives what [`resolve`] would, from the resolution of other layers. Those had the first `shared` of these, and then the
+/// indexes in `dropped`.
+pub fn resolve_anew(
+    layers: &[Layer],
+    earlier: &Resolution,
+    shared: usize,
+    dropped: &[&Index],
+) -> Result<Resolution, ResolveError> {
+    let differing = layers[shared..].iter().map(|layer| layer.index).chain(dropped.iter().copied());
+    let all_entries: usize = layers.iter().map(|layer| layer.index.entries.len()).sum();
+    let entries: Vec<_> = differing.flat_map(|index| &index.entries).collect();
+    if entries.len() > all_entries / 2 {
+        return resolve(layers);
     }
+    let mut paths: BTreeSet<_> = entries.iter().map(|&(path, _)| path.clone()).collect();
+    paths.extend(entries.iter().flat_map(|(path, _)| path.ancestors()));
+    if paths.len() * layers.len() > MAX_LOOKUPS_PER_ENTRY * all_entries {
+        return resolve(layers);
+    }
+    let mut versions = Vec::new();
+    for (layer, Layer { index, .. }) in (0..).zip(layers) {
+        let found = paths.iter().filter_map(|path| index.entries.get_key_value(path));
+        versions.extend(found.filter_map(|entry| version((layer, entry))));
+    }
+
+    // Other paths are affected only if a folder has been removed, or has been something else.
+    let contents = || {
+        let own = entries.iter().map(|&(path, entry)| (path, &entry.content));
+        own.chain(versions.iter().map(|&(path, version)| (path, version.content)))
+    };
+    let folders: HashSet<_> =
+        contents().filter(|(_, content)| **content == Content::Folder).map(|(path, _)| path).collect();
+    if contents().any(|(path, content)| *content != Content::Folder && folders.contains(path)) {
+        return resolve(layers);
+    }
+
+    let mut resolution = earlier.clone();
+    for path in &paths {
+        resolution.remove(path);
+    }
+    resolution.extend(resolve_versions(versions, layers)?);
+    Ok(resolution)
+}
+
+fn version<'a>(
+    (layer, (path, entry)): (u32, (&'a RelPath, &'a Entry)),
+) -> Option<(&'a RelPath, Version<'a>)> {
+    let Entry { content, provenance, history, .. } = entry;
+    (*provenance != Provenance::Shipped)
+        .then_some((path, Version { layer, content, provenance: *provenance, history }))
+}
+
+/// `all` is in the order of the layers, and has the folders around each of its paths.
+fn resolve_versions(mut all: Vec<(&RelPath, Version)>, layers: &[Layer]) -> Result<Resolution, ResolveError> {
     // The sort is stable, so each path's versions stay in the order of their layers.
     all.sort_by_key(|&(path, _)| path);
 

@@ -15,8 +15,25 @@ pub struct Shelf(PathBuf);
 
 /// A blob being written. Dropping it deletes it.
 pub struct Draft {
-    file: NamedTempFile,
+    backing: Backing,
     hasher: Hasher,
+}
+
+enum Backing {
+    /// The bytes move to a file in `folder` once there are more than `limit`.
+    Memory {
+        bytes: Vec<u8>,
+        limit: u64,
+        folder: PathBuf,
+    },
+    File(NamedTempFile),
+}
+
+/// Where the bytes of a finished draft are.
+pub enum Closed {
+    Memory(Vec<u8>),
+    /// The file is deleted when this is dropped.
+    File(TempPath),
 }
 
 impl Shelf {
@@ -39,10 +56,12 @@ impl Shelf {
     }
 
     /// Keeps the draft durably, if its bytes are what `id` says.
-    pub fn keep(&self, draft: Draft, id: BlobId) -> io::Result<()> {
+    pub fn keep(&self, mut draft: Draft, id: BlobId) -> io::Result<()> {
         draft.check(id)?;
-        draft.file.as_file().sync_all()?;
-        draft.file.persist(self.path(id))?;
+        draft.file()?.as_file().sync_all()?;
+        if let Backing::File(file) = draft.backing {
+            file.persist(self.path(id))?;
+        }
         for folder in self.0.ancestors().take(2) {
             File::open(folder)?.sync_all()?;
         }
@@ -84,7 +103,34 @@ impl Shelf {
 
 impl Draft {
     pub fn in_folder(folder: &Path) -> io::Result<Self> {
-        Ok(Self { file: NamedTempFile::new_in(folder)?, hasher: Hasher::new() })
+        Ok(Self { backing: Backing::File(NamedTempFile::new_in(folder)?), hasher: Hasher::new() })
+    }
+
+    /// A draft that needs no file while it has at most `limit` bytes.
+    pub fn in_memory(limit: u64, folder: PathBuf) -> Self {
+        Self { backing: Backing::Memory { bytes: Vec::new(), limit, folder }, hasher: Hasher::new() }
+    }
+
+    /// Fails for a draft that is still in memory.
+    pub fn path(&self) -> io::Result<&Path> {
+        match &self.backing {
+            Backing::File(file) => Ok(file.path()),
+            Backing::Memory { .. } => Err(io::Error::other("the draft has no file")),
+        }
+    }
+
+    /// The draft's file, which is made now if it has none.
+    fn file(&mut self) -> io::Result<&mut NamedTempFile> {
+        if let Backing::Memory { bytes, folder, .. } = &self.backing {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            let mut file = NamedTempFile::new_in(folder)?;
+            file.write_all(bytes)?;
+            self.backing = Backing::File(file);
+        }
+        match &mut self.backing {
+            Backing::File(file) => Ok(file),
+            Backing::Memory { .. } => unreachable!("it has just been given a file"),
+        }
     }
 
     /// Returns the hash and the length of what has been written so far.
@@ -96,9 +142,11 @@ impl Draft {
         self.hasher.bytes
     }
 
-    /// Closes the file. It is still deleted when the result is dropped.
-    pub fn close(self) -> TempPath {
-        self.file.into_temp_path()
+    pub fn close(self) -> Closed {
+        match self.backing {
+            Backing::Memory { bytes, .. } => Closed::Memory(bytes),
+            Backing::File(file) => Closed::File(file.into_temp_path()),
+        }
     }
 
     pub fn check(&self, id: BlobId) -> io::Result<()> {
@@ -106,10 +154,6 @@ impl Draft {
             return Err(io::Error::new(ErrorKind::InvalidData, "the bytes do not match their hash"));
         }
         Ok(())
-    }
-
-    pub fn path(&self) -> &Path {
-        self.file.path()
     }
 }
 
@@ -124,7 +168,12 @@ pub fn read_range(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> 
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes)?;
+        let count = match &mut self.backing {
+            Backing::Memory { bytes: held, limit, .. } if (held.len() + bytes.len()) as u64 <= *limit => {
+                held.write(bytes)?
+            }
+            _ => self.file()?.write(bytes)?,
+        };
         self.hasher.write(&bytes[..count])
     }
 

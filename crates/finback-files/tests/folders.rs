@@ -33,7 +33,7 @@ fn pack(root: &Path, pattern: &str) -> anyhow::Result<(Index, Vec<u8>)> {
     let is_cancelled = AtomicBool::new(false);
     let mut packer = Packer::new(&mut draft, &is_cancelled);
     packer.add_artifacts(&tree, &mut select_artifacts(&tree, &[Pattern::inside(pattern)?], &[])?)?;
-    Ok((packer.finish()?, fs::read(draft.path())?))
+    Ok((packer.finish()?, fs::read(draft.path()?)?))
 }
 
 #[test]
@@ -157,20 +157,19 @@ fn a_survey_sees_a_change_that_keeps_size_and_time_and_leaves_only_leftovers_beh
     for name in ["clean/", "clean/a", "mixed/", "mixed/changed", "mixed/touched", "removed"] {
         let content = if name.ends_with('/') { Content::Folder } else { file.clone() };
         let stamp = tree.create(&path(name), &content, &mut &b"old"[..]).unwrap();
-        given.0.insert(
-            path(name),
-            Item {
-                content,
-                stamp,
-                is_pristine: true,
-                provenance: Provenance::Unknown,
-                history: Default::default(),
-            },
-        );
+        let item = Item {
+            content,
+            stamp,
+            is_pristine: true,
+            provenance: Provenance::Unknown,
+            history: Default::default(),
+        };
+        given.set(path(name), Some(item));
     }
+    let mut watch = Watch::start(folder.path(), &given).unwrap();
     let changed = folder.path().join("mixed/changed");
     let before = changed.metadata().unwrap();
-    let stamp = given.0[&path("mixed/changed")].stamp;
+    let stamp = given.get(&path("mixed/changed")).unwrap().stamp;
     // Until the kernel's clock ticks, nothing but the bytes shows such a change.
     while tree.stat(&path("mixed/changed")).unwrap().unwrap().stamp == stamp {
         fs::write(&changed, "new").unwrap();
@@ -179,13 +178,21 @@ fn a_survey_sees_a_change_that_keeps_size_and_time_and_leaves_only_leftovers_beh
     fs::write(folder.path().join("mixed/touched"), "old").unwrap();
     fs::remove_file(folder.path().join("removed")).unwrap();
 
-    let survey = given.survey(&tree);
+    let survey = given.survey(&tree, &Differences::new(), None);
     assert_eq!(survey.leftovers, [path("mixed/changed")]);
-    let copies = survey.move_copies(&tree, &Tree::open(spare.path()).unwrap()).unwrap();
+    let suspects = watch.suspects(folder.path(), &given).unwrap();
+    assert_eq!(*suspects, ["mixed/changed", "mixed/touched", "removed"].map(path).into());
+    let short = given.survey(&tree, &Differences::new(), Some(suspects));
+    assert_eq!((&short.leftovers, &short.differences), (&survey.leftovers, &survey.differences));
+
+    for (path, item) in survey.differences {
+        given.set(path, item);
+    }
+    given.move_apart_from(&survey.leftovers, &tree, &Tree::open(spare.path()).unwrap()).unwrap();
     let paths = |root: &Path| Vec::from_iter(select_files(root, &[".".into()]).unwrap());
     assert_eq!(paths(folder.path()), ["mixed", "mixed/changed"].map(Path::new));
     assert_eq!(paths(spare.path()), ["clean", "clean/a", "mixed", "mixed/touched"].map(Path::new));
-    assert_eq!(copies.0.len(), 4);
+    assert_eq!(given.paths().len(), 4);
 }
 
 #[test]

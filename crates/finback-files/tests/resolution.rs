@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 use finback_files::Provenance::{self, Copied, Shipped, Unknown, Written};
-use finback_files::{Content, Entry, Index, Layer, RelPath, ResolveError, hash_of, raise_folders, resolve};
+use finback_files::{
+    Content, Entry, Index, Layer, RelPath, ResolveError, hash_of, raise_folders, resolve, resolve_anew,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 const FILES: [&str; 6] = ["a", "b", "out/a", "out/b", "out/deep/a", "out/deep/b"];
@@ -167,7 +169,7 @@ fn random_graphs_resolve_as_the_model_says() {
                             winner.content
                         );
                     }
-                    let generation = 1 + layers.iter().map(|it| it.index.generation()).max().unwrap_or(0);
+                    let generation = 1 + layers.iter().map(|it| it.index.generation).max().unwrap_or(0);
                     let task = work(&mut dice, &tasks, above, generation, &folder);
                     tasks.push(task);
                     folders += 1;
@@ -266,4 +268,50 @@ fn untouched_shipped_files_are_not_passed_on() {
 fn an_order_that_points_past_its_list_does_no_harm() {
     let [first, second] = [1, 2].map(|value| index([("a", file(value), FIRST)]));
     assert_eq!(present(&[layer(&first, [0, 7]), layer(&second, [0, 1, u32::MAX - 1])]), ["a"]);
+}
+
+#[test]
+fn a_resolution_that_builds_on_another_is_what_a_new_one_would_be() {
+    // With so many files that no other input touches, it is worth building on the earlier one.
+    let bulk = (0..200)
+        .map(|number| (RelPath::new(format!("out/deep/{number}")).unwrap(), Entry::new(file(0), FIRST)));
+    let mut bulk = bulk.collect();
+    raise_folders(&mut bulk);
+    let bulk = Index::new(hash_of(&[][..]).unwrap(), bulk).unwrap();
+    let mut compared = 0;
+    for seed in 0..3000 {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let indexes: Vec<_> = (0..7).map(|_| random_index(&mut dice)).collect();
+        let orders: Vec<Vec<u32>> =
+            (1..8).map(|position| (0..position).filter(|_| dice.u8(..4) > 0).collect()).collect();
+        let layers_of = |chosen: &[usize]| {
+            let others =
+                chosen.iter().zip(&orders).map(|(&number, above)| layer(&indexes[number], above.clone()));
+            std::iter::once(layer(&bulk, [])).chain(others).collect::<Vec<_>>()
+        };
+        let shared = dice.usize(..4);
+        let dropped = dice.usize(..2);
+        let Ok(earlier) = resolve(&layers_of(&Vec::from_iter(0..shared + dropped))) else { continue };
+        let layers = layers_of(&Vec::from_iter((0..shared).chain(5..5 + dice.usize(..3))));
+        let dropped = Vec::from_iter(&indexes[shared..shared + dropped]);
+        assert_eq!(resolve_anew(&layers, &earlier, shared + 1, &dropped), resolve(&layers), "seed {seed}");
+        compared += 1;
+    }
+    assert!(compared > 1500, "{compared}");
+}
+
+/// Any of a few paths may be a file, be removed, or have a file in the place of its folder.
+fn random_index(dice: &mut fastrand::Rng) -> Index {
+    let entry = |dice: &mut fastrand::Rng, path| {
+        let content = dice.choice([file(1), file(2), Content::Removed]).unwrap();
+        let provenance =
+            if content == Content::Removed { FIRST } else { dice.choice([FIRST, SECOND, COPY]).unwrap() };
+        (path, content, provenance)
+    };
+    let paths = match dice.u8(..10) {
+        0 => vec!["out/deep"],
+        1 => vec!["a/inside"],
+        _ => FILES.into_iter().filter(|_| dice.u8(..4) == 0).collect(),
+    };
+    index(paths.into_iter().map(|path| entry(dice, path)))
 }

@@ -1,4 +1,4 @@
-//! The `wait_for_file` task, which looks once for a file each time that it is started.
+//! The `wait_for_file` task, which looks once for a file each time that it is started. In between, its worker watches.
 
 use crate::{Builtin, Ending};
 use finback_workflow::Variables;
@@ -46,7 +46,13 @@ fn look(Fields { path }: Fields, outputs: &mut Variables) -> anyhow::Result<Endi
         (None, Some(path)) => {
             println!("found {path:?}; that name is not UTF-8, so there is no output `path`");
         }
-        (None, None) => return Ok(Ending::NotYet),
+        (None, None) => {
+            if let Some(base) = base.to_str() {
+                outputs.insert(Ending::AWAITED_FOLDER.into(), base.into());
+                outputs.insert(Ending::AWAITED_PATTERN.into(), rest.into());
+            }
+            return Ok(Ending::NotYet);
+        }
     }
     Ok(Ending::Done)
 }

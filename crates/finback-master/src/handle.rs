@@ -3,7 +3,7 @@
 use crate::DataFolder;
 use crate::alerts::Alerts;
 use crate::auth::{Audit, Auth, Credentials, SignIns, Users};
-use crate::driver::{Changes, Commits, EngineClient, Watchers};
+use crate::driver::{Changes, EngineClient, Statistics, Watchers};
 use crate::health::Health;
 use crate::objects::{Blobs, ObjectStore};
 use crate::pools::Pools;
@@ -46,7 +46,7 @@ pub(crate) struct Wiring {
     pub storage: Arc<Storage>,
     pub objects: ObjectStore,
     pub engine: EngineClient,
-    pub commits: watch::Receiver<Commits>,
+    pub statistics: watch::Receiver<Statistics>,
     pub kinds: &'static [Kind],
     /// This and `retention` are set if the master serves a network.
     pub join_tokens: Option<Arc<JoinTokens>>,
@@ -56,12 +56,13 @@ pub(crate) struct Wiring {
 impl Handle {
     /// A handle on a folder whose master is not running. Whatever would change something fails.
     pub fn read_only(folder: DataFolder) -> Self {
+        let storage = Arc::new(Storage::new(Database::Sqlite(folder.database()), None, None));
         Self::new(Wiring {
-            storage: Arc::new(Storage::new(Database::Sqlite(folder.database()), None, None)),
-            objects: ObjectStore::new(folder.clone(), None),
+            objects: ObjectStore::new(folder.clone(), storage.clone(), None),
+            storage,
             folder,
             engine: EngineClient::new().0,
-            commits: watch::channel(Commits::default()).1,
+            statistics: watch::channel(Statistics::default()).1,
             kinds: &[],
             join_tokens: None,
             retention: None,
@@ -69,7 +70,7 @@ impl Handle {
     }
 
     pub(crate) fn new(wiring: Wiring) -> Self {
-        let Wiring { folder, storage, objects, engine, commits, kinds, join_tokens, retention } = wiring;
+        let Wiring { folder, storage, objects, engine, statistics, kinds, join_tokens, retention } = wiring;
         let watchers = Watchers::default();
         let blobs = Blobs::new(objects.clone());
         let reader = RunReader { engine: engine.clone(), storage: storage.clone() };
@@ -95,7 +96,7 @@ impl Handle {
             credentials,
             sign_ins,
             audit,
-            health: Health { engine, storage, commits },
+            health: Health { engine, storage, statistics },
             watchers,
         }))
     }

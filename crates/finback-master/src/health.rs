@@ -1,7 +1,7 @@
 //! How the master is doing.
 
 use crate::Error;
-use crate::driver::{Commits, EngineClient};
+use crate::driver::{EngineClient, Statistics};
 use crate::storage::Storage;
 use finback_engine::Census;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Health {
     pub(crate) engine: EngineClient,
     pub(crate) storage: Arc<Storage>,
-    pub(crate) commits: watch::Receiver<Commits>,
+    pub(crate) statistics: watch::Receiver<Statistics>,
 }
 
 impl Health {
@@ -36,7 +36,7 @@ impl Health {
         self.engine.query(|engine, _| engine.census()).await
     }
 
-    pub fn commits(&self) -> Commits {
-        *self.commits.borrow()
+    pub fn statistics(&self) -> Statistics {
+        *self.statistics.borrow()
     }
 }

@@ -140,18 +140,18 @@ impl Master {
         }
         let mut tasks = JoinSet::new();
         let buffers_logs = pieces.is_some();
-        let objects = ObjectStore::new(folder.clone(), pieces);
+        let objects = ObjectStore::new(folder.clone(), storage.clone(), pieces);
         if buffers_logs {
             tasks.spawn(flush_logs_regularly(objects.clone()));
         }
         let (client, inbox) = EngineClient::new();
-        let (commit_sender, commits) = watch::channel(Default::default());
+        let (statistics_sender, statistics) = watch::channel(Default::default());
         let handle = Handle::new(Wiring {
             folder,
             storage: storage.clone(),
             objects: objects.clone(),
             engine: client.clone(),
-            commits,
+            statistics,
             kinds: config.kinds,
             join_tokens: serving.as_ref().map(|serving| serving.join_tokens.clone()),
             retention: serving.as_ref().map(|serving| serving.leader_config.retention.keep_for),
@@ -162,7 +162,7 @@ impl Master {
             storage.clone(),
             handle.watchers.clone(),
             Arc::clone(&alert_raised),
-            commit_sender,
+            statistics_sender,
         );
         tasks.spawn(event_loop.run(inbox));
         if let Some(Serving { leader_config, .. }) = serving {

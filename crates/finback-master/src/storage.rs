@@ -2,13 +2,17 @@
 
 use crate::Error;
 use crate::shared_lease::SharedLease;
-use finback_store::{Database, Reader, Store};
+use finback_store::{Database, Reader, Store, StoreError, Write};
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit, oneshot};
 
 const MAX_READERS: usize = 8;
+/// The other readers are left to short reads.
+const MAX_LONG_READS: usize = 6;
+
+type WaitingWrites = Mutex<Vec<(Write, oneshot::Sender<Result<(), StoreError>>)>>;
 
 /// Runs work that blocks or takes long on another thread.
 pub async fn off_loop<T: Send + 'static>(
@@ -30,6 +34,9 @@ pub struct Storage {
     pub lease: Option<SharedLease>,
     idle_readers: Arc<Mutex<Vec<Reader>>>,
     reader_permits: Arc<Semaphore>,
+    long_reads: Semaphore,
+    /// Each has a caller that waits for the writer, so there are no more than requests under way.
+    waiting: Arc<WaitingWrites>,
     is_in_doubt: AtomicBool,
     /// The mutex is fair, so neither submissions nor clean-up can starve commits.
     writer: Option<Arc<tokio::sync::Mutex<Writer>>>,
@@ -44,7 +51,10 @@ pub struct Writer {
 impl Storage {
     pub fn new(database: Database, writer: Option<Writer>, lease: Option<SharedLease>) -> Self {
         let writer = writer.map(|writer| Arc::new(writer.into()));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
+            long_reads: Semaphore::new(cores.min(MAX_LONG_READS)),
+            waiting: Arc::default(),
             database,
             lease,
             writer,
@@ -66,7 +76,43 @@ impl Storage {
         T: Send + 'static,
         Error: From<E>,
     {
-        let mut writer = self.writer.clone().ok_or_else(Error::stopped)?.lock_owned().await;
+        let writer = self.writer.clone().ok_or_else(Error::stopped)?.lock_owned().await;
+        self.write_with(writer, work).await
+    }
+
+    /// Stores the write in one transaction with all others that wait for the writer. Whoever gets that does it for all.
+    pub async fn write_along(&self, write: Write) -> Result<(), Error> {
+        let writer = self.writer.clone().ok_or_else(Error::stopped)?;
+        let (sender, mut outcome) = oneshot::channel();
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner).push((write, sender));
+        let outcome = tokio::select! {
+            biased;
+            outcome = &mut outcome => outcome,
+            writer = writer.lock_owned() => {
+                let waiting = self.waiting.clone();
+                self.write_with(writer, move |store| write_waiting(store, &waiting)).await?;
+                outcome.await
+            }
+        };
+        let outcome = outcome.map_err(|_| Error::stopped())?;
+        self.is_in_doubt.fetch_or(outcome.is_err(), Relaxed);
+        Ok(outcome?)
+    }
+
+    /// To be held during reads that take long, so that those cannot keep the short ones from readers and cores.
+    pub async fn long_read(&self) -> Option<SemaphorePermit<'_>> {
+        self.long_reads.acquire().await.ok()
+    }
+
+    async fn write_with<T, E>(
+        &self,
+        mut writer: OwnedMutexGuard<Writer>,
+        work: impl FnOnce(&mut Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        Error: From<E>,
+    {
         let lease = self.lease.clone();
         let outcome = off_loop(move || {
             let outcome = work(&mut writer.store);
@@ -107,4 +153,17 @@ impl Storage {
         })
         .await
     }
+}
+
+fn write_waiting(store: &mut Store, waiting: &WaitingWrites) -> Result<(), Error> {
+    let waiting = std::mem::take(&mut *waiting.lock().unwrap_or_else(PoisonError::into_inner));
+    // A write whose caller has given up before its turn is not made.
+    let (writes, callers): (Vec<_>, Vec<_>) =
+        waiting.into_iter().filter(|(_, caller)| !caller.is_closed()).unzip();
+    if !writes.is_empty() {
+        for (caller, outcome) in callers.into_iter().zip(store.write_all(&writes)) {
+            let _ = caller.send(outcome);
+        }
+    }
+    Ok(())
 }

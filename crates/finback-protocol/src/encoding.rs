@@ -26,13 +26,15 @@ pub mod codes {
     pub const KILL: TypeCode = TypeCode(15);
     pub const KILLED: TypeCode = TypeCode(16);
     pub const REPORT_ACK: TypeCode = TypeCode(17);
+    pub const LOOK_AGAIN: TypeCode = TypeCode(18);
     pub const LOG_CHUNK: TypeCode = TypeCode(20);
     pub const BLOB_GET: TypeCode = TypeCode(21);
     pub const BLOB_PUT: TypeCode = TypeCode(22);
     pub const RUN_FATES: TypeCode = TypeCode(23);
 
     /// The types that [`ToMaster`](finback_wire::ToMaster) decodes.
-    pub const TO_MASTER: [TypeCode; 7] = [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED];
+    pub const TO_MASTER: [TypeCode; 8] =
+        [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED, LOOK_AGAIN];
     /// The types that [`ToWorker`](finback_wire::ToWorker) decodes.
     pub const TO_WORKER: [TypeCode; 7] =
         [REGISTERED, REFUSED, HEARTBEAT_REPLY, DISPATCH, RUNNING_ACK, KILL, REPORT_ACK];
@@ -73,6 +75,7 @@ impl Notification for ToMaster {
                 Outcome::Stopped(StopCause::Killed, _) => (codes::KILLED, to_json(report)),
                 _ => (codes::RESULT, to_json(report)),
             },
+            Self::LookAgain(id) => (codes::LOOK_AGAIN, to_json(id)),
             Self::Leave => (codes::LEAVE, Bytes::new()),
         };
         Message::new(code, body)
@@ -84,6 +87,7 @@ impl Notification for ToMaster {
             codes::HEARTBEAT => from_json(body).map(Self::Heartbeat),
             codes::RUNNING => from_json(body).map(Self::Running),
             codes::RESULT | codes::REJECT | codes::KILLED => from_json(body).map(Self::Report),
+            codes::LOOK_AGAIN => from_json(body).map(Self::LookAgain),
             codes::LEAVE => Ok(Self::Leave),
             other => Err(WireError::Type(other.0)),
         }

@@ -6,6 +6,8 @@ use crate::rng::Rng;
 use finback_core::{AttemptId, Exit};
 use finback_wire::{Assignment, Work};
 use finback_worker::core::Signal;
+use finback_workflow::Variables;
+use finback_workflow::kind::Ending;
 use std::collections::BTreeMap;
 
 const SIGKILL: i32 = 9;
@@ -23,6 +25,7 @@ pub struct Process {
     pub exit: Option<Exit>,
     pub is_alive: bool,
     pub log_bytes: u64,
+    pub outputs: Variables,
 }
 
 #[derive(Default)]
@@ -30,11 +33,22 @@ pub struct Processes(pub BTreeMap<AttemptId, Process>);
 
 impl Processes {
     pub fn start(&mut self, assignment: &Assignment, now: Time, rng: &mut Rng) {
-        let Work::Script(script) = &assignment.run else { unreachable!("simulated tasks are scripts") };
-        let longest: f64 = script.parse().expect("a duration");
+        let mut outputs = Variables::new();
+        let (longest, code) = match &assignment.run {
+            Work::Script(script) => (script.parse().expect("a duration"), i32::from(rng.one_in(12))),
+            // The only other work is a look for a file.
+            _ if rng.one_in(3) => (3.0, 0),
+            _ => {
+                outputs.extend(
+                    [Ending::AWAITED_FOLDER, Ending::AWAITED_PATTERN].map(|name| (name.into(), "x".into())),
+                );
+                (3.0, Work::NOT_YET)
+            }
+        };
         let end = now + rng.millis(longest / 3.0, longest);
         let process = Process {
-            ending: Some((end, Exit::Code(i32::from(rng.one_in(12))))),
+            ending: Some((end, Exit::Code(code))),
+            outputs,
             was_signalled: false,
             leftovers_end: if rng.one_in(40) { end + rng.millis(10.0, 30_000.0) } else { now },
             ignores_terminate: rng.one_in(2),

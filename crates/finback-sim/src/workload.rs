@@ -4,7 +4,8 @@ use crate::rng::Rng;
 use finback_engine::VersionRecord;
 use finback_engine::store::MemoryStore;
 use finback_engine::{Definition, Due, Plan, RunSpec, WorkflowRecord};
-use finback_workflow::expression::Template;
+use finback_workflow::expression::{Escape, Template};
+use finback_workflow::kind::{Field, Kind, Shape};
 use finback_workflow::{Variables, Workflow};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -16,6 +17,13 @@ pub const SCHEDULED: &str = "scheduled";
 const CALLED: &str = "called";
 /// The workflow that is called and itself calls another.
 const MIDDLE: &str = "middle";
+const WAIT_FOR_FILE: Kind = Kind {
+    name: "wait_for_file",
+    doc: "",
+    fields: &[Field::required("path", Shape::Text(Escape::None), "")],
+    polls: true,
+    is_bridged: false,
+};
 
 /// The store at the start: a pool, two workflows to call, and one with a schedule.
 pub fn first_store(machines: usize, now: Timestamp, rng: &mut Rng) -> MemoryStore {
@@ -66,12 +74,13 @@ pub fn random_plan(machines: usize, now: Timestamp, rng: &mut Rng) -> Plan {
 }
 
 fn parse(source: &str, name: &str) -> Arc<Workflow> {
-    Arc::new(finback_workflow::parse(source, name, &[]).expect("a valid workflow"))
+    Arc::new(finback_workflow::parse(source, name, &[WAIT_FOR_FILE]).expect("a valid workflow"))
 }
 
 /// The YAML of up to `count` random tasks, which may call the workflows in `callable`.
 fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], rng: &mut Rng) -> String {
     let same_worker = rng.one_in(12);
+    let artifact_odds = rng.pick(&[12, 12, 12, 2]);
     let mut source = format!("same_worker: {same_worker}\ntasks:\n");
     for task in 0..=rng.below(count) {
         let mut keys = Vec::new();
@@ -102,8 +111,10 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], rng: &m
             keys.push("approval: Go on?".into());
         } else if !is_for_workers && rng.one_in(count.max(30)) {
             keys.push(format!("wait_for_run: {CALLED}, timeout: 9s"));
+        } else if !is_for_workers && rng.one_in(count.max(20)) {
+            keys.push("wait_for_file: /in".into());
         } else {
-            keys.push(command(longest, rng));
+            keys.push(command(longest, artifact_odds, rng));
             needs_worker = true;
         }
         if needs_worker && !same_worker && rng.one_in(10) {
@@ -141,7 +152,7 @@ fn rollback_tasks(rng: &mut Rng) -> String {
 }
 
 /// The keys of a task that runs a command on a worker.
-fn command(longest: u32, rng: &mut Rng) -> String {
+fn command(longest: u32, artifact_odds: usize, rng: &mut Rng) -> String {
     let longest = if rng.one_in(15) { 3000 } else { longest };
     let mut keys = format!(
         "run: {longest}, retries: {}, kill_grace: {}",
@@ -154,7 +165,7 @@ fn command(longest: u32, rng: &mut Rng) -> String {
         (30, "lease: 25s"),
         (5, "pool: pool"),
         (15, "priority: 1"),
-        (12, "artifacts: [out]"),
+        (artifact_odds, "artifacts: [out]"),
         (15, "gpus: 1"),
         (20, "cpus: 2"),
         (30, "queue_timeout: 3s"),

@@ -17,6 +17,8 @@ use jiff::SignedDuration;
 const FAULTS_END: Time = Time::from_secs(60);
 /// This is far longer than the longest possible run with all its retries.
 const SETTLE_TIMEOUT: Time = Time::from_secs(3000);
+/// This is less than a watch lasts, so a task that waits for a lost one counts as stuck.
+const IDLE_TIMEOUT: Time = Time::from_secs(400);
 const MAX_STEPS: usize = 3_000_000;
 
 #[derive(Clone, Copy)]
@@ -119,13 +121,17 @@ impl World {
     }
 
     pub fn run(mut self) -> Tally {
+        let mut busy_at = FAULTS_END;
         for _ in 0..MAX_STEPS {
             self.step();
+            if !self.machines.iter().all(Machine::holds_nothing) {
+                busy_at = busy_at.max(self.shared.now);
+            }
             if self.shared.now > FAULTS_END && self.is_settled() {
                 return self.audit();
             }
             assert!(
-                self.shared.now < FAULTS_END + SETTLE_TIMEOUT,
+                self.shared.now < (FAULTS_END + SETTLE_TIMEOUT).min(busy_at + IDLE_TIMEOUT),
                 "the faults have stopped, but a run or a slot is stuck: {:#?}",
                 self.unfinished()
             );

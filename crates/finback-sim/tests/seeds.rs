@@ -53,6 +53,8 @@ fn the_promises_hold_under_seeded_faults() {
             "items",
             "starts in a pool",
             "transfers",
+            "looks for a file",
+            "checks for files",
             "takeovers",
             "fenced commits",
         ] {

@@ -14,4 +14,7 @@ WHERE sequence IN (
         WHERE (later.stored, later.workflow, later.state) = (failed.stored, failed.workflow, 'succeeded')
             AND later.sequence > failed.sequence AND (later.cause <> 'backfill' OR later.stored = 0 OR later.date = failed.date)
     );
-DROP TABLE failing
+DROP TABLE failing;
+
+DROP INDEX runs_by_outcome;
+CREATE INDEX runs_by_success ON runs (workflow, sequence) WHERE stored = 1 AND state = 'succeeded' AND cause <> 'backfill'

@@ -14,3 +14,15 @@ CREATE TABLE failures (
     run    BIGINT PRIMARY KEY,
     record TEXT NOT NULL
 );
+
+CREATE TABLE outputs (
+    run    BIGINT NOT NULL,
+    key    BYTEA NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (run, key)
+);
+
+CREATE TABLE small_archives (
+    blob  BYTEA PRIMARY KEY,
+    bytes BYTEA NOT NULL
+);

@@ -15,3 +15,17 @@ CREATE TABLE failures (
     run    INTEGER PRIMARY KEY,
     record TEXT NOT NULL
 ) STRICT;
+
+-- Outputs that are too large for their tasks' rows, each set under its SHA-256.
+CREATE TABLE outputs (
+    run    INTEGER NOT NULL,
+    key    BLOB NOT NULL,
+    record TEXT NOT NULL,
+    UNIQUE (run, key)
+) STRICT;
+
+-- Archives of artifacts that came with their results. Each goes with its last row in `blob_uses`.
+CREATE TABLE small_archives (
+    blob  BLOB NOT NULL UNIQUE,
+    bytes BLOB NOT NULL -- compressed like a spec
+) STRICT;

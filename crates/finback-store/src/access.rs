@@ -83,6 +83,10 @@ impl Reader {
             .records("SELECT record FROM credentials WHERE ?1 IS NULL OR user_name = ?1", params![user])
     }
 
+    pub fn last_audit_number(&self) -> Result<u64> {
+        Ok(self.connection.value("SELECT coalesce(max(number), 0) FROM audit", params![])?.unwrap_or(0))
+    }
+
     /// The entries that the query asks for, newest first.
     pub fn audit(&self, AuditQuery { find, before, limit }: &AuditQuery) -> Result<Vec<AuditEntry>> {
         let mut filter = Filter::default();
@@ -122,30 +126,19 @@ impl Store {
         })
     }
 
-    /// Adds an entry with the number 0, or replaces one. It is on disk no later than any write after it.
-    pub fn put_audit(&mut self, entry: &AuditEntry) -> Result<AuditEntry> {
-        let AuditEntry { user, token, address, action, subject, detail, outcome, result, .. } = entry;
-        let token = token.as_deref().unwrap_or_default();
-        let address = address.map(|it| it.to_string()).unwrap_or_default();
-        let outcome = outcome.as_str();
-        let words =
-            Search::folded(&[user, token, &address, action, subject, detail, outcome, result].join(" "));
-        self.write_unsynced(|db| {
-            let number = match entry.number {
-                0 => db.value("SELECT coalesce(max(number), 0) + 1 FROM audit", params![])?.unwrap_or(1),
-                number => number,
-            };
-            let row = AuditRow(AuditEntry { number, ..entry.clone() });
-            let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4)
-                       ON CONFLICT (number) DO UPDATE SET words = ?3, record = ?4";
-            db.execute(sql, params![number, entry.at.as_second(), &words, to_json(&row)])?;
-            Ok(row.0)
-        })
-    }
-
     /// Deletes some of the oldest entries, if they are from before this time. Returns whether there may be more.
     pub fn purge_audit(&mut self, before: Timestamp) -> Result<bool> {
         let sql = "DELETE FROM audit WHERE number IN (SELECT number FROM audit ORDER BY number LIMIT ?1) AND at < ?2";
         Ok(self.write(|db| db.change(sql, params![AUDIT_ROWS_PER_STEP, before.as_second()]))? > 0)
     }
+}
+
+pub(crate) fn put_audit(db: &Connection, entry: &AuditEntry) -> Result<()> {
+    let AuditEntry { user, token, address, action, subject, detail, outcome, result, .. } = entry;
+    let token = token.as_deref().unwrap_or_default();
+    let address = address.map(|it| it.to_string()).unwrap_or_default();
+    let words =
+        Search::folded(&[user, token, &address, action, subject, detail, outcome.as_str(), result].join(" "));
+    let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4) ON CONFLICT (number) DO UPDATE SET words = ?3, record = ?4";
+    db.execute(sql, params![entry.number, entry.at.as_second(), words, to_json(&AuditRow(entry.clone()))])
 }

@@ -9,15 +9,18 @@ mod edits;
 mod election;
 mod error;
 mod examination;
+mod outputs;
 mod packed;
 mod pieces;
 mod questions;
 mod reader;
+mod retention;
 mod rows;
 mod run_lists;
 mod runs;
 mod schema;
 mod sql;
+mod tasks;
 mod transaction;
 mod transfer;
 mod words;
@@ -33,7 +36,7 @@ pub use pieces::{Content, Piece};
 pub use reader::{Database, Reader};
 pub use sql::Server;
 pub use words::RunWords;
-pub use writer::Store;
+pub use writer::{Store, Write};
 
 fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("records have only text keys")

@@ -11,12 +11,20 @@ pub struct Packed(pub(crate) Vec<u8>);
 
 impl Packed {
     pub fn new(value: &impl Serialize) -> Self {
-        Self(lz4_flex::block::compress_prepend_size(crate::to_json(value).as_bytes()))
+        Self::of_bytes(crate::to_json(value).as_bytes())
+    }
+
+    pub(crate) fn of_bytes(bytes: &[u8]) -> Self {
+        Self(lz4_flex::block::compress_prepend_size(bytes))
+    }
+
+    pub(crate) fn unpack_bytes(row: &Row, index: usize) -> Result<Vec<u8>> {
+        let bytes = lz4_flex::block::decompress_size_prepended(row.bytes(index)?.unwrap_or_default());
+        bytes.map_err(|error| StoreError::Damaged(error.to_string()))
     }
 
     pub(crate) fn unpack<T: DeserializeOwned>(row: &Row, index: usize) -> Result<T> {
-        let json = lz4_flex::block::decompress_size_prepended(row.bytes(index)?.unwrap_or_default());
-        let json = json.map_err(|error| StoreError::Damaged(error.to_string()))?;
+        let json = Self::unpack_bytes(row, index)?;
         serde_json::from_slice(&json).map_err(|error| StoreError::Damaged(error.to_string()))
     }
 }

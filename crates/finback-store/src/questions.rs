@@ -23,10 +23,9 @@ impl RunStore for Reader {
     }
 
     fn tasks(&self, id: RunId, workflow: Option<&Workflow>) -> Result<StoredTasks, StoreFault> {
-        Ok(match workflow {
-            Some(workflow) => self.tasks_by_name(id, workflow)?,
-            None => Reader::tasks(self, id)?,
-        })
+        let mut tasks = self.brief_tasks(id, workflow)?;
+        self.add_outputs(id, &mut tasks.others)?;
+        Ok(tasks)
     }
 
     fn recall(&self, run: &mut Run, tasks: &[TaskId]) -> Result<(), StoreFault> {

@@ -4,10 +4,8 @@ use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, StoreError, schema};
 use finback_core::{AttemptId, BlobId, Folder, RunId, WorkerId};
 use finback_engine::day::{Day, RunOfDay, StoredDay};
-use finback_engine::{Definition, Run, RunRecord, RunSpec, StoredTasks, TaskId, TaskRecord, VersionRecord};
-use finback_workflow::{TaskIndex, Workflow};
+use finback_engine::{Definition, RunRecord, RunSpec, TaskRecord, VersionRecord};
 use rusqlite::OpenFlags;
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -137,64 +135,6 @@ impl Reader {
         self.connection.snapshot(work)
     }
 
-    /// The run's tasks as an engine needs them. Read them in one [`snapshot`](Self::snapshot) with its record.
-    pub fn tasks(&self, id: RunId) -> Result<StoredTasks> {
-        let sql =
-            "SELECT plain_success, CASE WHEN plain_success = 0 THEN record END, position, item FROM tasks
-                   WHERE run = ?1 AND position IS NOT NULL";
-        self.collect_tasks(sql, id, |row| {
-            Ok(Some(TaskId { task: TaskIndex(row.get(2)?), item: row.optional(3)? }))
-        })
-    }
-
-    /// The run's tasks as they will be once the run's spec has been replaced by one with this workflow.
-    pub fn tasks_by_name(&self, id: RunId, workflow: &Workflow) -> Result<StoredTasks> {
-        let indices: HashMap<_, _> =
-            workflow.indices().map(|task| (&*workflow.task(task).name, task)).collect();
-        let sql =
-            "SELECT plain_success, CASE WHEN plain_success = 0 THEN record END, name, owner, item FROM tasks
-                   WHERE run = ?1";
-        self.collect_tasks(sql, id, |row| {
-            let name: String = row.get(2)?;
-            let owner: Option<String> = row.optional(3)?;
-            let item = row.optional(4)?;
-            let has_items = |&&task: &&TaskIndex| workflow.task(task).flow().fan.is_some();
-            let of_item = owner
-                .and_then(|owner| indices.get(&*owner))
-                .filter(has_items)
-                .map(|&task| TaskId { task, item });
-            Ok(of_item.or(indices.get(&*name).map(|&task| task.into())))
-        })
-    }
-
-    /// `sql` gives `plain_success` and `record` first.
-    fn collect_tasks(
-        &self,
-        sql: &str,
-        id: RunId,
-        identify: impl Fn(&Row) -> Result<Option<TaskId>>,
-    ) -> Result<StoredTasks> {
-        let mut tasks = StoredTasks::default();
-        self.connection.query(sql, params![id], |row| {
-            match (identify(row)?, row.get(0)?) {
-                (Some(task), true) => tasks.plain_successes.push(task),
-                (Some(task), false) => tasks.others.push((task, row.json(1)?)),
-                (None, _) => {}
-            }
-            Ok(())
-        })?;
-        Ok(tasks)
-    }
-
-    pub fn each_task(&self, id: RunId, mut take: impl FnMut(TaskId, TaskRecord)) -> Result<()> {
-        let sql = "SELECT position, item, record FROM tasks WHERE run = ?1 AND position IS NOT NULL";
-        let read = |row: &Row| {
-            take(TaskId { task: TaskIndex(row.get(0)?), item: row.optional(1)? }, row.json(2)?);
-            Ok(())
-        };
-        self.connection.query(sql, params![id], read).map(drop)
-    }
-
     pub fn folders(&self, id: RunId) -> Result<Vec<Folder>> {
         self.connection.rows(
             "SELECT DISTINCT worker, path FROM folders WHERE run = ?1 ORDER BY worker, path",
@@ -203,33 +143,12 @@ impl Reader {
         )
     }
 
-    /// Gives the run back the records of those of these tasks that it has left to the store.
-    pub fn recall(&self, run: &mut Run, tasks: &[TaskId]) -> Result<()> {
-        /// On PostgreSQL, one pass over a run's rows costs about as much as asking for one in this many singly.
-        const SHARE: usize = 200;
-        let left = tasks.iter().copied().filter(|&task| run.must_recall(task));
-        let wanted: HashMap<_, _> = left.map(|task| (run.name_of(task), task)).collect();
-        let id = run.record().id;
-        let total = run.record().counts.total() as usize;
-        if wanted.len() <= (total / SHARE).max(3) || matches!(self.connection, Connection::Sqlite(_)) {
-            for (name, task) in wanted {
-                if let Some(record) = self.task(id, &name)? {
-                    run.recall(task, record);
-                }
-            }
-            return Ok(());
+    pub fn small_archive(&self, id: BlobId) -> Result<Option<Vec<u8>>> {
+        if self.is_at_version_1 {
+            return Ok(None);
         }
-        self.connection.query("SELECT name, record FROM tasks WHERE run = ?1", params![id], |row| {
-            if let Some(&task) = wanted.get(row.get::<String>(0)?.as_str()) {
-                run.recall(task, row.json(1)?);
-            }
-            Ok(())
-        })?;
-        Ok(())
-    }
-
-    pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>> {
-        self.connection.record("SELECT record FROM tasks WHERE run = ?1 AND name = ?2", params![run, name])
+        let sql = "SELECT bytes FROM small_archives WHERE blob = ?1";
+        self.connection.row(sql, params![id.0], |row| Packed::unpack_bytes(row, 0))
     }
 
     pub fn small_log(&self, id: AttemptId) -> Result<Option<Vec<u8>>> {

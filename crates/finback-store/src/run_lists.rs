@@ -34,7 +34,7 @@ impl Reader {
 
     /// A stored workflow's latest run that has succeeded. The runs of a backfill are for the past, and do not count.
     pub fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>> {
-        let sql = "SELECT record FROM runs INDEXED BY runs_by_outcome
+        let sql = "SELECT record FROM runs INDEXED BY runs_by_success
                    WHERE stored = 1 AND workflow = ?1 AND state = 'succeeded' AND cause <> 'backfill'
                    ORDER BY sequence DESC LIMIT 1";
         self.connection.record(sql, params![workflow])

@@ -1,8 +1,9 @@
 //! Writing runs and their tasks.
 
+use crate::outputs::Apart;
 use crate::sql::{Connection, Result, params};
 use crate::{Packed, to_json, words};
-use finback_core::{Blob, RunId, RunState};
+use finback_core::{BlobId, RunId, RunState};
 use finback_engine::{ReplacedItems, RunChange, RunRecord, RunSpec, SpecChange, TaskChange, TaskId};
 
 /// The items of the task named ?2. Their names start with it and `[`, which lets the key find them.
@@ -34,26 +35,12 @@ pub fn insert(db: &Connection, record: &RunRecord, spec: &RunSpec, packed: &Pack
     write_spec(db, *id, spec, packed)
 }
 
-/// Gives each stored task the position that its name has in the new spec, or none.
-pub fn replace_spec(db: &Connection, id: RunId, spec: &RunSpec) -> Result<()> {
-    db.execute("UPDATE tasks SET position = NULL WHERE run = ?1", params![id])?;
-    let place_items = format!("UPDATE tasks SET position = ?3 WHERE {ITEMS}");
-    for (position, task) in (0u32..).zip(&spec.workflow.tasks) {
-        let place = "UPDATE tasks SET position = ?3, owner = NULL, item = NULL WHERE run = ?1 AND name = ?2";
-        db.execute(place, params![id, &*task.name, position])?;
-        if task.flow().fan.is_some() {
-            db.execute(&place_items, params![id, &*task.name, position])?;
-        }
-    }
-    write_spec(db, id, spec, &Packed::new(spec))
-}
-
 pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
     let RunChange { record, plan, .. } = change;
     match change.spec {
         SpecChange::Unchanged => {}
         SpecChange::New => insert(db, record, &plan.spec, &Packed::new(&plan.spec))?,
-        SpecChange::Replaced => replace_spec(db, record.id, &plan.spec)?,
+        SpecChange::Replaced => write_spec(db, record.id, &plan.spec, &Packed::new(&plan.spec))?,
     }
     let id = record.id;
     let state = record.state.as_str();
@@ -83,16 +70,20 @@ pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
         });
         db.insert_all(PUT_TASK, rows)?;
     }
+    let mut apart = Apart::default();
     let tasks = change.tasks.iter().map(|TaskChange { id: task, name, record, .. }| {
         let owner = task.item.map(|_| &*plan.task(task.task).name);
-        params![id, &**name, task.task.0, owner, task.item, record.is_plain_success(), to_json(record)]
+        params![id, &**name, task.task.0, owner, task.item, record.is_plain_success(), apart.row_of(record)]
     });
     db.insert_all(PUT_TASK, tasks)?;
+    apart.write(db, id)?;
     let blobs = change.tasks.iter().flat_map(|TaskChange { record, .. }| {
         let called = record.called.iter().flat_map(|called| &called.artifacts).map(|input| &input.blob);
         called.chain(record.artifacts.as_deref())
     });
-    use_blobs(db, id, blobs)?;
+    use_blobs(db, id, blobs.map(|blob| blob.id).chain(change.archives.iter().map(|&(blob, _)| blob)))?;
+    let archives = change.archives.iter().map(|(blob, bytes)| params![blob.0, Packed::of_bytes(bytes).0]);
+    db.insert_all("INSERT INTO small_archives VALUES (?1, ?2) ON CONFLICT DO NOTHING", archives)?;
     let folders = change.folders.iter().map(|folder| params![id, &*folder.worker, &folder.path]);
     db.insert_all("INSERT INTO folders VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", folders)?;
     let logs = change.logs.iter().map(|(ticket, bytes)| params![id, *ticket, &bytes[..]]);
@@ -115,17 +106,18 @@ fn write_words(db: &Connection, change: &RunChange) -> Result<()> {
     Ok(())
 }
 
-fn write_spec(db: &Connection, id: RunId, spec: &RunSpec, packed: &Packed) -> Result<()> {
+/// A spec that replaces another changes no task's row, since those are then found by their names.
+pub fn write_spec(db: &Connection, id: RunId, spec: &RunSpec, packed: &Packed) -> Result<()> {
     db.execute(
         "INSERT INTO specs VALUES (?1, ?2) ON CONFLICT (run) DO UPDATE SET spec = excluded.spec",
         params![id, &packed.0[..]],
     )?;
-    use_blobs(db, id, spec.inputs.iter().map(|input| &input.blob).chain(&spec.files))
+    use_blobs(db, id, spec.inputs.iter().map(|input| &input.blob).chain(&spec.files).map(|blob| blob.id))
 }
 
-fn use_blobs<'a>(db: &Connection, run: RunId, blobs: impl Iterator<Item = &'a Blob>) -> Result<()> {
+fn use_blobs(db: &Connection, run: RunId, blobs: impl Iterator<Item = BlobId>) -> Result<()> {
     db.insert_all(
         "INSERT INTO blob_uses VALUES (?1, ?2) ON CONFLICT DO NOTHING",
-        blobs.map(|blob| params![run, blob.id.0]),
+        blobs.map(|blob| params![run, blob.0]),
     )
 }

@@ -73,7 +73,7 @@ impl Reader {
             let mut found = RunWords { run: record.id, words: String::new(), items: Vec::new() };
             if let Some(spec) = self.spec(record.id)? {
                 found.words = of_run(&record, &spec);
-                for (id, task) in self.tasks(record.id)?.others {
+                for (id, task) in self.brief_tasks(record.id, spec.later_workflow())?.others {
                     if let Some(items) = task.items {
                         found.items.push((spec.workflow.task(id.task).name.to_string(), of_items(&items)));
                     }

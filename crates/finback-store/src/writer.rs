@@ -1,43 +1,36 @@
-//! Opening the store, committing the engine's changes, and deleting what has expired.
+//! Opening the store, and committing the engine's changes.
 
-use crate::sql::{Connection, Postgres, Result, Row, Server, params};
-use crate::{Packed, Term, edits, runs, schema, to_json};
+use crate::retention::Sweep;
+use crate::sql::{Connection, Postgres, Result, Server, params};
+use crate::{Packed, Term, access, edits, runs, schema, to_json};
+use finback_api::AuditEntry;
 use finback_core::RunId;
-use finback_engine::store::Expiry;
-use finback_engine::{Changes, Retention, RunRecord, RunSpec, WorkflowRecord};
-use jiff::Timestamp;
+use finback_engine::{Changes, Plan, RunRecord, RunSpec, WorkflowRecord};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a write waits for another program's lock before it fails.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
-/// Rows per step of a clean-up, so that live work never waits long behind one.
-const ROWS_PER_STEP: u64 = 1000;
-const RUNS_PER_STEP: u64 = 100;
 const STATEMENTS_KEPT: usize = 64;
 
 pub struct Store {
     pub(crate) connection: Connection,
     /// On PostgreSQL, this master's term as the leader. `None` once the term is over.
     pub(crate) term: Option<Term>,
-    /// How far the current pass of [`expire_some`](Self::expire_some) has come, as `(closed_at, sequence)`.
-    expiry_cursor: (i64, i64),
+    pub(crate) sweep: Sweep,
 }
 
-/// A finished run that is older than the retention.
-struct OldRun {
-    closed_at: i64,
-    sequence: i64,
-    id: RunId,
-    /// How many later runs its workflow has, counted up to the number that is always kept.
-    newer_runs: u32,
-}
-
-impl OldRun {
-    fn read(row: &Row) -> Result<Self> {
-        Ok(Self { closed_at: row.get(0)?, sequence: row.get(1)?, id: row.get(2)?, newer_runs: row.get(3)? })
-    }
+/// One of the writes that come often, and that share a transaction when several are waiting.
+pub enum Write {
+    Changes(Arc<Changes>),
+    NewRun {
+        record: Box<RunRecord>,
+        plan: Arc<Plan>,
+        packed: Packed,
+    },
+    /// Adds or replaces the entry with its number.
+    Audit(Box<AuditEntry>),
 }
 
 impl Store {
@@ -55,7 +48,7 @@ impl Store {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
         )?;
         schema::migrate(&mut connection, version)?;
-        Ok(Self { connection: Connection::Sqlite(connection), term: None, expiry_cursor: (i64::MIN, 0) })
+        Ok(Self { connection: Connection::Sqlite(connection), term: None, sweep: Sweep::default() })
     }
 
     /// Opens PostgreSQL for a leader. The store gives up waiting for the database once `still_leads` is false.
@@ -65,11 +58,7 @@ impl Store {
         still_leads: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Self {
         let connection = Connection::postgres(Postgres::new(server.clone(), Arc::new(still_leads)));
-        Self { connection, term: Some(term), expiry_cursor: (i64::MIN, 0) }
-    }
-
-    pub fn insert_run(&mut self, record: &RunRecord, spec: &RunSpec, packed: &Packed) -> Result<()> {
-        self.write(|db| runs::insert(db, record, spec, packed))
+        Self { connection, term: Some(term), sweep: Sweep::default() }
     }
 
     /// Gives a run that is in no engine another definition. Tasks keep their records by name. The run is opened,
@@ -83,7 +72,7 @@ impl Store {
                     params![id, to_json(&record)],
                 )?;
             }
-            runs::replace_spec(db, id, spec)
+            runs::write_spec(db, id, spec, &Packed::new(spec))
         })
     }
 
@@ -99,78 +88,33 @@ impl Store {
 
     /// Stores all of the changes or none. After an error it is safe to commit the same ones again.
     pub fn commit(&mut self, changes: &Changes) -> Result<()> {
-        self.write(|db| {
-            let present = changes
-                .workers
-                .iter()
-                .filter_map(|(id, record)| Some(params![*id, to_json(record.as_ref()?)]));
-            db.insert_all(
-                "INSERT INTO workers VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-                present,
-            )?;
-            for (id, _) in changes.workers.iter().filter(|(_, record)| record.is_none()) {
-                db.execute("DELETE FROM workers WHERE id = ?1", params![*id])?;
-            }
-            for (id, bytes) in &changes.late_logs {
-                let sql =
-                    "INSERT INTO small_logs SELECT id, ?2, ?3 FROM runs WHERE id = ?1 ON CONFLICT DO NOTHING";
-                db.execute(sql, params![id.run, id.ticket, &bytes[..]])?;
-            }
-            for edit in &changes.edits {
-                edits::write(db, edit)?;
-            }
-            for change in &changes.runs {
-                runs::write(db, change)?;
-            }
-            Ok(())
-        })
+        self.write(|db| write_changes(db, changes))
     }
 
-    /// Takes some runs that are past their retention off the list.
-    pub fn expire_some(&mut self, retention: Retention, now: Timestamp) -> Result<Expiry> {
-        let cutoff = now.as_second().saturating_sub_unsigned(retention.keep_for.as_secs());
-        let (after_time, after_sequence) = self.expiry_cursor;
-        let sql = "SELECT closed_at, sequence, id, (
-                       SELECT count(*) FROM (
-                           SELECT 1 FROM runs AS newer INDEXED BY runs_by_workflow
-                           WHERE newer.workflow = runs.workflow AND newer.stored = runs.stored AND newer.sequence > runs.sequence LIMIT ?5
-                       ) AS some_newer
-                   ) FROM runs WHERE closed_at < ?1 AND (closed_at, sequence) > (?2, ?3) ORDER BY closed_at, sequence LIMIT ?4";
-        let (last, runs) = self.write(|db| {
-            let params = params![cutoff, after_time, after_sequence, RUNS_PER_STEP, retention.keep_latest];
-            let old_runs = db.rows(sql, params, OldRun::read)?;
-            let mut expired = Vec::new();
-            for run in old_runs.iter().filter(|run| run.newer_runs >= retention.keep_latest) {
-                db.execute("DELETE FROM runs WHERE sequence = ?1", params![run.sequence])?;
-                db.execute("DELETE FROM failures WHERE run = ?1", params![run.id])?;
-                db.execute("INSERT INTO expired VALUES (?1)", params![run.id])?;
-                expired.push(run.id);
-            }
-            Ok((old_runs.last().map(|run| (run.closed_at, run.sequence)), expired))
-        })?;
-        self.expiry_cursor = last.unwrap_or((i64::MIN, 0));
-        Ok(Expiry { runs, has_more: last.is_some() })
+    /// Stores the writes in one transaction, and so with one sync. If that fails, each is tried alone, so that none fails
+    /// for another's sake.
+    pub fn write_all(&mut self, writes: &[Write]) -> Vec<Result<()>> {
+        match self.write_together(writes) {
+            Ok(()) => writes.iter().map(|_| Ok(())).collect(),
+            Err(error) if writes.len() == 1 => vec![Err(error)],
+            Err(_) => writes.chunks(1).map(|write| self.write_together(write)).collect(),
+        }
     }
 
-    /// Deletes some rows of these expired runs, whose files must be gone. Returns how many are now wholly deleted.
-    pub fn purge_some(&mut self, runs: &[RunId]) -> Result<usize> {
-        self.write(|db| {
-            let mut budget = ROWS_PER_STEP;
-            for (done, &id) in runs.iter().enumerate() {
-                for (table, key) in [("tasks", "name"), ("small_logs", "ticket"), ("blob_uses", "blob")] {
-                    let some_keys = format!("SELECT {key} FROM {table} WHERE run = ?1 LIMIT ?2");
-                    let sql = format!("DELETE FROM {table} WHERE run = ?1 AND {key} IN ({some_keys})");
-                    budget -= db.change(&sql, params![id, budget])?;
-                }
-                if budget == 0 {
-                    return Ok(done);
-                }
-                for table in ["specs", "folders", "item_words", "expired"] {
-                    db.execute(&format!("DELETE FROM {table} WHERE run = ?1"), params![id])?;
-                }
-            }
-            Ok(runs.len())
-        })
+    fn write_together(&mut self, writes: &[Write]) -> Result<()> {
+        let work = |db: &Connection| {
+            writes.iter().try_for_each(|write| match write {
+                Write::Changes(changes) => write_changes(db, changes),
+                Write::NewRun { record, plan, packed } => runs::insert(db, record, &plan.spec, packed),
+                Write::Audit(entry) => access::put_audit(db, entry),
+            })
+        };
+        // An entry need only be on disk before the change that it tells of.
+        if writes.iter().all(|write| matches!(write, Write::Audit(_))) {
+            self.write_unsynced(work)
+        } else {
+            self.write(work)
+        }
     }
 
     /// Marks every unfinished run as held, and every schedule as restored. A copy from the past needs this,
@@ -182,6 +126,29 @@ impl Store {
     pub fn put_setting(&mut self, name: &str, value: &impl serde::Serialize) -> Result<()> {
         self.write(|db| edits::put_setting(db, name, value))
     }
+}
+
+fn write_changes(db: &Connection, changes: &Changes) -> Result<()> {
+    let present =
+        changes.workers.iter().filter_map(|(id, record)| Some(params![*id, to_json(record.as_ref()?)]));
+    db.insert_all(
+        "INSERT INTO workers VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+        present,
+    )?;
+    for (id, _) in changes.workers.iter().filter(|(_, record)| record.is_none()) {
+        db.execute("DELETE FROM workers WHERE id = ?1", params![*id])?;
+    }
+    for (id, bytes) in &changes.late_logs {
+        let sql = "INSERT INTO small_logs SELECT id, ?2, ?3 FROM runs WHERE id = ?1 ON CONFLICT DO NOTHING";
+        db.execute(sql, params![id.run, id.ticket, &bytes[..]])?;
+    }
+    for edit in &changes.edits {
+        edits::write(db, edit)?;
+    }
+    for change in &changes.runs {
+        runs::write(db, change)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn hold_unfinished_runs(db: &Connection) -> Result<usize> {

@@ -64,7 +64,7 @@ async fn metrics(Context { app, .. }: Context) -> Result<Response, ApiError> {
     let pools = master.pools.list().await?;
     let standings = master.workflows.standings().await?;
     let alerts = master.alerts.pending().await?;
-    let commits = master.health.commits();
+    let statistics = master.health.statistics();
     let mut scrape = Scrape(Registry::with_prefix("finback"));
     let alone = |value| [(Labels::new(), value)];
     scrape.0.register("http_responses", "Replies of the API and the console", app.replies.clone());
@@ -128,8 +128,14 @@ async fn metrics(Context { app, .. }: Context) -> Result<Response, ApiError> {
     scrape.gauge("workflow_last_success_duration_seconds", "How long that run took", lengths);
 
     scrape.gauge("alerts_pending", "Alerts that are not yet delivered", alone(alerts.into()));
-    scrape.counter("commits", "Commits to the database", alone(commits.count as f64));
-    scrape.counter("commit_seconds", "The time that they took", alone(commits.time.as_secs_f64()));
+    scrape.counter("commits", "Commits to the database", alone(statistics.commits as f64));
+    scrape.counter("commit_seconds", "The time that they took", alone(statistics.commit_time.as_secs_f64()));
+    let longest_turn = statistics.longest_turn(tokio::time::Instant::now()).as_secs_f64();
+    scrape.gauge(
+        "loop_longest_turn_seconds",
+        "The event loop's longest turn in the last minute",
+        alone(longest_turn),
+    );
 
     let mut text = String::new();
     encode(&mut text, &scrape.0).expect("a string takes all");

@@ -1,12 +1,13 @@
 //! The messages that assign an attempt to a worker, and that report on it.
 
-use crate::{Workspace, is_default};
+use crate::{SharedStart, Workspace, is_default};
 use bytes::Bytes;
 use finback_core::time::{optional_seconds, seconds};
 use finback_core::{AttemptId, Blob, Exit, Input, SecretString, Ticket};
 use finback_workflow::{Resources, Variables};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ pub enum Work {
 impl Work {
     /// The exit code with which a kind that polls says that it found nothing.
     pub const NOT_YET: i32 = 75;
+    /// A worker watches for that long at most, for what such a kind has not found.
+    pub const WATCH_FOR: Duration = Duration::from_secs(600);
 }
 
 /// All that a worker needs to run one attempt. It may hold secrets, so it is never stored.
@@ -58,7 +61,10 @@ pub struct Assignment {
     pub workspace: Workspace,
     /// What must be in its workspace before it starts. Each comes after those above it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub inputs: Vec<Input>,
+    pub inputs: Arc<[Input]>,
+    /// What is left out at the start of `inputs`. This is set only on the wire.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs_start: Option<SharedStart>,
     /// The attempts whose results a rerun has discarded. Their artifacts must leave a shared workspace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub discarded: Vec<Ticket>,
@@ -86,7 +92,8 @@ impl Assignment {
             resources: Resources::default(),
             secrets: Vec::new(),
             workspace: Workspace::Shared,
-            inputs: Vec::new(),
+            inputs: Arc::default(),
+            inputs_start: None,
             discarded: Vec::new(),
             artifacts: Vec::new(),
             keep_files: None,
@@ -161,9 +168,16 @@ pub struct Report {
     /// The names of the outputs in which a secret was masked, so that their values are not what the task wrote.
     #[serde(default, skip_serializing_if = "is_default")]
     pub masked_outputs: BTreeSet<String>,
-    /// The archive of its artifacts, which the worker has uploaded already.
+    /// The archive of its artifacts. The worker has uploaded it already, unless it is in `archive`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub artifacts: Option<Blob>,
+    /// The bytes of an archive of up to [`SMALL_ARCHIVE_BYTES`](crate::SMALL_ARCHIVE_BYTES).
+    #[serde(default, skip_serializing_if = "Bytes::is_empty", with = "base64_bytes")]
+    pub archive: Bytes,
+    /// The attempt has looked for a file in vain, and the worker will say when to
+    /// [look again](crate::ToMaster::LookAgain).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_watching: bool,
     /// Why its outputs or artifacts cannot be used. That fails it, whatever its exit code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fault: Option<String>,
@@ -184,6 +198,8 @@ impl Report {
             outputs: Variables::new(),
             masked_outputs: BTreeSet::new(),
             artifacts: None,
+            archive: Bytes::new(),
+            is_watching: false,
             fault: None,
         }
     }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub const MAX_BLOB_CHUNK: u64 = 2 << 20;
+/// An archive of artifacts up to this size travels with its attempt's report, and is stored in the same commit.
+pub const SMALL_ARCHIVE_BYTES: u64 = 16 << 10;
 
 /// The reply is the bytes, of which there are fewer at the end; none if the master lacks the blob.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

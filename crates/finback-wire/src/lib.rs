@@ -4,15 +4,17 @@ mod attempts;
 mod files;
 mod membership;
 mod messages;
+mod recent_inputs;
 mod workspace;
 
 pub use attempts::{Assignment, NotStarted, Outcome, Report, Running, StopCause, Work};
-pub use files::{BlobRequest, Fate, FateQuestion, MAX_BLOB_CHUNK};
+pub use files::{BlobRequest, Fate, FateQuestion, MAX_BLOB_CHUNK, SMALL_ARCHIVE_BYTES};
 pub use membership::{
     Heartbeat, Hello, Load, MAX_MASTERS, PROTOCOL, Profile, Refusal, Register, Timing, Versions,
     first_protocol,
 };
 pub use messages::{ToMaster, ToWorker};
+pub use recent_inputs::*;
 pub use workspace::{Declaration, Workspace};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

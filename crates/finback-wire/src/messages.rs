@@ -10,6 +10,8 @@ pub enum ToMaster {
     Heartbeat(Heartbeat),
     Running(Running),
     Report(Box<Report>),
+    /// The worker has stopped watching for the file of this attempt, perhaps because that has arrived.
+    LookAgain(AttemptId),
     /// The worker holds nothing and is going away.
     Leave,
 }

@@ -119,6 +119,11 @@ pub trait RunKind: AsyncFn(&str, &str, &mut Variables) -> anyhow::Result<Ending>
 
 impl<F: AsyncFn(&str, &str, &mut Variables) -> anyhow::Result<Ending>> RunKind for F {}
 
+/// Whether this process was started as the launcher.
+pub fn is_asked_for() -> bool {
+    std::env::args_os().skip(1).eq([OsStr::from_bytes(ARGUMENTS[1].to_bytes())])
+}
+
 /// Runs the launcher. It must be called before the process has a second thread.
 pub fn run(run_kind: impl RunKind) -> ExitCode {
     // This copy of standard input stays open when that is replaced ahead of an `exec`, and is closed if the `exec`

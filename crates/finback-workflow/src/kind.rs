@@ -67,6 +67,12 @@ pub enum Ending {
     NotYet,
 }
 
+impl Ending {
+    /// With `NotYet`, these two outputs have the worker watch for a path, so that the task need not look in vain again.
+    pub const AWAITED_FOLDER: &str = "FINBACK_AWAITED_FOLDER";
+    pub const AWAITED_PATTERN: &str = "FINBACK_AWAITED_PATTERN";
+}
+
 /// One task's use of a kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {

@@ -180,9 +180,6 @@ pub enum Command {
     /// The worker's second process, which the worker starts by itself
     #[command(hide = true)]
     Keeper { folder: PathBuf },
-    /// How the keeper starts some tasks
-    #[command(hide = true)]
-    Task,
 }
 
 impl Command {

@@ -36,6 +36,10 @@ enum Exit {
 
 fn main() -> ExitCode {
     abort_on_panic();
+    // Building the parser of all commands would take a built-in kind much of its time.
+    if finback_worker::launcher::is_asked_for() {
+        return finback_worker::launcher::run(kinds::run);
+    }
     let cli = Cli::parse();
     if let Command::Keeper { folder } = &cli.command {
         // The keeper must start before any thread exists.
@@ -43,9 +47,6 @@ fn main() -> ExitCode {
         // The agent reads the keeper's error from its standard output.
         let _ = writeln!(std::io::stdout(), "{error:#}");
         return ExitCode::FAILURE;
-    }
-    if let Command::Task = cli.command {
-        return finback_worker::launcher::run(kinds::run);
     }
     let logs_json = matches!(cli.log_format, LogFormat::Json) && cli.command.is_service();
     ExitCode::from(run(cli).unwrap_or_else(|error| report(error, logs_json) as u8))

@@ -17,6 +17,9 @@ impl Engine {
     /// Returns false if it has run out of budget, so that tasks are left for the next batch.
     pub(super) fn dispatch(&mut self, now: Now) -> bool {
         self.fleet.publish(&mut self.runs.placement);
+        for (look, task) in self.fleet.take_lost_watches() {
+            self.runs.end_watch(look.run, task);
+        }
         for (run, task) in self.runs.placement.begin_round(now.tick) {
             if self.is_queued(run, task) {
                 self.runs.change(run, |run| run.strand(task, now));

@@ -37,6 +37,11 @@ impl Engine {
                 self.conclude(worker, *report, now);
                 self.fleet.send(worker, ToWorker::ReportAck(id), &mut self.outbox);
             }
+            (Sender::Registered(worker), ToMaster::LookAgain(look)) => {
+                if let Some(task) = self.fleet.edit(worker).watches.remove(&look) {
+                    self.runs.end_watch(look.run, task);
+                }
+            }
             (Sender::Registered(worker), ToMaster::Leave) => {
                 self.reconcile(worker, &[], now);
                 self.fleet.leave(worker, session, &mut self.outbox, now);
@@ -109,7 +114,11 @@ impl Engine {
                 try_elsewhere = self.has_other_worker(run, task, worker);
             }
         }
+        let look = report.is_watching.then_some(report.id);
         self.runs.change(run, |run| run.conclude(task, report, try_elsewhere, now));
+        if let Some(look) = look.filter(|_| self.runs[run].is_watched(task)) {
+            self.fleet.edit(worker).watches.insert(look, task);
+        }
     }
 
     /// Whether another worker could try the task. This keeps one worker that lacks a program from failing the whole queue.

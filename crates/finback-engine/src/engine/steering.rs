@@ -6,7 +6,7 @@ use crate::calls::CallingTask;
 use crate::run::Loss;
 use crate::{Cancellation, CommandError, Now, Reason, Run, TaskId, view};
 use finback_api::{Retried, TaskOverride};
-use finback_core::{AttemptId, RunId, RunState, WorkerId};
+use finback_core::{AttemptId, RunId, RunState, TaskAction, WorkerId};
 use finback_wire::ToWorker;
 use std::sync::Arc;
 
@@ -117,7 +117,12 @@ impl Engine {
     ) -> Result<bool, CommandError> {
         let tasks = self.runs[id].tasks_to_override(order)?;
         self.calls.check_callers_can_follow(&self.runs[id], &self.runs)?;
-        self.runs.replan(id, |run| run.override_tasks(&tasks, order, now));
+        match order.action {
+            TaskAction::MarkSucceeded => self.runs.replan(id, |run| run.mark(&tasks, order, now)),
+            TaskAction::Approve | TaskAction::Reject => {
+                self.runs.steer(id, |run| run.answer(&tasks, order, now));
+            }
+        }
         self.calls.follow_again(id, &mut self.runs, now);
         Ok(!tasks.is_empty())
     }

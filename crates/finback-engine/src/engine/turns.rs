@@ -82,6 +82,11 @@ impl Engine {
             Step::TellCaller => self.calls.tell_caller(id, &mut self.runs, now),
             Step::WaitForRun(task) => self.await_day(id, task, now),
             Step::Settle(task, finding) => self.runs.change(id, |run| run.take_finding(task, finding, now)),
+            Step::EndWatch(task) => {
+                if self.runs[id].is_watched(task) {
+                    self.runs.change(id, |run| run.end_watch(task, now));
+                }
+            }
             Step::AskApproval(task) => {
                 if let Some(question) = self.runs.change(id, |run| run.ask(task, now)) {
                     self.alerts.approval_asked(&self.runs[id], task, &question, now);

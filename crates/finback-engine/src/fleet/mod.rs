@@ -7,7 +7,7 @@ pub use worker::{Claim, Worker};
 use crate::clock::Timers;
 use crate::outbox::Outbox;
 use crate::placement::Placement;
-use crate::{CommandError, Config, Immediate, Now, Presence, WorkerFilter, WorkerRecord};
+use crate::{CommandError, Config, Immediate, Now, Presence, TaskId, WorkerFilter, WorkerRecord};
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Digest, WorkerAction, WorkerId};
 use finback_wire::{Heartbeat, Refusal, Register, ToWorker};
@@ -35,6 +35,8 @@ pub struct Fleet {
     changed: BTreeSet<WorkerId>,
     /// The workers of which placement has an outdated view, and whether that includes their profile.
     unpublished: BTreeMap<WorkerId, bool>,
+    /// The watches for files that were lost with their workers, and whose tasks have yet to be told.
+    lost_watches: Vec<(AttemptId, TaskId)>,
 }
 
 /// An authenticated connection.
@@ -69,6 +71,7 @@ impl Fleet {
             listening_since: now.tick,
             changed: BTreeSet::new(),
             unpublished: BTreeMap::new(),
+            lost_watches: Vec::new(),
         };
         for record in records {
             fleet.review_now(record.id(), now);
@@ -94,6 +97,12 @@ impl Fleet {
     /// Tells placement what each changed worker can take. This must come before placement decides anything.
     pub fn publish(&mut self, placement: &mut Placement) {
         while let Some((id, has_new_profile)) = self.unpublished.pop_first() {
+            // A watch lasts no longer than its connection, and is of no use on a worker that will take no look.
+            if let Some(worker) = self.workers.get_mut(&id)
+                && (has_new_profile || worker.link.is_none() || !worker.is_in_service())
+            {
+                self.lost_watches.extend(std::mem::take(&mut worker.watches));
+            }
             let worker = self.workers.get(&id).filter(|worker| worker.is_in_service());
             if has_new_profile || worker.is_none() {
                 placement.remove_worker(id);
@@ -102,6 +111,10 @@ impl Fleet {
                 placement.offer(id, &worker.record.profile, worker.offer());
             }
         }
+    }
+
+    pub fn take_lost_watches(&mut self) -> Vec<(AttemptId, TaskId)> {
+        std::mem::take(&mut self.lost_watches)
     }
 
     /// The records to store. `None` removes a worker.

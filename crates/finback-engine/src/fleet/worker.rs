@@ -24,6 +24,8 @@ pub struct Worker {
     pub heartbeat: Heartbeat,
     pub pace: Pace,
     pub suspension: Option<Suspension>,
+    /// The looks for a file after which the worker has gone on watching for it.
+    pub watches: BTreeMap<AttemptId, TaskId>,
     next_suspension: Duration,
     held: BTreeMap<AttemptId, Hold>,
     /// How many of `held` have run long enough to be announced.
@@ -72,6 +74,7 @@ impl Worker {
             heartbeat: Heartbeat::default(),
             pace: Pace::default(),
             suspension: None,
+            watches: BTreeMap::new(),
             next_suspension: FIRST_SUSPENSION,
             held: BTreeMap::new(),
             long_running: 0,

@@ -29,6 +29,8 @@ pub struct Lineage {
 /// The nodes that a walk has found, each after those above it.
 pub struct Walk {
     pub nodes: Vec<NodeId>,
+    /// The nodes that it was to leave out, and came upon before it had found any other.
+    pub first_left_out: Vec<NodeId>,
     pub steps: usize,
 }
 
@@ -82,11 +84,11 @@ impl Lineage {
         nodes
     }
 
-    /// Finds `starts` and the nodes above them, but none before `floor`. It gives up after `max_steps`.
+    /// Finds `starts` and the nodes above them, but goes into none that `is_left_out`. It gives up after `max_steps`.
     ///
     /// It goes depth first, which keeps each branch together in the result.
-    pub fn walk(&self, starts: &[NodeId], floor: Option<NodeId>, max_steps: usize) -> Walk {
-        let mut walk = Walk { nodes: Vec::new(), steps: 0 };
+    pub fn walk(&self, starts: &[NodeId], is_left_out: impl Fn(NodeId) -> bool, max_steps: usize) -> Walk {
+        let mut walk = Walk { nodes: Vec::new(), first_left_out: Vec::new(), steps: 0 };
         let mut seen = HashSet::new();
         let mut path = vec![(None, starts.iter())];
         while let Some((node, above)) = path.last_mut()
@@ -100,7 +102,9 @@ impl Lineage {
                 continue;
             };
             walk.steps += 1;
-            if Some(next) >= floor && seen.insert(next) {
+            if is_left_out(next) {
+                walk.first_left_out.extend(walk.nodes.is_empty().then_some(next));
+            } else if seen.insert(next) {
                 path.push((Some(next), self.node(next).above.iter()));
             }
         }
@@ -131,7 +135,7 @@ mod tests {
         source += &format!("  last: {{run: x, needs: [{needs}]}}\n");
         let tasks = finback_workflow::parse(&source, "dense", &[]).unwrap().tasks;
         let lineage = Lineage::new(&tasks, &Graph::new(&tasks));
-        lineage.walk(&lineage.nodes_of(&tasks.last().unwrap().needs), None, usize::MAX)
+        lineage.walk(&lineage.nodes_of(&tasks.last().unwrap().needs), |_| false, usize::MAX)
     }
 
     #[test]

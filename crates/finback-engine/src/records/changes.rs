@@ -4,7 +4,7 @@ use super::{Alert, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, Wo
 use super::{OpenFailure, VersionRecord};
 use crate::Plan;
 use bytes::Bytes;
-use finback_core::{AttemptId, Folder, RunId, TaskState, Ticket, WorkerId};
+use finback_core::{AttemptId, BlobId, Folder, RunId, TaskState, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::{TaskIndex, Workflow};
 use std::collections::BTreeMap;
@@ -32,6 +32,8 @@ pub struct RunChange {
     pub tasks: Vec<TaskChange>,
     /// Small logs, which came with their results.
     pub logs: Vec<(Ticket, Bytes)>,
+    /// Small archives of artifacts, which came with their results too.
+    pub archives: Vec<(BlobId, Bytes)>,
     /// Where tasks have newly left files.
     pub folders: Vec<Folder>,
 }
@@ -43,7 +45,7 @@ pub enum SpecChange {
     Unchanged,
     /// The engine has made the run, and the store has yet to hear of it.
     New,
-    /// A retry has brought another version. The stored tasks get their new positions by name.
+    /// A retry has brought another version. The stored tasks go on under their names.
     Replaced,
 }
 
@@ -74,6 +76,16 @@ pub enum Edit {
     ClusterAlerts(ClusterAlerts),
     Failure(RunId, Option<Box<OpenFailure>>),
     Alert(Box<Alert>),
+}
+
+impl RunChange {
+    /// Roughly the memory that it takes, beside its plan.
+    pub fn bytes(&self) -> usize {
+        let tasks = self.tasks.iter().map(|task| size_of::<TaskChange>() + task.record.output_bytes());
+        let logs = self.logs.iter().map(|(_, log)| log.len());
+        let archives = self.archives.iter().map(|(_, archive)| archive.len());
+        size_of::<Self>() + tasks.chain(logs).chain(archives).sum::<usize>()
+    }
 }
 
 impl Changes {

@@ -162,6 +162,11 @@ impl RunSpec {
         }
     }
 
+    /// The workflow, if it has replaced another. The run's stored tasks are then known only by their names.
+    pub fn later_workflow(&self) -> Option<&Workflow> {
+        (self.revision > 0).then_some(&self.workflow)
+    }
+
     /// Whether a parameter that has a default has another value.
     pub fn overrides_defaults(&self) -> bool {
         let default_of = |name| self.workflow.params.get(name).and_then(Option::as_ref);

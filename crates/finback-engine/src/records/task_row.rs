@@ -4,7 +4,7 @@ use super::{
     AttemptRecord, CallState, CalledRun, EarlierEnd, LogRef, ManualDecision, Pause, Reason, Resolution,
     ResolvedBy, TaskRecord, Verdict, is_default,
 };
-use finback_core::{Blob, Input, RunId, TaskAction, TaskKey, WorkerId};
+use finback_core::{Blob, Digest, Input, RunId, TaskAction, TaskKey, WorkerId};
 use finback_workflow::Variables;
 use finback_workflow::expression::Json;
 use jiff::Timestamp;
@@ -57,6 +57,8 @@ pub(super) struct TaskRow {
     #[serde(skip_serializing_if = "is_default")]
     outputs: Variables,
     #[serde(skip_serializing_if = "is_default")]
+    outputs_apart: Option<Box<[Digest]>>,
+    #[serde(skip_serializing_if = "is_default")]
     masked_outputs: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
     artifacts: Option<Box<Blob>>,
@@ -92,6 +94,7 @@ impl From<TaskRecord> for TaskRow {
             attempts: record.attempts,
             earlier_ends: record.earlier_ends,
             outputs: record.outputs,
+            outputs_apart: record.outputs_apart,
             masked_outputs: record.masked_outputs,
             artifacts: record.artifacts,
             ..Self::default()
@@ -152,6 +155,7 @@ impl From<TaskRow> for TaskRecord {
             outputs: row.outputs,
             masked_outputs: row.masked_outputs,
             artifacts: row.artifacts,
+            outputs_apart: row.outputs_apart,
         }
     }
 }

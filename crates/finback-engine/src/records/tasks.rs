@@ -2,7 +2,7 @@
 
 use super::task_row::TaskRow;
 use super::{AttemptRecord, AttemptResults, LogRef, Reason};
-use finback_core::{AttemptState, Blob, Input, RunId, TaskAction, TaskKey, TaskState, WorkerId};
+use finback_core::{AttemptState, Blob, Digest, Input, RunId, TaskAction, TaskKey, TaskState, WorkerId};
 use finback_workflow::expression::Json;
 use finback_workflow::{TaskIndex, Variables};
 use jiff::Timestamp;
@@ -153,6 +153,9 @@ pub struct TaskRecord {
     pub masked_outputs: BTreeSet<String>,
     pub artifacts: Option<Box<Blob>>,
     pub called: Option<Box<CalledRun>>,
+    /// The keys under which the store keeps [its outputs](Self::all_outputs), if those are large and have not been read.
+    /// No engine holds such a record.
+    pub outputs_apart: Option<Box<[Digest]>>,
 }
 
 /// The run that a task has started, or has waited for.
@@ -323,11 +326,17 @@ impl TaskRecord {
     }
 
     /// The memory that the task's outputs take, with those that its attempts keep and an approval's question.
-    pub(crate) fn output_bytes(&self) -> usize {
+    pub fn output_bytes(&self) -> usize {
         let shelved = self.attempts.iter().filter_map(|attempt| attempt.results.as_ref());
         let outputs = shelved.flat_map(|results| &results.outputs).chain(&self.outputs);
         let bytes = outputs.map(|(name, value)| name.len() + value.len() + size_of::<(String, String)>());
         bytes.sum::<usize>() + self.question.as_deref().map_or(0, str::len)
+    }
+
+    /// The task's own outputs, and then those that its attempts keep.
+    pub fn all_outputs(&mut self) -> impl Iterator<Item = &mut Variables> {
+        let shelved = self.attempts.iter_mut().filter_map(|attempt| attempt.results.as_mut());
+        std::iter::once(&mut self.outputs).chain(shelved.map(|results| &mut results.outputs))
     }
 
     /// The task's state, where the record alone decides it.

@@ -101,6 +101,7 @@ impl Run {
             secrets,
             workspace: self.workspace(id, &patterns, &inputs)?,
             inputs,
+            inputs_start: None,
             discarded: self.discarded_attempts()?,
             artifacts: if spec.dir.is_none() { patterns } else { Vec::new() },
             keep_files: spec.workflow.keep_files.filter(|_| spec.dir.is_none()),

@@ -88,7 +88,7 @@ impl Run {
             && report.outcome == Outcome::Finished(Exit::Code(Work::NOT_YET))
         {
             self.take_back(task);
-            return self.look_again(task, now);
+            return self.look_again(task, report.is_watching, now);
         }
         if self.task_record(task).is_some_and(|record| record.verdict() != Some(Verdict::Succeeded)) {
             report.fault = self.take_outputs(task, report.outputs).err().or(report.fault);
@@ -113,6 +113,9 @@ impl Run {
         let started_at = now.wall_ago(report.ended_ago + report.ran_for).max(self.record.created_at);
         if !report.log.is_empty() {
             self.unstored.small_logs.push((report.id.ticket, report.log));
+        }
+        if let Some(blob) = report.artifacts.filter(|_| !report.archive.is_empty()) {
+            self.unstored.small_archives.push((blob.id, report.archive));
         }
         if let Some(path) = report.folder {
             let folder = Folder { worker: self.edit_attempt(task).worker_name.clone(), path };

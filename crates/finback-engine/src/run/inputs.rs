@@ -1,13 +1,14 @@
 //! Which files and artifacts an attempt or a called run is given, and in which folder.
 
 use super::Run;
-use crate::plan::NodeId;
+use crate::plan::{NodeId, Walk};
 use crate::{TaskId, TaskRecord};
 use finback_core::{AttemptState, Input, Positions, TaskKey, TaskState, Ticket};
 use finback_wire::{Declaration, Workspace};
 use finback_workflow::TaskIndex;
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 
 /// With these three limits, the inputs fit one frame beside the rest of an assignment.
 const MAX_INPUTS: usize = 50_000;
@@ -18,20 +19,38 @@ const MAX_STEPS: usize = 1_000_000;
 /// What one step costs, in the bytes in which a run's effort is counted.
 const STEP_EFFORT: usize = 16;
 
+/// So many chains side by side each build on their last list.
+const LISTINGS_KEPT: usize = 4;
+
 /// Whose artifacts to list.
-#[derive(Clone, Copy)]
-enum Sources {
-    /// Those that the task's `artifacts_from` names, or else all above it.
-    For(TaskIndex),
-    All,
+#[derive(Debug, PartialEq)]
+struct Sources {
+    starts: Vec<NodeId>,
+    /// Only the starts are wanted, as `artifacts_from` names them, and not all above them too.
+    is_chosen: bool,
 }
 
 /// A list of inputs that is being made, with what it has cost.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Listing {
     inputs: Vec<Input>,
+    /// The inputs that are above all artifacts of the run's own tasks.
+    top: Arc<Positions>,
+    /// For each node that is listed, the inputs that are directly above whatever is below it.
+    lowest: HashMap<NodeId, Arc<Positions>>,
     ranges: usize,
     steps: usize,
+}
+
+/// The inputs of the tasks that were last dispatched, the latest first. The next task mostly has the same, or a few more.
+#[derive(Debug, Default)]
+pub(super) struct RecentListings(RefCell<VecDeque<RecentListing>>);
+
+#[derive(Debug)]
+struct RecentListing {
+    sources: Sources,
+    listing: Listing,
+    inputs: Arc<[Input]>,
 }
 
 impl Listing {
@@ -59,6 +78,16 @@ impl Listing {
         Positions::from_iter(Some(start as u32..self.inputs.len() as u32))
     }
 
+    /// The inputs, with names so short that all fit.
+    fn finish<T: FromIterator<Input>>(&self) -> T {
+        let name_bytes = MAX_NAMES_BYTES / self.inputs.len().max(1);
+        let shorten = |input: &Input| match input.name.floor_char_boundary(name_bytes) {
+            end if end < input.name.len() => Input { name: input.name[..end].into(), ..input.clone() },
+            _ => input.clone(),
+        };
+        self.inputs.iter().map(shorten).collect()
+    }
+
     fn check(&self) -> Result<(), String> {
         if self.inputs.len() > MAX_INPUTS {
             return Err(format!(
@@ -79,25 +108,74 @@ impl Run {
     /// What the run that this task calls starts with.
     pub(crate) fn artifacts_for_call(&self, id: TaskId) -> Result<Vec<Input>, String> {
         match self.plan.task(id.task).flow().artifacts_from {
-            Some(_) => self.exported(Sources::For(id.task)),
+            Some(_) => self.exported(&self.sources_for(id.task)),
             None => Ok(Vec::new()),
         }
     }
 
     /// What the task that called this run passes on.
     pub(crate) fn artifacts_for_caller(&self) -> Result<Vec<Input>, String> {
-        self.exported(Sources::All)
+        self.exported(&Sources { starts: self.plan.lineage.all_nodes(), is_chosen: false })
     }
 
-    pub(super) fn inputs(&self, id: TaskId) -> Result<Vec<Input>, String> {
+    pub(super) fn inputs(&self, id: TaskId) -> Result<Arc<[Input]>, String> {
         let spec = &self.plan.spec;
-        let mut listing = Listing::default();
-        if spec.dir.is_none() {
-            let files = spec.files.map(|blob| Input { blob, maker: None, name: String::new(), above: None });
-            listing.append(files, &Positions::default());
-            listing.append(spec.inputs.iter().cloned(), &listing.since(0));
+        let sources = self.sources_for(id.task);
+        let has_none = sources.starts.is_empty() && spec.files.is_none() && spec.inputs.is_empty();
+        if has_none || spec.dir.is_some() {
+            return Ok(Arc::default());
         }
-        self.list(listing, Sources::For(id.task))
+        let mut recent = self.derived.listings.0.borrow_mut();
+        if let Some(same) = recent.iter().find(|it| it.sources == sources) {
+            self.effort.update(|effort| effort + STEP_EFFORT * sources.starts.len());
+            return Ok(same.inputs.clone());
+        }
+        let listing = match self.continue_listing(&mut recent, &sources) {
+            Some(listing) => listing,
+            None => {
+                let mut listing = Listing::default();
+                let files =
+                    spec.files.map(|blob| Input { blob, maker: None, name: Arc::default(), above: None });
+                listing.append(files, &Positions::default());
+                listing.append(spec.inputs.iter().cloned(), &listing.since(0));
+                self.list(listing, &sources)?
+            }
+        };
+        let inputs: Arc<[Input]> = listing.finish();
+        self.effort.update(|effort| effort + size_of_val(&inputs[..]));
+        recent.push_front(RecentListing { sources, listing, inputs: inputs.clone() });
+        recent.truncate(LISTINGS_KEPT);
+        Ok(inputs)
+    }
+
+    /// Takes out a recent listing with which a new one for these sources would begin, and adds the rest.
+    fn continue_listing(&self, recent: &mut VecDeque<RecentListing>, sources: &Sources) -> Option<Listing> {
+        let walk_beyond = |(place, earlier): (usize, &RecentListing)| {
+            if sources.is_chosen || earlier.sources.is_chosen || earlier.sources.starts.is_empty() {
+                return None;
+            }
+            let walk = self.walk(&sources.starts, |node| earlier.listing.lowest.contains_key(&node));
+            walk.first_left_out.starts_with(&earlier.sources.starts).then_some((place, walk))
+        };
+        let (place, walk) = recent.iter().enumerate().find_map(walk_beyond)?;
+        let mut listing = recent.remove(place)?.listing;
+        self.add_walk(&mut listing, walk, sources).ok()?;
+        Some(listing)
+    }
+
+    fn sources_for(&self, task: TaskIndex) -> Sources {
+        let task = self.plan.task(task);
+        let chosen = task.flow().artifacts_from.as_deref();
+        Sources {
+            starts: self.plan.lineage.nodes_of(chosen.unwrap_or(&task.needs)),
+            is_chosen: chosen.is_some(),
+        }
+    }
+
+    fn walk(&self, starts: &[NodeId], is_left_out: impl Fn(NodeId) -> bool) -> Walk {
+        let walk = self.plan.lineage.walk(starts, is_left_out, MAX_STEPS);
+        self.effort.update(|effort| effort + STEP_EFFORT * walk.steps);
+        walk
     }
 
     /// `patterns` are the task's artifacts, with their expressions evaluated.
@@ -127,8 +205,8 @@ impl Run {
     /// The tasks whose files this one may declare again in a folder that they share.
     fn superseded_by(&self, task: TaskIndex) -> Result<Vec<TaskIndex>, String> {
         let lineage = &self.plan.lineage;
-        let walk = lineage.walk(&lineage.nodes_of(&self.plan.task(task).needs), None, MAX_STEPS);
-        self.effort.update(|effort| effort + STEP_EFFORT * walk.steps + lineage.declarers().len());
+        let walk = self.walk(&lineage.nodes_of(&self.plan.task(task).needs), |_| false);
+        self.effort.update(|effort| effort + lineage.declarers().len());
         let mut tasks: Vec<_> = walk.nodes.iter().filter_map(|&node| lineage.node(node).maker).collect();
         for &other in lineage.declarers() {
             // Its worker still knows what it declared.
@@ -178,65 +256,56 @@ impl Run {
     }
 
     /// Lists artifacts under keys that no task of another run has.
-    fn exported(&self, sources: Sources) -> Result<Vec<Input>, String> {
-        let mut inputs = self.list(Listing::default(), sources)?;
+    fn exported(&self, sources: &Sources) -> Result<Vec<Input>, String> {
+        if self.plan.spec.dir.is_some() {
+            return Ok(Vec::new());
+        }
+        let mut inputs: Vec<_> = self.list(Listing::default(), sources)?.finish();
         for (key, _) in inputs.iter_mut().filter_map(|input| input.maker.as_mut()) {
             *key = TaskKey::of(&format!("{}\0{key}", self.record.id));
         }
         Ok(inputs)
     }
 
-    /// Adds the artifacts of `sources` below what the listing has, and charges the run for the work.
-    fn list(&self, mut listing: Listing, sources: Sources) -> Result<Vec<Input>, String> {
-        let listed = match self.plan.spec.dir {
-            None => self.add_sources(&mut listing, sources),
-            Some(_) => Ok(()),
-        };
-        let Listing { mut inputs, ranges, steps } = listing;
-        self.effort.update(|effort| effort + 4 * size_of_val(&inputs[..]) + STEP_EFFORT * (steps + ranges));
-        listed?;
-        let name_bytes = MAX_NAMES_BYTES / inputs.len().max(1);
-        for Input { name, .. } in &mut inputs {
-            name.truncate(name.floor_char_boundary(name_bytes));
-        }
-        Ok(inputs)
+    /// Adds the artifacts of `sources` below what the listing has.
+    fn list(&self, mut listing: Listing, sources: &Sources) -> Result<Listing, String> {
+        // Tasks that are not chosen still give order to those that are, unless they come before them all.
+        let floor = sources.starts.first().copied().filter(|_| sources.is_chosen);
+        let walk = self.walk(&sources.starts, |node| Some(node) < floor);
+        listing.top = Arc::new(listing.since(0));
+        self.add_walk(&mut listing, walk, sources)?;
+        Ok(listing)
     }
 
-    fn add_sources(&self, listing: &mut Listing, sources: Sources) -> Result<(), String> {
-        let lineage = &self.plan.lineage;
-        let (starts, is_chosen) = match sources {
-            Sources::All => (lineage.all_nodes(), false),
-            Sources::For(task) => {
-                let task = self.plan.task(task);
-                let chosen = task.flow().artifacts_from.as_deref();
-                (lineage.nodes_of(chosen.unwrap_or(&task.needs)), chosen.is_some())
-            }
-        };
-        // Tasks that are not chosen still give order to those that are, unless they come before them all.
-        let floor = starts.first().copied().filter(|_| is_chosen);
-        let walk = lineage.walk(&starts, floor, MAX_STEPS);
+    /// Adds the artifacts that the walk has found, and charges the run for the work.
+    fn add_walk(&self, listing: &mut Listing, walk: Walk, sources: &Sources) -> Result<(), String> {
+        let effort_of = |it: &Listing| 4 * size_of_val(&it.inputs[..]) + STEP_EFFORT * (it.steps + it.ranges);
         listing.steps += walk.steps;
-        listing.check()?;
+        let before = effort_of(listing);
+        let added = listing.check().and_then(|()| self.add_nodes(listing, walk.nodes, sources));
+        self.effort.update(|effort| effort + effort_of(listing) - before);
+        added
+    }
 
-        let top = Rc::new(listing.since(0));
-        // For each node, the inputs that are directly above whatever is below it.
-        let mut lowest: HashMap<NodeId, Rc<Positions>> = HashMap::with_capacity(walk.nodes.len());
-        for id in walk.nodes {
+    fn add_nodes(&self, listing: &mut Listing, nodes: Vec<NodeId>, sources: &Sources) -> Result<(), String> {
+        let lineage = &self.plan.lineage;
+        let Sources { starts, is_chosen } = sources;
+        for id in nodes {
             let node = lineage.node(id);
-            let parts: Vec<_> = node.above.iter().filter_map(|above| lowest.get(above)).collect();
+            let parts: Vec<_> = node.above.iter().filter_map(|above| listing.lowest.get(above)).collect();
             let mut positions = match parts[..] {
-                [] => top.clone(),
+                [] => listing.top.clone(),
                 [only] => only.clone(),
                 _ => {
                     let mut seen = HashSet::new();
                     let distinct: Vec<_> =
-                        parts.iter().filter(|part| seen.insert(Rc::as_ptr(part))).collect();
+                        parts.iter().filter(|part| seen.insert(Arc::as_ptr(part))).collect();
                     listing.steps += distinct
                         .iter()
                         .map(|part| part.ranges().len() - usize::from(!part.is_empty()))
                         .sum::<usize>();
                     listing.check()?;
-                    Rc::new(distinct.iter().flat_map(|part| part.ranges()).collect())
+                    Arc::new(distinct.iter().flat_map(|part| part.ranges()).collect())
                 }
             };
             if let Some(task) = node.maker.filter(|_| !is_chosen || starts.binary_search(&id).is_ok()) {
@@ -247,10 +316,10 @@ impl Run {
                     listing.check()?;
                 }
                 if listing.inputs.len() > start {
-                    positions = Rc::new(listing.since(start));
+                    positions = Arc::new(listing.since(start));
                 }
             }
-            lowest.insert(id, positions);
+            listing.lowest.insert(id, positions);
         }
         Ok(())
     }
@@ -263,11 +332,15 @@ impl Run {
         let name = self.name_of(maker);
         if let (Some(&blob), Some(attempt)) = (record.artifacts.as_deref(), record.attempts.last()) {
             let maker = Some((TaskKey::of(&name), attempt.ticket));
-            listing.append([Input { blob, maker, name: name.to_string(), above: None }], above);
+            listing.append([Input { blob, maker, name: name.clone(), above: None }], above);
         }
         if let Some(called) = &record.called {
             let renamed = called.artifacts.iter().map(|input| Input {
-                name: if input.name.is_empty() { name.to_string() } else { format!("{name}/{}", input.name) },
+                name: if input.name.is_empty() {
+                    name.clone()
+                } else {
+                    format!("{name}/{}", input.name).into()
+                },
                 ..input.clone()
             });
             listing.append(renamed, above);

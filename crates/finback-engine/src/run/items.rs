@@ -62,6 +62,23 @@ impl Run {
         }
     }
 
+    /// The item whose name has `label` between its brackets.
+    pub(super) fn find_item(&self, task: TaskIndex, label: &str) -> Option<TaskId> {
+        let items = self.items.get(&task).filter(|_| self.has_items(task))?;
+        let parsed = Json::parse(label).ok();
+        // This rules out nearly all items without making their names.
+        let may_match = |place: usize, value: &Json| match value {
+            _ if !items.are_named_by_value => label.parse() == Ok(place + 1),
+            Json::String(text) => text == label,
+            value => {
+                parsed.as_ref() == Some(value) || matches!(value, Json::Digits(digits) if **digits == *label)
+            }
+        };
+        let candidates = items.values.iter().enumerate().filter(|&(place, value)| may_match(place, value));
+        let name = format!("{}[{label}]", self.plan.task(task).name);
+        candidates.map(|(place, _)| TaskId::of_item(task, place)).find(|&id| *self.name_of(id) == *name)
+    }
+
     pub fn item(&self, id: TaskId) -> Option<&Json> {
         id.place().map(|place| &self.items[&id.task].values[place])
     }

@@ -28,8 +28,10 @@ use crate::{
 use crate::{Reason, ResolvedBy, SpecChange};
 use bytes::Bytes;
 use finback_core::time::Tick;
-use finback_core::{AttemptState, Folder, TaskState, Ticket};
+use finback_core::{AttemptState, BlobId, Folder, TaskState, Ticket};
+use finback_workflow::expression::Cache;
 use finback_workflow::{TaskIndex, When};
+use inputs::RecentListings;
 use items::Items;
 use node::{Phase, TaskNode};
 use std::cell::Cell;
@@ -62,6 +64,14 @@ pub struct Run {
     timers: BinaryHeap<Reverse<(Tick, Timer)>>,
     known_folders: BTreeSet<Folder>,
     unstored: Unstored,
+    derived: Derived,
+}
+
+/// What has been worked out from tasks that are over, and is kept for the next task that wants it.
+#[derive(Debug, Default)]
+struct Derived {
+    expressions: Cache,
+    listings: RecentListings,
 }
 
 /// What a run asks of the engine after a change.
@@ -93,6 +103,7 @@ struct Unstored {
     tasks: Vec<TaskId>,
     replaced_items: Vec<ReplacedItems>,
     small_logs: Vec<(Ticket, Bytes)>,
+    small_archives: Vec<(BlobId, Bytes)>,
     folders: Vec<Folder>,
 }
 
@@ -115,6 +126,7 @@ impl Run {
             timers: BinaryHeap::new(),
             known_folders: BTreeSet::new(),
             unstored: Unstored::default(),
+            derived: Derived::default(),
         };
         run.find_cleanup();
         for (id, record) in &tasks.others {
@@ -154,7 +166,7 @@ impl Run {
 
     /// Roughly the memory that it takes beyond what its spec calls for.
     pub(crate) fn grown_bytes(&self) -> usize {
-        self.item_count * NODE_BYTES + self.item_bytes + self.output_bytes
+        self.item_count * NODE_BYTES + self.item_bytes + self.output_bytes + self.derived.expressions.bytes()
     }
 
     /// Every task, each followed by its items.
@@ -163,9 +175,12 @@ impl Run {
     }
 
     pub fn find(&self, name: &str) -> Option<TaskId> {
-        let mut tasks =
-            self.plan.spec.workflow.indices().filter(|&task| name.starts_with(&*self.plan.task(task).name));
-        tasks.find_map(|task| self.with_items(task).find(|&id| *self.name_of(id) == *name))
+        self.plan.spec.workflow.indices().find_map(|task| {
+            match name.strip_prefix(&*self.plan.task(task).name)? {
+                "" => Some(task.into()),
+                rest => self.find_item(task, rest.strip_prefix('[')?.strip_suffix(']')?),
+            }
+        })
     }
 
     pub fn state_of(&self, task: TaskId) -> TaskState {
@@ -176,9 +191,10 @@ impl Run {
         self.node(task).record.as_deref()
     }
 
-    /// Whether the run has left the task's record to the store.
+    /// Whether the run has left the task's record to the store, or its outputs.
     pub fn must_recall(&self, task: TaskId) -> bool {
-        self.node(task).plain_success && self.node(task).record.is_none()
+        let node = self.node(task);
+        node.record.as_ref().map_or(node.plain_success, |record| record.outputs_apart.is_some())
     }
 
     /// Brings back a record that the run had left to the store, so that it can be shown or reset.
@@ -227,7 +243,7 @@ impl Run {
     }
 
     pub(crate) fn take_change(&mut self) -> RunChange {
-        let Unstored { spec, tasks, replaced_items, small_logs, folders } =
+        let Unstored { spec, tasks, replaced_items, small_logs, small_archives, folders } =
             std::mem::take(&mut self.unstored);
         RunChange {
             tasks: tasks.into_iter().filter_map(|id| self.take_task_change(id)).collect(),
@@ -236,6 +252,7 @@ impl Run {
             spec,
             replaced_items,
             logs: small_logs,
+            archives: small_archives,
             folders,
         }
     }
@@ -287,6 +304,9 @@ impl Run {
 
     /// The task's record, which will be stored with the next batch.
     fn edit(&mut self, task: TaskId) -> &mut TaskRecord {
+        if self.is_over(task.task) {
+            self.derived = Derived::default();
+        }
         if !std::mem::replace(&mut self.node_mut(task).changed, true) {
             self.unstored.tasks.push(task);
         }

@@ -81,6 +81,8 @@ pub(super) struct TaskNode {
     pub passed_on: bool,
     /// A timer is set for the task's time limit.
     pub is_armed: bool,
+    /// A worker watches for the file that the task waits for.
+    pub is_watched: bool,
     /// The record must be stored with the next batch.
     pub changed: bool,
     /// The task succeeded and left nothing. Its record is then left to the store, so that memory does not grow as the
@@ -98,6 +100,7 @@ impl TaskNode {
         is_cleanup: false,
         passed_on: false,
         is_armed: false,
+        is_watched: false,
         changed: false,
         plain_success: false,
         record: None,

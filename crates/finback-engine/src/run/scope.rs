@@ -3,7 +3,7 @@
 use super::Run;
 use crate::TaskId;
 use finback_core::{SecretString, TaskState};
-use finback_workflow::expression::{Cost, Escape, Fault, Reference, Scope, Template, Value};
+use finback_workflow::expression::{Cache, Cost, Escape, Fault, Reference, Scope, Template, Value};
 use finback_workflow::{TaskIndex, Variables, limits, nearest, quoted};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -72,7 +72,7 @@ impl<'a> TaskScope<'a> {
     fn output(&self, task: TaskIndex, name: &str) -> Result<Value, Fault> {
         let outputs_of = |id| self.run.task_record(id).map(|record| &record.outputs);
         let looks = self.run.items_of(task).count() + outputs_of(task.into()).map_or(0, Variables::len);
-        self.spend(Cost { bytes: looks * LOOK_BYTES, effort: looks * LOOK_BYTES })?;
+        self.spend(Cost { bytes: 0, effort: looks * LOOK_BYTES })?;
         self.refuse_masked(task.into(), name)?;
         if self.run.has_items(task) {
             let succeeded =
@@ -127,6 +127,10 @@ impl<'a> TaskScope<'a> {
 }
 
 impl Scope for TaskScope<'_> {
+    fn cache(&self) -> Option<&Cache> {
+        Some(&self.run.derived.expressions)
+    }
+
     fn spend(&self, cost: Cost) -> Result<(), Fault> {
         self.run.effort.update(|effort| effort + cost.effort);
         self.bytes.update(|bytes| bytes + cost.bytes);

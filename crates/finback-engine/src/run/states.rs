@@ -1,7 +1,7 @@
 //! Working out the states of a run's tasks from their records and the graph, and the run's state from theirs.
 
 use super::node::{Ending, Phase};
-use super::{Effect, Run};
+use super::{Derived, Effect, Run};
 use crate::RunRecord;
 use crate::runs::backlog::Step;
 use crate::runs::memory::Growth;
@@ -16,6 +16,7 @@ impl Run {
     /// Works out every task's state afresh.
     pub(super) fn recompute_all(&mut self, now: Now) {
         let plan = self.plan.clone();
+        self.derived = Derived::default();
         self.output.queued.clear();
         self.timers.clear();
         self.output.steps.clear();

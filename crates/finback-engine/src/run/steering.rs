@@ -1,4 +1,5 @@
-//! What users' commands do to the tasks of one run. After each of these, the run works out all of its tasks' states afresh.
+//! What users' commands do to the tasks of one run. After each of these but an answer, the run works out all of its
+//! tasks' states afresh.
 
 use super::Run;
 use super::reruns::OnReset;
@@ -141,35 +142,47 @@ impl Run {
         }
     }
 
-    pub(crate) fn override_tasks(&mut self, tasks: &[TaskId], order: &TaskOverride, now: Now) {
+    /// Approves or rejects tasks that ask. They end in their turn, so only what lies below them is affected.
+    pub(crate) fn answer(&mut self, tasks: &[TaskId], order: &TaskOverride, now: Now) {
+        for &task in tasks {
+            self.decide(task, order, now);
+            self.recompute_and_propagate(task, now);
+        }
+    }
+
+    pub(crate) fn mark(&mut self, tasks: &[TaskId], order: &TaskOverride, now: Now) {
+        for &task in tasks {
+            self.decide(task, order, now);
+        }
+        self.reopen(now);
+    }
+
+    fn decide(&mut self, task: TaskId, order: &TaskOverride, now: Now) {
         let verdict = match order.action {
             TaskAction::Approve | TaskAction::MarkSucceeded => Verdict::Succeeded,
             TaskAction::Reject => Verdict::Failed,
         };
-        for &task in tasks {
-            let mut outputs = self.task_record(task).map(|record| record.outputs.clone()).unwrap_or_default();
-            outputs.extend(order.outputs.clone());
-            self.change_outputs(task, |record| record.shelve_results());
-            let fault = self.take_outputs(task, outputs).err();
-            if self.edit(task).verdict().is_some() {
-                self.edit(task).shelve_end();
-            } else {
-                self.end_wait(task, now);
-            }
-            if self.latest_attempt(task).is_none() {
-                self.stamp_revision(task);
-            }
-            let decision = ManualDecision {
-                action: order.action,
-                user: order.by.clone(),
-                note: order.note.clone(),
-                fault,
-                at: Some(now.wall),
-            };
-            let record = self.edit(task);
-            record.resolve(verdict, ResolvedBy::Person(Box::new(decision)));
-            record.masked_outputs.retain(|name| !order.outputs.contains_key(name));
+        let mut outputs = self.task_record(task).map(|record| record.outputs.clone()).unwrap_or_default();
+        outputs.extend(order.outputs.clone());
+        self.change_outputs(task, |record| record.shelve_results());
+        let fault = self.take_outputs(task, outputs).err();
+        if self.edit(task).verdict().is_some() {
+            self.edit(task).shelve_end();
+        } else {
+            self.end_wait(task, now);
         }
-        self.reopen(now);
+        if self.latest_attempt(task).is_none() {
+            self.stamp_revision(task);
+        }
+        let decision = ManualDecision {
+            action: order.action,
+            user: order.by.clone(),
+            note: order.note.clone(),
+            fault,
+            at: Some(now.wall),
+        };
+        let record = self.edit(task);
+        record.resolve(verdict, ResolvedBy::Person(Box::new(decision)));
+        record.masked_outputs.retain(|name| !order.outputs.contains_key(name));
     }
 }

@@ -9,6 +9,7 @@ use crate::{CallState, Reason};
 use crate::{Due, Now, Pause, TaskId};
 use finback_core::TaskState;
 use finback_core::time::Tick;
+use finback_wire::Work;
 use finback_workflow::expression::{Escape, Value};
 use finback_workflow::{Action, Awaited, Variables, limits};
 use jiff::Timestamp;
@@ -17,7 +18,8 @@ use jiff::tz::TimeZone;
 use std::cmp::Reverse;
 use std::time::Duration;
 
-/// The pause between two looks for a file is a tenth of the wait so far, within these.
+/// The pause between two looks for a file is a tenth of the wait so far, within these. It is longer while a worker
+/// watches for the file.
 const MIN_LOOK_PAUSE: Duration = Duration::from_millis(500);
 const MAX_LOOK_PAUSE: Duration = Duration::from_secs(15);
 /// After a restart, workers and files get this long to show up before a limit that has passed takes effect.
@@ -147,14 +149,31 @@ impl Run {
     }
 
     /// The task has looked for its file in vain.
-    pub(super) fn look_again(&mut self, task: TaskId, now: Now) {
-        let waited = self
-            .task_record(task)
-            .and_then(|record| record.since)
-            .map_or(Duration::ZERO, |since| now.since(since));
-        self.edit(task).pause =
-            Pause::Until(now.wall_in((waited / 10).clamp(MIN_LOOK_PAUSE, MAX_LOOK_PAUSE)));
+    pub(super) fn look_again(&mut self, task: TaskId, is_watched: bool, now: Now) {
+        let pause = if is_watched { Work::WATCH_FOR } else { self.pause_between_looks(task, now) };
+        self.node_mut(task).is_watched = is_watched;
+        self.edit(task).pause = Pause::Until(now.wall_in(pause));
         self.recompute_and_propagate(task, now);
+    }
+
+    pub(crate) fn is_watched(&self, task: TaskId) -> bool {
+        self.has(task) && self.node(task).is_watched && self.node(task).phase == Phase::Paused
+    }
+
+    /// The worker has stopped watching for the file, so the task looks as soon as it would have without the watch.
+    pub(crate) fn end_watch(&mut self, task: TaskId, now: Now) {
+        let Pause::Until(end) = self.edit(task).pause else { return };
+        let since_look = Work::WATCH_FOR.saturating_sub(now.until(end));
+        let pause = self.pause_between_looks(task, now).saturating_sub(since_look);
+        self.node_mut(task).is_watched = false;
+        self.edit(task).pause = if pause.is_zero() { Pause::Over } else { Pause::Until(now.wall_in(pause)) };
+        self.recompute_state(task, now);
+    }
+
+    fn pause_between_looks(&self, task: TaskId, now: Now) -> Duration {
+        let since = self.task_record(task).and_then(|record| record.since);
+        let waited = since.map_or(Duration::ZERO, |since| now.since(since));
+        (waited / 10).clamp(MIN_LOOK_PAUSE, MAX_LOOK_PAUSE)
     }
 
     /// Begins a task that is due, unless it must first sit out a pause.
@@ -163,7 +182,11 @@ impl Run {
         let pause = record.map_or(Pause::NotBegun, |record| record.pause);
         // Only a task that looks for a file pauses while its time limit runs.
         let is_between_looks = record.is_some_and(|record| record.since.is_some());
-        let length = if is_between_looks { MAX_LOOK_PAUSE } else { self.pause_before_attempt(id) };
+        let length = match is_between_looks {
+            true if self.node(id).is_watched => Work::WATCH_FOR,
+            true => MAX_LOOK_PAUSE,
+            false => self.pause_before_attempt(id),
+        };
         let end = match pause {
             Pause::NotBegun if !length.is_zero() && !is_between_looks => {
                 self.edit(id).pause = Pause::Until(now.wall_in(length));
@@ -208,6 +231,7 @@ impl Run {
     }
 
     fn begin(&mut self, id: TaskId, now: Now) -> Phase {
+        self.node_mut(id).is_watched = false;
         self.arm_limit(id, now);
         match self.plan.task(id.task).action {
             Action::Call(_) if id.item.is_some() => self.await_engine(Step::expand(id, Growth::FurtherCall)),

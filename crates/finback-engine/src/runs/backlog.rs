@@ -27,6 +27,8 @@ pub enum Step {
     /// Tell a task that waits for a run what was found.
     Settle(TaskId, Finding),
     AskApproval(TaskId),
+    /// No worker watches for the task's file any more.
+    EndWatch(TaskId),
 }
 
 /// A step that needs memory: making a task's items, or starting or resuming the run that it calls.

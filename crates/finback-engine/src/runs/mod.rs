@@ -152,7 +152,7 @@ impl Runs {
     /// Takes a run into memory, after the run that called it.
     pub fn adopt(&mut self, run: Run) {
         let id = run.record.id;
-        let fixed_bytes = run.plan.run_bytes + spec_bytes(&run.plan.spec);
+        let fixed_bytes = run.plan.bytes();
         self.memory.enter(id, run.record.parent, fixed_bytes);
         self.budget.spend(fixed_bytes);
         let open = OpenRun {
@@ -229,6 +229,11 @@ impl Runs {
     /// Makes a change after which the run works out afresh all that it asks for.
     pub fn replan(&mut self, id: RunId, change: impl FnOnce(&mut Run)) {
         self.withdraw(id);
+        self.steer(id, change);
+    }
+
+    /// Makes a change for a person, whose reply must say why the run has failed if this ends it.
+    pub fn steer(&mut self, id: RunId, change: impl FnOnce(&mut Run)) {
         self.change(id, |run| {
             change(run);
             note_failure(run);
@@ -290,6 +295,13 @@ impl Runs {
     /// Lets the next item of a task start its call ahead of others, since the task has no run under way.
     pub fn promote(&mut self, id: RunId, task: TaskId) {
         self.backlog.promote(self.memory.place_of(id), task.task);
+    }
+
+    /// A worker has stopped watching for the file of this task, whose run may have ended long ago.
+    pub fn end_watch(&mut self, id: RunId, task: TaskId) {
+        if self.open.contains_key(&id) {
+            self.backlog.push(self.memory.place_of(id), Step::EndWatch(task));
+        }
     }
 
     /// Tells the tasks that wait for a day what the store knows of it.

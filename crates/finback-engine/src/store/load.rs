@@ -109,7 +109,7 @@ impl Load {
 }
 
 fn restore(store: &impl RunStore, record: RunRecord, spec: RunSpec, now: Now) -> Result<Run, StoreFault> {
-    let tasks = store.tasks(record.id, None)?;
+    let tasks = store.tasks(record.id, spec.later_workflow())?;
     let mut run = Run::restore(Arc::new(Plan::new(spec)), record, tasks, now);
     recall_cleanup(store, &mut run)?;
     Ok(run)

@@ -158,7 +158,7 @@ pub(crate) fn failures(run: &Run) -> impl Iterator<Item = (String, Option<LogRef
     })
 }
 
-fn has_failed(record: &TaskRecord) -> bool {
+pub fn has_failed(record: &TaskRecord) -> bool {
     record.verdict() == Some(Verdict::Failed) || record.failures > 0
 }
 

@@ -23,6 +23,8 @@ pub struct Workers {
     attempts: Vec<Attempt>,
     /// Acknowledgements are told only in the stories that are about them.
     shows_acks: bool,
+    /// The looks after which a worker watches, by the name of their task, with that worker.
+    watches: BTreeMap<String, (String, AttemptId)>,
 }
 
 struct Connection {
@@ -89,6 +91,10 @@ impl Master {
                 let attempt = &self.workers.attempts[self.find_attempt(first, input)];
                 let running = ToMaster::Running(Running { id: attempt.id, started_ago: Duration::ZERO });
                 self.engine.receive(self.workers.session_of(&attempt.worker), running, self.now);
+            }
+            "look-again" => {
+                let (worker, look) = self.workers.watches[first].clone();
+                self.engine.receive(self.workers.session_of(&worker), ToMaster::LookAgain(look), self.now);
             }
             "succeed" if first == "all" => {
                 while let Some(index) = self.workers.attempts.iter().position(|attempt| !attempt.is_reported)
@@ -214,9 +220,13 @@ impl Master {
             fault: input.get("fault"),
             note: input.get("note"),
             folder: input.get("left"),
+            is_watching: input.has("watching"),
             ..Report::new(attempt.id, outcome, took)
         };
         let worker = attempt.worker.clone();
+        if report.is_watching {
+            self.workers.watches.insert(input.words[0].clone(), (worker.clone(), report.id));
+        }
         self.engine.receive(self.workers.session_of(&worker), ToMaster::Report(Box::new(report)), self.now);
     }
 }

@@ -4,16 +4,25 @@ use crate::Error;
 use crate::storage::Storage;
 use finback_api::{AuditEntry, AuditQuery};
 use finback_core::AuditOutcome;
+use finback_store::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use tokio::sync::OnceCell;
 
 const MAX_FIELD_BYTES: usize = 2000;
 
 #[derive(Clone)]
 pub struct Audit {
-    pub(super) storage: Arc<Storage>,
+    storage: Arc<Storage>,
+    /// The number of the latest entry, once it has been read.
+    last_number: Arc<OnceCell<AtomicU64>>,
 }
 
 impl Audit {
+    pub(crate) fn new(storage: Arc<Storage>) -> Self {
+        Self { storage, last_number: Arc::default() }
+    }
+
     pub async fn list(&self, query: AuditQuery) -> Result<Vec<AuditEntry>, Error> {
         self.storage.read(move |reader| Ok(reader.audit(&query)?)).await
     }
@@ -28,8 +37,16 @@ impl Audit {
                 field.replace_range(field.floor_char_boundary(MAX_FIELD_BYTES).., "…");
             }
         }
-        let stored = self.storage.write(move |store| store.put_audit(&entry)).await;
-        stored.map_err(|error| Error::Unavailable(format!("nothing was changed: {error}")))
+        self.store(entry).await.map_err(|error| Error::Unavailable(format!("nothing was changed: {error}")))
+    }
+
+    async fn store(&self, mut entry: AuditEntry) -> Result<AuditEntry, Error> {
+        if entry.number == 0 {
+            let read = || self.storage.read(|reader| Ok(reader.last_audit_number()?.into()));
+            entry.number = self.last_number.get_or_try_init(read).await?.fetch_add(1, Ordering::Relaxed) + 1;
+        }
+        self.storage.write_along(Write::Audit(Box::new(entry.clone()))).await?;
+        Ok(entry)
     }
 
     /// Stores what came of the request. The change has been made either way, so a failure is only logged.

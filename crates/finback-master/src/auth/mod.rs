@@ -28,7 +28,7 @@ pub struct Auth {
 
 impl Auth {
     pub fn new(storage: Arc<Storage>) -> Self {
-        let audit = Audit { storage: storage.clone() };
+        let audit = Audit::new(storage.clone());
         let editor = AccessEditor::new(storage.clone());
         let passwords = Arc::new(Passwords::new(storage.clone(), audit.clone()));
         Self {

@@ -5,6 +5,7 @@
 
 use super::grants::Grants;
 use super::inbox::{Event, Inbox, QUEUE_LENGTH, Request};
+use super::statistics::Statistics;
 use super::store_requests;
 use super::watchers::Watchers;
 use crate::Error;
@@ -16,7 +17,8 @@ use finback_engine::{
 };
 use finback_protocol::Notification;
 use finback_rpc::Peer;
-use finback_wire::ToWorker;
+use finback_store::Write;
+use finback_wire::{RecentInputs, ToWorker};
 use futures_util::future::{BoxFuture, OptionFuture};
 use std::collections::HashMap;
 use std::pin::pin;
@@ -31,20 +33,13 @@ const HUGE_RUN_TASKS: u32 = 10_000;
 const REQUEST_TIME_PER_TURN: Duration = Duration::from_millis(10);
 const RETRY_COMMIT_AFTER: Duration = Duration::from_millis(250);
 
-/// How many commits have succeeded, and how long they took together.
-#[derive(Clone, Copy, Default)]
-pub struct Commits {
-    pub count: u64,
-    pub time: Duration,
-}
-
 pub struct EventLoop {
     engine: Engine,
     storage: Arc<Storage>,
     watchers: Watchers,
     alert_raised: Arc<Notify>,
-    commits: watch::Sender<Commits>,
-    peers: HashMap<SessionId, (Peer, Grants)>,
+    statistics: watch::Sender<Statistics>,
+    peers: HashMap<SessionId, Link>,
     waiters: HashMap<RequestId, Waiter>,
     request_count: u64,
     store_requests: JoinSet<StoreReply>,
@@ -53,6 +48,13 @@ pub struct EventLoop {
     commit: Option<BoxFuture<'static, Result<Duration, Error>>>,
     /// Why the pending batch could not be stored. It is tried until it can.
     fault: Option<String>,
+}
+
+/// A worker's connection.
+struct Link {
+    peer: Peer,
+    grants: Grants,
+    recent_inputs: RecentInputs,
 }
 
 /// Someone who waits for the reply to a command.
@@ -73,14 +75,14 @@ impl EventLoop {
         storage: Arc<Storage>,
         watchers: Watchers,
         alert_raised: Arc<Notify>,
-        commits: watch::Sender<Commits>,
+        statistics: watch::Sender<Statistics>,
     ) -> Self {
         Self {
             engine,
             storage,
             watchers,
             alert_raised,
-            commits,
+            statistics,
             peers: HashMap::new(),
             waiters: HashMap::new(),
             request_count: 0,
@@ -97,13 +99,18 @@ impl EventLoop {
         loop {
             let mut request = None;
             let mut store_reply = None;
+            let mut commit = None;
             tokio::select! {
                 biased;
-                Some(outcome) = OptionFuture::from(self.commit.as_mut()) => self.committed(outcome),
+                Some(outcome) = OptionFuture::from(self.commit.as_mut()) => commit = Some(outcome),
                 _ = events.recv_many(&mut arrived, QUEUE_LENGTH) => {}
                 Some(first) = self.store_requests.join_next() => store_reply = Some(first),
                 first = requests.recv() => request = first,
                 () = &mut alarm => alarm.set(sleep(Duration::MAX)),
+            }
+            let began = Instant::now();
+            if let Some(outcome) = commit {
+                self.committed(outcome);
             }
             let now = now();
             for event in arrived.drain(..) {
@@ -125,8 +132,10 @@ impl EventLoop {
             {
                 alarm.as_mut().reset(wake);
             }
+            let took = began.elapsed();
+            self.statistics.send_modify(|statistics| statistics.note_turn(took, began));
             // Connections are read and written on this thread, and only while the loop lets go of it.
-            if instant_of(now.tick).elapsed() > REQUEST_TIME_PER_TURN {
+            if took > REQUEST_TIME_PER_TURN {
                 tokio::task::yield_now().await;
             }
         }
@@ -138,7 +147,7 @@ impl EventLoop {
                 let _ = verdict.send(self.engine.connect(session, key, has_join_secret, address));
             }
             Event::Opened(session, peer, grants) => {
-                self.peers.insert(session, (peer, grants));
+                self.peers.insert(session, Link { peer, grants, recent_inputs: RecentInputs::default() });
             }
             Event::Message(session, message) => self.engine.receive(session, message, now),
             Event::Closed(session) => {
@@ -191,10 +200,10 @@ impl EventLoop {
     fn carry_out_immediates(&mut self) {
         for immediate in self.engine.take_immediate() {
             match immediate {
-                Immediate::Send(session, message) => self.send(session, &message),
+                Immediate::Send(session, message) => self.send(session, message),
                 Immediate::Close(session) => {
-                    if let Some((peer, _)) = self.peers.remove(&session) {
-                        peer.close();
+                    if let Some(link) = self.peers.remove(&session) {
+                        link.peer.close();
                     }
                 }
                 Immediate::Reply(request, reply) => self.reply(request, reply),
@@ -221,7 +230,7 @@ impl EventLoop {
         self.commit = Some(Box::pin(async move {
             OptionFuture::from(after.map(sleep)).await;
             let began = Instant::now();
-            storage.write(move |store| store.commit(&changes)).await?;
+            storage.write_along(Write::Changes(changes)).await?;
             Ok(began.elapsed())
         }));
     }
@@ -231,9 +240,9 @@ impl EventLoop {
         let Some(pending) = self.pending.take() else { return };
         match outcome.map_err(|error| error.to_string()) {
             Ok(took) => {
-                self.commits.send_modify(|commits| {
-                    commits.count += 1;
-                    commits.time += took;
+                self.statistics.send_modify(|statistics| {
+                    statistics.commits += 1;
+                    statistics.commit_time += took;
                 });
                 if self.fault.take().is_some() {
                     tracing::info!("the database takes writes again");
@@ -256,8 +265,8 @@ impl EventLoop {
 
     /// Acts on a batch whose changes are on disk.
     fn deliver(&mut self, Pending { changes, rest }: Pending) {
-        for (session, message) in &rest.messages {
-            self.send(*session, message);
+        for (session, message) in rest.messages {
+            self.send(session, message);
         }
         for (request, reply) in rest.replies {
             self.reply(request, reply);
@@ -295,9 +304,17 @@ impl EventLoop {
     }
 
     /// A message to a connection that is gone or stuck is not lost: the worker's next registration makes up for it.
-    fn send(&self, session: SessionId, message: &ToWorker) {
-        let Some((peer, grants)) = self.peers.get(&session) else { return };
-        grants.note(message);
+    fn send(&mut self, session: SessionId, mut message: ToWorker) {
+        let Some(Link { peer, grants, recent_inputs }) = self.peers.get_mut(&session) else { return };
+        grants.note(&message);
+        match &mut message {
+            ToWorker::Dispatch(assignment) => recent_inputs.shorten(assignment),
+            // This frees the lists of a worker that has become idle.
+            ToWorker::HeartbeatReply(_) if !grants.has_any_attempt() => {
+                *recent_inputs = RecentInputs::default();
+            }
+            _ => {}
+        }
         if peer.try_notify(message.encode()).is_err() {
             peer.close();
         }

@@ -1,10 +1,9 @@
 //! What one connection of a worker may touch: the attempts that it was sent, their inputs, and what it has uploaded.
 
-use finback_core::{AttemptId, Blob, BlobId};
+use finback_core::{AttemptId, Blob, BlobId, Input};
 use finback_wire::ToWorker;
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 /// More than a worker can have attempts whose reports are on their way.
 const MAX_UPLOADS: usize = 16_384;
@@ -15,22 +14,35 @@ pub struct Grants(Arc<Mutex<Granted>>);
 
 #[derive(Default)]
 struct Granted {
-    attempts: HashMap<AttemptId, Vec<BlobId>>,
-    /// For each blob, how many of those attempts have it as an input.
-    blobs: HashMap<BlobId, usize>,
+    attempts: HashMap<AttemptId, Arc<Inputs>>,
+    /// The latest attempt's inputs, which the next is likely to share.
+    latest: Weak<Inputs>,
     /// The blobs whose bytes the worker has shown that it has. Knowing a hash gives no right to a blob.
     uploads: HashSet<Blob>,
     upload_order: VecDeque<Blob>,
+}
+
+struct Inputs {
+    list: Arc<[Input]>,
+    blobs: OnceLock<HashSet<BlobId>>,
+}
+
+impl Inputs {
+    /// A worker mostly lacks only the last inputs, so the set of all is seldom made.
+    fn has(&self, id: BlobId) -> bool {
+        const SEARCHED: usize = 64;
+        let ids = || self.list.iter().rev().map(|input| input.blob.id);
+        ids().take(SEARCHED).any(|other| other == id)
+            || (self.list.len() > SEARCHED && self.blobs.get_or_init(|| ids().collect()).contains(&id))
+    }
 }
 
 impl Grants {
     /// Must hear of each message before it is sent.
     pub fn note(&self, message: &ToWorker) {
         match message {
-            ToWorker::Dispatch(assignment) => {
-                self.grant(assignment.id, assignment.inputs.iter().map(|input| input.blob.id).collect());
-            }
-            ToWorker::ReportAck(id) => self.revoke(*id),
+            ToWorker::Dispatch(assignment) => self.grant(assignment.id, &assignment.inputs),
+            ToWorker::ReportAck(id) => drop(self.lock().attempts.remove(id)),
             _ => {}
         }
     }
@@ -39,8 +51,12 @@ impl Grants {
         self.lock().attempts.contains_key(&id)
     }
 
+    pub fn has_any_attempt(&self) -> bool {
+        !self.lock().attempts.is_empty()
+    }
+
     pub fn has_blob(&self, id: BlobId) -> bool {
-        self.lock().blobs.contains_key(&id)
+        self.lock().attempts.values().any(|inputs| inputs.has(id))
     }
 
     pub fn has_uploaded(&self, blob: Blob) -> bool {
@@ -59,24 +75,13 @@ impl Grants {
         }
     }
 
-    fn grant(&self, id: AttemptId, blobs: Vec<BlobId>) {
+    fn grant(&self, id: AttemptId, list: &Arc<[Input]>) {
         let mut granted = self.lock();
-        for &blob in &blobs {
-            *granted.blobs.entry(blob).or_default() += 1;
-        }
-        granted.attempts.insert(id, blobs);
-    }
-
-    fn revoke(&self, id: AttemptId) {
-        let mut granted = self.lock();
-        for blob in granted.attempts.remove(&id).unwrap_or_default() {
-            if let Entry::Occupied(mut users) = granted.blobs.entry(blob) {
-                *users.get_mut() -= 1;
-                if *users.get() == 0 {
-                    users.remove();
-                }
-            }
-        }
+        let latest = granted.latest.upgrade().filter(|latest| Arc::ptr_eq(&latest.list, list));
+        let inputs =
+            latest.unwrap_or_else(|| Arc::new(Inputs { list: list.clone(), blobs: OnceLock::new() }));
+        granted.latest = Arc::downgrade(&inputs);
+        granted.attempts.insert(id, inputs);
     }
 
     fn lock(&self) -> MutexGuard<'_, Granted> {

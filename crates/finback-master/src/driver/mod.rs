@@ -4,11 +4,13 @@ mod client;
 mod event_loop;
 mod grants;
 mod inbox;
+mod statistics;
 mod store_requests;
 mod watchers;
 
 pub use client::EngineClient;
-pub use event_loop::{Commits, EventLoop};
+pub use event_loop::EventLoop;
 pub use grants::Grants;
 pub use inbox::Event;
-pub use watchers::{Changes, Watcher, Watchers};
+pub use statistics::Statistics;
+pub use watchers::{Changes, Commit, Detail, Watcher, Watchers};

@@ -5,12 +5,14 @@ use crate::clock::now;
 use crate::storage::{Storage, off_loop};
 use finback_engine::store::{Answer, Question, StoreReply, StoreRequest};
 use finback_engine::{Plan, RunRecord};
-use finback_store::{Packed, Reader};
+use finback_store::{Packed, Reader, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Keeps the engine from asking a store that is down over and over without a pause.
 const PAUSE_AFTER_FAULT: Duration = Duration::from_millis(500);
+/// A smaller spec is packed in less time than a hand-over to another thread takes.
+const SMALL_PLAN_BYTES: usize = 16 << 10;
 
 pub async fn serve(storage: Arc<Storage>, request: StoreRequest) -> StoreReply {
     match request {
@@ -38,10 +40,8 @@ async fn answer(storage: &Storage, question: Question) -> Answer {
 
 /// The spec is packed before the writer is taken, so that a huge one holds up no commit.
 async fn insert(storage: &Storage, plan: Arc<Plan>, record: Box<RunRecord>) -> Result<(), Error> {
-    let (plan, packed) = off_loop(move || {
-        let packed = Packed::new(&plan.spec);
-        Ok((plan, packed))
-    })
-    .await?;
-    storage.write(move |store| store.insert_run(&record, &plan.spec, &packed)).await
+    let is_small = plan.bytes() < SMALL_PLAN_BYTES;
+    let pack = move || Ok(Write::NewRun { packed: Packed::new(&plan.spec), plan, record });
+    let write = if is_small { pack()? } else { off_loop(pack).await? };
+    storage.write_along(write).await
 }

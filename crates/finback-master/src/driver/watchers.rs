@@ -2,12 +2,13 @@
 
 use finback_core::RunId;
 use finback_engine::RunChange;
+use serde_json::value::RawValue;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use tokio::sync::{Notify, watch};
 
-/// A watcher that falls this many commits behind is cut off, and must start again from the store.
-const MAX_UNREAD: usize = 16_384;
+/// A watcher that falls this far behind is cut off, and must start again from the store.
+const MAX_UNREAD_BYTES: usize = 16 << 20;
 
 type Registry = Arc<Mutex<HashMap<RunId, Vec<Arc<Unread>>>>>;
 
@@ -45,9 +46,38 @@ impl Changes {
     }
 }
 
+/// What one commit has stored of a run. All of the run's watchers share it.
+pub struct Commit {
+    pub change: Arc<RunChange>,
+    pub bytes: usize,
+    encoded: [OnceLock<Vec<Box<RawValue>>>; 4],
+}
+
+/// How much a watcher is told.
+#[derive(Clone, Copy)]
+pub struct Detail {
+    /// Otherwise only the tasks that have had a failure are told of.
+    pub has_all_tasks: bool,
+    pub has_outputs: bool,
+}
+
+impl Commit {
+    /// The JSON of its tasks, which only the first watcher to ask has to `encode`.
+    pub fn encoded(&self, detail: Detail, encode: impl FnOnce() -> Vec<Box<RawValue>>) -> &[Box<RawValue>] {
+        self.encoded[2 * usize::from(detail.has_all_tasks) + usize::from(detail.has_outputs)]
+            .get_or_init(encode)
+    }
+}
+
+#[derive(Default)]
+struct Backlog {
+    commits: Vec<Arc<Commit>>,
+    bytes: usize,
+}
+
 struct Unread {
     /// `None` if changes are not wanted, or too many went unread.
-    changes: Mutex<Option<Vec<Arc<RunChange>>>>,
+    changes: Mutex<Option<Backlog>>,
     wants_changes: bool,
     changed: Notify,
     finished: Notify,
@@ -70,7 +100,7 @@ impl Watchers {
 
     /// With `wants_changes` it collects commits. Without, it is only woken, by commits and by logs.
     pub fn watch(&self, run: RunId, wants_changes: bool) -> Watcher {
-        let changes = Mutex::new(wants_changes.then(Vec::new));
+        let changes = Mutex::new(wants_changes.then(Backlog::default));
         let unread =
             Arc::new(Unread { changes, wants_changes, changed: Notify::new(), finished: Notify::new() });
         lock(&self.by_run).entry(run).or_default().push(unread.clone());
@@ -78,11 +108,16 @@ impl Watchers {
     }
 
     pub fn run_changed(&self, change: &Arc<RunChange>) {
-        for unread in lock(&self.by_run).get(&change.record.id).into_iter().flatten() {
+        let registry = lock(&self.by_run);
+        let Some(watchers) = registry.get(&change.record.id) else { return };
+        let commit =
+            Arc::new(Commit { change: change.clone(), bytes: change.bytes(), encoded: Default::default() });
+        for unread in watchers {
             let mut changes = lock(&unread.changes);
-            changes.take_if(|unread| unread.len() >= MAX_UNREAD);
-            for unread in changes.iter_mut() {
-                unread.push(change.clone());
+            changes.take_if(|backlog| backlog.bytes > MAX_UNREAD_BYTES);
+            if let Some(backlog) = &mut *changes {
+                backlog.bytes += commit.bytes;
+                backlog.commits.push(commit.clone());
             }
             unread.changed.notify_one();
             if change.record.state.is_final() {
@@ -115,8 +150,8 @@ impl Watcher {
     }
 
     /// `None` if the watcher was cut off.
-    pub fn take_changes(&self) -> Option<Vec<Arc<RunChange>>> {
-        lock(&self.unread.changes).as_mut().map(std::mem::take)
+    pub fn take_changes(&self) -> Option<Vec<Arc<Commit>>> {
+        lock(&self.unread.changes).as_mut().map(|backlog| std::mem::take(backlog).commits)
     }
 }
 

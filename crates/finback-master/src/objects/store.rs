@@ -12,6 +12,7 @@ use finback_core::{AttemptId, BlobId, RunId};
 use finback_files::Draft;
 use finback_protocol::LogChunk;
 use finback_store::Reader;
+use finback_wire::SMALL_ARCHIVE_BYTES;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,8 @@ pub struct ObjectStore {
     /// Archives are drafted in this folder, even if they are then stored elsewhere.
     folder: DataFolder,
     shared: Option<Arc<Shared>>,
+    /// It holds the small archives that came with reports.
+    storage: Arc<Storage>,
 }
 
 struct Shared {
@@ -34,13 +37,13 @@ fn log_fault(error: io::Error) -> Error {
 }
 
 impl ObjectStore {
-    pub fn new(folder: DataFolder, pieces: Option<Pieces>) -> Self {
+    pub fn new(folder: DataFolder, storage: Arc<Storage>, pieces: Option<Pieces>) -> Self {
         let shared = |pieces: Pieces| Shared {
             logs: LogTails::new(pieces.clone()),
             archives: Archives::new(pieces.clone()),
             pieces,
         };
-        Self { folder, shared: pieces.map(shared).map(Arc::new) }
+        Self { folder, storage, shared: pieces.map(shared).map(Arc::new) }
     }
 
     /// Returns the log's length, which tells the worker where to go on. The log is durable after its last chunk.
@@ -105,7 +108,8 @@ impl ObjectStore {
         match self.shared.clone() {
             Some(shared) => {
                 draft.check(id).map_err(archive_fault)?;
-                let keep = async move { shared.archives.keep(draft.blob(), draft.path().into()).await };
+                let path = draft.path().map_err(archive_fault)?.to_owned();
+                let keep = async move { shared.archives.keep(draft.blob(), path).await };
                 tokio::spawn(keep).await.map_err(|_| Error::stopped())?
             }
             None => self.in_folder(move |folder| folder.shelf().keep(draft, id).map_err(archive_fault)).await,
@@ -129,6 +133,9 @@ impl ObjectStore {
     }
 
     pub async fn archive_length(&self, id: BlobId) -> Result<u64, Error> {
+        if let Some(bytes) = self.small_archive(id).await? {
+            return Ok(bytes.len() as u64);
+        }
         match &self.shared {
             Some(shared) => shared.archives.length(id).await?.ok_or_else(no_archive),
             None => {
@@ -142,9 +149,20 @@ impl ObjectStore {
 
     /// Reads a stretch of an archive, which is shorter at the archive's end.
     pub async fn read_archive(&self, id: BlobId, offset: u64, length: u64) -> Result<Bytes, Error> {
+        if offset <= SMALL_ARCHIVE_BYTES
+            && let Some(bytes) = self.small_archive(id).await?
+        {
+            let within = |position: u64| position.min(bytes.len() as u64) as usize;
+            return Ok(bytes.slice(within(offset)..within(offset.saturating_add(length))));
+        }
         match &self.shared {
             Some(shared) => {
-                let end = self.archive_length(id).await?.min(offset.saturating_add(length));
+                let end = shared
+                    .archives
+                    .length(id)
+                    .await?
+                    .ok_or_else(no_archive)?
+                    .min(offset.saturating_add(length));
                 shared.pieces.read(archive_object(id), offset..end).await.map(Bytes::from)
             }
             None => {
@@ -157,15 +175,19 @@ impl ObjectStore {
     }
 
     /// Deletes abandoned drafts, and the archives that nothing has used or touched for `age`.
-    pub async fn sweep(&self, age: Duration, storage: &Storage) -> Result<(), Error> {
+    pub async fn sweep(&self, age: Duration) -> Result<(), Error> {
         let shelf = self.folder.shelf();
         let sweep = move |reader: &Reader| {
             shelf.sweep(age, |blob| reader.is_blob_used(blob).unwrap_or(true)).map_err(archive_fault)
         };
-        storage.read(sweep).await?;
+        self.storage.read(sweep).await?;
         let Some(shared) = &self.shared else { return Ok(()) };
         shared.archives.sweep(age).await?;
         shared.pieces.clear_litter().await
+    }
+
+    async fn small_archive(&self, id: BlobId) -> Result<Option<Bytes>, Error> {
+        self.storage.read(move |reader| Ok(reader.small_archive(id)?.map(Bytes::from))).await
     }
 
     async fn in_folder<T: Send + 'static>(

@@ -49,7 +49,7 @@ impl<'a> Inspection<'a> {
 
     /// Goes through every task's record, and keeps none in memory. `take` is told whether a period is its task's latest.
     pub fn each_period(&self, mut take: impl FnMut(TaskId, Period, bool)) -> Result<(), Error> {
-        Ok(self.reader.each_task(self.run.record().id, |task, record| {
+        Ok(self.reader.each_task(&self.run, |task, record| {
             if self.run.has(task) {
                 let mut periods =
                     record.periods(self.run.plan().task(task.task).action.only_waits()).peekable();

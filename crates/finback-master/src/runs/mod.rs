@@ -2,6 +2,7 @@
 
 mod inspection;
 mod logs;
+mod progress;
 mod reader;
 pub mod retention;
 mod service;

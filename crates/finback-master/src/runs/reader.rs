@@ -10,6 +10,9 @@ use finback_engine::{Plan, Run, RunRecord, view};
 use finback_store::Reader;
 use std::sync::Arc;
 
+/// Reading a run with more tasks takes milliseconds.
+const LARGE_RUN_TASKS: u32 = 500;
+
 #[derive(Clone)]
 pub struct RunReader {
     pub engine: EngineClient,
@@ -37,12 +40,15 @@ impl RunReader {
         self.engine.query(|engine, now| engine.cluster(now)).await
     }
 
-    /// Gives `work` the run as it is stored, off the event loop and as of one commit.
+    /// Gives `work` the run as it is stored, off the event loop and as of one commit. Large outputs must be
+    /// [recalled](Reader::recall).
     pub async fn with_run<T: Send + 'static>(
         &self,
         id: RunId,
         work: impl FnOnce(Run, &Reader) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
+        let is_large = self.record(id).await?.counts.total() > LARGE_RUN_TASKS;
+        let _turn = if is_large { self.storage.long_read().await } else { None };
         let mut plan = self.plan(id).await?;
         let load = move |reader: &Reader| {
             let record = reader.run_record(id)?.ok_or_else(|| Error::no_run(id))?;
@@ -50,7 +56,8 @@ impl RunReader {
             if plan.spec.revision != record.revision {
                 plan = stored_plan(reader, id)?;
             }
-            work(Run::restore(plan, record, reader.tasks(id)?, now()), reader)
+            let tasks = reader.brief_tasks(id, plan.spec.later_workflow())?;
+            work(Run::restore(plan, record, tasks, now()), reader)
         };
         self.storage.read(|reader| reader.snapshot(|| load(reader))).await
     }

@@ -61,7 +61,7 @@ impl Sweeper {
             Timestamp::now().checked_sub(retention.keep_for.max(MIN_AUDIT_AGE)).unwrap_or(Timestamp::MIN);
         while self.storage.write(move |store| store.purge_audit(cutoff)).await? {}
         let age = retention.keep_for.clamp(MIN_UPLOAD_GRACE, UPLOAD_GRACE);
-        self.objects.sweep(age, &self.storage).await
+        self.objects.sweep(age).await
     }
 
     /// Deletes the logs and rows of expired runs, also of those that a master which crashed had expired.

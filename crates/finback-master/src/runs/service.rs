@@ -3,12 +3,13 @@
 use super::inspection::Inspection;
 use super::reader::RunReader;
 use super::submission::{parse, spec_of};
-use crate::driver::{Watcher, Watchers};
+use crate::driver::Watchers;
 use crate::objects::Blobs;
 use crate::storage::off_loop;
 use crate::{Error, Performed};
+use bytes::Bytes;
 use finback_api::{
-    CancelQuery, Progress, ProgressQuery, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
+    CancelQuery, ProgressQuery, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
     Submission, TaskNames, TaskOverride,
 };
 use finback_core::{RunId, Trigger};
@@ -16,23 +17,17 @@ use finback_engine::{Command, NewRun, Oldest, Plan, Reply, Run, RunAction, RunRe
 use finback_store::Reader;
 use finback_workflow::kind::Kind;
 use finback_workflow::{check_value, limits};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::Stream;
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 /// Checking a workflow takes several times its size in memory.
 const MAX_SUBMISSIONS_AT_ONCE: usize = 4;
 /// Submitted files can have any number of names.
 const MAX_NAMES: u32 = 10_000;
 const MAX_PARAMS_ASKED: usize = 64;
-/// Progress is gathered for this long, except for the run's end.
-const PROGRESS_EVERY: Duration = Duration::from_millis(50);
-/// An empty line of progress after this long shows the client that the master is there.
-const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Runs {
     reader: RunReader,
@@ -204,34 +199,13 @@ impl Runs {
         self.reader.with_run(id, move |run, reader| work(Inspection::new(run, reader, cluster))).await
     }
 
-    /// The run as it stands, and then its changes until it ends. The stream also ends if its reader falls far
-    /// behind, or no master is running. A change may be told twice, but the last word on a task is right.
+    /// Lines of JSON, each of which is a [`Progress`](finback_api::Progress).
     pub async fn progress(
         &self,
         id: RunId,
         query: ProgressQuery,
-    ) -> Result<impl Stream<Item = Progress> + use<>, Error> {
-        let watcher = self.watchers.watch(id, true);
-        let show = move |mut run: Run, reader: &Reader| {
-            let summary = run.record().summary();
-            let in_detail = query.detail_up_to.is_none_or(|limit| summary.counts.total() <= limit);
-            if in_detail {
-                let tasks: Vec<_> = run.tasks().collect();
-                reader.recall(&mut run, &tasks)?;
-            }
-            Ok((summary, in_detail, view::touched_tasks(&run, in_detail).collect()))
-        };
-        let (summary, in_detail, tasks) = self.reader.with_run(id, show).await?;
-
-        let state = (self.reader.engine.is_running() && !summary.state.is_final())
-            .then(|| (watcher, summary.clone()));
-        let changes = stream::unfold(state, move |state| async move {
-            let (watcher, summary) = state?;
-            let progress = next_progress(&watcher, summary, in_detail).await?;
-            let state = (!progress.run.state.is_final()).then(|| (watcher, progress.run.clone()));
-            Some((progress, state))
-        });
-        Ok(stream::once(std::future::ready(Progress { run: summary, tasks })).chain(changes))
+    ) -> Result<impl Stream<Item = Bytes> + use<>, Error> {
+        super::progress::follow(&self.reader, id, self.watchers.watch(id, true), query).await
     }
 
     /// The tasks that a retry keeps, although they succeeded with another definition.
@@ -246,13 +220,4 @@ impl Runs {
         };
         self.reader.with_run(id, find).await
     }
-}
-
-async fn next_progress(watcher: &Watcher, summary: RunSummary, in_detail: bool) -> Option<Progress> {
-    if timeout(KEEP_ALIVE_AFTER, watcher.changed()).await.is_ok() {
-        let _ = timeout(PROGRESS_EVERY, watcher.finished()).await;
-    }
-    let changes = watcher.take_changes()?;
-    let tasks = changes.iter().flat_map(|change| view::changed_tasks(change, in_detail)).collect();
-    Some(Progress { run: changes.last().map_or(summary, |change| change.record.summary()), tasks })
 }

@@ -13,7 +13,9 @@ use finback_protocol::{BlobChunk, LogChunk, Notification, codes, from_json, to_j
 use finback_rpc::{Connection, Message, Options, Peer, Permit, Processors, Request};
 use finback_store::Reader;
 use finback_wire::Fate;
-use finback_wire::{BlobRequest, FateQuestion, Hello, Refusal, ToMaster, Versions};
+use finback_wire::{
+    BlobRequest, FateQuestion, Hello, Refusal, Report, SMALL_ARCHIVE_BYTES, ToMaster, Versions,
+};
 use futures_util::future::OptionFuture;
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -202,6 +204,18 @@ impl Session {
         Ok(!is_stored && self.was_given(id).await?)
     }
 
+    /// Knowing an archive's hash gives no right to it, so the worker must have sent its bytes.
+    fn has_shown_artifacts(&self, report: &Report) -> bool {
+        match (report.artifacts, &report.archive[..]) {
+            (None, _) => true,
+            (Some(blob), []) => self.grants.has_uploaded(blob),
+            (Some(blob), bytes) => {
+                bytes.len() as u64 <= SMALL_ARCHIVE_BYTES
+                    && finback_files::hash_of(bytes).is_ok_and(|found| found == blob)
+            }
+        }
+    }
+
     async fn tell(&self, event: Event) {
         self.master.engine.tell(event).await;
     }
@@ -264,8 +278,9 @@ async fn forward(session: Arc<Session>, Request { message, responder }: Request)
         }
     };
     if let ToMaster::Report(report) = &mut message
-        && report.artifacts.take_if(|blob| !session.grants.has_uploaded(*blob)).is_some()
+        && !session.has_shown_artifacts(report)
     {
+        report.artifacts = None;
         report.fault = Some("its worker named artifacts that it has not uploaded".into());
     }
     match &mut message {

@@ -73,12 +73,16 @@ impl Checker {
             self.check_need(run, need, definition.flow().when, assignment);
         }
         self.check_failure_handler(run, task, name);
+        check_inputs(run, assignment);
+        if definition.action.polls() {
+            self.count("looks for a file");
+        }
         let earlier = || self.executions_of(id.run, task);
         assert!(
             earlier().all(|earlier| !earlier.is_alive || earlier.unsupervised),
             "{name} started beside an earlier attempt"
         );
-        if settings.retries == 0 {
+        if settings.retries == 0 && !definition.action.polls() {
             let asked = self.interventions_in(id.run, disk).reopenings;
             assert!(earlier().count() <= asked, "{name} has no retries, and started twice");
         }
@@ -240,8 +244,9 @@ impl Checker {
             let run = &disk.store.runs[&id.run];
             let mut attempts = run.tasks.get(&execution.task).into_iter().flat_map(|record| &record.attempts);
             let attempt = attempts.find(|attempt| attempt.ticket == id.ticket);
-            // A task that is due again on other workers has other items.
-            if attempt.is_none() && run.plan.task(execution.task.task).flow().fan == Some(Fan::EveryWorker) {
+            // A task that is due again on other workers has other items, and a look in vain is no attempt.
+            let task = run.plan.task(execution.task.task);
+            if attempt.is_none() && (task.flow().fan == Some(Fan::EveryWorker) || task.action.polls()) {
                 continue;
             }
             let attempt = attempt.unwrap_or_else(|| panic!("{id} ran, but is not in the history"));
@@ -270,4 +275,15 @@ impl Checker {
     fn on(&mut self, machine: usize) -> impl Iterator<Item = &mut Execution> {
         self.executions.values_mut().filter(move |execution| execution.machine == machine)
     }
+}
+
+/// No input is from an attempt that a later one has replaced.
+fn check_inputs(run: &MemoryRun, assignment: &Assignment) {
+    let tickets: Vec<_> = assignment.inputs.iter().filter_map(|input| Some(input.maker?.1)).collect();
+    // A retry makes clean-up due again, even if what followed it is under way.
+    if tickets.is_empty() || run.plan.spec.workflow.tasks.iter().any(|task| task.flow().when.cleans_up()) {
+        return;
+    }
+    let mut replaced = run.tasks.values().flat_map(|record| record.attempts.iter().rev().skip(1));
+    assert!(!replaced.any(|attempt| tickets.contains(&attempt.ticket)), "{} has stale inputs", assignment.id);
 }

@@ -22,6 +22,8 @@ pub struct AgentProcess {
     chunks_in_flight: Vec<Upload>,
     /// The file transfers under way, each with the time when it ends and its result.
     transfers: BTreeMap<AttemptId, (Time, Transferred)>,
+    /// When the check for awaited files ends, and what it finds.
+    check: Option<(Time, Vec<AttemptId>)>,
     /// When it was told to shut down, so that it gets a step to act on that.
     poked_at: Option<Time>,
 }
@@ -84,7 +86,8 @@ impl Machine {
         let wake = agent.core.next_wake().map(|tick| self.clock.when(tick));
         let times =
             [from_master, wake, self.socket.to_agent.due(), agent.dial_at, agent.attach_at, agent.poked_at];
-        let transfers = agent.transfers.values().map(|&(at, _)| at);
+        let transfers =
+            agent.transfers.values().map(|&(at, _)| at).chain(agent.check.iter().map(|&(at, _)| at));
         let earliest = times.into_iter().flatten().chain(transfers).min()?;
         Some(earliest.max(agent.frozen_until))
     }
@@ -100,6 +103,7 @@ impl Machine {
             attach_at: Some(now),
             chunks_in_flight: Vec::new(),
             transfers: BTreeMap::new(),
+            check: None,
             poked_at: None,
         });
         agent.poked_at = None;
@@ -124,6 +128,10 @@ impl Machine {
                 Transferred::Staged(staged) => agent.core.staged(id, Ok(staged)),
                 Transferred::Collected(collected) => agent.core.collected(id, collected, tick),
             }
+        }
+        if let Some((_, found)) = agent.check.take_if(|(at, _)| *at <= now) {
+            shared.checker.count("checks for files");
+            agent.core.checked(found, tick);
         }
         let mut exits = self.act(&mut agent, tick, shared);
         if !exits {
@@ -186,6 +194,12 @@ impl Machine {
                     let collected = Collected { artifacts, ..Collected::default() };
                     let end = now + shared.rng.millis(1.0, if has_artifacts { 2000.0 } else { 5.0 });
                     agent.transfers.insert(collecting.id, (end, Transferred::Collected(collected)));
+                }
+                (AgentAction::Check(awaited), _) => {
+                    let found = awaited.iter().map(|file| file.id).filter(|_| shared.rng.one_in(3)).collect();
+                    let hangs = shared.network.is_faulty && shared.rng.one_in(30);
+                    agent.check =
+                        Some((now + shared.rng.millis(0.1, if hangs { 40_000.0 } else { 5.0 }), found));
                 }
                 (AgentAction::Release(_) | AgentAction::ReleaseAllBut(_), _) => {}
                 (AgentAction::Abandon(id), _) => _ = agent.transfers.remove(&id),

@@ -82,7 +82,11 @@ impl Machine {
             }
         }
         for (id, process) in self.processes.0.extract_if(.., |_, process| !process.is_alive) {
-            core.gone(id, Remains { log_bytes: process.log_bytes, ..Remains::default() }, tick);
+            core.gone(
+                id,
+                Remains { log_bytes: process.log_bytes, outputs: process.outputs, ..Remains::default() },
+                tick,
+            );
         }
 
         core.tick(tick);

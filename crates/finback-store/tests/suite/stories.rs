@@ -9,7 +9,7 @@ use finback_core::RunId;
 use finback_engine::day::Day;
 use finback_engine::store::{MemoryRun, MemoryStore, RunKey, RunStore, StoreRequest};
 use finback_engine::{Changes, Now, Recovered, Run, StoredTasks, TaskId, TaskRecord};
-use finback_store::Packed;
+use finback_store::{Packed, Write};
 use std::collections::BTreeMap;
 
 on_both_databases!(the_database_agrees_with_the_store_in_memory);
@@ -29,7 +29,12 @@ impl Mirror for Db {
         match request {
             StoreRequest::Read(_) => {}
             StoreRequest::Insert { plan, record } => {
-                self.store.insert_run(record, &plan.spec, &Packed::new(&plan.spec)).unwrap();
+                let run = Write::NewRun {
+                    record: record.clone(),
+                    plan: plan.clone(),
+                    packed: Packed::new(&plan.spec),
+                };
+                self.store.write_all(&[run]).remove(0).unwrap();
             }
             StoreRequest::Expire(retention) => {
                 while self.store.expire_some(*retention, now.wall).unwrap().has_more {}
@@ -59,10 +64,11 @@ fn compare_run(database: &impl RunStore, model: &MemoryStore, run: &MemoryRun, n
     let name = &run.record.workflow;
     assert_eq!(database.record(id), model.record(id));
     assert_eq!(database.spec(id), model.spec(id));
-    assert_eq!(by_id(database.tasks(id, None).unwrap()), by_id(model.tasks(id, None).unwrap()));
+    let later = run.plan.spec.later_workflow();
+    assert_eq!(by_id(database.tasks(id, later).unwrap()), by_id(model.tasks(id, later).unwrap()));
 
     let mut restored =
-        Run::restore(run.plan.clone(), run.record.clone(), database.tasks(id, None).unwrap(), now);
+        Run::restore(run.plan.clone(), run.record.clone(), database.tasks(id, later).unwrap(), now);
     let tasks: Vec<_> = restored.tasks().collect();
     database.recall(&mut restored, &tasks).unwrap();
     for task in tasks {

@@ -7,12 +7,13 @@ use finback_core::{
     AlertId, AttemptId, AuditOutcome, Blob, BlobId, CredentialId, CredentialKind, Delivery, Digest, Folder,
     Role, RunId, RunState, Ticket, Trigger,
 };
+use finback_engine::store::RunStore;
 use finback_engine::{
     Alert, Changes, Due, Edit, Plan, Retention, RunChange, RunRecord, RunSpec, SealedSecret, SpecChange,
     VersionRecord,
 };
 use finback_engine::{TaskChange, TaskRecord};
-use finback_store::{AccessEdit, CredentialRecord, StoreError, StoredAlert, UserRecord};
+use finback_store::{AccessEdit, CredentialRecord, StoreError, StoredAlert, UserRecord, Write};
 use finback_workflow::TaskIndex;
 use finback_workflow::alerts::{Destination, Event};
 use finback_workflow::{Variables, Workflow};
@@ -23,6 +24,9 @@ use std::time::Duration;
 
 on_both_databases!(
     a_commit_that_fails_stores_nothing,
+    a_write_does_not_fail_for_another_in_its_transaction,
+    large_outputs_are_read_only_when_they_are_wanted,
+    a_small_archive_goes_with_the_last_run_that_uses_it,
     runs_are_filtered_and_paged,
     runs_are_found_by_their_words_parameters_and_items,
     retention_keeps_open_and_latest_runs_and_frees_the_rest,
@@ -47,6 +51,49 @@ fn a_commit_that_fails_stores_nothing(open: fn() -> Db) {
     assert!(db.reader.recover().unwrap().pools.is_empty());
     commit_runs(&mut db, [run(2, "a", RunState::Running)]);
     assert_eq!(listed(&db, &RunsQuery::default()), ids([2, 1]));
+}
+
+fn a_write_does_not_fail_for_another_in_its_transaction(open: fn() -> Db) {
+    let mut db = open();
+    let write = |id| {
+        let runs = vec![Arc::new(run(id, "a", RunState::Running))];
+        Write::Changes(Arc::new(Changes { runs, ..Changes::default() }))
+    };
+    let outcomes = db.store.write_all(&[1, 1, 2].map(write));
+    assert_eq!(outcomes.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
+    assert_eq!(listed(&db, &RunsQuery::default()), ids([2, 1]));
+}
+
+fn large_outputs_are_read_only_when_they_are_wanted(open: fn() -> Db) {
+    let mut db = open();
+    let record =
+        TaskRecord { outputs: [("rows".into(), "\0x".repeat(5000))].into(), ..TaskRecord::default() };
+    let mut change = run(1, "a", RunState::Running);
+    let id = change.record.id;
+    change.tasks.push(task_change(record.clone()));
+    commit_runs(&mut db, [change]);
+    assert!(db.reader.brief_tasks(id, None).unwrap().others[0].1.outputs.is_empty());
+    assert_eq!(RunStore::tasks(&db.reader, id, None).unwrap().others[0].1, record);
+}
+
+fn a_small_archive_goes_with_the_last_run_that_uses_it(open: fn() -> Db) {
+    let mut db = open();
+    let mut maker = run(1, "a", RunState::Succeeded);
+    maker.archives.push((FILES.id, "archive".into()));
+    let mut caller = run(2, "a", RunState::Succeeded);
+    caller.tasks.push(task_change(TaskRecord { artifacts: Some(Box::new(FILES)), ..TaskRecord::default() }));
+    // So many rows take several steps to delete.
+    caller.logs.extend((0..2500).map(|ticket| (Ticket::from_bits(ticket), "log".into())));
+    commit_runs(&mut db, [maker, caller]);
+    let [maker, caller] = [1, 2].map(RunId::from_bits);
+    assert_eq!(db.store.purge_some(&[maker]).unwrap(), 1);
+    assert_eq!(db.reader.small_archive(FILES.id).unwrap().unwrap(), b"archive");
+    assert_eq!([(); 3].map(|()| db.store.purge_some(&[caller]).unwrap()), [0, 0, 1]);
+    assert_eq!(db.reader.small_archive(FILES.id).unwrap(), None);
+    assert_eq!(
+        db.reader.small_log(AttemptId { run: caller, ticket: Ticket::from_bits(2499) }).unwrap(),
+        None
+    );
 }
 
 fn runs_are_filtered_and_paged(open: fn() -> Db) {
@@ -89,12 +136,7 @@ fn runs_are_found_by_their_words_parameters_and_items(open: fn() -> Db) {
         items: Some([serde_json::from_str(r#""/in/100%_Ü""#).unwrap()].into()),
         ..TaskRecord::default()
     };
-    third.tasks.push(TaskChange {
-        id: TaskIndex(0).into(),
-        name: "t".into(),
-        state: TaskState::Queued,
-        record,
-    });
+    third.tasks.push(task_change(record));
     commit_runs(&mut db, [with_params(1, "us", long), with_params(2, "eu", String::new()), third]);
 
     let find = |text: &str| listed(&db, &RunsQuery { find: Some(text.into()), ..RunsQuery::default() });
@@ -218,8 +260,10 @@ fn the_audit_log_is_searched_paged_and_purged(open: fn() -> Db) {
             outcome: AuditOutcome::Done,
             result: String::new(),
         };
-        let stored = db.store.put_audit(&entry).unwrap();
-        db.store.put_audit(&AuditEntry { result: format!("day{day}"), ..stored }).unwrap();
+        let opened = AuditEntry { number: db.reader.last_audit_number().unwrap() + 1, ..entry };
+        let closed = AuditEntry { result: format!("day{day}"), ..opened.clone() };
+        let outcomes = db.store.write_all(&[opened, closed].map(|entry| Write::Audit(Box::new(entry))));
+        assert!(outcomes.iter().all(Result::is_ok));
     }
     let found = |db: &Db, text: &str, before| -> Vec<u64> {
         let query = AuditQuery { find: Some(text.into()), before, limit: None };
@@ -299,8 +343,13 @@ fn run(id: u64, name: &str, state: RunState) -> RunChange {
         replaced_items: Vec::new(),
         tasks: Vec::new(),
         logs: Vec::new(),
+        archives: Vec::new(),
         folders: Vec::new(),
     }
+}
+
+fn task_change(record: TaskRecord) -> TaskChange {
+    TaskChange { id: TaskIndex(0).into(), name: "t".into(), state: TaskState::Queued, record }
 }
 
 fn commit_runs(db: &mut Db, runs: impl IntoIterator<Item = RunChange>) {

@@ -9,7 +9,6 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use finback_api::*;
 use finback_master::Performed;
-use finback_protocol::to_json;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -17,6 +16,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use std::marker::PhantomData;
 
 /// This fits parameters or outputs at their limit, with room for JSON's escapes.
 const ORDINARY_BYTES: usize = 8 << 20;
@@ -53,8 +53,8 @@ pub struct WithEffect<T>(pub Performed<T>);
 /// A reply, and the value of its `Set-Cookie` header.
 pub struct WithCookie<T>(pub T, pub String);
 
-/// A stream of JSON values, one on each line.
-pub struct Lines<T>(pub BoxStream<'static, T>);
+/// A stream of lines, each of which is the JSON of a `T`.
+pub struct Lines<T>(pub BoxStream<'static, Bytes>, pub PhantomData<T>);
 
 /// Bytes that a browser saves under this name, and never shows.
 pub struct Download {
@@ -200,8 +200,7 @@ impl<T: Reply> Reply for WithCookie<T> {
 
 impl<T: Serialize + JsonSchema + Send + 'static> Reply for Lines<T> {
     async fn respond(self) -> Result<Response, ApiError> {
-        let lines =
-            self.0.map(|item| Ok::<_, std::convert::Infallible>([&to_json(&item)[..], b"\n"].concat()));
+        let lines = self.0.map(Ok::<_, std::convert::Infallible>);
         Ok(([(header::CONTENT_TYPE, "application/x-ndjson"), UNBUFFERED], Body::from_stream(lines))
             .into_response())
     }

@@ -57,7 +57,7 @@ async fn status(call: Call<RunId, StatusQuery>) -> Result<RunStatus, ApiError> {
 }
 
 async fn progress(call: Call<RunId, ProgressQuery>) -> Result<Lines<Progress>, ApiError> {
-    Ok(Lines(call.master.runs.progress(call.path, call.query).await?.boxed()))
+    Ok(Lines(call.master.runs.progress(call.path, call.query).await?.boxed(), std::marker::PhantomData))
 }
 
 async fn log(call: Call<RunId, LogQuery>) -> Result<Download, ApiError> {

@@ -65,6 +65,7 @@ pub(super) struct Driver {
     transfers: JoinSet<(AttemptId, Transferred)>,
     transfers_by_attempt: HashMap<AttemptId, AbortHandle>,
     releases: JoinSet<()>,
+    checks: JoinSet<Vec<AttemptId>>,
     uploads: JoinSet<(Upload, Uploaded)>,
     /// The last reason that the master gave for refusing a log. A repeat of it is not logged.
     last_upload_fault: String,
@@ -89,6 +90,7 @@ impl Driver {
             transfers: JoinSet::new(),
             transfers_by_attempt: HashMap::new(),
             releases: JoinSet::new(),
+            checks: JoinSet::new(),
             uploads: JoinSet::new(),
             last_upload_fault: String::new(),
         }
@@ -112,6 +114,7 @@ impl Driver {
                     }
                 }
                 Some(_) = self.releases.join_next() => {}
+                Some(Ok(found)) = self.checks.join_next() => self.core.checked(found, clock::now()),
                 Some(mode) = shutdown_requests.recv() => self.shut_down(mode),
                 () = &mut alarm => alarm.set(sleep(Duration::MAX)),
             }
@@ -195,7 +198,7 @@ impl Driver {
                 AgentAction::ToKeeper(mut message) => {
                     // The list of inputs may be long, and the keeper only needs to know whether it is empty.
                     if let ToKeeper::Start { assignment, .. } = &mut message {
-                        assignment.inputs.truncate(1);
+                        assignment.inputs = assignment.inputs.iter().take(1).cloned().collect();
                     }
                     if let Some(keeper) = &self.keeper {
                         keeper_link::send(keeper, &message);
@@ -224,6 +227,10 @@ impl Driver {
                     if let Some(transfer) = self.transfers_by_attempt.remove(&id) {
                         transfer.abort();
                     }
+                }
+                AgentAction::Check(awaited) => {
+                    let files = self.files.clone();
+                    self.checks.spawn_blocking(move || files.arrived(&awaited));
                 }
                 AgentAction::Disconnect => {
                     if let Some(master) = &*self.master.borrow() {

@@ -4,15 +4,16 @@ use super::dialling::{
     DIAL_TIMEOUT, DialError, FIRST_PAUSE, JoinError, MAX_PAUSE, MasterAddress, candidates, connect_to_any,
 };
 use super::driver::Event;
+use anyhow::Context;
 use finback_core::Secret;
 use finback_files::write_private;
 use finback_protocol::{Notification, codes, from_json, to_json};
 use finback_rpc::{Backoff, Closed, Connection, Message, Options, Processors, Request};
-use finback_wire::{Hello, MAX_MASTERS, Refusal, ToWorker, Versions};
+use finback_wire::{Hello, MAX_MASTERS, PROTOCOL, RecentInputs, Refusal, ToWorker, Versions};
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
@@ -28,6 +29,7 @@ struct MasterConnection {
     heartbeat_millis: Arc<AtomicU64>,
     /// The file that holds the addresses that the last leader named, one on each line.
     known_masters: PathBuf,
+    recent_inputs: Arc<Mutex<RecentInputs>>,
 }
 
 pub(super) async fn maintain(
@@ -39,6 +41,7 @@ pub(super) async fn maintain(
     let link = MasterConnection {
         events,
         known_masters,
+        recent_inputs: Arc::default(),
         heartbeat_millis: Arc::new((MAX_PAUSE.as_millis() as u64).into()),
     };
     let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
@@ -105,7 +108,8 @@ impl MasterConnection {
         for code in codes::TO_WORKER {
             processors = processors.ordered(code, Self::forward);
         }
-        let mut serving = pin!(connection.serve(processors, self.clone()));
+        let mut serving =
+            pin!(connection.serve(processors, Self { recent_inputs: Arc::default(), ..self.clone() }));
         let mut calling = pin!(peer.call(Message::new(codes::HELLO, to_json(&hello)), DIAL_TIMEOUT));
         // A refusal arrives together with the close. If the close is seen first, the call still has the refusal.
         let (reply, closed) = tokio::select! {
@@ -117,7 +121,11 @@ impl MasterConnection {
         };
         let verdict: Result<u32, Refusal> =
             from_json(&reply.map_err(|error| no_answer(&error))?).map_err(|error| no_answer(&error))?;
-        verdict.map_err(|refusal| DialError::Fatal(JoinError::Refused(refusal).into()))?;
+        let protocol = verdict.map_err(|refusal| DialError::Fatal(JoinError::Refused(refusal).into()))?;
+        // Such a master would drop the archives that come with reports.
+        if protocol < PROTOCOL {
+            return Err(DialError::Transient("the master is of an earlier release; upgrade it first".into()));
+        }
         if let Some(closed) = closed {
             return Ok(closed);
         }
@@ -139,8 +147,17 @@ impl MasterConnection {
         });
     }
 
+    fn decode(&self, message: &Message) -> anyhow::Result<ToWorker> {
+        let mut message = ToWorker::decode(message)?;
+        if let ToWorker::Dispatch(assignment) = &mut message {
+            let mut recent = self.recent_inputs.lock().unwrap_or_else(PoisonError::into_inner);
+            recent.restore(assignment).context("it refers to inputs that it has not sent")?;
+        }
+        Ok(message)
+    }
+
     async fn forward(self, Request { message, responder }: Request) {
-        match ToWorker::decode(&message) {
+        match self.decode(&message) {
             Ok(message) => {
                 if let ToWorker::Registered(timing) = message {
                     self.heartbeat_millis.store(timing.heartbeat.as_millis() as u64, Ordering::Relaxed);

@@ -7,6 +7,8 @@ mod fence;
 mod keeper;
 mod messages;
 
-pub use agent::{Agent, AgentAction, Collected, Collecting, Health, Mode, Staged, Staging, Upload};
+pub use agent::{
+    Agent, AgentAction, AwaitedFile, Collected, Collecting, Health, Mode, Staged, Staging, Upload,
+};
 pub use keeper::{Keeper, KeeperAction, Remains, Signal};
 pub use messages::{Attached, Ended, KEEPER_PROTOCOL, ToAgent, ToKeeper};

@@ -9,6 +9,7 @@ use finback_wire::{Heartbeat, NotStarted, Outcome, PROTOCOL, Profile, Report, Ti
 use finback_worker::core::{
     Agent, AgentAction, Attached, Collected, Ended, Mode, Staged, ToAgent, ToKeeper, Upload,
 };
+use finback_workflow::kind::Ending;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -85,7 +86,11 @@ impl AgentUnderTest {
     fn on_keeper(&mut self, words: &[&str], input: &Input, now: Tick) {
         let ended = |id, outcome| {
             let log_bytes = input.number("log").unwrap_or(0);
-            let report = Report { log_bytes, ..Report::new(parse_id(id), outcome, Duration::ZERO) };
+            let mut report = Report { log_bytes, ..Report::new(parse_id(id), outcome, Duration::ZERO) };
+            if let Some(pattern) = input.option("awaits") {
+                report.outputs.insert(Ending::AWAITED_FOLDER.into(), "/".into());
+                report.outputs.insert(Ending::AWAITED_PATTERN.into(), pattern.into());
+            }
             let at = input.time("at").unwrap_or(now);
             ToAgent::Ended(Box::new(Ended { report, at, artifacts: input.list("artifacts") }))
         };
@@ -146,6 +151,9 @@ impl AgentUnderTest {
             ["cannot", "stage", id] => {
                 self.agent.staged(parse_id(id), Err(NotStarted::TaskFault("the disk is full".into())));
             }
+            ["checked"] => {
+                self.agent.checked(input.list("found").iter().map(|id| parse_id(id)).collect(), now);
+            }
             ["collected", id] => {
                 let artifacts = input.number("bytes").map(|bytes| Blob { id: BlobId([0; 32]), bytes });
                 self.agent.collected(parse_id(id), Collected { artifacts, ..Collected::default() }, now);
@@ -170,6 +178,9 @@ fn show_action(action: AgentAction) -> String {
         AgentAction::Collect(it) => {
             let result = if it.has_succeeded { "succeeded" } else { "has not succeeded" };
             format!("to files: collect {:?} of {}, which {result}", it.patterns, show_id(it.id))
+        }
+        AgentAction::Check(awaited) => {
+            format!("to files: check for {:?}", awaited.iter().map(|file| &file.pattern).collect::<Vec<_>>())
         }
         AgentAction::Abandon(id) => format!("to files: abandon {}", show_id(id)),
         AgentAction::Release(id) => format!("to files: release {}", show_id(id)),
@@ -200,6 +211,7 @@ fn show_to_master(message: ToMaster) -> String {
         ToMaster::Heartbeat(heartbeat) => show_heartbeat(&heartbeat),
         ToMaster::Running(it) => format!("running {}, started {:?} ago", show_id(it.id), it.started_ago),
         ToMaster::Report(report) => format!("report {}", show_report(&report)),
+        ToMaster::LookAgain(id) => format!("look again after {}", show_id(id)),
         ToMaster::Leave => "leave".into(),
     }
 }

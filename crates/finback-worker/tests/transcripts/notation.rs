@@ -1,7 +1,7 @@
 //! How transcripts write the values that both state machines use.
 
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Exit, RunId, TaskKey, Ticket};
+use finback_core::{AttemptId, Exit, RunId, SecretString, TaskKey, Ticket};
 use finback_wire::{Assignment, Declaration, NotStarted, Outcome, Report, Work, Workspace};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -51,6 +51,9 @@ impl<'a> Input<'a> {
     pub fn assignment(&self, attempt: &str) -> Box<Assignment> {
         let task = format!("task{attempt}");
         let mut assignment = Assignment::new(parse_id(attempt), Work::Script("true".into()));
+        if let Some(kind) = self.option("kind") {
+            assignment.run = Work::Kind { name: kind.into(), fields: SecretString("{}".into()) };
+        }
         assignment.timeout = self.duration("timeout");
         assignment.kill_grace = self.duration("grace").unwrap_or_default();
         assignment.lease = self.duration("lease");
@@ -140,6 +143,9 @@ pub fn show_report(report: &Report) -> String {
     }
     if let Some(archive) = report.artifacts {
         text += &format!(", {} bytes of artifacts", archive.bytes);
+    }
+    if report.is_watching {
+        text += ", watching";
     }
     if let Some(fault) = &report.fault {
         text += &format!(", fault: {fault}");

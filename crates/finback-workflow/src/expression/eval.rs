@@ -1,12 +1,26 @@
 //! Evaluates an expression's tree, within a budget of memory. This defines what the operators mean.
 
 use super::Json;
+use super::cache::{self, Computed};
 use super::parser::Node;
 use super::value::Number;
 use super::{Cost, Fault, Scope, Value};
 use crate::limits;
 use crate::problem::quoted;
 use std::cmp::Ordering;
+use std::sync::Arc;
+
+/// A filter's result is kept up to this size, as that of `length` or `sum` is. A larger one costs about as much to copy
+/// as to work out.
+const KEPT_RESULT_BYTES: usize = 1 << 10;
+
+/// What an operand's value is wanted as.
+#[derive(Clone, Copy, Debug)]
+enum Form {
+    Plain,
+    /// Text that holds a JSON list stands for that list.
+    List,
+}
 
 pub struct Evaluator<'a> {
     scope: &'a dyn Scope,
@@ -23,13 +37,45 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn evaluate(&mut self, node: &Node) -> Result<Value, Fault> {
+        if !matches!(node, Node::Filter(..)) {
+            return self.compute(node);
+        }
+        let computed = self.recall(node, Form::Plain)?;
+        Ok(Arc::try_unwrap(computed).map_or_else(|kept| kept.value.clone(), |own| own.value))
+    }
+
+    /// Takes the node's value from the scope's cache, or else works it out.
+    fn recall(&mut self, node: &Node, form: Form) -> Result<Arc<Computed>, Fault> {
+        let place =
+            self.scope.cache().and_then(|cache| Some((cache, format!("{form:?} {}", cache::key_of(node)?))));
+        if let Some(kept) = place.as_ref().and_then(|(cache, key)| cache.get(key)) {
+            self.spend(Cost { bytes: kept.spent_bytes, effort: 0 })?;
+            return Ok(kept);
+        }
+        let bytes_before = self.bytes_left;
+        let value = self.compute(node)?;
+        let (value, is_worth_keeping) = match form {
+            Form::List => (value.or_list(), true),
+            Form::Plain if value.bytes() <= KEPT_RESULT_BYTES => (value, true),
+            Form::Plain => (value, false),
+        };
+        let computed = Arc::new(Computed::new(value, bytes_before - self.bytes_left));
+        if let Some((cache, key)) = place.filter(|_| is_worth_keeping) {
+            cache.keep(key, &computed);
+        }
+        Ok(computed)
+    }
+
+    fn compute(&mut self, node: &Node) -> Result<Value, Fault> {
         let value = match node {
             Node::Literal(value) => value.clone(),
             Node::Name(reference) => self.scope.get(reference)?,
             Node::List(nodes) => self.all(nodes)?.into_iter().map(Value::into_json).collect::<Json>().into(),
             Node::Not(node) => (!self.evaluate(node)?.truth()?).into(),
             Node::IsDefined(node) => self.optional(node)?.is_some().into(),
-            Node::Index(nodes) => index(self.evaluate(&nodes[0])?, &self.evaluate(&nodes[1])?)?,
+            Node::Index(nodes) => {
+                index(&self.recall(&nodes[0], Form::List)?.value, &self.evaluate(&nodes[1])?)?
+            }
             Node::Choice(nodes) => {
                 let holds = self.evaluate(&nodes[0])?.truth()?;
                 self.evaluate(&nodes[if holds { 1 } else { 2 }])?
@@ -38,6 +84,9 @@ impl<'a> Evaluator<'a> {
                 first if first == (*operator == "or") => first.into(),
                 _ => self.evaluate(&nodes[1])?.truth()?.into(),
             },
+            Node::Binary("in", nodes) => {
+                is_in(self.evaluate(&nodes[0])?, &*self.recall(&nodes[1], Form::List)?, self.scope)?.into()
+            }
             Node::Binary(operator, nodes) => {
                 binary(operator, self.evaluate(&nodes[0])?, self.evaluate(&nodes[1])?)?
             }
@@ -51,9 +100,14 @@ impl<'a> Evaluator<'a> {
         // Text may be read as a list, which can have an item for every two bytes.
         let is_text = matches!(value, Value::Json(Json::String(_)));
         let effort = if is_text { bytes * size_of::<Json>() / 2 } else { bytes };
-        self.scope.spend(Cost { bytes, effort })?;
-        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or_else(too_large)?;
+        self.spend(Cost { bytes, effort })?;
         Ok(value)
+    }
+
+    fn spend(&mut self, cost: Cost) -> Result<(), Fault> {
+        self.scope.spend(cost)?;
+        self.bytes_left = self.bytes_left.checked_sub(cost.bytes).ok_or_else(too_large)?;
+        Ok(())
     }
 
     fn all(&mut self, nodes: &[Node]) -> Result<Vec<Value>, Fault> {
@@ -68,12 +122,12 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-fn index(subject: Value, key: &Value) -> Result<Value, Fault> {
-    let found = match (subject.or_list(), key.number()) {
-        (Value::Json(Json::Object(mut entries)), _) => entries.remove(&key.to_string()),
-        (Value::Json(Json::Array(items)), Ok(Number::Whole(position))) => {
+fn index(subject: &Value, key: &Value) -> Result<Value, Fault> {
+    let found = match (subject, key.as_number()) {
+        (Value::Json(Json::Object(entries)), _) => entries.get(&key.to_string()),
+        (Value::Json(Json::Array(items)), Some(Number::Whole(position))) => {
             let position = if position < 0 { position + items.len() as i128 } else { position };
-            usize::try_from(position).ok().and_then(|position| items.into_iter().nth(position))
+            usize::try_from(position).ok().and_then(|position| items.get(position))
         }
         (other, _) => {
             let subject = other.describe();
@@ -81,7 +135,31 @@ fn index(subject: Value, key: &Value) -> Result<Value, Fault> {
             return Err(format!("{subject} has no part {key}; for JSON text, use `| from_json` first").into());
         }
     };
-    found.map(Value::Json).ok_or_else(|| Fault::Missing(format!("there is no entry {}", key.describe())))
+    found
+        .cloned()
+        .map(Value::Json)
+        .ok_or_else(|| Fault::Missing(format!("there is no entry {}", key.describe())))
+}
+
+fn is_in(wanted: Value, whole: &Computed, scope: &dyn Scope) -> Result<bool, Fault> {
+    let search = |bytes: usize| scope.spend(Cost { bytes: 0, effort: bytes });
+    Ok(match &whole.value {
+        Value::Json(Json::Array(_)) => {
+            let candidates = whole.candidates(&wanted);
+            search(candidates.iter().map(|item| item.bytes()).sum())?;
+            // A long value is compared as it is. Converting it anew for each item would take long, and it cannot be a
+            // number, a boolean or a date.
+            if wanted.bytes() > 512 {
+                return Ok(candidates.contains(&&wanted.into_json()));
+            }
+            candidates.into_iter().any(|item| equal(&wanted, &item.clone().into()).unwrap_or(false))
+        }
+        Value::Json(Json::Object(entries)) => entries.contains_key(&wanted.to_string()),
+        text => {
+            search(text.bytes())?;
+            text.to_string().contains(&wanted.to_string())
+        }
+    })
 }
 
 fn binary(operator: &str, left: Value, right: Value) -> Result<Value, String> {
@@ -93,16 +171,6 @@ fn binary(operator: &str, left: Value, right: Value) -> Result<Value, String> {
         ">" => order(&left, &right)?.is_gt().into(),
         ">=" => order(&left, &right)?.is_ge().into(),
         "~" => format!("{left}{right}").into(),
-        "in" => match right.or_list() {
-            // A long value is compared as it is. Converting it anew for each item would take long, and it cannot be a
-            // number, a boolean or a date.
-            Value::Json(Json::Array(items)) if left.bytes() > 512 => items.contains(&left.into_json()).into(),
-            Value::Json(Json::Array(items)) => {
-                items.into_iter().any(|item| equal(&left, &item.into()).unwrap_or(false)).into()
-            }
-            Value::Json(Json::Object(entries)) => entries.contains_key(&left.to_string()).into(),
-            text => text.to_string().contains(&left.to_string()).into(),
-        },
         _ => arithmetic(operator, &left, &right)?,
     })
 }

@@ -4,6 +4,7 @@
 //! They look like Jinja's, but run on the master, so their size and memory are bounded. And since parameters and
 //! outputs are text, they convert it or fail where Jinja would quietly find `"false"` true and `"10" < "9"`.
 
+mod cache;
 mod data;
 mod eval;
 mod filters;
@@ -12,6 +13,7 @@ mod parser;
 mod template;
 mod value;
 
+pub use cache::Cache;
 pub use data::Data;
 pub use json::Json;
 pub use template::{Escape, Template};
@@ -42,6 +44,10 @@ pub trait Scope {
     /// Is called for each value that an evaluation reads or makes, and may stop the evaluation with an error.
     fn spend(&self, _cost: Cost) -> Result<(), Fault> {
         Ok(())
+    }
+
+    fn cache(&self) -> Option<&Cache> {
+        None
     }
 }
 

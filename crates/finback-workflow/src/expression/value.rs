@@ -118,8 +118,8 @@ impl Value {
         text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Self::from)
     }
 
-    pub(super) fn number(&self) -> Result<Number, String> {
-        let number = match self {
+    pub(super) fn as_number(&self) -> Option<Number> {
+        match self {
             Self::Json(Json::Number(number)) => {
                 number.as_i128().map(Number::Whole).or(number.as_f64().map(Number::Real))
             }
@@ -131,8 +131,11 @@ impl Value {
                 Self::parse_number(text.trim()).and_then(|value| value.number().ok())
             }
             _ => None,
-        };
-        number.ok_or_else(|| match self.to_string().trim().trim_start_matches('-') {
+        }
+    }
+
+    pub(super) fn number(&self) -> Result<Number, String> {
+        self.as_number().ok_or_else(|| match self.to_string().trim().trim_start_matches('-') {
             digits if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) => {
                 format!(
                     "{} is too long to compute with; compare it as text, with `| string`",

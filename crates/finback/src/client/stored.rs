@@ -103,9 +103,9 @@ impl Client {
     }
 
     /// Uploads an archive, unless the master has it already.
-    pub async fn upload(&self, draft: &Draft) -> Reply<()> {
+    pub async fn upload(&self, draft: &Draft) -> anyhow::Result<()> {
         let Blob { id, bytes } = draft.blob();
-        let path = draft.path().to_owned();
+        let path = draft.path()?.to_owned();
         let is_stored: bool = self.post(&format!("blobs/{id}/refresh"), "").await?;
         if is_stored {
             return Ok(());

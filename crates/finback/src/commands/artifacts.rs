@@ -134,5 +134,5 @@ async fn download(client: &Client, blob: Blob, folder: &Path) -> anyhow::Result<
         draft.write_all(&bytes)?;
     }
     ensure!(draft.blob() == blob, "they arrived damaged");
-    finback_files::unpack(File::open(draft.path())?, folder)
+    finback_files::unpack(File::open(draft.path()?)?, folder)
 }

@@ -140,7 +140,8 @@ async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format)
     let mut is_first = true;
     let mut is_over = false;
     let mut announced_runs = HashSet::new();
-    let attempts = client.progress(run, ProgressQuery::default()).map_ok(|progress| {
+    let query = ProgressQuery { outputs: Some(false), ..ProgressQuery::default() };
+    let attempts = client.progress(run, query).map_ok(|progress| {
         let mut new = Vec::new();
         for task in progress.tasks.into_iter().filter(|task| only.is_none_or(|only| only == &*task.name)) {
             if let Some(called) = called_run(&task)

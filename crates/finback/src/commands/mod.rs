@@ -116,7 +116,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
             };
             write().with_context(|| format!("cannot write to {}", folder.display()))?;
         }
-        Command::Keeper { .. } | Command::Task => unreachable!("these run without a runtime"),
+        Command::Keeper { .. } => unreachable!("it runs without a runtime"),
     }
     Ok(Exit::Success)
 }

@@ -62,7 +62,8 @@ pub async fn watch(
     since: Option<jiff::Timestamp>,
 ) -> anyhow::Result<RunSummary> {
     let mut watch = Watch::new(show);
-    let mut progress = pin!(client.progress(run, ProgressQuery { detail_up_to: Some(DETAIL_UP_TO) }));
+    let mut progress =
+        pin!(client.progress(run, ProgressQuery { detail_up_to: Some(DETAIL_UP_TO), outputs: Some(false) }));
     let period = Duration::from_millis(if watch.bar.is_some() { 100 } else { 500 });
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);

@@ -55,19 +55,30 @@ fn knowing_the_hash_of_an_archive_gives_a_worker_no_right_to_it() {
     let cluster = Cluster::with(&["--unreachable-after", "50s"]);
     cluster.write("payroll.csv", "rows");
     cluster.submit("files: [payroll.csv]\ntasks: {t: {on: {worker: own}, run: x}}");
-    let run = cluster.submit("tasks: {t: {on: {worker: other}, run: x, artifacts: [a]}}");
+    let run = cluster.submit(
+        "defaults: {on: {worker: other}}\ntasks: {t: {run: x, artifacts: [a]}, u: {run: x, artifacts: [b]}}",
+    );
     block_on(async {
         let mut own = ScriptedWorker::join(&cluster.join_token(), "own", 1).await;
-        let mut other = ScriptedWorker::join(&cluster.join_token(), "other", 1).await;
+        let mut other = ScriptedWorker::join(&cluster.join_token(), "other", 2).await;
         let blob = own.next_dispatch().await.inputs[0].blob;
-        let id = other.next_dispatch().await.id;
+        let ids = [other.next_dispatch().await.id, other.next_dispatch().await.id];
 
         let chunk = BlobChunk { blob, offset: 0, bytes: Default::default() };
         let reply = other.peer.call(chunk.encode(), patience()).await.unwrap();
         assert_eq!(from_json::<u64>(&reply).unwrap(), 0);
-        let ended = Report::new(id, Outcome::Finished(Exit::Code(0)), Duration::ZERO);
-        other.send(&ToMaster::Report(Box::new(Report { artifacts: Some(blob), ..ended })));
-        while other.next().await.unwrap() != ToWorker::ReportAck(id) {}
+        for (id, archive) in ids.into_iter().zip(["", "other bytes"]) {
+            let ended = Report::new(id, Outcome::Finished(Exit::Code(0)), Duration::ZERO);
+            other.send(&ToMaster::Report(Box::new(Report {
+                artifacts: Some(blob),
+                archive: archive.into(),
+                ..ended
+            })));
+            while other.next().await.unwrap() != ToWorker::ReportAck(id) {}
+        }
     });
-    assert_has(&task(&cluster.wait(&run, "failed"), "t")["reason"], "artifacts that it has not uploaded");
+    let status = cluster.wait(&run, "failed");
+    for name in ["t", "u"] {
+        assert_has(&task(&status, name)["reason"], "artifacts that it has not uploaded");
+    }
 }

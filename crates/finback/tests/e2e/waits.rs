@@ -97,6 +97,34 @@ tasks:
 }
 
 #[test]
+fn a_worker_watches_for_files_without_starting_anything() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &["--slots", "1"]);
+    cluster.write("in/keep", "");
+    let run = cluster.submit(&format!(
+        "tasks:
+  each: {{foreach: range(20), wait_for_file: '~/in/{{{{ item }}}}.csv'}}
+  relative: {{wait_for_file: '*.csv', dir: '{}'}}",
+        cluster.path("in").display()
+    ));
+    let commits = || {
+        let metrics = cluster.owner().get("/metrics").body;
+        assert_has(&metrics, "finback_loop_longest_turn_seconds 0.");
+        metrics.lines().find(|line| line.starts_with("finback_commits_total")).unwrap().to_owned()
+    };
+    until("all have looked", || cluster.status(&run).to_string().matches("not there yet").count() >= 21);
+    until("no task looks any more", || {
+        let before = commits();
+        std::thread::sleep(Duration::from_secs(2));
+        commits() == before
+    });
+    for number in 0..20 {
+        cluster.write(&format!("in/{number}.csv"), "");
+    }
+    cluster.wait(&run, "succeeded");
+}
+
+#[test]
 fn waits_end_at_their_timeout_or_by_a_rejection() {
     let cluster = Cluster::start();
     let _worker = cluster.worker("w", &[]);

@@ -48,8 +48,7 @@ fn run_before_last_task(source: &str, items: usize) -> (Run, TaskId) {
 fn order(inputs: &[Input]) -> Vec<String> {
     let describe = |(position, input): (u32, &Input)| {
         let above = input.directly_above(position);
-        let names: Vec<_> =
-            above.ranges().flatten().map(|above| inputs[above as usize].name.as_str()).collect();
+        let names: Vec<_> = above.ranges().flatten().map(|above| &*inputs[above as usize].name).collect();
         format!("{} < {}", input.name, names.join(" "))
     };
     (0..).zip(inputs).map(describe).collect()
@@ -96,4 +95,30 @@ fn too_many_inputs_are_refused_with_the_way_out() {
         run.inputs(last).unwrap_err().contains("more than 50000 tasks; choose some with `artifacts_from`")
     );
     assert!(run.effort.get() > MAX_INPUTS);
+}
+
+#[test]
+fn a_list_that_builds_on_a_recent_one_is_what_a_new_one_would_be() {
+    let mut saved_effort = 0;
+    for seed in 0..200 {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut source = "tasks:\n  t0: {run: x, artifacts: [f]}\n".to_owned();
+        for task in 1..25_u32 {
+            let mut needs = vec![format!("t{}", dice.u32(task.saturating_sub(3)..task))];
+            needs.extend((0..dice.u8(..2)).map(|_| format!("t{}", dice.u32(..task))));
+            let keys =
+                ["", ", artifacts: [f]", ", artifacts: [f]", ", foreach: [a], artifacts: ['{{ item }}']"];
+            let keys = dice.choice(keys).unwrap();
+            let chosen = if task > 1 && dice.u8(..8) == 0 { ", artifacts_from: []" } else { "" };
+            source += &format!("  t{task}: {{run: x, needs: [{}]{keys}{chosen}}}\n", needs.join(", "));
+        }
+        let (run, _) = run_before_last_task(&source, 2);
+        let (fresh, _) = run_before_last_task(&source, 2);
+        for task in run.plan.spec.workflow.indices() {
+            fresh.derived.listings.0.take();
+            assert_eq!(run.inputs(task.into()), fresh.inputs(task.into()), "seed {seed}, {task:?}");
+        }
+        saved_effort += fresh.effort.get() - run.effort.get().min(fresh.effort.get());
+    }
+    assert!(saved_effort > 0);
 }

@@ -1,6 +1,7 @@
 //! What is known of an attempt's files from its staging until its folder is released. A record on disk lets the next
 //! agent carry on.
 
+use super::own::Reuse;
 use super::packing::Packed;
 use super::{create_private, json_lines};
 use crate::folder::Folder;
@@ -8,6 +9,7 @@ use finback_core::{AttemptId, TaskKey};
 use finback_files::{Inventory, Item, Owner, RelPath, Survey};
 use finback_wire::Declaration;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,8 +24,9 @@ pub struct Attempt {
     pub packed: Option<Arc<Packed>>,
     /// What was found in the attempt's own folder when it was collected.
     pub survey: Option<Survey>,
-    /// An earlier agent staged the attempt. The machine may have lost power since, so its folder is not reused.
-    pub is_recovered: bool,
+    /// This is `None` if an earlier agent staged the attempt. The machine may have lost power since, so its folder is not
+    /// reused.
+    pub reuse: Option<Reuse>,
     /// Counts the attempt's folder against the limit on large folders, until the attempt is dropped.
     pub _permit: Option<OwnedSemaphorePermit>,
 }
@@ -70,7 +73,7 @@ enum Line {
 
 impl Attempt {
     pub fn new(id: AttemptId, record: Record, given: Inventory) -> Self {
-        Self { id, record, given, packed: None, survey: None, is_recovered: false, _permit: None }
+        Self { id, record, given, packed: None, survey: None, reuse: None, _permit: None }
     }
 
     pub fn load(folder: &Folder, id: AttemptId) -> io::Result<Option<Self>> {
@@ -78,27 +81,17 @@ impl Attempt {
         let mut record = None;
         for line in json_lines::read(&record_path(folder, id))? {
             match line {
-                Line::Given(path, Some(item)) => {
-                    given.0.insert(path, item);
-                }
-                Line::Given(path, None) => {
-                    given.0.remove(&path);
-                }
+                Line::Given(path, item) => given.set(path, item),
                 Line::Attempt(latest) => record = Some(latest),
             }
         }
-        Ok(record.map(|record| Self { is_recovered: true, ..Self::new(id, record, given) }))
+        Ok(record.map(|record| Self::new(id, record, given)))
     }
 
-    /// Appends the attempt to the record at `path`, whose lines so far describe the inventory `earlier`.
-    pub fn write(&self, path: &Path, earlier: &Inventory) -> io::Result<()> {
-        let gone = earlier.0.keys().filter(|path| !self.given.0.contains_key(path));
-        let new = self.given.0.iter().filter(|(path, item)| earlier.0.get(path) != Some(item));
-        let lines = gone
-            .map(|path| Line::Given(path.clone(), None))
-            .chain(new.map(|(path, item)| Line::Given(path.clone(), Some(item.clone()))))
-            .chain([Line::Attempt(self.record.clone())]);
-        json_lines::append(path, lines)
+    /// Appends the attempt to the record at `path`, whose lines so far are right about all but the `changed` paths.
+    pub fn write(&self, path: &Path, changed: &BTreeSet<RelPath>) -> io::Result<()> {
+        let items = changed.iter().map(|path| Line::Given(path.clone(), self.given.get(path).cloned()));
+        json_lines::append(path, items.chain([Line::Attempt(self.record.clone())]))
     }
 
     /// Returns the path of the attempt's record, after making the folder for it.
@@ -112,6 +105,6 @@ impl Attempt {
     }
 }
 
-fn record_path(folder: &Folder, id: AttemptId) -> PathBuf {
+pub fn record_path(folder: &Folder, id: AttemptId) -> PathBuf {
     folder.records().join(id.to_string())
 }

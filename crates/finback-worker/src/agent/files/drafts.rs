@@ -3,6 +3,7 @@
 use super::create_private;
 use crate::folder::Folder;
 use finback_files::Draft;
+use finback_wire::SMALL_ARCHIVE_BYTES;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,11 @@ impl Drafts {
     pub fn archive(&self) -> io::Result<Draft> {
         create_private(&self.0)?;
         Draft::in_folder(&self.0)
+    }
+
+    /// A draft that needs no file unless it outgrows a small archive.
+    pub fn small_archive(&self) -> Draft {
+        Draft::in_memory(SMALL_ARCHIVE_BYTES, self.0.clone())
     }
 
     /// Chooses a path at which there is nothing yet.

@@ -1,15 +1,36 @@
 //! Works out which files an attempt gets from its inputs, and fetches them. The winning versions are known before any
 //! content is fetched.
 
-use super::store::{Origin, Stored};
+use super::store::Origin;
+use super::stored::{Opened, Stored};
 use super::{Files, blocking};
 use anyhow::{Context, anyhow};
 use finback_core::{Input, RunId};
-use finback_files::{Content, Index, Layer, Provenance, RelPath, Resolution, ResolveError, Stamp, Tree};
-use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use finback_files::{
+    Content, Index, Layer, Provenance, RelPath, Resolution, ResolveError, Stamp, Tree, Winner,
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::io;
 use std::sync::Arc;
+
+/// So many chains side by side each build on their last resolution.
+const RESOLUTIONS_KEPT: usize = 4;
+const INDEXES_FETCHED_AT_ONCE: usize = 8;
+
+/// The inputs of a run's latest attempts, the latest first. The next mostly has the same, or a few others.
+#[derive(Clone, Default)]
+pub struct RecentResolutions(VecDeque<Arc<Resolved>>);
+
+impl RecentResolutions {
+    pub fn keep(&mut self, resolved: &Arc<Resolved>) {
+        self.0.retain(|earlier| {
+            earlier.common_start(&resolved.inputs, &resolved.are_in_place) < earlier.inputs.len()
+        });
+        self.0.push_front(resolved.clone());
+        self.0.truncate(RESOLUTIONS_KEPT);
+    }
+}
 
 pub struct Resolved {
     pub inputs: Arc<[Input]>,
@@ -30,22 +51,30 @@ pub struct FetchedFile {
 }
 
 impl Files {
-    /// Finds the winning version of each path. If `recent` is for the same inputs, it is returned instead.
+    /// Finds the winning version of each path. It works out only what differs from the most alike of the recent ones.
     pub(super) async fn resolve(
         &self,
         run: RunId,
         inputs: Arc<[Input]>,
         are_in_place: Vec<bool>,
-        recent: Option<Arc<Resolved>>,
+        recent: RecentResolutions,
     ) -> anyhow::Result<Arc<Resolved>> {
-        if let Some(recent) = recent.filter(|it| it.inputs == inputs && it.are_in_place == are_in_place) {
-            return Ok(recent);
+        let alike =
+            recent.0.into_iter().rev().map(|earlier| (earlier.common_start(&inputs, &are_in_place), earlier));
+        let (shared, earlier) = alike.max_by_key(|&(shared, _)| shared).unzip();
+        let shared = shared.unwrap_or(0);
+        if let Some(same) = earlier.clone().filter(|it| it.inputs.len() == shared && inputs.len() == shared) {
+            return Ok(same);
         }
-        let mut indexes = Vec::with_capacity(inputs.len());
-        for input in inputs.iter() {
+        let mut indexes =
+            earlier.as_ref().map_or_else(Vec::new, |earlier| earlier.indexes[..shared].to_vec());
+        let fetch_index = async |position: usize| {
+            let input = &inputs[position];
             let index = self.store.index(&self.client, Origin::of(input, run)).await;
-            indexes.push(index.with_context(|| format!("those of {}", describe(input)))?);
-        }
+            index.with_context(|| format!("those of {}", describe(input)))
+        };
+        let fetched = stream::iter(shared..inputs.len()).map(fetch_index).buffered(INDEXES_FETCHED_AT_ONCE);
+        indexes.extend(fetched.try_collect::<Vec<_>>().await?);
         blocking(move || {
             let layer = |position: usize| Layer {
                 index: &indexes[position],
@@ -53,9 +82,16 @@ impl Files {
                 is_in_place: are_in_place[position],
             };
             let layers: Vec<_> = (0..inputs.len()).map(layer).collect();
-            let winners = finback_files::resolve(&layers).map_err(|error| explain(error, &inputs))?;
+            let winners = match earlier {
+                Some(earlier) => {
+                    let dropped: Vec<_> = earlier.indexes[shared..].iter().map(|index| &**index).collect();
+                    finback_files::resolve_anew(&layers, &earlier.winners, shared, &dropped)
+                }
+                None => finback_files::resolve(&layers),
+            };
+            let winners = winners.map_err(|error| explain(error, &inputs))?;
             let generation =
-                indexes.iter().map(|index| index.generation()).max().unwrap_or(0).saturating_add(1);
+                indexes.iter().map(|index| index.generation).max().unwrap_or(0).saturating_add(1);
             Ok(Arc::new(Resolved { inputs, are_in_place, winners, generation, indexes }))
         })
         .await
@@ -96,13 +132,41 @@ impl Files {
 }
 
 impl Resolved {
-    /// The provenance that the attempt's archive gives to a path that the attempt was given and left untouched.
-    pub fn provenance_of(&self, path: &RelPath) -> Provenance {
-        let Some(winner) = self.winners.get(path) else { return Provenance::Copied { generation: 0 } };
+    /// The provenance that the attempt's archive gives to a winner that the attempt has left untouched.
+    pub fn provenance_of(&self, winner: &Winner) -> Provenance {
         match self.inputs[winner.layer as usize].maker {
             None if winner.generation == 0 => Provenance::Shipped,
             _ => Provenance::Copied { generation: winner.generation },
         }
+    }
+
+    /// The paths for which a folder with the other's files is not right.
+    pub fn differences(&self, other: &Self) -> BTreeSet<RelPath> {
+        let mut paths = BTreeSet::new();
+        if std::ptr::eq(self, other) {
+            return paths;
+        }
+        let mut others = other.winners.iter().peekable();
+        for (path, winner) in &self.winners {
+            while let Some((dropped, _)) = others.next_if(|&(other_path, _)| other_path < path) {
+                paths.insert(dropped.clone());
+            }
+            let is_same = others.next_if(|&(other_path, _)| other_path == path).is_some_and(|(_, before)| {
+                let is_same_version = before.content == winner.content && before.history == winner.history;
+                is_same_version && other.provenance_of(before) == self.provenance_of(winner)
+            });
+            if !is_same {
+                paths.insert(path.clone());
+            }
+        }
+        paths.extend(others.map(|(dropped, _)| dropped.clone()));
+        paths
+    }
+
+    /// How many inputs this shares with those, at their start.
+    fn common_start(&self, inputs: &[Input], are_in_place: &[bool]) -> usize {
+        let shared = Input::common_start(&self.inputs, inputs);
+        self.are_in_place[..shared].iter().zip(are_in_place).take_while(|(one, other)| one == other).count()
     }
 }
 
@@ -111,9 +175,10 @@ impl FetchedFile {
     pub fn write(&self, tree: &Tree, path: &RelPath) -> anyhow::Result<Stamp> {
         let written = match &self.source {
             Some((stored, offset)) => {
-                let mut source = File::open(stored.path()).context("cannot read the worker's copy")?;
-                source.seek(SeekFrom::Start(*offset))?;
-                tree.create(path, &self.content, &mut source)
+                match stored.open_at(*offset).context("cannot read the worker's copy")? {
+                    Opened::File(mut file) => tree.create(path, &self.content, &mut file),
+                    Opened::Memory(mut bytes) => tree.create(path, &self.content, &mut bytes),
+                }
             }
             None => tree.create(path, &self.content, &mut io::empty()),
         };

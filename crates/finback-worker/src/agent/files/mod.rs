@@ -3,6 +3,7 @@
 //! The agent may drop any of these futures at any moment. So whatever changes a folder runs on a blocking thread
 //! that holds the folder's lock until it is done, and everything unfinished is in the folder of drafts.
 
+mod arrivals;
 mod attempt;
 mod drafts;
 mod inputs;
@@ -12,6 +13,7 @@ mod own;
 mod packing;
 mod shared;
 mod store;
+mod stored;
 mod tidy;
 mod transfer;
 
@@ -24,7 +26,7 @@ use finback_core::{AttemptId, RunId};
 use finback_files::Owner;
 use finback_rpc::Peer;
 use finback_wire::{NotStarted, Profile, Workspace};
-use inputs::Resolved;
+use inputs::RecentResolutions;
 use locks::{KeyedLocks, locked};
 use nix::unistd::{Uid, User, getgrouplist};
 use std::collections::BTreeSet;
@@ -34,9 +36,13 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use store::Store;
 use tokio::sync::{OwnedMutexGuard, Semaphore, watch};
 use transfer::MasterClient;
+
+/// A run's use of the worker is noted on disk at most this often.
+const NOTE_USE_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Files {
     folder: Folder,
@@ -57,8 +63,9 @@ pub struct Files {
 /// What is kept in memory about a run's files. All of it can be had again from the disk or the master.
 #[derive(Default)]
 struct RunFiles {
-    /// The inputs of the run's latest attempt, which the next is likely to have too.
-    resolved: Option<Arc<Resolved>>,
+    resolved: RecentResolutions,
+    /// When the run's use of this worker was last noted on disk, and with which `keep_files`.
+    noted: Option<(Instant, Option<Duration>)>,
     spares: Vec<own::SpareFolder>,
     shared: Option<shared::SharedFolder>,
 }
@@ -67,6 +74,14 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<T> {
     tokio::task::spawn_blocking(work).await?
+}
+
+/// Small work is done in less time than a hand-over to another thread takes.
+async fn blocking_if<T: Send + 'static>(
+    is_large: bool,
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    if is_large { blocking(work).await } else { work() }
 }
 
 fn create_private(folder: &Path) -> io::Result<()> {
@@ -94,16 +109,10 @@ impl Files {
     pub async fn stage(self: Arc<Self>, staging: Staging) -> Result<Staged, NotStarted> {
         let staging = Arc::new(staging);
         let stage = async {
-            let run = self.runs.lock(staging.id.run).await;
-            self.reviews.note(staging.id.run);
+            self.note_use(&staging).await?;
             let files = self.clone();
-            let wanted = staging.clone();
-            let owner = blocking(move || {
-                tidy::note_use(&files.folder, wanted.id.run, wanted.keep_files)?;
-                drop(run);
-                files.owner(wanted.user.as_deref())
-            })
-            .await?;
+            let user = staging.user.clone();
+            let owner = blocking_if(user.is_some(), move || files.owner(user.as_deref())).await?;
             match staging.workspace {
                 Workspace::Own => self.stage_own(staging, owner).await,
                 Workspace::Shared | Workspace::Declared(_) => self.stage_shared(staging, owner).await,
@@ -111,6 +120,21 @@ impl Files {
         };
         // Even with a full disk the fault is this task's, since a smaller one may fit.
         stage.await.map_err(|error| NotStarted::TaskFault(format!("cannot bring its files: {error:#}")))
+    }
+
+    async fn note_use(&self, &Staging { id, keep_files, .. }: &Staging) -> anyhow::Result<()> {
+        let mut run = self.runs.lock(id.run).await;
+        self.reviews.note(id.run);
+        if run.noted.is_some_and(|(at, kept_for)| at.elapsed() < NOTE_USE_EVERY && kept_for == keep_files) {
+            return Ok(());
+        }
+        let folder = self.folder.clone();
+        blocking(move || {
+            tidy::note_use(&folder, id.run, keep_files)?;
+            run.noted = Some((Instant::now(), keep_files));
+            Ok(())
+        })
+        .await
     }
 
     /// Collects the attempt's folder, and returns when the master has the artifacts on its disk. It is called again if

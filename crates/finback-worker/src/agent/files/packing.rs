@@ -1,6 +1,8 @@
 //! Packing an attempt's artifacts, and bringing them to the master.
 
 use super::Files;
+use super::stored::Stored;
+use crate::core::Collected;
 use anyhow::Context;
 use finback_core::{Blob, RunId};
 use finback_files::{Entry, Index, Owner, Packer, Pattern, RelPath, Stat, Tree, as_user, select_artifacts};
@@ -8,7 +10,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use tempfile::TempPath;
 
 pub type Selection = BTreeMap<RelPath, Stat>;
 
@@ -17,7 +18,20 @@ pub struct Packed {
     pub index: Arc<Index>,
     /// The state of each path when it was packed.
     pub selection: Selection,
-    archive: Arc<TempPath>,
+    archive: Stored,
+}
+
+impl Packed {
+    pub fn needs_upload(&self) -> bool {
+        !matches!(self.archive, Stored::Memory(_))
+    }
+
+    /// What the attempt's report says of the archive. A small one travels with the report.
+    pub fn collected(&self) -> Collected {
+        let archive =
+            if let Stored::Memory(bytes) = &self.archive { bytes.clone() } else { Default::default() };
+        Collected { artifacts: Some(self.blob), archive, ..Collected::default() }
+    }
 }
 
 /// A flag that is set when this is dropped. So the packing stops when the future that waits for it is abandoned.
@@ -38,11 +52,6 @@ pub fn parse(patterns: &[String]) -> anyhow::Result<Vec<Pattern>> {
     patterns.iter().map(|pattern| Pattern::inside(pattern)).collect()
 }
 
-/// Returns the paths that any of the patterns covers.
-pub fn covered<'a>(paths: impl Iterator<Item = &'a RelPath>, patterns: &[Pattern]) -> Vec<RelPath> {
-    paths.filter(|path| patterns.iter().any(|pattern| pattern.covers(path))).cloned().collect()
-}
-
 impl Files {
     /// Packs what the patterns match, reading only with the rights of the task's user. `amend` adds to the index what
     /// the task wrote and removed.
@@ -56,7 +65,8 @@ impl Files {
         amend: impl FnOnce(&mut BTreeMap<RelPath, Entry>, &Selection) + Send,
     ) -> anyhow::Result<Packed> {
         let tree = Tree::open(root).with_context(|| format!("it left nothing in {}", root.display()))?;
-        let mut draft = self.drafts.archive()?;
+        // Another user could not make the file if the archive outgrew the memory.
+        let mut draft = if owner.is_some() { self.drafts.archive()? } else { self.drafts.small_archive() };
         let output = &mut draft;
         let (index, selection) = as_user(owner, move || {
             let mut selection = select_artifacts(&tree, patterns, given)?;
@@ -65,12 +75,14 @@ impl Files {
             amend(&mut packer.entries, &selection);
             Ok((packer.finish()?, selection))
         })?;
-        Ok(Packed { blob: draft.blob(), index: Arc::new(index), selection, archive: Arc::new(draft.close()) })
+        Ok(Packed { blob: draft.blob(), index: Arc::new(index), selection, archive: draft.into() })
     }
 
-    /// Uploads the archive. The worker keeps it too, for dependent tasks that run here.
+    /// Uploads the archive, unless it is small. The worker keeps it too, for dependent tasks that run here.
     pub(super) async fn upload(&self, packed: &Packed, run: RunId) -> anyhow::Result<()> {
-        self.client.upload(packed.blob, &packed.archive).await?;
+        if packed.needs_upload() {
+            self.client.upload(packed.blob, &packed.archive).await?;
+        }
         self.store.keep_made(packed.blob, packed.archive.clone(), packed.index.clone(), run);
         Ok(())
     }

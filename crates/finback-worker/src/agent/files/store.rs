@@ -1,31 +1,34 @@
 //! The indexes and the pieces of archives that this worker has. Each is kept once, under its hash.
 //!
 //! Pieces of a workflow's files go to the cache, which is synced and outlives the agent. Those of artifacts are
-//! drafts, which cost no sync, and go when the run that used them last is over.
+//! drafts or in memory, which costs no sync, and go when the run that used them last is over.
 
 use super::drafts::Drafts;
+use super::stored::Stored;
 use super::transfer::MasterClient;
-use super::{KeyedLocks, blocking, locked};
+use super::{KeyedLocks, blocking, blocking_if, locked};
 use anyhow::{bail, ensure};
 use finback_core::{Blob, BlobId, Input, RunId};
-use finback_files::{Index, Piece, Shelf, Trailer, read_range};
+use finback_files::{Index, Piece, Shelf, Trailer};
+use finback_wire::SMALL_ARCHIVE_BYTES;
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufReader, Read};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use tempfile::TempPath;
 
 /// This much of an archive's end is read to find its index. An archive of at most this size is fetched whole.
 const TAIL_BYTES: u64 = 8 << 10;
 const COPY_BUFFER_BYTES: usize = 256 << 10;
+/// Small pieces are kept in memory up to this size together.
+const MAX_MEMORY_BYTES: usize = 32 << 20;
 
 pub struct Store {
     cache: Shelf,
     drafts: Drafts,
     indexes: Mutex<HashMap<BlobId, CacheEntry<Arc<Index>>>>,
-    pieces: Mutex<HashMap<BlobId, CacheEntry<Arc<TempPath>>>>,
+    pieces: Mutex<HashMap<BlobId, CacheEntry<Stored>>>,
+    memory_bytes: AtomicUsize,
     /// Attempts that want the same thing wait for one fetch.
     index_fetches: KeyedLocks<BlobId, ()>,
     piece_fetches: KeyedLocks<BlobId, ()>,
@@ -46,14 +49,6 @@ pub struct Origin {
     run: Option<RunId>,
 }
 
-/// A file on this worker that starts with the bytes of a piece.
-#[derive(Clone)]
-pub enum Stored {
-    Cached(PathBuf),
-    /// The file stays on disk until the last clone of this is dropped.
-    Draft(Arc<TempPath>),
-}
-
 impl Origin {
     pub fn of(input: &Input, run: RunId) -> Self {
         Self { archive: input.blob, run: input.maker.map(|_| run) }
@@ -64,15 +59,6 @@ impl Origin {
     }
 }
 
-impl Stored {
-    pub fn path(&self) -> &Path {
-        match self {
-            Self::Cached(path) => path,
-            Self::Draft(path) => path,
-        }
-    }
-}
-
 impl Store {
     pub fn new(cache: Shelf, drafts: Drafts) -> Self {
         Self {
@@ -80,6 +66,7 @@ impl Store {
             drafts,
             indexes: Mutex::default(),
             pieces: Mutex::default(),
+            memory_bytes: AtomicUsize::new(0),
             index_fetches: KeyedLocks::new(),
             piece_fetches: KeyedLocks::new(),
         }
@@ -118,10 +105,22 @@ impl Store {
         stored
     }
 
-    /// Keeps an archive that was packed here.
-    pub fn keep_made(&self, blob: Blob, archive: Arc<TempPath>, index: Arc<Index>, run: RunId) {
-        keep(&self.pieces, blob.id, archive, Some(run));
-        keep(&self.indexes, blob.id, index, Some(run));
+    /// Keeps an archive that was packed here. If there is no room for it in memory, it is fetched when it is wanted.
+    pub fn keep_made(&self, blob: Blob, archive: Stored, index: Arc<Index>, run: RunId) {
+        if archive.memory_bytes() == 0 || self.has_room_in_memory() {
+            self.keep_piece(blob.id, archive, Some(run));
+            keep(&self.indexes, blob.id, index, Some(run));
+        }
+    }
+
+    fn has_room_in_memory(&self) -> bool {
+        self.memory_bytes.load(Relaxed) < MAX_MEMORY_BYTES
+    }
+
+    fn keep_piece(&self, id: BlobId, piece: Stored, run: Option<RunId>) {
+        self.memory_bytes.fetch_add(piece.memory_bytes(), Relaxed);
+        let replaced = keep(&self.pieces, id, piece, run);
+        self.memory_bytes.fetch_sub(replaced.map_or(0, |piece| piece.memory_bytes()), Relaxed);
     }
 
     /// Drops what this run was the last to use. It blocks while it deletes files.
@@ -139,14 +138,13 @@ impl Store {
         // The pieces are collected first, so that their files are deleted after the lock is released.
         let pieces: Vec<_> =
             locked(&self.pieces).extract_if(|_, entry| is_unwanted(entry.run, entry.used_at)).collect();
-        drop(pieces);
+        self.memory_bytes
+            .fetch_sub(pieces.iter().map(|(_, entry)| entry.value.memory_bytes()).sum(), Relaxed);
     }
 
     fn find(&self, id: BlobId, origin: Origin) -> Option<Stored> {
-        match reuse(&self.pieces, id, origin.run) {
-            Some(draft) => Some(Stored::Draft(draft)),
-            None => self.cache.refresh(id).then(|| Stored::Cached(self.cache.path(id))),
-        }
+        reuse(&self.pieces, id, origin.run)
+            .or_else(|| self.cache.refresh(id).then(|| Stored::Cached(self.cache.path(id))))
     }
 
     async fn fetch_index(&self, client: &MasterClient, origin: Origin) -> anyhow::Result<Index> {
@@ -160,10 +158,11 @@ impl Store {
         loop {
             let start = archive.bytes - length;
             let tail = match local.clone() {
-                Some(local) => blocking(move || Ok(read_range(local.path(), start, length)?)).await?,
+                Some(local @ Stored::Memory(_)) => local.read(start, length)?,
+                Some(local) => blocking(move || Ok(local.read(start, length)?)).await?,
                 None => client.download(archive.id, start..archive.bytes, Vec::new()).await?,
             };
-            match blocking(move || Trailer::read(&tail)).await? {
+            match blocking_if(length > TAIL_BYTES, move || Trailer::read(&tail)).await? {
                 Trailer::Found(index) => return Ok(index),
                 Trailer::Needs(more) if length < more && more <= archive.bytes => length = more,
                 Trailer::Needs(_) => bail!("the archive's index is damaged"),
@@ -171,7 +170,7 @@ impl Store {
             }
         }
         let whole = self.piece(client, origin, origin.whole()).await?;
-        blocking(move || Index::scan(File::open(whole.path())?, archive)).await
+        blocking(move || Index::scan(whole.open_at(0)?, archive)).await
     }
 
     /// Copies the piece out of `archive` if the worker has that, and downloads it otherwise. Once it is in a file of
@@ -190,12 +189,13 @@ impl Store {
             Some(_) => Ok(drafts.archive()?),
             None => Ok(cache.draft()?),
         };
-        let mut draft = blocking(new_draft).await?;
+        let fits_memory =
+            origin.run.is_some() && blob.bytes <= SMALL_ARCHIVE_BYTES && self.has_room_in_memory();
+        let mut draft = if fits_memory { self.drafts.small_archive() } else { blocking(new_draft).await? };
         let draft = match archive {
             Some(archive) => {
                 blocking(move || {
-                    let mut file = File::open(archive.path())?;
-                    file.seek(SeekFrom::Start(offset))?;
+                    let file = archive.open_at(offset)?;
                     io::copy(
                         &mut BufReader::with_capacity(COPY_BUFFER_BYTES, file.take(blob.bytes)),
                         &mut draft,
@@ -210,9 +210,9 @@ impl Store {
         };
         ensure!(draft.blob() == blob, "the stored copy is damaged");
         if origin.run.is_some() {
-            let path = Arc::new(draft.close());
-            keep(&self.pieces, blob.id, path.clone(), origin.run);
-            return Ok(Stored::Draft(path));
+            let stored = Stored::from(draft);
+            self.keep_piece(blob.id, stored.clone(), origin.run);
+            return Ok(stored);
         }
         let cache = self.cache.clone();
         blocking(move || Ok(cache.keep(draft, blob.id)?)).await?;
@@ -228,6 +228,12 @@ fn reuse<T: Clone>(all: &Mutex<HashMap<BlobId, CacheEntry<T>>>, id: BlobId, run:
     Some(entry.value.clone())
 }
 
-fn keep<T>(all: &Mutex<HashMap<BlobId, CacheEntry<T>>>, id: BlobId, value: T, run: Option<RunId>) {
-    locked(all).insert(id, CacheEntry { value, run, used_at: Instant::now() });
+/// Returns the value that it replaces.
+fn keep<T>(
+    all: &Mutex<HashMap<BlobId, CacheEntry<T>>>,
+    id: BlobId,
+    value: T,
+    run: Option<RunId>,
+) -> Option<T> {
+    locked(all).insert(id, CacheEntry { value, run, used_at: Instant::now() }).map(|replaced| replaced.value)
 }

@@ -32,8 +32,11 @@ pub struct ReviewSchedule {
 
 impl ReviewSchedule {
     pub fn note(&self, run: RunId) {
-        self.due().insert(run, Instant::now() + MIN_PAUSE);
-        self.changed.notify_one();
+        let at = Instant::now() + MIN_PAUSE;
+        // A review that is only put off needs no wake-up.
+        if self.due().insert(run, at).is_none_or(|earlier| earlier > at) {
+            self.changed.notify_one();
+        }
     }
 
     fn due(&self) -> MutexGuard<'_, BTreeMap<RunId, Instant>> {

@@ -1,20 +1,23 @@
 //! Moves blobs over the connection to the master, in chunks so small that a heartbeat never waits long behind them.
 
-use super::blocking;
+use super::stored::Stored;
+use super::{blocking, blocking_if};
 use anyhow::ensure;
 use bytes::Bytes;
 use finback_core::{Blob, BlobId};
 use finback_protocol::{BlobChunk, codes, from_json, to_json};
 use finback_rpc::{CallError, Message, Peer};
-use finback_wire::{BlobRequest, MAX_BLOB_CHUNK};
+use finback_wire::{BlobRequest, MAX_BLOB_CHUNK, SMALL_ARCHIVE_BYTES};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
 use std::io::Write;
 use std::ops::Range;
-use std::path::Path;
 use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
 const MIN_CHUNK: u64 = 8 << 10;
+const FIRST_CHUNK: u64 = SMALL_ARCHIVE_BYTES;
 const QUICK_ROUND_TRIP: Duration = Duration::from_millis(100);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(300);
 /// This is long, since the last chunk waits for the master's sync. Heartbeats notice a dead connection.
@@ -42,33 +45,61 @@ impl MasterClient {
         range: Range<u64>,
         mut output: W,
     ) -> anyhow::Result<W> {
+        let get = async |offset: u64, length: u64| {
+            let request = BlobRequest { id, offset, length: length.min(range.end.saturating_sub(offset)) };
+            if request.length == 0 {
+                return Default::default();
+            }
+            self.call(Message::new(codes::BLOB_GET, to_json(&request))).await
+        };
         let mut offset = range.start;
-        let mut length = MIN_CHUNK;
+        let mut length = FIRST_CHUNK;
+        let mut next = get(offset, length).await;
         while offset < range.end {
-            let request = BlobRequest { id, offset, length: length.min(range.end - offset) };
-            let (bytes, took) = self.call(Message::new(codes::BLOB_GET, to_json(&request))).await;
+            let (bytes, took) = next;
             ensure!(!bytes.is_empty(), "the master no longer has them");
             offset += bytes.len() as u64;
             length = adapt(length, took);
-            let write = move || {
+            let is_large = bytes.len() as u64 > FIRST_CHUNK;
+            let write = blocking_if(is_large, move || {
                 output.write_all(&bytes)?;
                 Ok(output)
-            };
-            output = blocking(write).await?;
+            });
+            let written;
+            (written, next) = tokio::join!(write, get(offset, length));
+            output = written?;
         }
         Ok(output)
     }
 
-    pub async fn upload(&self, blob: Blob, path: &Path) -> anyhow::Result<()> {
+    /// Two chunks are under way at once, so that the master writes one while the next is sent.
+    pub async fn upload(&self, blob: Blob, archive: &Stored) -> anyhow::Result<()> {
         let _turn = self.uploads.acquire().await;
-        let mut offset = 0;
-        let mut length = MIN_CHUNK;
-        while offset < blob.bytes {
-            let path = path.to_owned();
-            let bytes = blocking(move || Ok(finback_files::read_range(&path, offset, length)?)).await?.into();
-            let (reply, took) = self.call(BlobChunk { blob, offset, bytes }.encode()).await;
-            offset = from_json(&reply)?;
+        let mut stored = 0;
+        let mut sent = 0;
+        let mut length = FIRST_CHUNK;
+        let mut under_way = FuturesOrdered::new();
+        while stored < blob.bytes {
+            // The first chunk goes alone, since the master may have the whole blob already.
+            while sent < blob.bytes && under_way.len() < if stored == 0 { 1 } else { MAX_CALLS } {
+                let archive = archive.clone();
+                let offset = sent;
+                let bytes: Bytes = blocking(move || Ok(archive.read(offset, length)?)).await?.into();
+                ensure!(!bytes.is_empty(), "the worker's copy ends early");
+                sent += bytes.len() as u64;
+                let chunk = BlobChunk { blob, offset, bytes }.encode();
+                under_way.push_back(async move { (sent, self.call(chunk).await) });
+            }
+            let Some((end, (reply, took))) = under_way.next().await else { break };
+            stored = from_json(&reply)?;
             length = adapt(length, took);
+            // The master has more than was sent, or has lost some.
+            if stored != end {
+                while let Some((_, (reply, _))) = under_way.next().await {
+                    stored = stored.max(from_json(&reply)?).min(blob.bytes);
+                }
+                sent = stored;
+            }
         }
         Ok(())
     }

@@ -1,9 +1,12 @@
 //! One attempt as the agent sees it, from its dispatch until the master has stored its report and its log.
 
+use super::watches::AwaitedFile;
 use crate::core::Ended;
+use bytes::Bytes;
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Blob, Exit};
-use finback_wire::{Assignment, Outcome, Report, Workspace};
+use finback_wire::{Assignment, Outcome, Report, Work, Workspace};
+use finback_workflow::kind::Ending;
 
 /// What must be done with an attempt's folder before its end is reported.
 #[derive(Debug, PartialEq)]
@@ -18,6 +21,7 @@ pub struct Collecting {
 #[derive(Debug, Default, PartialEq)]
 pub struct Collected {
     pub artifacts: Option<Blob>,
+    pub archive: Bytes,
     pub fault: Option<String>,
     pub folder: Option<String>,
     pub note: Option<String>,
@@ -31,6 +35,12 @@ pub struct HeldAttempt {
     is_cancelled: bool,
     /// Why the attempt had to wait before it started. It goes into the report.
     pub wait_note: Option<String>,
+    /// Set for a built-in kind, whose outputs can be trusted to say what it has looked for.
+    kind: Option<KindAttempt>,
+}
+
+struct KindAttempt {
+    user: Option<String>,
 }
 
 #[derive(Default)]
@@ -67,7 +77,21 @@ impl HeldAttempt {
     pub fn new(assignment: &Assignment) -> Self {
         let has_files = assignment.workspace != Workspace::Shared || !assignment.artifacts.is_empty();
         let collection = if has_files { Collection::NotBegun } else { Collection::NotNeeded };
-        Self { collection, ..Self::default() }
+        let kind = matches!(assignment.run, Work::Kind { .. })
+            .then(|| KindAttempt { user: assignment.user.clone() });
+        Self { collection, kind, ..Self::default() }
+    }
+
+    /// The file that the attempt has looked for in vain, given its report.
+    pub fn awaited_file(&self, report: &Report) -> Option<AwaitedFile> {
+        let has_found_nothing = report.outcome == Outcome::Finished(Exit::Code(Work::NOT_YET));
+        let kind = self.kind.as_ref().filter(|_| has_found_nothing && report.masked_outputs.is_empty())?;
+        Some(AwaitedFile {
+            id: report.id,
+            folder: report.outputs.get(Ending::AWAITED_FOLDER)?.clone(),
+            pattern: report.outputs.get(Ending::AWAITED_PATTERN)?.clone(),
+            user: kind.user.clone(),
+        })
     }
 
     /// An attempt that the keeper already had. The keeper does not say which have files, so all are collected.
@@ -185,6 +209,7 @@ impl HeldAttempt {
         let mut report = Report { ended_ago: now.since(ended.at), ..ended.report.clone() };
         if let Collection::Done(collected) = &self.collection {
             report.artifacts = collected.artifacts;
+            report.archive = collected.archive.clone();
             report.fault = report.fault.or(collected.fault.clone());
             report.folder = collected.folder.clone().or(report.folder);
             report.add_note(collected.note.as_deref());

@@ -7,10 +7,12 @@ mod session;
 mod staging;
 mod turns;
 mod uploads;
+mod watches;
 
 pub use held::{Collected, Collecting};
 pub use staging::{Staged, Staging};
 pub use uploads::Upload;
+pub use watches::AwaitedFile;
 
 use super::{Attached, ToAgent, ToKeeper};
 use finback_core::time::Tick;
@@ -22,8 +24,10 @@ use leases::Leases;
 use session::Session;
 use staging::{StagingQueue, attempts_of, needs_staging};
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 use uploads::Uploads;
+use watches::Watches;
 
 /// A report waits this long for its log, so that a finished task's log is normally whole. On a slow connection,
 /// the rest of a long log follows the report.
@@ -66,6 +70,8 @@ pub enum AgentAction {
     Release(AttemptId),
     /// Release every attempt but these, which are sorted. The others were lost with an earlier agent or keeper.
     ReleaseAllBut(Vec<AttemptId>),
+    /// See which of these files have arrived, and answer with [`Agent::checked`].
+    Check(Vec<Arc<AwaitedFile>>),
     /// Close the connection to the master, and dial again.
     Disconnect,
     /// Disconnect from the keeper, which is idle and so exits, and start another.
@@ -88,6 +94,7 @@ pub struct Agent {
     /// Holds back those of `held` that the keeper has not been given yet.
     staging: StagingQueue,
     uploads: Uploads,
+    watches: Watches,
     /// The reports that wait for their log, each with the time at which it is sent anyway.
     awaiting_log: BTreeMap<AttemptId, Tick>,
     /// When a worker that is stopping exits, even if the master has not taken its last reports.
@@ -107,6 +114,7 @@ impl Agent {
             held: BTreeMap::new(),
             staging: StagingQueue::default(),
             uploads: Uploads::default(),
+            watches: Watches::default(),
             awaiting_log: BTreeMap::new(),
             give_up_at: None,
             actions: VecDeque::new(),
@@ -135,6 +143,7 @@ impl Agent {
     pub fn disconnected(&mut self) {
         self.session.disconnected();
         self.awaiting_log.clear();
+        self.watches.clear();
         // The keeper never got these, so the master may give them up or give them to another worker.
         for id in self.staging.take_all() {
             self.held.remove(&id);
@@ -237,6 +246,12 @@ impl Agent {
         }
     }
 
+    pub fn checked(&mut self, found: Vec<AttemptId>, now: Tick) {
+        for id in self.watches.end_check(found, now) {
+            self.tell_master(ToMaster::LookAgain(id));
+        }
+    }
+
     /// `stored` is how much of the log the master now has, or `None` if the chunk failed.
     pub fn uploaded(&mut self, upload: Upload, stored: Option<u64>, now: Tick) {
         self.uploads.finished(upload, stored, now);
@@ -261,6 +276,10 @@ impl Agent {
         if self.session.is_registered() {
             self.send_what_is_due(now);
         }
+        for id in self.watches.give_up_if_hanging(now) {
+            self.tell_master(ToMaster::LookAgain(id));
+        }
+        self.actions.extend(self.watches.begin_check(now).map(AgentAction::Check));
         let has_idle_old_keeper =
             self.keeper.is_attached() && self.profile.needs_upgrade() && self.held.is_empty();
         if has_idle_old_keeper && self.mode == Mode::Working {
@@ -277,8 +296,14 @@ impl Agent {
             next_upload = self.uploads.next_wake();
             next_report = self.awaiting_log.values().min().copied();
         }
-        let wakes =
-            [self.session.next_wake(), self.leases.next_wake(), next_upload, next_report, self.give_up_at];
+        let wakes = [
+            self.session.next_wake(),
+            self.leases.next_wake(),
+            next_upload,
+            next_report,
+            self.watches.next_wake(),
+            self.give_up_at,
+        ];
         wakes.into_iter().flatten().min()
     }
 
@@ -437,7 +462,10 @@ impl Agent {
     }
 
     fn send_report(&mut self, id: AttemptId, now: Tick) {
-        if let Some(report) = self.held.get(&id).and_then(|held| held.report(now)) {
+        if let Some(held) = self.held.get(&id)
+            && let Some(mut report) = held.report(now)
+        {
+            report.is_watching = held.awaited_file(&report).is_some_and(|file| self.watches.add(file, now));
             self.tell_master(ToMaster::Report(Box::new(report)));
         }
     }

@@ -194,7 +194,7 @@ fn staging_of(assignment: &Assignment, is_alone: bool) -> Staging {
         workspace: assignment.workspace.clone(),
         is_alone,
         makes_artifacts: !assignment.artifacts.is_empty(),
-        inputs: assignment.inputs.as_slice().into(),
+        inputs: assignment.inputs.clone(),
         discarded: assignment.discarded.clone(),
         keep_files: assignment.keep_files,
     }

@@ -134,6 +134,43 @@ tasks:
     );
 }
 
+/// A folder of so many files is watched from its second attempt on, and only what the kernel names is looked at.
+#[test]
+fn a_large_folder_is_as_new_whatever_the_last_task_did_to_it() {
+    let cluster = Cluster::start();
+    let _worker = cluster.worker("w", &["--slots", "1"]);
+    for number in 0..100 {
+        cluster.write(&format!("code/{}/{number}", number % 2), "shipped\n");
+    }
+    let deeds = [
+        "echo changed > code/0/0",
+        "echo SHIPPED > $T/new; touch -r code/0/2 $T/new; cp -p $T/new code/0/2",
+        "ln code/0/4 $T/link; echo changed > $T/link",
+        "ln code/0/4 $T/kept",
+        "echo changed > $T/kept",
+        "chmod 700 code/0/6",
+        "rm code/0/8",
+        "mv code/0/10 code/1/moved",
+        "mv code/0 code/was; mv code/1 code/0; mv code/was code/1",
+        "chmod 700 code/1",
+        "mkdir -p code/new/deep; touch code/new/deep/file",
+        "rm code/0/12; ln -s ../1/1 code/0/12",
+        "mv $PWD $T/away; cp -a $T/away $PWD; echo changed > $PWD/code/0/14",
+    ];
+    let mut source = "files: [code]\ntasks:\n  make: {run: touch made, artifacts: [made]}\n".to_owned();
+    let look = "(find . -mindepth 1 -printf '%p %m %y\\n'; grep -r . .) | sort | cksum >> $T/seen";
+    let mut last = "make".to_owned();
+    for (number, script) in
+        deeds.into_iter().chain(["true"]).flat_map(|deed| ["true", "true", deed]).enumerate()
+    {
+        source += &format!("  t{number}:\n    needs: {last}\n    run: |\n      {look}\n      {script}\n");
+        last = format!("t{number}");
+    }
+    cluster.wait(&cluster.submit(&source), "succeeded");
+    let seen = cluster.lines("seen");
+    assert_eq!(seen, vec![seen[0].clone(); 3 * deeds.len() + 3]);
+}
+
 #[test]
 fn only_the_winning_version_of_a_large_file_is_fetched_and_only_once() {
     let cluster = Cluster::start();

@@ -77,7 +77,8 @@ tasks:
         (0o100, vec!["x".to_owned()])
     );
     assert_has(cluster.run(&["artifacts", &run, "--out", "got"]).exits(2).stderr, "in the way");
-    assert_eq!((entries(&cluster, "a/cache"), archives(&cluster)), (1, 3));
+    // The artifacts are so small that they are in the database.
+    assert_eq!((entries(&cluster, "a/cache"), archives(&cluster)), (1, 1));
     until("the copies are gone, and the tasks' own files are left", || {
         leftovers(&cluster, "b", &run) == ["use.1/own"] && drafts(&cluster, "a") + drafts(&cluster, "b") == 0
     });
@@ -175,7 +176,7 @@ fn retention_and_keep_files_delete_what_they_should() {
     cluster.write("code", "stored");
     cluster.apply(
         "job",
-        "files: [code]\nsame_worker: true\ntasks: {t: {run: echo $FINBACK_RUN | tee result > notes, artifacts: [result]}}",
+        "files: [code]\nsame_worker: true\ntasks: {t: {run: seq 9000 > result; echo $FINBACK_RUN | tee -a result > notes, artifacts: [result]}}",
     );
     let [old, _new] = [0, 1].map(|_| {
         let run = cluster.start_run("job", &[]);

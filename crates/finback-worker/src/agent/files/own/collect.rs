@@ -6,7 +6,7 @@ use crate::agent::files::{Files, blocking};
 use crate::core::{Collected, Collecting};
 use anyhow::Context;
 use finback_files::{
-    Content, Entry, Inventory, Item, Provenance, RelPath, Survey, Tree, as_user, raise_folders,
+    Content, Differences, Entry, Inventory, Item, Provenance, RelPath, Survey, Tree, as_user, raise_folders,
 };
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,79 +22,86 @@ impl Files {
         mut slot: OwnedMutexGuard<Option<Attempt>>,
         Collecting { id, has_succeeded, patterns }: Collecting,
     ) -> anyhow::Result<Collected> {
-        let mut stored = Ok(None);
-        if !patterns.is_empty() {
-            let files = self.clone();
-            let cancel = CancelOnDrop::default();
-            let is_cancelled = cancel.0.clone();
-            let pack = move || {
-                let attempt = slot.as_mut().context("the attempt is gone")?;
-                let packed = match attempt.packed.clone() {
-                    Some(packed) => Ok(packed),
-                    None => files.pack_own(attempt, &patterns, &is_cancelled),
-                };
-                attempt.packed = packed.as_ref().ok().cloned();
-                Ok((slot, packed))
+        let cancel = CancelOnDrop::default();
+        let is_cancelled = cancel.0.clone();
+        let files = self.clone();
+        let (mut slot, packed, collected) = blocking(move || {
+            let attempt = slot.as_mut().context("the attempt is gone")?;
+            let packed = match attempt.packed.clone() {
+                _ if patterns.is_empty() => Ok(None),
+                Some(packed) => Ok(Some(packed)),
+                None => files.pack_own(attempt, &patterns, &is_cancelled).map(Some),
             };
-            let packed;
-            (slot, packed) = blocking(pack).await?;
-            stored = match packed {
-                Ok(packed) => self.upload(&packed, id.run).await.map(|()| Some(packed)),
-                Err(error) => Err(error),
-            };
-        }
+            let stored = packed.as_ref().map(Option::as_deref);
+            let collected = files.take_stock(attempt, stored, has_succeeded)?;
+            Ok((slot, packed.unwrap_or_default(), collected))
+        })
+        .await?;
+        let Some(packed) = packed else { return Ok(collected) };
+        let Err(error) = self.upload(&packed, id.run).await else { return Ok(collected) };
         let files = self.clone();
         blocking(move || {
-            let attempt = slot.as_mut().context("the attempt is gone")?;
-            let fault = stored.as_ref().err().map(packing::fault);
-            let stored = stored.unwrap_or_default();
-            let expected = stored.as_deref().map(|packed| with_artifacts(&attempt.given, packed));
-            let expected = expected.as_ref().unwrap_or(&attempt.given);
-            let survey = files.survey(attempt, expected)?;
-            let has_leftovers = survey.as_ref().is_some_and(|survey| !survey.leftovers.is_empty());
-            let note = match &survey {
-                Some(survey) if has_succeeded && fault.is_none() => note_changes(expected, survey),
-                _ => None,
-            };
-            attempt.survey = survey;
-            Ok(Collected {
-                artifacts: stored.map(|packed| packed.blob),
-                fault,
-                folder: has_leftovers.then(|| files.folder.attempts(id.run).display().to_string()),
-                note,
-            })
+            files.take_stock(slot.as_mut().context("the attempt is gone")?, Err(&error), has_succeeded)
         })
         .await
     }
 
+    /// Surveys the folder, given what will be stored of it, and says what that means for the report.
+    fn take_stock(
+        &self,
+        attempt: &mut Attempt,
+        stored: Result<Option<&Packed>, &anyhow::Error>,
+        has_succeeded: bool,
+    ) -> anyhow::Result<Collected> {
+        let fault = stored.err().map(packing::fault);
+        let stored = stored.unwrap_or_default();
+        let artifacts = stored.map(|packed| differences(&attempt.given, packed)).unwrap_or_default();
+        attempt.survey = self.survey(attempt, &artifacts)?;
+        let survey = attempt.survey.as_ref();
+        let has_leftovers = survey.is_some_and(|survey| !survey.leftovers.is_empty());
+        Ok(Collected {
+            note: survey.filter(|_| has_succeeded && fault.is_none()).and_then(note_changes),
+            fault,
+            folder: has_leftovers.then(|| self.folder.attempts(attempt.id.run).display().to_string()),
+            ..stored.map(Packed::collected).unwrap_or_default()
+        })
+    }
+
     fn pack_own(
         &self,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         patterns: &[String],
         is_cancelled: &AtomicBool,
     ) -> anyhow::Result<Arc<Packed>> {
         let patterns = packing::parse(patterns)?;
-        let covered = packing::covered(attempt.given.0.keys(), &patterns);
+        let covered = attempt.given.covered_by(&patterns);
         let amend = |entries: &mut _, selection: &_| note_provenance(entries, selection, attempt, &covered);
-        self.pack(
+        let packed = self.pack(
             &self.path_of(attempt),
             attempt.record.owner.as_ref(),
             &patterns,
             &covered,
             is_cancelled,
             amend,
-        )
-        .map(Arc::new)
+        )?;
+        Ok(attempt.packed.insert(Arc::new(packed)).clone())
     }
 
     /// Compares the attempt's folder with what is expected in it. Returns `None` if the folder is gone.
-    pub(super) fn survey(&self, attempt: &Attempt, expected: &Inventory) -> anyhow::Result<Option<Survey>> {
+    pub(super) fn survey(
+        &self,
+        attempt: &mut Attempt,
+        artifacts: &Differences,
+    ) -> anyhow::Result<Option<Survey>> {
         let path = self.path_of(attempt);
         if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             return Ok(None);
         }
         let tree = Tree::open(&path)?;
-        as_user(attempt.record.owner.as_ref(), move || Ok(Some(expected.survey(&tree))))
+        let Attempt { given, reuse, record, .. } = attempt;
+        let watch = reuse.as_mut().and_then(|reuse| reuse.watch.as_mut());
+        let suspects = watch.and_then(|watch| watch.suspects(&path, given));
+        as_user(record.owner.as_ref(), move || Ok(Some(given.survey(&tree, artifacts, suspects))))
     }
 }
 
@@ -112,7 +119,7 @@ fn note_provenance(
             item.content == entry.content
                 && (item.content == Content::Folder || item.stamp.has_same_data(stamp))
         };
-        match attempt.given.0.get(path) {
+        match attempt.given.get(path) {
             Some(item) if is_untouched(item) => {
                 entry.provenance = item.provenance;
                 entry.history = item.history.clone();
@@ -124,22 +131,21 @@ fn note_provenance(
             None => entry.provenance = written,
         }
     }
-    for path in covered {
-        let item = &attempt.given.0[path];
+    for (path, item) in covered.iter().filter_map(|path| Some((path, attempt.given.get(path)?))) {
         let history = item.history.after(&item.content);
         entries.entry(path.clone()).or_insert(Entry { history, ..Entry::new(Content::Removed, written) });
     }
     raise_folders(entries);
 }
 
-/// What the folder holds if the task has changed nothing but its artifacts.
-fn with_artifacts(given: &Inventory, packed: &Packed) -> Inventory {
-    let mut expected = given.clone();
+/// How the folder differs from what was given, if the task has changed nothing but its artifacts.
+fn differences(given: &Inventory, packed: &Packed) -> Differences {
+    let mut expected = Differences::new();
     for (path, entry) in &packed.index.entries {
         let is_rewritten = entry.provenance.is_written() && entry.content != Content::Folder;
         if entry.content == Content::Removed {
-            expected.0.remove(path);
-        } else if is_rewritten || given.0.get(path).is_none_or(|item| item.content != entry.content) {
+            expected.insert(path.clone(), None);
+        } else if is_rewritten || given.get(path).is_none_or(|item| item.content != entry.content) {
             let stamp = packed.selection.get(path).map(|stat| stat.stamp).unwrap_or_default();
             let item = Item {
                 content: entry.content.clone(),
@@ -148,17 +154,15 @@ fn with_artifacts(given: &Inventory, packed: &Packed) -> Inventory {
                 provenance: entry.provenance,
                 history: entry.history.clone(),
             };
-            expected.0.insert(path.clone(), item);
+            expected.insert(path.clone(), Some(item));
         }
     }
     expected
 }
 
 /// Makes a note for the user about inputs that the task changed or removed without declaring them.
-fn note_changes(expected: &Inventory, survey: &Survey) -> Option<String> {
-    let files = expected.0.iter().filter(|(_, item)| item.content != Content::Folder);
-    let changed: Vec<_> =
-        files.map(|(path, _)| path).filter(|path| !survey.copies.0.contains_key(path)).collect();
+fn note_changes(survey: &Survey) -> Option<String> {
+    let changed = &survey.lost_files;
     if changed.is_empty() {
         return None;
     }

@@ -78,9 +78,9 @@ impl Files {
             return Ok(Collected { fault, ..Collected::default() });
         }
         self.upload(&packed, id.run).await?;
-        let artifacts = Some(packed.blob);
+        let collected = packed.collected();
         self.with_shared(id.run, move |shared| Ok(shared.ledger.note_packed(&packed, source)?)).await?;
-        Ok(Collected { artifacts, ..Collected::default() })
+        Ok(collected)
     }
 
     async fn pack_shared(

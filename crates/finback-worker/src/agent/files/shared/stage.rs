@@ -40,7 +40,7 @@ impl Files {
         .await?;
         let resolved =
             self.resolve(id.run, staging.inputs.clone(), are_in_place, run.resolved.clone()).await?;
-        run.resolved = Some(resolved.clone());
+        run.resolved.keep(&resolved);
 
         let files = self.clone();
         let wanted = staging.clone();
@@ -79,7 +79,7 @@ impl Files {
                     Record { owner, place, generation: resolved.generation },
                     Inventory::default(),
                 );
-                attempt.write(&attempt.record_path(&files.folder)?, &Inventory::default())?;
+                attempt.write(&attempt.record_path(&files.folder)?, &Default::default())?;
                 **slot = Some(attempt);
             }
             Ok(Staged::Ready(None))

@@ -9,7 +9,7 @@ use crate::placement::WorkerFilter;
 use finback_core::Input;
 use finback_workflow::expression::Template;
 use finback_workflow::{Action, Graph, Settings, Task, TaskIndex};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// A run's definition with what follows from it. It never changes, so the engine and readers share it.
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub struct Plan {
     pub(crate) graph: Graph,
     /// The number of tasks on the longest path below each task.
     ranks: Vec<u32>,
+    /// For each of the workflow's settings, the first that asks the same of a worker.
+    first_alike: Vec<u32>,
     pub(crate) lineage: Lineage,
     /// Roughly the memory that any run of the workflow takes.
     run_bytes: usize,
@@ -63,6 +65,7 @@ impl Plan {
         let needs_current_worker = needs_current_worker || shares_a_secret;
         let mut plan = Self {
             run_bytes: crate::runs::run_bytes(workflow),
+            first_alike: first_alike(&workflow.settings),
             spec,
             graph,
             ranks,
@@ -115,15 +118,17 @@ impl Plan {
     pub(crate) fn filter(&self, task: TaskIndex) -> WorkerFilter {
         let settings = self.settings(task);
         // A worker of the first protocol lets secrets through and reports the built-in kinds' work untruly.
-        let needs_current_worker = self.needs_current_worker
-            || self.class_key(task).is_kind
-            || settings.env.values().any(Template::names_secret);
+        let needs_current_worker =
+            self.needs_current_worker || self.class_key(task).is_kind || names_secret(settings);
         WorkerFilter { needs_current_worker, ..WorkerFilter::of(settings) }
     }
 
     pub(crate) fn class_key(&self, task: TaskIndex) -> ClassKey {
         let task = self.task(task);
-        ClassKey { settings: task.settings, is_kind: matches!(task.action, Action::Kind(_)) }
+        ClassKey {
+            settings: self.first_alike[task.settings as usize],
+            is_kind: matches!(task.action, Action::Kind(_)),
+        }
     }
 
     /// Tasks with a higher rank go first, which keeps the longest path moving.
@@ -137,4 +142,16 @@ impl Plan {
             && self.task(task).may_have_artifacts()
             && !self.graph.dependants(task).is_empty()
     }
+}
+
+fn names_secret(settings: &Settings) -> bool {
+    settings.env.values().any(Template::names_secret)
+}
+
+fn first_alike(all: &[Settings]) -> Vec<u32> {
+    let mut firsts = HashMap::new();
+    let first_of = |(index, settings)| {
+        *firsts.entry((Settings::demand(settings), names_secret(settings))).or_insert(index)
+    };
+    (0..).zip(all).map(first_of).collect()
 }

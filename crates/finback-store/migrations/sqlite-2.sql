@@ -16,6 +16,8 @@ CREATE TABLE failures (
     record TEXT NOT NULL
 ) STRICT;
 
+-- From this version on, `tasks.position` holds only while a run has its first spec.
+
 -- Outputs that are too large for their tasks' rows, each set under its SHA-256.
 CREATE TABLE outputs (
     run    INTEGER NOT NULL,

@@ -5,6 +5,7 @@ use crate::expression::{Data, Expression, Template};
 use crate::is_default;
 use crate::kind::Job;
 use crate::schedule::Schedule;
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -169,7 +170,8 @@ pub struct Resources {
 pub struct Settings {
     /// The interpreter of a script; without one, its `#!` line or Bash.
     pub shell: Option<Vec<String>>,
-    pub env: BTreeMap<String, Template>,
+    /// Every task may have its own, and a `BTreeMap` takes 500 bytes for one entry.
+    pub env: LiteMap<String, Template>,
     pub dir: Option<Template>,
     pub on: Labels,
     pub user: Option<String>,
@@ -188,11 +190,18 @@ pub struct Settings {
     pub on_lost: OnLost,
 }
 
+impl Settings {
+    /// What decides where and when a task runs.
+    pub fn demand(&self) -> impl Eq + std::hash::Hash {
+        (&self.on, &self.user, self.resources, &self.pool, self.priority)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             shell: None,
-            env: BTreeMap::new(),
+            env: LiteMap::new(),
             dir: None,
             on: Labels::new(),
             user: None,

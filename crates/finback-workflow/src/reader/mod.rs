@@ -117,7 +117,7 @@ impl Reader<'_> {
             }
         }
         self.refuse_mentions();
-        workflow.env = std::mem::take(&mut defaults.env);
+        workflow.env = std::mem::take(&mut defaults.env).into_iter().collect();
 
         if let Some(entry) = find("tasks") {
             self.tasks(entry.value, &defaults, &mut workflow);

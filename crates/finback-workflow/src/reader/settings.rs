@@ -74,24 +74,28 @@ impl Reader<'_> {
     }
 
     fn env(&mut self, node: &Node, settings: &mut Settings) {
+        let mut variables = Vec::new();
         for entry in self.entries(node, "`env`", "variable") {
             let name = entry.key;
             self.check_variable_name(name, entry.at);
             let Some(value) = self.template(entry.value, &quoted(name), Secrets::Allowed) else { continue };
-            settings.env.insert(name.to_owned(), value);
+            variables.push((name.to_owned(), value));
         }
+        settings.env.extend(variables);
     }
 
     /// Reads `secrets`, which is short for variables that hold the secrets of the same names.
     fn secrets(&mut self, node: &Node, settings: &mut Settings) {
+        let mut variables = Vec::new();
         for item in Self::items(node) {
             let Some(name) = self.text(item, "a secret's name") else { continue };
             self.check_variable_name(name, item.at);
             if let Ok((template, _)) = Template::new(&format!("{{{{ secrets.{name} }}}}")) {
                 self.secrets.insert(name.to_owned());
-                settings.env.insert(name.to_owned(), template);
+                variables.push((name.to_owned(), template));
             }
         }
+        settings.env.extend(variables);
     }
 
     fn optional_name(&mut self, entry: &Entry) -> Option<String> {

@@ -62,9 +62,8 @@ impl Reader<'_> {
         self.check_item_names(&names, &tasks);
         self.check_artifact_sources(&entries, &tasks);
 
-        let demands: HashSet<_> =
-            distinct.keys().map(|it| (&it.on, &it.user, it.resources, &it.pool, it.priority)).collect();
-        if demands.len() > limits::DEMANDS {
+        let demands = distinct.keys().map(Settings::demand).collect::<HashSet<_>>().len();
+        if demands > limits::DEMANDS {
             self.refuse(
                 node.at,
                 format!("the tasks are over the limit of {} different demands on workers", limits::DEMANDS),

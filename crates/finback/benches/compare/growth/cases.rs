@@ -213,12 +213,10 @@ fn retry_latest(cluster: &mut Cluster, size: usize, measure: Measure) {
 
 fn retention(cluster: &mut Cluster, size: usize, measure: Measure) {
     let run = run_to_end(cluster, &skipped(size));
-    // The latest runs of a workflow are kept, whatever their age.
-    for _ in 0..20 {
-        run_to_end(cluster, &skipped(1));
-    }
+    // The latest run of a workflow is kept, whatever its age.
+    run_to_end(cluster, &skipped(1));
     cluster.kill_master();
-    cluster.options = ["--retention", "1s"].map(String::from).into();
+    cluster.options = ["--retention", "1s", "--keep-runs", "1"].map(String::from).into();
     cluster.start_master();
     until("the run has expired", || {
         cluster.owner().get(&format!("/api/v1/runs/{run}?limit=0")).status == 404
@@ -256,6 +254,6 @@ fn file_waits(cluster: &mut Cluster, size: usize, measure: Measure) {
 }
 
 fn own_variables(cluster: &mut Cluster, size: usize, measure: Measure) {
-    let source = numbered(size, "{run: [/bin/true], on: {zone: none}, env: {FILE: /in/$N.csv}}");
+    let source = numbered(size, "{run: [/bin/true], gpus: 1, env: {FILE: /in/$N.csv}}");
     measure(&|| drop(cluster.submit(&source)));
 }

@@ -36,7 +36,7 @@ pub fn ten_times() {
 /// The milliseconds of CPU that the master, the agents and the keepers take. With PostgreSQL it is the time that
 /// passes, since the server does the work.
 fn cost(case: &Case, size: usize) -> f64 {
-    let (workers, mut cluster) = start(case);
+    let (workers, cluster) = &mut start(case);
     let of_workers = workers.iter().flat_map(|worker| [worker.pid(), cluster.keeper(worker)]);
     let pids: Vec<_> = of_workers.chain([cluster.master().pid()]).collect();
     let began = Instant::now();
@@ -45,7 +45,7 @@ fn cost(case: &Case, size: usize) -> f64 {
         Store::Postgres => began.elapsed().as_secs_f64(),
     };
     let seconds = RefCell::new(0.0);
-    (case.run)(&mut cluster, size, &|work| {
+    (case.run)(cluster, size, &|work| {
         let before = spent();
         work();
         seconds.replace(spent() - before);
@@ -55,12 +55,12 @@ fn cost(case: &Case, size: usize) -> f64 {
 
 pub fn beside() {
     for case in chosen_cases().filter(|case| !case.restarts_master) {
-        let (_workers, mut cluster) = start(case);
+        let (_workers, cluster) = &mut start(case);
         let _worker = cluster.worker("probe", &["--label", "dedicated=probe"]);
-        let prober = probes::Prober::new(&cluster);
+        let prober = probes::Prober::new(cluster);
         let master = cluster.master().pid();
         println!("  {}, {}", case.label, 10 * case.size);
-        (case.run)(&mut cluster, 10 * case.size, &|work| {
+        (case.run)(cluster, 10 * case.size, &|work| {
             // This makes the kernel forget the process's peak so far.
             std::fs::write(format!("/proc/{master}/clear_refs"), "5").unwrap();
             let before = Cluster::peak_memory(master);

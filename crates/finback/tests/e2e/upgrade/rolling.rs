@@ -69,3 +69,17 @@ tasks:
     assert_ne!(cluster.keeper(&worker), released_keeper);
     assert_eq!(cluster.worker_status("w")["protocol"], 2);
 }
+
+#[test]
+#[ignore = "needs the released binary"]
+fn an_upgraded_worker_waits_for_its_master_to_be_upgraded() {
+    let mut cluster = Cluster::prepare_on(None, &[]);
+    let mut released = cluster.program(repository("target/released/finback"));
+    let mut master = cluster.launch(released.args(cluster.master_command("master").get_args()));
+    until("the master is up", || master.stderr().contains("master is up"));
+    let worker = cluster.launch(&mut cluster.worker_command("w", &[]));
+    until("the worker says why it waits", || worker.stderr().contains("upgrade it first"));
+    master.kill();
+    cluster.start_master();
+    cluster.await_worker("w", "live");
+}

@@ -13,6 +13,7 @@ use std::time::Duration;
 /// How long a write waits for another program's lock before it fails.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const STATEMENTS_KEPT: usize = 64;
+const CACHE_KIBIBYTES: i64 = 16 << 10;
 
 pub struct Store {
     pub(crate) connection: Connection,
@@ -47,6 +48,8 @@ impl Store {
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;",
         )?;
+        // Runs have random ids, so many small ones touch pages all over each index.
+        connection.pragma_update(None, "cache_size", -CACHE_KIBIBYTES)?;
         schema::migrate(&mut connection, version)?;
         Ok(Self { connection: Connection::Sqlite(connection), term: None, sweep: Sweep::default() })
     }

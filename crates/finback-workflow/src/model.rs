@@ -171,6 +171,7 @@ pub struct Settings {
     /// The interpreter of a script; without one, its `#!` line or Bash.
     pub shell: Option<Vec<String>>,
     /// Every task may have its own, and a `BTreeMap` takes 500 bytes for one entry.
+    #[serde(serialize_with = "as_map")]
     pub env: LiteMap<String, Template>,
     pub dir: Option<Template>,
     pub on: Labels,
@@ -190,11 +191,9 @@ pub struct Settings {
     pub on_lost: OnLost,
 }
 
-impl Settings {
-    /// What decides where and when a task runs.
-    pub fn demand(&self) -> impl Eq + std::hash::Hash {
-        (&self.on, &self.user, self.resources, &self.pool, self.priority)
-    }
+/// An empty `LiteMap` would be written as a list.
+fn as_map<S: serde::Serializer>(env: &LiteMap<String, Template>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(env)
 }
 
 impl Default for Settings {
@@ -223,6 +222,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// What decides where and when a task runs.
+    pub fn demand(&self) -> impl Eq + std::hash::Hash {
+        (&self.on, &self.user, self.resources, &self.pool, self.priority)
+    }
+
     /// The pause after this many failed attempts: `retry_delay`, doubled for each but the first.
     pub fn pause_after(&self, failures: u32) -> Duration {
         let cap = self.max_retry_delay.unwrap_or(self.retry_delay.max(Duration::from_secs(300)));

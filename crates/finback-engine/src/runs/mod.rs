@@ -22,7 +22,7 @@ use std::sync::Arc;
 /// What a run is taken to need in memory, beside its workflow and its tasks.
 const RUN_BYTES: usize = 4 << 10;
 /// Making a run and storing it is taken to cost as much as going through this many bytes, beside its own.
-const LAUNCH_EFFORT: usize = 8 << 10;
+const LAUNCH_EFFORT: usize = 24 << 10;
 
 pub struct Runs {
     /// The runs' queued tasks, and the workers and pools that they wait for.

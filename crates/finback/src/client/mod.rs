@@ -30,6 +30,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use transport::ApiRequest;
 
+/// A command that needs a request for each task has so many under way.
+pub const REQUESTS_AT_ONCE: usize = 8;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("{0}")]

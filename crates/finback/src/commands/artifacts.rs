@@ -1,14 +1,14 @@
 //! `finback artifacts`: listing and downloading a run's artifacts.
 
 use crate::arguments::run_id;
-use crate::client::Client;
+use crate::client::{Client, REQUESTS_AT_ONCE};
 use crate::ui::{self, printable};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use finback_api::StatusQuery;
 use finback_core::{Blob, RunId};
 use finback_files::Draft;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use std::fs::{self, File};
 use std::io::Write;
@@ -85,10 +85,12 @@ impl Artifacts {
 
 async fn list(client: &Client, archives: &[Archive]) -> anyhow::Result<()> {
     let mut rows = Vec::new();
+    let mut listed =
+        stream::iter(archives).map(|archive| client.blob_files(archive.blob.id)).buffered(REQUESTS_AT_ONCE);
     for Archive { task, blob } in archives {
         let row =
             |path: &str, bytes| [printable(task).into(), printable(path).into(), ByteSize(bytes).to_string()];
-        let files = client.blob_files(blob.id).await?;
+        let files = listed.try_next().await?.unwrap_or_default();
         for file in files.iter().take(FILES_LISTED) {
             rows.push(row(&file.path, file.bytes));
         }

@@ -1,7 +1,7 @@
 //! `finback logs`: printing and following the logs of a run's tasks.
 
 use crate::arguments::run_id;
-use crate::client::Client;
+use crate::client::{Client, REQUESTS_AT_ONCE};
 use crate::ui::{self, printable};
 use finback_api::{LogQuery, ProgressQuery, StatusQuery, TaskStatus};
 use finback_core::{AttemptState, RunId};
@@ -9,12 +9,14 @@ use futures_util::{StreamExt, TryStreamExt, future, stream};
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
+use std::pin::pin;
 use std::sync::Arc;
 
 /// Each log that is followed takes a connection to the master, so their number is limited.
 const MAX_FOLLOWED_AT_ONCE: usize = 128;
 /// A longer line is broken, so that memory stays flat.
 const MAX_LINE: usize = 1 << 20;
+const SMALL_LOG_BYTES: u64 = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -41,6 +43,17 @@ enum Format {
     Raw,
     Prefixed,
     Json,
+}
+
+/// What there is to print of a task.
+enum Found {
+    Nothing,
+    SmallLog(Vec<u8>),
+    /// It is read when its turn has come.
+    Log {
+        attempt: u32,
+    },
+    Call(RunId, Vec<TaskStatus>),
 }
 
 impl Logs {
@@ -79,15 +92,63 @@ impl Logs {
         if self.follow {
             return follow(client, run, None, format).await;
         }
-        for task in client.status(run, &StatusQuery::default()).await?.tasks {
-            let label = format!("{path}{}", task.name);
-            if let Some(attempt) = task.attempts.last().filter(|attempt| attempt.log_bytes != Some(0)) {
-                self.print(client, run, &task.name, &label, Some(attempt.number), format).await?;
-            } else if let Some(called) = called_run(&task) {
-                Box::pin(self.print_run(client, called, &format!("{label}/"), format)).await?;
+        let tasks = client.status(run, &StatusQuery::default()).await?.tasks;
+        self.print_tasks(client, run, tasks, path, format).await
+    }
+
+    async fn print_tasks(
+        &self,
+        client: &Client,
+        run: RunId,
+        tasks: Vec<TaskStatus>,
+        path: &str,
+        format: Format,
+    ) -> anyhow::Result<()> {
+        // No request is under way while this prints, since a pager may hold it up for longer than one may take.
+        let fetch = async |some: &[TaskStatus]| {
+            let found =
+                future::try_join_all(some.iter().map(|task| self.fetch_ahead(client, run, task))).await?;
+            anyhow::Ok(stream::iter(found.into_iter().map(anyhow::Ok)))
+        };
+        let mut fetched = pin!(stream::iter(tasks.chunks(REQUESTS_AT_ONCE)).then(fetch).try_flatten());
+        for TaskStatus { name, .. } in &tasks {
+            let label = format!("{path}{name}");
+            match fetched.try_next().await?.unwrap_or(Found::Nothing) {
+                Found::Nothing => {}
+                Found::SmallLog(bytes) => {
+                    let mut printer = Printer { task: &label, format, partial: Vec::new() };
+                    printer.write(&bytes)?;
+                    printer.finish()?;
+                }
+                Found::Log { attempt } => {
+                    self.print(client, run, name, &label, Some(attempt), format).await?;
+                }
+                Found::Call(called, tasks) => {
+                    Box::pin(self.print_tasks(client, called, tasks, &format!("{label}/"), format)).await?;
+                }
             }
         }
         Ok(())
+    }
+
+    async fn fetch_ahead(&self, client: &Client, run: RunId, task: &TaskStatus) -> anyhow::Result<Found> {
+        let attempt = task.attempts.last().filter(|attempt| attempt.log_bytes != Some(0));
+        let is_small = |bytes| bytes <= SMALL_LOG_BYTES && self.tail.is_none();
+        Ok(match (attempt, called_run(task)) {
+            (Some(attempt), _) if attempt.log_bytes.is_some_and(is_small) => {
+                let query = LogQuery {
+                    task: task.name.to_string(),
+                    attempt: Some(attempt.number),
+                    ..LogQuery::default()
+                };
+                Found::SmallLog(client.log(run, &query).await?.into())
+            }
+            (Some(attempt), _) => Found::Log { attempt: attempt.number },
+            (None, Some(called)) => {
+                Found::Call(called, client.status(called, &StatusQuery::default()).await?.tasks)
+            }
+            (None, None) => Found::Nothing,
+        })
     }
 
     async fn print(

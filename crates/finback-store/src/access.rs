@@ -83,10 +83,6 @@ impl Reader {
             .records("SELECT record FROM credentials WHERE ?1 IS NULL OR user_name = ?1", params![user])
     }
 
-    pub fn last_audit_number(&self) -> Result<u64> {
-        Ok(self.connection.value("SELECT coalesce(max(number), 0) FROM audit", params![])?.unwrap_or(0))
-    }
-
     /// The entries that the query asks for, newest first.
     pub fn audit(&self, AuditQuery { find, before, limit }: &AuditQuery) -> Result<Vec<AuditEntry>> {
         let mut filter = Filter::default();
@@ -124,6 +120,12 @@ impl Store {
             }
             Ok(())
         })
+    }
+
+    /// This goes through the writer, so that a leader which cannot write finds out at its first request.
+    pub fn last_audit_number(&mut self) -> Result<u64> {
+        let sql = "SELECT coalesce(max(number), 0) FROM audit";
+        Ok(self.write(|db| db.value(sql, params![]))?.unwrap_or(0))
     }
 
     /// Deletes some of the oldest entries, if they are from before this time. Returns whether there may be more.

@@ -42,7 +42,7 @@ impl Audit {
 
     async fn store(&self, mut entry: AuditEntry) -> Result<AuditEntry, Error> {
         if entry.number == 0 {
-            let read = || self.storage.read(|reader| Ok(reader.last_audit_number()?.into()));
+            let read = || self.storage.write(|store| store.last_audit_number().map(AtomicU64::new));
             entry.number = self.last_number.get_or_try_init(read).await?.fetch_add(1, Ordering::Relaxed) + 1;
         }
         self.storage.write_along(Write::Audit(Box::new(entry.clone()))).await?;

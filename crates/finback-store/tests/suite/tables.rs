@@ -260,7 +260,7 @@ fn the_audit_log_is_searched_paged_and_purged(open: fn() -> Db) {
             outcome: AuditOutcome::Done,
             result: String::new(),
         };
-        let opened = AuditEntry { number: db.reader.last_audit_number().unwrap() + 1, ..entry };
+        let opened = AuditEntry { number: db.store.last_audit_number().unwrap() + 1, ..entry };
         let closed = AuditEntry { result: format!("day{day}"), ..opened.clone() };
         let outcomes = db.store.write_all(&[opened, closed].map(|entry| Write::Audit(Box::new(entry))));
         assert!(outcomes.iter().all(Result::is_ok));

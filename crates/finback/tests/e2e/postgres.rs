@@ -215,7 +215,7 @@ fn logs_and_artifacts_outlive_a_failover_and_then_retention(
     // On a busy machine one search covers only a mebibyte.
     assert_has(
         masters.owner_at(0).get(&format!("/runs/{run}?task=make&find=1234567&from=8000000")).body,
-        "1 matching line",
+        "1 line with “1234567”",
     );
     assert!((2..3).contains(&(stored_bytes(&masters) / rows.len() as u64)));
     assert!(

@@ -30,7 +30,7 @@ impl Engine {
             && let Some(found) = self.runs.placement.next_match()
         {
             // A long task is not queued on a worker. Nor may short ones pass it, or it would never see a free slot.
-            if found.must_queue && self.runs[found.run].pace.queue_depth() == 0 {
+            if found.must_queue && self.runs.pace(found.run).queue_depth() == 0 {
                 break;
             }
             let task = self.runs.placement.take(&found);

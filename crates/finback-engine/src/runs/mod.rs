@@ -6,6 +6,7 @@ pub mod memory;
 
 use crate::clock::Timers;
 use crate::day::{DayAnswer, Watches};
+use crate::pace::{Pace, WorkflowPaces};
 use crate::placement::{ClassId, Placement};
 use crate::plan::ClassKey;
 use crate::run::{Effect, NODE_BYTES, Output};
@@ -35,6 +36,7 @@ pub struct Runs {
     by_workflow: BTreeSet<(String, RunId)>,
     memory: Memory,
     backlog: Backlog,
+    paces: WorkflowPaces,
     timers: Timers<RunId>,
     effects: VecDeque<(RunId, Effect)>,
     changed: Vec<RunId>,
@@ -89,6 +91,7 @@ impl Runs {
             by_workflow: BTreeSet::new(),
             memory: Memory::new(capacity),
             backlog: Backlog::default(),
+            paces: WorkflowPaces::default(),
             timers: Timers::new(),
             effects: VecDeque::new(),
             changed: Vec::new(),
@@ -114,6 +117,12 @@ impl Runs {
     pub fn of_workflow(&self, name: &str) -> impl Iterator<Item = RunId> {
         let from_here = self.by_workflow.range((name.to_owned(), RunId::from_bits(0))..);
         from_here.take_while(move |(other, _)| other == name).map(|&(_, run)| run)
+    }
+
+    /// How quick the run's next task is likely to be.
+    pub fn pace(&self, id: RunId) -> Pace {
+        let run = &self[id];
+        self.paces.of_run(&run.record.workflow, run.pace)
     }
 
     pub fn memory(&self) -> &Memory {
@@ -252,8 +261,9 @@ impl Runs {
 
     /// Notes a run's end for lists, for metrics and for the tasks that wait for it.
     pub fn note_end(&mut self, id: RunId) {
-        let state = self[id].record.state;
-        *self.ended_runs.entry(state).or_default() += 1;
+        let run = &self.open[&id].run;
+        self.paces.note(&run.record.workflow, run.pace);
+        *self.ended_runs.entry(run.record.state).or_default() += 1;
         self.change(id, note_failure);
         self.touch_day_of(id);
     }

@@ -23,8 +23,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
 
-/// Checking a workflow takes several times its size in memory.
-const MAX_SUBMISSIONS_AT_ONCE: usize = 4;
+/// Checking a workflow takes several times its size in memory, so few large ones are under way at once. Many small ones
+/// are, since those that wait for the disk together share a sync.
+const SUBMISSION_PERMITS: usize = 256;
+const PERMITS_FOR_LARGE: u32 = 64;
+const SMALL_PLAN_BYTES: usize = 64 << 10;
 /// Submitted files can have any number of names.
 const MAX_NAMES: u32 = 10_000;
 const MAX_PARAMS_ASKED: usize = 64;
@@ -39,7 +42,7 @@ pub struct Runs {
 
 impl Runs {
     pub(crate) fn new(reader: RunReader, blobs: Blobs, watchers: Watchers, kinds: &'static [Kind]) -> Self {
-        Self { reader, blobs, watchers, kinds, submissions: Semaphore::new(MAX_SUBMISSIONS_AT_ONCE) }
+        Self { reader, blobs, watchers, kinds, submissions: Semaphore::new(SUBMISSION_PERMITS) }
     }
 
     /// Returns when the run is on disk. A caller that needs the run's id beforehand gives a random one.
@@ -48,7 +51,8 @@ impl Runs {
         id: Option<RunId>,
         submission: Submission,
     ) -> Result<Performed<RunSummary>, Error> {
-        let _permit = self.submissions.acquire().await;
+        let mut permits =
+            self.submissions.acquire_many(PERMITS_FOR_LARGE).await.map_err(|_| Error::stopped())?;
         let blobs = self.blobs.clone();
         let kinds = self.kinds;
         let prepare = move || {
@@ -69,6 +73,9 @@ impl Runs {
             })
         };
         let run = off_loop(prepare).await?;
+        if run.plan.bytes() < SMALL_PLAN_BYTES {
+            drop(permits.split(PERMITS_FOR_LARGE as usize - 1));
+        }
         self.reader.engine.execute_for_run(Command::Submit(Box::new(run))).await
     }
 

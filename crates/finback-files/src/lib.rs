@@ -33,7 +33,7 @@ pub use provenance::{History, Provenance, raise_folders};
 pub use remove::remove_all;
 pub use resolve::{Layer, Resolution, ResolveError, Winner, resolve, resolve_anew};
 pub use select::{select_artifacts, select_files};
-pub use shelf::{Closed, Draft, Shelf, read_range};
+pub use shelf::{Closed, Draft, Hole, Shelf, read_range};
 pub use stat::{Kind, Stamp, Stat};
 pub use tree::Tree;
 pub use user::{Owner, as_user};

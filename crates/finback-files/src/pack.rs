@@ -2,14 +2,15 @@
 //! is kept.
 
 use crate::archive::BUFFER_BYTES;
-use crate::hash::Hasher;
-use crate::{Content, Draft, Entry, Index, Kind, Provenance, RelPath, Stat, Tree};
+use crate::hash::{Hasher, hash_of};
+use crate::{Content, Draft, Entry, Hole, Index, Kind, Provenance, RelPath, Stat, Tree};
 use anyhow::{Context, bail, ensure};
 use finback_core::Blob;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use tar::{Builder, EntryType, Header, HeaderMode};
@@ -17,6 +18,10 @@ use tar::{Builder, EntryType, Header, HeaderMode};
 /// A file of at least this size is a piece of its own, which a worker fetches alone and can clone.
 const LARGE_FILE_BYTES: u64 = 256 << 10;
 const TAR_BLOCK_BYTES: u64 = 512;
+/// A file of at least this size is worth a second thread, and a hole in the draft.
+const HUGE_FILE_BYTES: u64 = 16 << 20;
+/// Each hole keeps a file open.
+const MAX_HOLES: usize = 16;
 
 pub struct Packer<'a> {
     archive: Builder<BufWriter<&'a mut Draft>>,
@@ -25,13 +30,22 @@ pub struct Packer<'a> {
     is_cancelled: &'a AtomicBool,
     /// What the index will say. It may be amended before [`finish`](Self::finish).
     pub entries: BTreeMap<RelPath, Entry>,
+    /// Huge files stay where they are, and the draft gets [holes](Hole) in their place.
+    pub may_leave_holes: bool,
+}
+
+/// Reads a file until the packing is cancelled. Several can read one file at once.
+#[derive(Clone)]
+struct FileReader<'a> {
+    file: &'a File,
+    left: Range<u64>,
+    is_cancelled: &'a AtomicBool,
 }
 
 /// Hashes a file on its way into the archive.
 struct HashingReader<'a> {
-    file: io::Take<&'a File>,
+    file: FileReader<'a>,
     hasher: Hasher,
-    is_cancelled: &'a AtomicBool,
 }
 
 /// Packs a workflow's files, following links.
@@ -65,7 +79,7 @@ pub fn pack_files(root: &Path, paths: &BTreeSet<PathBuf>, draft: &mut Draft) -> 
 impl<'a> Packer<'a> {
     pub fn new(draft: &'a mut Draft, is_cancelled: &'a AtomicBool) -> Self {
         let archive = Builder::new(BufWriter::with_capacity(BUFFER_BYTES, draft));
-        Self { archive, head: None, is_cancelled, entries: BTreeMap::new() }
+        Self { archive, head: None, is_cancelled, entries: BTreeMap::new(), may_leave_holes: false }
     }
 
     /// Adds what was selected in a task's folder, and updates each file's `Stat` to the moment when it was read.
@@ -149,13 +163,15 @@ impl<'a> Packer<'a> {
                     self.end_head()?;
                 }
                 let bytes = header.size()?;
-                let mut reader = HashingReader {
-                    file: file.take(bytes),
-                    hasher: Hasher::new(),
-                    is_cancelled: self.is_cancelled,
+                let reader = FileReader { file, left: 0..bytes, is_cancelled: self.is_cancelled };
+                let blob = if is_large && bytes >= HUGE_FILE_BYTES {
+                    self.archive.append_data(&mut header, path.as_path(), io::empty())?;
+                    self.append_huge(reader)?
+                } else {
+                    let mut reader = HashingReader { file: reader, hasher: Hasher::new() };
+                    self.archive.append_data(&mut header, path.as_path(), &mut reader)?;
+                    reader.hasher.blob()
                 };
-                self.archive.append_data(&mut header, path.as_path(), &mut reader)?;
-                let blob = reader.hasher.blob();
                 ensure!(
                     blob.bytes == bytes && Stat::of(file)?.stamp.has_same_data(before.stamp),
                     "it changed meanwhile"
@@ -170,16 +186,49 @@ impl<'a> Packer<'a> {
         Ok(before)
     }
 
+    /// Appends a file's bytes after its header. Another thread hashes the file, while this one hashes the archive.
+    fn append_huge(&mut self, reader: FileReader) -> anyhow::Result<Blob> {
+        let bytes = reader.left.end;
+        let buffered = || BufReader::with_capacity(BUFFER_BYTES, reader.clone());
+        let output = self.archive.get_mut();
+        output.flush()?;
+        let draft = output.get_mut();
+        let blob = std::thread::scope(|scope| {
+            let hashing = std::thread::Builder::new().spawn_scoped(scope, || hash_of(buffered()))?;
+            let appended = if self.may_leave_holes && draft.holes().len() < MAX_HOLES {
+                let hole =
+                    Hole { range: draft.bytes()..draft.bytes() + bytes, file: reader.file.try_clone()? };
+                draft.leave_hole(hole, buffered())?
+            } else {
+                io::copy(&mut buffered(), draft)?
+            };
+            ensure!(appended == bytes, "it changed meanwhile");
+            Ok(hashing.join().expect("a panic aborts the process")?)
+        })?;
+        let padding = bytes.next_multiple_of(TAR_BLOCK_BYTES) - bytes;
+        output.write_all(&[0; TAR_BLOCK_BYTES as usize][..padding as usize])?;
+        Ok(blob)
+    }
+
     fn note(&mut self, path: &RelPath, content: Content, offset: u64) {
         self.entries.insert(path.clone(), Entry { offset, ..Entry::new(content, Provenance::Unknown) });
     }
 }
 
-impl Read for HashingReader<'_> {
+impl Read for FileReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.is_cancelled.load(Ordering::Relaxed) {
             return Err(io::Error::other("it was cancelled"));
         }
+        let length = (self.left.end - self.left.start).min(buffer.len() as u64);
+        let count = self.file.read_at(&mut buffer[..length as usize], self.left.start)?;
+        self.left.start += count as u64;
+        Ok(count)
+    }
+}
+
+impl Read for HashingReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(buffer)?;
         self.hasher.write_all(&buffer[..count])?;
         Ok(count)

@@ -4,6 +4,7 @@ use crate::hash::Hasher;
 use finback_core::{Blob, BlobId};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -17,6 +18,13 @@ pub struct Shelf(PathBuf);
 pub struct Draft {
     backing: Backing,
     hasher: Hasher,
+    holes: Vec<Hole>,
+}
+
+/// A range that is left empty in a draft, since another file has those bytes.
+pub struct Hole {
+    pub range: Range<u64>,
+    pub file: File,
 }
 
 enum Backing {
@@ -103,12 +111,16 @@ impl Shelf {
 
 impl Draft {
     pub fn in_folder(folder: &Path) -> io::Result<Self> {
-        Ok(Self { backing: Backing::File(NamedTempFile::new_in(folder)?), hasher: Hasher::new() })
+        Ok(Self::new(Backing::File(NamedTempFile::new_in(folder)?)))
+    }
+
+    fn new(backing: Backing) -> Self {
+        Self { backing, hasher: Hasher::new(), holes: Vec::new() }
     }
 
     /// A draft that needs no file while it has at most `limit` bytes.
     pub fn in_memory(limit: u64, folder: PathBuf) -> Self {
-        Self { backing: Backing::Memory { bytes: Vec::new(), limit, folder }, hasher: Hasher::new() }
+        Self::new(Backing::Memory { bytes: Vec::new(), limit, folder })
     }
 
     /// Fails for a draft that is still in memory.
@@ -140,6 +152,17 @@ impl Draft {
 
     pub fn bytes(&self) -> u64 {
         self.hasher.bytes
+    }
+
+    /// Hashes the content as the draft's next bytes, but does not write it. Returns its length.
+    pub(crate) fn leave_hole(&mut self, hole: Hole, mut content: impl Read) -> io::Result<u64> {
+        self.file()?.seek(SeekFrom::Start(hole.range.end))?;
+        self.holes.push(hole);
+        io::copy(&mut content, &mut self.hasher)
+    }
+
+    pub fn holes(&mut self) -> &mut Vec<Hole> {
+        &mut self.holes
     }
 
     pub fn close(self) -> Closed {

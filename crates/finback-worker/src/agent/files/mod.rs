@@ -3,6 +3,7 @@
 //! The agent may drop any of these futures at any moment. So whatever changes a folder runs on a blocking thread
 //! that holds the folder's lock until it is done, and everything unfinished is in the folder of drafts.
 
+mod archive;
 mod arrivals;
 mod attempt;
 mod drafts;

@@ -1,6 +1,7 @@
 //! Packing an attempt's artifacts, and bringing them to the master.
 
 use super::Files;
+use super::archive::Archive;
 use super::stored::Stored;
 use crate::core::Collected;
 use anyhow::Context;
@@ -18,18 +19,26 @@ pub struct Packed {
     pub index: Arc<Index>,
     /// The state of each path when it was packed.
     pub selection: Selection,
-    archive: Stored,
+    archive: Archive,
+}
+
+/// The folder from which artifacts are packed.
+pub struct Source<'a> {
+    pub root: &'a Path,
+    pub owner: Option<&'a Owner>,
+    /// No other task works there, so huge files can be uploaded from where they are.
+    pub is_at_rest: bool,
 }
 
 impl Packed {
     pub fn needs_upload(&self) -> bool {
-        !matches!(self.archive, Stored::Memory(_))
+        !matches!(self.archive.stored, Stored::Memory(_))
     }
 
     /// What the attempt's report says of the archive. A small one travels with the report.
     pub fn collected(&self) -> Collected {
         let archive =
-            if let Stored::Memory(bytes) = &self.archive { bytes.clone() } else { Default::default() };
+            if let Stored::Memory(bytes) = &self.archive.stored { bytes.clone() } else { Default::default() };
         Collected { artifacts: Some(self.blob), archive, ..Collected::default() }
     }
 }
@@ -57,8 +66,7 @@ impl Files {
     /// the task wrote and removed.
     pub(super) fn pack(
         &self,
-        root: &Path,
-        owner: Option<&Owner>,
+        Source { root, owner, is_at_rest }: Source,
         patterns: &[Pattern],
         given: &[RelPath],
         is_cancelled: &AtomicBool,
@@ -71,6 +79,7 @@ impl Files {
         let (index, selection) = as_user(owner, move || {
             let mut selection = select_artifacts(&tree, patterns, given)?;
             let mut packer = Packer::new(output, is_cancelled);
+            packer.may_leave_holes = is_at_rest;
             packer.add_artifacts(&tree, &mut selection)?;
             amend(&mut packer.entries, &selection);
             Ok((packer.finish()?, selection))
@@ -78,12 +87,15 @@ impl Files {
         Ok(Packed { blob: draft.blob(), index: Arc::new(index), selection, archive: draft.into() })
     }
 
-    /// Uploads the archive, unless it is small. The worker keeps it too, for dependent tasks that run here.
+    /// Uploads the archive, unless it is small. The worker keeps it too, for dependent tasks that run here, or of one
+    /// with holes the small files at its start.
     pub(super) async fn upload(&self, packed: &Packed, run: RunId) -> anyhow::Result<()> {
         if packed.needs_upload() {
             self.client.upload(packed.blob, &packed.archive).await?;
         }
-        self.store.keep_made(packed.blob, packed.archive.clone(), packed.index.clone(), run);
+        let Packed { blob, index, archive, .. } = packed;
+        let kept = if archive.has_holes() { index.head.id } else { blob.id };
+        self.store.keep_made(blob.id, index.clone(), kept, archive.stored.clone(), run);
         Ok(())
     }
 }

@@ -105,11 +105,12 @@ impl Store {
         stored
     }
 
-    /// Keeps an archive that was packed here. If there is no room for it in memory, it is fetched when it is wanted.
-    pub fn keep_made(&self, blob: Blob, archive: Stored, index: Arc<Index>, run: RunId) {
-        if archive.memory_bytes() == 0 || self.has_room_in_memory() {
-            self.keep_piece(blob.id, archive, Some(run));
-            keep(&self.indexes, blob.id, index, Some(run));
+    /// Keeps the index of an archive that was packed here, and a piece with which that starts. If there is no room for
+    /// them in memory, they are fetched when they are wanted.
+    pub fn keep_made(&self, archive: BlobId, index: Arc<Index>, piece: BlobId, stored: Stored, run: RunId) {
+        if stored.memory_bytes() == 0 || self.has_room_in_memory() {
+            self.keep_piece(piece, stored, Some(run));
+            keep(&self.indexes, archive, index, Some(run));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Moves blobs over the connection to the master, in chunks so small that a heartbeat never waits long behind them.
 
-use super::stored::Stored;
+use super::archive::Archive;
 use super::{blocking, blocking_if};
 use anyhow::ensure;
 use bytes::Bytes;
@@ -73,7 +73,8 @@ impl MasterClient {
     }
 
     /// Two chunks are under way at once, so that the master writes one while the next is sent.
-    pub async fn upload(&self, blob: Blob, archive: &Stored) -> anyhow::Result<()> {
+    pub async fn upload(&self, blob: Blob, archive: &Archive) -> anyhow::Result<()> {
+        const CHANGED: &str = "a file has changed since the task ended";
         let _turn = self.uploads.acquire().await;
         let mut stored = 0;
         let mut sent = 0;
@@ -85,7 +86,7 @@ impl MasterClient {
                 let archive = archive.clone();
                 let offset = sent;
                 let bytes: Bytes = blocking(move || Ok(archive.read(offset, length)?)).await?.into();
-                ensure!(!bytes.is_empty(), "the worker's copy ends early");
+                ensure!(!bytes.is_empty(), CHANGED);
                 sent += bytes.len() as u64;
                 let chunk = BlobChunk { blob, offset, bytes }.encode();
                 under_way.push_back(async move { (sent, self.call(chunk).await) });
@@ -97,6 +98,12 @@ impl MasterClient {
             if stored != end {
                 while let Some((_, (reply, _))) = under_way.next().await {
                     stored = stored.max(from_json(&reply)?).min(blob.bytes);
+                }
+                // The master drops a blob whose bytes do not match its hash, and would do so again.
+                if sent == blob.bytes && stored == 0 {
+                    let archive = archive.clone();
+                    let found = blocking(move || Ok(finback_files::hash_of(archive.reader())?)).await?;
+                    ensure!(found == blob, CHANGED);
                 }
                 sent = stored;
             }

@@ -158,6 +158,45 @@ fn a_large_artifact_streams_and_outlasts_a_cut_link_and_a_killed_agent() {
 }
 
 #[test]
+fn huge_files_are_sent_from_where_they_lie_and_reach_every_task_whole() {
+    let cluster = Cluster::start();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &["--slots", "2"]));
+    let run = cluster.submit(
+        "tasks:
+  make:
+    on: {worker: a}
+    run: |
+      mkdir out; cd out
+      head -c 16777216 /dev/urandom > even; head -c 300000 /dev/urandom > middle; head -c 16777217 /dev/urandom > odd
+      md5sum * > sums
+    artifacts: [out]
+  here: {on: {worker: a}, needs: make, foreach: range(3), run: 'cd out; md5sum -c sums; echo >> odd'}
+  there: {on: {worker: b}, needs: make, run: 'cd out; md5sum -c sums'}",
+    );
+    cluster.wait(&run, "succeeded");
+    assert_eq!(cluster.log(&run, "there"), "even: OK\nmiddle: OK\nodd: OK\n");
+}
+
+#[test]
+fn a_huge_file_that_changes_during_its_upload_fails_its_task() {
+    let cluster = Cluster::start();
+    let proxy = Proxy::to(&cluster);
+    let _worker = cluster.worker("a", &["--master", &proxy.address]);
+    cluster.write("huge", vec![0; 20 << 20]);
+    proxy.set(Flow::BytesPerSecond(200_000));
+    let run = cluster.submit(
+        &json!({"tasks": {"t": {"run": ["ln", cluster.path("huge"), "."], "artifacts": "huge"}}}).to_string(),
+    );
+    until("the upload has begun", || archives(&cluster) > 0);
+    cluster.write("huge", vec![1; 20 << 20]);
+    proxy.set(Flow::Open);
+    assert_has(
+        &task(&cluster.wait(&run, "failed"), "t")["reason"],
+        "a file has changed since the task ended",
+    );
+}
+
+#[test]
 fn a_cancel_ends_a_transfer() {
     let cluster = Cluster::start();
     let proxy = Proxy::to(&cluster);

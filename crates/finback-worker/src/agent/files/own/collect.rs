@@ -1,7 +1,7 @@
 //! What an attempt has done in its own folder: the artifacts that it made or removed, and what else it left.
 
 use crate::agent::files::attempt::Attempt;
-use crate::agent::files::packing::{self, CancelOnDrop, Packed, Selection};
+use crate::agent::files::packing::{self, CancelOnDrop, Packed, Selection, Source};
 use crate::agent::files::{Files, blocking};
 use crate::core::{Collected, Collecting};
 use anyhow::Context;
@@ -76,14 +76,9 @@ impl Files {
         let patterns = packing::parse(patterns)?;
         let covered = attempt.given.covered_by(&patterns);
         let amend = |entries: &mut _, selection: &_| note_provenance(entries, selection, attempt, &covered);
-        let packed = self.pack(
-            &self.path_of(attempt),
-            attempt.record.owner.as_ref(),
-            &patterns,
-            &covered,
-            is_cancelled,
-            amend,
-        )?;
+        let source =
+            Source { root: &self.path_of(attempt), owner: attempt.record.owner.as_ref(), is_at_rest: true };
+        let packed = self.pack(source, &patterns, &covered, is_cancelled, amend)?;
         Ok(attempt.packed.insert(Arc::new(packed)).clone())
     }
 

@@ -128,9 +128,9 @@ impl Files {
                     entries.entry(path.clone()).or_insert(Entry { history: history_of(path), ..removal });
                 }
             };
-            files
-                .pack(&files.folder.run(run), owner.as_ref(), &patterns, &covered, &is_cancelled, amend)
-                .map(Arc::new)
+            let source =
+                packing::Source { root: &files.folder.run(run), owner: owner.as_ref(), is_at_rest: false };
+            files.pack(source, &patterns, &covered, &is_cancelled, amend).map(Arc::new)
         })
         .await
     }

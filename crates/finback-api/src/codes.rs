@@ -17,7 +17,7 @@ pub enum ErrorCode {
     Unauthenticated,
     /// The caller may not do this.
     Forbidden,
-    /// There were too many wrong passwords.
+    /// There were too many wrong passwords or secrets, or too many deliveries.
     Throttled,
     /// There is no such run.
     NoSuchRun,
@@ -43,6 +43,8 @@ pub enum ErrorCode {
     AlreadyExists,
     /// An edit began with a version that is no longer the latest.
     Outdated,
+    /// The workflow has as many runs as its `concurrency` allows, and skips further ones.
+    ConcurrencyLimit,
     /// The request makes no sense in the present state.
     Conflict,
     /// Unfinished runs take all of the master's memory.
@@ -76,6 +78,7 @@ impl ErrorCode {
             | Self::WrongTaskState
             | Self::AlreadyExists
             | Self::Outdated
+            | Self::ConcurrencyLimit
             | Self::Conflict => 409,
             Self::Throttled => 429,
             Self::MasterFull | Self::Unavailable | Self::OutcomeUnknown => 503,

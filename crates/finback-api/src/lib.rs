@@ -2,18 +2,22 @@
 
 mod access;
 mod alerts;
+mod calendar;
 mod cluster;
 mod codes;
 mod errors;
+mod events;
 mod runs;
 mod workers;
 mod workflows;
 
 pub use access::*;
 pub use alerts::*;
+pub use calendar::*;
 pub use cluster::*;
 pub use codes::*;
 pub use errors::*;
+pub use events::*;
 pub use runs::*;
 pub use workers::*;
 pub use workflows::*;

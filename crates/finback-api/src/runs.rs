@@ -3,7 +3,7 @@
 use crate::Time;
 use finback_core::time::{optional_seconds, seconds};
 use finback_core::{
-    AttemptState, Blob, Counts, Folder, ReasonCode, RunId, RunState, TaskAction, TaskState, Trigger,
+    AttemptState, Blob, Counts, EventId, Folder, ReasonCode, RunId, RunState, TaskAction, TaskState, Trigger,
 };
 use finback_workflow::Variables;
 use finback_workflow::expression::Json;
@@ -55,6 +55,12 @@ pub struct RunSummary {
     pub version: Option<u32>,
     /// The run that it is a part of.
     pub parent: Option<RunId>,
+    /// The event that has started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<EventId>,
+    /// The run whose success has started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<RunId>,
     /// RFC 3339, with the offset that decides its day.
     pub scheduled_at: String,
     #[schemars(with = "Time")]
@@ -77,10 +83,13 @@ pub struct RunSummary {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cancelled {
-    /// The user. Null if a task of `run` has timed out.
+    /// The user. Null if `run` has replaced it, or a task of `run` has timed out.
     pub by: Option<String>,
     /// The run that the user has named: this one, or one that called it.
     pub run: RunId,
+    /// `run` has taken its place under `concurrency`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaced: bool,
 }
 
 impl RunSummary {
@@ -107,6 +116,12 @@ pub struct RunStatus {
     #[serde(flatten)]
     pub summary: RunSummary,
     pub params: Variables,
+    /// The workflow's `outputs`, once the run has succeeded.
+    #[serde(default)]
+    pub outputs: Variables,
+    /// Why those cannot be worked out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outputs_fault: Option<String>,
     /// Where tasks left files.
     pub folders: Vec<Folder>,
     /// How many tasks the query's `limit` left out.
@@ -240,6 +255,14 @@ pub struct RunsQuery {
     pub param: Vec<String>,
     /// If true, only failed runs that no success has cleared, and that nobody has dismissed.
     pub failing: Option<bool>,
+    /// Only runs that have ended at this time or later, or have not ended.
+    #[schemars(with = "Option<Time>")]
+    pub since: Option<Timestamp>,
+    /// Only runs that have ended before this time.
+    #[schemars(with = "Option<Time>")]
+    pub until: Option<Timestamp>,
+    /// If true, only runs that have not ended.
+    pub unfinished: Option<bool>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
     /// Default: 50. At most 10,000 are given.
@@ -302,6 +325,9 @@ pub struct RetryQuery {
     pub latest: bool,
     /// Rerun this task and all below it, even if they succeeded.
     pub from: Option<String>,
+    /// Its success starts none of the workflows that run after it.
+    #[serde(default)]
+    pub no_downstream: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

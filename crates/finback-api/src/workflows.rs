@@ -1,6 +1,6 @@
 //! Stored workflows and their schedules.
 
-use crate::{RunSummary, Time};
+use crate::{ConcurrencyStatus, RunSummary, Time, TriggerSource, TriggerStatus, WaitingPeriod};
 use finback_core::{Blob, ReasonCode, RunId};
 use finback_workflow::Variables;
 use finback_workflow::schedule::{Missed, Overlap};
@@ -83,7 +83,10 @@ pub struct Applied {
     pub version: u32,
     /// The version that an update replaces.
     pub previous: Option<Version>,
+    /// The first of `schedules`.
     pub schedule: Option<ScheduleStatus>,
+    pub schedules: Vec<ScheduleStatus>,
+    pub triggers: Vec<TriggerStatus>,
     pub paused: bool,
     /// What it needs that the cluster does not have yet.
     pub warnings: Vec<String>,
@@ -97,12 +100,42 @@ pub struct WorkflowStatus {
     pub paused: bool,
     pub params: BTreeMap<String, Option<String>>,
     pub tasks: u32,
+    /// The first of `schedules`.
     pub schedule: Option<ScheduleStatus>,
+    pub schedules: Vec<ScheduleStatus>,
+    pub triggers: Vec<TriggerStatus>,
+    /// The zone that decides the day of its runs, if it has one.
+    pub timezone: Option<String>,
+    pub concurrency: Option<ConcurrencyStatus>,
+    /// The next time by which all that is due must be done, as RFC 3339.
+    pub next_deadline: Option<String>,
+    /// The events that wait to start a run.
+    pub events_waiting: u64,
+    /// The latest periods that wait for the workflows it runs after, newest first.
+    pub periods: Vec<WaitingPeriod>,
+    /// How many such periods there are.
+    pub periods_waiting: u32,
     /// Firings that wait for an earlier run to end.
     pub owed: u32,
     /// The latest, oldest first.
     pub skipped: Vec<Skipped>,
     pub last_run: Option<RunSummary>,
+}
+
+impl WorkflowStatus {
+    /// Whether anything starts it but a person or a call.
+    pub fn starts_by_itself(&self) -> bool {
+        !self.schedules.is_empty() || !self.triggers.is_empty()
+    }
+
+    pub fn follows_others(&self) -> bool {
+        self.triggers.iter().any(|trigger| matches!(trigger.on, TriggerSource::After { .. }))
+    }
+
+    /// The next firing of any of its schedules.
+    pub fn next_firing(&self) -> Option<Timestamp> {
+        self.schedules.iter().filter_map(|schedule| schedule.next.first()?.parse().ok()).min()
+    }
 }
 
 /// What would fail, or wait for ever, without a workflow.
@@ -112,12 +145,16 @@ pub struct Dependants {
     pub callers: Vec<String>,
     /// The stored workflows that wait for its runs.
     pub waiters: Vec<String>,
+    /// The stored workflows that run after it.
+    pub followers: Vec<String>,
     /// Its unfinished backfills.
     pub backfills: Vec<RunId>,
     /// How many other unfinished runs call it or wait for it.
     pub runs: u32,
     /// Firings that wait for an earlier run to end.
     pub owed: u32,
+    /// Events that wait to start a run.
+    pub events: u64,
 }
 
 impl Dependants {
@@ -137,6 +174,11 @@ impl Dependants {
                 format!("these workflows wait for it, and will not end: {}", list(&self.waiters)),
             ),
             (
+                self.followers.len(),
+                format!("these workflows run after it, and will no longer start: {}", list(&self.followers)),
+            ),
+            (self.events as usize, format!("waiting events that will start no run: {}", self.events)),
+            (
                 self.backfills.len(),
                 format!("a backfill is running, whose other runs will fail: {}", list(&self.backfills)),
             ),
@@ -153,6 +195,8 @@ pub struct ScheduleStatus {
     pub timezone: String,
     pub overlap: Overlap,
     pub missed: Missed,
+    /// The parameters of its runs.
+    pub params: Variables,
     /// As RFC 3339, with the zone's offset.
     pub next: Vec<String>,
 }
@@ -179,17 +223,28 @@ pub struct Start {
     pub at: Option<String>,
     /// A second start of this workflow with the same key returns the first one's run.
     pub key: Option<String>,
+    /// Its success starts none of the workflows that run after it.
+    pub no_downstream: bool,
     /// The master fills this in.
     #[serde(skip)]
     pub by: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Backfill {
-    /// Dates or times, both included. Without an offset they are in the schedule's zone.
-    pub from: String,
-    pub to: String,
+    /// Dates or times, both included. Without an offset they are in the schedule's zone. With `missing`, they may be
+    /// left out, and are then the workflow's first firing and now.
+    pub from: Option<String>,
+    pub to: Option<String>,
+    /// Only the firings that are missing, have failed or are stale.
+    #[serde(default)]
+    pub missing: bool,
+    /// Rerun each firing's latest run from this task on, with the latest version.
+    pub from_task: Option<String>,
+    /// Its runs start none of the workflows that run after theirs.
+    #[serde(default)]
+    pub no_downstream: bool,
     /// How many runs at once. Default: 1.
     pub parallel: Option<u32>,
     #[serde(default)]

@@ -109,6 +109,14 @@ id!(
     AlertId
 );
 id!(
+    /// Names one delivery of a webhook, one success upstream, or one version of a file.
+    EventId
+);
+id!(
+    /// Stands for a workflow's watch on a pattern of files.
+    WatchId
+);
+id!(
     /// Stands for the settings of an alert route.
     RouteId
 );

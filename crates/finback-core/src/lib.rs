@@ -15,14 +15,14 @@ pub mod time;
 
 pub use blob::{Blob, BlobId};
 pub use ids::{
-    AlertId, AttemptId, BadId, CredentialId, Incarnation, RouteId, RunId, TaskKey, Ticket, WorkerId,
-    random_u64,
+    AlertId, AttemptId, BadId, CredentialId, EventId, Incarnation, RouteId, RunId, TaskKey, Ticket, WatchId,
+    WorkerId, random_u64,
 };
 pub use inputs::{Folder, Input, Positions};
 pub use reason_code::ReasonCode;
 pub use search::Search;
 pub use secrets::{Digest, Secret, SecretString};
 pub use states::{
-    AttemptState, AuditOutcome, Counts, CredentialKind, Delivery, Exit, MasterState, Role, RunState,
-    TaskAction, TaskState, Trigger, WorkerAction, WorkerState,
+    AttemptState, AuditOutcome, Counts, CredentialKind, Delivery, EventState, Exit, FiringState, MasterState,
+    Role, RunState, TaskAction, TaskState, Trigger, WorkerAction, WorkerState,
 };

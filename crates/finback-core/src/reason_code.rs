@@ -13,6 +13,10 @@ pub enum ReasonCode {
     WaitingForTurn,
     /// Its run was restored from a backup.
     Held,
+    /// Its run waits for its turn under `concurrency`, or the firing was turned away there.
+    ConcurrencyLimit,
+    /// Its run waits for the end of maintenance, or the firing fell into that.
+    Maintenance,
     /// Its `delay` has not passed.
     Delayed,
     /// It pauses before its next attempt.

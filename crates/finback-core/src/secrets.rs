@@ -17,7 +17,7 @@ pub struct Secret(
 );
 
 /// A SHA-256. That of a [`Secret`] is safe to store and to compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
 /// A secret's value or a password, which is never logged.

@@ -13,10 +13,16 @@ states!(
         Backfill = "backfill",
         /// A task of another run.
         Workflow = "workflow",
+        Webhook = "webhook",
+        /// The success of a workflow that it follows.
+        After = "after",
+        File = "file",
     }
 );
 
 states!(RunState {
+    /// It waits for its turn under `concurrency`, or for the end of maintenance.
+    Queued = "queued",
     Running = "running",
     /// Restored from a backup, and waiting for an operator.
     Held = "held",
@@ -58,7 +64,54 @@ states!(WorkerState {
     Lost = "lost",
 });
 
+states!(
+    /// What has become of an event.
+    EventState {
+        /// Its workflow is paused or has too many runs, or the cluster is under maintenance.
+        Waiting = "waiting",
+        Started = "started",
+        /// No trigger wanted it.
+        Ignored = "ignored",
+        /// `concurrency` has turned it away.
+        Skipped = "skipped",
+        /// No run could be made of it.
+        Failed = "failed",
+    }
+);
+
+states!(
+    /// What has become of a scheduled time, from the most pressing to the least.
+    FiringState {
+        Failed = "failed",
+        /// It is due, and has no run.
+        Missing = "missing",
+        /// It has succeeded, and a workflow that it follows has been run again for that time since.
+        Stale = "stale",
+        Running = "running",
+        /// It is not due yet, or waits for its turn.
+        Coming = "coming",
+        Done = "done",
+    }
+);
+
+impl Trigger {
+    pub fn is_event(self) -> bool {
+        matches!(self, Self::Webhook | Self::After | Self::File)
+    }
+}
+
+impl FiringState {
+    /// Whether only a person can make it done.
+    pub fn is_hole(self) -> bool {
+        matches!(self, Self::Failed | Self::Missing | Self::Stale)
+    }
+}
+
 impl RunState {
+    pub fn can_be_cancelled(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::Held)
+    }
+
     pub fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
     }

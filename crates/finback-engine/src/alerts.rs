@@ -1,6 +1,7 @@
 //! Which events become alerts. They are stored with the event, and delivering them is the driver's job.
 
 use crate::{Alert, Audience, Edit, LogRef, Now, Run, SkippedFirings, TaskId, WorkerRecord, view};
+use finback_api::EventStatus;
 use finback_core::{AlertId, RunId};
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event, Route};
 use finback_workflow::schedule::Calendar;
@@ -132,13 +133,48 @@ impl Alerts {
         } else {
             format!("its firings from {first} to {last}")
         };
-        let message = Message {
-            summary: format!("{} skipped {which}", workflow.name),
-            details: vec![skipped.reason.to_string()],
-            workflow: Some(workflow.name.clone()),
-            ..Message::default()
-        };
-        self.raise(&[(Event::Skipped, &self.with_cluster_routes(&workflow.alerts))], message, now);
+        let summary = format!("{} skipped {which}", workflow.name);
+        self.about_workflow(Event::Skipped, workflow, summary, vec![skipped.reason.to_string()], now);
+    }
+
+    pub fn event_failed(&mut self, workflow: &Workflow, event: &EventStatus, now: Now) {
+        let details = vec![
+            event.reason.clone().unwrap_or_default(),
+            format!(
+                "see `finback event {}`; once it is mended, `finback replay {}` tries again",
+                event.id, event.id
+            ),
+        ];
+        self.about_workflow(
+            Event::Skipped,
+            workflow,
+            format!("{} could start no run for {}", workflow.name, event.subject),
+            details,
+            now,
+        );
+    }
+
+    pub fn deadline_missed(&mut self, workflow: &Workflow, deadline: &str, late: String, now: Now) {
+        self.about_workflow(
+            Event::Deadline,
+            workflow,
+            format!("{} is not done at its deadline of {deadline}", workflow.name),
+            vec![late],
+            now,
+        );
+    }
+
+    fn about_workflow(
+        &mut self,
+        event: Event,
+        workflow: &Workflow,
+        summary: String,
+        details: Vec<String>,
+        now: Now,
+    ) {
+        let message =
+            Message { summary, details, workflow: Some(workflow.name.clone()), ..Message::default() };
+        self.raise(&[(event, &self.with_cluster_routes(&workflow.alerts))], message, now);
     }
 
     /// The cluster's routes hear of every lost worker, and a workflow's of one that held an attempt of its `run`.

@@ -3,7 +3,7 @@
 use crate::run::CallOutcome;
 use crate::runs::{Origin, Runs, spec_bytes};
 use crate::workflows::WorkflowRegistry;
-use crate::{CommandError, Due, Now, Reason, Run, RunSpec, TaskId};
+use crate::{CommandError, Due, Now, Queueing, Reason, Run, RunSpec, TaskId};
 use finback_core::{RunId, RunState, TaskState, Trigger};
 use finback_workflow::expression::Escape;
 use finback_workflow::{Action, Call};
@@ -35,6 +35,8 @@ pub enum Started {
     Resume(RunId),
     /// The same, for a run that must first be loaded from the store.
     Load(RunId),
+    /// A backfill is to load this finished run, and run it again from this task.
+    TakeOver(RunId, String),
 }
 
 impl Calls {
@@ -63,11 +65,19 @@ impl Calls {
             }
             return Started::Nothing;
         };
-        let earlier =
-            run.task_record(task).and_then(|record| record.called.as_ref()).map(|called| called.run);
+        let earlier = run_to_resume(run, task);
+        if let Some(child) = earlier.filter(|&child| self.is_taken(child, caller, runs)) {
+            let reason = Reason::CallFailed(format!(
+                "run {child} is being run again already; retry when it has ended"
+            ));
+            runs.change(id, |run| run.fail(task, reason, now));
+            return Started::Nothing;
+        }
         if let Some(child) = earlier.filter(|&child| runs.get(child).is_some()) {
             return Started::Resume(child);
         }
+        let has_called = run.task_record(task).is_some_and(|record| record.called.is_some());
+        let from_task = call.backfill.as_ref().and_then(|it| it.from_task.clone()).filter(|_| !has_called);
         let min_bytes = registry.run_bytes(&call.workflow);
         if min_bytes > room {
             return Started::NeedsRoom(min_bytes);
@@ -78,24 +88,38 @@ impl Calls {
             }
             // The run counts from now on, or every failed item's run would be loaded at once.
             runs.reserve(child, id, min_bytes);
-            return Started::Load(child);
+            return from_task.map_or(Started::Load(child), |from| Started::TakeOver(child, from));
         }
 
         let spec = called_spec(registry, run, task, call);
         let trigger =
             if run.record.trigger == Trigger::Backfill { Trigger::Backfill } else { Trigger::Workflow };
+        let origin = Origin {
+            parent: Some(id),
+            queueing: queueing_of_calls(run),
+            no_downstream: run.record.no_downstream,
+            ..trigger.into()
+        };
         runs.charge(id);
         match spec {
             Ok(spec) if min_bytes + spec_bytes(&spec) > room => {
                 return Started::NeedsRoom(min_bytes + spec_bytes(&spec));
             }
             Ok(spec) => {
-                let child = runs.launch(spec, Origin { parent: Some(id), ..trigger.into() }, now);
+                let child = runs.launch(spec, origin, now);
                 self.begin(caller, child, runs, now);
             }
             Err(fault) => runs.change(id, |run| run.fail(task, Reason::CallFailed(fault), now)),
         }
         Started::Nothing
+    }
+
+    /// Whether a run that the task wants to go on with is at work for a person or for another backfill.
+    fn is_taken(&self, child: RunId, caller: CallingTask, runs: &Runs) -> bool {
+        let holder = self.live.get(&child).or(self.loading.get(&child));
+        let has_called =
+            runs[caller.run].task_record(caller.task).is_some_and(|record| record.called.is_some());
+        holder.is_some_and(|other| other.run != caller.run) || (!has_called && runs.get(child).is_some())
     }
 
     /// Has the task wait for this run, which is in memory.
@@ -109,8 +133,7 @@ impl Calls {
     pub fn take_loading(&mut self, child: RunId, runs: &Runs) -> Option<CallingTask> {
         let caller = self.loading.remove(&child)?;
         let run = runs.get(caller.run).filter(|run| run.is_due(caller.task))?;
-        let called = run.task_record(caller.task)?.called.as_ref()?;
-        (called.run == child).then_some(caller)
+        (run_to_resume(run, caller.task) == Some(child)).then_some(caller)
     }
 
     /// Tells the caller of a run's end, now or in a later batch. A run's `outputs` may take long to evaluate, and any
@@ -160,7 +183,7 @@ impl Calls {
                 break;
             }
             self.live.insert(child, caller);
-            runs.replan(caller.run, |run| run.follow_again(caller.task, child, now));
+            runs.reopen(caller.run, Queueing::Call, |run| run.follow_again(caller.task, child, now));
             followers.push(caller.run);
             child = caller.run;
         }
@@ -178,6 +201,17 @@ impl Calls {
     }
 }
 
+/// Maintenance holds the days of a backfill, but lets a run that is under way make its calls.
+pub fn queueing_of_calls(caller: &Run) -> Queueing {
+    if caller.plan.spec.backfill().is_some() { Queueing::NewWork } else { Queueing::Call }
+}
+
+/// The run that the task has called before, or the one that a backfill is to go on from.
+fn run_to_resume(run: &Run, task: TaskId) -> Option<RunId> {
+    let called = run.task_record(task).and_then(|record| record.called.as_ref());
+    called.map(|called| called.run).or_else(|| run.backfill_item(task)?.run)
+}
+
 fn called_spec(registry: &WorkflowRegistry, run: &Run, task: TaskId, call: &Call) -> Result<RunSpec, String> {
     let outer = &run.plan.spec;
     let scope = run.scope(task);
@@ -190,15 +224,15 @@ fn called_spec(registry: &WorkflowRegistry, run: &Run, task: TaskId, call: &Call
     let definition = registry
         .get(&call.workflow)
         .ok_or_else(|| CommandError::NoWorkflow { name: call.workflow.clone(), near: None }.to_string())?;
-    let due = match &call.at {
-        Some(at) => {
-            let zone = outer.due.time().map_or(TimeZone::UTC, |time| time.time_zone().clone());
-            Due::parse(&scope.render("at", at, Escape::None)?, &zone)?
-        }
+    let item = run.backfill_item(task);
+    let at = call.at.as_ref().map(|at| scope.render("at", at, Escape::None)).transpose()?;
+    let due = match at.as_ref().or(item.as_ref().map(|item| &item.at)) {
+        Some(at) => Due::parse(at, &outer.due.time().map_or(TimeZone::UTC, |time| time.time_zone().clone()))?,
         None => outer.due.clone(),
     };
+    let item = item.unwrap_or_default();
     let spec = definition
-        .spec(&scope.render_all(&call.params)?, due)
+        .triggered_spec(item.params, &scope.render_all(&call.params)?, item.lane, due)
         .map_err(|fault| format!("in `{}`: {fault}", call.workflow))?;
     let dir = outer.dir.clone().filter(|_| spec.files.is_none());
     Ok(RunSpec { dir, callers, inputs: run.artifacts_for_call(task)?, quiet: outer.quiet, ..spec })

@@ -2,6 +2,7 @@
 
 use finback_core::time::Tick;
 use jiff::Timestamp;
+use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::time::Duration;
@@ -73,5 +74,47 @@ impl<T: Copy + Ord + Hash> Timers<T> {
     /// The owner whose timer has been due for longest.
     pub fn first_due(&self, now: Now) -> Option<T> {
         self.by_time.first().filter(|(at, _)| *at <= now.tick).map(|&(_, owner)| owner)
+    }
+}
+
+/// At most one time on the wall clock for each owner. Schedules, periods and deadlines follow that clock, unlike all
+/// other timers.
+pub(crate) struct Agenda<T> {
+    by_time: BTreeSet<(Timestamp, T)>,
+    by_owner: HashMap<T, Timestamp>,
+}
+
+impl<T> Default for Agenda<T> {
+    fn default() -> Self {
+        Self { by_time: BTreeSet::new(), by_owner: HashMap::new() }
+    }
+}
+
+impl<T: Clone + Ord + Hash> Agenda<T> {
+    /// Moves the owner's entry. `None` removes it.
+    pub fn set<K>(&mut self, owner: &K, to: Option<Timestamp>)
+    where
+        K: ToOwned<Owned = T> + Eq + Hash + ?Sized,
+        T: Borrow<K>,
+    {
+        if let Some((owner, from)) = self.by_owner.remove_entry(owner) {
+            self.by_time.remove(&(from, owner));
+        }
+        if let Some(to) = to {
+            self.by_time.insert((to, owner.to_owned()));
+            self.by_owner.insert(owner.to_owned(), to);
+        }
+    }
+
+    pub fn next(&self) -> Option<Timestamp> {
+        self.by_time.first().map(|&(time, _)| time)
+    }
+
+    /// Removes the entry that has been due for longest, and returns its owner.
+    pub fn take_due(&mut self, now: Now) -> Option<T> {
+        self.next().filter(|&time| time <= now.wall)?;
+        let (_, owner) = self.by_time.pop_first()?;
+        self.by_owner.remove(&owner);
+        Some(owner)
     }
 }

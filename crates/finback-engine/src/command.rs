@@ -1,7 +1,7 @@
 //! All that users can ask of the engine.
 
-use crate::{Plan, SealedSecret, VersionRecord};
-use finback_api::{Retried, RetryQuery, RunSummary, Start, TaskOverride, WorkerStatus};
+use crate::{NewEvent, Plan, SealedSecret, VersionRecord};
+use finback_api::{EventStatus, Retried, RetryQuery, RunSummary, Start, TaskOverride, WorkerStatus};
 use finback_core::{RunId, SecretString, Trigger, WorkerAction};
 use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
@@ -19,11 +19,18 @@ pub enum Command {
     Sync,
     /// Makes a run of a workflow that comes with the command.
     Submit(Box<NewRun>),
-    /// Makes a run of a stored workflow. `zone` serves if that has no schedule.
+    /// Makes a run of a stored workflow. `zone` serves if that has none of its own.
     Start {
         workflow: String,
         request: Start,
         zone: TimeZone,
+    },
+    /// Stores a delivery or a replay, and starts its run if that may be. A delivery with a known key has no effect.
+    Offer(Box<NewEvent>),
+    SetMaintenance {
+        is_on: bool,
+        note: Option<String>,
+        by: Option<String>,
     },
     Steer {
         run: RunId,
@@ -109,6 +116,7 @@ pub enum Reply {
     Done,
     Run(Box<RunSummary>),
     Retried(Box<Retried>),
+    Event(Box<EventStatus>),
     Worker(Box<WorkerStatus>),
     AlertsRaised(usize),
     Expired {

@@ -67,6 +67,12 @@ pub enum CommandError {
         "the master's unfinished runs take all the memory that they may; wait for some to end, or cancel them"
     )]
     Full,
+    #[error(
+        "run {0} is unfinished, and the workflow's `concurrency` skips further runs; wait for it, or cancel it"
+    )]
+    AtLimit(RunId),
+    #[error("{0} events wait for this workflow already; try again when some have started their runs")]
+    TooManyEvents(u64),
     #[error("the master has too many such requests under way; try again")]
     Busy,
     #[error(transparent)]
@@ -110,6 +116,8 @@ impl CommandError {
             Self::CallerBusy(_) => ErrorCode::CallerBusy,
             Self::InCaller(_, error) => error.code(),
             Self::Task(..) => ErrorCode::WrongTaskState,
+            Self::AtLimit(_) => ErrorCode::ConcurrencyLimit,
+            Self::TooManyEvents(_) => ErrorCode::Throttled,
             Self::Full => ErrorCode::MasterFull,
             Self::Store(fault) if fault.may_have_written => ErrorCode::OutcomeUnknown,
             Self::Busy | Self::Store(_) => ErrorCode::Unavailable,

@@ -2,6 +2,7 @@
 //! function in this crate streams its data, and blocks its thread.
 
 mod archive;
+mod arrivals;
 mod hand_over;
 mod hash;
 mod index;
@@ -21,6 +22,7 @@ mod user;
 mod watch;
 
 pub use archive::{Member, members, unpack};
+pub use arrivals::{Measure, find_readable, measure};
 pub use hand_over::hand_over;
 pub use hash::hash_of;
 pub use index::{Content, Entry, Index, Piece, Trailer};

@@ -45,6 +45,15 @@ impl Pattern {
         Ok(pattern)
     }
 
+    /// A `**` at the end stands for all that is below.
+    pub(crate) fn for_files(source: &str) -> anyhow::Result<Self> {
+        let mut pattern = Self::new(source)?;
+        if let Some(Part::Folders) = pattern.parts.last() {
+            pattern.parts.push(Part::Wildcard(glob::Pattern::new("*")?));
+        }
+        Ok(pattern)
+    }
+
     fn new(source: &str) -> anyhow::Result<Self> {
         let mut parts = Vec::new();
         for text in source.split('/').filter(|text| !matches!(*text, "" | ".")) {
@@ -215,11 +224,7 @@ fn literal(text: &str) -> Option<String> {
 /// that leads nowhere is not found.
 pub fn find(base: &Path, pattern: &str) -> anyhow::Result<Vec<PathBuf>> {
     let base = if pattern.starts_with('/') { Path::new("/") } else { base };
-    let mut pattern = Pattern::new(pattern)?;
-    if let Some(Part::Folders) = pattern.parts.last() {
-        pattern.parts.push(Part::Wildcard(glob::Pattern::new("*")?));
-    }
-    let found = pattern.search(base)?.into_iter().map(|path| base.join(path));
+    let found = Pattern::for_files(pattern)?.search(base)?.into_iter().map(|path| base.join(path));
     Ok(found.filter(|path| path.exists()).collect())
 }
 

@@ -21,8 +21,10 @@ pub enum Error {
     Unauthenticated(String),
     #[error("{0}")]
     Forbidden(String),
-    #[error("there were too many wrong passwords; try again in {}", format_duration(*.0))]
+    #[error("there were too many wrong tries; try again in {}", format_duration(*.0))]
     Throttled(Duration),
+    #[error("this workflow gets more deliveries than it may; try again in {}", format_duration(*.0))]
+    TooFast(Duration),
     #[error("{0}")]
     NotFound(String),
     /// The request makes no sense in the present state.
@@ -46,7 +48,7 @@ impl Error {
             Self::Invalid(_) => ErrorCode::InvalidRequest,
             Self::Unauthenticated(_) => ErrorCode::Unauthenticated,
             Self::Forbidden(_) => ErrorCode::Forbidden,
-            Self::Throttled(_) => ErrorCode::Throttled,
+            Self::Throttled(_) | Self::TooFast(_) => ErrorCode::Throttled,
             Self::NotFound(_) => ErrorCode::NotFound,
             Self::Conflict(_) => ErrorCode::Conflict,
             Self::Outdated(_) => ErrorCode::Outdated,

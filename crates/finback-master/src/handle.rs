@@ -4,6 +4,7 @@ use crate::DataFolder;
 use crate::alerts::Alerts;
 use crate::auth::{Audit, Auth, Credentials, SignIns, Users};
 use crate::driver::{Changes, EngineClient, Statistics, Watchers};
+use crate::events::Events;
 use crate::health::Health;
 use crate::objects::{Blobs, ObjectStore};
 use crate::pools::Pools;
@@ -27,6 +28,7 @@ pub struct Parts {
     pub runs: Runs,
     pub logs: Logs,
     pub workflows: Workflows,
+    pub events: Events,
     pub workers: Workers,
     pub pools: Pools,
     pub secrets: Secrets,
@@ -79,6 +81,7 @@ impl Handle {
             runs: Runs::new(reader.clone(), blobs.clone(), watchers.clone(), kinds),
             logs: Logs::new(reader, objects.clone(), watchers.clone(), join_tokens.is_some()),
             workflows: Workflows::new(engine.clone(), storage.clone(), blobs.clone(), kinds),
+            events: Events::new(engine.clone(), storage.clone()),
             workers: Workers::new(Sessions {
                 engine: engine.clone(),
                 storage: storage.clone(),

@@ -16,7 +16,7 @@ use finback_engine::store::load_open_run;
 use finback_engine::{Engine, Recovered};
 use finback_store::{Database, Reader, Store};
 use finback_workflow::kind::Kind;
-use finback_workflow::schedule::Schedule;
+use finback_workflow::schedule::calendars;
 use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,7 +105,7 @@ pub(crate) fn load_engine(
     let reader = database.reader()?;
     let recovered = Recovered { secrets: secrets::unseal_all(folder, &reader)?, ..reader.recover()? };
     for (record, definition) in &recovered.workflows {
-        if let Some(Err(fault)) = definition.workflow.schedule.as_ref().map(Schedule::calendar) {
+        if let Err(fault) = calendars(&definition.workflow.schedules) {
             tracing::error!("the schedule of `{}` cannot fire, since {fault}; apply it anew", record.name);
         }
     }

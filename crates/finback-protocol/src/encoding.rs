@@ -31,13 +31,27 @@ pub mod codes {
     pub const BLOB_GET: TypeCode = TypeCode(21);
     pub const BLOB_PUT: TypeCode = TypeCode(22);
     pub const RUN_FATES: TypeCode = TypeCode(23);
+    pub const WATCH: TypeCode = TypeCode(30);
+    pub const UNWATCH: TypeCode = TypeCode(31);
+    pub const ARRIVALS: TypeCode = TypeCode(32);
+    pub const ARRIVALS_ACK: TypeCode = TypeCode(33);
 
     /// The types that [`ToMaster`](finback_wire::ToMaster) decodes.
-    pub const TO_MASTER: [TypeCode; 8] =
-        [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED, LOOK_AGAIN];
+    pub const TO_MASTER: [TypeCode; 9] =
+        [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED, LOOK_AGAIN, ARRIVALS];
     /// The types that [`ToWorker`](finback_wire::ToWorker) decodes.
-    pub const TO_WORKER: [TypeCode; 7] =
-        [REGISTERED, REFUSED, HEARTBEAT_REPLY, DISPATCH, RUNNING_ACK, KILL, REPORT_ACK];
+    pub const TO_WORKER: [TypeCode; 10] = [
+        REGISTERED,
+        REFUSED,
+        HEARTBEAT_REPLY,
+        DISPATCH,
+        RUNNING_ACK,
+        KILL,
+        REPORT_ACK,
+        WATCH,
+        UNWATCH,
+        ARRIVALS_ACK,
+    ];
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,6 +90,7 @@ impl Notification for ToMaster {
                 _ => (codes::RESULT, to_json(report)),
             },
             Self::LookAgain(id) => (codes::LOOK_AGAIN, to_json(id)),
+            Self::Arrivals(arrivals) => (codes::ARRIVALS, to_json(arrivals)),
             Self::Leave => (codes::LEAVE, Bytes::new()),
         };
         Message::new(code, body)
@@ -88,6 +103,7 @@ impl Notification for ToMaster {
             codes::RUNNING => from_json(body).map(Self::Running),
             codes::RESULT | codes::REJECT | codes::KILLED => from_json(body).map(Self::Report),
             codes::LOOK_AGAIN => from_json(body).map(Self::LookAgain),
+            codes::ARRIVALS => from_json(body).map(Self::Arrivals),
             codes::LEAVE => Ok(Self::Leave),
             other => Err(WireError::Type(other.0)),
         }
@@ -104,6 +120,9 @@ impl Notification for ToWorker {
             Self::RunningAck(id) => (codes::RUNNING_ACK, to_json(id)),
             Self::Kill(id) => (codes::KILL, to_json(id)),
             Self::ReportAck(id) => (codes::REPORT_ACK, to_json(id)),
+            Self::Watch(orders) => (codes::WATCH, to_json(orders)),
+            Self::Unwatch(ids) => (codes::UNWATCH, to_json(ids)),
+            Self::ArrivalsAck(id) => (codes::ARRIVALS_ACK, to_json(id)),
         };
         Message::new(code, body)
     }
@@ -117,6 +136,9 @@ impl Notification for ToWorker {
             codes::RUNNING_ACK => from_json(body).map(Self::RunningAck),
             codes::KILL => from_json(body).map(Self::Kill),
             codes::REPORT_ACK => from_json(body).map(Self::ReportAck),
+            codes::WATCH => from_json(body).map(Self::Watch),
+            codes::UNWATCH => from_json(body).map(Self::Unwatch),
+            codes::ARRIVALS_ACK => from_json(body).map(Self::ArrivalsAck),
             other => Err(WireError::Type(other.0)),
         }
     }

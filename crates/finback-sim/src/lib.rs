@@ -6,6 +6,7 @@
 
 mod checker;
 mod disk;
+mod events;
 mod machine;
 mod master;
 mod network;

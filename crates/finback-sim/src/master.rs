@@ -13,8 +13,8 @@ use finback_engine::{
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeMap;
 
-/// The wall-clock time at which every simulation starts.
-pub const BEGINNING: Timestamp = Timestamp::constant(1_800_000_000, 0);
+/// The wall-clock time at which every simulation starts, 20 s before a full hour.
+pub const BEGINNING: Timestamp = Timestamp::constant(1_799_999_980, 0);
 
 pub struct Master {
     pub engine: Engine,
@@ -161,7 +161,12 @@ impl Master {
                     shared.now,
                     &mut shared.rng,
                 ),
-                Immediate::Reply(request, reply) => self.note_reply(request, &reply, shared),
+                Immediate::Reply(request, reply) => {
+                    self.note_reply(request, &reply, shared);
+                    if let Ok(reply) = &reply {
+                        crate::users::note_answer(reply, shared);
+                    }
+                }
                 Immediate::Store(request) => self.ask_store(request, shared),
                 Immediate::Close(session) => shared.network.close_master_end(
                     ConnectionId(session.0),
@@ -172,10 +177,10 @@ impl Master {
             }
         }
         if self.committing.is_none() {
-            let mut batch = self.engine.take_batch(now);
+            let batch = self.engine.take_batch(now);
             // A command may take effect even if the master dies before it replies.
-            for (request, reply) in std::mem::take(&mut batch.replies) {
-                self.note_reply(request, &reply, shared);
+            for (request, reply) in &batch.replies {
+                self.note_reply(*request, reply, shared);
             }
             // With several masters, even a batch of only messages must pass the fence before it is sent.
             let needs_commit =
@@ -286,6 +291,9 @@ impl Master {
     }
 
     fn send(&mut self, batch: Batch, shared: &mut Shared) {
+        for reply in batch.replies.iter().flat_map(|(_, reply)| reply) {
+            crate::users::note_answer(reply, shared);
+        }
         for request in batch.store_requests {
             self.ask_store(request, shared);
         }

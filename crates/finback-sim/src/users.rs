@@ -108,3 +108,12 @@ pub fn note_success(command: &Command, reply: &Reply, shared: &mut Shared) {
         _ => {}
     }
 }
+
+/// Tells the checker what a user has really been told.
+pub fn note_answer(reply: &Reply, shared: &mut Shared) {
+    match reply {
+        Reply::NoEffect(reply) => note_answer(reply, shared),
+        Reply::Event(event) => shared.checker.answered(event.id),
+        _ => {}
+    }
+}

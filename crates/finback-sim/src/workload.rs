@@ -14,6 +14,13 @@ use std::sync::Arc;
 
 pub const POOL: &str = "pool";
 pub const SCHEDULED: &str = "scheduled";
+/// It has a webhook, a file trigger and `concurrency`.
+pub const TRIGGERED: &str = "triggered";
+pub const HOURLY: &str = "hourly";
+/// It runs after each success of [`TRIGGERED`].
+pub const FOLLOWER: &str = "follower";
+/// It runs after each whole hour of [`HOURLY`].
+pub const ROLL_UP: &str = "roll-up";
 const CALLED: &str = "called";
 /// The workflow that is called and itself calls another.
 const MIDDLE: &str = "middle";
@@ -25,7 +32,7 @@ const WAIT_FOR_FILE: Kind = Kind {
     is_bridged: false,
 };
 
-/// The store at the start: a pool, two workflows to call, and one with a schedule.
+/// The store at the start: a pool, two workflows to call, two with schedules, and three with triggers.
 pub fn first_store(machines: usize, now: Timestamp, rng: &mut Rng) -> MemoryStore {
     let (overlap, missed) = rng.pick(&[
         ("skip", "latest"),
@@ -35,8 +42,14 @@ pub fn first_store(machines: usize, now: Timestamp, rng: &mut Rng) -> MemoryStor
         ("allow", "latest"),
     ]);
     let schedule = format!("schedule: {{every: 4s, timezone: UTC, overlap: {overlap}, missed: {missed}}}\n");
+    let limit = rng.pick(&["", "", "", "concurrency: {limit: 2}\n"]).to_owned();
+    let follows = |after: &str| format!("triggers: {{after: {after}}}\ntasks: {{t: {{run: 3}}}}");
     let sources = [
-        (CALLED, tasks(4, rng.pick(&[3, 2000]), machines, &[], rng)),
+        (TRIGGERED, triggers(rng) + &tasks(2, rng.pick(&[200, 4000]), machines, &[CALLED], rng)),
+        (FOLLOWER, follows(TRIGGERED)),
+        (HOURLY, "schedule: {cron: '@hourly', timezone: UTC}\ntasks: {t: {run: 2000}}".into()),
+        (ROLL_UP, follows(&format!("{{workflows: {HOURLY}, per: hour}}"))),
+        (CALLED, limit + &tasks(4, rng.pick(&[3, 2000]), machines, &[], rng)),
         (MIDDLE, tasks(2, 3, machines, &[CALLED], rng) + &format!(" call: {{workflow: {CALLED}}}\n")),
         (SCHEDULED, schedule + &tasks(2, rng.pick(&[200, 4000]), machines, &[CALLED, MIDDLE], rng)),
     ];
@@ -48,6 +61,20 @@ pub fn first_store(machines: usize, now: Timestamp, rng: &mut Rng) -> MemoryStor
     }
     store.pools.insert(POOL.into(), rng.pick(&[1, 2]));
     store
+}
+
+fn triggers(rng: &mut Rng) -> String {
+    let limit = rng.pick(&[1, 1, 2]);
+    let key = rng.pick(&["", "key: '{{ params.target }}', "]);
+    let then = rng.pick(&["queue", "queue", "skip", "replace"]);
+    format!(
+        "params: {{event: '', target: '0'}}
+concurrency: {{limit: {limit}, {key}then: {then}}}
+triggers:
+  - webhook: {{secret: HOOK, params: {{event: '{{{{ body.id }}}}', target: '{{{{ body.target }}}}'}}}}
+  - file: {{path: /in/*, stable_for: 2s, params: {{event: '{{{{ file.path }}}} {{{{ file.size }}}}'}}}}
+"
+    )
 }
 
 /// The next version has the same tasks and another variable, so that the checker's view of the graph stays true.

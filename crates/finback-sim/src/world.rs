@@ -1,8 +1,9 @@
 //! The event loop, which steps the cluster, its users and its faults in the order of true time.
 
 use crate::Time;
-use crate::checker::{Checker, Tally};
+use crate::checker::{Checker, Tally, has_taken_all_events};
 use crate::disk::Disk;
+use crate::events::Folder;
 use crate::machine::{Fault, Machine};
 use crate::master::{BEGINNING, Master};
 use crate::network::Network;
@@ -32,9 +33,12 @@ enum UserAction {
     Mark,
     Dismiss,
     Submit,
+    Deliver,
+    WriteFile,
+    Maintenance,
 }
 
-const USER_ACTIONS: [(UserAction, usize); 9] = [
+const USER_ACTIONS: [(UserAction, usize); 12] = [
     (UserAction::Drain, 1),
     (UserAction::Forget, 1),
     (UserAction::Cancel, 1),
@@ -44,6 +48,9 @@ const USER_ACTIONS: [(UserAction, usize); 9] = [
     (UserAction::Mark, 1),
     (UserAction::Dismiss, 1),
     (UserAction::Submit, 7),
+    (UserAction::Deliver, 3),
+    (UserAction::WriteFile, 2),
+    (UserAction::Maintenance, 1),
 ];
 
 #[derive(Clone, Copy)]
@@ -65,6 +72,7 @@ pub struct Shared {
     pub rng: Rng,
     pub network: Network,
     pub disk: Disk,
+    pub folder: Folder,
     pub checker: Checker,
     /// The epochs of the masters that take connections.
     pub masters_up: Vec<u64>,
@@ -96,6 +104,7 @@ impl World {
             rng,
             network: Network::default(),
             disk: Disk::default(),
+            folder: Folder::default(),
             checker: Checker::default(),
             masters_up: Vec::new(),
         };
@@ -205,6 +214,7 @@ impl World {
         let machine = &self.machines[number];
         if shared.now > FAULTS_END {
             master.execute(Command::SetPaused { workflow: SCHEDULED.into(), paused: true }, shared);
+            master.execute(Command::SetMaintenance { is_on: false, note: None, by: None }, shared);
         }
         if shared.rng.one_in(2) {
             master.answer_approvals(shared);
@@ -221,6 +231,12 @@ impl World {
                 }
             }
             _ if shared.now > FAULTS_END => master.execute(command(WorkerAction::Undrain), shared),
+            UserAction::Deliver => master.deliver(shared),
+            UserAction::WriteFile => shared.write_file(),
+            UserAction::Maintenance => {
+                let is_on = !master.engine.is_in_maintenance() && shared.rng.one_in(2);
+                master.execute(Command::SetMaintenance { is_on, note: None, by: None }, shared);
+            }
             UserAction::Drain => {
                 let action = shared.rng.pick(&[WorkerAction::Drain, WorkerAction::Undrain]);
                 master.execute(command(action), shared);
@@ -329,6 +345,7 @@ impl World {
         self.next_fault.is_none()
             && self.shared.disk.store.workflows.values().any(|record| record.paused)
             && self.shared.disk.store.runs.values().all(|run| !run.record.is_open())
+            && has_taken_all_events(&self.shared.disk, &self.shared.folder)
             && self.machines.iter().all(Machine::holds_nothing)
             && self.master.as_ref().is_some_and(|master| master.is_idle() && no_slot_is_taken(master))
     }
@@ -337,10 +354,10 @@ impl World {
     fn unfinished(&self) -> Vec<String> {
         let Some(master) = &self.master else { return Vec::new() };
         let now = master.now(&self.shared);
-        let cluster = master.engine.cluster(now);
         let runs =
             self.shared.disk.store.runs.values().filter(|run| run.record.is_open()).map(|run| run.load(now));
         let tasks = runs.flat_map(|run| {
+            let cluster = master.engine.cluster(run.record().id, now);
             view::run_status(&run, view::choose(&run, &Default::default()), &cluster, Vec::new()).tasks
         });
         tasks

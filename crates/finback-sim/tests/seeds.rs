@@ -57,6 +57,14 @@ fn the_promises_hold_under_seeded_faults() {
             "checks for files",
             "takeovers",
             "fenced commits",
+            "webhook",
+            "file",
+            "after",
+            "periods",
+            "repeated deliveries",
+            "skipped events",
+            "queued runs",
+            "runs held in maintenance",
         ] {
             assert!(total.get(what) > Some(&10), "the seeds hardly reach: {what}");
         }

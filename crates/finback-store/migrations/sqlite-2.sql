@@ -31,3 +31,39 @@ CREATE TABLE small_archives (
     blob  BLOB NOT NULL UNIQUE,
     bytes BLOB NOT NULL -- compressed like a spec
 ) STRICT;
+
+-- What stays of the runs that retention has deleted, as the engine's `LedgerEntry` has it.
+CREATE TABLE ledger (
+    workflow TEXT NOT NULL,
+    date     TEXT NOT NULL,
+    slot     TEXT NOT NULL,
+    record   TEXT NOT NULL,
+    PRIMARY KEY (workflow, date, slot)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE events (
+    sequence    INTEGER PRIMARY KEY,
+    id          INTEGER NOT NULL UNIQUE,
+    workflow    TEXT NOT NULL,
+    key         TEXT,
+    state       TEXT NOT NULL,
+    received_at INTEGER NOT NULL,
+    record      TEXT NOT NULL,
+    payload     BLOB NOT NULL -- packed like a spec
+) STRICT;
+CREATE INDEX events_by_workflow ON events (workflow);
+CREATE INDEX events_by_key ON events (workflow, key) WHERE key IS NOT NULL;
+CREATE INDEX waiting_events ON events (workflow) WHERE state = 'waiting';
+
+-- The versions of files that have become events. A file may lie there for ever, so these stay too.
+CREATE TABLE seen_files (
+    digest BLOB PRIMARY KEY
+) STRICT, WITHOUT ROWID;
+
+-- The periods that have had a success upstream, and whose runs have not started since.
+CREATE TABLE periods (
+    workflow TEXT NOT NULL,
+    start    INTEGER NOT NULL,
+    record   TEXT NOT NULL,
+    PRIMARY KEY (workflow, start)
+) STRICT, WITHOUT ROWID;

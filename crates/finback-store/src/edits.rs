@@ -1,8 +1,8 @@
 //! Writing and reading what is stored apart from runs and workers.
 
 use crate::sql::{Connection, Result, params};
-use crate::{Packed, Reader, StoreError, to_json};
-use finback_engine::{Definition, Edit, OpenFailure, Recovered, SealedSecret, VersionRecord};
+use crate::{Packed, Reader, StoreError, events, to_json};
+use finback_engine::{Definition, Edit, OpenFailure, PeriodRecord, Recovered, SealedSecret, VersionRecord};
 use finback_workflow::Workflow;
 use jiff::Timestamp;
 
@@ -23,6 +23,7 @@ pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
             db.execute(sql, params![name, to_json(record)])
         }
         Edit::Workflow(name, None) => {
+            events::drop_waiting(db, name)?;
             db.execute("DELETE FROM versions WHERE name = ?1", params![name])?;
             db.execute("DELETE FROM workflows WHERE name = ?1", params![name])
         }
@@ -43,6 +44,28 @@ pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
             db.execute(sql, params![*run, to_json(&failure.scope)])
         }
         Edit::Failure(run, None) => db.execute("DELETE FROM failures WHERE run = ?1", params![*run]),
+        Edit::NewEvent(event, payload) => events::insert(db, event, payload),
+        Edit::Event(event) => events::update(db, event),
+        Edit::SeenFiles(digests) => db.insert_all(
+            "INSERT INTO seen_files VALUES (?1) ON CONFLICT DO NOTHING",
+            digests.iter().map(|digest| params![digest.0]),
+        ),
+        &Edit::Period(ref workflow, start, Some(since)) => {
+            let sql = "INSERT INTO periods VALUES (?1, ?2, ?3) ON CONFLICT (workflow, start) DO UPDATE SET record = ?3";
+            db.execute(
+                sql,
+                params![
+                    workflow,
+                    start.as_second(),
+                    to_json(&PeriodRecord { workflow: workflow.clone(), start, since })
+                ],
+            )
+        }
+        Edit::Period(workflow, start, None) => db.execute(
+            "DELETE FROM periods WHERE workflow = ?1 AND start = ?2",
+            params![workflow, start.as_second()],
+        ),
+        Edit::Maintenance(maintenance) => put_setting(db, "maintenance", maintenance),
         Edit::Alert(alert) => db.execute(
             "INSERT INTO alerts (id, destination, raised_at, record) VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT DO NOTHING",
@@ -93,6 +116,9 @@ impl Reader {
             secrets: Default::default(),
             alerts: self.setting("alerts")?.unwrap_or_default(),
             failures,
+            waiting_events: events::waiting_counts(db)?,
+            periods: db.records("SELECT record FROM periods ORDER BY workflow, start", params![])?,
+            maintenance: self.setting("maintenance")?.flatten(),
         })
     }
 

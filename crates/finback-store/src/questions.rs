@@ -1,11 +1,18 @@
 //! The store as the engine's questions see it.
 
+use crate::sql::params;
 use crate::{Reader, StoreError};
+use crate::{events, ledger};
 use finback_core::RunId;
-use finback_engine::day::{Day, StoredDay};
+use finback_core::{Digest, EventId};
+use finback_engine::EventRecord;
+use finback_engine::history::{Day, StoredDay};
 use finback_engine::store::{RunKey, RunStore, StoreFault};
 use finback_engine::{Definition, Run, RunRecord, RunSpec, StoredTasks, TaskId};
 use finback_workflow::Workflow;
+use finback_workflow::expression::Json;
+use jiff::civil::Date;
+use std::collections::BTreeSet;
 
 impl From<StoreError> for StoreFault {
     fn from(error: StoreError) -> Self {
@@ -41,6 +48,31 @@ impl RunStore for Reader {
     }
 
     fn day(&self, day: &Day) -> Result<StoredDay, StoreFault> {
-        Ok(Reader::day(self, day)?)
+        Ok(ledger::day(&self.connection, day)?)
+    }
+
+    fn first_date(&self, workflow: &str) -> Result<Option<Date>, StoreFault> {
+        Ok(ledger::first_date(&self.connection, workflow)?)
+    }
+
+    fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>, StoreFault> {
+        Ok(Reader::latest_success(self, workflow)?)
+    }
+
+    fn event_with_key(&self, key: &RunKey) -> Result<Option<EventRecord>, StoreFault> {
+        let sql = "SELECT record FROM events INDEXED BY events_by_key WHERE workflow = ?1 AND key = ?2";
+        Ok(self.connection.record(sql, params![&key.workflow, &key.key])?)
+    }
+
+    fn waiting_events(&self, workflow: &str, limit: u32) -> Result<Vec<EventRecord>, StoreFault> {
+        Ok(events::waiting(&self.connection, workflow, limit)?)
+    }
+
+    fn payload(&self, event: EventId) -> Result<Option<Json>, StoreFault> {
+        Ok(self.event(event)?.map(|(_, payload)| payload))
+    }
+
+    fn seen_files(&self, digests: &[Digest]) -> Result<BTreeSet<Digest>, StoreFault> {
+        Ok(events::seen_files(&self.connection, digests)?)
     }
 }

@@ -3,7 +3,6 @@
 use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, StoreError, schema};
 use finback_core::{AttemptId, BlobId, Folder, RunId, WorkerId};
-use finback_engine::day::{Day, RunOfDay, StoredDay};
 use finback_engine::{Definition, RunRecord, RunSpec, TaskRecord, VersionRecord};
 use rusqlite::OpenFlags;
 use std::path::{Path, PathBuf};
@@ -67,35 +66,6 @@ impl Reader {
     pub fn run_with_key(&self, workflow: &str, key: &str) -> Result<Option<RunRecord>> {
         self.connection
             .record("SELECT record FROM runs WHERE workflow = ?1 AND key = ?2", params![workflow, key])
-    }
-
-    pub fn day(&self, day: &Day) -> Result<StoredDay> {
-        let sql =
-            "SELECT record FROM runs INDEXED BY runs_by_date WHERE workflow = ?1 AND date = ?2 AND stored = 1
-                   ORDER BY sequence";
-        let mut runs = Vec::new();
-        for record in
-            self.connection.records::<RunRecord>(sql, params![&day.workflow, day.date.to_string()])?
-        {
-            let overrides_defaults = match record.overrides_defaults {
-                Some(overrides) => overrides,
-                // Version 1 of the schema does not say. A parameter that differs would stand in the subject.
-                None => {
-                    record.subject.is_some()
-                        && self.spec(record.id)?.is_some_and(|spec| spec.overrides_defaults())
-                }
-            };
-            let scheduled_at = record.scheduled_at.parse().map_err(|_| {
-                StoreError::Damaged(format!(
-                    "run {} has the scheduled time {}",
-                    record.id, record.scheduled_at
-                ))
-            })?;
-            runs.push(RunOfDay { id: record.id, scheduled_at, state: record.state, overrides_defaults });
-        }
-        let sql = "SELECT record FROM versions WHERE name = ?1 ORDER BY number DESC LIMIT 1";
-        let latest = self.connection.record::<VersionRecord>(sql, params![&day.workflow])?;
-        Ok(StoredDay { runs, applied_at: latest.map(|version| version.applied_at) })
     }
 
     /// The worker that was given the attempt. It reads all of the run's tasks.

@@ -1,10 +1,10 @@
 //! Deleting what has expired, in steps so small that live work never waits long behind one.
 
-use crate::Store;
 use crate::sql::{Connection, Result, Row, Value, params};
+use crate::{Store, ledger};
 use finback_core::RunId;
-use finback_engine::Retention;
 use finback_engine::store::Expiry;
+use finback_engine::{Retention, RunRecord};
 use jiff::Timestamp;
 
 const ROWS_PER_STEP: u64 = 1000;
@@ -49,11 +49,20 @@ struct OldRun {
     id: RunId,
     /// How many later runs its workflow has, counted up to the number that is always kept.
     newer_runs: u32,
+    record: RunRecord,
+    date: String,
 }
 
 impl OldRun {
     fn read(row: &Row) -> Result<Self> {
-        Ok(Self { closed_at: row.get(0)?, sequence: row.get(1)?, id: row.get(2)?, newer_runs: row.get(3)? })
+        Ok(Self {
+            closed_at: row.get(0)?,
+            sequence: row.get(1)?,
+            id: row.get(2)?,
+            newer_runs: row.get(3)?,
+            record: row.json(4)?,
+            date: row.get(5)?,
+        })
     }
 }
 
@@ -67,12 +76,13 @@ impl Store {
                            SELECT 1 FROM runs AS newer INDEXED BY runs_by_workflow
                            WHERE newer.workflow = runs.workflow AND newer.stored = runs.stored AND newer.sequence > runs.sequence LIMIT ?5
                        ) AS some_newer
-                   ) FROM runs WHERE closed_at < ?1 AND (closed_at, sequence) > (?2, ?3) ORDER BY closed_at, sequence LIMIT ?4";
+                   ), record, date FROM runs WHERE closed_at < ?1 AND (closed_at, sequence) > (?2, ?3) ORDER BY closed_at, sequence LIMIT ?4";
         let (last, runs) = self.write(|db| {
             let params = params![cutoff, after_time, after_sequence, RUNS_PER_STEP, retention.keep_latest];
             let old_runs = db.rows(sql, params, OldRun::read)?;
             let mut expired = Vec::new();
             for run in old_runs.iter().filter(|run| run.newer_runs >= retention.keep_latest) {
+                ledger::enter(db, &run.record, &run.date)?;
                 db.execute("DELETE FROM runs WHERE sequence = ?1", params![run.sequence])?;
                 db.execute("DELETE FROM failures WHERE run = ?1", params![run.id])?;
                 db.execute("INSERT INTO expired VALUES (?1)", params![run.id])?;

@@ -21,6 +21,11 @@ impl Reader {
         filter.add("+stored = ?", query.stored);
         filter.add("cause = ?", query.trigger.map(Trigger::as_str));
         filter.add("date = ?", query.date.map(|date| date.to_string()));
+        filter.add("coalesce(closed_at >= ?, true)", query.since.map(Timestamp::as_second));
+        filter.add("+closed_at < ?", query.until.map(Timestamp::as_second));
+        if query.unfinished == Some(true) {
+            filter.require("closed_at IS NULL AND state NOT IN ('succeeded', 'failed', 'cancelled')".into());
+        }
         filter.add("sequence < (SELECT sequence FROM runs WHERE id = ?)", query.before);
         if self.is_at_version_1 {
             search_records(&mut filter, query);

@@ -156,7 +156,7 @@ fn write_changes(db: &Connection, changes: &Changes) -> Result<()> {
 
 pub(crate) fn hold_unfinished_runs(db: &Connection) -> Result<usize> {
     for record in db.records::<WorkflowRecord>("SELECT record FROM workflows", params![])? {
-        let record = WorkflowRecord { restored: true, ..record };
+        let record = WorkflowRecord { restored: true, restored_at: None, ..record };
         db.execute(
             "UPDATE workflows SET record = ?2 WHERE name = ?1",
             params![&record.name, to_json(&record)],

@@ -65,8 +65,9 @@ export function request(form) {
       const steps = field.name.split(".");
       const last = steps.pop() ?? "";
       const part = steps.reduce((outer, step) => (outer[step] ??= Object.create(null)), body);
-      if (field.type === "checkbox") part[last].push(field.value);
-      else part[last] = valueOf(field);
+      if (field.type !== "checkbox") part[last] = valueOf(field);
+      else if (Array.isArray(part[last])) part[last].push(field.value);
+      else part[last] = true;
     }
   }
   return { path, body };

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 /// The limit keeps viewers from taking all of the store's readers, or all cores, from the master's own work.
 const MAX_PAGES_AT_ONCE: usize = 3;
+const MAX_LARGE_DELIVERIES: usize = 16;
 
 /// How a master is reached over the network.
 pub struct Site {
@@ -34,11 +35,18 @@ pub(crate) struct App {
     pub site: Option<Arc<Site>>,
     pub replies: Family<[(&'static str, u16); 1], Counter>,
     pub page_permits: Semaphore,
+    pub large_delivery_permits: Semaphore,
 }
 
 impl App {
     pub fn new(master: Handle, site: Option<Arc<Site>>) -> Self {
-        Self { master, site, replies: Family::default(), page_permits: Semaphore::new(MAX_PAGES_AT_ONCE) }
+        Self {
+            master,
+            site,
+            replies: Family::default(),
+            page_permits: Semaphore::new(MAX_PAGES_AT_ONCE),
+            large_delivery_permits: Semaphore::new(MAX_LARGE_DELIVERIES),
+        }
     }
 
     pub fn prefix(&self) -> &str {

@@ -64,7 +64,7 @@ impl From<Error> for ApiError {
         let mut failure = Self::new(error.code(), &error);
         match error {
             Error::Workflow(problems) => failure.body.problems = problems,
-            Error::Throttled(pause) => failure.retry_after = Some(pause),
+            Error::Throttled(pause) | Error::TooFast(pause) => failure.retry_after = Some(pause),
             _ => {}
         }
         failure

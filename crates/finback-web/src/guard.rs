@@ -1,5 +1,5 @@
 //! Authenticates and authorises every request. It judges the head alone, so that the body of an unauthenticated
-//! request is never read.
+//! request is never read. Only a webhook's is, since its signature covers that.
 
 use crate::app::App;
 use crate::error::ApiError;
@@ -40,10 +40,11 @@ const SAFETY_HEADERS: [(&str, &str); 5] = [
 
 pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Response {
     let connection = request.extensions().get::<Connection>().cloned();
+    let is_hook = route.access == Access::Hook;
     let mut credential = None;
     let mut address = None;
     if let Some(site) = &app.site {
-        credential = headers::credential(site, request.headers());
+        credential = headers::credential(site, request.headers()).filter(|_| !is_hook);
         address = connection.as_ref().map(|it| headers::client_address(site, it.peer, request.headers()));
     }
     let user_agent = request.headers().get(header::USER_AGENT).cloned();
@@ -66,7 +67,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
             return Err(refusal);
         }
         let has_token = matches!(credential, Some(Credential::Token(_)));
-        if !request.method().is_safe() && app.site.is_some() && !has_token {
+        if !request.method().is_safe() && app.site.is_some() && !has_token && !is_hook {
             let expected_proof = proof.flatten().filter(|_| route.needs_proof());
             check_origin(request.headers(), expected_proof)?;
         }
@@ -87,7 +88,9 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     // An unauthenticated connection has only seconds to live, which its next request must not find used up.
-    if context.caller.is_none() {
+    if let Some(connection) = connection.filter(|_| is_hook && response.status().is_success()) {
+        connection.permit.admit();
+    } else if context.caller.is_none() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     app.replies.get_or_create(&[("status", response.status().as_u16())]).inc();
@@ -98,7 +101,7 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
 pub fn permits(access: Access, caller: Option<&Caller>) -> Result<(), ApiError> {
     let forbidden = |why: String| Err(ApiError::new(ErrorCode::Forbidden, why));
     match (access, caller) {
-        (Access::Public, _) => Ok(()),
+        (Access::Public | Access::Hook, _) => Ok(()),
         (_, None) => Err(ApiError::unauthenticated()),
         (Access::Role(needed), Some(Caller { user, role, token, .. })) if *role < needed => {
             let holder = token.as_ref().map_or(user.clone(), |token| format!("the token `{token}`"));

@@ -8,6 +8,7 @@ mod dispatcher;
 mod error;
 mod guard;
 mod headers;
+mod hooks;
 mod monitoring;
 mod prefix;
 mod relay;

@@ -127,6 +127,17 @@ async fn metrics(Context { app, .. }: Context) -> Result<Response, ApiError> {
     });
     scrape.gauge("workflow_last_success_duration_seconds", "How long that run took", lengths);
 
+    let maintenance = master.events.maintenance().await?;
+    scrape.gauge(
+        "maintenance",
+        "Whether all new work is held",
+        alone(f64::from(u8::from(maintenance.since.is_some()))),
+    );
+    scrape.gauge(
+        "events_waiting",
+        "Events that wait to start a run",
+        alone(maintenance.events_waiting as f64),
+    );
     scrape.gauge("alerts_pending", "Alerts that are not yet delivered", alone(alerts.into()));
     scrape.counter("commits", "Commits to the database", alone(statistics.commits as f64));
     scrape.counter("commit_seconds", "The time that they took", alone(statistics.commit_time.as_secs_f64()));

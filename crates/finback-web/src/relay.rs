@@ -15,7 +15,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 /// Proves that a request comes from a standby, and gives its client's address.
-const RELAY_HEADER: &str = "finback-relay";
+pub const RELAY_HEADER: &str = "finback-relay";
 const DIAL_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// If a request, such as an upload, has no answer by then, the standby has the leader check its credentials.
 /// Otherwise its connection would count as unauthenticated, and time out.

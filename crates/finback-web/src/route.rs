@@ -2,7 +2,7 @@
 
 use crate::app::{App, Site};
 use crate::error::ApiError;
-use crate::{api, console, guard, monitoring};
+use crate::{api, console, guard, hooks, monitoring};
 use axum::Router;
 use axum::extract::Request;
 use axum::http::{HeaderValue, Method, StatusCode};
@@ -20,6 +20,8 @@ use std::sync::Arc;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Public,
+    /// Whoever has a workflow's own secret, which the handler checks. No user's credential counts.
+    Hook,
     Role(Role),
     /// Any role, but no token short of an admin's: a token that leaks must not be able to make or revoke others.
     Person,
@@ -95,7 +97,11 @@ pub(crate) fn site_router(master: Handle, site: Arc<Site>) -> Router {
 }
 
 fn site_routes(pages: Router) -> impl Iterator<Item = Route> {
-    api::routes().chain(monitoring::routes()).chain(console::pages()).chain(console::routes(pages))
+    api::routes()
+        .chain([hooks::route()])
+        .chain(monitoring::routes())
+        .chain(console::pages())
+        .chain(console::routes(pages))
 }
 
 /// Whether the path begins as one of the routes does, and so could not be told from that as a prefix.

@@ -1,5 +1,6 @@
 //! What a master and a worker say to each other, as plain data. `finback-protocol` puts it into frames.
 
+mod arrivals;
 mod attempts;
 mod files;
 mod membership;
@@ -7,6 +8,7 @@ mod messages;
 mod recent_inputs;
 mod workspace;
 
+pub use arrivals::{Arrivals, FileVersion, MAX_ARRIVALS, WatchOrder};
 pub use attempts::{Assignment, NotStarted, Outcome, Report, Running, StopCause, Work};
 pub use files::{BlobRequest, Fate, FateQuestion, MAX_BLOB_CHUNK, SMALL_ARCHIVE_BYTES};
 pub use membership::{

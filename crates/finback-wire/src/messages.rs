@@ -1,7 +1,7 @@
 //! The notifications in each direction.
 
-use crate::{Assignment, Heartbeat, Refusal, Register, Report, Running, Timing};
-use finback_core::AttemptId;
+use crate::{Arrivals, Assignment, Heartbeat, Refusal, Register, Report, Running, Timing, WatchOrder};
+use finback_core::{AttemptId, WatchId};
 
 /// A worker's notifications, which the master takes in order.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +12,7 @@ pub enum ToMaster {
     Report(Box<Report>),
     /// The worker has stopped watching for the file of this attempt, perhaps because that has arrived.
     LookAgain(AttemptId),
+    Arrivals(Arrivals),
     /// The worker holds nothing and is going away.
     Leave,
 }
@@ -27,4 +28,8 @@ pub enum ToWorker {
     Kill(AttemptId),
     /// The report is on the master's disk.
     ReportAck(AttemptId),
+    Watch(Vec<WatchOrder>),
+    Unwatch(Vec<WatchId>),
+    /// The watch's last arrivals are on the master's disk.
+    ArrivalsAck(WatchId),
 }

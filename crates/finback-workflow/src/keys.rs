@@ -1,8 +1,8 @@
 //! Every key of a workflow file. The reader's errors and the JSON Schema both come from these tables.
 
-use crate::When;
 use crate::alerts::{Encryption, Event};
-use crate::schedule::{Missed, Overlap};
+use crate::schedule::{Missed, Overlap, Period};
+use crate::{AtLimit, When};
 use Type::{Choice, Duration, Flag, List, Map, Text};
 
 #[derive(Clone, Copy)]
@@ -24,6 +24,8 @@ pub enum Type {
     Map,
     /// A mapping with these keys, or text that stands for the first of them.
     Keys(&'static [Key]),
+    /// The same, or a list of such.
+    Several(&'static [Key]),
     Settings,
     Tasks,
     Routes,
@@ -57,18 +59,31 @@ pub const OVERLAP: [(&str, Overlap); 3] =
     [("skip", Overlap::Skip), ("queue", Overlap::Queue), ("allow", Overlap::Allow)];
 pub const MISSED: [(&str, Missed); 3] =
     [("latest", Missed::Latest), ("skip", Missed::Skip), ("all", Missed::All)];
+pub const AT_LIMIT: [(&str, AtLimit); 3] =
+    [("queue", AtLimit::Queue), ("skip", AtLimit::Skip), ("replace", AtLimit::Replace)];
 pub const ENCRYPTION: [(&str, Encryption); 3] =
     [("starttls", Encryption::Starttls), ("tls", Encryption::Tls), ("none", Encryption::None)];
 
 pub const WORKFLOW: &[Key] = &[
     key("name", Text, "The workflow's name; by default the file's."),
     key("description", Text, "What it is for."),
-    key("schedule", Type::Keys(SCHEDULE), "When it runs, once applied."),
+    key("schedule", Type::Several(SCHEDULE), "When it runs, once applied."),
+    key("triggers", Type::Several(TRIGGER), "What else starts it, once applied."),
+    key(
+        "timezone",
+        Text,
+        "The zone of its schedules, its deadline and its events; by default the applying machine's.",
+    ),
+    key("concurrency", Type::Keys(CONCURRENCY), "How many of its runs are under way at once."),
     key("params", Map, "Parameters with their defaults; one without is required."),
     key("files", List, "Files, folders and patterns beside this file, shipped into the run's folder."),
     key("keep_files", Duration, "How long a run's folder is kept after success; by default, for good."),
     key("same_worker", Flag, "Keep all of a run's tasks on one worker."),
-    key("deadline", Duration, "Send an alert if a run takes longer."),
+    key(
+        "deadline",
+        Type::Keys(DEADLINE),
+        "Send an alert if a run takes longer, or if what is due is not done by a time.",
+    ),
     key("alerts", Type::Routes, "Who is told of what, beside the cluster's alerts."),
     key("outputs", Map, "What a workflow that calls this one gets."),
     key("defaults", Type::Settings, "Settings for every task that does not say otherwise."),
@@ -94,6 +109,53 @@ pub const SCHEDULE: &[Key] = &[
         "Which firings run after the master was away; by default the latest.",
     ),
     key("except", List, "Days without firings: 2026-04-03, 12-25 or 2026-08-01..2026-08-14."),
+    key("params", Map, "The parameters of its runs."),
+];
+
+pub const TRIGGER: &[Key] = &[
+    key("webhook", Type::Keys(WEBHOOK), "Start for each POST to /hooks/NAME."),
+    key("after", Type::Several(AFTER), "Start when other workflows have succeeded."),
+    key("file", Type::Keys(FILE), "Start for each file that arrives on a worker."),
+];
+
+pub const TRIGGER_KEYS: [(&str, &[Key]); 3] = [("webhook", WEBHOOK), ("after", AFTER), ("file", FILE)];
+
+const CONDITION: Key = key("if", Text, "An expression; an event starts nothing unless it is true.");
+const FILLED: Key = key("params", Map, "The run's parameters, whose expressions can name the event.");
+
+pub const WEBHOOK: &[Key] =
+    &[key("secret", Text, "The name of the secret that senders sign with, or show."), CONDITION, FILLED];
+
+pub const AFTER: &[Key] = &[
+    key("workflows", List, "The workflows that it follows."),
+    key(
+        "per",
+        Choice(|| words(&Period::NAMED)),
+        "Start once, when all their firings of such a period have succeeded.",
+    ),
+    key("reruns", Flag, "Run a scheduled time again when its source does; by default true."),
+    CONDITION,
+    FILLED,
+];
+
+pub const FILE: &[Key] = &[
+    key("path", Text, "An absolute path, which may hold *, ?, […] and **."),
+    key("on", Map, "Labels of the workers that watch; by default those under `defaults`."),
+    key("stable_for", Duration, "How long a file must stay unchanged; by default 10s."),
+    CONDITION,
+    FILLED,
+];
+
+pub const CONCURRENCY: &[Key] = &[
+    key("limit", Text, "How many runs at once; by default 1."),
+    key("key", Text, "The limit holds for the runs that agree on this, such as \"{{ params.target }}\"."),
+    key("then", Choice(|| words(&AT_LIMIT)), "What a further run does; by default queue."),
+];
+
+pub const DEADLINE: &[Key] = &[
+    key("after", Duration, "How long a run may take."),
+    key("at", Text, "A time of day such as 06:00, or a cron expression."),
+    key("timezone", Text, "The zone of `at`; by default the workflow's."),
 ];
 
 /// The keys that say what a task does, apart from those of the kinds.
@@ -150,6 +212,11 @@ pub const SETTINGS: &[Key] = &[
     key("priority", Text, "Higher goes first; by default 0."),
     key("allow_failure", Flag, "Its failure fails neither the run nor its dependants."),
     key("retries", Text, "Further attempts after a failure or a timeout."),
+    key(
+        "retry_on",
+        List,
+        "The only exit codes, or statuses of an http task, that are retried: 75, 429, 5xx.",
+    ),
     key("retry_delay", Duration, "The pause before the first retry; it doubles for each one after."),
     key("max_retry_delay", Duration, "The longest pause before a retry."),
     key("timeout", Duration, "The time allowed to each attempt, or to a wait."),

@@ -71,6 +71,8 @@ impl Ending {
     /// With `NotYet`, these two outputs have the worker watch for a path, so that the task need not look in vain again.
     pub const AWAITED_FOLDER: &str = "FINBACK_AWAITED_FOLDER";
     pub const AWAITED_PATTERN: &str = "FINBACK_AWAITED_PATTERN";
+    /// A task that fails may ask with this output for so many seconds of rest before its retry.
+    pub const RETRY_AFTER: &str = "FINBACK_RETRY_AFTER";
 }
 
 /// One task's use of a kind.

@@ -5,6 +5,7 @@
 
 pub mod alerts;
 mod ancestry;
+mod concurrency;
 pub mod crontab;
 mod duration;
 pub mod expression;
@@ -19,13 +20,16 @@ mod reader;
 pub mod schedule;
 mod schema;
 mod size;
+pub mod triggers;
 mod yaml;
+mod zones;
 
+pub use concurrency::{AtLimit, Concurrency};
 pub use duration::{format_duration, parse_duration};
 pub use graph::Graph;
 pub use model::{
-    Action, Awaited, Call, Fan, Flow, Labels, OnLost, Resources, RunWait, Settings, Task, TaskIndex,
-    Variables, When, Workflow,
+    Action, Awaited, BackfillCall, Call, Fan, Flow, Labels, OnLost, Resources, RunWait, Settings, Task,
+    TaskIndex, Variables, When, Workflow,
 };
 pub use params::{BindError, check_value, is_variable_name};
 pub use problem::{Position, Problem, nearest, quoted, some_of};

@@ -47,3 +47,10 @@ pub const ALERT_ROUTES: usize = 32;
 pub const SECRET_BYTES: std::ops::RangeInclusive<usize> = 4..=64 << 10;
 /// A `foreach` list, or all the keys of an `http` or `sql` task, as JSON.
 pub const DATA_BYTES: usize = 2 << 20;
+/// The schedules of one workflow, its triggers, and the workflows in one `after`.
+pub const TRIGGERS: usize = 64;
+/// The workflows that run after one workflow, all of which start in one commit.
+pub const FOLLOWERS: usize = 1000;
+pub const WEBHOOK_BYTES: usize = 2 << 20;
+/// The workflows in a row of which each runs after the one before.
+pub const CHAIN: usize = 100;

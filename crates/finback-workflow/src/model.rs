@@ -1,13 +1,16 @@
 //! A checked workflow. It is stored as JSON with each run, so a new field needs a default.
 
+use crate::Concurrency;
 use crate::alerts::Route;
 use crate::expression::{Data, Expression, Template};
 use crate::is_default;
 use crate::kind::Job;
 use crate::schedule::Schedule;
+use crate::triggers::Trigger;
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +23,14 @@ pub type Variables = BTreeMap<String, String>;
 pub struct Workflow {
     pub name: String,
     pub description: Option<String>,
-    pub schedule: Option<Schedule>,
+    #[serde(rename = "schedule", with = "crate::schedule::stored")]
+    pub schedules: Vec<Schedule>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub triggers: Vec<Trigger>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub timezone: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub concurrency: Option<Concurrency>,
     /// The declared parameters with their defaults.
     pub params: BTreeMap<String, Option<String>>,
     /// The variables of `defaults`, which each task's own variables override.
@@ -29,7 +39,11 @@ pub struct Workflow {
     pub files: Vec<String>,
     pub keep_files: Option<Duration>,
     pub same_worker: bool,
+    /// How long a run may take.
     pub deadline: Option<Duration>,
+    /// The times by which all that was due must have succeeded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub due_by: Option<Schedule>,
     pub alerts: Vec<Route>,
     /// What a workflow that calls this one gets.
     pub outputs: BTreeMap<String, Template>,
@@ -87,6 +101,16 @@ pub struct Call {
     pub params: BTreeMap<String, Template>,
     /// The scheduled time of the called run; by default the caller's.
     pub at: Option<Template>,
+    /// Set in the one task of a backfill. No file can ask for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backfill: Option<BackfillCall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackfillCall {
+    /// Each item names a finished run, which is run again from this task.
+    pub from_task: Option<String>,
+    pub no_downstream: bool,
 }
 
 /// Version 1 of the store's schema holds this as a list of its first two fields, so their order must stay.
@@ -181,6 +205,9 @@ pub struct Settings {
     pub priority: i32,
     pub allow_failure: bool,
     pub retries: u32,
+    /// The exit codes or HTTP statuses that are worth a retry. If there are none, all are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry_on: Vec<RangeInclusive<i32>>,
     pub retry_delay: Duration,
     pub max_retry_delay: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -209,6 +236,7 @@ impl Default for Settings {
             priority: 0,
             allow_failure: false,
             retries: 0,
+            retry_on: Vec::new(),
             retry_delay: Duration::from_secs(1),
             max_retry_delay: None,
             timeout: None,
@@ -231,6 +259,10 @@ impl Settings {
     pub fn pause_after(&self, failures: u32) -> Duration {
         let cap = self.max_retry_delay.unwrap_or(self.retry_delay.max(Duration::from_secs(300)));
         self.retry_delay.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(cap)
+    }
+
+    pub fn retries_on(&self, code: i32) -> bool {
+        self.retry_on.is_empty() || self.retry_on.iter().any(|codes| codes.contains(&code))
     }
 
     /// A task without retries never starts twice, whatever `defaults` says.
@@ -347,6 +379,11 @@ impl Action {
     /// Whether it only looks for something, again and again until that is there.
     pub fn polls(&self) -> bool {
         matches!(self, Self::Kind(job) if job.polls)
+    }
+
+    /// Whether the output `status` stands for its exit code.
+    pub fn has_status(&self) -> bool {
+        matches!(self, Self::Kind(job) if job.kind == "http")
     }
 
     pub fn only_waits(&self) -> bool {

@@ -26,8 +26,16 @@ fn json_bytes(value: &impl Serialize) -> usize {
 
 impl Workflow {
     pub fn bytes(&self) -> usize {
-        let shared =
-            (&self.description, &self.params, &self.env, &self.alerts, &self.outputs, &self.settings);
+        let shared = (
+            &self.description,
+            &self.params,
+            &self.env,
+            &self.alerts,
+            &self.outputs,
+            &self.settings,
+            &self.schedules,
+            &self.triggers,
+        );
         json_bytes(&shared) + self.tasks.iter().map(Task::bytes).sum::<usize>()
     }
 }

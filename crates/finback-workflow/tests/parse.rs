@@ -133,7 +133,18 @@ fn slips_that_would_change_the_meaning_are_refused() {
             "2:3: `artifacts_from` names `u`, which has no",
         ),
         ("run: x\n    on: {worker: [a, b]}", "4:18: a label has one value"),
-        ("run: x\nschedule: ['@daily', '@hourly']", "4:11: a workflow has one schedule"),
+        ("run: x\ntriggers: {after: a, per: day}", "4:22: unknown key `per`"),
+        ("run: x\ntriggers: {after: file}", "4:12: a workflow that runs after itself"),
+        ("run: x\ntriggers: {schedule: '@daily'}", "4:12: a schedule is no trigger"),
+        ("run: x\ntriggers: {webhook: '{{ secrets.A }}'}", "4:21: this is not the name of a secret"),
+        (
+            "run: x\ntriggers: {webhook: {secret: A, if: file.size}}",
+            "4:37: a trigger's expressions know only of its event",
+        ),
+        ("run: x\ntriggers: {file: in/*.csv}", "4:18: `in/*.csv` is not an absolute path"),
+        ("run: x\ntriggers: {file: /in/}", "4:18: `/in/` is a folder"),
+        ("run: x\nconcurrency: {key: deploy}", "4:20: this key is the same for all"),
+        ("run: x\ndeadline: {at: 6pm}", "4:16: `6pm` is neither a time of day"),
         ("run: x\n    env: {A: {{ params.a }}}", "4:14: `A` must be text"),
         ("run: x\n    env: {A: '{{ params.a }}'}", "4:14: in the expression: `params.a` is unknown"),
         ("run: x\n    env: {FINBACK_RUN: x}", "4:11: names that start with `FINBACK_`"),
@@ -223,8 +234,8 @@ fn whole_days_follow_the_calendar_and_shorter_intervals_the_clock() {
         let schedule = good(&format!(
             "schedule: {{every: {every}, timezone: Australia/Sydney}}\ntasks: {{t: {{run: x}}}}"
         ))
-        .schedule;
-        let calendar = schedule.unwrap().calendar().unwrap();
+        .schedules;
+        let calendar = schedule[0].calendar().unwrap();
         calendar
             .firings_after("2026-04-04T12:00:00+11:00".parse().unwrap())
             .take(2)

@@ -1,8 +1,9 @@
 //! The commands and their help. Each command's own options stand beside its code.
 
 use crate::commands::{
-    admin, alerts, apply, artifacts, check, database, debug, doctor, dolphin, graph, import, inspect, login,
-    logs, master, run, schedule, shared, start, steer, stored_runs, users, worker, workflows,
+    admin, alerts, apply, artifacts, calendar, check, database, debug, doctor, dolphin, events, graph,
+    import, inspect, login, logs, maintenance, master, run, schedule, shared, start, steer, stored_runs,
+    users, worker, workflows,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -71,23 +72,31 @@ pub enum Command {
     #[command(subcommand)]
     Dolphin(dolphin::Dolphin),
 
-    /// Store workflows on the master, which then keeps their schedules
+    /// Store workflows on the master, which then keeps their schedules and triggers
     Apply(apply::Apply),
     /// List stored workflows
     #[command(visible_alias = "list")]
     Workflows(workflows::List),
-    /// Show a stored workflow: its schedule, skipped firings and versions
+    /// Show a stored workflow: what starts it, its holes and its versions
     Show(workflows::Show),
+    /// Show which of a stored workflow's days are whole
+    Calendar(calendar::Calendar),
     /// Start a run of a stored workflow, and print its id
     Start(stored_runs::Start),
     /// Run a stored workflow for each of its past firings in a range, and print the backfill's id
     Backfill(stored_runs::Backfill),
-    /// Stop workflows' schedules; runs can still be started
+    /// Stop workflows' schedules, and hold their events; runs can still be started
     Pause(workflows::Names),
-    /// Let schedules fire again, from now on
+    /// Let schedules fire again from now on, and let events that wait start their runs
     Resume(workflows::Names),
     /// Delete stored workflows with their versions; their runs stay
     Delete(workflows::Delete),
+    /// List deliveries, files and successes upstream, with what became of each
+    Events(events::List),
+    /// Show an event with its payload
+    Event(events::Show),
+    /// Give events to their workflows again
+    Replay(events::Replay),
 
     /// Start a run of a workflow file, and print its id
     Submit(start::Submit),
@@ -101,9 +110,9 @@ pub enum Command {
     Status(inspect::Status),
     /// Print what tasks wrote
     Logs(logs::Logs),
-    /// Stop a run's tasks and start no more
+    /// Stop a run's tasks and start no more, or do so for all runs that filters pick
     Cancel(steer::Cancel),
-    /// Rerun the tasks of a run that did not succeed
+    /// Rerun what did not succeed of a run, or of all failed runs that filters pick
     Retry(steer::Retry),
     /// Take failed runs off the list of those that are failing
     Dismiss(steer::Dismiss),
@@ -131,6 +140,8 @@ pub enum Command {
     /// Set, list and test the cluster's alerts
     #[command(subcommand, alias = "alert")]
     Alerts(alerts::Alerts),
+    /// Hold all new work, or let it go again
+    Maintenance(maintenance::Maintenance),
     /// Give a worker no more tasks
     Drain(admin::Drain),
     /// Let a drained worker take tasks again

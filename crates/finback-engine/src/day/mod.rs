@@ -4,22 +4,14 @@ mod watches;
 
 pub(crate) use watches::Watches;
 
-use crate::{SkipReason, SkippedFirings};
+use crate::history::{self, Day, StoredDay, StreamOrigin, Tally, Timetable};
+use crate::{SkipReason, WorkflowRecord};
 use finback_core::{RunId, RunState};
-use finback_workflow::schedule::Calendar;
-use jiff::civil::Date;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const FIRINGS_NAMED: usize = 6;
-
-/// One workflow's day.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Day {
-    pub workflow: String,
-    pub date: Date,
-}
 
 /// What a task needs of a day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,12 +45,8 @@ pub(crate) enum Source {
 
 #[derive(Clone, Debug)]
 pub(crate) struct ScheduleState {
-    pub calendar: Calendar,
-    pub handled_until: Timestamp,
-    /// The firings that wait for an earlier run to end, in order.
-    pub owed: Vec<Timestamp>,
-    pub skipped: Vec<SkippedFirings>,
-    pub is_paused: bool,
+    pub timetable: Arc<Timetable>,
+    pub record: WorkflowRecord,
 }
 
 #[derive(Clone, Debug)]
@@ -73,26 +61,9 @@ pub struct DayAnswer {
     pub(crate) findings: BTreeMap<Wanted, Finding>,
 }
 
-/// What the store knows of a day.
-#[derive(Debug, Default, PartialEq)]
-pub struct StoredDay {
-    /// The workflow's runs for the day, oldest first.
-    pub runs: Vec<RunOfDay>,
-    /// When its latest version was applied. Before then its schedule may have been another, or none.
-    pub applied_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct RunOfDay {
-    pub id: RunId,
-    pub scheduled_at: Timestamp,
-    pub state: RunState,
-    pub overrides_defaults: bool,
-}
-
 /// What has become of one firing.
 #[derive(Clone, Copy, PartialEq)]
-enum FiringState {
+enum Progress {
     Succeeded(RunId),
     /// The state of its latest run.
     Unsuccessful(RunState),
@@ -104,8 +75,8 @@ enum FiringState {
 
 #[derive(Clone, Copy)]
 struct Firing {
-    time: Timestamp,
-    state: FiringState,
+    at: history::Firing,
+    state: Progress,
 }
 
 impl DayQuestion {
@@ -123,8 +94,8 @@ struct DaySummary<'a> {
     any_success: Option<RunId>,
     /// The latest successful run that overrode no default parameter.
     success: Option<RunId>,
-    /// The states of the runs that count, by scheduled time.
-    states: BTreeMap<Timestamp, FiringState>,
+    /// The latest successful run for each scheduled time, of those that count.
+    successes: BTreeMap<Timestamp, RunId>,
     firings: Vec<Firing>,
     /// Indices into `firings`, of those without a success and of those that were skipped.
     unmet: Vec<usize>,
@@ -134,47 +105,25 @@ struct DaySummary<'a> {
 impl<'a> DaySummary<'a> {
     fn new(question: &'a DayQuestion, stored: &StoredDay) -> Self {
         let successes = || stored.runs.iter().rev().filter(|run| run.state == RunState::Succeeded);
-        let mut states = BTreeMap::new();
-        for run in stored.runs.iter().filter(|run| !run.overrides_defaults) {
-            if run.state == RunState::Succeeded {
-                states.insert(run.scheduled_at, FiringState::Succeeded(run.id));
-            } else if !matches!(states.get(&run.scheduled_at), Some(FiringState::Succeeded(_))) {
-                states.insert(run.scheduled_at, FiringState::Unsuccessful(run.state));
-            }
-        }
-        let success = successes().find(|run| !run.overrides_defaults).map(|run| run.id);
-
+        let counted = || successes().filter(|run| !run.overrides_defaults);
         let mut firings = Vec::new();
         if let Source::Scheduled(schedule) = &question.source {
-            for time in schedule.firings_on(question.day.date) {
-                let state = match states.get(&time) {
-                    Some(&state) => state,
-                    None => schedule.state_without_run(time, stored.applied_at),
-                };
-                firings.push(Firing { time, state });
+            for tally in Tally::all(&schedule.timetable, question.day.date, &stored.runs) {
+                firings
+                    .push(Firing { at: tally.firing, state: schedule.progress(&tally, stored.applied_at) });
             }
         }
-        // A run that was started by hand for a day with one firing can be meant for no other.
-        if let [Firing { state, .. }] = &mut firings[..] {
-            match (success, states.values().next_back()) {
-                (Some(run), _) => *state = FiringState::Succeeded(run),
-                (None, Some(&other)) if matches!(state, FiringState::NeverRan | FiringState::Skipped) => {
-                    *state = other;
-                }
-                _ => {}
-            }
-        }
-        let indices = |test: fn(FiringState) -> bool| {
+        let indices = |test: fn(Progress) -> bool| {
             (0..firings.len()).filter(|&index| test(firings[index].state)).collect()
         };
         Self {
             day: &question.day,
             source: &question.source,
             any_success: successes().next().map(|run| run.id),
-            success,
-            unmet: indices(|state| !matches!(state, FiringState::Succeeded(_))),
-            skipped: indices(|state| state == FiringState::Skipped),
-            states,
+            success: counted().next().map(|run| run.id),
+            unmet: indices(|state| !matches!(state, Progress::Succeeded(_))),
+            skipped: indices(|state| state == Progress::Skipped),
+            successes: counted().rev().map(|run| (run.scheduled_at, run.id)).collect(),
             firings,
         }
     }
@@ -186,10 +135,9 @@ impl<'a> DaySummary<'a> {
             (Source::Unknown, _) => {
                 Finding::Missing(format!("waiting for `{workflow}`, which is not a stored workflow yet").into())
             }
-            (Source::Unscheduled, Wanted::Firing(time) | Wanted::FiringOrDay(time)) => match self.states.get(&time) {
-                Some(&FiringState::Succeeded(run)) => Finding::Met(run),
-                _ => self.await_one(time),
-            },
+            (Source::Unscheduled, Wanted::Firing(time) | Wanted::FiringOrDay(time)) => {
+                self.successes.get(&time).map_or_else(|| self.await_one(time), |&run| Finding::Met(run))
+            }
             (Source::Unscheduled, _) => self.success.map_or_else(|| self.await_one(date), Finding::Met),
             (Source::Scheduled(_), _) if self.firings.is_empty() => Finding::Hopeless(
                 format!(
@@ -200,16 +148,17 @@ impl<'a> DaySummary<'a> {
             ),
             (Source::Scheduled(schedule), Wanted::WholeDay) => self.judge_firings(schedule, 0..self.firings.len()),
             (Source::Scheduled(schedule), Wanted::UpTo(limit)) => {
-                let count = self.firings.partition_point(|firing| firing.time <= limit);
-                self.judge_firings(schedule, 0..count.max(1))
+                let limit = limit.max(self.firings[0].at.time);
+                self.judge_firings(schedule, 0..self.firings.partition_point(|firing| firing.at.time <= limit))
             }
             (Source::Scheduled(schedule), Wanted::Firing(time) | Wanted::FiringOrDay(time)) => {
-                match self.firings.binary_search_by_key(&time, |firing| firing.time) {
-                    Ok(index) => self.judge_firings(schedule, index..index + 1),
-                    Err(_) if self.firings.len() == 1 && wanted == Wanted::FiringOrDay(time) => self.judge_firings(schedule, 0..1),
-                    Err(next) => {
-                        let near = schedule.calendar.show(self.firings[next.saturating_sub(1)].time);
-                        let time = schedule.calendar.show(time);
+                let next = self.firings.partition_point(|firing| firing.at.time < time);
+                match self.firings[next..].partition_point(|firing| firing.at.time == time) {
+                    count @ 1.. => self.judge_firings(schedule, next..next + count),
+                    0 if self.firings.len() == 1 && wanted == Wanted::FiringOrDay(time) => self.judge_firings(schedule, 0..1),
+                    0 => {
+                        let near = schedule.timetable.due(&self.firings[next.saturating_sub(1)].at).at;
+                        let time = schedule.timetable.show(time);
                         Finding::Hopeless(
                             format!(
                                 "`{workflow}` has no firing at {time}; name one such as {near}, or only its day, \
@@ -247,14 +196,14 @@ impl<'a> DaySummary<'a> {
         let unmet = &self.unmet[among(&self.unmet)];
         let skipped = &self.skipped[among(&self.skipped)];
         let backfill = |first: usize, last: usize| {
-            let [from, to] = [first, last].map(|index| schedule.calendar.show(self.firings[index].time));
+            let [from, to] = [first, last].map(|index| schedule.timetable.due(&self.firings[index].at).at);
             format!("`finback backfill {workflow} --from {from} --to {to}`")
         };
 
         if let (Some(&first), Some(&last)) = (skipped.first(), skipped.last()) {
-            let why = schedule.why_skipped(self.firings[first].time);
+            let why = schedule.why_skipped(self.firings[first].at.time);
             let why =
-                why.map_or("it was paused, or retention has deleted the run".into(), SkipReason::to_string);
+                why.map_or("it was paused, or that run is no longer known".into(), SkipReason::to_string);
             let which = self.name_firings(schedule, skipped);
             let way_out = backfill(first, last);
             return Finding::Hopeless(
@@ -265,7 +214,7 @@ impl<'a> DaySummary<'a> {
             );
         }
         if unmet.is_empty()
-            && let FiringState::Succeeded(run) = self.firings[needed.end - 1].state
+            && let Progress::Succeeded(run) = self.firings[needed.end - 1].state
         {
             return Finding::Met(run);
         }
@@ -276,10 +225,10 @@ impl<'a> DaySummary<'a> {
         text += &self.name_firings(schedule, unmet);
         // Firings that never ran come before all that the schedule itself has started.
         let never_ran =
-            unmet.iter().copied().take_while(|&index| self.firings[index].state == FiringState::NeverRan);
+            unmet.iter().copied().take_while(|&index| self.firings[index].state == Progress::NeverRan);
         if let Some(last) = never_ran.last() {
             text += &format!("; {} runs what never ran", backfill(unmet[0], last));
-        } else if schedule.is_paused {
+        } else if schedule.record.paused {
             text += "; its schedule is paused";
         }
         Finding::Missing((text + &self.trial_note()).into())
@@ -287,14 +236,14 @@ impl<'a> DaySummary<'a> {
 
     fn name_firings(&self, schedule: &ScheduleState, indices: &[usize]) -> String {
         let name = |&index: &usize| {
-            let Firing { time, state } = self.firings[index];
-            let local = schedule.calendar.zone.to_datetime(time).time();
+            let Firing { at, state } = self.firings[index];
+            let local = schedule.timetable.zone_of(&at).to_datetime(at.time).time();
             let clock = format!("{:02}:{:02}", local.hour(), local.minute());
             let clock = if local.second() == 0 { clock } else { local.to_string() };
             match state {
-                FiringState::Unsuccessful(state) => format!("{clock} ({state})"),
-                FiringState::NeverRan => format!("{clock} (never ran)"),
-                FiringState::Succeeded(_) | FiringState::Coming | FiringState::Skipped => clock,
+                Progress::Unsuccessful(state) => format!("{clock} ({state})"),
+                Progress::NeverRan => format!("{clock} (never ran)"),
+                Progress::Succeeded(_) | Progress::Coming | Progress::Skipped => clock,
             }
         };
         finback_workflow::some_of(indices.iter().map(name), FIRINGS_NAMED, indices.len())
@@ -302,27 +251,41 @@ impl<'a> DaySummary<'a> {
 }
 
 impl ScheduleState {
-    fn firings_on(&self, date: Date) -> impl Iterator<Item = Timestamp> {
-        let zone = &self.calendar.zone;
-        let midnight = zone.to_timestamp(date.into()).ok();
-        let just_before = midnight.and_then(|time| time.checked_sub(SignedDuration::from_secs(1)).ok());
-        let firings = just_before.into_iter().flat_map(|time| self.calendar.firings_after(time));
-        let date_of = |time: Timestamp| zone.to_datetime(time).date();
-        firings.take_while(move |&time| date_of(time) <= date).filter(move |&time| date_of(time) == date)
+    /// Any success counts, whatever has happened since.
+    fn progress(&self, tally: &Tally, applied_at: Option<Timestamp>) -> Progress {
+        if let Some(run) = tally.success() {
+            return Progress::Succeeded(run.id);
+        }
+        match (tally.own.last(), self.state_without_run(&tally.firing, applied_at), tally.stand_ins.last()) {
+            (Some(run), ..) | (None, Progress::NeverRan | Progress::Skipped, Some(run)) => {
+                Progress::Unsuccessful(run.state)
+            }
+            (None, state, _) => state,
+        }
     }
 
     fn why_skipped(&self, time: Timestamp) -> Option<&SkipReason> {
-        let stretch = self.skipped.iter().find(|stretch| (stretch.first..=stretch.last).contains(&time));
+        let stretch =
+            self.record.skipped.iter().find(|stretch| (stretch.first..=stretch.last).contains(&time));
         stretch.map(|stretch| &stretch.reason)
     }
 
-    fn state_without_run(&self, time: Timestamp, applied_at: Option<Timestamp>) -> FiringState {
-        if time > self.handled_until || self.owed.binary_search(&time).is_ok() {
-            FiringState::Coming
+    fn state_without_run(&self, firing: &history::Firing, applied_at: Option<Timestamp>) -> Progress {
+        let time = firing.time;
+        let StreamOrigin::Schedule(index) = self.timetable.origin(firing) else {
+            // A source can be mended at any time, so such a firing is never given up.
+            return if Some(firing.due_at) < self.record.created_at {
+                Progress::NeverRan
+            } else {
+                Progress::Coming
+            };
+        };
+        if self.record.cursor_of(index).has_yet_to_start(time) {
+            Progress::Coming
         } else if applied_at.is_some_and(|applied_at| time > applied_at) || self.why_skipped(time).is_some() {
-            FiringState::Skipped
+            Progress::Skipped
         } else {
-            FiringState::NeverRan
+            Progress::NeverRan
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Tests of what `wait_for_run` finds for a day.
 
 use super::*;
+use crate::RunOfDay;
+use finback_workflow::Workflow;
 use finback_workflow::schedule::{Rule, Schedule};
 
 fn at(clock: &str) -> Timestamp {
@@ -11,13 +13,9 @@ fn at(clock: &str) -> Timestamp {
 fn schedule(cron: &str) -> ScheduleState {
     let schedule =
         Schedule { timezone: Some("Europe/Berlin".into()), ..Schedule::new(Rule::Cron(cron.into())) };
-    ScheduleState {
-        calendar: schedule.calendar().unwrap(),
-        handled_until: at("12:00"),
-        owed: Vec::new(),
-        skipped: Vec::new(),
-        is_paused: false,
-    }
+    let workflow = Workflow { schedules: vec![schedule], ..Workflow::default() };
+    let timetable = Arc::new(Timetable::new(Arc::new(workflow), BTreeMap::new()));
+    ScheduleState { timetable, record: WorkflowRecord::new("load".into(), at("12:00")) }
 }
 
 /// Each run is its time and `ok`, `failed` or `trial`. Their ids count from 0.
@@ -27,6 +25,11 @@ fn stored(runs: &[(&str, &str)]) -> StoredDay {
         scheduled_at: at(clock),
         state: if how == "failed" { RunState::Failed } else { RunState::Succeeded },
         overrides_defaults: how == "trial",
+        lane: None,
+        variant: None,
+        began_at: at(clock),
+        finished_at: Some(at(clock)),
+        is_kept: true,
     };
     StoredDay {
         runs: (0..).zip(runs).map(run).collect(),
@@ -106,13 +109,13 @@ fn any_run_of_the_day_stands_for_its_only_firing() {
 fn a_firing_that_will_not_come_fails_the_wait_with_the_way_out() {
     let day = stored(&[("03:00", "ok")]);
     let mut source = schedule("0 3,9 * * *");
-    assert!(judge(source.clone(), &day, Wanted::WholeDay).contains("it was paused, or retention"));
-    source.skipped = vec![crate::SkippedFirings {
+    assert!(judge(source.clone(), &day, Wanted::WholeDay).contains("it was paused, or that run"));
+    source.record.skipped.push_back(crate::SkippedFirings {
         first: at("09:00"),
         last: at("09:00"),
         count: Some(1),
         reason: crate::SkipReason::Text("it overlapped".into()),
-    }];
+    });
     assert_eq!(
         judge(source.clone(), &day, Wanted::WholeDay),
         "fails: `load` has no run for 09:00 on 2026-03-02: it overlapped; run `finback backfill load --from \
@@ -126,7 +129,8 @@ fn a_firing_that_will_not_come_fails_the_wait_with_the_way_out() {
 
 #[test]
 fn firings_that_are_owed_or_older_than_the_workflow_are_waited_for() {
-    let owing = ScheduleState { owed: vec![at("09:00")], ..schedule("0 9 * * *") };
+    let mut owing = schedule("0 9 * * *");
+    owing.record.cursor.owed.push_back(at("09:00"));
     assert!(judge(owing, &stored(&[]), Wanted::WholeDay).ends_with("at 09:00"));
     let applied_late = StoredDay { applied_at: Some(at("12:00")), ..stored(&[]) };
     assert_eq!(
@@ -135,11 +139,4 @@ fn firings_that_are_owed_or_older_than_the_workflow_are_waited_for() {
          03:00 (never ran), 04:00 (never ran), 05:00 (never ran) and 2 more; `finback backfill load --from \
          2026-03-02T00:00:00+01:00 --to 2026-03-02T07:00:00+01:00` runs what never ran"
     );
-}
-
-#[test]
-fn a_day_with_a_clock_change_has_23_or_25_hourly_firings() {
-    let hourly = schedule("0 * * * *");
-    let count = |month, day| hourly.firings_on(jiff::civil::date(2026, month, day)).count();
-    assert_eq!([count(3, 28), count(3, 29), count(10, 25)], [24, 23, 25]);
 }

@@ -1,7 +1,8 @@
 //! Which tasks wait for which days, and which days must be looked up again.
 
-use super::{Day, DayAnswer, Finding, Wanted};
+use super::{DayAnswer, Finding, Wanted};
 use crate::TaskId;
+use crate::history::Day;
 use finback_core::RunId;
 use jiff::civil::Date;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -29,6 +30,10 @@ impl Watches {
         self.days_by_run.entry(run).or_default().insert(day.clone());
         self.outdated.insert(day.clone());
         self.waiters.entry(day).or_default().insert((run, task), Waiter { wanted, finding: None });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
     }
 
     /// Forgets the run's waiting tasks.

@@ -3,22 +3,20 @@
 use super::Engine;
 use crate::requests::{Inserting, Job};
 use crate::runs::Origin;
-use crate::store::{RunKey, StoreFault};
-use crate::{
-    Command, CommandError, Definition, Due, Edit, Immediate, NewRun, Now, Reply, RequestId, RunRecord,
-    VersionRecord, view,
-};
+use crate::store::{Key, RunKey, StoreFault};
+use crate::{Command, CommandError, Due, Edit, Immediate, NewRun, Now, Reply, RequestId, view};
 use finback_api::Start;
 use finback_core::{RunId, Trigger, WorkerAction};
+use finback_workflow::schedule::time_zone;
 use finback_workflow::{Workflow, limits};
 use jiff::tz::TimeZone;
-use std::sync::Arc;
 
 impl Engine {
     /// The one way in which users change anything. Exactly one reply follows, in a batch or among the immediates.
     pub fn execute(&mut self, request: RequestId, command: Command, now: Now) {
         let Some(key) = key_of(&command) else { return self.carry_out(request, command, now) };
-        if (1..=limits::NAME_CHARS).contains(&key.key.chars().count()) {
+        let (Key::Run(RunKey { key: text, .. }) | Key::Event(RunKey { key: text, .. })) = &key;
+        if (1..=limits::NAME_CHARS).contains(&text.chars().count()) {
             self.creations.check_key(key, request, command, &mut self.outbox);
         } else {
             let fault = format!("a key has 1 to {} characters", limits::NAME_CHARS);
@@ -35,10 +33,10 @@ impl Engine {
             }
             Command::Sync => Ok(Reply::Done),
             Command::Start { workflow, request, zone } => self.start(&workflow, request, &zone, now),
+            Command::Offer(event) => self.offer(*event, now),
+            Command::SetMaintenance { is_on, note, by } => self.set_maintenance(is_on, note, by, now),
             Command::Define(versions) => {
-                for (version, workflow) in versions {
-                    self.define(version, workflow, now);
-                }
+                self.define(versions, now);
                 Ok(Reply::Done)
             }
             Command::DeleteWorkflow(name) => self.delete_workflow(name),
@@ -76,19 +74,12 @@ impl Engine {
         self.outbox.reply(request, reply);
     }
 
-    /// A command with a key gets the run that has it already, or else is carried out.
-    pub(super) fn key_checked(
-        &mut self,
-        key: RunKey,
-        found: Result<Option<Box<RunRecord>>, StoreFault>,
-        now: Now,
-    ) {
+    /// A command with a key gets the run or the event that has it already, or else is carried out.
+    pub(super) fn key_checked(&mut self, key: Key, found: Result<Option<Reply>, StoreFault>, now: Now) {
         let Some((request, command)) = self.creations.first_with(&key) else { return };
         match found {
             Err(fault) => self.outbox.reply(request, Err(fault.into())),
-            Ok(Some(record)) => {
-                self.outbox.reply(request, Ok(Reply::Run(Box::new(record.summary())).with_effect(false)));
-            }
+            Ok(Some(reply)) => self.outbox.reply(request, Ok(reply.with_effect(false))),
             // A submission keeps its key until it is stored or refused.
             Ok(None) if matches!(command, Command::Submit(_)) => {
                 return self.carry_out(request, command, now);
@@ -100,10 +91,14 @@ impl Engine {
 
     fn submit(&mut self, request: RequestId, new: NewRun, now: Now) {
         let NewRun { id, plan, needs_of, trigger, key, by } = new;
-        if let Err(error) = self.check_needs(&needs_of).and_then(|()| self.runs.check_room()) {
+        let has_place = self
+            .runs
+            .check_limit(&plan.spec, self.creations.rivals(&plan.spec))
+            .map_err(CommandError::AtLimit);
+        if let Err(error) = self.check_needs(&needs_of).and(self.runs.check_room()).and(has_place) {
             return self.end_submission(request, &plan.spec.workflow.name, key, Err(error));
         }
-        let run = self.runs.create(plan, Origin { trigger, id, parent: None, key, by }, now);
+        let run = self.runs.create(plan, Origin { id, key, by, ..trigger.into() }, now);
         self.creations.insert(request, run, &mut self.outbox);
     }
 
@@ -114,6 +109,7 @@ impl Engine {
         self.end_submission(request, &run.record.workflow, run.record.key.clone(), reply);
         if is_stored {
             self.adopt(run);
+            self.runs.replace_others(id);
         }
         for (request, action) in parked {
             self.steer(request, id, action, now);
@@ -129,7 +125,8 @@ impl Engine {
     ) {
         self.outbox.immediate.push(Immediate::Reply(request, reply));
         if let Some(key) = key {
-            self.creations.release_key(RunKey { workflow: workflow.to_owned(), key }, &mut self.outbox);
+            self.creations
+                .release_key(Key::Run(RunKey { workflow: workflow.to_owned(), key }), &mut self.outbox);
         }
     }
 
@@ -140,22 +137,28 @@ impl Engine {
         zone: &TimeZone,
         now: Now,
     ) -> Result<Reply, CommandError> {
-        let Start { params, at, key, by } = request;
+        let Start { params, at, key, no_downstream, by } = request;
         self.runs.check_room()?;
         let definition = self.registry.find(name)?;
-        let own_zone = self.schedules.calendar(name).map(|calendar| &calendar.zone);
-        let zone = own_zone.unwrap_or(zone);
+        let bound =
+            definition.workflow.bind(&params).map_err(|error| CommandError::Invalid(error.to_string()))?;
+        let schedules_zone =
+            definition.workflow.schedule_with(&bound).and_then(|it| time_zone(it.timezone.as_ref()?).ok());
+        let own_zone = schedules_zone.or_else(|| self.registry.timetable(name)?.zone.clone());
+        let zone = own_zone.as_ref().unwrap_or(zone);
         let mut due = match at {
             Some(at) => Due::parse(&at, zone).map_err(CommandError::Invalid)?,
             None => Due::new(now.whole_second(), zone),
         };
-        // The run's day is the one in its schedule's zone, whatever offset the time was given with.
-        if let (Some(zone), Some(time)) = (own_zone, due.time()) {
+        // The run's day is the one in its workflow's zone, whatever offset the time was given with.
+        if let (Some(zone), Some(time)) = (&own_zone, due.time()) {
             due = Due::new(time.timestamp(), zone);
         }
         let spec = definition.spec(&params, due).map_err(CommandError::Invalid)?;
         self.check_needs(&spec.workflow)?;
-        let id = self.runs.launch(spec, Origin { key, by, ..Trigger::Start.into() }, now);
+        let origin = Origin { key, by, no_downstream, ..Trigger::Start.into() };
+        let id = self.runs.start(spec, origin, now).map_err(CommandError::AtLimit)?;
+        self.admit_runs(now);
         Ok(Reply::Run(Box::new(self.runs[id].record.summary())))
     }
 
@@ -166,31 +169,6 @@ impl Engine {
             && workflow.pools().into_iter().all(|name| self.runs.placement.has_pool(name))
             && workflow.called().into_iter().all(|name| self.registry.get(name).is_some());
         if has_all { Ok(()) } else { Err(CommandError::UnmetNeeds(self.inventory().unmet_needs(workflow))) }
-    }
-
-    fn define(&mut self, version: VersionRecord, workflow: Arc<Workflow>, now: Now) {
-        let definition =
-            Definition { version: version.number, workflow: workflow.clone(), files: version.files };
-        self.schedules.define(definition.clone(), &mut self.runs, &mut self.alerts, now);
-        self.registry.insert(definition);
-        self.runs.await_days_anew(&workflow.name);
-        self.outbox.batch.changes.edits.push(Edit::Version(version, workflow));
-    }
-
-    fn delete_workflow(&mut self, name: String) -> Result<Reply, CommandError> {
-        self.registry.find(&name)?;
-        self.registry.remove(&name);
-        self.schedules.remove(&name);
-        self.failures.workflow_deleted(&name);
-        self.runs.await_days_anew(&name);
-        self.store(Edit::Workflow(name, None))
-    }
-
-    fn set_paused(&mut self, name: &str, paused: bool, now: Now) -> Result<Reply, CommandError> {
-        self.registry.find(name)?;
-        let had_effect = self.schedules.is_paused(name) != paused;
-        self.schedules.set_paused(name, paused, &mut self.runs, &mut self.alerts, now);
-        Ok(Reply::Done.with_effect(had_effect))
     }
 
     fn set_pool(&mut self, name: String, size: u32, may_replace: bool) -> Result<Reply, CommandError> {
@@ -232,17 +210,18 @@ impl Engine {
         Ok(Reply::Worker(Box::new(view::worker_status(&self.fleet[id]))).with_effect(had_effect))
     }
 
-    fn store(&mut self, edit: Edit) -> Result<Reply, CommandError> {
+    pub(super) fn store(&mut self, edit: Edit) -> Result<Reply, CommandError> {
         self.outbox.batch.changes.edits.push(edit);
         Ok(Reply::Done)
     }
 }
 
-fn key_of(command: &Command) -> Option<RunKey> {
-    let (workflow, key) = match command {
-        Command::Submit(run) => (&run.plan.spec.workflow.name, run.key.as_ref()?),
-        Command::Start { workflow, request, .. } => (workflow, request.key.as_ref()?),
+fn key_of(command: &Command) -> Option<Key> {
+    let key = |workflow: &str, key: &str| RunKey { workflow: workflow.to_owned(), key: key.to_owned() };
+    Some(match command {
+        Command::Submit(run) => Key::Run(key(&run.plan.spec.workflow.name, run.key.as_ref()?)),
+        Command::Start { workflow, request, .. } => Key::Run(key(workflow, request.key.as_ref()?)),
+        Command::Offer(event) => Key::Event(key(&event.record.workflow, event.record.key()?)),
         _ => return None,
-    };
-    Some(RunKey { workflow: workflow.clone(), key: key.clone() })
+    })
 }

@@ -74,6 +74,7 @@ impl Engine {
             unsettled: false,
             late: None,
             results: None,
+            retry_after: None,
         };
         let Some(assignment) = self.runs.change(run, |run| run.assign(task, attempt, &self.secrets, now))
         else {

@@ -1,7 +1,10 @@
 //! The engine holds its parts, and each file here has the rules that involve several of them.
 
 mod commands;
+mod definitions;
 mod dispatch;
+mod events;
+mod followers;
 mod reads;
 mod reopening;
 mod reports;
@@ -11,6 +14,7 @@ mod turns;
 
 pub use reads::{Census, HeldTask, Oldest};
 
+use crate::Maintenance;
 use crate::alerts::Alerts;
 use crate::calls::Calls;
 use crate::day::DayQuestion;
@@ -19,7 +23,9 @@ use crate::fleet::Fleet;
 use crate::outbox::Outbox;
 use crate::requests::{Creations, Reopenings};
 use crate::runs::Runs;
+use crate::store::StoreFault;
 use crate::store::{Found, Question, StoreReply, StoreRequest, Topic};
+use crate::triggers::{Deadlines, EventQueues, FileWatches, Periods};
 use crate::workflows::{Schedules, WorkflowRegistry};
 use crate::{Batch, Capacity, Immediate, Now, Recovered, Run, SessionId};
 use finback_core::time::Tick;
@@ -53,6 +59,11 @@ pub struct Engine {
     calls: Calls,
     registry: WorkflowRegistry,
     schedules: Schedules,
+    events: EventQueues,
+    periods: Periods,
+    file_watches: FileWatches,
+    deadlines: Deadlines,
+    maintenance: Option<Maintenance>,
     alerts: Alerts,
     failures: Failures,
     secrets: BTreeMap<String, SecretString>,
@@ -69,7 +80,17 @@ pub struct Engine {
 impl Engine {
     /// `seed` must be random, so that no ticket or id of an earlier master is used again.
     pub fn new(config: Config, seed: u64, recovered: Recovered, now: Now) -> Self {
-        let Recovered { workers, workflows, pools, secrets, alerts, failures } = recovered;
+        let Recovered {
+            workers,
+            workflows,
+            pools,
+            secrets,
+            alerts,
+            failures,
+            waiting_events,
+            periods,
+            maintenance,
+        } = recovered;
         let mut seeds = fastrand::Rng::with_seed(seed);
         let mut engine = Self {
             config,
@@ -77,7 +98,7 @@ impl Engine {
             runs: Runs::new(config.capacity, seeds.u64(..)),
             calls: Calls::default(),
             registry: WorkflowRegistry::default(),
-            schedules: Schedules::new(now),
+            schedules: Schedules::new(maintenance.as_ref().map(|it| it.since), now),
             alerts: Alerts::new(alerts, seeds.u64(..)),
             failures: Failures::new(failures),
             secrets,
@@ -85,6 +106,11 @@ impl Engine {
             reopenings: Reopenings::default(),
             outbox: Outbox::default(),
             last_ticket: seeds.u64(..),
+            events: EventQueues::new(waiting_events, seeds.u64(..)),
+            periods: Periods::new(periods),
+            file_watches: FileWatches::default(),
+            deadlines: Deadlines::default(),
+            maintenance,
             wants_turn: false,
             promised_wake: None,
         };
@@ -92,9 +118,10 @@ impl Engine {
             engine.runs.placement.set_pool(&name, Some(size));
         }
         for (record, definition) in workflows {
-            engine.registry.insert(definition.clone());
-            engine.schedules.insert(record, definition);
+            engine.schedules.insert(record, definition.clone());
+            engine.register_workflow(definition);
         }
+        engine.runs.admission.set_maintenance(engine.maintenance.is_some());
         engine
     }
 
@@ -129,11 +156,38 @@ impl Engine {
             StoreReply::Expired(outcome) => self.expired(outcome),
             StoreReply::Answer(answer) => match answer.0 {
                 Found::Day(answer) => self.runs.settle_day(answer),
-                Found::NoDay(day) => self.runs.watches.retry(day),
-                Found::Key(key, found) => self.key_checked(key, found, now),
+                Found::Key(key, reply) => self.key_checked(key, Ok(reply), now),
                 Found::Run(loaded) => self.loaded(loaded, now),
+                Found::Waiting(question, events) => {
+                    self.start_waiting(&question.timetable.workflow, events, now)
+                }
+                Found::Files(arrived, seen) => self.take_files(*arrived, seen, now),
+                Found::Period(question, verdict) => self.period_judged(&question, Some(verdict), now),
+                Found::Deadline(question, late) => self.deadline_checked(&question, Some(late), now),
+                Found::Fault(topic, fault) => self.read_failed(topic, fault, now),
             },
         }
+    }
+
+    /// A person gets the fault as their reply, and all else is asked again.
+    fn read_failed(&mut self, topic: Topic, fault: StoreFault, now: Now) {
+        match topic {
+            Topic::Day(question) => self.runs.watches.retry(question.day),
+            Topic::Key(key) => self.key_checked(key, Err(fault), now),
+            Topic::Run(_) => self.loaded(Err(fault.into()), now),
+            Topic::Waiting(question) => self.events.answered(&question.timetable.workflow.name),
+            Topic::Files(arrived) => {
+                self.file_watches.answered(&arrived);
+                self.file_watches.ask_again(*arrived);
+            }
+            Topic::Period(question) => self.period_judged(&question, None, now),
+            Topic::Deadline(question) => self.deadline_checked(&question, None, now),
+        }
+    }
+
+    /// The question follows the next commit, so the store has all that was decided before it.
+    fn ask(&mut self, topic: Topic) {
+        self.outbox.batch.store_requests.push(StoreRequest::Read(Question(topic)));
     }
 
     pub fn take_immediate(&mut self) -> Vec<Immediate> {
@@ -147,20 +201,27 @@ impl Engine {
         let has_dispatched_all = self.dispatch(now);
         self.apply_effects(now);
 
+        self.file_watches.send_orders(&self.fleet, &mut self.outbox);
+        self.ask_for_files();
+        self.ask_for_waiting_events();
+        self.ask_for_periods();
+        for (day, wanted) in self.runs.watches.take_outdated() {
+            let source = self.source(&day.workflow);
+            self.ask(Topic::Day(Box::new(DayQuestion { day, source, wanted })));
+        }
+
         let mut batch = std::mem::take(&mut self.outbox.batch);
         self.schedules.take_edits(&mut batch.changes.edits);
+        self.periods.take_edits(&mut batch.changes.edits);
         self.alerts.take_edits(&mut batch.changes.edits);
         self.failures.take_edits(&mut batch.changes.edits);
         batch.changes.runs = self.runs.take_changes();
         batch.changes.workers = self.fleet.take_changes();
-        // These come last, so that the store has every run that the questions count on.
-        for (day, wanted) in self.runs.watches.take_outdated() {
-            let source = self.schedules.source(&day.workflow);
-            let topic = Topic::Day(Box::new(DayQuestion { day, source, wanted }));
-            batch.store_requests.push(StoreRequest::Read(Question(topic)));
-        }
         self.runs.budget.begin_batch();
-        self.wants_turn = batch.changes.is_empty() && (self.runs.has_steps() || !has_dispatched_all);
+        let has_periods = self.maintenance.is_none() && self.periods.has_outdated();
+        let has_work =
+            self.runs.has_steps() || self.runs.admission.is_stirred() || has_periods || !has_dispatched_all;
+        self.wants_turn = batch.changes.is_empty() && has_work;
         batch
     }
 }

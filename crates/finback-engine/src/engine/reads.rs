@@ -1,14 +1,16 @@
 //! What can be read of the engine. It may be ahead of what is stored.
 
 use super::Engine;
-use crate::{CommandError, Inventory, Now, Run, WorkflowState, view};
-use finback_api::{PoolStatus, RunSummary, WorkerStatus};
+use crate::{CommandError, Definition, Inventory, Maintenance, Now, Run, WorkflowState, view};
+use finback_api::{MaintenanceStatus, PoolStatus, RunSummary, WorkerStatus};
 use finback_core::{AttemptId, AttemptState, Counts, RunId, RunState, SecretString, Trigger, WorkerId};
 use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+
+const PERIODS_SHOWN: usize = 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Census {
@@ -79,9 +81,10 @@ impl Engine {
         self.fleet.all().filter(|worker| worker.is_listed(now)).map(view::worker_status).collect()
     }
 
-    /// What explains why tasks are queued.
-    pub fn cluster(&self, now: Now) -> view::Cluster {
-        view::Cluster::new(self.fleet.all().filter(|worker| worker.is_listed(now)), self.pools())
+    /// What explains why this run or its tasks are queued.
+    pub fn cluster(&self, run: RunId, now: Now) -> view::Cluster {
+        let holdup = self.runs.get(run).and_then(|it| self.runs.admission.holdup(run, &it.plan.spec));
+        view::Cluster::new(self.fleet.all().filter(|worker| worker.is_listed(now)), self.pools(), holdup)
     }
 
     /// Whether the worker has been given the attempt, and has yet to report on it.
@@ -98,12 +101,62 @@ impl Engine {
     }
 
     pub fn workflows(&self) -> Vec<WorkflowState> {
-        self.registry.all().map(|definition| self.schedules.state(&definition.workflow.name)).collect()
+        self.registry.all().filter_map(|definition| self.state_of(definition)).collect()
     }
 
     pub fn workflow(&self, name: &str) -> Result<WorkflowState, CommandError> {
-        self.registry.find(name)?;
-        Ok(self.schedules.state(name))
+        let mut state = self.state_of(self.registry.find(name)?).expect("each stored workflow has a record");
+        for start in self.periods.starts(name).rev().take(PERIODS_SHOWN) {
+            let question = self.period_question(&(name.to_owned(), start));
+            let holdup =
+                question.and_then(|it| self.holdup(&it.timetable, &it.times)).map(|holdup| holdup.text);
+            state
+                .periods
+                .push((start, holdup.or(self.maintenance.as_ref().map(|_| "the end of maintenance".into()))));
+        }
+        Ok(state)
+    }
+
+    fn state_of(&self, definition: &Definition) -> Option<WorkflowState> {
+        let name = &definition.workflow.name;
+        let triggers = definition.workflow.triggers.iter();
+        Some(WorkflowState {
+            record: self.schedules.record(name)?.clone(),
+            definition: definition.clone(),
+            timetable: self.registry.timetable(name)?,
+            runs_queued: self.runs.admission.counts(name).1,
+            events_waiting: self.events.waiting(name),
+            watchers: triggers
+                .map(|trigger| self.file_watches.watchers(name, trigger, &self.fleet))
+                .collect(),
+            periods: Vec::new(),
+            periods_waiting: self.periods.starts(name).count(),
+        })
+    }
+
+    /// The latest version of a stored workflow. Unlike [`workflow`](Self::workflow), it is quick for any name.
+    pub fn definition(&self, name: &str) -> Option<&Definition> {
+        self.registry.get(name)
+    }
+
+    pub fn maintenance(&self) -> MaintenanceStatus {
+        let mut status =
+            MaintenanceStatus { events_waiting: self.events.total(), ..MaintenanceStatus::default() };
+        if let Some(Maintenance { since, by, note }) = self.maintenance.clone() {
+            status = MaintenanceStatus { since: Some(since), by, note, ..status };
+        }
+        for run in self.runs.unfinished() {
+            match run.record.state {
+                RunState::Queued => status.runs_queued += 1,
+                _ if run.plan.spec.backfill().is_some() => {}
+                _ => status.runs_under_way += 1,
+            }
+        }
+        status
+    }
+
+    pub fn is_in_maintenance(&self) -> bool {
+        self.maintenance.is_some()
     }
 
     /// Whether the run has failed, and is neither cleared nor dismissed.

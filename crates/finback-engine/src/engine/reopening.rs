@@ -61,7 +61,7 @@ impl Engine {
                 }
                 Ok(_) => self.outbox.reply(request, Err(CommandError::Busy)),
             },
-            Some(Job::Resume { run, latest }) => self.resume_loaded(run, latest, loaded, now),
+            Some(Job::Resume { run, latest, from }) => self.resume_loaded(run, latest, from, loaded, now),
             Some(Job::Expire { .. }) | None => unreachable!("the store answers the job that is under way"),
         }
     }
@@ -124,7 +124,7 @@ impl Engine {
                 return Err(CommandError::NotClosed(id));
             }
             RunAction::Retry(query) => {
-                let retry = Retry { force: query.force, latest: query.latest, reruns: Vec::new() };
+                let retry = Retry::new(query, Vec::new());
                 if query.force {
                     self.dismiss_lost(id, now);
                 }
@@ -152,7 +152,7 @@ impl Engine {
             return self.steer_open(id, action, false, now);
         };
         // Adopting the run stores its new spec, so whatever could refuse the retry is asked first.
-        let retry = Retry { force: query.force, latest: query.latest, reruns };
+        let retry = Retry::new(query, reruns);
         self.runs.check_room()?;
         self.check_retry(&run, &retry)?;
         self.adopt(run);
@@ -173,24 +173,36 @@ impl Engine {
         }
     }
 
-    fn resume_loaded(&mut self, id: RunId, latest: bool, loaded: Result<Loaded, CommandError>, now: Now) {
+    fn resume_loaded(
+        &mut self,
+        id: RunId,
+        latest: bool,
+        from: Option<String>,
+        loaded: Result<Loaded, CommandError>,
+        now: Now,
+    ) {
         let is_in_memory = self.runs.get(id).is_some();
         let must_load_again = matches!(loaded, Ok(Loaded::Open { .. }) | Err(CommandError::Store(_)));
         if must_load_again && !is_in_memory {
-            return self.reopenings.push(Job::Resume { run: id, latest }, &mut self.outbox);
+            return self.reopenings.push(Job::Resume { run: id, latest, from }, &mut self.outbox);
         }
         if let Some(caller) = self.calls.take_loading(id, &self.runs) {
             match loaded {
-                _ if is_in_memory => self.resume_call(caller, id, now),
-                Ok(Loaded::Closed(closed)) => {
-                    self.adopt(closed.run);
-                    self.resume_call(caller, id, now);
-                }
-                // Retention has deleted the run, so the task must start another.
-                Ok(_) | Err(CommandError::NoRun(_)) => {
+                // A person has retried the run meanwhile, and the call starts over to find that out.
+                _ if is_in_memory && from.is_some() => {
                     self.runs.change(caller.run, |run| run.forget_call(caller.task, now));
                 }
-                Err(error) => {
+                _ if is_in_memory => self.resume_call(caller, id, Vec::new(), now),
+                Ok(Loaded::Closed(closed)) => {
+                    self.adopt(closed.run);
+                    self.resume_call(caller, id, closed.reruns, now);
+                }
+                // Retention has deleted the run, so the task must start another.
+                Ok(_) | Err(CommandError::NoRun(_)) if from.is_none() => {
+                    self.runs.change(caller.run, |run| run.forget_call(caller.task, now));
+                }
+                failed => {
+                    let error = failed.err().unwrap_or(CommandError::NoRun(id));
                     let reason = Reason::CallFailed(format!("run {id} cannot go on: {error}"));
                     self.runs.change(caller.run, |run| run.fail(caller.task, reason, now));
                 }

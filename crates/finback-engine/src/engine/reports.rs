@@ -42,6 +42,10 @@ impl Engine {
                     self.runs.end_watch(look.run, task);
                 }
             }
+            (Sender::Registered(worker), ToMaster::Arrivals(arrivals)) => {
+                let name = self.fleet[worker].record.profile.name.clone();
+                self.file_watches.take_in(worker, name, arrivals, &mut self.outbox);
+            }
             (Sender::Registered(worker), ToMaster::Leave) => {
                 self.reconcile(worker, &[], now);
                 self.fleet.leave(worker, session, &mut self.outbox, now);
@@ -52,6 +56,7 @@ impl Engine {
     fn register(&mut self, session: SessionId, register: Register, now: Now) {
         let Some(worker) = self.fleet.register(session, &register, &mut self.outbox, now) else { return };
         self.reconcile(worker, &register.held, now);
+        self.file_watches.registered(worker, session);
         // This comes last, since the lease of an orphaned attempt counts from the worker's last word before this one.
         self.fleet.edit(worker).hear(register.heartbeat, now);
     }

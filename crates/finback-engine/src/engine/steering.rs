@@ -2,10 +2,10 @@
 //! `run/steering.rs` has what they do to a run's own tasks.
 
 use super::Engine;
-use crate::calls::CallingTask;
+use crate::calls::{CallingTask, queueing_of_calls};
 use crate::run::Loss;
-use crate::{Cancellation, CommandError, Now, Reason, Run, TaskId, view};
-use finback_api::{Retried, TaskOverride};
+use crate::{Cancellation, CommandError, Now, Queueing, Reason, Run, TaskId, view};
+use finback_api::{Retried, RetryQuery, TaskOverride};
 use finback_core::{AttemptId, RunId, RunState, TaskAction, WorkerId};
 use finback_wire::ToWorker;
 use std::sync::Arc;
@@ -18,9 +18,17 @@ pub(super) struct Retry {
     /// Tasks to run again even if they succeeded. They must have been [recalled](Run::recall), so this is only for a
     /// run that had closed.
     pub reruns: Vec<TaskId>,
+    pub no_downstream: bool,
+    pub queueing: Queueing,
 }
 
 impl Retry {
+    /// A retry that a person has asked for.
+    pub fn new(query: &RetryQuery, reruns: Vec<TaskId>) -> Self {
+        let RetryQuery { force, latest, no_downstream, .. } = *query;
+        Self { force, latest, reruns, no_downstream, queueing: Queueing::NewWork }
+    }
+
     /// Whether the retry may give work even to a run that has succeeded.
     fn is_fresh(&self) -> bool {
         self.latest || !self.reruns.is_empty()
@@ -81,13 +89,16 @@ impl Engine {
     /// Retries a run that has passed [`check_retry`](Self::check_retry), and has its callers follow it.
     pub(super) fn retry(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<Retried, CommandError> {
         self.retry_alone(id, retry, now)?;
-        let mut retried = view::retried(&self.runs[id]);
-        retried.callers = self.calls.follow_again(id, &mut self.runs, now);
-        Ok(retried)
+        let retried = view::retried(&self.runs[id]);
+        let callers = self.calls.follow_again(id, &mut self.runs, now);
+        self.admit_runs(now);
+        Ok(Retried { run: self.runs[id].record.summary(), callers, ..retried })
     }
 
-    /// Has a task go on with the run that it had called before. What succeeded there is not run again.
-    pub(super) fn resume_call(&mut self, caller: CallingTask, child: RunId, now: Now) {
+    /// Has a task go on with a run that exists. What succeeded there is not run again, apart from `reruns`.
+    pub(super) fn resume_call(&mut self, caller: CallingTask, child: RunId, reruns: Vec<TaskId>, now: Now) {
+        // A backfill may have taken the run over, from a schedule or from another backfill.
+        self.runs.change(child, |run| run.record.parent = Some(caller.run));
         let record = &self.runs[caller.run].record;
         let called = &self.runs[child];
         if called.record.state.is_final() || called.has_fatal_failures() {
@@ -96,7 +107,9 @@ impl Engine {
                 .forced_at
                 .zip(called.record.finished_at)
                 .is_some_and(|(forced, ended)| ended <= forced);
-            let retry = Retry { force, latest: record.wants_latest, reruns: Vec::new() };
+            let latest = record.wants_latest || !reruns.is_empty();
+            let queueing = queueing_of_calls(&self.runs[caller.run]);
+            let retry = Retry { force, latest, reruns, no_downstream: record.no_downstream, queueing };
             if force {
                 self.dismiss_lost(child, now);
             }
@@ -118,7 +131,9 @@ impl Engine {
         let tasks = self.runs[id].tasks_to_override(order)?;
         self.calls.check_callers_can_follow(&self.runs[id], &self.runs)?;
         match order.action {
-            TaskAction::MarkSucceeded => self.runs.replan(id, |run| run.mark(&tasks, order, now)),
+            TaskAction::MarkSucceeded => {
+                self.runs.reopen(id, Queueing::NewWork, |run| run.mark(&tasks, order, now));
+            }
             TaskAction::Approve | TaskAction::Reject => {
                 self.runs.steer(id, |run| run.answer(&tasks, order, now));
             }
@@ -156,7 +171,10 @@ impl Engine {
             return Ok(());
         }
         let unpins = self.has_useless_pin(run);
-        self.runs.replan(id, |run| {
+        self.runs.reopen(id, retry.queueing, |run| {
+            // What was to stay where it is does so until it is run anew.
+            run.record.no_downstream =
+                retry.no_downstream || (run.record.no_downstream && retry.reruns.is_empty());
             run.record.wants_latest = retry.latest;
             run.record.forced_at = retry.force.then_some(now.wall);
             if unpins {

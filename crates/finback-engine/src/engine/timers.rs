@@ -29,6 +29,8 @@ impl Engine {
                 self.alerts.worker_lost(&lost, None, now);
             }
         }
+        self.periods.tick(now);
+        self.ask_for_deadlines(now);
         // Runs' timers and firings alternate, so that a flood of either does not starve the other.
         while !self.runs.budget.is_spent_by_timers() {
             let began = self.runs.budget.mark();
@@ -52,7 +54,11 @@ impl Engine {
         // With leases at stake, a stall must not hide inside one long sleep.
         let watch = (!self.runs.is_empty()).then(|| now.tick + heartbeat);
         // Nor must a step of the wall clock.
-        let firing = self.schedules.next_due().map(|due| now.tick + now.until(due).min(heartbeat));
+        let firing = [self.schedules.next_due(), self.periods.next_due(), self.deadlines.next_due()]
+            .into_iter()
+            .flatten()
+            .min()
+            .map(|due| now.tick + now.until(due).min(heartbeat));
         // Timers that have spent their budget go on after the next batch, which follows the commit under way.
         let timers =
             [self.runs.next_timer(), firing].into_iter().filter(|_| !self.runs.budget.is_spent_by_timers());

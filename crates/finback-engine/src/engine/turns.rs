@@ -2,14 +2,16 @@
 
 use super::Engine;
 use crate::calls::{CallingTask, Started};
+use crate::day::{ScheduleState, Source};
 use crate::requests::Job;
 use crate::run::Effect;
 use crate::runs::backlog::{Expansion, Step, Turn};
 use crate::runs::budget::STEP_EFFORT;
 use crate::runs::memory::Growth;
-use crate::{Now, Reason, TaskId};
+use crate::{Cancellation, Now, Reason, TaskId};
 use finback_core::{RunId, RunState};
 use finback_workflow::Action;
+use std::sync::Arc;
 
 impl Engine {
     /// Effects are queued and not applied by recursion, since one run's end can end any number of others.
@@ -19,15 +21,35 @@ impl Engine {
             match effect {
                 Effect::Overdue => self.alerts.run_overdue(&self.runs[id], now),
                 Effect::Ended if record.state.is_final() => self.run_ended(id, now),
-                Effect::Closed if !record.is_open() => {
-                    if let Some(workflow) = self.runs.note_close(id) {
-                        self.schedules.start_next_owed(&workflow, &mut self.runs, &mut self.alerts, now);
+                Effect::Closed if !record.is_open() => self.run_closed(id, now),
+                Effect::Replaces => {
+                    for other in self.runs.replaced_by(id) {
+                        self.cancel(other, false, Some(Arc::new(Cancellation::Replaced(id))), now);
                     }
                 }
                 // The run has been reopened since.
                 Effect::Ended | Effect::Closed => {}
             }
         }
+    }
+
+    /// Lets the runs go whose turn has come, as far as one budget reaches. Those that are replaced must not be among them.
+    pub(super) fn admit_runs(&mut self, now: Now) {
+        if !self.runs.admission.is_stirred() {
+            return;
+        }
+        let began = self.runs.budget.mark();
+        self.apply_effects(now);
+        while !self.runs.budget.is_spent_since(began) && self.runs.admit_next(now) {
+            self.apply_effects(now);
+        }
+    }
+
+    fn run_closed(&mut self, id: RunId, now: Now) {
+        self.release_periods(id);
+        let name = self.runs[id].record.workflow.clone();
+        self.events.wake(&name);
+        self.schedules.start_next_owed(&name, &mut self.runs, &mut self.alerts, now);
     }
 
     fn run_ended(&mut self, id: RunId, now: Now) {
@@ -43,6 +65,7 @@ impl Engine {
         if record.state == RunState::Succeeded {
             let recovered = self.failures.run_succeeded(run);
             self.alerts.run_succeeded(run, &name, recovered, now);
+            self.pass_on_success(id, now);
         } else if record.state == RunState::Failed {
             if !was_deleted {
                 self.failures.run_failed(run);
@@ -53,6 +76,7 @@ impl Engine {
     }
 
     pub(super) fn work_off_backlog(&mut self, now: Now) {
+        self.admit_runs(now);
         let began = self.runs.budget.mark();
         while !self.runs.budget.is_spent_since(began)
             && let Some(turn) = self.runs.next_step()
@@ -60,6 +84,7 @@ impl Engine {
             self.runs.budget.spend(STEP_EFFORT);
             self.take_step(turn, now);
             self.apply_effects(now);
+            self.admit_runs(now);
         }
     }
 
@@ -110,10 +135,14 @@ impl Engine {
         match self.calls.start(caller, room, &mut self.runs, &self.registry, now) {
             Started::Nothing => {}
             Started::NeedsRoom(bytes) => return Some(bytes),
-            Started::Resume(child) => self.resume_call(caller, child, now),
+            Started::Resume(child) => self.resume_call(caller, child, Vec::new(), now),
             Started::Load(child) => {
                 let latest = self.runs[id].record.wants_latest;
-                self.reopenings.push(Job::Resume { run: child, latest }, &mut self.outbox);
+                self.reopenings.push(Job::Resume { run: child, latest, from: None }, &mut self.outbox);
+            }
+            Started::TakeOver(child, from) => {
+                self.reopenings
+                    .push(Job::Resume { run: child, latest: true, from: Some(from) }, &mut self.outbox);
             }
         }
         None
@@ -130,13 +159,24 @@ impl Engine {
         }
     }
 
+    /// What a task that waits for the workflow must know of it.
+    pub(super) fn source(&self, name: &str) -> Source {
+        match self.registry.timetable(name).zip(self.schedules.record(name)) {
+            None => Source::Unknown,
+            Some((timetable, _)) if timetable.is_empty() => Source::Unscheduled,
+            Some((timetable, record)) => {
+                Source::Scheduled(Box::new(ScheduleState { timetable, record: record.clone() }))
+            }
+        }
+    }
+
     fn await_day(&mut self, id: RunId, task: TaskId, now: Now) {
         let run = &self.runs[id];
         let (Action::WaitForRun(wait), true) = (&run.plan.task(task.task).action, run.is_due(task)) else {
             return;
         };
-        let zone = self.schedules.calendar(&wait.workflow).map(|calendar| &calendar.zone);
-        let awaited = run.awaited_day(task, zone);
+        let timetable = self.registry.timetable(&wait.workflow);
+        let awaited = run.awaited_day(task, timetable.as_ref().and_then(|timetable| timetable.zone.as_ref()));
         self.runs.charge(id);
         match awaited {
             Ok((day, wanted)) => self.runs.watches.add(id, task, day, wanted),

@@ -49,6 +49,9 @@ pub struct AttemptRecord {
     /// The attempt's outputs and artifacts, once its task has others; see [`TaskRecord::results_of`](super::TaskRecord::results_of).
     #[serde(default, skip_serializing_if = "is_default")]
     pub results: Option<Box<AttemptResults>>,
+    /// The rest that a server has asked for before the next attempt.
+    #[serde(default, skip_serializing_if = "is_default", with = "optional_seconds")]
+    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

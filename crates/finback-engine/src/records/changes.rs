@@ -1,12 +1,14 @@
 //! What the engine asks the store to write.
 
 use super::{Alert, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
-use super::{OpenFailure, VersionRecord};
+use super::{EventRecord, Maintenance, OpenFailure, VersionRecord};
 use crate::Plan;
 use bytes::Bytes;
-use finback_core::{AttemptId, BlobId, Folder, RunId, TaskState, Ticket, WorkerId};
+use finback_core::{AttemptId, BlobId, Digest, Folder, RunId, TaskState, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
+use finback_workflow::expression::Json;
 use finback_workflow::{TaskIndex, Workflow};
+use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -70,12 +72,22 @@ pub struct TaskChange {
 #[derive(Debug)]
 pub enum Edit {
     Version(VersionRecord, Arc<Workflow>),
-    Workflow(String, Option<WorkflowRecord>),
+    /// A removal also drops the events that wait for the workflow.
+    Workflow(String, Option<Box<WorkflowRecord>>),
     Pool(String, Option<u32>),
     Secret(String, Option<SealedSecret>),
     ClusterAlerts(ClusterAlerts),
     Failure(RunId, Option<Box<OpenFailure>>),
     Alert(Box<Alert>),
+    /// An event with its payload.
+    NewEvent(Box<EventRecord>, Arc<Json>),
+    /// What has become of an event that was waiting.
+    Event(Box<EventRecord>),
+    /// These versions of files have become events.
+    SeenFiles(Vec<Digest>),
+    /// A workflow's period by its start, with the time of the latest success in it.
+    Period(String, Timestamp, Option<Timestamp>),
+    Maintenance(Option<Maintenance>),
 }
 
 impl RunChange {

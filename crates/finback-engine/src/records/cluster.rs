@@ -1,6 +1,6 @@
 //! What is stored apart from runs.
 
-use super::{LogRef, OpenFailure, SkipReason};
+use super::{LogRef, OpenFailure, PeriodRecord, SkipReason, is_default};
 use finback_core::{AlertId, Blob, Digest, RunId, SecretString, WorkerId};
 use finback_wire::Profile;
 use finback_workflow::Labels;
@@ -20,6 +20,18 @@ pub struct Recovered {
     pub secrets: BTreeMap<String, SecretString>,
     pub alerts: ClusterAlerts,
     pub failures: Vec<OpenFailure>,
+    /// How many events wait for each workflow that has any.
+    pub waiting_events: BTreeMap<String, u64>,
+    pub periods: Vec<PeriodRecord>,
+    pub maintenance: Option<Maintenance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Maintenance {
+    pub since: Timestamp,
+    /// `None` stands for the owner.
+    pub by: Option<String>,
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +89,7 @@ pub struct VersionRecord {
     /// `None` stands for the owner.
     pub by: Option<String>,
     pub source: String,
-    /// The time zone of the workflow's schedule.
+    /// The time zone that was given to whatever named none, or else the workflow's own.
     pub timezone: Option<String>,
     pub files: Option<Blob>,
 }
@@ -96,7 +108,7 @@ pub struct SkippedFirings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub version: u32,
-    /// The workflow's schedule, if it has one, names its time zone.
+    /// Each of its schedules names its time zone.
     pub workflow: Arc<Workflow>,
     pub files: Option<Blob>,
 }
@@ -106,10 +118,11 @@ pub struct Definition {
 pub struct WorkflowRecord {
     pub name: String,
     pub paused: bool,
-    /// Every firing up to here has started a run, is owed, or was skipped. It is stored with that run.
-    pub handled_until: Timestamp,
-    /// Firings that wait for an earlier run to end.
-    pub owed: VecDeque<Timestamp>,
+    /// The first schedule's cursor.
+    #[serde(flatten)]
+    pub cursor: Cursor,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub further_cursors: Vec<Cursor>,
     /// The latest skips, oldest first.
     pub skipped: VecDeque<SkippedFirings>,
     /// No firing has run since the last of `skipped`.
@@ -117,6 +130,24 @@ pub struct WorkflowRecord {
     /// The record comes from a backup, so the firings since then may have run.
     #[serde(default)]
     pub restored: bool,
+    /// When a master first started on that backup. Events from before then may have started runs already.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restored_at: Option<Timestamp>,
+    /// Version 1 of the schema did not keep this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub created_at: Option<Timestamp>,
+    /// What was due before this time has been checked against a deadline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checked_until: Option<Timestamp>,
+}
+
+/// How far one schedule has got.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// Every firing up to here has started a run, is owed, or was skipped. It is stored with that run.
+    pub handled_until: Timestamp,
+    /// Firings that wait for an earlier run to end.
+    pub owed: VecDeque<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

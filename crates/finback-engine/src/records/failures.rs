@@ -33,7 +33,7 @@ pub struct FailureScope {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ParamsKey {
     all: TaskKey,
-    /// The hash of those that are not the default.
+    /// The hash of those that a person or a caller has chosen.
     given: TaskKey,
 }
 
@@ -67,7 +67,7 @@ impl ParamsKey {
             let key = TaskKey::of(record.subject.as_deref().unwrap_or_default());
             return Self { all: key, given: key };
         }
-        let given: Vec<_> = spec.given_params().collect();
+        let given: Vec<_> = spec.chosen_params().collect();
         Self {
             all: TaskKey::of(&serde_json::json!(spec.params).to_string()),
             given: TaskKey::of(&serde_json::json!(given).to_string()),

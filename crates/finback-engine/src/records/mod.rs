@@ -4,9 +4,12 @@
 //! No record holds a type of the API or takes its JSON from one of the wire protocol, so those can change freely.
 
 mod attempts;
+mod backfill;
 mod changes;
 mod cluster;
+mod events;
 mod failures;
+mod ledger;
 mod reasons;
 mod revisions;
 mod runs;
@@ -15,15 +18,19 @@ mod task_row;
 mod tasks;
 
 pub use attempts::{AttemptRecord, AttemptResults, LateResult};
+pub(crate) use backfill::BackfillItem;
+pub use backfill::backfill_name;
 pub use changes::{Changes, Edit, ReplacedItems, RunChange, SpecChange, TaskChange};
 pub use cluster::{
-    Alert, Definition, Presence, Recovered, SealedSecret, SkippedFirings, VersionRecord, WorkerRecord,
-    WorkflowRecord,
+    Alert, Cursor, Definition, Maintenance, Presence, Recovered, SealedSecret, SkippedFirings, VersionRecord,
+    WorkerRecord, WorkflowRecord,
 };
+pub use events::{Cause, EventOutcome, EventRecord, PeriodRecord};
 pub use failures::{Audience, FailureScope, OpenFailure, ParamsKey};
+pub use ledger::{Lane, LedgerEntry, RunOfDay};
 pub use reasons::{Reason, SkipReason};
 pub use revisions::EarlierRevision;
-pub use runs::{Cancellation, Due, FailureRecord, LogRef, RunRecord, RunSpec};
+pub use runs::{Cancellation, Due, FailureRecord, LogRef, Queueing, RunRecord, RunSpec};
 pub(crate) use subject::{shortened, subject};
 pub use tasks::{
     CallState, CalledRun, EarlierEnd, ManualDecision, Pause, Period, Resolution, ResolvedBy, StoredTasks,

@@ -72,6 +72,9 @@ pub enum SkipReason {
     /// This many firings were waiting already.
     TooManyWaiting(usize),
     ScheduleRemoved,
+    Maintenance,
+    /// `concurrency` skips further runs, and this one was unfinished.
+    AtLimit(RunId),
     CouldNotStart(String),
     /// Version 1 of the schema stored only the sentence.
     #[serde(untagged)]

@@ -1,14 +1,15 @@
 //! What is stored of a run as a whole.
 
-use super::{EarlierRevision, is_default, subject};
-use finback_core::{Blob, Counts, Input, ReasonCode, RunId, RunState, Trigger, WorkerId};
+use super::{EarlierRevision, Lane, is_default, subject};
+use finback_core::{Blob, Counts, EventId, Input, ReasonCode, RunId, RunState, TaskKey, Trigger, WorkerId};
 use finback_workflow::schedule::time_zone;
-use finback_workflow::{Variables, Workflow};
+use finback_workflow::{Action, BackfillCall, Variables, Workflow};
 use jiff::civil::Date;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,14 @@ pub struct RunSpec {
     pub earlier: Vec<EarlierRevision>,
     /// The value of every parameter.
     pub params: Variables,
+    /// The parameters that a schedule or a trigger has filled. They are no override.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filled: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lane: Option<Lane>,
+    /// The value of the `key` of `concurrency`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub concurrency_key: Option<String>,
     pub files: Option<Blob>,
     /// The artifacts that its caller gave it.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -116,6 +125,40 @@ pub struct RunRecord {
     /// Why the run failed when it last ended. With this, a list of runs need read none of their tasks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Arc<FailureRecord>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lane: Option<Lane>,
+    /// A hash of the parameters that a schedule or a trigger has filled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub variant: Option<TaskKey>,
+    /// The index of the schedule that has started it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedule: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub event: Option<EventId>,
+    /// The run whose success has started it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<RunId>,
+    /// Nothing starts until it is the run's turn.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queued: Option<Queueing>,
+    /// Its success starts none of the workflows that run after it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_downstream: bool,
+    /// Which of the run's ends, counted from 1, was last passed on to those workflows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end_passed_on: usize,
+    /// When tasks that had succeeded were last run again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rerun_at: Option<Timestamp>,
+}
+
+/// As what a run waits for its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Queueing {
+    NewWork,
+    /// A run that is under way needs it, so maintenance lets it pass.
+    Call,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,6 +172,8 @@ pub enum Cancellation {
     },
     /// A task of this run, which had called it, has timed out.
     Timeout(RunId),
+    /// This run has taken its place under `concurrency`.
+    Replaced(RunId),
 }
 
 /// The first task that has failed a run.
@@ -153,6 +198,9 @@ impl RunSpec {
             revision: 0,
             earlier: Vec::new(),
             params,
+            filled: BTreeSet::new(),
+            lane: None,
+            concurrency_key: None,
             files: None,
             inputs: Vec::new(),
             dir: None,
@@ -167,10 +215,35 @@ impl RunSpec {
         (self.revision > 0).then_some(&self.workflow)
     }
 
-    /// Whether a parameter that has a default has another value.
+    /// Works out the run's `key` under `concurrency`.
+    pub fn with_concurrency_key(mut self) -> Result<Self, String> {
+        if let Some(concurrency) = &self.workflow.concurrency {
+            self.concurrency_key = concurrency.key_of(&self.params, self.due.time())?;
+        }
+        Ok(self)
+    }
+
+    /// If the run is a backfill, the workflow that it is of, and how it calls that.
+    pub(crate) fn backfill(&self) -> Option<(&str, Option<&BackfillCall>)> {
+        let Action::Call(call) = &self.workflow.tasks.first()?.action else { return None };
+        let is_backfill =
+            self.version.is_none() && self.workflow.name == super::backfill_name(&call.workflow);
+        is_backfill.then_some((&call.workflow, call.backfill.as_ref()))
+    }
+
+    /// Whether a person or a caller has given a parameter another value than its default.
     pub fn overrides_defaults(&self) -> bool {
-        let default_of = |name| self.workflow.params.get(name).and_then(Option::as_ref);
-        self.params.iter().any(|(name, value)| default_of(name).is_some_and(|default| default != value))
+        self.chosen_params().any(|(name, _)| self.workflow.params.get(name).is_some_and(Option::is_some))
+    }
+
+    /// The given parameters, apart from those that a schedule or a trigger has filled.
+    pub(crate) fn chosen_params(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.given_params().filter(|(name, _)| !self.filled.contains(*name))
+    }
+
+    fn variant(&self) -> Option<TaskKey> {
+        let filled: Vec<_> = self.given_params().filter(|(name, _)| self.filled.contains(*name)).collect();
+        (!filled.is_empty()).then(|| TaskKey::of(&serde_json::json!(filled).to_string()))
     }
 
     /// The parameters that have no default, or another value than that.
@@ -260,6 +333,15 @@ impl RunRecord {
             wants_latest: false,
             forced_at: None,
             failure: None,
+            lane: spec.lane,
+            variant: spec.variant(),
+            schedule: 0,
+            event: None,
+            source: None,
+            queued: None,
+            no_downstream: spec.backfill().and_then(|(_, call)| call).is_some_and(|call| call.no_downstream),
+            end_passed_on: 0,
+            rerun_at: None,
         }
     }
 
@@ -272,9 +354,22 @@ impl RunRecord {
         self.trigger == Trigger::Backfill && self.parent.is_some()
     }
 
-    /// Whether its workflow's schedule must keep clear of it.
+    pub(crate) fn time(&self) -> Option<Timestamp> {
+        self.scheduled_at.parse().ok()
+    }
+
+    /// Whether it counts for its scheduled time, which a submitted file or a trial with other parameters does not.
+    pub(crate) fn counts_for_its_time(&self) -> bool {
+        self.version.is_some() && self.overrides_defaults != Some(true)
+    }
+
+    /// Whether a schedule of its workflow may have to keep clear of it. Backfills and events never drop a firing.
     pub(crate) fn counts_as_overlap(&self) -> bool {
-        self.version.is_some() && self.trigger != Trigger::Backfill
+        match self.trigger {
+            Trigger::Schedule | Trigger::Start => self.parent.is_none(),
+            Trigger::Workflow => true,
+            _ => false,
+        }
     }
 
     /// How long the run had spent between an end and a retry, up to this time.

@@ -24,6 +24,8 @@ pub enum Job {
     Resume {
         run: RunId,
         latest: bool,
+        /// Set if a backfill takes the run over, to run it again from this task.
+        from: Option<String>,
     },
     Expire {
         request: RequestId,
@@ -62,7 +64,9 @@ impl Job {
         let whole = |run| Load { run, only_record: false, with_callers: true, latest: false, from: None };
         let load = match *self {
             Self::Expire { retention, .. } => return StoreRequest::Expire(retention),
-            Self::Resume { run, latest } => Load { with_callers: false, latest, ..whole(run) },
+            Self::Resume { run, latest, ref from } => {
+                Load { with_callers: false, latest, from: from.clone(), ..whole(run) }
+            }
             Self::Steer { run, ref action, .. } => match action {
                 // These change no finished run, so its record is enough for the reply.
                 RunAction::Cancel { .. } | RunAction::Release => Load { only_record: true, ..whole(run) },

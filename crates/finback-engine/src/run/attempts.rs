@@ -6,12 +6,14 @@ use crate::{AttemptRecord, AttemptResults, LateResult, LogRef, Now, TaskId, Task
 use crate::{Reason, ResolvedBy};
 use finback_core::{AttemptState, Exit, Folder, SecretString};
 use finback_wire::{Assignment, NotStarted, Outcome, Report, Work};
+use finback_workflow::kind::Ending;
 use finback_workflow::{Variables, limits};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A dispatch is taken to cost as much as going through this many bytes, beside its own.
 const DISPATCH_EFFORT: usize = 256;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// Why an attempt is given up without a report.
 #[derive(Clone, Copy)]
@@ -84,6 +86,7 @@ impl Run {
             self.pace.record(report.ran_for);
         }
         let is_late = self.edit_attempt(task).unsettled;
+        let retry_after = report.outputs.remove(Ending::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
         if self.plan.task(task.task).action.polls()
             && report.outcome == Outcome::Finished(Exit::Code(Work::NOT_YET))
         {
@@ -104,8 +107,11 @@ impl Run {
                 }
             });
         }
-        let AttemptEnd { state, exit, reason, decision } =
+        let AttemptEnd { state, exit, reason, mut decision } =
             AttemptEnd::judge(&report.outcome, report.fault, self.plan.settings(task.task));
+        if state == AttemptState::Failed && !self.is_worth_a_retry(task, exit) {
+            decision = RetryDecision::NoRetry;
+        }
         if report.log_bytes > 0 && self.record.printed.is_none() {
             let attempt = self.edit(task).attempts.len() as u32;
             self.record.printed = Some(LogRef { run: self.record.id, task: self.name_of(task), attempt });
@@ -154,6 +160,7 @@ impl Run {
         attempt.exit = exit;
         attempt.reason = reason;
         attempt.note = report.note;
+        attempt.retry_after = retry_after.map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
         self.output.ended_attempts.push(state);
         self.retry_or_resolve(task, decision, ResolvedBy::Attempt, now);
     }

@@ -83,6 +83,10 @@ impl Run {
         id.place().map(|place| &self.items[&id.task].values[place])
     }
 
+    pub(super) fn item_values(&self, task: TaskIndex) -> &[Json] {
+        &self.items[&task].values
+    }
+
     pub fn item_counts(&self, id: TaskId) -> Option<Counts> {
         (id.item.is_none() && self.has_items(id.task)).then(|| self.items[&id.task].counts)
     }

@@ -3,6 +3,7 @@
 
 mod assignment;
 mod attempts;
+mod backfill;
 mod calls;
 mod demand;
 mod inputs;
@@ -94,6 +95,8 @@ pub(crate) enum Effect {
     Ended,
     /// The run needs nothing more, and leaves memory with the next batch.
     Closed,
+    /// The run is new, and its `concurrency` has it take the place of others.
+    Replaces,
 }
 
 /// What the next batch must store of a run, beside its record.

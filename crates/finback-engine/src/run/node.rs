@@ -7,7 +7,7 @@ use finback_workflow::When;
 /// Where a task stands. [`Run::recompute_state`](super::Run) is the one place that changes it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
-    /// The task waits for its needs, for `parallel` to admit it, or for a held run's release.
+    /// The task waits for its needs, for `parallel` to admit it, or for its run's turn or release.
     Blocked,
     /// The task waits out its `delay`, the pause before a retry, or that between two looks for a file.
     Paused,

@@ -72,8 +72,24 @@ impl Run {
         let settings = self.plan.settings(task.task);
         match self.task_record(task).map_or(0, |record| record.failures) {
             0 => settings.delay,
-            failures => settings.pause_after(failures),
+            failures => {
+                let asked_for = self.latest_attempt(task).and_then(|attempt| attempt.retry_after);
+                settings.pause_after(failures).max(asked_for.unwrap_or_default())
+            }
         }
+    }
+
+    /// Whether the task's `retry_on` lets a failure with this exit be retried. One without a code is not its concern.
+    pub(super) fn is_worth_a_retry(&self, task: TaskId, exit: Option<Exit>) -> bool {
+        let action = &self.plan.task(task.task).action;
+        let code = match exit {
+            _ if action.has_status() => {
+                self.task_record(task).and_then(|it| it.outputs.get("status")?.parse().ok())
+            }
+            Some(Exit::Code(code)) if code != 0 => Some(code),
+            _ => None,
+        };
+        code.is_none_or(|code| self.plan.settings(task.task).retries_on(code))
     }
 
     /// Gives the task another try, or else ends it in the name of `by`.

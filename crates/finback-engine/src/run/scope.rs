@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::TaskId;
-use finback_core::{SecretString, TaskState};
+use finback_core::{Exit, SecretString, TaskState};
 use finback_workflow::expression::{Cache, Cost, Escape, Fault, Reference, Scope, Template, Value};
 use finback_workflow::{TaskIndex, Variables, limits, nearest, quoted};
 use std::cell::{Cell, RefCell};
@@ -26,7 +26,21 @@ impl Run {
         TaskScope::new(self, Some(task))
     }
 
-    /// What the workflow gives to its caller.
+    /// The tasks that must be [recalled](Self::recall) for the run's outputs.
+    pub fn tasks_in_outputs(&self) -> Vec<TaskId> {
+        let workflow = &self.plan.spec.workflow;
+        let references = workflow.outputs.values().flat_map(Template::references);
+        let named = references.filter_map(|reference| match reference {
+            Reference::Output { task, .. } => workflow.mentioned.get(&task).copied(),
+            _ => None,
+        });
+        named
+            .flat_map(|task| self.with_items(task))
+            .filter(|&task| self.task_record(task).is_some())
+            .collect()
+    }
+
+    /// What the workflow gives to its caller, and to those that run after it.
     pub(crate) fn outputs(&self) -> Result<Variables, String> {
         TaskScope::new(self, None)
             .render_all(&self.plan.spec.workflow.outputs)
@@ -112,6 +126,28 @@ impl<'a> TaskScope<'a> {
         })
     }
 
+    /// That of the task's latest attempt, where a signal counts as it does in a shell. Items give a list.
+    fn exit_code(&self, task: TaskIndex) -> Result<Value, Fault> {
+        let code_of = |id| match self.run.task_record(id) {
+            None => (self.run.state_of(id) == TaskState::Succeeded).then_some(0),
+            Some(record) => match record.attempts.last()?.exit? {
+                Exit::Code(code) => Some(i128::from(code)),
+                Exit::Signal(signal) => Some(128 + i128::from(signal)),
+            },
+        };
+        if self.run.has_items(task) {
+            self.spend(Cost { bytes: 0, effort: self.run.items_of(task).count() * LOOK_BYTES })?;
+            return Ok(Vec::from_iter(self.run.items_of(task).filter_map(code_of)).into());
+        }
+        let name = quoted(&self.run.plan.task(task).name);
+        let missing = || {
+            Fault::Missing(format!(
+                "task {name} has no exit code, since no process of it has ended; use `| default(…)`"
+            ))
+        };
+        code_of(task.into()).map(Value::from).ok_or_else(missing)
+    }
+
     /// `default` does not catch this, since the output is there, and only its value is unknown.
     fn refuse_masked(&self, id: TaskId, name: &str) -> Result<(), Fault> {
         if !self.run.task_record(id).is_some_and(|record| record.masked_outputs.contains(name)) {
@@ -152,6 +188,8 @@ impl Scope for TaskScope<'_> {
                 task(named).map(|task| self.output(task, name)).transpose()?
             }
             Reference::State(named) => task(named).map(|task| self.run.state_of(task.into()).as_str().into()),
+            Reference::ExitCode(named) => task(named).map(|task| self.exit_code(task)).transpose()?,
+            Reference::Event(_) => None,
             Reference::Item => self.task.and_then(|task| self.run.item(task)).cloned().map(Value::Json),
             Reference::ScheduledAt => spec.due.time().map(Value::Time),
             Reference::Run => Some(self.run.record.id.to_string().into()),

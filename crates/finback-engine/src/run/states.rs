@@ -78,7 +78,7 @@ impl Run {
             None if id.item.is_none() && self.has_items(id.task) => self.recompute_items(id.task, now),
             None if self.nodes[id.task.get()].is_skipped(flow.when) => Phase::Ended(Verdict::Skipped),
             None if self.stops(id) || follows_a_cancel => Phase::Ended(Verdict::Cancelled),
-            None if node.unmet > 0 || self.record.held => Phase::Blocked,
+            None if node.unmet > 0 || self.record.held || self.record.queued.is_some() => Phase::Blocked,
             None if self.must_open(id) && id.item.is_none() && flow.fan.is_some() => {
                 self.await_engine(Step::expand(id, Growth::Items))
             }
@@ -145,10 +145,11 @@ impl Run {
     }
 
     fn update_state(&mut self, now: Now) {
-        let RunRecord { counts, cancel_requested, held, created_at, state: before, .. } = self.record;
+        let RunRecord { counts, cancel_requested, held, queued, created_at, state: before, .. } = self.record;
         self.record.state = match counts.finished() == counts.total() {
             false if cancel_requested => RunState::Cancelling,
             false if held => RunState::Held,
+            false if queued.is_some() => RunState::Queued,
             false => RunState::Running,
             true if counts.cancelled > 0 => RunState::Cancelled,
             true if self.fatal_failures > 0 => RunState::Failed,

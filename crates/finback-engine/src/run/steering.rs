@@ -22,8 +22,8 @@ enum RetryStep {
 
 impl Run {
     pub(crate) fn cancel(&mut self, skip_cleanup: bool, cancellation: Option<Arc<Cancellation>>, now: Now) {
-        // A held run may have cleaned up already.
-        self.record.skip_cleanup |= skip_cleanup || self.record.held;
+        // A held run may have cleaned up already, and a queued one must not do so beside the run that has the place.
+        self.record.skip_cleanup |= skip_cleanup || self.record.held || self.record.queued.is_some();
         self.record.cancel_requested = true;
         self.record.cancellation = cancellation;
         self.recompute_all(now);
@@ -31,6 +31,11 @@ impl Run {
 
     pub(crate) fn release(&mut self, now: Now) {
         self.record.held = false;
+        self.recompute_all(now);
+    }
+
+    pub(crate) fn admit(&mut self, now: Now) {
+        self.record.queued = None;
         self.recompute_all(now);
     }
 
@@ -74,6 +79,7 @@ impl Run {
         }
         for &task in also {
             self.reset(task, OnReset::CallAnew);
+            self.record.rerun_at = Some(now.wall);
         }
         self.record.cancel_requested = false;
         self.record.skip_cleanup = false;

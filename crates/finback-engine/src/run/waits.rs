@@ -2,7 +2,8 @@
 
 use super::node::Phase;
 use super::{CallOutcome, Effect, Run};
-use crate::day::{Day, Finding, Wanted};
+use crate::day::{Finding, Wanted};
+use crate::history::Day;
 use crate::runs::backlog::Step;
 use crate::runs::memory::Growth;
 use crate::{CallState, Reason};
@@ -94,7 +95,7 @@ impl Run {
         Some(question)
     }
 
-    /// What a `wait_for_run` waits for. `zone` is that of the other workflow's schedule, if it has one.
+    /// What a `wait_for_run` waits for. `zone` is that of the other workflow, if it has one.
     pub(crate) fn awaited_day(&self, task: TaskId, zone: Option<&TimeZone>) -> Result<(Day, Wanted), String> {
         let Action::WaitForRun(wait) = &self.plan.task(task.task).action else {
             return Err("it waits for no run".into());

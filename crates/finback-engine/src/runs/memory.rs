@@ -3,7 +3,8 @@
 //! A run grows when it expands a `foreach` or calls a workflow. A *family* is a run with all the runs that it has
 //! called. Growth that does not fit waits for other runs to end. So that they do end, the deepest run of a family
 //! may exceed its family's limit, and that of one family the master's. It calls one run at a time, which then is the
-//! deepest, so the excess is at most one run for each level of calls.
+//! deepest, so the excess is at most one run for each level of calls. A run that is queued is never the deepest, since
+//! it may be waiting for one that is less deep, or of another family.
 
 use finback_core::RunId;
 use std::cmp::Reverse;
@@ -58,11 +59,17 @@ struct Member {
     family: FamilyId,
     rank: Rank,
     bytes: usize,
+    caller: Option<RunId>,
+    /// How many of the runs that it has called are in memory.
+    calls: usize,
+    is_queued: bool,
 }
 
 #[derive(Default)]
 struct Family {
-    runs: BTreeSet<Rank>,
+    size: usize,
+    /// The runs that wait neither for a call nor for their turn.
+    leaves: BTreeSet<Rank>,
     bytes: usize,
     called_bytes: usize,
 }
@@ -87,15 +94,33 @@ impl Memory {
     pub fn enter(&mut self, run: RunId, caller: Option<RunId>, bytes: usize) {
         if !self.members.contains_key(&run) {
             self.arrivals += 1;
-            let (family, depth) = match caller.and_then(|caller| self.members.get(&caller)) {
+            let caller = caller.filter(|caller| self.members.contains_key(caller));
+            let (family, depth) = match caller.map(|caller| &self.members[&caller]) {
                 Some(caller) => (caller.family, caller.rank.depth + 1),
                 None => (FamilyId(self.arrivals), 0),
             };
             let rank = Rank { depth, arrival: Reverse(self.arrivals), run };
-            self.families.entry(family).or_default().runs.insert(rank);
-            self.members.insert(run, Member { family, rank, bytes: 0 });
+            self.families.entry(family).or_default().size += 1;
+            self.members.insert(run, Member { family, rank, bytes: 0, caller, calls: 0, is_queued: false });
+            self.update(Some(run), |_| {});
+            self.update(caller, |caller| caller.calls += 1);
         }
         self.resize(run, bytes);
+    }
+
+    pub fn set_queued(&mut self, run: RunId, is_queued: bool) {
+        self.update(Some(run), |member| member.is_queued = is_queued);
+    }
+
+    fn update(&mut self, run: Option<RunId>, change: impl FnOnce(&mut Member)) {
+        let Some(member) = run.and_then(|run| self.members.get_mut(&run)) else { return };
+        change(member);
+        let leaves = &mut self.families.get_mut(&member.family).expect("a member's family").leaves;
+        if member.calls == 0 && !member.is_queued {
+            leaves.insert(member.rank);
+        } else {
+            leaves.remove(&member.rank);
+        }
     }
 
     pub fn resize(&mut self, run: RunId, bytes: usize) {
@@ -112,10 +137,15 @@ impl Memory {
     pub fn leave(&mut self, run: RunId) {
         self.resize(run, 0);
         let Some(member) = self.members.remove(&run) else { return };
+        // The caller may have left and come back since, and then counts no call.
+        self.update(member.caller, |caller| {
+            caller.calls -= usize::from(caller.rank.arrival > member.rank.arrival);
+        });
         let family = self.families.get_mut(&member.family).expect("a member's family");
-        family.runs.remove(&member.rank);
+        family.leaves.remove(&member.rank);
+        family.size -= 1;
         let has_shrunk = self.overdrawn == Some(member.family) && family.bytes <= self.limits.small_family;
-        if family.runs.is_empty() {
+        if family.size == 0 {
             self.families.remove(&member.family);
         }
         if has_shrunk || !self.is_busy() {
@@ -144,7 +174,7 @@ impl Memory {
     pub fn admit(&mut self, run: RunId, growth: Growth, wanted: usize) -> Option<usize> {
         let member = &self.members[&run];
         let family = &self.families[&member.family];
-        let is_deepest = family.runs.last() == Some(&member.rank);
+        let is_deepest = family.leaves.last() == Some(&member.rank);
         let grows_called_runs = growth != Growth::Items || member.rank.depth > 0;
         let in_family = if grows_called_runs && !is_deepest {
             let factor = if growth == Growth::FurtherCall { 1 } else { RESERVE_FACTOR };
@@ -159,6 +189,8 @@ impl Memory {
         if room >= wanted {
             return Some(room);
         }
+        self.overdrawn
+            .take_if(|family| self.families.get(family).is_none_or(|family| family.leaves.is_empty()));
         let may_overdraw = is_deepest && *self.overdrawn.get_or_insert(member.family) == member.family;
         may_overdraw.then_some(usize::MAX)
     }
@@ -193,6 +225,19 @@ mod tests {
         assert_eq!(memory.admit(run(2), Growth::FurtherCall, 50), None);
         memory.leave(run(4));
         assert!(memory.admit(run(2), Growth::FurtherCall, 50).is_some());
+    }
+
+    #[test]
+    fn a_family_whose_deepest_run_is_queued_lets_another_grow() {
+        let mut memory = memory();
+        memory.enter(run(1), None, 600);
+        memory.enter(run(2), None, 600);
+        assert_eq!(memory.admit(run(1), Growth::Call, 10), Some(usize::MAX));
+        memory.enter(run(3), Some(run(1)), 10);
+        assert_eq!(memory.admit(run(2), Growth::Items, 10), None);
+        memory.set_queued(run(3), true);
+        assert_eq!(memory.admit(run(1), Growth::FurtherCall, 10), None);
+        assert_eq!(memory.admit(run(2), Growth::Items, 10), Some(usize::MAX));
     }
 
     #[test]

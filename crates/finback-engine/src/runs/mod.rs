@@ -1,8 +1,11 @@
 //! The runs in memory: making them, following their changes, and letting them go.
 
+pub mod admission;
 pub mod backlog;
 pub mod budget;
+mod index;
 pub mod memory;
+mod turns;
 
 use crate::clock::Timers;
 use crate::day::{DayAnswer, Watches};
@@ -10,14 +13,19 @@ use crate::pace::{Pace, WorkflowPaces};
 use crate::placement::{ClassId, Placement};
 use crate::plan::ClassKey;
 use crate::run::{Effect, NODE_BYTES, Output};
+use crate::{Cause, EventRecord, Queueing};
 use crate::{CommandError, Now, Plan, Run, RunChange, RunRecord, RunSpec, SpecChange, StoredTasks, TaskId};
+use admission::Admission;
 use backlog::{Backlog, Expansion, Step, Turn};
 use budget::{Budget, STEP_EFFORT};
 use finback_core::time::Tick;
 use finback_core::{AttemptState, RunId, RunState, Trigger};
 use finback_workflow::Workflow;
+use index::RunIndex;
+use jiff::Timestamp;
 use memory::{Capacity, FamilyId, Memory};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// What a run is taken to need in memory, beside its workflow and its tasks.
@@ -31,9 +39,9 @@ pub struct Runs {
     /// The runs' tasks that wait for other runs.
     pub watches: Watches,
     pub budget: Budget,
+    pub admission: Admission,
     open: HashMap<RunId, OpenRun>,
-    /// The open runs that each workflow's schedule must keep clear of.
-    by_workflow: BTreeSet<(String, RunId)>,
+    index: RunIndex,
     memory: Memory,
     backlog: Backlog,
     paces: WorkflowPaces,
@@ -59,17 +67,35 @@ struct OpenRun {
 }
 
 /// What has led to a run.
-pub struct Origin {
+pub struct Origin<'a> {
     pub trigger: Trigger,
     pub id: Option<RunId>,
     pub parent: Option<RunId>,
     pub key: Option<String>,
     pub by: Option<String>,
+    /// The index of the schedule.
+    pub schedule: usize,
+    pub event: Option<&'a EventRecord>,
+    pub queueing: Queueing,
+    pub no_downstream: bool,
+    /// It may have run before a restore, and waits for a release.
+    pub held: bool,
 }
 
-impl From<Trigger> for Origin {
+impl From<Trigger> for Origin<'_> {
     fn from(trigger: Trigger) -> Self {
-        Self { trigger, id: None, parent: None, key: None, by: None }
+        Self {
+            trigger,
+            id: None,
+            parent: None,
+            key: None,
+            by: None,
+            schedule: 0,
+            event: None,
+            queueing: Queueing::NewWork,
+            no_downstream: false,
+            held: false,
+        }
     }
 }
 
@@ -88,7 +114,8 @@ impl Runs {
             watches: Watches::default(),
             budget: Budget::new(capacity.effort),
             open: HashMap::new(),
-            by_workflow: BTreeSet::new(),
+            admission: Admission::default(),
+            index: RunIndex::default(),
             memory: Memory::new(capacity),
             backlog: Backlog::default(),
             paces: WorkflowPaces::default(),
@@ -114,9 +141,16 @@ impl Runs {
     }
 
     /// The open runs that a firing of this workflow would overlap.
-    pub fn of_workflow(&self, name: &str) -> impl Iterator<Item = RunId> {
-        let from_here = self.by_workflow.range((name.to_owned(), RunId::from_bits(0))..);
-        from_here.take_while(move |(other, _)| other == name).map(|&(_, run)| run)
+    pub fn of_workflow(&self, name: &str) -> impl Iterator<Item = &Run> + use<'_> {
+        self.index.overlapping(name).map(|id| &self[id])
+    }
+
+    /// An open run or backfill of the workflow that has yet to finish its work for one of these times.
+    pub fn unfinished_within(&self, name: &str, times: &Range<Timestamp>) -> Option<&Run> {
+        let mut backfills = self.index.backfills(name).map(|id| &self[id]);
+        backfills
+            .find(|run| run.has_yet_to_fill(times))
+            .or_else(|| self.get(self.index.first_within(name, times)?))
     }
 
     /// How quick the run's next task is likely to be.
@@ -141,9 +175,22 @@ impl Runs {
 
     /// The one place where a run is made. It must be stored, and then adopted.
     pub fn create(&mut self, plan: Arc<Plan>, origin: Origin, now: Now) -> Run {
-        let Origin { trigger, id, parent, key, by } = origin;
+        let Origin { trigger, id, parent, key, by, schedule, event, queueing, no_downstream, held } = origin;
         let id = id.unwrap_or_else(|| RunId::from_bits(self.ids.u64(..)));
-        let record = RunRecord { parent, key, by, ..RunRecord::new(id, &plan.spec, trigger, now.wall) };
+        let mut record = RunRecord {
+            parent,
+            key,
+            by,
+            schedule,
+            held,
+            ..RunRecord::new(id, &plan.spec, trigger, now.wall)
+        };
+        record.no_downstream |= no_downstream;
+        record.queued = self.admission.must_queue(&plan.spec, queueing).then_some(queueing);
+        record.event = event.map(|event| event.id);
+        if let Some(&Cause::Success { run, .. }) = event.map(|event| &event.cause) {
+            record.source = Some(run);
+        }
         Run::restore(plan, record, StoredTasks::default(), now)
     }
 
@@ -225,13 +272,23 @@ impl Runs {
         }
 
         match (open.was_open, run.record.is_open()) {
-            (false, true) if run.record.counts_as_overlap() => {
-                self.by_workflow.insert((run.record.workflow.clone(), id));
+            (false, true) => {
+                self.index.insert(run);
+                self.admission.enter(id, &run.plan.spec, run.record.queued);
+                self.memory.set_queued(id, run.record.queued.is_some());
+                if run.record.queued.is_some() {
+                    self.backlog.unblock();
+                }
             }
-            (true, false) => self.effects.push_back((id, Effect::Closed)),
+            (true, false) => {
+                self.index.remove(run);
+                self.admission.leave(id);
+                self.effects.push_back((id, Effect::Closed));
+            }
             _ => {}
         }
         open.was_open = run.record.is_open();
+        run.record.queued.take_if(|_| !open.was_open);
         outcome
     }
 
@@ -266,12 +323,6 @@ impl Runs {
         *self.ended_runs.entry(run.record.state).or_default() += 1;
         self.change(id, note_failure);
         self.touch_day_of(id);
-    }
-
-    /// Notes that a run has closed. Returns its workflow, if a firing of that may have waited for it.
-    pub fn note_close(&mut self, id: RunId) -> Option<String> {
-        let entry = (self[id].record.workflow.clone(), id);
-        self.by_workflow.remove(&entry).then_some(entry.0)
     }
 
     pub fn next_timer(&self) -> Option<Tick> {

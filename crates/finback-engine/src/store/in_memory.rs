@@ -1,16 +1,21 @@
 //! A store that keeps its rows in memory, for the transcripts and the simulator.
 
 use super::{Expiry, RunKey, RunStore, StoreFault, StoreReply, StoreRequest};
-use crate::day::{Day, RunOfDay, StoredDay};
+use crate::history::{Day, StoredDay};
 use crate::{
     Alert, Changes, Definition, Edit, Now, OpenFailure, Plan, Recovered, Retention, Run, RunChange,
     RunRecord, RunSpec, SpecChange, StoredTasks, TaskId, TaskRecord, WorkerRecord, WorkflowRecord,
 };
+use crate::{EventOutcome, EventRecord, LedgerEntry, Maintenance, PeriodRecord, RunOfDay};
+use finback_core::{Digest, EventId, RunState, Trigger};
 use finback_core::{RunId, WorkerId};
 use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
+use finback_workflow::expression::Json;
 use jiff::Timestamp;
+use jiff::civil::Date;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -25,6 +30,13 @@ pub struct MemoryStore {
     pub pools: BTreeMap<String, u32>,
     pub alerts: Vec<Alert>,
     pub failures: BTreeMap<RunId, OpenFailure>,
+    /// Oldest first, each with its payload.
+    pub events: Vec<(EventRecord, Arc<Json>)>,
+    /// The time of the latest success in each period that waits.
+    pub periods: BTreeMap<(String, Timestamp), Timestamp>,
+    pub maintenance: Option<Maintenance>,
+    seen_files: BTreeSet<Digest>,
+    ledger: BTreeMap<Day, BTreeMap<String, RunOfDay>>,
     cluster_alerts: ClusterAlerts,
 }
 
@@ -52,7 +64,19 @@ impl MemoryStore {
     pub fn recover(&self) -> Recovered {
         let with_definition =
             |record: &WorkflowRecord| (record.clone(), self.definitions[&record.name].0.clone());
+        let mut waiting_events = BTreeMap::new();
+        for event in self.waiting() {
+            *waiting_events.entry(event.workflow.clone()).or_default() += 1;
+        }
+        let period = |((workflow, start), &since): (&(String, _), _)| PeriodRecord {
+            workflow: workflow.clone(),
+            start: *start,
+            since,
+        };
         Recovered {
+            waiting_events,
+            periods: self.periods.iter().map(period).collect(),
+            maintenance: self.maintenance.clone(),
             workers: self.workers.values().cloned().collect(),
             workflows: self.workflows.values().map(with_definition).collect(),
             pools: self.pools.clone(),
@@ -79,7 +103,17 @@ impl MemoryStore {
                 let is_old =
                     |record: &RunRecord| record.finished_at.is_some_and(|end| now.since(end) > keep_for);
                 let expired = self.runs.extract_if(.., |_, run| !run.record.is_open() && is_old(&run.record));
-                let runs: Vec<_> = expired.map(|(id, _)| id).collect();
+                let mut expired: Vec<_> = expired.map(|(_, run)| run).collect();
+                expired.sort_by_key(|run| {
+                    (
+                        run.record.finished_at.map(Timestamp::as_second),
+                        self.order.iter().position(|&id| id == run.record.id),
+                    )
+                });
+                for run in &expired {
+                    self.enter_in_ledger(run);
+                }
+                let runs: Vec<_> = expired.iter().map(|run| run.record.id).collect();
                 self.failures.retain(|run, _| !runs.contains(run));
                 StoreReply::Expired(Ok(Expiry { runs, has_more: false }))
             }
@@ -106,9 +140,16 @@ impl MemoryStore {
                 self.definitions.insert(workflow.name.clone(), (definition, version.applied_at));
             }
             Edit::Workflow(name, record) => {
-                put(&mut self.workflows, name, record);
+                put(&mut self.workflows, name, &record.as_deref().cloned());
                 if record.is_none() {
                     self.definitions.remove(name);
+                    for (event, _) in self
+                        .events
+                        .iter_mut()
+                        .filter(|(it, _)| it.workflow == *name && it.outcome == EventOutcome::Waiting)
+                    {
+                        event.outcome = EventRecord::dropped_with_workflow();
+                    }
                 }
             }
             Edit::Pool(name, size) => put(&mut self.pools, name, size),
@@ -116,6 +157,20 @@ impl MemoryStore {
             Edit::ClusterAlerts(alerts) => self.cluster_alerts = alerts.clone(),
             Edit::Failure(run, failure) => put(&mut self.failures, run, &failure.as_deref().cloned()),
             Edit::Alert(alert) => self.alerts.push(Alert::clone(alert)),
+            Edit::NewEvent(event, payload) => self.events.push((EventRecord::clone(event), payload.clone())),
+            Edit::Event(event) => {
+                let (stored, _) = self
+                    .events
+                    .iter_mut()
+                    .find(|(it, _)| it.id == event.id)
+                    .expect("an event is stored before it changes");
+                stored.clone_from(event);
+            }
+            Edit::SeenFiles(digests) => self.seen_files.extend(digests),
+            Edit::Period(workflow, start, since) => {
+                put(&mut self.periods, &(workflow.clone(), *start), since);
+            }
+            Edit::Maintenance(maintenance) => self.maintenance.clone_from(maintenance),
         }
     }
 
@@ -146,6 +201,28 @@ impl MemoryStore {
             }
         }
         run.tasks.extend(change.tasks.iter().map(|task| (task.id, task.record.clone())));
+    }
+
+    fn enter_in_ledger(&mut self, MemoryRun { plan, record, .. }: &MemoryRun) {
+        let Some(LedgerEntry { run, slot, clears }) =
+            LedgerEntry::of(record, record.overrides_defaults == Some(true))
+        else {
+            return;
+        };
+        let day = self
+            .ledger
+            .entry(Day { workflow: record.workflow.clone(), date: plan.spec.due.date })
+            .or_default();
+        day.retain(|other, _| Some(other) != clears.as_ref());
+        day.insert(slot, run);
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = &EventRecord> {
+        self.events.iter().map(|(event, _)| event).filter(|event| event.outcome == EventOutcome::Waiting)
+    }
+
+    fn runs_of<'a>(&'a self, workflow: &'a str) -> impl Iterator<Item = &'a MemoryRun> {
+        self.oldest_first().filter(move |run| run.record.workflow == workflow && run.record.version.is_some())
     }
 
     fn oldest_first(&self) -> impl Iterator<Item = &MemoryRun> {
@@ -199,18 +276,43 @@ impl RunStore for MemoryStore {
     }
 
     fn day(&self, day: &Day) -> Result<StoredDay, StoreFault> {
-        let mut runs = Vec::new();
-        for MemoryRun { plan, record, .. } in self.oldest_first() {
-            if record.workflow == day.workflow && record.version.is_some() && plan.spec.due.date == day.date {
-                runs.push(RunOfDay {
-                    id: record.id,
-                    scheduled_at: record.scheduled_at.parse().expect("the engine writes valid times"),
-                    state: record.state,
-                    overrides_defaults: record.overrides_defaults == Some(true),
-                });
-            }
+        let mut runs = Vec::from_iter(self.ledger.get(day).into_iter().flat_map(BTreeMap::values).copied());
+        for MemoryRun { record, .. } in
+            self.runs_of(&day.workflow).filter(|run| run.plan.spec.due.date == day.date)
+        {
+            runs.extend(RunOfDay::of(record, record.overrides_defaults == Some(true)));
         }
         Ok(StoredDay { runs, applied_at: self.definitions.get(&day.workflow).map(|&(_, time)| time) })
+    }
+
+    fn first_date(&self, workflow: &str) -> Result<Option<Date>, StoreFault> {
+        let expired = self.ledger.keys().filter(|day| day.workflow == workflow).map(|day| day.date);
+        Ok(expired.chain(self.runs_of(workflow).map(|run| run.plan.spec.due.date)).min())
+    }
+
+    fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>, StoreFault> {
+        let records = self.runs_of(workflow).map(|run| &run.record);
+        Ok(records
+            .filter(|it| it.state == RunState::Succeeded && it.trigger != Trigger::Backfill)
+            .last()
+            .cloned())
+    }
+
+    fn event_with_key(&self, key: &RunKey) -> Result<Option<EventRecord>, StoreFault> {
+        let mut events = self.events.iter().map(|(event, _)| event);
+        Ok(events.find(|event| event.workflow == key.workflow && event.key() == Some(&key.key)).cloned())
+    }
+
+    fn waiting_events(&self, workflow: &str, limit: u32) -> Result<Vec<EventRecord>, StoreFault> {
+        Ok(self.waiting().filter(|event| event.workflow == workflow).take(limit as usize).cloned().collect())
+    }
+
+    fn payload(&self, id: EventId) -> Result<Option<Json>, StoreFault> {
+        Ok(self.events.iter().find(|(event, _)| event.id == id).map(|(_, payload)| Json::clone(payload)))
+    }
+
+    fn seen_files(&self, digests: &[Digest]) -> Result<BTreeSet<Digest>, StoreFault> {
+        Ok(digests.iter().copied().filter(|digest| self.seen_files.contains(digest)).collect())
     }
 }
 

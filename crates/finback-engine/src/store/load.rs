@@ -133,9 +133,9 @@ fn later_spec(store: &impl RunStore, id: RunId, before: &RunSpec) -> Result<Opti
         store.definition(name)?.ok_or_else(|| CommandError::NoWorkflow { name: name.clone(), near: None })?;
     let mut params = before.params.clone();
     params.retain(|name, _| definition.workflow.params.contains_key(name));
-    let RunSpec { workflow, version, params, files, .. } =
+    let RunSpec { workflow, version, params, files, concurrency_key, .. } =
         definition.spec(&params, before.due.clone()).map_err(CommandError::LatestVersion)?;
-    let spec = RunSpec { workflow, version, params, files, ..before.clone() };
+    let spec = RunSpec { workflow, version, params, files, concurrency_key, ..before.clone() };
     Ok((spec != *before).then(|| spec.replacing(before)))
 }
 

@@ -10,10 +10,18 @@ pub use load::load_open_run;
 pub(crate) use load::{Caller, ClosedRun, Load, Loaded, Upgrade};
 
 use crate::CommandError;
-use crate::day::{Day, DayAnswer, DayQuestion, StoredDay};
+use crate::day::{DayAnswer, DayQuestion};
+use crate::history::{Day, DeadlineQuestion, PeriodQuestion, PeriodVerdict, StoredDay};
+use crate::triggers::{Arrived, WaitingQuestion};
 use crate::{Definition, Now, Plan, Retention, Run, RunRecord, RunSpec, StoredTasks, TaskId};
+use crate::{EventRecord, Reply};
 use finback_core::RunId;
+use finback_core::{Digest, EventId};
 use finback_workflow::Workflow;
+use finback_workflow::expression::Json;
+use finback_workflow::triggers::Decision;
+use jiff::civil::Date;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -60,13 +68,29 @@ pub trait RunStore {
     /// The latest version of a stored workflow.
     fn definition(&self, name: &str) -> Result<Option<Definition>, StoreFault>;
     fn day(&self, day: &Day) -> Result<StoredDay, StoreFault>;
+    /// The earliest day for which a stored workflow has had a run.
+    fn first_date(&self, workflow: &str) -> Result<Option<Date>, StoreFault>;
+    /// A stored workflow's latest run that has succeeded. The runs of a backfill are for the past, and do not count.
+    fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>, StoreFault>;
+    fn event_with_key(&self, key: &RunKey) -> Result<Option<EventRecord>, StoreFault>;
+    /// The oldest first.
+    fn waiting_events(&self, workflow: &str, limit: u32) -> Result<Vec<EventRecord>, StoreFault>;
+    fn payload(&self, event: EventId) -> Result<Option<Json>, StoreFault>;
+    /// Those of these versions of files that have become events.
+    fn seen_files(&self, digests: &[Digest]) -> Result<BTreeSet<Digest>, StoreFault>;
 }
 
-/// No two runs of a workflow have the same key.
+/// No two runs of a workflow have the same key, and no two of its events.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RunKey {
     pub workflow: String,
     pub key: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    Run(RunKey),
+    Event(RunKey),
 }
 
 /// Something to read. The rules for reading it are here too, so a driver need know none.
@@ -76,41 +100,79 @@ pub struct Question(pub(crate) Topic);
 #[derive(Clone, Debug)]
 pub(crate) enum Topic {
     Day(Box<DayQuestion>),
-    Key(RunKey),
+    Key(Key),
     Run(Load),
+    Waiting(WaitingQuestion),
+    Files(Box<Arrived>),
+    Period(PeriodQuestion),
+    Deadline(DeadlineQuestion),
 }
 
 pub struct Answer(pub(crate) Found);
 
 pub(crate) enum Found {
     Day(DayAnswer),
-    NoDay(Day),
-    Key(RunKey, Result<Option<Box<RunRecord>>, StoreFault>),
+    /// Holds the reply that a command with this key has had before.
+    Key(Key, Option<Reply>),
     Run(Result<Loaded, CommandError>),
+    Waiting(WaitingQuestion, Vec<(EventRecord, Decision)>),
+    /// Holds the files that have been seen before.
+    Files(Box<Arrived>, BTreeSet<Digest>),
+    Period(PeriodQuestion, PeriodVerdict),
+    /// Holds what is not done.
+    Deadline(DeadlineQuestion, Option<String>),
+    Fault(Topic, StoreFault),
 }
 
 impl Question {
     /// This takes as long as the runs in question are large, so it is not for the engine's thread.
     pub fn answer(self, store: &impl RunStore, now: Now) -> Answer {
-        Answer(match self.0 {
-            Topic::Day(question) => match store.day(&question.day) {
-                Ok(stored) => Found::Day(question.answer(&stored)),
-                Err(_) => Found::NoDay(question.day),
-            },
-            Topic::Key(key) => {
-                let found = store.run_with_key(&key).map(|record| record.map(Box::new));
-                Found::Key(key, found)
-            }
-            Topic::Run(load) => Found::Run(load.read(store, now)),
-        })
+        self.0.clone().read(store, now).map_or_else(|fault| self.fail(fault), Answer)
     }
 
     /// The answer if the store cannot be reached at all.
     pub fn fail(self, fault: StoreFault) -> Answer {
-        Answer(match self.0 {
-            Topic::Day(question) => Found::NoDay(question.day),
-            Topic::Key(key) => Found::Key(key, Err(fault)),
-            Topic::Run(_) => Found::Run(Err(fault.into())),
+        Answer(Found::Fault(self.0, fault))
+    }
+}
+
+impl Topic {
+    fn read(self, store: &impl RunStore, now: Now) -> Result<Found, StoreFault> {
+        Ok(match self {
+            Self::Day(question) => {
+                let stored = store.day(&question.day)?;
+                Found::Day(question.answer(&stored))
+            }
+            Self::Key(key) => {
+                let reply = match &key {
+                    Key::Run(key) => store.run_with_key(key)?.map(|run| Reply::Run(Box::new(run.summary()))),
+                    Key::Event(key) => {
+                        store.event_with_key(key)?.map(|event| Reply::Event(Box::new(event.status())))
+                    }
+                };
+                Found::Key(key, reply)
+            }
+            Self::Run(load) => match load.read(store, now) {
+                Err(CommandError::Store(fault)) => return Err(fault),
+                loaded => Found::Run(loaded),
+            },
+            Self::Waiting(question) => {
+                let events = question.answer(store)?;
+                Found::Waiting(question, events)
+            }
+            Self::Files(arrived) => {
+                let seen = store
+                    .seen_files(&Vec::from_iter(arrived.files.iter().map(|file| arrived.digest(file))))?;
+                Found::Files(arrived, seen)
+            }
+            Self::Period(question) => {
+                let verdict = question.answer(store, now.wall)?;
+                Found::Period(question, verdict)
+            }
+            Self::Deadline(question) => {
+                let late = question.answer(store, now.wall)?;
+                Found::Deadline(question, late)
+            }
         })
     }
 }
@@ -118,6 +180,6 @@ impl Question {
 impl Answer {
     /// Whether the store has failed. The engine may ask again at once, so the driver should pause before it answers.
     pub fn is_fault(&self) -> bool {
-        matches!(self.0, Found::NoDay(_) | Found::Key(_, Err(_)) | Found::Run(Err(CommandError::Store(_))))
+        matches!(self.0, Found::Fault(..))
     }
 }

@@ -2,6 +2,7 @@
 
 use super::reasons::Explanation;
 use crate::fleet::Worker;
+use crate::runs::admission::Holdup;
 use crate::{AttemptRecord, Presence, Run, TaskId};
 use finback_api::{PoolStatus, WorkerLoad, WorkerProfile, WorkerStatus};
 use finback_core::{ReasonCode, WorkerId, WorkerState};
@@ -13,6 +14,8 @@ use std::collections::BTreeMap;
 pub struct Cluster {
     pub(super) workers: BTreeMap<WorkerId, WorkerCopy>,
     pub(super) pools: Vec<PoolStatus>,
+    /// Why the run itself is queued.
+    pub(super) holdup: Option<Holdup>,
 }
 
 pub(super) struct WorkerCopy {
@@ -21,12 +24,16 @@ pub(super) struct WorkerCopy {
 }
 
 impl Cluster {
-    pub(crate) fn new<'a>(workers: impl Iterator<Item = &'a Worker>, pools: Vec<PoolStatus>) -> Self {
+    pub(crate) fn new<'a>(
+        workers: impl Iterator<Item = &'a Worker>,
+        pools: Vec<PoolStatus>,
+        holdup: Option<Holdup>,
+    ) -> Self {
         let copy = |worker: &Worker| WorkerCopy {
             status: worker_status(worker),
             profile: worker.record.profile.clone(),
         };
-        Self { workers: workers.map(|worker| (worker.record.id(), copy(worker))).collect(), pools }
+        Self { workers: workers.map(|worker| (worker.record.id(), copy(worker))).collect(), pools, holdup }
     }
 
     /// The task's attempt and its worker, if that worker has the attempt and is not being heard.

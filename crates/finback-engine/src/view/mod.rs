@@ -15,7 +15,8 @@ pub use retries::{changed_successes, may_have_changed, retried};
 use crate::{FailureRecord, ManualDecision};
 use crate::{LogRef, Plan, Run, RunChange, RunSpec, TaskChange, TaskId, TaskRecord, Verdict};
 use finback_api::{AttemptStatus, EarlierDecision, RunFailure, RunStatus, StatusQuery, TaskStatus};
-use finback_core::{Exit, Folder, Search, TaskState};
+use finback_core::{Exit, Folder, ReasonCode, RunState, Search, TaskState};
+use finback_workflow::Variables;
 use reasons::Explanation;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -52,7 +53,7 @@ pub fn retain_matches(run: &Run, tasks: &mut Vec<TaskId>, state: Option<TaskStat
     });
 }
 
-/// The chosen tasks must have been [recalled](Run::recall).
+/// The chosen tasks must have been [recalled](Run::recall), and [those in its outputs](Run::tasks_in_outputs).
 pub fn run_status(
     run: &Run,
     Choice { tasks, omitted }: Choice,
@@ -60,7 +61,24 @@ pub fn run_status(
     folders: Vec<Folder>,
 ) -> RunStatus {
     let tasks = statuses(run, tasks, cluster);
-    RunStatus { summary: run.record.summary(), params: run.plan.spec.params.clone(), folders, omitted, tasks }
+    let (outputs, outputs_fault) = outputs(run);
+    RunStatus {
+        summary: run.record.summary(),
+        params: run.plan.spec.params.clone(),
+        outputs,
+        outputs_fault,
+        folders,
+        omitted,
+        tasks,
+    }
+}
+
+/// The outputs of a run that has succeeded, or why they cannot be worked out.
+pub fn outputs(run: &Run) -> (Variables, Option<String>) {
+    match (run.record.state == RunState::Succeeded).then(|| run.outputs()) {
+        Some(Err(fault)) => (Variables::new(), Some(fault)),
+        outputs => (outputs.and_then(Result::ok).unwrap_or_default(), None),
+    }
 }
 
 /// The tasks must have been [recalled](Run::recall).
@@ -75,6 +93,9 @@ pub fn statuses(run: &Run, tasks: Vec<TaskId>, cluster: &Cluster) -> Vec<TaskSta
             let reason =
                 queue_reasons.entry(key).or_insert_with(|| waits::in_queue(run, &run.demand(task), cluster));
             explain(&mut status, reason.clone());
+        }
+        if status.code == Some(ReasonCode::ConcurrencyLimit) {
+            explain(&mut status, waits::for_turn(cluster.holdup));
         }
         if let Some((attempt, worker)) = cluster.silent_holder(run, task) {
             let reason = waits::in_silence(status.state, attempt, worker);

@@ -164,6 +164,8 @@ impl SkipReason {
             Self::MasterAway | Self::Restored => ReasonCode::FiringMissed,
             Self::Overlap(_) | Self::TooManyWaiting(_) => ReasonCode::FiringOverlaps,
             Self::NoWorker(_) => ReasonCode::NoWorker,
+            Self::Maintenance => ReasonCode::Maintenance,
+            Self::AtLimit(_) => ReasonCode::ConcurrencyLimit,
             Self::ScheduleRemoved => ReasonCode::ScheduleRemoved,
             Self::CouldNotStart(_) => ReasonCode::CouldNotStart,
             Self::Text(_) => ReasonCode::Other,
@@ -181,6 +183,8 @@ impl fmt::Display for SkipReason {
             Self::Overlap(run) => write!(f, "run {run} was unfinished"),
             Self::NoWorker(run) => write!(f, "run {run} was still waiting for a worker"),
             Self::TooManyWaiting(count) => write!(f, "{count} firings were waiting already"),
+            Self::Maintenance => f.write_str("the cluster was under maintenance"),
+            Self::AtLimit(run) => write!(f, "run {run} was unfinished, and `concurrency` skips further runs"),
             Self::ScheduleRemoved => f.write_str("the schedule was removed"),
             Self::CouldNotStart(text) | Self::Text(text) => f.write_str(text),
         }

@@ -1,8 +1,11 @@
 //! Stored records as the API gives them.
 
-use crate::{Cancellation, FailureRecord, RunRecord, SkippedFirings, VersionRecord};
-use finback_api::{Caller, Cancelled, RunFailure, RunSummary, Skipped, Version};
+use crate::{
+    Cancellation, Cause, EventOutcome, EventRecord, FailureRecord, RunRecord, SkippedFirings, VersionRecord,
+};
+use finback_api::{Caller, Cancelled, EventStatus, RunFailure, RunSummary, Skipped, Version};
 use finback_core::RunState;
+use finback_workflow::schedule::Period;
 use jiff::Timestamp;
 
 impl RunRecord {
@@ -17,6 +20,8 @@ impl RunRecord {
             subject: self.subject.clone(),
             version: self.version,
             parent: self.parent,
+            event: self.event,
+            source: self.source,
             scheduled_at: self.scheduled_at.clone(),
             created_at: self.created_at,
             finished_at: self.finished_at,
@@ -29,13 +34,47 @@ impl RunRecord {
     }
 }
 
+impl EventRecord {
+    pub fn status(&self) -> EventStatus {
+        let subject = match &self.cause {
+            Cause::Delivery { key: Some(key), .. } => format!("delivery {key}"),
+            Cause::Delivery { key: None, .. } => "a delivery without an id".into(),
+            Cause::Success { workflow, run, .. } => format!("run {run} of {workflow}"),
+            Cause::Period(Period::Hour, _) => format!("the hour from {}", self.due.at),
+            Cause::Period(Period::Day, _) => format!("the day {}", self.due.date),
+            Cause::Period(per, _) => format!("the {} from {}", per.name(), self.due.date),
+            Cause::File { path, .. } => path.clone(),
+        };
+        let (run, reason) = match &self.outcome {
+            EventOutcome::Waiting => (None, None),
+            EventOutcome::Started(run) => (Some(*run), None),
+            EventOutcome::Ignored(reason) | EventOutcome::Skipped(reason) | EventOutcome::Failed(reason) => {
+                (None, Some(reason.clone()))
+            }
+        };
+        EventStatus {
+            id: self.id,
+            workflow: self.workflow.clone(),
+            trigger: self.trigger(),
+            subject,
+            received_at: self.received_at,
+            scheduled_at: self.due.at.clone(),
+            state: self.state(),
+            run,
+            reason,
+            replay_of: self.replay_of,
+        }
+    }
+}
+
 impl From<&Cancellation> for Cancelled {
     fn from(cancellation: &Cancellation) -> Self {
         match *cancellation {
             Cancellation::Person { ref user, run } => {
-                Self { by: Some(user.as_deref().unwrap_or(Caller::OWNER).into()), run }
+                Self { by: Some(user.as_deref().unwrap_or(Caller::OWNER).into()), run, replaced: false }
             }
-            Cancellation::Timeout(run) => Self { by: None, run },
+            Cancellation::Timeout(run) => Self { by: None, run, replaced: false },
+            Cancellation::Replaced(run) => Self { by: None, run, replaced: true },
         }
     }
 }

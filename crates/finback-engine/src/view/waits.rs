@@ -3,6 +3,7 @@
 use super::Cluster;
 use super::reasons::{self, Explanation};
 use crate::placement::Demand;
+use crate::runs::admission::Holdup;
 use crate::{AttemptRecord, Pause, Run, TaskId, TaskRecord};
 use finback_api::WorkerStatus;
 use finback_core::{ReasonCode, TaskState};
@@ -117,6 +118,7 @@ pub(super) fn in_graph(run: &Run, id: TaskId) -> Option<Explanation> {
                     ReasonCode::Held,
                     "held since a restore, as it may have run already; `finback release` lets it go",
                 ),
+                _ if run.record.queued.is_some() => Some(for_turn(None)),
                 _ if run.awaits_admission(id) => say(
                     ReasonCode::WaitingForTurn,
                     format!("waiting for its turn, with {} at once", run.parallel(id.task)),
@@ -129,6 +131,20 @@ pub(super) fn in_graph(run: &Run, id: TaskId) -> Option<Explanation> {
             }
         }
         _ => None,
+    }
+}
+
+/// Why a run is queued.
+pub(super) fn for_turn(holdup: Option<Holdup>) -> Explanation {
+    match holdup {
+        Some(Holdup::Maintenance) => {
+            Explanation::new(ReasonCode::Maintenance, "waiting for `finback maintenance off`")
+        }
+        Some(Holdup::Behind(run)) => Explanation::new(
+            ReasonCode::ConcurrencyLimit,
+            format!("waiting for its turn under `concurrency`, behind run {run}"),
+        ),
+        None => Explanation::new(ReasonCode::ConcurrencyLimit, "waiting for its run's turn"),
     }
 }
 

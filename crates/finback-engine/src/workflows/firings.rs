@@ -1,6 +1,6 @@
 //! What becomes of a schedule's firings: each starts a run, waits its turn, or is skipped with a reason.
 
-use crate::WorkflowRecord;
+use crate::{Cursor, WorkflowRecord};
 use crate::{SkipReason, SkippedFirings};
 use finback_core::RunId;
 use finback_workflow::schedule::{Calendar, Missed, Overlap, Schedule};
@@ -20,7 +20,9 @@ pub struct Circumstances<'a> {
     pub master_started: Timestamp,
     /// This master has taken over from another, so the cluster was not away.
     pub took_over: bool,
-    /// An unfinished run of the workflow.
+    /// Why firings that are past were not looked at.
+    pub why_missed: SkipReason,
+    /// An unfinished run that a firing would overlap.
     pub busy_with: Option<RunId>,
     /// An unfinished run of which no task has got a worker yet.
     pub unplaced: Option<RunId>,
@@ -31,25 +33,112 @@ impl WorkflowRecord {
         Self {
             name,
             paused: false,
-            handled_until: now,
-            owed: VecDeque::new(),
+            cursor: Cursor::new(now),
+            further_cursors: Vec::new(),
             skipped: VecDeque::new(),
             is_skipping: false,
             restored: false,
+            restored_at: None,
+            created_at: Some(now),
+            checked_until: None,
         }
     }
 
-    /// Moves every firing up to now to `owed` or to `skipped`. Returns the skips that are news.
+    pub fn cursor_of(&self, schedule: usize) -> &Cursor {
+        schedule.checked_sub(1).map_or(&self.cursor, |index| &self.further_cursors[index])
+    }
+
+    pub(crate) fn cursor_mut(&mut self, schedule: usize) -> &mut Cursor {
+        schedule.checked_sub(1).map_or(&mut self.cursor, |index| &mut self.further_cursors[index])
+    }
+
+    pub(crate) fn cursors(&self) -> impl Iterator<Item = &Cursor> {
+        std::iter::once(&self.cursor).chain(&self.further_cursors)
+    }
+
+    /// Gives each of a new version's schedules the cursor of the earlier one that it most resembles. None has missed
+    /// anything before `changed_at`.
+    pub(crate) fn follow_schedules(
+        &mut self,
+        before: &[Schedule],
+        after: &[Schedule],
+        changed_at: Timestamp,
+        now: Timestamp,
+    ) {
+        let mut earlier: Vec<_> = before.iter().zip(self.cursors().cloned()).collect();
+        let mut cursors = vec![None; after.len()];
+        let likenesses: [fn(&Schedule, &Schedule) -> bool; 3] = [
+            |old, new| (&old.rule, &old.params) == (&new.rule, &new.params),
+            |old, new| old.params == new.params,
+            |old, new| old.rule == new.rule,
+        ];
+        let is_only_one = before.len() == 1 && after.len() == 1;
+        for is_like in likenesses {
+            for (new, place) in after.iter().zip(&mut cursors).filter(|(_, place)| place.is_none()) {
+                let Some(index) = earlier.iter().position(|(old, _)| is_only_one || is_like(old, new)) else {
+                    continue;
+                };
+                let (_, mut cursor) = earlier.remove(index);
+                cursor.handled_until = cursor.handled_until.max(changed_at);
+                *place = Some(cursor);
+            }
+        }
+        for (_, cursor) in earlier {
+            if let Some(skipped) = span(&Vec::from(cursor.owed), SkipReason::ScheduleRemoved) {
+                self.skip(skipped);
+            }
+        }
+        // A clock that was set back must not make a schedule fire twice.
+        let unused = Cursor::new(self.cursor.handled_until.max(now));
+        let mut cursors = cursors.into_iter().map(|cursor| cursor.unwrap_or(unused.clone()));
+        self.cursor = cursors.next().unwrap_or(unused.clone());
+        self.further_cursors = cursors.collect();
+    }
+
+    /// Lists the firings as skipped. Returns false if they only extend the previous entry, which needs no alert.
+    pub(crate) fn skip(&mut self, skipped: SkippedFirings) -> bool {
+        let is_skipping = std::mem::replace(&mut self.is_skipping, true);
+        if let Some(last) =
+            self.skipped.back_mut().filter(|last| is_skipping && last.reason == skipped.reason)
+        {
+            last.first = last.first.min(skipped.first);
+            last.last = last.last.max(skipped.last);
+            last.count = last.count.zip(skipped.count).map(|(earlier, more)| earlier + more);
+            return false;
+        }
+        self.skipped.push_back(skipped);
+        self.skipped.drain(..self.skipped.len().saturating_sub(SKIPS_KEPT));
+        true
+    }
+}
+
+impl Cursor {
+    fn new(handled_until: Timestamp) -> Self {
+        Self { handled_until, owed: VecDeque::new() }
+    }
+
+    pub(crate) fn has_yet_to_start(&self, firing: Timestamp) -> bool {
+        firing > self.handled_until || self.owed.binary_search(&firing).is_ok()
+    }
+
+    /// Makes every firing up to now owed, or returns it as skipped.
     pub(crate) fn catch_up(&mut self, circumstances: &Circumstances) -> Vec<SkippedFirings> {
-        let Circumstances { schedule, calendar, now, master_started, took_over, busy_with, unplaced } =
-            *circumstances;
-        let restored = std::mem::take(&mut self.restored);
-        let why_missed = if restored { SkipReason::Restored } else { SkipReason::MasterAway };
+        let Circumstances {
+            schedule,
+            calendar,
+            now,
+            master_started,
+            took_over,
+            ref why_missed,
+            busy_with,
+            unplaced,
+        } = *circumstances;
+        let restored = *why_missed == SkipReason::Restored;
         let mut skips = Vec::new();
         if restored {
             skips.extend(span(&Vec::from(std::mem::take(&mut self.owed)), why_missed.clone()));
         }
-        let mut missed = self.take_due(calendar, now, &why_missed, &mut skips);
+        let mut missed = self.take_due(calendar, now, why_missed, &mut skips);
         let is_ours = |time: Timestamp| time > master_started || (took_over && !restored);
         let on_time = missed.pop_if(|time| is_ours(*time) && now.duration_since(*time) <= ON_TIME);
 
@@ -84,29 +173,7 @@ impl WorkflowRecord {
                 _ => self.owed.push_back(time),
             }
         }
-        skips.retain(|skipped| self.skip(skipped.clone()));
         skips
-    }
-
-    pub(crate) fn drop_owed(&mut self, reason: SkipReason) {
-        if let Some(skipped) = span(&Vec::from(std::mem::take(&mut self.owed)), reason) {
-            self.skip(skipped);
-        }
-    }
-
-    /// Lists the firings as skipped. Returns false if they only extend the previous entry, which needs no alert.
-    pub(crate) fn skip(&mut self, skipped: SkippedFirings) -> bool {
-        let is_skipping = std::mem::replace(&mut self.is_skipping, true);
-        if let Some(last) =
-            self.skipped.back_mut().filter(|last| is_skipping && last.reason == skipped.reason)
-        {
-            last.last = skipped.last;
-            last.count = last.count.zip(skipped.count).map(|(earlier, more)| earlier + more);
-            return false;
-        }
-        self.skipped.push_back(skipped);
-        self.skipped.drain(..self.skipped.len().saturating_sub(SKIPS_KEPT));
-        true
     }
 
     /// The firings since the last look. Of more than can be owed, it finds the latest without walking through all.

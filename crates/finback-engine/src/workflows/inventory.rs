@@ -1,6 +1,8 @@
 //! What a workflow needs that the cluster lacks. The checks work on a copy, so that they take no time of the engine's.
 
+use crate::triggers::can_watch;
 use crate::{CommandError, WorkerFilter};
+use finback_api::{Dependency, DependencyKind};
 use finback_wire::Profile;
 use finback_workflow::alerts::Destination;
 use finback_workflow::{Action, Workflow, nearest};
@@ -47,8 +49,9 @@ impl Inventory {
         let mut warnings = self.unmet_needs(workflow);
         warnings.extend(workflow.awaited().into_iter().filter_map(|name| self.lack_of(name)));
         warnings.extend(self.call_warnings(workflow));
+        warnings.extend(self.trigger_warnings(workflow));
         warnings.extend(self.placement_warnings(workflow));
-        warnings.extend(workflow.schedule.iter().flat_map(|schedule| schedule.warnings(now)));
+        warnings.extend(workflow.schedules.iter().flat_map(|schedule| schedule.warnings(now)));
         let sends_mail = workflow.alerts.iter().any(|route| matches!(route.to, Destination::Email(_)));
         if sends_mail && !self.has_mail_server {
             warnings.push("no mail server is set; name one with `finback alerts set FILE`".into());
@@ -64,6 +67,48 @@ impl Inventory {
         let known = self.workflows.keys().map(String::as_str);
         let near = if self.hints_given.get() <= MAX_HINTS { nearest(name, known) } else { None };
         Some(CommandError::NoWorkflow { name: name.into(), near: near.map(str::to_owned) }.to_string())
+    }
+
+    fn trigger_warnings(&self, workflow: &Workflow) -> Vec<String> {
+        let mut warnings =
+            Vec::from_iter(workflow.sources().into_iter().filter_map(|name| self.lack_of(name)));
+        for name in workflow.webhook_secrets().into_iter().filter(|&name| !self.secrets.contains(name)) {
+            warnings.push(format!("its webhook takes no delivery without the secret `{name}`; set it with `finback secret set {name}`"));
+        }
+        for watch in workflow.triggers.iter().filter_map(|trigger| trigger.file()) {
+            if !self.workers.iter().any(|profile| can_watch(profile, watch)) {
+                warnings.push(format!(
+                    "no worker can watch for {}; that takes one of this release, with the labels under `on`",
+                    watch.path
+                ));
+            }
+        }
+        warnings
+    }
+
+    pub fn dependencies(&self) -> Vec<Dependency> {
+        let mut all = Vec::new();
+        for workflow in self.workflows.values() {
+            let afters = workflow.triggers.iter().filter_map(|trigger| trigger.after());
+            let sources: BTreeSet<_> = afters
+                .flat_map(|after| after.workflows.iter().map(|name| (name.as_str(), after.per)))
+                .collect();
+            let uses = (sources.into_iter().map(|(name, per)| (name, DependencyKind::After, per)))
+                .chain(workflow.awaited().into_iter().map(|name| (name, DependencyKind::WaitsFor, None)))
+                .chain(workflow.called().into_iter().map(|name| (name, DependencyKind::Calls, None)));
+            all.extend(uses.map(|(on, kind, per)| Dependency {
+                workflow: workflow.name.clone(),
+                on: on.to_owned(),
+                kind,
+                per,
+            }));
+        }
+        all
+    }
+
+    /// Refuses workflows that would start each other for ever, or too many at once.
+    pub fn check_triggers(&self) -> Result<(), String> {
+        super::loops::check(&self.workflows)
     }
 
     fn call_warnings(&self, workflow: &Workflow) -> BTreeSet<String> {

@@ -3,6 +3,7 @@
 pub mod backfill;
 mod firings;
 mod inventory;
+mod loops;
 mod registry;
 mod schedules;
 mod state;

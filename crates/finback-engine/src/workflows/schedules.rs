@@ -1,15 +1,13 @@
 //! Turning schedules' firings into runs.
 
-use super::WorkflowState;
 use super::firings::{Circumstances, span};
 use crate::alerts::Alerts;
-use crate::day::{ScheduleState, Source};
-use crate::runs::Runs;
+use crate::clock::Agenda;
 use crate::runs::budget::STEP_EFFORT;
-use crate::{Definition, Due, Edit, Now, Run, SkipReason, WorkflowRecord};
+use crate::runs::{Origin, Runs};
+use crate::{Definition, Due, Edit, Lane, Now, Run, RunSpec, SkipReason, SkippedFirings, WorkflowRecord};
 use finback_core::Trigger;
-use finback_workflow::Variables;
-use finback_workflow::schedule::{Calendar, Overlap};
+use finback_workflow::schedule::{Calendar, Overlap, calendars};
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,31 +18,34 @@ const MAX_OVERLAPPING_RUNS: usize = 1000;
 /// It has an entry for every stored workflow, since one without a schedule can be paused too.
 pub struct Schedules {
     entries: BTreeMap<String, Entry>,
-    /// When each schedule must next be looked at. These follow the wall clock, unlike all other timers.
-    agenda: BTreeSet<(Timestamp, String)>,
+    agenda: Agenda<String>,
     /// The workflows whose records must be stored.
     changed: BTreeSet<String>,
     started_at: Timestamp,
     /// This master has taken over from another, so the cluster was not away.
     took_over: bool,
+    /// Since when maintenance has held all firings.
+    held_since: Option<Timestamp>,
 }
 
 struct Entry {
     record: WorkflowRecord,
     definition: Definition,
-    calendar: Option<Calendar>,
-    /// The entry's time on the agenda.
-    due: Option<Timestamp>,
+    /// One for each schedule, or none if any cannot fire.
+    calendars: Vec<Calendar>,
+    /// Its firings have not been looked at since maintenance.
+    was_held: bool,
 }
 
 impl Schedules {
-    pub fn new(now: Now) -> Self {
+    pub fn new(held_since: Option<Timestamp>, now: Now) -> Self {
         Self {
             entries: BTreeMap::new(),
-            agenda: BTreeSet::new(),
+            agenda: Agenda::default(),
             changed: BTreeSet::new(),
             started_at: now.wall,
             took_over: false,
+            held_since,
         }
     }
 
@@ -53,34 +54,43 @@ impl Schedules {
     }
 
     /// Nothing fires until the engine's next tick, by which all open runs are adopted.
-    pub fn insert(&mut self, record: WorkflowRecord, definition: Definition) {
+    pub fn insert(&mut self, mut record: WorkflowRecord, definition: Definition) {
         let name = record.name.clone();
-        let calendar = definition.workflow.schedule.as_ref().and_then(|schedule| schedule.calendar().ok());
-        let due = calendar.is_some().then_some(Timestamp::MIN);
-        self.set_due(&name, None);
-        self.entries.insert(name.clone(), Entry { record, definition, calendar, due: None });
-        self.set_due(&name, due);
+        if record.restored && record.restored_at.is_none() {
+            record.restored_at = Some(self.started_at);
+            self.changed.insert(name.clone());
+        }
+        let calendars = calendars(&definition.workflow.schedules).unwrap_or_default();
+        self.agenda.set(&name, (!calendars.is_empty()).then_some(Timestamp::MIN));
+        self.entries.insert(name, Entry { record, definition, calendars, was_held: false });
     }
 
     /// Takes on a workflow's next version.
     pub fn define(&mut self, definition: Definition, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
         let name = definition.workflow.name.clone();
-        // What was due up to now is the old schedule's, and the new one has missed nothing.
+        // What was due up to now is the old schedules', and the new ones have missed nothing.
         self.fire(&name, runs, alerts, now);
-        let mut record = match self.entries.get(&name) {
-            Some(entry) => entry.record.clone(),
-            None => WorkflowRecord::new(name.clone(), now.wall),
+        let (mut record, before) = match self.entries.get(&name) {
+            Some(entry) => (entry.record.clone(), Some(&entry.definition.workflow)),
+            None => (WorkflowRecord::new(name.clone(), now.wall), None),
         };
-        record.handled_until = record.handled_until.max(now.wall);
-        if definition.workflow.schedule.is_none() {
-            record.drop_owed(SkipReason::ScheduleRemoved);
+        let workflow = &definition.workflow;
+        let changed_at = self.held_since.unwrap_or(now.wall);
+        record.follow_schedules(
+            before.map_or(&[], |it| &it.schedules),
+            &workflow.schedules,
+            changed_at,
+            now.wall,
+        );
+        if before.map(|it| &it.due_by) != Some(&workflow.due_by) {
+            record.checked_until = workflow.due_by.as_ref().map(|_| now.wall);
         }
         self.insert(record, definition);
         self.changed.insert(name);
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.set_due(name, None);
+        self.agenda.set(name, None);
         self.entries.remove(name);
     }
 
@@ -89,104 +99,86 @@ impl Schedules {
         if self.entries[name].record.paused == paused {
             return;
         }
+        if paused && self.held_since.is_some() {
+            // What maintenance has held so far is from before the pause.
+            self.entries.get_mut(name).expect("a stored workflow").was_held = true;
+            self.catch_up_all(name, runs, alerts, now);
+        }
         self.fire(name, runs, alerts, now);
         let record = self.edit(name);
-        // This is also the way out after a clock that was far ahead has been put right.
-        let is_far_ahead = record.handled_until.duration_since(now.wall) > SignedDuration::from_hours(24);
-        record.handled_until = if is_far_ahead { now.wall } else { record.handled_until.max(now.wall) };
+        for cursor in std::iter::once(&mut record.cursor).chain(&mut record.further_cursors) {
+            // This is also the way out after a clock that was far ahead has been put right.
+            let is_far_ahead = cursor.handled_until.duration_since(now.wall) > SignedDuration::from_hours(24);
+            cursor.handled_until = if is_far_ahead { now.wall } else { cursor.handled_until.max(now.wall) };
+        }
         record.paused = paused;
-        self.set_due(name, Some(Timestamp::MIN));
+        record.checked_until = record.checked_until.map(|_| now.wall);
+        self.agenda.set(name, Some(Timestamp::MIN));
         runs.watches.touch(name, Date::MIN..=Date::MAX);
     }
 
-    pub fn state(&self, name: &str) -> WorkflowState {
-        let Entry { record, definition, .. } = &self.entries[name];
-        WorkflowState { record: record.clone(), definition: definition.clone() }
+    /// Begins or ends maintenance. After it, each schedule catches up as it would after an outage.
+    pub fn hold(&mut self, since: Option<Timestamp>) {
+        self.held_since = since;
+        for (name, entry) in
+            self.entries.iter_mut().filter(|(_, it)| since.is_none() && !it.calendars.is_empty())
+        {
+            entry.was_held = true;
+            self.agenda.set(name, Some(Timestamp::MIN));
+        }
+    }
+
+    pub fn record(&self, name: &str) -> Option<&WorkflowRecord> {
+        self.entries.get(name).map(|entry| &entry.record)
     }
 
     pub fn is_paused(&self, name: &str) -> bool {
-        self.entries.get(name).is_some_and(|entry| entry.record.paused)
+        self.record(name).is_some_and(|record| record.paused)
     }
 
-    pub fn calendar(&self, name: &str) -> Option<&Calendar> {
-        self.entries.get(name)?.calendar.as_ref()
-    }
-
-    /// What a task that waits for the workflow must know of it.
-    pub(crate) fn source(&self, name: &str) -> Source {
-        match self.entries.get(name) {
-            None => Source::Unknown,
-            Some(Entry { calendar: None, .. }) => Source::Unscheduled,
-            Some(Entry { calendar: Some(calendar), record, .. }) => {
-                Source::Scheduled(Box::new(ScheduleState {
-                    calendar: calendar.clone(),
-                    handled_until: record.handled_until,
-                    owed: record.owed.iter().copied().collect(),
-                    skipped: record.skipped.iter().cloned().collect(),
-                    is_paused: record.paused,
-                }))
-            }
-        }
+    /// Notes that the workflow's deadline at this time has been checked.
+    pub fn checked(&mut self, name: &str, until: Timestamp) {
+        self.edit(name).checked_until = Some(until);
     }
 
     /// Hands over the changed records, which must be stored in the same commit as the runs of their firings.
     pub fn take_edits(&mut self, edits: &mut Vec<Edit>) {
         for name in std::mem::take(&mut self.changed) {
             if let Some(entry) = self.entries.get(&name) {
-                edits.push(Edit::Workflow(name, Some(entry.record.clone())));
+                edits.push(Edit::Workflow(name, Some(Box::new(entry.record.clone()))));
             }
         }
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.agenda.first().map(|&(time, _)| time)
+        self.agenda.next()
     }
 
-    /// Looks at the schedule that has been due for longest. False if none is due.
+    /// Looks at the workflow that has been due for longest. False if none is due.
     pub fn fire_next_due(&mut self, runs: &mut Runs, alerts: &mut Alerts, now: Now) -> bool {
-        let Some((_, name)) = self.agenda.first().filter(|(due, _)| *due <= now.wall).cloned() else {
-            return false;
-        };
+        let Some(name) = self.agenda.take_due(now) else { return false };
         self.fire(&name, runs, alerts, now);
         true
     }
 
-    /// Starts the oldest firing that waits, if it may start now. A further one waits for the timers' next turn.
+    /// Starts each schedule's oldest firing that waits, if it may start now. A further one waits for the timers' next
+    /// turn.
     pub fn start_next_owed(&mut self, name: &str, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
-        let Some(Entry { record, definition, calendar: Some(calendar), .. }) = self.entries.get(name) else {
-            return;
-        };
-        let Some(schedule) = &definition.workflow.schedule else { return };
-        let Some(&time) = record.owed.front().filter(|_| !record.paused) else { return };
-        let open_runs = runs.of_workflow(name).take(MAX_OVERLAPPING_RUNS).count();
-        let may_overlap = schedule.overlap == Overlap::Allow
-            && open_runs < MAX_OVERLAPPING_RUNS
-            && !runs.memory().is_busy();
-        if open_runs > 0 && !may_overlap {
-            return;
-        }
-        let due = Due::new(time, &calendar.zone);
-        let date = due.date;
-        let room = runs.check_room().map_err(|error| error.to_string());
-        let spec = room.and_then(|()| definition.spec(&Variables::new(), due));
-
-        let record = self.edit(name);
-        record.owed.pop_front();
-        if !record.owed.is_empty() {
-            self.set_due(name, Some(now.wall));
-        }
-        match spec {
-            Ok(spec) => {
-                self.edit(name).is_skipping = false;
-                runs.launch(spec, Trigger::Schedule.into(), now);
+        for index in 0..self.firing_count(name) {
+            let Some(time) = self.entries[name].next_owed(index, runs) else { continue };
+            let spec = self.entries[name].spec(index, time);
+            let owed = &mut self.edit(name).cursor_mut(index).owed;
+            owed.pop_front();
+            if !owed.is_empty() {
+                self.agenda.set(name, Some(now.wall));
             }
-            Err(fault) => {
-                runs.watches.touch(name, date..=date);
-                if let Some(skipped) = span(&[time], SkipReason::CouldNotStart(fault))
-                    && self.edit(name).skip(skipped.clone())
-                    && let Entry { definition, calendar: Some(calendar), .. } = &self.entries[name]
-                {
-                    alerts.firings_skipped(&definition.workflow, calendar, &skipped, now);
+            let origin = Origin { schedule: index, ..Trigger::Schedule.into() };
+            let room = runs.check_room().map_err(|error| error.to_string());
+            let spec = room.and(spec).map_err(SkipReason::CouldNotStart);
+            match spec.and_then(|spec| runs.start(spec, origin, now).map_err(SkipReason::AtLimit)) {
+                Ok(_) => self.edit(name).is_skipping = false,
+                Err(reason) => {
+                    self.skip(name, index, Vec::from_iter(span(&[time], reason)), runs, alerts, now);
                 }
             }
         }
@@ -194,62 +186,119 @@ impl Schedules {
 
     /// Deals with the workflow's firings up to now, and starts the next that may start.
     fn fire(&mut self, name: &str, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
-        self.catch_up(name, runs, alerts, now);
+        runs.budget.spend(STEP_EFFORT);
+        self.agenda.set(name, None);
+        if self.firing_count(name) == 0 {
+            return;
+        }
+        self.catch_up_all(name, runs, alerts, now);
+        let entry = self.entries.get_mut(name).expect("a stored workflow");
+        entry.was_held = false;
+        if std::mem::take(&mut entry.record.restored) {
+            self.changed.insert(name.to_owned());
+        }
+        let pairs = entry.calendars.iter().zip(entry.record.cursors());
+        self.agenda.set(
+            name,
+            pairs.filter_map(|(calendar, cursor)| calendar.next_after(cursor.handled_until)).min(),
+        );
         self.start_next_owed(name, runs, alerts, now);
     }
 
-    /// Makes each of the workflow's firings up to now owed or skipped.
-    fn catch_up(&mut self, name: &str, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
-        runs.budget.spend(STEP_EFFORT);
-        let Some(Entry { record, definition, calendar, .. }) = self.entries.get_mut(name) else { return };
-        let (Some(schedule), Some(calendar), false) =
-            (&definition.workflow.schedule, &*calendar, record.paused)
-        else {
-            return self.set_due(name, None);
+    /// How many of the workflow's schedules fire now.
+    fn firing_count(&self, name: &str) -> usize {
+        let entry = self.entries.get(name).filter(|entry| !entry.record.paused && self.held_since.is_none());
+        entry.map_or(0, |entry| entry.calendars.len())
+    }
+
+    fn catch_up_all(&mut self, name: &str, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
+        for index in 0..self.entries[name].calendars.len() {
+            let skips = self.catch_up(name, index, runs, now);
+            self.skip(name, index, skips, runs, alerts, now);
+        }
+    }
+
+    /// Makes each of the schedule's firings up to now owed, or returns it as skipped.
+    fn catch_up(&mut self, name: &str, index: usize, runs: &Runs, now: Now) -> Vec<SkippedFirings> {
+        let entry = self.entries.get_mut(name).expect("a stored workflow");
+        let why_missed = match (entry.record.restored, entry.was_held) {
+            (true, _) => SkipReason::Restored,
+            (false, true) => SkipReason::Maintenance,
+            (false, false) => SkipReason::MasterAway,
         };
-        let handled_before = record.handled_until;
-        let was_restored = record.restored;
-        let skips = record.catch_up(&Circumstances {
-            schedule,
-            calendar,
+        let busy_with = entry.overlapping(index, runs).next().map(|run| run.record.id);
+        let unplaced = entry.overlapping(index, runs).find(|run| is_unplaced(run)).map(|run| run.record.id);
+        let cursor = entry.record.cursor_mut(index);
+        let handled_before = cursor.handled_until;
+        let skips = cursor.catch_up(&Circumstances {
+            schedule: &entry.definition.workflow.schedules[index],
+            calendar: &entry.calendars[index],
             now: now.wall,
             master_started: self.started_at,
             took_over: self.took_over,
-            busy_with: runs.of_workflow(name).next(),
-            unplaced: runs
-                .of_workflow(name)
-                .take(MAX_OVERLAPPING_RUNS)
-                .find(|&id| runs.get(id).is_some_and(is_unplaced)),
+            why_missed,
+            busy_with,
+            unplaced,
         });
-        if record.handled_until != handled_before || was_restored {
+        if cursor.handled_until != handled_before {
             self.changed.insert(name.to_owned());
         }
-        let last_skipped = record.skipped.back().filter(|_| record.is_skipping);
-        if let Some(first) = skips.iter().chain(last_skipped).map(|skipped| skipped.first).min() {
-            let date = |time| calendar.zone.to_datetime(time).date();
-            runs.watches.touch(name, date(first)..=date(record.handled_until.max(first)));
-        }
-        for skipped in &skips {
-            alerts.firings_skipped(&definition.workflow, calendar, skipped, now);
-        }
-        let next = calendar.next_after(record.handled_until);
-        self.set_due(name, next);
+        skips
     }
 
-    fn set_due(&mut self, name: &str, due: Option<Timestamp>) {
-        let Some(entry) = self.entries.get_mut(name) else { return };
-        if let Some(before) = entry.due {
-            self.agenda.remove(&(before, name.to_owned()));
+    fn skip(
+        &mut self,
+        name: &str,
+        index: usize,
+        skips: Vec<SkippedFirings>,
+        runs: &mut Runs,
+        alerts: &mut Alerts,
+        now: Now,
+    ) {
+        for skipped in skips {
+            let is_news = self.edit(name).skip(skipped.clone());
+            let Entry { definition, calendars, .. } = &self.entries[name];
+            let date = |time| calendars[index].zone.to_datetime(time).date();
+            runs.watches.touch(name, date(skipped.first)..=date(skipped.last.max(skipped.first)));
+            if is_news {
+                alerts.firings_skipped(&definition.workflow, &calendars[index], &skipped, now);
+            }
         }
-        if let Some(due) = due {
-            self.agenda.insert((due, name.to_owned()));
-        }
-        entry.due = due;
     }
 
     fn edit(&mut self, name: &str) -> &mut WorkflowRecord {
         self.changed.insert(name.to_owned());
         &mut self.entries.get_mut(name).expect("a stored workflow").record
+    }
+}
+
+impl Entry {
+    /// The schedule's own open runs, and those that were started or called and are for no other schedule.
+    fn overlapping<'a>(&self, index: usize, runs: &'a Runs) -> impl Iterator<Item = &'a Run> + use<'a> {
+        let schedules = &self.definition.workflow.schedules;
+        let is_only_one = schedules.len() == 1;
+        let lane = Lane::of(&schedules[index].params);
+        let overlaps = move |run: &&Run| match run.record.trigger {
+            Trigger::Schedule => run.record.schedule == index,
+            _ => run.record.lane.is_none() || run.record.lane == lane,
+        };
+        runs.of_workflow(&self.record.name)
+            .filter(move |run| is_only_one || overlaps(run))
+            .take(MAX_OVERLAPPING_RUNS)
+    }
+
+    fn next_owed(&self, index: usize, runs: &Runs) -> Option<Timestamp> {
+        let time = *self.record.cursor_of(index).owed.front()?;
+        let open_runs = self.overlapping(index, runs).count();
+        let may_overlap = self.definition.workflow.schedules[index].overlap == Overlap::Allow
+            && open_runs < MAX_OVERLAPPING_RUNS
+            && !runs.memory().is_busy();
+        (open_runs == 0 || may_overlap).then_some(time)
+    }
+
+    fn spec(&self, index: usize, time: Timestamp) -> Result<RunSpec, String> {
+        let params = &self.definition.workflow.schedules[index].params;
+        self.definition.spec(params, Due::new(time, &self.calendars[index].zone))
     }
 }
 

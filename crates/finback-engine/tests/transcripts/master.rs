@@ -128,6 +128,9 @@ impl Master {
         for (number, id) in (1..).zip(&self.store.order) {
             answers = answers.replace(&id.to_string(), &format!("r{number}"));
         }
+        for (number, (event, _)) in (1..).zip(&self.store.events) {
+            answers = answers.replace(&event.id.to_string(), &format!("e{number}"));
+        }
         answers
     }
 
@@ -173,6 +176,7 @@ impl Master {
             }
             for workflow in self.store.workflows.values_mut() {
                 workflow.restored = true;
+                workflow.restored_at = None;
             }
         }
         let capacity = &mut self.config.capacity;

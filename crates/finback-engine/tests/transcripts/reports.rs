@@ -2,9 +2,11 @@
 
 use crate::input::Input;
 use crate::master::Master;
-use finback_api::{Cancelled, Retried, StatusQuery, TaskNames, TaskStatus, WorkerStatus};
+use finback_api::{
+    CalendarQuery, Cancelled, EventStatus, Retried, StatusQuery, TaskNames, TaskStatus, WorkerStatus,
+};
 use finback_core::{RunId, Trigger};
-use finback_engine::{Alert, CommandError, Reply, RunRecord, view};
+use finback_engine::{Alert, CommandError, Reply, RunRecord, history, view};
 use finback_workflow::Variables;
 
 impl Master {
@@ -13,8 +15,8 @@ impl Master {
             "status" => self.show_status(input),
             "holdup" => {
                 let run = self.store.runs[&self.run_id(&input.words[0])].load(self.now);
-                let task =
-                    view::holdup(&run, &self.engine.cluster(self.now), run.record().counts.running == 0);
+                let cluster = self.engine.cluster(run.record().id, self.now);
+                let task = view::holdup(&run, &cluster, run.record().counts.running == 0);
                 self.say(task.map_or("nothing".into(), |task| run.name_of(task)));
             }
             "workers" => {
@@ -28,6 +30,18 @@ impl Master {
                     self.store.order.iter().filter(|&run| self.store.failures.contains_key(run)).collect();
                 let text = list(&runs);
                 self.say(text);
+            }
+            "calendar" => self.show_calendar(input),
+            "events" => {
+                for event in Vec::from_iter(self.store.events.iter().map(|(record, _)| record.status())) {
+                    self.tell_event(&event);
+                }
+            }
+            "periods" => {
+                let state = self.engine.workflow(&input.words[0]).unwrap();
+                for period in state.waiting_periods(&self.store, self.now.wall).unwrap() {
+                    self.say(format_args!("{} is {}", period.start, period.reason));
+                }
             }
             "census" => self.show_census(),
             _ => return false,
@@ -44,12 +58,13 @@ impl Master {
             );
         }
         let query = StatusQuery { state: None, find: input.get("find"), limit: input.number("limit") };
-        let status =
-            view::run_status(&run, view::choose(&run, &query), &self.engine.cluster(self.now), Vec::new());
-        if let Some(Cancelled { by, run }) =
+        let cluster = self.engine.cluster(run.record().id, self.now);
+        let status = view::run_status(&run, view::choose(&run, &query), &cluster, Vec::new());
+        if let Some(Cancelled { by, run, replaced }) =
             status.summary.cancelled.as_ref().filter(|_| input.get("who").is_some())
         {
-            self.say(format_args!("cancelled by {} in {run}", by.as_deref().unwrap_or("a timeout")));
+            let nobody = if *replaced { "a newer run" } else { "a timeout" };
+            self.say(format_args!("cancelled by {} in {run}", by.as_deref().unwrap_or(nobody)));
         }
         let named = &input.words[1..];
         for task in status
@@ -108,6 +123,35 @@ impl Master {
         }
     }
 
+    fn show_calendar(&mut self, input: &Input) {
+        let state = self.engine.workflow(&input.words[0]).unwrap();
+        let query = CalendarQuery { firings: input.has("firings"), ..CalendarQuery::default() };
+        for day in history::calendar(&state, &query, &self.store, self.now.wall).unwrap() {
+            self.say(format_args!("{} is {}: {}", day.date, day.state, day.counts));
+            for firing in day.firings {
+                let run = firing.run.map(|run| format!(" by {run}")).unwrap_or_default();
+                self.say(format_args!(
+                    "  {}{}: {}{run}",
+                    firing.scheduled_at,
+                    pairs(&firing.params),
+                    firing.state
+                ));
+            }
+        }
+    }
+
+    fn tell_event(&mut self, event: &EventStatus) {
+        let result =
+            event.run.map(|run| format!(" {run}")).or(event.reason.as_ref().map(|it| format!(": {it}")));
+        self.say(format_args!(
+            "{} of {}: {}{}",
+            event.id,
+            event.workflow,
+            event.state,
+            result.unwrap_or_default()
+        ));
+    }
+
     fn show_census(&mut self) {
         let census = self.engine.census();
         self.say(format_args!("runs {:?}, attempts {:?}", census.runs, census.attempts));
@@ -130,6 +174,7 @@ impl Master {
         match reply {
             Ok(Reply::Done | Reply::Expired { .. }) => {}
             Ok(Reply::Run(run)) => self.say(format_args!("ok: {}", run.id)),
+            Ok(Reply::Event(event)) => self.tell_event(&event),
             Ok(Reply::Retried(retried)) => self.tell_retried(&retried),
             Ok(Reply::Worker(worker)) => self.tell_worker(&worker),
             Ok(Reply::AlertsRaised(count)) => self.say(format_args!("ok: {count} alerts")),

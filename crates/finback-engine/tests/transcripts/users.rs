@@ -5,17 +5,17 @@ use crate::master::Master;
 use finback_api::{Backfill, RetryQuery, Start, TaskOverride};
 use finback_core::{Blob, BlobId, SecretString, TaskAction, Trigger};
 use finback_engine::{
-    Command, CommandError, Due, NewRun, Plan, RequestId, Retention, RunAction, RunSpec, VersionRecord,
-    backfill,
+    Command, CommandError, Due, NewEvent, NewRun, Plan, RequestId, Retention, RunAction, RunSpec,
+    VersionRecord, backfill,
 };
-use finback_workflow::expression::Escape;
+use finback_workflow::expression::{Escape, Json};
 use finback_workflow::kind::{Field, Kind, Shape};
 use finback_workflow::{Workflow, parse_duration};
 use jiff::tz::TimeZone;
 use std::sync::Arc;
 
 /// The pairs of an input that are not parameters or outputs.
-const OPTIONS: &[&str] = &["at", "key", "by", "note", "from", "to", "parallel", "dir", "name"];
+const OPTIONS: &[&str] = &["at", "key", "by", "note", "from", "to", "parallel", "dir", "name", "from-task"];
 
 /// A kind that polls, as the real one of this name does.
 const WAIT_FOR_FILE: Kind = Kind {
@@ -31,11 +31,10 @@ impl Master {
         let first = input.words.first().cloned().unwrap_or_default();
         let command = match input.verb.as_str() {
             "submit" => self.submission(input),
-            "apply" => self.definition(&first, input),
-            "backfill" => match self.backfill(&first, input) {
+            "apply" | "backfill" => match self.prepare(&first, input) {
                 Ok(command) => command,
-                Err(fault) => {
-                    self.tell_reply(Err(CommandError::Invalid(fault)));
+                Err(error) => {
+                    self.tell_reply(Err(error));
                     return true;
                 }
             },
@@ -44,6 +43,7 @@ impl Master {
                     params: input.pairs_except(OPTIONS),
                     at: input.get("at"),
                     key: input.get("key"),
+                    no_downstream: input.has("no-downstream"),
                     by: None,
                 };
                 Command::Start { workflow: first, request, zone: TimeZone::UTC }
@@ -58,6 +58,7 @@ impl Master {
                     force: input.has("force"),
                     latest: input.has("latest"),
                     from: input.get("from"),
+                    no_downstream: input.has("no-downstream"),
                 };
                 self.steer(&first, RunAction::Retry(query))
             }
@@ -65,6 +66,9 @@ impl Master {
             "reject" => self.override_task(input, TaskAction::Reject),
             "mark" => self.override_task(input, TaskAction::MarkSucceeded),
             "pause" | "resume" => Command::SetPaused { workflow: first, paused: input.verb == "pause" },
+            "maintenance" => Command::SetMaintenance { is_on: first == "on", note: None, by: None },
+            "deliver" => self.delivery(&first, input),
+            "replay" => self.replay(&first),
             "delete" => Command::DeleteWorkflow(first),
             "expire" => {
                 Command::Expire(Retention { keep_for: parse_duration(&first).unwrap(), keep_latest: 0 })
@@ -114,24 +118,49 @@ impl Master {
         submit(spec, workflow, Trigger::Submit, input)
     }
 
-    fn backfill(&self, name: &str, input: &Input) -> Result<Command, String> {
-        let (definition, _) = &self.store.definitions[name];
+    /// The commands that the master may refuse before they reach the engine.
+    fn prepare(&mut self, name: &str, input: &Input) -> Result<Command, CommandError> {
+        if input.verb == "apply" { self.definition(name, input) } else { self.backfill(name, input) }
+    }
+
+    fn backfill(&self, name: &str, input: &Input) -> Result<Command, CommandError> {
+        let state = self.engine.workflow(name)?;
         let request = Backfill {
-            from: input.get("from").unwrap(),
-            to: input.get("to").unwrap(),
+            from: input.get("from"),
+            to: input.get("to"),
+            missing: input.has("missing"),
+            from_task: input.get("from-task"),
+            no_downstream: input.has("no-downstream"),
             parallel: input.number("parallel"),
             params: input.pairs_except(OPTIONS),
             key: None,
             by: None,
         };
-        let spec = backfill::spec(definition, &request, &TimeZone::UTC, self.now.wall)?;
-        Ok(submit(spec, definition.workflow.clone(), Trigger::Backfill, input))
+        let planned = backfill::plan(&state, &request, &TimeZone::UTC, &self.store, self.now)?;
+        let spec = planned.spec.map_err(CommandError::Invalid)?;
+        Ok(submit(spec, state.definition().workflow.clone(), Trigger::Backfill, input))
     }
 
-    fn definition(&mut self, name: &str, input: &Input) -> Command {
+    /// The sender has the secret `HOOK`, and the input's pairs are the body.
+    fn delivery(&self, name: &str, input: &Input) -> Command {
+        let payload = serde_json::json!({"body": input.pairs_except(OPTIONS)});
+        let payload = Json::parse(&payload.to_string()).unwrap();
+        let workflow = &self.engine.definition(name).unwrap().workflow;
+        let event = NewEvent::delivery(workflow, input.get("key"), vec!["HOOK".into()], payload, self.now);
+        Command::Offer(Box::new(event))
+    }
+
+    fn replay(&self, event: &str) -> Command {
+        let (record, payload) = self.store.events[event[1..].parse::<usize>().unwrap() - 1].clone();
+        let workflow = &self.engine.definition(&record.workflow).unwrap().workflow;
+        Command::Offer(Box::new(NewEvent::replay(workflow, record, Json::clone(&payload), None, self.now)))
+    }
+
+    fn definition(&mut self, name: &str, input: &Input) -> Result<Command, CommandError> {
         let workflow = parse(name, input);
         let mut inventory = self.engine.inventory();
         inventory.add(workflow.clone());
+        inventory.check_triggers().map_err(CommandError::Invalid)?;
         for warning in inventory.warnings(&workflow, self.now.wall) {
             self.say(format_args!("warning: {warning}"));
         }
@@ -143,7 +172,7 @@ impl Master {
             timezone: None,
             files: files_of(&workflow),
         };
-        Command::Define(vec![(version, workflow)])
+        Ok(Command::Define(vec![(version, workflow)]))
     }
 
     fn steer(&self, run: &str, action: RunAction) -> Command {

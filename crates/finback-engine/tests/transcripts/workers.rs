@@ -2,11 +2,11 @@
 
 use crate::input::Input;
 use crate::master::Master;
-use finback_core::{AttemptId, Blob, BlobId, Digest, Exit, Incarnation};
+use finback_core::{AttemptId, Blob, BlobId, Digest, Exit, Incarnation, WatchId};
 use finback_engine::SessionId;
 use finback_wire::{
-    Assignment, Heartbeat, NotStarted, Outcome, PROTOCOL, Profile, Register, Report, Running, StopCause,
-    ToMaster, ToWorker, Work, Workspace,
+    Arrivals, Assignment, FileVersion, Heartbeat, NotStarted, Outcome, PROTOCOL, Profile, Register, Report,
+    Running, StopCause, ToMaster, ToWorker, Work, Workspace,
 };
 use finback_workflow::{format_duration, parse_duration};
 use std::collections::BTreeMap;
@@ -25,6 +25,8 @@ pub struct Workers {
     shows_acks: bool,
     /// The looks after which a worker watches, by the name of their task, with that worker.
     watches: BTreeMap<String, (String, AttemptId)>,
+    /// The watches of file triggers, by worker and pattern.
+    inboxes: BTreeMap<(String, String), WatchId>,
 }
 
 struct Connection {
@@ -96,6 +98,7 @@ impl Master {
                 let (worker, look) = self.workers.watches[first].clone();
                 self.engine.receive(self.workers.session_of(&worker), ToMaster::LookAgain(look), self.now);
             }
+            "arrive" => self.arrive(first, input),
             "succeed" if first == "all" => {
                 while let Some(index) = self.workers.attempts.iter().position(|attempt| !attempt.is_reported)
                 {
@@ -105,7 +108,8 @@ impl Master {
             }
             "succeed" | "fail" => {
                 for name in &input.words {
-                    let exit = Exit::Code((input.verb == "fail").into());
+                    let code = input.number("code").unwrap_or((input.verb == "fail").into());
+                    let exit = Exit::Code(code as i32);
                     self.report(self.find_attempt(name, input), Outcome::Finished(exit), input);
                 }
             }
@@ -134,6 +138,18 @@ impl Master {
         };
         match message {
             ToWorker::Registered(_) | ToWorker::HeartbeatReply(_) | ToWorker::RunningAck(_) => {}
+            ToWorker::Watch(orders) => {
+                for order in orders {
+                    self.say(format_args!("{worker} is to watch {}", order.pattern));
+                    self.workers.inboxes.insert((worker.clone(), order.pattern), order.id);
+                }
+            }
+            ToWorker::Unwatch(ids) => self.say(format_args!("{worker} is to end {} watches", ids.len())),
+            ToWorker::ArrivalsAck(_) => {
+                if self.workers.shows_acks {
+                    self.say(format_args!("acknowledge the files to {worker}"));
+                }
+            }
             ToWorker::Refused(refusal) => self.say(format_args!("refuse {worker}: {refusal}")),
             ToWorker::Kill(id) => self.say(format!("kill {} on {worker}", self.workers.name_of(id))),
             ToWorker::ReportAck(id) => {
@@ -150,6 +166,19 @@ impl Master {
                 self.workers.attempts.push(Attempt { id, task, worker, has_artifacts, is_reported: false });
             }
         }
+    }
+
+    /// The words after the worker are a pattern and the files that it has found.
+    fn arrive(&mut self, worker: &str, input: &Input) {
+        let watch = self.workers.inboxes[&(worker.to_owned(), input.words[1].clone())];
+        let version = |path: &String| FileVersion {
+            modified: (0, 0),
+            path: path.clone(),
+            bytes: input.number("size").unwrap_or(1).into(),
+            is_escaped: path.contains('\\'),
+        };
+        let arrivals = Arrivals { watch, files: input.words[2..].iter().map(version).collect(), fault: None };
+        self.engine.receive(self.workers.session_of(worker), ToMaster::Arrivals(arrivals), self.now);
     }
 
     /// The worker lists all that it holds, unless it comes back `empty`. With `keeper=2` it has another keeper.
@@ -211,7 +240,7 @@ impl Master {
         let took = input.get("took").map_or(Duration::from_secs(1), |text| parse_duration(&text).unwrap());
         let log = input.get("log").unwrap_or_default();
         let report = Report {
-            outputs: input.pairs_except(&["on", "took", "log", "fault", "note", "masked", "left"]),
+            outputs: input.pairs_except(&["on", "took", "log", "fault", "note", "masked", "left", "code"]),
             masked_outputs: input.get("masked").into_iter().collect(),
             artifacts: (attempt.has_artifacts && has_succeeded)
                 .then_some(Blob { id: BlobId([1; 32]), bytes: 1 }),

@@ -12,8 +12,10 @@ use body::Received;
 use finback_workflow::expression::Escape;
 use finback_workflow::kind::{Field, Kind, Shape};
 use finback_workflow::{Variables, quoted};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::StatusCode;
-use reqwest::header::HeaderMap;
+use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
 use serde::Deserialize;
 use text::Text;
 
@@ -125,6 +127,8 @@ async fn run(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Ending> 
     outputs.insert("status".into(), status.as_str().into());
 
     if !fields.expects(status) {
+        outputs
+            .extend(retry_after(&headers).map(|seconds| (Ending::RETRY_AFTER.into(), seconds.to_string())));
         let refusal = redirects.explain(&response);
         // The body is only a hint at the cause, so a flaw in it must not hide the status.
         let _ = body::receive(response, charset, None, false).await;
@@ -154,6 +158,17 @@ async fn run(fields: Fields, outputs: &mut Variables) -> anyhow::Result<Ending> 
     }
     *outputs = picked;
     Ok(Ending::Done)
+}
+
+/// The seconds that the server asks a client to wait. A date counts from the server's own clock, if it tells that.
+fn retry_after(headers: &HeaderMap) -> Option<u64> {
+    let text_of = |name| headers.get(name)?.to_str().ok();
+    let time_of = |name| DateTimeParser::new().parse_timestamp(text_of(name)?).ok();
+    let until_then = || {
+        Some(time_of(DATE).unwrap_or_else(Timestamp::now).duration_until(time_of(RETRY_AFTER)?).as_secs_f64())
+    };
+    let seconds = text_of(RETRY_AFTER)?.trim().parse().ok().or_else(until_then)?;
+    Some(seconds.ceil() as u64)
 }
 
 fn pick(source: &str, status: StatusCode, headers: &HeaderMap, text: &Text) -> anyhow::Result<String> {

@@ -12,6 +12,7 @@ mod users;
 pub use audit::Audit;
 pub use credentials::Credentials;
 pub use sign_in::SignIns;
+pub use throttle::Throttle;
 pub use users::Users;
 
 use crate::storage::Storage;

@@ -1,4 +1,4 @@
-//! Limits how often a wrong password may be tried.
+//! Limits how often a wrong password or a webhook's short secret may be tried.
 
 use finback_core::time::Tick;
 use std::collections::HashMap;

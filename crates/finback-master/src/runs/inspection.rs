@@ -5,6 +5,7 @@ use finback_api::{RunFailure, TaskStatus};
 use finback_core::Folder;
 use finback_engine::{Period, Run, TaskId, view};
 use finback_store::Reader;
+use finback_workflow::Variables;
 
 /// A run as of one commit.
 pub struct Inspection<'a> {
@@ -41,6 +42,13 @@ impl<'a> Inspection<'a> {
 
     pub fn first_failure(&self) -> Option<RunFailure> {
         view::first_failure(&self.run)
+    }
+
+    /// The outputs of a run that has succeeded, or why they cannot be worked out.
+    pub fn outputs(&mut self) -> Result<(Variables, Option<String>), Error> {
+        let tasks = self.run.tasks_in_outputs();
+        self.reader.recall(&mut self.run, &tasks)?;
+        Ok(view::outputs(&self.run))
     }
 
     pub fn folders(&self) -> Result<Vec<Folder>, Error> {

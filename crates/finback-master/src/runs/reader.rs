@@ -37,7 +37,7 @@ impl RunReader {
         if self.record(id).await?.state.is_final() || !self.engine.is_running() {
             return Ok(view::Cluster::default());
         }
-        self.engine.query(|engine, now| engine.cluster(now)).await
+        self.engine.query(move |engine, now| engine.cluster(id, now)).await
     }
 
     /// Gives `work` the run as it is stored, off the event loop and as of one commit. Large outputs must be

@@ -13,6 +13,8 @@ use std::time::Duration;
 const UPLOAD_GRACE: Duration = Duration::from_secs(24 * 3600);
 const MIN_UPLOAD_GRACE: Duration = Duration::from_secs(10);
 const MIN_AUDIT_AGE: Duration = Duration::from_secs(366 * 24 * 3600);
+/// A sender may repeat a delivery for days, and its id must be known until then.
+const MIN_EVENT_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Sweeper {
     pub retention: Retention,
@@ -55,11 +57,12 @@ impl Sweeper {
                 break;
             }
         }
-        let cutoff = Timestamp::now().checked_sub(retention.keep_for).unwrap_or(Timestamp::MIN);
-        self.storage.write(move |store| store.purge_alerts(cutoff)).await?;
         let cutoff =
-            Timestamp::now().checked_sub(retention.keep_for.max(MIN_AUDIT_AGE)).unwrap_or(Timestamp::MIN);
-        while self.storage.write(move |store| store.purge_audit(cutoff)).await? {}
+            |least| Timestamp::now().checked_sub(retention.keep_for.max(least)).unwrap_or(Timestamp::MIN);
+        let [alerts, audit, events] = [Duration::ZERO, MIN_AUDIT_AGE, MIN_EVENT_AGE].map(cutoff);
+        self.storage.write(move |store| store.purge_alerts(alerts)).await?;
+        while self.storage.write(move |store| store.purge_audit(audit)).await? {}
+        while self.storage.write(move |store| store.purge_events(events)).await? {}
         let age = retention.keep_for.clamp(MIN_UPLOAD_GRACE, UPLOAD_GRACE);
         self.objects.sweep(age).await
     }

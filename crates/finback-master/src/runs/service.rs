@@ -190,7 +190,8 @@ impl Runs {
         let cluster = self.reader.cluster_for(id).await?;
         let show = move |mut run: Run, reader: &Reader| {
             let choice = view::choose(&run, &query);
-            reader.recall(&mut run, &choice.tasks)?;
+            let tasks = [choice.tasks.clone(), run.tasks_in_outputs()].concat();
+            reader.recall(&mut run, &tasks)?;
             Ok(view::run_status(&run, choice, &cluster, reader.folders(id)?))
         };
         self.reader.with_run(id, show).await

@@ -23,17 +23,18 @@ pub fn spec_of(mut workflow: Workflow, submission: &Submission) -> Result<RunSpe
     if submission.dir.as_ref().is_some_and(|dir| dir.len() > limits::PATH_BYTES || dir.contains('\0')) {
         return Err(Error::Invalid(format!("`dir` must be a path of at most {} bytes", limits::PATH_BYTES)));
     }
-    let named = workflow.schedule.as_ref().and_then(|schedule| time_zone(schedule.timezone.as_ref()?).ok());
+    let named = workflow.zone_name().and_then(|name| time_zone(name).ok());
     let zone = named.unwrap_or_else(TimeZone::system);
     let due = match &submission.at {
         Some(at) => Due::parse(at, &zone).map_err(Error::Invalid)?,
         None => Due::new(now().whole_second(), &zone),
     };
-    Ok(RunSpec {
+    let spec = RunSpec {
         dir: submission.dir.clone(),
         quiet: submission.quiet,
         ..RunSpec::new(Arc::new(workflow), params, due)
-    })
+    };
+    spec.with_concurrency_key().map_err(Error::Invalid)
 }
 
 /// The spec with which a run goes on after its file was changed. It keeps its scheduled time and its parameters.

@@ -54,15 +54,19 @@ impl Checker<'_> {
             inventory.add(candidate.workflow.clone());
             candidates.push(candidate);
         }
+        inventory.check_triggers().map_err(Error::Conflict)?;
         let now = now().wall;
         let describe = |Candidate { workflow, version, change, previous }| {
             let definition = Definition { version: version.number, workflow: workflow.clone(), files: None };
+            let schedules = definition.schedule_statuses(|_| Some(now));
             let applied = Applied {
                 name: workflow.name.clone(),
                 change,
                 version: version.number,
                 previous: previous.map(Into::into),
-                schedule: definition.schedule_status(now),
+                schedule: schedules.first().cloned(),
+                schedules,
+                triggers: definition.trigger_statuses(&[]),
                 paused: false,
                 warnings: inventory.warnings(&workflow, now),
             };
@@ -81,7 +85,8 @@ impl Checker<'_> {
         let default_name = file.default_name.as_deref().or((file.replaces == Some(0)).then_some(""));
         let mut workflow = parse(&file.source, default_name, self.kinds)?;
         let reader = self.reader;
-        if let Some(schedule) = workflow.schedule.as_mut().filter(|schedule| schedule.timezone.is_none()) {
+        let mut filled_zone = None;
+        if workflow.lacks_zone() {
             let zone = timezone.map_or_else(|| Ok(TimeZone::system()), time_zone).map_err(Error::Invalid)?;
             let unnamed = || {
                 Error::Invalid(format!(
@@ -89,13 +94,15 @@ impl Checker<'_> {
                     workflow.name
                 ))
             };
-            schedule.timezone = Some(zone_name(&zone).ok_or_else(unnamed)?);
+            let name = zone_name(&zone).ok_or_else(unnamed)?;
+            workflow.fill_zone(&name);
+            filled_zone = Some(name);
         }
         if let Some(base) = file.replaces {
             check_edit(&workflow, file.default_name.as_deref(), base, reader)?;
         }
         let files = if dry_run { file.files } else { self.blobs.check_files(&workflow, file.files)? };
-        let timezone = workflow.schedule.as_ref().and_then(|schedule| schedule.timezone.clone());
+        let timezone = filled_zone.or_else(|| workflow.zone_name().map(str::to_owned));
         let previous = reader.version(&workflow.name, None)?;
         // The same file, saved by another editor, is no new version.
         let lines = |source: &'_ str| source.trim_start_matches('\u{feff}').replace("\r\n", "\n");

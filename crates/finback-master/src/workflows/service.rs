@@ -8,12 +8,13 @@ use crate::objects::Blobs;
 use crate::storage::{Storage, off_loop, run_to_completion};
 use crate::{Error, Performed};
 use finback_api::{
-    Application, Applied, Backfill, Change, Dependants, Draft, Merged, RunSummary, RunsQuery, Start, Version,
-    WorkflowFile, WorkflowStatus,
+    Application, Applied, Backfill, BackfillPlan, CalendarQuery, Change, DayStatus, Dependants, Dependency,
+    Draft, Merged, RunSummary, RunsQuery, Start, Version, WorkflowFile, WorkflowStatus,
 };
 use finback_core::Trigger;
 use finback_engine::{
-    Command, Definition, Engine, NewRun, Plan, RunRecord, VersionRecord, WorkflowState, backfill,
+    Command, CommandError, Definition, Engine, NewRun, Plan, RunRecord, VersionRecord, WorkflowState,
+    backfill, backfill_name, history,
 };
 use finback_store::Reader;
 use finback_workflow::kind::Kind;
@@ -123,7 +124,7 @@ impl Workflows {
         .await
     }
 
-    /// Defines a workflow that the tasks of a `finback run` call. It is never scheduled.
+    /// Defines a workflow that the tasks of a `finback run` call. Nothing else starts it.
     pub async fn lend(&self, workflow: Workflow) -> Result<(), Error> {
         let version = VersionRecord {
             number: 1,
@@ -133,7 +134,8 @@ impl Workflows {
             timezone: None,
             files: None,
         };
-        let workflow = Arc::new(Workflow { schedule: None, ..workflow });
+        let workflow =
+            Arc::new(Workflow { schedules: Vec::new(), triggers: Vec::new(), due_by: None, ..workflow });
         self.engine.execute(Command::Define(vec![(version, workflow)])).await?;
         Ok(())
     }
@@ -155,26 +157,65 @@ impl Workflows {
     }
 
     pub async fn backfill(&self, name: String, request: Backfill) -> Result<Performed<RunSummary>, Error> {
-        let definition = self.definition(&name).await?;
-        let prepare = move || {
-            let spec = backfill::spec(&definition, &request, &TimeZone::system(), now().wall)
-                .map_err(Error::Invalid)?;
-            let plan = Arc::new(Plan::new(spec));
-            let Backfill { key, by, .. } = request;
-            Ok(NewRun { id: None, plan, needs_of: definition.workflow, trigger: Trigger::Backfill, key, by })
+        let needs_of = self.definition(&name).await?.workflow;
+        let Backfill { key, by, .. } = request.clone();
+        // A repeat of a backfill that has filled all holes gets its run, and not a refusal.
+        let earlier = key.clone().map(|key| (backfill_name(&name), key));
+        let find = |reader: &Reader| {
+            Ok(earlier.map(|(name, key)| reader.run_with_key(&name, &key)).transpose()?.flatten())
         };
-        let run = off_loop(prepare).await?;
+        if let Some(record) = self.storage.read(find).await? {
+            return Ok(Performed { value: record.summary(), had_effect: false });
+        }
+        let spec = self.plan_backfill(name, request).await?.spec.map_err(Error::Invalid)?;
+        let plan = off_loop(|| Ok(Arc::new(Plan::new(spec)))).await?;
+        let run = NewRun { id: None, plan, needs_of, trigger: Trigger::Backfill, key, by };
         self.engine.execute_for_run(Command::Submit(Box::new(run))).await
+    }
+
+    pub async fn backfill_plan(&self, name: String, request: Backfill) -> Result<BackfillPlan, Error> {
+        Ok(self.plan_backfill(name, request).await?.plan)
+    }
+
+    async fn plan_backfill(&self, name: String, request: Backfill) -> Result<backfill::Planned, Error> {
+        self.read_days(name, move |state, reader| {
+            backfill::plan(state, &request, &TimeZone::system(), reader, now())
+        })
+        .await
+    }
+
+    pub async fn calendar(&self, name: String, query: CalendarQuery) -> Result<Vec<DayStatus>, Error> {
+        self.read_days(name, move |state, reader| history::calendar(state, &query, reader, now().wall)).await
+    }
+
+    async fn read_days<T: Send + 'static>(
+        &self,
+        name: String,
+        read: impl FnOnce(&WorkflowState, &Reader) -> Result<T, CommandError> + Send + 'static,
+    ) -> Result<T, Error> {
+        let state = self.engine.query(move |engine, _| engine.workflow(&name)).await??;
+        let _turn = self.storage.long_read().await;
+        self.storage.read(move |reader| reader.snapshot(|| Ok(read(&state, reader)?))).await
+    }
+
+    /// How the stored workflows use each other, and workflows that are not stored.
+    pub async fn dependencies(&self) -> Result<Vec<Dependency>, Error> {
+        let inventory = self.engine.query(|engine, _| engine.inventory()).await?;
+        off_loop(move || Ok(inventory.dependencies())).await
     }
 
     pub async fn list(&self) -> Result<Vec<WorkflowStatus>, Error> {
         let workflows = self.engine.query(|engine, _| engine.workflows()).await?;
-        self.storage.read(|reader| workflows.into_iter().map(|it| with_last_run(it, reader)).collect()).await
+        self.storage.read(move |reader| workflows.iter().map(|it| with_last_run(it, reader)).collect()).await
     }
 
     pub async fn status(&self, name: String) -> Result<WorkflowStatus, Error> {
         let workflow = self.engine.query(move |engine, _| engine.workflow(&name)).await??;
-        self.storage.read(|reader| with_last_run(workflow, reader)).await
+        let read = move |reader: &Reader| {
+            let periods = workflow.waiting_periods(reader, now().wall).map_err(CommandError::from)?;
+            Ok(WorkflowStatus { periods, ..with_last_run(&workflow, reader)? })
+        };
+        self.storage.read(read).await
     }
 
     pub async fn definition(&self, name: &str) -> Result<Definition, Error> {
@@ -212,12 +253,19 @@ impl Workflows {
         let (own, stored, unfinished) = self.engine.query(copy).await??;
         off_loop(move || {
             let name = name.as_str();
-            let mut dependants = Dependants { owed: own.owed_firings() as u32, ..Dependants::default() };
+            let mut dependants = Dependants {
+                owed: own.owed_firings() as u32,
+                events: own.events_waiting(),
+                ..Dependants::default()
+            };
             for workflow in
                 stored.iter().map(|state| &state.definition().workflow).filter(|it| it.name != name)
             {
                 if workflow.called().contains(name) {
                     dependants.callers.push(workflow.name.clone());
+                }
+                if workflow.sources().contains(name) {
+                    dependants.followers.push(workflow.name.clone());
                 }
                 if workflow.awaited().contains(name) {
                     dependants.waiters.push(workflow.name.clone());
@@ -230,7 +278,7 @@ impl Workflows {
                 if !*names_it.entry(Arc::as_ptr(workflow)).or_insert_with(look) {
                     continue;
                 }
-                if *trigger == Trigger::Backfill && workflow.name == backfill::name_for(name) {
+                if *trigger == Trigger::Backfill && workflow.name == backfill_name(name) {
                     dependants.backfills.push(*id);
                 } else {
                     dependants.runs += 1;
@@ -255,7 +303,7 @@ impl Workflows {
     }
 }
 
-fn with_last_run(state: WorkflowState, reader: &Reader) -> Result<WorkflowStatus, Error> {
+fn with_last_run(state: &WorkflowState, reader: &Reader) -> Result<WorkflowStatus, Error> {
     let workflow = state.status(now().wall);
     let query = RunsQuery {
         workflow: Some(workflow.name.clone()),

@@ -2,6 +2,7 @@
 
 use super::Checker;
 use crate::disk::Disk;
+use crate::workload::TRIGGERED;
 use finback_core::{RunId, RunState};
 use finback_engine::store::MemoryRun;
 
@@ -36,5 +37,7 @@ impl Checker {
 }
 
 fn is_alike(run: &MemoryRun, other: &MemoryRun) -> bool {
-    run.record.workflow == other.record.workflow && run.plan.spec.params == other.plan.spec.params
+    let is_filled = run.record.workflow == TRIGGERED;
+    run.record.workflow == other.record.workflow
+        && (is_filled || run.plan.spec.params == other.plan.spec.params)
 }

@@ -1,12 +1,15 @@
 //! Records what really happened, and checks the scheduler's promises against it. This file has those about attempts.
 
+mod events;
 mod failures;
 mod runs;
 mod steering;
 
+pub use events::has_taken_all_events;
+
 use crate::disk::Disk;
 use crate::workload::POOL;
-use finback_core::{AttemptId, AttemptState, Exit, RunId};
+use finback_core::{AttemptId, AttemptState, EventId, Exit, RunId};
 use finback_engine::store::MemoryRun;
 use finback_engine::{Changes, Now, TaskId, Verdict};
 use finback_wire::Assignment;
@@ -37,6 +40,8 @@ struct Execution {
 pub struct Checker {
     pub tally: Tally,
     acknowledged: BTreeSet<RunId>,
+    /// The events of which a sender has been told.
+    answered: BTreeSet<EventId>,
     /// What users have asked for, by the outermost run of each family.
     interventions: BTreeMap<RunId, Interventions>,
     /// For each approval that is given, how many attempts the tasks above it had by then.
@@ -74,6 +79,7 @@ impl Checker {
         }
         self.check_failure_handler(run, task, name);
         check_inputs(run, assignment);
+        self.check_rivals(run, disk);
         if definition.action.polls() {
             self.count("looks for a file");
         }
@@ -201,6 +207,7 @@ impl Checker {
     pub fn commit(&mut self, changes: &Changes, disk: &mut Disk) {
         disk.store.commit(changes);
         self.check_runs(changes, disk);
+        self.check_admission(changes, disk);
         for change in &changes.runs {
             let attempts = change.tasks.iter().flat_map(|task| &task.record.attempts);
             for attempt in attempts.filter(|attempt| attempt.state.is_final()) {
@@ -232,6 +239,7 @@ impl Checker {
         self.audit_schedule(disk, began);
         self.audit_calls(disk);
         self.audit_failures(disk);
+        self.audit_events(disk);
         assert!(
             self.acknowledged.iter().all(|run| disk.store.runs.contains_key(run)),
             "an acknowledged run is lost"

@@ -3,7 +3,7 @@
 use super::Checker;
 use crate::disk::Disk;
 use crate::workload::SCHEDULED;
-use finback_core::{RunState, Trigger};
+use finback_core::RunState;
 use finback_engine::{Changes, RunRecord, SpecChange, Verdict};
 use finback_workflow::Action;
 use finback_workflow::schedule::Overlap;
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 fn scheduled_runs(disk: &Disk) -> impl Iterator<Item = &RunRecord> {
-    disk.store.runs.values().map(|run| &run.record).filter(|record| record.trigger == Trigger::Schedule)
+    disk.store.runs.values().map(|run| &run.record).filter(|record| record.workflow == SCHEDULED)
 }
 
 impl Checker {
@@ -22,9 +22,9 @@ impl Checker {
             if change.spec == SpecChange::New {
                 self.count(record.trigger.as_str());
             }
-            let overlap = change.plan.spec.workflow.schedule.as_ref().map(|schedule| schedule.overlap);
+            let overlap = change.plan.spec.workflow.schedules.first().map(|schedule| schedule.overlap);
             if change.spec == SpecChange::New
-                && record.trigger == Trigger::Schedule
+                && record.workflow == SCHEDULED
                 && overlap != Some(Overlap::Allow)
             {
                 let open = scheduled_runs(disk)
@@ -72,17 +72,17 @@ impl Checker {
     pub(super) fn audit_schedule(&mut self, disk: &Disk, began: Timestamp) {
         let record = &disk.store.workflows[SCHEDULED];
         let (definition, _) = &disk.store.definitions[SCHEDULED];
-        let calendar =
-            definition.workflow.schedule.as_ref().and_then(|it| it.calendar().ok()).expect("a schedule");
+        let calendar = definition.workflow.schedules[0].calendar().expect("a schedule");
         let mut fired = BTreeSet::new();
         for run in scheduled_runs(disk) {
             let is_first = fired.insert(&run.scheduled_at);
             assert!(is_first, "the firing of {} started two runs", run.scheduled_at);
         }
         if let Some(skipped) = record.skipped.iter().map(|skipped| skipped.count).sum::<Option<u64>>() {
-            let due = calendar.firings_after(began).take_while(|&time| time <= record.handled_until).count();
+            let due =
+                calendar.firings_after(began).take_while(|&time| time <= record.cursor.handled_until).count();
             assert_eq!(
-                fired.len() + skipped as usize + record.owed.len(),
+                fired.len() + skipped as usize + record.cursor.owed.len(),
                 due,
                 "a firing is neither run nor skipped"
             );

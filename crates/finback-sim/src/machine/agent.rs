@@ -2,11 +2,12 @@
 
 use super::{KeeperSocket, Machine};
 use crate::Time;
+use crate::events::Mount;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Blob, BlobId};
-use finback_worker::core::{Agent, AgentAction, Collected, Mode, Signal, Staged, Upload};
+use finback_worker::core::{Agent, AgentAction, Collected, Mode, Scanned, Signal, Staged, Upload};
 use std::collections::BTreeMap;
 
 const DIAL_TIMEOUT: Time = Time::from_secs(5);
@@ -24,6 +25,8 @@ pub struct AgentProcess {
     transfers: BTreeMap<AttemptId, (Time, Transferred)>,
     /// When the check for awaited files ends, and what it finds.
     check: Option<(Time, Vec<AttemptId>)>,
+    /// The scans for files of triggers, each with the time when it ends.
+    scans: Vec<(Time, Scanned)>,
     /// When it was told to shut down, so that it gets a step to act on that.
     poked_at: Option<Time>,
 }
@@ -88,7 +91,8 @@ impl Machine {
             [from_master, wake, self.socket.to_agent.due(), agent.dial_at, agent.attach_at, agent.poked_at];
         let transfers =
             agent.transfers.values().map(|&(at, _)| at).chain(agent.check.iter().map(|&(at, _)| at));
-        let earliest = times.into_iter().flatten().chain(transfers).min()?;
+        let scans = agent.scans.iter().map(|&(at, _)| at);
+        let earliest = times.into_iter().flatten().chain(transfers).chain(scans).min()?;
         Some(earliest.max(agent.frozen_until))
     }
 
@@ -104,6 +108,7 @@ impl Machine {
             chunks_in_flight: Vec::new(),
             transfers: BTreeMap::new(),
             check: None,
+            scans: Vec::new(),
             poked_at: None,
         });
         agent.poked_at = None;
@@ -132,6 +137,9 @@ impl Machine {
         if let Some((_, found)) = agent.check.take_if(|(at, _)| *at <= now) {
             shared.checker.count("checks for files");
             agent.core.checked(found, tick);
+        }
+        for (_, scanned) in agent.scans.extract_if(.., |(at, _)| *at <= now) {
+            agent.core.scanned(scanned, tick);
         }
         let mut exits = self.act(&mut agent, tick, shared);
         if !exits {
@@ -200,6 +208,11 @@ impl Machine {
                     let hangs = shared.network.is_faulty && shared.rng.one_in(30);
                     agent.check =
                         Some((now + shared.rng.millis(0.1, if hangs { 40_000.0 } else { 5.0 }), found));
+                }
+                (AgentAction::Scan(scan), _) => {
+                    let hangs = shared.network.is_faulty && shared.rng.one_in(30);
+                    let end = now + shared.rng.millis(0.1, if hangs { 40_000.0 } else { 5.0 });
+                    agent.scans.push((end, scan.run(&Mount(&shared.folder, tick))));
                 }
                 (AgentAction::Release(_) | AgentAction::ReleaseAllBut(_), _) => {}
                 (AgentAction::Abandon(id), _) => _ = agent.transfers.remove(&id),

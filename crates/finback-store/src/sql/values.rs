@@ -2,7 +2,7 @@
 
 use super::{Result, postgres};
 use crate::StoreError;
-use finback_core::{AlertId, CredentialId, RunId, Ticket, WorkerId};
+use finback_core::{AlertId, CredentialId, EventId, RunId, Ticket, WorkerId};
 use serde::de::DeserializeOwned;
 use std::borrow::Cow;
 use std::num::NonZeroU32;
@@ -43,7 +43,7 @@ conversions! {
     Integer: u64, usize => |it| it.try_into().unwrap_or(i64::MAX);
     Integer: NonZeroU32 => |it| it.get().into();
     // Ids have 60 bits.
-    Integer: RunId, Ticket, WorkerId, AlertId, CredentialId => |it| it.bits() as i64;
+    Integer: RunId, Ticket, WorkerId, AlertId, CredentialId, EventId => |it| it.bits() as i64;
     Text: String => |it| it;
     Text: &str, &String => |it| it.into();
     Bytes: Vec<u8> => |it| it;

@@ -6,7 +6,7 @@ use crate::master::Mirror;
 use crate::story;
 use finback_api::RunsQuery;
 use finback_core::RunId;
-use finback_engine::day::Day;
+use finback_engine::history::Day;
 use finback_engine::store::{MemoryRun, MemoryStore, RunKey, RunStore, StoreRequest};
 use finback_engine::{Changes, Now, Recovered, Run, StoredTasks, TaskId, TaskRecord};
 use finback_store::{Packed, Write};
@@ -56,6 +56,7 @@ impl Mirror for Db {
         for run in model.runs.values() {
             compare_run(&self.reader, model, run, now);
         }
+        compare_events(&self.reader, model);
     }
 }
 
@@ -82,6 +83,19 @@ fn compare_run(database: &impl RunStore, model: &MemoryStore, run: &MemoryRun, n
     let day = Day { workflow: name.clone(), date: run.plan.spec.due.date };
     assert_eq!(database.day(&day), model.day(&day));
     assert_eq!(database.definition(name), model.definition(name));
+    assert_eq!(database.first_date(name), model.first_date(name));
+    assert_eq!(database.latest_success(name), model.latest_success(name));
+}
+
+fn compare_events(database: &impl RunStore, model: &MemoryStore) {
+    for (event, _) in &model.events {
+        assert_eq!(database.payload(event.id), model.payload(event.id));
+        assert_eq!(database.waiting_events(&event.workflow, 2), model.waiting_events(&event.workflow, 2));
+        if let Some(key) = event.key() {
+            let key = RunKey { workflow: event.workflow.clone(), key: key.into() };
+            assert_eq!(database.event_with_key(&key), model.event_with_key(&key));
+        }
+    }
 }
 
 /// A plain success comes without its record.

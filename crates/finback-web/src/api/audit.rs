@@ -98,6 +98,10 @@ fn labelled(label: &str, value: Option<impl std::fmt::Display>) -> String {
     value.map(|value| format!("{label}={value}")).unwrap_or_default()
 }
 
+fn flag(label: &str, is_set: bool) -> String {
+    labelled(label, is_set.then_some(true))
+}
+
 macro_rules! notes {
     ($($name:ty => |$it:pat_param| $note:expr;)*) => {
         $(impl Audited for $name {
@@ -111,8 +115,17 @@ macro_rules! notes {
 
 notes! {
     Submission => |it| words([pairs(&it.params), labelled("at", it.at.as_ref()), labelled("dir", it.dir.as_ref())]);
-    Start => |it| words([pairs(&it.params), labelled("at", it.at.as_ref())]);
-    Backfill => |it| words([format!("from={} to={}", it.from, it.to), pairs(&it.params)]);
+    Start => |it| words([pairs(&it.params), labelled("at", it.at.as_ref()), flag("no_downstream", it.no_downstream)]);
+    Backfill => |it| words([
+        labelled("from", it.from.as_ref()),
+        labelled("to", it.to.as_ref()),
+        flag("missing", it.missing),
+        labelled("from_task", it.from_task.as_ref()),
+        flag("no_downstream", it.no_downstream),
+        pairs(&it.params),
+    ]);
+    MaintenanceChange => |it| words([if it.on { "on" } else { "off" }.into(), labelled("note", it.note.as_ref())]);
+    Created<EventStatus> => |Created(it)| words([format!("event {} of {}", it.id, it.workflow), labelled("run", it.run)]);
     TaskOverride => |it| words([format!("{} {}", it.action, it.task), labelled("note", it.note.as_ref()), pairs(&it.outputs)]);
     PoolSize => |it| format!("size={}", it.size);
     NewUser => |it| format!("{} role={}", it.name, it.role);
@@ -176,3 +189,4 @@ impl Audited for PoolStatus {}
 impl Audited for WorkflowStatus {}
 impl Audited for AlertsFile {}
 impl Audited for AlertsStatus {}
+impl Audited for MaintenanceStatus {}

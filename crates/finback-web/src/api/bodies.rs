@@ -86,7 +86,7 @@ json_bodies! {
     REQUEST_BYTES, false => Submission, Application;
     ORDINARY_BYTES, false => Start, Backfill, TaskOverride, PoolSize, AlertsFile, Draft;
     ORDINARY_BYTES, true => SecretValue, RouteSettings, MailSettings;
-    CREDENTIAL_BYTES, false => NewToken;
+    CREDENTIAL_BYTES, false => NewToken, MaintenanceChange;
     CREDENTIAL_BYTES, true => SignIn, Login, NewUser, UserChange, PasswordChange;
 }
 
@@ -107,8 +107,7 @@ impl<T: JsonBody> RequestBody for T {
     }
 }
 
-/// Reads the bytes of what should be a JSON object. An empty body counts as an empty object.
-async fn collect(body: Body, limit: usize) -> Result<Bytes, ApiError> {
+pub async fn read_bytes(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     let too_large = || {
         let limit =
             if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
@@ -118,7 +117,12 @@ async fn collect(body: Body, limit: usize) -> Result<Bytes, ApiError> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    let bytes = axum::body::to_bytes(body, limit).await.map_err(|_| too_large())?;
+    axum::body::to_bytes(body, limit).await.map_err(|_| too_large())
+}
+
+/// Reads the bytes of what should be a JSON object. An empty body counts as an empty object.
+async fn collect(body: Body, limit: usize) -> Result<Bytes, ApiError> {
+    let bytes = read_bytes(body, limit).await?;
     match bytes.trim_ascii_start().first() {
         None => Ok("{}".into()),
         Some(b'{') => Ok(bytes),

@@ -101,7 +101,7 @@ fn operation(Endpoint { route, summary, schemas }: &Endpoint, generator: &mut Sc
         "tags": [words.first()],
         "summary": summary,
         "x-role": match route.access {
-            Access::Public => "none",
+            Access::Public | Access::Hook => "none",
             Access::Role(role) => role.as_str(),
             Access::Person => "person",
         },

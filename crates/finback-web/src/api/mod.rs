@@ -6,12 +6,14 @@ mod alerts;
 mod audit;
 mod bodies;
 mod document;
+mod events;
 mod resources;
 mod runs;
 mod workers;
 mod workflows;
 
 pub(crate) use audit::record_refusal;
+pub(crate) use bodies::read_bytes;
 pub use document::openapi;
 
 use crate::error::ApiError;
@@ -77,6 +79,7 @@ fn endpoints() -> impl Iterator<Item = Endpoint> {
     let groups = [
         runs::endpoints(),
         workflows::endpoints(),
+        events::endpoints(),
         workers::endpoints(),
         resources::endpoints(),
         alerts::endpoints(),

@@ -41,14 +41,18 @@ pub fn endpoints() -> Vec<Endpoint> {
             restore,
         ),
         read("POST /api/v1/workflows/{name}/merge", OPERATOR, "Merge an edit with later versions", merge),
-        change("POST /api/v1/workflows/{name}/pause", OPERATOR, "pause", "Stop its schedule", |call| {
-            set_paused(call, true)
-        }),
+        change(
+            "POST /api/v1/workflows/{name}/pause",
+            OPERATOR,
+            "pause",
+            "Stop its schedules, and hold its events",
+            |call| set_paused(call, true),
+        ),
         change(
             "POST /api/v1/workflows/{name}/resume",
             OPERATOR,
             "resume",
-            "Let its schedule fire again",
+            "Let it start by itself again",
             |call| set_paused(call, false),
         ),
         change("POST /api/v1/workflows/{name}/start", OPERATOR, "start", "Start a run", start),
@@ -59,6 +63,14 @@ pub fn endpoints() -> Vec<Endpoint> {
             "Run its past firings",
             backfill,
         ),
+        read(
+            "POST /api/v1/workflows/{name}/backfill/plan",
+            VIEWER,
+            "List what a backfill would run",
+            backfill_plan,
+        ),
+        read("GET /api/v1/workflows/{name}/calendar", VIEWER, "Show which of its days are whole", calendar),
+        read("GET /api/v1/dependencies", VIEWER, "List how workflows depend on each other", dependencies),
     ]
 }
 
@@ -119,4 +131,16 @@ async fn start(call: Post<String, Start>) -> Result<WithEffect<Created<RunSummar
 async fn backfill(call: Post<String, Backfill>) -> Result<WithEffect<Created<RunSummary>>, ApiError> {
     let backfill = Backfill { by: call.context.author()?, ..call.body };
     Ok(WithEffect(call.master.workflows.backfill(call.path, backfill).await?.map(Created)))
+}
+
+async fn backfill_plan(call: Post<String, Backfill>) -> Result<BackfillPlan, ApiError> {
+    Ok(call.master.workflows.backfill_plan(call.path, call.body).await?)
+}
+
+async fn calendar(call: Call<String, CalendarQuery>) -> Result<Vec<DayStatus>, ApiError> {
+    Ok(call.master.workflows.calendar(call.path, call.query).await?)
+}
+
+async fn dependencies(call: Call) -> Result<Vec<Dependency>, ApiError> {
+    Ok(call.master.workflows.dependencies().await?)
 }

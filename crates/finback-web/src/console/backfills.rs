@@ -5,7 +5,7 @@ use super::links;
 use super::widgets::*;
 use crate::error::ApiError;
 use finback_api::{RunSummary, RunsQuery};
-use finback_core::{RunState, Trigger};
+use finback_core::Trigger;
 use finback_master::{Handle, backfill_name};
 use maud::{Markup, html};
 
@@ -41,7 +41,7 @@ fn row(run: &RunSummary, may_cancel: bool) -> Markup {
                 span { b { (range) } small { (sentence(run.state.as_str())) " · " (trigger(run)) " · " (relative(run.created_at)) } }
                 (progress(&run.counts))
             }
-            @if may_cancel && matches!(run.state, RunState::Running | RunState::Held) {
+            @if may_cancel && run.state.can_be_cancelled() {
                 (Form::post(format!("/api/v1/runs/{}/cancel", run.id)).confirmed(
                     DialogButton::new(format!("cancel-{}", run.id), "Cancel", ButtonStyle::Small),
                     &format!("Cancel the backfill of {range}?"),

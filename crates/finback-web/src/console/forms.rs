@@ -148,6 +148,11 @@ pub fn optional_field(label: &str, name: &str, value: Option<&str>, hint: Option
     )
 }
 
+/// It sends `true` if it is ticked, and else nothing.
+pub fn checkbox(name: &str, label: &str) -> Markup {
+    html! { label.inline { input type="checkbox" name=(name); (label) } }
+}
+
 /// Without a `max`, a browser takes a fifth digit for the year, and then shows nothing of what is wrong.
 pub fn date_input(name: &str, value: Option<Date>, is_required: bool) -> Markup {
     html! { input type="date" name=(name) value=[value] max="9999-12-31" required[is_required]; }

@@ -1,8 +1,10 @@
 //! The dialogs that start runs of a stored workflow.
 
-use super::forms::{ButtonStyle, Content, DialogButton, Form, date_input, field, text_area};
+use super::forms::{
+    ButtonStyle, Content, DialogButton, Form, checkbox, date_input, field, optional_field, text_area,
+};
 use super::links;
-use finback_api::WorkflowStatus;
+use finback_api::{TriggerSource, WorkflowStatus};
 use finback_workflow::schedule::zone_name;
 use finback_workflow::{Variables, Workflow};
 use jiff::tz::TimeZone;
@@ -29,9 +31,19 @@ fn fields(params: &BTreeMap<String, Option<String>>, given: &Variables) -> Marku
     }
 }
 
+/// The parameters that no schedule or source fills for a backfill.
+fn unfilled_params(workflow: &WorkflowStatus) -> BTreeMap<String, Option<String>> {
+    let afters = workflow.triggers.iter().filter(|trigger| matches!(trigger.on, TriggerSource::After { .. }));
+    let filled: Vec<_> =
+        workflow.schedules.iter().map(|it| &it.params).chain(afters.map(|it| &it.params)).collect();
+    let mut params = workflow.params.clone();
+    params.retain(|name, _| !filled.iter().any(|values| values.contains_key(name)));
+    params
+}
+
 fn zone_of(workflow: &WorkflowStatus) -> String {
-    match &workflow.schedule {
-        Some(schedule) => schedule.timezone.clone(),
+    match &workflow.timezone {
+        Some(zone) => zone.clone(),
         None => zone_name(&TimeZone::system())
             .map_or("the master's zone".into(), |name| format!("{name}, the master's zone")),
     }
@@ -50,7 +62,7 @@ pub fn start(workflow: &WorkflowStatus) -> Markup {
 }
 
 pub fn backfill(workflow: &WorkflowStatus) -> Markup {
-    let unit = if workflow.schedule.is_some() { "firing" } else { "day" };
+    let unit = if !workflow.schedules.is_empty() || workflow.follows_others() { "firing" } else { "day" };
     let content = html! {
         p { "One run for each " (unit) " in the range, oldest first. Both days are included, in " (zone_of(workflow)) "." }
         .pair {
@@ -58,7 +70,10 @@ pub fn backfill(workflow: &WorkflowStatus) -> Markup {
             (field("To", None, date_input("to", None, true)))
         }
         (field("Runs at once", None, html! { input type="number" name="parallel" value="1" min="1" max="1000" required; }))
-        (fields(&workflow.params, &Variables::new()))
+        (optional_field("From the task", "from_task", None, Some("Optional. Each firing's run then goes on from this task, and keeps what is above it.")))
+        (checkbox("missing", "Only what is missing, failed or stale"))
+        (checkbox("no_downstream", "Start no workflow that runs after this one"))
+        (fields(&unfilled_params(workflow), &Variables::new()))
     };
     let form = form(&workflow.name, "backfill").asking("Start the backfill", ButtonStyle::Primary, content);
     let button = DialogButton::new("backfill", "Backfill", ButtonStyle::Ordinary).icon("backfill");

@@ -1,7 +1,7 @@
 //! The addresses of pages. Users' text gets into an address only through these functions, which escape it.
 
 use axum::http::Uri;
-use finback_core::{RunId, Secret};
+use finback_core::{EventId, RunId, Secret};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use std::fmt::Display;
@@ -25,6 +25,10 @@ pub fn workflow(name: &str) -> String {
 
 pub fn run(id: RunId) -> String {
     format!("/runs/{id}")
+}
+
+pub fn event(workflow_name: &str, id: EventId) -> String {
+    format!("{}?view=events&event={id}", workflow(workflow_name))
 }
 
 pub fn task(id: RunId, name: &str) -> String {

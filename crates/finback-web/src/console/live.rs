@@ -1,6 +1,6 @@
 //! Draws a page, once or as a stream of events that keeps it current.
 
-use super::{Page, Refresh, error_page, frame};
+use super::{Page, Refresh, error_page, frame, maintenance};
 use crate::app::App;
 use crate::error::ApiError;
 use crate::prefix;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use finback_master::Changes;
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt, stream};
+use maud::html;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::convert::Infallible;
@@ -65,7 +66,11 @@ impl Renderer {
 
     pub async fn render(&self) -> Result<Page, ApiError> {
         let _permit = self.app.page_permits.acquire().await;
-        (self.draw)().await
+        let mut page = (self.draw)().await?;
+        if let Some(status) = self.app.master.events.maintenance_if_on().await {
+            page.body = html! { (maintenance::banner(&status)) (page.body) };
+        }
+        Ok(page)
     }
 
     pub fn stream(self, watch: Watch) -> Response {

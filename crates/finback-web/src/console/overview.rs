@@ -2,7 +2,7 @@
 
 use super::forms::{ButtonStyle, Form};
 use super::widgets::*;
-use super::{Page, View, links, workers};
+use super::{Page, View, links, maintenance, workers};
 use crate::error::ApiError;
 use crate::route::OPERATOR;
 use finback_api::{RunSummary, RunsQuery, TaskStatus, WorkerStatus, WorkflowStatus};
@@ -65,10 +65,11 @@ pub async fn page(view: View<(), OverviewQuery>) -> Result<Page, ApiError> {
     let failures = failures(&view, &failing[..failing.len().min(SHOWN)]).await;
     let recent = master.runs.list(RunsQuery { limit: Some(SHOWN as u32), ..RunsQuery::default() }).await?;
 
+    let is_in_maintenance = master.events.maintenance_if_on().await.is_some();
     let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
     let slots: u32 = live().map(|worker| worker.profile.slots).sum();
     let body = html! {
-        (heading("Overview", html! {}))
+        (heading("Overview", html! { @if view.may(OPERATOR) { (maintenance::button(is_in_maintenance)) } }))
         .figures {
             (figure("#failing", "Failing", "failed", failing.len(), if failing.len() == 1 { "run" } else { "runs" }))
             (figure("#running", "Running", "running", all_running, &format!("{} on {}", count(census.tasks.running, "task"), count(slots, "slot"))))
@@ -296,10 +297,8 @@ fn run_list(runs: &[RunSummary], none: &str) -> Markup {
 }
 
 fn due_next(workflows: &[WorkflowStatus]) -> Markup {
-    let next =
-        |workflow: &WorkflowStatus| workflow.schedule.as_ref()?.next.first()?.parse::<Timestamp>().ok();
     let mut due: Vec<_> =
-        workflows.iter().filter_map(|workflow| Some((next(workflow)?, &workflow.name))).collect();
+        workflows.iter().filter_map(|workflow| Some((workflow.next_firing()?, &workflow.name))).collect();
     due.sort();
     html! {
         @if due.is_empty() { p.quiet { span { "Nothing is scheduled. Give a workflow a " code { "schedule" } "." } } }

@@ -6,6 +6,7 @@ use super::widgets::*;
 use finback_core::Counts;
 use finback_workflow::Workflow;
 use maud::{Markup, html};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use unicode_width::UnicodeWidthChar;
 
@@ -29,20 +30,39 @@ pub fn zoom_buttons() -> Markup {
     } }
 }
 
-/// Calls `content_of` once for each node, in order.
+/// The nodes and edges of a picture. Every edge leads to a later node.
+pub struct Diagram<'a> {
+    pub title: &'a str,
+    /// Each node's label, and whether it needs room for a bar.
+    pub nodes: Vec<(&'a str, bool)>,
+    pub edges: &'a BTreeSet<(usize, usize)>,
+    /// Its links stay on the page.
+    pub has_soft_links: bool,
+}
+
+/// Draws a workflow's tasks. It calls `content_of` once for each node, in order.
 pub fn draw(
     workflow: &Workflow,
     outline: &Outline,
     selected: Option<usize>,
+    content_of: impl FnMut(usize) -> NodeContent,
+) -> Markup {
+    let has_parts = |tasks: &[_]| tasks.len() > 1 || workflow.task(tasks[0]).flow().fan.is_some();
+    let nodes = outline.nodes.iter().map(|node| (&*node.label, has_parts(&node.tasks))).collect();
+    let diagram = Diagram { title: "The graph of tasks", nodes, edges: &outline.edges, has_soft_links: true };
+    draw_diagram(&diagram, selected, content_of)
+}
+
+pub fn draw_diagram(
+    diagram: &Diagram,
+    selected: Option<usize>,
     mut content_of: impl FnMut(usize) -> NodeContent,
 ) -> Markup {
-    let Outline { nodes, edges, .. } = outline;
-    let labels: Vec<_> = nodes.iter().map(|node| shortened(&node.label)).collect();
-    let has_parts = |tasks: &[_]| tasks.len() > 1 || workflow.task(tasks[0]).flow().fan.is_some();
-    let widths = nodes.iter().zip(&labels).map(|(node, label)| {
+    let Diagram { title, nodes, edges, has_soft_links } = diagram;
+    let labels: Vec<_> = nodes.iter().map(|(label, _)| shortened(label)).collect();
+    let widths = nodes.iter().zip(&labels).map(|(&(_, is_wide), label)| {
         let text_width: f64 = label.chars().map(char_width).sum();
-        let min_width = if has_parts(&node.tasks) { 196.0 } else { 160.0 };
-        (text_width + 48.0).max(min_width).round()
+        (text_width + 48.0).max(if is_wide { 196.0 } else { 160.0 }).round()
     });
     let layout = arrange(&widths.collect::<Vec<_>>(), edges);
     let touches = |it: &&Segment| {
@@ -57,13 +77,13 @@ pub fn draw(
 
     html! {
         .canvas id={ "graph-" (nodes.len()) } tabindex="0" {
-            svg.graph width=(layout.width) height=(layout.height) viewBox={ "0 0 " (layout.width) " " (layout.height) } role="group" aria-label="The graph of tasks" {
+            svg.graph width=(layout.width) height=(layout.height) viewBox={ "0 0 " (layout.width) " " (layout.height) } role="group" aria-label=(title) {
                 path.edges d=(curves(all)) {}
                 path.edges.chosen d=(curves(layout.segments.iter().filter(touches).take(MAX_SEGMENTS))) {}
-                @for (index, (node, place)) in nodes.iter().zip(&layout.nodes).enumerate() {
+                @for (index, ((label, _), place)) in nodes.iter().zip(&layout.nodes).enumerate() {
                     @let NodeContent { state, detail, counts, href } = content_of(index);
-                    a.node.(state_class(state)) data-soft=[href.as_ref().map(|_| "task")] href=[href] aria-current=[(selected == Some(index)).then_some("true")] {
-                        title { (node.label) ": " @match &counts { Some(counts) => (tally(counts)), None => (detail) } }
+                    a.node.(state_class(state)) data-soft=[(href.is_some() && *has_soft_links).then_some("task")] href=[href] aria-current=[(selected == Some(index)).then_some("true")] {
+                        title { (label) ": " @match &counts { Some(counts) => (tally(counts)), None => (detail) } }
                         g transform={ "translate(" (place.left) " " (place.middle - NODE_HEIGHT / 2.0) ")" } {
                             @if counts.is_some() { rect.sheet x="4" y="4" width=(place.width) height=(NODE_HEIGHT) rx="8" {} }
                             rect.box width=(place.width) height=(NODE_HEIGHT) rx="8" {}

@@ -15,7 +15,7 @@ pub fn run_box(run: &RunSummary, is_failing: bool) -> Markup {
     let actions = [
         ("retry", has_ended_badly || (run.state == RunState::Running && run.counts.failed > 0)),
         ("latest", has_ended_badly && (run.version.is_some() || run.trigger == Trigger::Backfill)),
-        ("cancel", matches!(run.state, RunState::Running | RunState::Held)),
+        ("cancel", run.state.can_be_cancelled()),
         ("dismiss", is_failing),
     ];
     let suited: Vec<_> = actions.into_iter().filter(|&(_, suits)| suits).map(|(action, _)| action).collect();

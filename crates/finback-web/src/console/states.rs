@@ -8,14 +8,15 @@ use std::fmt::Display;
 /// The CSS class and icon of a state. States that mean the same to a viewer share one.
 pub fn state_class(state: impl Display) -> &'static str {
     match state.to_string().as_str() {
-        "succeeded" | "live" | "leader" | "delivered" | "done" => "succeeded",
+        "succeeded" | "live" | "leader" | "delivered" | "done" | "started" => "succeeded",
         "failed" | "timed_out" | "abandoned" | "refused" => "failed",
         "running" | "assigned" => "running",
         "queued" | "pending" => "queued",
         "cancelled" | "cancelling" => "cancelled",
-        "lost" | "unreachable" | "away" | "unknown" => "lost",
+        "lost" | "unreachable" | "away" | "unknown" | "missing" => "lost",
         "held" | "draining" | "paused" => "paused",
-        "skipped" => "skipped",
+        "stale" => "outdated",
+        "skipped" | "ignored" => "skipped",
         _ => "waiting",
     }
 }

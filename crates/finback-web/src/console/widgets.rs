@@ -30,11 +30,15 @@ pub fn trigger_name(trigger: Trigger) -> &'static str {
         Trigger::Schedule => "Scheduled",
         Trigger::Backfill => "Backfill",
         Trigger::Workflow => "Called",
+        Trigger::Webhook => "Webhook",
+        Trigger::After => "After a source",
+        Trigger::File => "File",
     }
 }
 
 pub fn trigger(run: &RunSummary) -> String {
     match (&run.by, run.trigger) {
+        (Some(user), trigger) if trigger.is_event() => format!("Replayed by {user}"),
         (Some(user), trigger) => format!("{} by {user}", trigger_name(trigger)),
         (None, Trigger::Start) => "Started by hand".into(),
         (None, trigger) => trigger_name(trigger).into(),

@@ -3,21 +3,22 @@
 use super::forms::{ButtonStyle, DialogButton, Form};
 use super::outline::Outline;
 use super::widgets::*;
-use super::{Page, View, alerts, backfills, history, launch, links, picture, runs, source};
+use super::{
+    Page, View, alerts, backfills, calendar, events, history, launch, links, picture, runs, source, starts,
+};
 use crate::error::ApiError;
 use crate::off_loop;
 use crate::route::OPERATOR;
-use finback_api::{Dependants, RunSummary, RunsQuery, ScheduleStatus, WorkflowStatus};
-use finback_workflow::schedule::{Missed, Overlap};
+use finback_api::{Dependants, EventsQuery, RunSummary, RunsQuery, WorkflowStatus};
+use finback_core::{EventId, EventState};
 use finback_workflow::{Graph, Workflow};
-use jiff::Timestamp;
+use jiff::civil::Date;
 use maud::{Markup, html};
 use serde::Deserialize;
 use std::sync::Arc;
 
 const RUNS_IN_GRID: u32 = 25;
 const RUNS_LISTED: usize = 10;
-const SKIPS_SHOWN: usize = 5;
 const WARNINGS_SHOWN: usize = 3;
 
 #[derive(Clone, Deserialize)]
@@ -27,6 +28,11 @@ pub struct WorkflowQuery {
     version: Option<u32>,
     /// The version to compare with. Default: the one before.
     base: Option<u32>,
+    /// The calendar's day.
+    date: Option<Date>,
+    event: Option<EventId>,
+    state: Option<EventState>,
+    before: Option<EventId>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -34,6 +40,8 @@ pub struct WorkflowQuery {
 enum Tab {
     #[default]
     Runs,
+    Calendar,
+    Events,
     Graph,
     Source,
     Changes,
@@ -42,7 +50,7 @@ enum Tab {
 pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
     let master = &view.master;
     let name = &view.path;
-    let WorkflowQuery { view: tab, version, base } = view.query.clone();
+    let WorkflowQuery { view: tab, version, base, date, event, state, before } = view.query.clone();
     let found = master.workflows.status(name.clone()).await;
     let query = RunsQuery {
         workflow: Some(name.clone()),
@@ -65,6 +73,13 @@ pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
     };
 
     let content = match &definition {
+        _ if let Some(workflow) = stored.as_ref().filter(|_| tab == Tab::Calendar) => {
+            calendar::month(master, workflow, date, view.may(OPERATOR)).await?
+        }
+        _ if tab == Tab::Events => {
+            let query = EventsQuery { workflow: Some(name.clone()), state, before, limit: None };
+            events::list(master, query, event, view.may(OPERATOR) && stored.is_some()).await?
+        }
         Some(definition) if tab == Tab::Graph => graph(definition.workflow.clone()).await?,
         Some(definition) if tab != Tab::Runs => {
             let number = version.unwrap_or(definition.version);
@@ -74,11 +89,15 @@ pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
         _ => overview(&view, stored.as_ref(), definition.as_ref(), runs).await?,
     };
     let here = links::workflow(name);
-    let views = [
+    let mut views = vec![
         ("Runs", here.clone(), tab == Tab::Runs),
+        ("Calendar", format!("{here}?view=calendar"), tab == Tab::Calendar),
         ("Graph", format!("{here}?view=graph"), tab == Tab::Graph),
         ("Source and versions", format!("{here}?view=source"), matches!(tab, Tab::Source | Tab::Changes)),
     ];
+    if tab == Tab::Events || stored.as_ref().is_some_and(|workflow| !workflow.triggers.is_empty()) {
+        views.insert(2, ("Events", format!("{here}?view=events"), tab == Tab::Events));
+    }
     let warnings = match definition {
         Some(definition) => master.workflows.warnings(definition.workflow).await?,
         None => Vec::new(),
@@ -128,6 +147,7 @@ async fn overview(
     Ok(html! {
         div.columns[stored.is_some()] {
             .stack {
+                @if let Some(workflow) = stored { (starts::waiting_periods(workflow)) }
                 (backfills)
                 @if runs.is_empty() {
                     section.card { (empty("It has not run yet.", html! { @if may_operate { "Use Start to run it now." } })) }
@@ -138,7 +158,7 @@ async fn overview(
                 }
             }
             @if let Some((workflow, definition)) = stored.zip(definition) {
-                .stack { (schedule(workflow)) (parameters(workflow)) (alerts::of_workflow(&definition.workflow, may_operate)) }
+                .stack { (starts::cards(workflow)) (parameters(workflow)) (alerts::of_workflow(&definition.workflow, may_operate)) }
             }
         }
     })
@@ -160,11 +180,6 @@ async fn graph(workflow: Arc<Workflow>) -> Result<Markup, ApiError> {
     )
 }
 
-pub fn next_firing(workflow: &WorkflowStatus) -> Markup {
-    let next = workflow.schedule.as_ref().and_then(|schedule| schedule.next.first()?.parse().ok());
-    html! { @if workflow.paused { (badge("paused")) } @else if let Some(next) = next { (relative(next)) } }
-}
-
 fn actions(workflow: &WorkflowStatus, dependants: &Dependants) -> Markup {
     let api = format!("/api/v1{}", links::workflow(&workflow.name));
     html! {
@@ -172,7 +187,7 @@ fn actions(workflow: &WorkflowStatus, dependants: &Dependants) -> Markup {
         (launch::backfill(workflow))
         @if workflow.paused {
             (Form::post(format!("{api}/resume")).button("Resume", Some("start"), ButtonStyle::Ordinary))
-        } @else if workflow.schedule.is_some() {
+        } @else if workflow.starts_by_itself() {
             (Form::post(format!("{api}/pause")).button("Pause", Some("pause"), ButtonStyle::Ordinary))
         }
         a.button href={ (links::workflow(&workflow.name)) "/edit" } { (icon("edit")) "Edit" }
@@ -181,46 +196,11 @@ fn actions(workflow: &WorkflowStatus, dependants: &Dependants) -> Markup {
             &format!("Delete {}?", workflow.name),
             "Delete the workflow",
             html! {
-                "Its schedule stops and all its versions are deleted. Its runs stay."
+                "Its schedules and triggers stop, and all its versions are deleted. Its runs stay."
                 @for warning in dependants.warnings() { br; strong { (sentence(&warning)) } }
             },
         ))
     }
-}
-
-fn schedule(workflow: &WorkflowStatus) -> Markup {
-    let Some(ScheduleStatus { rule, timezone, overlap, missed, next }) = &workflow.schedule else {
-        return card(
-            "Schedule",
-            html! {},
-            html! { p.quiet { span { "It runs only when started. To change that, add a line such as " code { "schedule: \"0 2 * * *\"" } "." } } },
-        );
-    };
-    let content = html! {
-        dl.facts {
-            dt { "Rule" } dd { code { (rule) } }
-            dt { "Zone" } dd { (timezone) }
-            dt { "On overlap" } dd { (match overlap { Overlap::Skip => "Skip", Overlap::Queue => "Queue", Overlap::Allow => "Run anyway" }) }
-            dt { "If missed" } dd { (match missed { Missed::Latest => "Run the latest", Missed::Skip => "Skip", Missed::All => "Run all" }) }
-            @if workflow.owed > 0 { dt { "In line" } dd { (count(workflow.owed, "firing")) } }
-        }
-        h3 { "Next firings" }
-        @if workflow.paused { p.quiet { "None while it is paused." } }
-        .rows { @for time in next.iter().filter_map(|time| time.parse::<Timestamp>().ok()) {
-            .row.tight { span { (date_time(time)) } small { (relative(time)) } }
-        } }
-        @if !workflow.skipped.is_empty() {
-            h3 { "Skipped firings" }
-            .rows { @for skipped in workflow.skipped.iter().rev().take(SKIPS_SHOWN) {
-                .row { (mark("skipped")) span {
-                    (date_time(skipped.first))
-                    @if skipped.first != skipped.last { " to " (date_time(skipped.last)) }
-                    small { @if let Some(amount @ 2..) = skipped.count { (count(amount, "firing")) ": " } (prose(&skipped.reason)) }
-                } }
-            } }
-        }
-    };
-    card("Schedule", html! {}, content)
 }
 
 fn parameters(workflow: &WorkflowStatus) -> Markup {

@@ -1,11 +1,12 @@
 //! The page that lists stored workflows.
 
 use super::widgets::*;
-use super::{Page, View, links, workflow};
+use super::{Page, View, dependencies, links, picture, starts};
 use crate::error::ApiError;
+use crate::off_loop;
 use crate::route::OPERATOR;
-use finback_api::RunsQuery;
-use maud::html;
+use finback_api::{RunsQuery, WorkflowStatus};
+use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
 const RUNS_SHOWN: u32 = 8;
@@ -14,10 +15,49 @@ const RUNS_SHOWN: u32 = 8;
 pub struct WorkflowsFilter {
     find: Option<String>,
     page: Option<usize>,
+    view: Option<Tab>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Tab {
+    Dependencies,
+}
+
+fn top(view: &View<(), WorkflowsFilter>) -> Markup {
+    let is_list = view.query.view.is_none();
+    html! {
+        (heading("Workflows", html! { @if view.may(OPERATOR) { a.button.primary href="/new-workflow" { (icon("add")) "New workflow" } } }))
+        (tabs("Views", [("List", "/workflows".into(), is_list), ("Dependencies", "/workflows?view=dependencies".into(), !is_list)]))
+    }
+}
+
+async fn dependencies_page(
+    view: &View<(), WorkflowsFilter>,
+    all: Vec<WorkflowStatus>,
+) -> Result<Page, ApiError> {
+    let links = view.master.workflows.dependencies().await?;
+    let find = view.query.find.clone();
+    let picture = off_loop(move || dependencies::draw(&all, &links, find.as_deref())).await?;
+    let body = html! {
+        (top(view))
+        section.card {
+            form.filters data-soft {
+                input type="hidden" name="view" value="dependencies";
+                (search_field("find", "Find a workflow", view.query.find.as_deref()))
+                .tools.muted { (picture::zoom_buttons()) }
+            }
+            (picture)
+        }
+    };
+    Ok(Page::new("Dependencies", body))
 }
 
 pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, ApiError> {
     let mut all = view.master.workflows.list().await?;
+    if view.query.view.is_some() {
+        return dependencies_page(&view, all).await;
+    }
     let find = view.query.find.as_deref();
     let has_none = all.is_empty();
     all.retain(|it| {
@@ -48,22 +88,19 @@ pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, ApiError> {
                 Some(run) => a.latest href=(links::run(run.id)) { (badge(run.state)) small { (relative(run.created_at)) } },
                 None => span.muted { "Never run" },
             } }
-            td.wide { @match &workflow.schedule {
-                Some(schedule) => { code { (schedule.rule) } small { (schedule.timezone) } }
-                None => span.muted { "None" },
-            } }
-            td { (workflow::next_firing(workflow)) }
+            td.wide { (starts::brief(workflow)) }
+            td { (starts::next_firing(workflow)) }
         }
     } };
     let body = html! {
-        (heading("Workflows", html! { @if view.may(OPERATOR) { a.button.primary href="/new-workflow" { (icon("add")) "New workflow" } } }))
+        (top(&view))
         section.card {
             @if has_none {
                 (empty("No workflow is stored yet. A stored one has versions, and can have a schedule.", command("finback apply nightly.yaml")))
             } @else {
                 form.filters data-soft { (search_field("find", "Find a workflow", find)) span.muted { (count(all.len(), "workflow")) } }
                 @if shown.is_empty() { (empty("No workflow matches.", html! {})) } @else {
-                    (table(&["Workflow", "-Recent runs", "Latest run", "-Schedule", "Next"], rows))
+                    (table(&["Workflow", "-Recent runs", "Latest run", "-Starts", "Next"], rows))
                 }
                 (pager)
             }

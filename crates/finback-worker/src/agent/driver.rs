@@ -1,9 +1,10 @@
 //! The agent's event loop. It feeds events to the state machine, and carries out the machine's actions.
 
+use super::disk::LocalDisk;
 use super::files::Files;
 use super::{JoinError, Reserves, host};
 use crate::clock;
-use crate::core::{Agent, AgentAction, Collected, Mode, Staged, ToKeeper, Upload};
+use crate::core::{Agent, AgentAction, Collected, Mode, Scanned, Staged, ToKeeper, Upload};
 use crate::folder::Folder;
 use crate::keeper_link::{self, KeeperEvent};
 use crate::processes::{Killer, Tag};
@@ -66,6 +67,7 @@ pub(super) struct Driver {
     transfers_by_attempt: HashMap<AttemptId, AbortHandle>,
     releases: JoinSet<()>,
     checks: JoinSet<Vec<AttemptId>>,
+    scans: JoinSet<Scanned>,
     uploads: JoinSet<(Upload, Uploaded)>,
     /// The last reason that the master gave for refusing a log. A repeat of it is not logged.
     last_upload_fault: String,
@@ -91,6 +93,7 @@ impl Driver {
             transfers_by_attempt: HashMap::new(),
             releases: JoinSet::new(),
             checks: JoinSet::new(),
+            scans: JoinSet::new(),
             uploads: JoinSet::new(),
             last_upload_fault: String::new(),
         }
@@ -115,6 +118,7 @@ impl Driver {
                 }
                 Some(_) = self.releases.join_next() => {}
                 Some(Ok(found)) = self.checks.join_next() => self.core.checked(found, clock::now()),
+                Some(Ok(scanned)) = self.scans.join_next() => self.core.scanned(scanned, clock::now()),
                 Some(mode) = shutdown_requests.recv() => self.shut_down(mode),
                 () = &mut alarm => alarm.set(sleep(Duration::MAX)),
             }
@@ -231,6 +235,9 @@ impl Driver {
                 AgentAction::Check(awaited) => {
                     let files = self.files.clone();
                     self.checks.spawn_blocking(move || files.arrived(&awaited));
+                }
+                AgentAction::Scan(scan) => {
+                    self.scans.spawn_blocking(|| scan.run(&LocalDisk));
                 }
                 AgentAction::Disconnect => {
                     if let Some(master) = &*self.master.borrow() {

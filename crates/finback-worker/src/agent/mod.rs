@@ -1,6 +1,7 @@
 //! The agent: the worker's process that talks to the master. It can die at any moment without harm to tasks.
 
 mod dialling;
+mod disk;
 mod driver;
 mod files;
 mod host;

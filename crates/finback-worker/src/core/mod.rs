@@ -8,7 +8,8 @@ mod keeper;
 mod messages;
 
 pub use agent::{
-    Agent, AgentAction, AwaitedFile, Collected, Collecting, Health, Mode, Staged, Staging, Upload,
+    Agent, AgentAction, AwaitedFile, Collected, Collecting, Disk, Health, Mode, Scan, Scanned, Staged,
+    Staging, Upload,
 };
 pub use keeper::{Keeper, KeeperAction, Remains, Signal};
 pub use messages::{Attached, Ended, KEEPER_PROTOCOL, ToAgent, ToKeeper};

@@ -182,6 +182,7 @@ fn show_action(action: AgentAction) -> String {
         AgentAction::Check(awaited) => {
             format!("to files: check for {:?}", awaited.iter().map(|file| &file.pattern).collect::<Vec<_>>())
         }
+        AgentAction::Scan(_) => "to files: scan".into(),
         AgentAction::Abandon(id) => format!("to files: abandon {}", show_id(id)),
         AgentAction::Release(id) => format!("to files: release {}", show_id(id)),
         AgentAction::ReleaseAllBut(ids) => format!("to files: release all but {}", show_ids(&ids)),
@@ -212,6 +213,7 @@ fn show_to_master(message: ToMaster) -> String {
         ToMaster::Running(it) => format!("running {}, started {:?} ago", show_id(it.id), it.started_ago),
         ToMaster::Report(report) => format!("report {}", show_report(&report)),
         ToMaster::LookAgain(id) => format!("look again after {}", show_id(id)),
+        ToMaster::Arrivals(arrivals) => format!("{} files have arrived", arrivals.files.len()),
         ToMaster::Leave => "leave".into(),
     }
 }

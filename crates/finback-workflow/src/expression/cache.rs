@@ -104,7 +104,9 @@ pub(super) fn key_of(node: &Node) -> Option<String> {
 fn spell(node: &Node, names_data: &mut bool) -> Option<String> {
     let (head, operands): (&str, &[Node]) = match node {
         Node::Literal(value) => return Some(format!("{value:?}")),
-        Node::Name(Reference::Item | Reference::Secret(_) | Reference::State(_)) => return None,
+        Node::Name(Reference::Item | Reference::Secret(_) | Reference::State(_) | Reference::ExitCode(_)) => {
+            return None;
+        }
         Node::Name(reference) => {
             *names_data |= matches!(reference, Reference::Param(_) | Reference::Output { .. });
             return Some(format!("{reference:?}"));

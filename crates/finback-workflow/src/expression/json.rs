@@ -23,7 +23,12 @@ pub enum Json {
 
 impl Json {
     pub fn parse(text: &str) -> serde_json::Result<Self> {
-        Self::from_raw(serde_json::from_str(text)?, MAX_DEPTH)
+        Self::parse_nested(text, 0)
+    }
+
+    /// Parses a value that is to lie so many levels deep in another, which must then parse as well.
+    pub fn parse_nested(text: &str, levels: usize) -> serde_json::Result<Self> {
+        Self::from_raw(serde_json::from_str(text)?, MAX_DEPTH - levels)
     }
 
     fn from_raw(raw: &RawValue, levels_left: usize) -> serde_json::Result<Self> {

@@ -30,11 +30,41 @@ pub enum Reference {
         name: String,
     },
     State(String),
+    ExitCode(String),
     Item,
     ScheduledAt,
     Run,
     /// A secret may stand only as a whole `{{ secrets.NAME }}`, so that no error can quote it.
     Secret(String),
+    Event(EventPart),
+}
+
+/// What the expressions of a trigger can name of its event.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EventPart {
+    Body,
+    Headers,
+    Query,
+    File,
+    Source,
+}
+
+impl EventPart {
+    const NAMED: [(&str, Self); 5] = [
+        ("body", Self::Body),
+        ("headers", Self::Headers),
+        ("query", Self::Query),
+        ("file", Self::File),
+        ("source", Self::Source),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+
+    fn named(word: &str) -> Option<Self> {
+        Self::NAMED.iter().find(|(name, _)| *name == word).map(|&(_, part)| part)
+    }
 }
 
 /// Gives names their values.

@@ -1,7 +1,7 @@
 //! Parses an expression's text into a tree. The limit on tokens also bounds the tree's depth.
 
 use super::filters::{self, FilterFunction};
-use super::{Reference, Value};
+use super::{EventPart, Reference, Value};
 use crate::limits;
 use crate::problem::{nearest, quoted};
 use jiff::Span;
@@ -287,6 +287,13 @@ impl<'a> Parser<'a> {
             } else {
                 return Ok(node);
             };
+            let key = match (&node, key) {
+                // The name of a header may be written in any case.
+                (Node::Name(Reference::Event(EventPart::Headers)), Node::Literal(name)) => {
+                    Node::Literal(name.to_string().to_ascii_lowercase().into())
+                }
+                (_, key) => key,
+            };
             node = Node::Index(Box::new([node, key]));
         }
     }
@@ -315,14 +322,20 @@ impl<'a> Parser<'a> {
             "params" => Reference::Param(self.member("a parameter, as in `params.NAME`")?),
             "secrets" => Reference::Secret(self.member("a secret, as in `secrets.NAME`")?),
             "item" => Reference::Item,
+            "run" if matches!(self.tokens.last(), Some(Token::Symbol("."))) => {
+                return Err("`run` is the run's id, and has no parts; its day is `date`".into());
+            }
             "run" => Reference::Run,
+            _ if let Some(part) = EventPart::named(word) => Reference::Event(part),
             "scheduled_at" => Reference::ScheduledAt,
             "tasks" => {
-                const SHAPES: &str = "`tasks.NAME.outputs.NAME` or `tasks.NAME.state`";
+                const SHAPES: &str =
+                    "`tasks.NAME.outputs.NAME`, `tasks.NAME.state` or `tasks.NAME.exit_code`";
                 let task = self.member(SHAPES)?;
                 match self.member(SHAPES)?.as_str() {
                     "outputs" => Reference::Output { task, name: self.member(SHAPES)? },
                     "state" => Reference::State(task),
+                    "exit_code" => Reference::ExitCode(task),
                     other => return Err(format!("a task has no {}; write {SHAPES}", quoted(other))),
                 }
             }

@@ -70,14 +70,17 @@ impl Template {
         pieces.filter_map(|piece| if let Piece::Text(text) = piece { Some(text) } else { None }).collect()
     }
 
-    pub fn names_item(&self) -> bool {
+    pub fn references(&self) -> Vec<Reference> {
         let mut references = Vec::new();
-        self.pieces(&mut references).is_ok() && references.contains(&Reference::Item)
+        self.pieces(&mut references).map(|_| references).unwrap_or_default()
+    }
+
+    pub fn names_item(&self) -> bool {
+        self.references().contains(&Reference::Item)
     }
 
     pub fn names_secret(&self) -> bool {
-        let mut references = Vec::new();
-        self.pieces(&mut references).is_ok() && references.iter().any(|it| matches!(it, Reference::Secret(_)))
+        self.references().iter().any(|it| matches!(it, Reference::Secret(_)))
     }
 
     pub fn render(&self, scope: &dyn Scope, escape: Escape) -> Result<String, Fault> {

@@ -28,33 +28,6 @@ impl Reader<'_> {
         }
     }
 
-    /// Returns the entries of a mapping with the `known` keys. The first key's value can also be given alone, as
-    /// text.
-    fn fields<'n, 's>(
-        &mut self,
-        whole: &Entry<'n, 's>,
-        known: &[&'static str],
-        required: &[&str],
-    ) -> Vec<Entry<'n, 's>> {
-        let problems_before = self.problems.len();
-        let mut entries = match whole.value.value {
-            Value::Text(..) if !whole.value.is_null() => vec![Entry { key: known[0], ..*whole }],
-            _ => self.entries(whole.value, &quoted(whole.key), "key"),
-        };
-        for entry in entries.extract_if(.., |entry| !known.contains(&entry.key)) {
-            self.unknown_key(&entry, known);
-        }
-        let missing = required.iter().find(|&&key| entries.iter().all(|entry| entry.key != key));
-        if let Some(key) = missing.filter(|_| self.problems.len() == problems_before) {
-            self.refuse(
-                whole.at,
-                format!("`{}` needs `{key}`", whole.key),
-                format!("its keys are {}", known.join(", ")),
-            );
-        }
-        entries
-    }
-
     fn call(&mut self, whole: &Entry) -> Option<Action> {
         let mut workflow = None;
         let mut params = BTreeMap::new();
@@ -66,7 +39,7 @@ impl Reader<'_> {
                 _ => at = self.template(entry.value, "`at`", Secrets::Refused),
             }
         }
-        Some(Action::Call(Box::new(Call { workflow: workflow?, params, at })))
+        Some(Action::Call(Box::new(Call { workflow: workflow?, params, at, backfill: None })))
     }
 
     fn wait_for_run(&mut self, whole: &Entry) -> Option<Action> {

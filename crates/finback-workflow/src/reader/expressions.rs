@@ -1,7 +1,7 @@
 //! Reads values that hold expressions, and checks that what they name exists.
 
 use super::Reader;
-use crate::expression::{Data, Escape, Expression, Reference, Template};
+use crate::expression::{Data, Escape, EventPart, Expression, Reference, Template};
 use crate::problem::{Position, nearest, quoted};
 use crate::yaml::{Node, Style, Value};
 use crate::{TaskIndex, limits};
@@ -15,6 +15,40 @@ pub enum Secrets {
     Refused,
 }
 
+/// The part of the file that is being read, which decides what its expressions may name.
+#[derive(Clone, Copy, Default)]
+pub enum Place {
+    #[default]
+    Run,
+    /// The events of the trigger have these parts.
+    Trigger(&'static [EventPart]),
+    ConcurrencyKey,
+}
+
+impl Place {
+    /// What is wrong with naming this here, and the way out.
+    fn refusal(self, reference: &Reference) -> Option<(String, String)> {
+        match (self, reference) {
+            (_, Reference::ScheduledAt) | (Self::ConcurrencyKey, Reference::Param(_)) => None,
+            (Self::Trigger(parts), Reference::Event(part)) if parts.contains(part) => None,
+            (Self::Trigger(parts), _) => {
+                let names: String = parts.iter().map(|part| format!("`{}`, ", part.name())).collect();
+                let help = format!("this one's can name {names}`scheduled_at` and `date`");
+                Some(("a trigger's expressions know only of its event".into(), help))
+            }
+            (Self::ConcurrencyKey, _) => Some((
+                "the key is worked out before the run begins".into(),
+                "name only `params`, `scheduled_at` and `date`".into(),
+            )),
+            (Self::Run, Reference::Event(part)) => Some((
+                format!("in the expression: `{}` is unknown outside a trigger", part.name()),
+                "write a parameter as `params.NAME`; a trigger's `params` can fill one from its event".into(),
+            )),
+            (Self::Run, _) => None,
+        }
+    }
+}
+
 /// An expression's use of `item`, or of a task.
 pub struct Mention {
     pub at: Position,
@@ -23,6 +57,13 @@ pub struct Mention {
 }
 
 impl Reader<'_> {
+    pub(super) fn within<T>(&mut self, place: Place, read: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.place, place);
+        let outcome = read(self);
+        self.place = outer;
+        outcome
+    }
+
     pub(super) fn template(&mut self, node: &Node, what: &str, secrets: Secrets) -> Option<Template> {
         let text = self.value(node, what)?;
         match Template::new(text) {
@@ -165,6 +206,9 @@ impl Reader<'_> {
     fn check_references(&mut self, references: Vec<Reference>, at: Position, secrets: Secrets) {
         for reference in references {
             match reference {
+                _ if let Some((message, help)) = self.place.refusal(&reference) => {
+                    self.refuse(at, message, help);
+                }
                 Reference::Param(name) if !self.params.contains_key(&name) => {
                     let help = nearest(&name, self.params.keys().map(String::as_str))
                         .map_or("declare it under `params`".into(), |near| {
@@ -186,11 +230,11 @@ impl Reader<'_> {
                 Reference::Secret(name) => {
                     self.secrets.insert(name);
                 }
-                Reference::Output { task, .. } | Reference::State(task) => {
+                Reference::Output { task, .. } | Reference::State(task) | Reference::ExitCode(task) => {
                     self.mentions.push(Mention { at, task: Some(task) });
                 }
                 Reference::Item => self.mentions.push(Mention { at, task: None }),
-                Reference::Param(_) | Reference::ScheduledAt | Reference::Run => {}
+                Reference::Param(_) | Reference::ScheduledAt | Reference::Run | Reference::Event(_) => {}
             }
         }
     }

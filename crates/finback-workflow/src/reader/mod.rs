@@ -5,16 +5,18 @@ mod alerts;
 mod expressions;
 mod flow;
 mod foreign_syntax;
+mod run_limits;
 mod schedule;
 mod settings;
 mod shapes;
 mod tasks;
+mod triggers;
 
 use crate::kind::Kind;
 use crate::problem::{Position, Problem, nearest, quoted};
 use crate::yaml::{Node, Value};
 use crate::{Settings, Workflow, is_variable_name, keys, limits};
-use expressions::{Mention, Secrets};
+use expressions::{Mention, Place, Secrets};
 use shapes::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +30,9 @@ const SYNONYMS: &[(&[&str], &str)] = &[
     (&["cwd", "workdir", "working_dir", "working-directory"], "dir"),
     (&["labels", "runs-on"], "on"),
     (&["retry", "max_retries"], "retries"),
-    (&["cron", "every", "timezone", "schedule_interval", "catchup"], "schedule"),
+    (&["cron", "every", "schedules", "schedule_interval", "catchup"], "schedule"),
+    (&["max_active_runs", "maxActiveRuns"], "concurrency"),
+    (&["workflow"], "workflows"),
     (&["tz", "zone"], "timezone"),
     (&["catchup"], "missed"),
     (&["exclude", "holidays"], "except"),
@@ -53,6 +57,7 @@ pub struct Reader<'k> {
     mentions: Vec<Mention>,
     /// What `verbatim` says for the task that is being read, or else in `defaults`.
     is_verbatim: bool,
+    place: Place,
 }
 
 pub fn read<T>(kinds: &[Kind], read: impl FnOnce(&mut Reader) -> T) -> Result<T, Vec<Problem>> {
@@ -91,20 +96,22 @@ impl Reader<'_> {
                 "description" => {
                     workflow.description = self.value(entry.value, "`description`").map(str::to_owned);
                 }
-                "schedule" => workflow.schedule = self.schedule(entry),
+                "schedule" => workflow.schedules = self.schedules(entry),
+                "timezone" => workflow.timezone = self.zone_name(entry.value),
+                "concurrency" => workflow.concurrency = self.concurrency(entry),
                 "files" => workflow.files = self.files(entry.value),
                 "keep_files" => workflow.keep_files = self.duration(entry),
                 "same_worker" => workflow.same_worker = self.flag(entry),
-                "deadline" => workflow.deadline = self.optional_duration(entry),
+                "deadline" => self.deadline(entry, &mut workflow),
                 "alerts" => workflow.alerts = self.routes(entry.value),
                 "defaults" => self.defaults(entry.value, &mut defaults),
-                "name" | "params" | "tasks" | "outputs" => {}
+                "name" | "params" | "triggers" | "tasks" | "outputs" => {}
                 // A key that starts with `x-` is a place for YAML anchors.
                 key if key.starts_with("x-") => {}
                 "on" => self.refuse(
                     entry.at,
                     "unknown key `on`",
-                    "times go under `schedule`, and workers' labels under `defaults` or a task",
+                    "times go under `schedule`, events under `triggers`, and workers' labels under `defaults` or a task",
                 ),
                 key if keys::SETTINGS.iter().any(|setting| setting.name == key) => {
                     self.refuse(
@@ -117,6 +124,13 @@ impl Reader<'_> {
             }
         }
         self.refuse_mentions();
+        if let Some(entry) = find("triggers") {
+            workflow.triggers = self.triggers(entry, name, &defaults.on);
+        }
+        if let Some(zone) = workflow.timezone.clone() {
+            workflow.fill_zone(&zone);
+        }
+        workflow.fill_deadlines_zone();
         workflow.env = std::mem::take(&mut defaults.env).into_iter().collect();
 
         if let Some(entry) = find("tasks") {

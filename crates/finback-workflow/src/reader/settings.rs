@@ -6,7 +6,8 @@ use super::shapes::Entry;
 use crate::expression::Template;
 use crate::problem::{Problem, quoted};
 use crate::yaml::{Node, Value};
-use crate::{OnLost, Settings, limits};
+use crate::{Labels, OnLost, Settings, limits};
+use std::ops::RangeInclusive;
 
 const ON_LOST: [(&str, OnLost); 2] = [("fail", OnLost::Fail), ("retry", OnLost::Retry)];
 
@@ -18,7 +19,7 @@ impl Reader<'_> {
             "verbatim" => self.is_verbatim = self.flag(entry),
             "env" => self.env(entry.value, settings),
             "dir" => settings.dir = self.dir(entry.value),
-            "on" => self.labels(entry.value, settings),
+            "on" => self.labels(entry.value, &mut settings.on),
             "secrets" => self.secrets(entry.value, settings),
             "user" => settings.user = self.optional_name(entry),
             "pool" => settings.pool = self.optional_name(entry),
@@ -35,6 +36,10 @@ impl Reader<'_> {
             "allow_failure" => settings.allow_failure = self.flag(entry),
             "queue_timeout" => settings.queue_timeout = self.optional_duration(entry),
             "retries" => settings.retries = self.whole_number(entry, 0..=limits::RETRIES).unwrap_or(1),
+            "retry_on" => {
+                let items = Self::items(entry.value).iter();
+                settings.retry_on = items.filter_map(|item| self.parsed(item, "`retry_on`", codes)).collect();
+            }
             "retry_delay" => settings.retry_delay = self.duration(entry).unwrap_or_default(),
             "max_retry_delay" => settings.max_retry_delay = self.duration(entry),
             "timeout" => settings.timeout = self.optional_duration(entry),
@@ -114,9 +119,9 @@ impl Reader<'_> {
         Some(dir).filter(|dir| !dir.source().is_empty())
     }
 
-    fn labels(&mut self, node: &Node, settings: &mut Settings) {
+    pub(super) fn labels(&mut self, node: &Node, labels: &mut Labels) {
         // A task's labels replace the default ones, so that `on: {}` can mean anywhere.
-        settings.on.clear();
+        labels.clear();
         if matches!(node.value, Value::Text(..)) && !node.is_null() {
             let problem = Problem::new(node.at, "`on` must be a mapping of labels, not text");
             return self.report(problem.help("for example `{zone: db}`, or `{worker: NAME}` for one worker"));
@@ -142,9 +147,23 @@ impl Reader<'_> {
                     Problem::new(entry.value.at, "labels take no expressions").help("write the value itself"),
                 );
             }
-            settings.on.insert(entry.key.to_owned(), value.to_owned());
+            labels.insert(entry.key.to_owned(), value.to_owned());
         }
     }
+}
+
+fn codes(text: &str) -> Result<RangeInclusive<i32>, String> {
+    let range = match text.trim().to_ascii_lowercase().strip_suffix("xx") {
+        Some(class) => class
+            .parse()
+            .ok()
+            .filter(|class| (1..=5).contains(class))
+            .map(|class: i32| class * 100..=class * 100 + 99),
+        None => text.trim().parse().ok().filter(|code| (1..=599).contains(code)).map(|code| code..=code),
+    };
+    range.ok_or_else(|| {
+        format!("{} is neither an exit code such as 75 nor a status such as 429 or 5xx", quoted(text))
+    })
 }
 
 fn millicpus(text: &str) -> Result<u64, String> {

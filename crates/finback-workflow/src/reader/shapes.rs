@@ -3,7 +3,7 @@
 use super::Reader;
 use crate::problem::{Position, Problem, quoted};
 use crate::yaml::{Node, Style, Value};
-use crate::{check_value, parse_duration};
+use crate::{check_value, limits, parse_duration};
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -79,6 +79,33 @@ impl Reader<'_> {
         entries
     }
 
+    /// Returns the entries of a mapping with the `known` keys. The first key's value can also be given alone, as
+    /// text.
+    pub(super) fn fields<'n, 's>(
+        &mut self,
+        whole: &Entry<'n, 's>,
+        known: &[&'static str],
+        required: &[&str],
+    ) -> Vec<Entry<'n, 's>> {
+        let problems_before = self.problems.len();
+        let mut entries = match whole.value.value {
+            Value::Text(..) if !whole.value.is_null() => vec![Entry { key: known[0], ..*whole }],
+            _ => self.entries(whole.value, &quoted(whole.key), "key"),
+        };
+        for entry in entries.extract_if(.., |entry| !known.contains(&entry.key)) {
+            self.unknown_key(&entry, known);
+        }
+        let missing = required.iter().find(|&&key| entries.iter().all(|entry| entry.key != key));
+        if let Some(key) = missing.filter(|_| self.problems.len() == problems_before) {
+            self.refuse(
+                whole.at,
+                format!("`{}` needs `{key}`", whole.key),
+                format!("its keys are {}", known.join(", ")),
+            );
+        }
+        entries
+    }
+
     /// Converts a node to JSON. Unquoted booleans and `null` are JSON's, and so are numbers that JSON would write
     /// back as they stand.
     pub(crate) fn json(&mut self, node: &Node) -> serde_json::Value {
@@ -107,6 +134,17 @@ impl Reader<'_> {
             _ if node.is_null() => &[],
             _ => std::slice::from_ref(node),
         }
+    }
+
+    /// The same for schedules, triggers and their workflows, of which there may be only so many.
+    pub(super) fn limited_items<'n, 's>(&mut self, entry: &Entry<'n, 's>) -> &'n [Node<'s>] {
+        let items = Self::items(entry.value);
+        if items.len() <= limits::TRIGGERS {
+            return items;
+        }
+        let message = format!("`{}` is over the limit of {} entries", entry.key, limits::TRIGGERS);
+        self.refuse(entry.at, message, "split the workflow");
+        &[]
     }
 
     pub(super) fn text<'n>(&mut self, node: &'n Node, what: &str) -> Option<&'n str> {

@@ -177,6 +177,7 @@ impl Reader<'_> {
                 settings.resources = Resources::default();
             }
         }
+        self.fit_retry_on(own("retry_on"), action, settings);
         if let Some(on_lost) =
             own("on_lost").filter(|_| settings.on_lost == OnLost::Retry && settings.retries == 0)
         {
@@ -185,6 +186,24 @@ impl Reader<'_> {
                 "a task without retries never starts twice, even when lost",
                 "add `retries: 1` or more",
             );
+        }
+    }
+
+    /// Of the codes under `defaults`, a command keeps the exit codes and an `http` task the statuses.
+    fn fit_retry_on(&mut self, own: Option<&Entry>, action: &Action, settings: &mut Settings) {
+        const MAX_EXIT_CODE: i32 = 255;
+        let is_command = matches!(action, Action::Script(_) | Action::Argv(_));
+        let count = settings.retry_on.len();
+        settings.retry_on.retain(|codes| {
+            let is_status = *codes.end() > MAX_EXIT_CODE || (own.is_some() && *codes.start() >= 100);
+            if is_command { *codes.end() <= MAX_EXIT_CODE } else { action.has_status() && is_status }
+        });
+        let Some(entry) = own.filter(|_| count > 0 && action.needs_worker()) else { return };
+        if settings.retry_on.len() < count {
+            let help = "a command has exit codes from 1 to 255, an `http` task has statuses, and other tasks have neither";
+            self.refuse(entry.at, "`retry_on` names a code that this task cannot end with", help);
+        } else if settings.retries == 0 {
+            self.refuse(entry.at, "`retry_on` has no effect without retries", "add `retries: 1` or more");
         }
     }
 

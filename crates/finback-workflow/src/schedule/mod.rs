@@ -1,13 +1,15 @@
 //! Schedules, and the calendar that works out when they fire.
 
 mod cron;
+mod period;
 mod zone;
 
 pub use cron::Dialect;
+pub use period::{Period, midnight};
 pub use zone::{time_zone, zone_name, zone_warning};
 
 use crate::problem::quoted;
-use crate::{format_duration, parse_duration};
+use crate::{Variables, format_duration, is_default, parse_duration};
 use cron::Cron;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
@@ -31,6 +33,9 @@ pub struct Schedule {
     pub overlap: Overlap,
     pub missed: Missed,
     pub except: Vec<Excluded>,
+    /// The parameters of its runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub params: Variables,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,7 +140,14 @@ impl Excluded {
 
 impl Schedule {
     pub fn new(rule: Rule) -> Self {
-        Self { rule, timezone: None, overlap: Overlap::Skip, missed: Missed::Latest, except: Vec::new() }
+        Self {
+            rule,
+            timezone: None,
+            overlap: Overlap::Skip,
+            missed: Missed::Latest,
+            except: Vec::new(),
+            params: Variables::new(),
+        }
     }
 
     pub fn calendar(&self) -> Result<Calendar, String> {
@@ -144,7 +156,7 @@ impl Schedule {
             Rule::Every(interval) => Times::Every(interval.as_secs().max(1) as i64),
         };
         let zone = self.timezone.as_deref().map_or(Ok(TimeZone::UTC), time_zone)?;
-        Ok(Calendar { times, zone, except: self.except.clone() })
+        Ok(Calendar { times, zone, except: self.except.clone(), yields_to: Vec::new() })
     }
 
     /// Whether it has no firing that any master could meet. This asks no clock, so that a valid file stays valid.
@@ -165,12 +177,53 @@ impl Schedule {
     }
 }
 
+/// The calendar of each schedule. Where several with the same parameters fire at once, only the first does.
+pub fn calendars(schedules: &[Schedule]) -> Result<Vec<Calendar>, String> {
+    let alone: Vec<_> = schedules.iter().map(Schedule::calendar).collect::<Result<_, _>>()?;
+    let mut calendars = alone.clone();
+    for (index, calendar) in calendars.iter_mut().enumerate() {
+        let alike = (0..index).filter(|&earlier| schedules[earlier].params == schedules[index].params);
+        calendar.yields_to = alike.map(|earlier| alone[earlier].clone()).collect();
+    }
+    Ok(calendars)
+}
+
+/// The stored form of a workflow's schedules: null, one, or a list.
+pub(crate) mod stored {
+    use super::Schedule;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Stored {
+        Several(Vec<Schedule>),
+        AtMostOne(Option<Schedule>),
+    }
+
+    pub fn serialize<S: Serializer>(schedules: &[Schedule], serializer: S) -> Result<S::Ok, S::Error> {
+        if schedules.len() > 1 {
+            schedules.serialize(serializer)
+        } else {
+            schedules.first().serialize(serializer)
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Schedule>, D::Error> {
+        Ok(match Stored::deserialize(deserializer)? {
+            Stored::Several(schedules) => schedules,
+            Stored::AtMostOne(schedule) => Vec::from_iter(schedule),
+        })
+    }
+}
+
 /// A schedule's firings.
 #[derive(Clone, Debug)]
 pub struct Calendar {
     times: Times,
     pub zone: TimeZone,
     except: Vec<Excluded>,
+    /// It does not fire when one of these does.
+    yields_to: Vec<Calendar>,
 }
 
 #[derive(Clone, Debug)]
@@ -214,6 +267,11 @@ impl Calendar {
                     Timestamp::from_second(start.as_second() + behind).ok()?
                 }
             };
+            let just_before = firing.checked_sub(SECOND).ok()?;
+            if self.yields_to.iter().any(|other| other.next_after(just_before) == Some(firing)) {
+                time = firing;
+                continue;
+            }
             let date = self.zone.to_datetime(firing).date();
             let Some(last_day) = self.except.iter().filter_map(|excluded| excluded.end_from(date)).max()
             else {
@@ -262,7 +320,7 @@ mod tests {
 
     fn read(schedule: &str) -> Result<Schedule, String> {
         match crate::parse(&format!("schedule: {schedule}\ntasks: {{t: {{run: x}}}}"), "w", &[]) {
-            Ok(workflow) => Ok(workflow.schedule.expect("a schedule")),
+            Ok(mut workflow) => Ok(workflow.schedules.remove(0)),
             Err(problems) => Err(problems[0].message.clone()),
         }
     }
@@ -294,6 +352,20 @@ mod tests {
             let message = read(schedule).expect_err(schedule);
             assert!(message.contains(refusal), "{schedule}: {message}");
         }
+    }
+
+    #[test]
+    fn schedules_with_the_same_parameters_fire_once_where_they_meet() {
+        let source = "params: {to: a}
+schedule: ['0 2 * * *', '0 1-3 * * *', {cron: '0 2 * * *', params: {to: b}}]
+tasks: {t: {run: x}}";
+        let workflow = crate::parse(source, "w", &[]).expect("valid");
+        let hours = |calendar: &Calendar| {
+            let firings = calendar.firings_after(now()).take(2);
+            firings.map(|time| calendar.zone.to_datetime(time).hour()).collect::<Vec<_>>()
+        };
+        let all = calendars(&workflow.schedules).expect("calendars");
+        assert_eq!(all.iter().map(hours).collect::<Vec<_>>(), [[2, 2], [1, 3], [2, 2]]);
     }
 
     #[test]

@@ -72,7 +72,8 @@ pub fn single_runs() {
         let master_cpu = std::cell::RefCell::new(Series::default());
         let finback = || {
             let before = cpu_seconds(cluster.master().pid());
-            let seconds = time_single_runs(cluster, RUNS);
+            let body = json!({"source": "tasks: {t: {run: [/bin/true]}}"}).to_string();
+            let seconds = time_single_runs(cluster, RUNS, &cluster.owner(), "/api/v1/runs", &body);
             master_cpu
                 .borrow_mut()
                 .0
@@ -86,18 +87,18 @@ pub fn single_runs() {
     }
 }
 
-/// Seconds until 8 clients have submitted this many runs, and all have succeeded.
-fn time_single_runs(cluster: &Cluster, runs: usize) -> f64 {
+/// Seconds until 8 clients have started this many runs, and all have succeeded. Each request has a delivery's id.
+pub fn time_single_runs(cluster: &Cluster, runs: usize, sender: &Visitor, path: &str, body: &str) -> f64 {
     const CLIENTS: usize = 8;
     let succeeded = || metric(cluster, r#"finback_runs_finished_total{state="succeeded"}"#);
     let wanted = succeeded() + runs as f64;
     let began = Instant::now();
-    let body = json!({"source": "tasks: {t: {run: [/bin/true]}}"}).to_string();
     let client = || async {
-        let visitor = cluster.owner().keeping_connections();
+        let visitor = sender.clone().keeping_connections();
         for _ in 0..runs / CLIENTS {
-            let response = visitor.open("POST", "/api/v1/runs", &body).await;
-            assert_eq!(response.status(), 201);
+            let visitor = visitor.with("x-github-delivery", &fastrand::u128(..).to_string());
+            let response = visitor.open("POST", path, body).await;
+            assert!(matches!(response.status().as_u16(), 201 | 202));
             response.bytes().await.unwrap();
         }
     };

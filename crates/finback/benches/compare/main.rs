@@ -19,13 +19,16 @@ mod harness;
 mod rpc;
 mod throughput;
 mod transfers;
+mod triggers;
 
-const ROWS: [(&str, fn()); 20] = [
+const ROWS: [(&str, fn()); 22] = [
     ("fan-out", throughput::fan_out),
     ("chain", throughput::chain),
     ("scripts", costs::scripts),
     ("kinds", costs::kinds),
     ("api", costs::single_runs),
+    ("triggers", triggers::starts),
+    ("idle-triggers", triggers::idle),
     ("growth", growth::ten_times),
     ("beside", growth::beside),
     ("postgres", throughput::postgres),

@@ -2,6 +2,7 @@
 
 mod access;
 mod endpoint;
+mod events;
 mod follow;
 mod outage;
 mod stored;

@@ -6,8 +6,9 @@ use super::{Client, ClientError, json, with_query};
 use axum::body::Body;
 use axum::http::Method;
 use finback_api::{
-    AlertsFile, AlertsStatus, AlertsTest, Application, Applied, ArchivedFile, Backfill, Dependants, PoolSize,
-    PoolStatus, RunSummary, SecretStatus, SecretValue, Start, Version, WorkflowStatus,
+    AlertsFile, AlertsStatus, AlertsTest, Application, Applied, ArchivedFile, Backfill, BackfillPlan,
+    CalendarQuery, DayStatus, Dependants, PoolSize, PoolStatus, RunSummary, SecretStatus, SecretValue, Start,
+    Version, WorkflowStatus,
 };
 use finback_core::{Blob, BlobId, SecretString};
 use finback_files::Draft;
@@ -64,6 +65,14 @@ impl Client {
 
     pub async fn backfill(&self, name: &str, backfill: &Backfill) -> Reply<RunSummary> {
         self.post(&format!("{}/backfill", named("workflows", name)), to_json(backfill)).await
+    }
+
+    pub async fn backfill_plan(&self, name: &str, backfill: &Backfill) -> Reply<BackfillPlan> {
+        self.post(&format!("{}/backfill/plan", named("workflows", name)), to_json(backfill)).await
+    }
+
+    pub async fn calendar(&self, name: &str, query: &CalendarQuery) -> Reply<Vec<DayStatus>> {
+        self.read(&with_query(&format!("{}/calendar", named("workflows", name)), query)).await
     }
 
     pub async fn pools(&self) -> Reply<Vec<PoolStatus>> {
@@ -132,7 +141,7 @@ impl Client {
         self.read(&format!("blobs/{id}/files")).await
     }
 
-    async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Reply<T> {
+    pub(super) async fn put<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Reply<T> {
         self.change(Method::PUT, route, to_json(body)).await
     }
 

@@ -1,9 +1,9 @@
 //! `finback apply`: storing workflows, and showing what that changes.
 
-use super::workflows::schedule_line;
 use crate::Exit;
 use crate::arguments::zone_name;
 use crate::client::Client;
+use crate::ui::starts::{schedule_line, trigger_line};
 use crate::ui::{self, printable};
 use crate::workflow_file::{self, SourceFile};
 use anyhow::{bail, ensure};
@@ -47,9 +47,7 @@ impl Apply {
                 );
             }
         }
-        let needs_zone = found
-            .iter()
-            .any(|(_, it)| it.schedule.as_ref().is_some_and(|schedule| schedule.timezone.is_none()));
+        let needs_zone = found.iter().any(|(_, workflow)| workflow.lacks_zone());
         let mut application = Application {
             workflows: Vec::new(),
             timezone: needs_zone.then(zone_name).transpose()?,
@@ -146,15 +144,16 @@ fn describe(applied: &Applied, file: &WorkflowFile) -> Vec<String> {
         }
         if let Some(before) = &previous.timezone
             && let Some(now) = &applied.schedule
-            && *before != now.timezone
+            && applied.schedules.iter().all(|schedule| schedule.timezone != *before)
         {
             lines.push(format!("  its time zone changes from {before} to {}", now.timezone));
         }
     }
-    if applied.change != Change::Unchanged
-        && let Some(schedule) = &applied.schedule
-    {
-        lines.push(format!("  {}", schedule_line(schedule, applied.paused)));
+    if applied.change != Change::Unchanged {
+        lines.extend(
+            applied.schedules.iter().map(|schedule| format!("  {}", schedule_line(schedule, applied.paused))),
+        );
+        lines.extend(applied.triggers.iter().map(|trigger| format!("  {}", trigger_line(trigger))));
     }
     for warning in &applied.warnings {
         lines.push(format!("  {} {}", style("warning:").yellow().bold(), printable(warning)));

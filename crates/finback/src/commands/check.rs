@@ -44,7 +44,7 @@ impl Check {
             let file = path.display().to_string();
             let (problems, message) = match read(path) {
                 Ok(Ok(workflow)) => {
-                    for warning in workflow.schedule.iter().flat_map(|it| it.warnings(Timestamp::now())) {
+                    for warning in workflow.schedules.iter().flat_map(|it| it.warnings(Timestamp::now())) {
                         ui::note(format_args!("{}: warning: {warning}", ui::printable(&file)));
                     }
                     let tasks = ui::count(workflow.tasks.len(), "task");

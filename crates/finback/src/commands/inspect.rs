@@ -1,12 +1,13 @@
 //! The commands `status`, `runs` and `workers`.
 
-use crate::arguments::{default_data_folder, key_value, run_id};
+use super::run_filter::RunFilter;
+use crate::arguments::{default_data_folder, run_id};
 use crate::client::{Client, Target};
 use crate::local_runs::LocalRuns;
 use crate::ui::{self, Channel, printable, summary};
 use bytesize::ByteSize;
 use finback_api::{Cancelled, RunStatus, RunSummary, RunsQuery, StatusQuery, TaskStatus, WorkerStatus};
-use finback_core::{RunId, RunState, TaskState, WorkerState};
+use finback_core::{RunId, TaskState, WorkerState};
 use finback_master::item_text;
 use finback_workflow::format_duration;
 use std::path::PathBuf;
@@ -39,23 +40,9 @@ pub struct Status {
 
 #[derive(clap::Args)]
 pub struct Runs {
-    /// List only runs of this workflow
+    /// The same as --workflow
+    #[arg(conflicts_with = "named")]
     workflow: Option<String>,
-    /// The same, as an option
-    #[arg(long = "workflow", value_name = "NAME", conflicts_with = "workflow")]
-    named: Option<String>,
-    /// List only runs in this state
-    #[arg(long)]
-    state: Option<RunState>,
-    /// List only runs that have each of these words in their id, workflow, user, key, scheduled time, parameters, items or failure
-    #[arg(long, value_name = "TEXT")]
-    find: Option<String>,
-    /// List only runs in which this parameter has exactly this value; it may be repeated
-    #[arg(long, short = 'p', value_name = "K=V", value_parser = key_value)]
-    param: Vec<(String, String)>,
-    /// List only failed runs that no success has cleared, and that nobody has dismissed
-    #[arg(long)]
-    failing: bool,
     /// List at most this many [default: 50; all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
@@ -65,6 +52,8 @@ pub struct Runs {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    filter: RunFilter,
 }
 
 #[derive(clap::Args)]
@@ -83,7 +72,8 @@ impl Status {
             return Ok(ui::print_json(&status)?);
         }
         let mut lines = vec![summary::headline(&status.summary, Channel::Stdout)];
-        let RunSummary { created_at, trigger, scheduled_at, by, version, parent, .. } = &status.summary;
+        let RunSummary { created_at, trigger, scheduled_at, by, version, parent, event, source, .. } =
+            &status.summary;
         let version = version.map(|number| format!(", with version {number}")).unwrap_or_default();
         let origin =
             parent.map(|parent| format!("run {parent}")).or(by.clone()).unwrap_or(trigger.to_string());
@@ -92,10 +82,16 @@ impl Status {
             ui::local_time(*created_at),
             printable(&origin)
         ));
+        let source = source.map(|run| format!(", the success of run {run}")).unwrap_or_default();
+        lines.extend(event.map(|event| format!("for event {event}{source}")));
         lines.extend(cancel_line(&status.summary));
         for (name, value) in &status.params {
             lines.push(format!("parameter {name}={}", shortened(value, PARAMETER_WIDTH)));
         }
+        for (name, value) in status.outputs.iter().take(OUTPUTS_SHOWN) {
+            lines.push(format!("output {}={}", printable(name), shortened(value, OUTPUT_WIDTH)));
+        }
+        lines.extend(status.outputs_fault.as_deref().map(|fault| printable(fault).into_owned()));
         lines.extend(summary::folders(&status));
         if matches!(&client.target, Target::Local(local) if !status.summary.state.is_final() && !local.is_running())
         {
@@ -122,10 +118,11 @@ impl Status {
 }
 
 fn cancel_line(run: &RunSummary) -> Option<String> {
-    let Cancelled { by, run: named } = run.cancelled.as_ref()?;
+    let Cancelled { by, run: named, replaced } = run.cancelled.as_ref()?;
     Some(match by {
         Some(user) if *named == run.id => format!("cancelled by {}", printable(user)),
         Some(user) => format!("cancelled by {}, with run {named}", printable(user)),
+        None if *replaced => format!("replaced by run {named}"),
         None => format!("cancelled by a timeout in run {named}"),
     })
 }
@@ -190,15 +187,12 @@ impl Runs {
     pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<()> {
         const RUNS_SHOWN: u32 = 50;
         let limit = self.limit.unwrap_or(if self.json { u32::MAX } else { RUNS_SHOWN });
+        let query = self.filter.query();
+        // Asking for one more run shows whether there are older ones.
         let query = RunsQuery {
-            workflow: self.workflow.or(self.named),
-            state: self.state,
-            find: self.find,
-            param: self.param.iter().map(|(name, value)| format!("{name}={value}")).collect(),
-            failing: self.failing.then_some(true),
-            // Asking for one more run shows whether there are older ones.
+            workflow: self.workflow.or(query.workflow),
             limit: Some(limit.saturating_add(1)),
-            ..RunsQuery::default()
+            ..query
         };
         let is_default = config.is_none();
         let client = Client::of_master(config)?;
@@ -217,31 +211,12 @@ impl Runs {
         }
         let has_more = runs.len() > limit as usize;
         runs.truncate(limit as usize);
-        ui::list(
-            &runs,
-            self.json,
-            "no runs",
-            ["RUN", "WORKFLOW", "STATE", "BY", "STARTED", "TIME", "TASKS", "FOR"],
-            run_row,
-        )?;
+        summary::list(&runs, self.json, "no runs")?;
         if has_more {
             ui::note("there are older runs; see them with a higher --limit");
         }
         Ok(())
     }
-}
-
-fn run_row(run: &RunSummary) -> [String; 8] {
-    [
-        run.id.to_string(),
-        printable(&run.workflow).into(),
-        Channel::Stdout.run_style(run.state).apply_to(run.state).to_string(),
-        run.trigger.to_string(),
-        ui::local_time(run.created_at),
-        ui::span(run.clock_start(), run.finished_at),
-        ui::counts(&run.counts),
-        printable(run.subject.as_deref().unwrap_or_default()).into(),
-    ]
 }
 
 impl Workers {

@@ -4,18 +4,23 @@ pub mod admin;
 pub mod alerts;
 pub mod apply;
 pub mod artifacts;
+pub mod bulk;
+pub mod calendar;
 pub mod check;
 pub mod database;
 pub mod debug;
 pub mod doctor;
 pub mod dolphin;
+pub mod events;
 pub mod graph;
 pub mod import;
 pub mod inspect;
 pub mod login;
 pub mod logs;
+pub mod maintenance;
 pub mod master;
 pub mod run;
+pub mod run_filter;
 pub mod schedule;
 pub mod shared;
 pub mod site;
@@ -46,8 +51,13 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Exec(command) => return command.run(&master()?).await,
         Command::Batch(command) => return command.run(&master()?).await,
         Command::Wait(command) => return command.run(&client_of(command.run)?).await,
-        Command::Cancel(command) => return command.run(&client_of(command.steer.run)?).await,
-        Command::Retry(command) => return command.run(&client_of(command.steer.run)?).await,
+        Command::Cancel(command) => {
+            return command.run(&command.targets.run.map_or_else(master, client_of)?).await;
+        }
+        Command::Retry(command) => {
+            return command.run(&command.targets.run.map_or_else(master, client_of)?).await;
+        }
+        Command::Replay(command) => return command.run(&master()?).await,
         Command::Approve(command) => {
             return command.run(TaskAction::Approve, &client_of(command.steer.run)?).await;
         }
@@ -70,6 +80,10 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         }
         Command::Workflows(command) => command.run(&master()?).await?,
         Command::Show(command) => command.run(&master()?).await?,
+        Command::Calendar(command) => command.run(&master()?).await?,
+        Command::Events(command) => command.run(&master()?).await?,
+        Command::Event(command) => command.run(&master()?).await?,
+        Command::Maintenance(command) => command.run(&master()?).await?,
         Command::Pause(names) => names.set_paused(true, &master()?).await?,
         Command::Resume(names) => names.set_paused(false, &master()?).await?,
         Command::Delete(delete) => delete.run(&master()?).await?,

@@ -18,7 +18,7 @@ use finback_core::{RunId, RunState, random_u64};
 use finback_master::{Config, Handle, InUse, Master, Opened};
 use finback_wire::Timing;
 use finback_worker::agent::{self, MasterAddress, Mode};
-use finback_workflow::limits;
+use finback_workflow::{Workflow, limits, nearest};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
@@ -43,6 +43,9 @@ pub struct Run {
     /// Go on with this file's latest run: tasks that succeeded are kept, and the rest run as the file now stands
     #[arg(long)]
     resume: bool,
+    /// With --resume, also rerun this task and all below it, even if they succeeded
+    #[arg(long, value_name = "TASK", requires = "resume")]
+    from: Option<String>,
     /// Run tasks here even if their `on`, `user`, `cpus`, `memory` or `gpus` ask for other workers
     #[arg(long)]
     ignore_labels: bool,
@@ -64,6 +67,9 @@ impl Run {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let source = SourceFile::read(&self.file)?;
         let workflow = source.parse()?;
+        if let Some(name) = &self.from {
+            check_has_task(&workflow, name)?;
+        }
         let mut needs = LocalNeeds::of(&workflow, &source.folder)?;
         let home = absolute_dir(&source.folder)?;
         let mut submission =
@@ -102,6 +108,10 @@ impl Run {
             })?;
             let master = reopen(&local, submission)?;
             needs.lend(&master.handle(), &self.pools).await?;
+            // Nothing may start on the strength of results that are about to be replaced.
+            if self.from.is_some() {
+                master.handle().runs.cancel(local.id, CancelQuery { force: true }, None).await?;
+            }
             (local, master)
         } else {
             workflow.bind(&submission.params)?;
@@ -133,7 +143,12 @@ impl Run {
         let began = jiff::Timestamp::now();
         let mut following = pin!(async {
             if self.resume {
-                resume(&handle, local.id, calls_others).await?;
+                resume(
+                    &handle,
+                    local.id,
+                    RetryQuery { latest: calls_others, from: self.from.clone(), ..RetryQuery::default() },
+                )
+                .await?;
             }
             watch(&client, local.id, Show::Everything(channel), self.resume.then_some(began)).await
         });
@@ -171,6 +186,16 @@ impl Run {
     }
 }
 
+/// An item's name is checked only as far as its task.
+fn check_has_task(workflow: &Workflow, name: &str) -> anyhow::Result<()> {
+    let names = || workflow.tasks.iter().map(|task| &*task.name);
+    let hint = nearest(name, names()).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+    let names_it =
+        |task| name.strip_prefix(task).is_some_and(|rest| rest.is_empty() || rest.starts_with('['));
+    anyhow::ensure!(names().any(names_it), "the file has no task `{name}`{hint}");
+    Ok(())
+}
+
 fn pool_size(text: &str) -> Result<(String, u32), String> {
     let size = text
         .rsplit_once('=')
@@ -201,7 +226,7 @@ fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {
 }
 
 /// Reruns what did not succeed, once it is known what became of the tasks that a killed `finback run` left.
-async fn resume(master: &Handle, run: RunId, calls_others: bool) -> anyhow::Result<()> {
+async fn resume(master: &Handle, run: RunId, retry: RetryQuery) -> anyhow::Result<()> {
     let summary = async || anyhow::Ok(master.runs.status(run, StatusQuery::first(0, None)).await?.summary);
     let mut first_heard = None;
     while let state @ (RunState::Running | RunState::Cancelling) = summary().await?.state {
@@ -220,10 +245,10 @@ async fn resume(master: &Handle, run: RunId, calls_others: bool) -> anyhow::Resu
         tokio::time::sleep(RESUMING_HEARTBEAT / 4).await;
     }
     let counts = summary().await?.counts;
-    if counts.failed + counts.cancelled == 0 {
+    if counts.failed + counts.cancelled == 0 && retry.from.is_none() {
         return Ok(());
     }
-    match master.runs.retry(run, RetryQuery { latest: calls_others, ..RetryQuery::default() }).await {
+    match master.runs.retry(run, retry).await {
         // Its only failures are allowed ones.
         Err(why) if why.code().http_status() == 409 && summary().await?.state == RunState::Running => {
             ui::note(why);

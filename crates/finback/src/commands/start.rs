@@ -53,7 +53,7 @@ pub struct StartOptions {
     wait: bool,
     /// Print JSON in place of the id: the run, or with --wait its status at the end
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 /// The settings of a run that has no workflow file.

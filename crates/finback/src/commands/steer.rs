@@ -1,12 +1,15 @@
 //! Waiting for, cancelling, retrying and dismissing a run, and ruling on its tasks.
 
+use super::bulk::Targets;
 use crate::Exit;
 use crate::arguments::{key_value, run_id, unique};
 use crate::client::Client;
 use crate::signals::Signals;
 use crate::ui::watch::{Show, watch};
 use crate::ui::{self, Channel, summary};
-use finback_api::{CancelQuery, Retried, RetryQuery, RunSummary, StatusQuery, TaskNames, TaskOverride};
+use finback_api::{
+    CancelQuery, Retried, RetryQuery, RunSummary, RunsQuery, StatusQuery, TaskNames, TaskOverride,
+};
 use finback_core::{RunId, RunState, TaskAction, TaskState};
 use jiff::Timestamp;
 use tokio::signal::unix::SignalKind;
@@ -34,8 +37,6 @@ pub struct Steer {
 
 #[derive(clap::Args)]
 pub struct Retry {
-    #[command(flatten)]
-    pub steer: Steer,
     /// Rerun even tasks whose worker has not confirmed that they stopped
     #[arg(long)]
     force: bool,
@@ -45,15 +46,20 @@ pub struct Retry {
     /// Also rerun this task and all below it, even if they succeeded
     #[arg(long, value_name = "TASK")]
     from: Option<String>,
+    /// Its success starts none of the workflows that run after it
+    #[arg(long)]
+    no_downstream: bool,
+    #[command(flatten)]
+    pub targets: Targets,
 }
 
 #[derive(clap::Args)]
 pub struct Cancel {
-    #[command(flatten)]
-    pub steer: Steer,
     /// Stop the tasks with `when: always` too
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    pub targets: Targets,
 }
 
 #[derive(clap::Args)]
@@ -88,9 +94,21 @@ impl Wait {
 
 impl Cancel {
     pub async fn run(&self, client: &Client) -> anyhow::Result<Exit> {
-        let run = client.cancel(self.steer.run, &CancelQuery { force: self.force }).await?;
+        let cancel = async |run| client.cancel(run, &CancelQuery { force: self.force }).await;
+        let exit = match Steer::of(&self.targets) {
+            Some(steer) => steer.report(client, cancel(steer.run).await?, Timestamp::now()).await?,
+            // The newest go first, so that none that is queued starts in the place of an older one.
+            None => {
+                let runs = Targets::pick(
+                    client,
+                    RunsQuery { unfinished: Some(true), ..self.targets.filter.query() },
+                )
+                .await?;
+                self.targets.act_on_each(client, runs, cancel).await?
+            }
+        };
         // Cancelling was the aim, so a cancelled run is no failure here.
-        Ok(match self.steer.report(client, run, Timestamp::now()).await? {
+        Ok(match exit {
             Exit::Unsuccessful => Exit::Success,
             exit => exit,
         })
@@ -130,6 +148,10 @@ impl Rule {
 }
 
 impl Steer {
+    fn of(targets: &Targets) -> Option<Self> {
+        Some(Self { run: targets.run?, wait: targets.wait, json: targets.json })
+    }
+
     async fn report(&self, client: &Client, run: RunSummary, since: Timestamp) -> anyhow::Result<Exit> {
         match (self.wait, self.json) {
             (true, json) => return wait(client, run.id, channel_beside(json), json, Some(since)).await,
@@ -143,16 +165,33 @@ impl Steer {
 impl Retry {
     pub async fn run(&self, client: &Client) -> anyhow::Result<Exit> {
         let since = Timestamp::now();
-        let query = RetryQuery { force: self.force, latest: self.latest, from: self.from.clone() };
-        let retried = client.retry(self.steer.run, &query).await?;
+        let query = RetryQuery {
+            force: self.force,
+            latest: self.latest,
+            from: self.from.clone(),
+            no_downstream: self.no_downstream,
+        };
+        let Some(steer) = Steer::of(&self.targets) else {
+            // A run that was cancelled, or has succeeded, is retried only if the filters name its state.
+            let wanted = self.targets.filter.query();
+            let mut runs =
+                Targets::pick(client, RunsQuery { state: wanted.state.or(Some(RunState::Failed)), ..wanted })
+                    .await?;
+            runs.reverse();
+            return self
+                .targets
+                .act_on_each(client, runs, async |run| Ok(client.retry(run, &query).await?.run))
+                .await;
+        };
+        let retried = client.retry(steer.run, &query).await?;
         for line in retry_notes(&retried) {
             ui::note(line);
         }
-        if self.steer.json && !self.steer.wait {
+        if steer.json && !steer.wait {
             ui::print_json(&retried)?;
             return Ok(Exit::Success);
         }
-        self.steer.report(client, retried.run, since).await
+        steer.report(client, retried.run, since).await
     }
 }
 

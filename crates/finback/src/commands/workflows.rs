@@ -1,9 +1,9 @@
 //! Listing, showing, pausing and deleting stored workflows.
 
+use super::calendar;
 use crate::client::Client;
-use crate::ui::{self, Channel, printable, shell_word, summary};
-use finback_api::{ScheduleStatus, Skipped, WorkflowStatus};
-use serde_json::json;
+use crate::ui::{self, Channel, printable, shell_word, starts, summary};
+use finback_api::{Skipped, WorkflowStatus};
 use std::io::{IsTerminal, Write};
 
 const VERSIONS_SHOWN: usize = 5;
@@ -47,18 +47,9 @@ pub struct Delete {
     yes: bool,
 }
 
-pub fn schedule_line(schedule: &ScheduleStatus, paused: bool) -> String {
-    let next = match schedule.next.first() {
-        _ if paused => "paused".into(),
-        Some(next) => format!("next at {next}"),
-        None => "it will not fire again".into(),
-    };
-    format!("schedule {} in {}; {next}", schedule.rule, schedule.timezone)
-}
-
 impl List {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        let header = ["WORKFLOW", "VERSION", "SCHEDULE", "NEXT", "LAST RUN", "STARTED", "NOTE"];
+        let header = ["WORKFLOW", "VERSION", "STARTS", "NEXT", "LAST RUN", "STARTED", "NOTE"];
         Ok(ui::list(
             &client.workflows().await?,
             self.json,
@@ -70,20 +61,25 @@ impl List {
 }
 
 fn row(workflow: &WorkflowStatus) -> [String; 7] {
-    let WorkflowStatus { schedule, last_run, .. } = workflow;
-    let next = schedule.as_ref().and_then(|schedule| schedule.next.first()?.parse().ok()).map(ui::local_time);
+    let WorkflowStatus { schedules, triggers, last_run, .. } = workflow;
+    let next = workflow.next_firing().map(ui::local_time);
+    let schedules = schedules.iter().map(|schedule| format!("{} ({})", schedule.rule, schedule.timezone));
+    let ways: Vec<_> = schedules.chain(triggers.iter().map(|trigger| starts::brief(&trigger.on))).collect();
     let is_recent = |skipped: &&Skipped| last_run.as_ref().is_none_or(|run| run.created_at <= skipped.last);
     let note = match (workflow.owed, workflow.skipped.last().filter(is_recent)) {
+        (0, _) if workflow.events_waiting > 0 => {
+            Some(format!("{} waiting", ui::count(workflow.events_waiting, "event")))
+        }
+        (0, _) if workflow.periods_waiting > 0 => {
+            Some(format!("{} waiting", ui::count(workflow.periods_waiting, "period")))
+        }
         (0, skipped) => skipped.map(|skipped| format!("skipped {}", firings(skipped))),
         (owed, _) => Some(format!("{} waiting", ui::count(owed, "firing"))),
     };
     [
         printable(&workflow.name).into(),
         workflow.version.to_string(),
-        schedule
-            .as_ref()
-            .map(|schedule| format!("{} ({})", schedule.rule, schedule.timezone))
-            .unwrap_or_default(),
+        printable(&finback_workflow::some_of(&ways, 2, ways.len())).into(),
         if workflow.paused { "paused".into() } else { next.unwrap_or_default() },
         last_run
             .as_ref()
@@ -123,19 +119,9 @@ impl Show {
             Some(default) => format!("parameter {name}={}", printable(default)),
             None => format!("parameter {name}, required"),
         }));
-        if let Some(schedule) = &workflow.schedule {
-            lines.push(schedule_line(schedule, workflow.paused));
-            if schedule.next.len() > 1 {
-                lines.push(format!("  then {}", schedule.next[1..].join(", ")));
-            }
-            lines.push(
-                format!("  overlap: {}, missed: {}", json!(schedule.overlap), json!(schedule.missed))
-                    .replace('"', ""),
-            );
-        }
-        if workflow.owed > 0 {
-            let awaited = if workflow.paused { "`finback resume`" } else { "an earlier run to end" };
-            lines.push(format!("{} waiting for {awaited}", ui::count(workflow.owed, "firing")));
+        lines.extend(starts::lines(&workflow));
+        if !workflow.schedules.is_empty() || workflow.follows_others() {
+            lines.extend(calendar::brief(client, &self.name).await?);
         }
         for skipped in workflow.skipped.iter().rev().take(SKIPS_SHOWN) {
             let Skipped { first, last, reason, .. } = skipped;
@@ -168,10 +154,16 @@ impl Names {
     pub async fn set_paused(self, paused: bool, client: &Client) -> anyhow::Result<()> {
         for name in self.names {
             let workflow = client.set_paused(&name, paused).await?;
-            let line = match &workflow.schedule {
-                Some(schedule) => schedule_line(schedule, paused),
-                None => "it has no schedule".into(),
-            };
+            let mut parts: Vec<_> =
+                workflow.schedules.iter().map(|schedule| starts::schedule_line(schedule, paused)).collect();
+            if !workflow.triggers.is_empty() {
+                parts.push(
+                    if paused { "its events wait until it is resumed" } else { "its events start runs" }
+                        .into(),
+                );
+            }
+            let line =
+                if parts.is_empty() { "it has no schedule and no trigger".into() } else { parts.join("; ") };
             ui::print(format_args!("{}: {line}", printable(&name)))?;
         }
         Ok(())
@@ -185,6 +177,7 @@ impl Delete {
             let mut dependants = client.dependants(name).await?;
             dependants.callers.retain(|other| !names.contains(other));
             dependants.waiters.retain(|other| !names.contains(other));
+            dependants.followers.retain(|other| !names.contains(other));
             let warnings = dependants.warnings();
             for warning in &warnings {
                 ui::note(format_args!("warning: {}: {}", printable(name), printable(warning)));

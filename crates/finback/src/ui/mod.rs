@@ -1,5 +1,6 @@
 //! What people read. Names, reasons and output come from users and tasks, so all go through [`printable`].
 
+pub mod starts;
 pub mod summary;
 pub mod watch;
 
@@ -50,6 +51,7 @@ impl Channel {
 
     pub fn run_style(self, state: RunState) -> Style {
         self.task_style(match state {
+            RunState::Queued => TaskState::Queued,
             RunState::Running => TaskState::Running,
             RunState::Held | RunState::Cancelling | RunState::Cancelled => TaskState::Cancelled,
             RunState::Succeeded => TaskState::Succeeded,

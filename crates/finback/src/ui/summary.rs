@@ -19,6 +19,29 @@ pub fn headline(run: &RunSummary, channel: Channel) -> String {
     format!("{name} {outcome}: {} (run {})", super::counts(&run.counts), run.id)
 }
 
+pub fn list(runs: &[RunSummary], json: bool, if_empty: &str) -> std::io::Result<()> {
+    super::list(
+        runs,
+        json,
+        if_empty,
+        ["RUN", "WORKFLOW", "STATE", "BY", "STARTED", "TIME", "TASKS", "FOR"],
+        run_row,
+    )
+}
+
+fn run_row(run: &RunSummary) -> [String; 8] {
+    [
+        run.id.to_string(),
+        printable(&run.workflow).into(),
+        Channel::Stdout.run_style(run.state).apply_to(run.state).to_string(),
+        run.trigger.to_string(),
+        super::local_time(run.created_at),
+        super::span(run.clock_start(), run.finished_at),
+        super::counts(&run.counts),
+        printable(run.subject.as_deref().unwrap_or_default()).into(),
+    ]
+}
+
 pub fn folders(status: &RunStatus) -> impl Iterator<Item = String> {
     const SHOWN: usize = 5;
     let mut lines = Vec::new();

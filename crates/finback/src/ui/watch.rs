@@ -205,7 +205,7 @@ impl Watch {
 
     async fn explain(&mut self, client: &Client, run: &RunSummary) {
         let state = match run.state {
-            RunState::Held => TaskState::Waiting,
+            RunState::Held | RunState::Queued => TaskState::Waiting,
             RunState::Cancelling => TaskState::Cancelling,
             _ if run.counts.queued > 0 => TaskState::Queued,
             _ => return,

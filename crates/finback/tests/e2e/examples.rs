@@ -81,3 +81,51 @@ fn the_etl_loads_each_day_with_a_virtualenv_from_another_worker() {
     );
     assert_eq!(workers_of(&statuses[0], ""), ["builder", "db"]);
 }
+
+#[test]
+fn a_mended_hour_of_visits_flows_through_to_its_report() {
+    let cluster = Cluster::start();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &[]));
+    let log = |day, hour: u32| format!("visits/logs/2026-03-0{day}T{hour:02}.log");
+    for (day, hour) in (1..=2).flat_map(|day| (0..24).map(move |hour| (day, hour))) {
+        cluster.write(&log(day, hour), "GET /\n");
+    }
+    std::fs::remove_file(cluster.path(&log(2, 13))).unwrap();
+    cluster.ok(&["apply", &repository("examples/visits")]);
+    cluster.ok(&["pause", "load-visits"]);
+    let range = ["--from", "2026-03-01", "--to", "2026-03-02"];
+    let backfill =
+        |options: &[&str]| cluster.run(&[&["backfill", "load-visits"], &range[..], options].concat());
+    let days = |name| {
+        let days = cluster.json(&[&["calendar", name], &range[..]].concat());
+        Vec::from_iter(days.as_array().unwrap().iter().map(|day| day["state"].clone()))
+    };
+    let await_report = |day, visits| {
+        let expected = [format!("2026-03-0{day} had {visits} visits")];
+        until("the report is written", || {
+            cluster.lines(&format!("visits/reports/2026-03-0{day}.txt")) == expected
+        });
+    };
+
+    backfill(&["--parallel", "4", "--wait"]).exits(1);
+    await_report(1, 24);
+    assert_eq!(days("load-visits"), ["done", "failed"]);
+    assert_eq!(days("roll-up-visits"), ["done", "missing"]);
+    assert_has(cluster.ok(&["show", "roll-up-visits"]).stdout, "2026-03-02 13:05 (failed)");
+
+    cluster.write(&log(2, 13), "GET /\n".repeat(100));
+    assert_eq!(
+        backfill(&["--missing", "--dry-run", "--json"]).json()["firings"].as_array().unwrap().len(),
+        1
+    );
+    backfill(&["--missing", "--wait"]).exits(0);
+    await_report(2, 123);
+
+    cluster.write(&log(1, 5), "");
+    cluster.start_run("load-visits", &["--at", "2026-03-01T05:05", "--no-downstream", "--wait"]);
+    assert_eq!(days("roll-up-visits"), ["stale", "done"]);
+    cluster.ok(&[&["backfill", "roll-up-visits", "--missing"], &range[..]].concat());
+    await_report(1, 23);
+    until("both days are whole", || days("report-visits") == ["done", "done"]);
+    assert_eq!(["roll-up-visits", "report-visits"].map(|name| cluster.runs_of(name).len()), [3, 3]);
+}

@@ -9,7 +9,9 @@ const ROUTES: [(&str, &str); 5] = [
     (
         "viewer",
         "GET runs, GET runs/{run}, GET runs/{run}/progress, GET runs/{run}/log, GET runs/{run}/log/frames,
-         GET workflows, GET workflows/{name}, GET workflows/{name}/dependants,
+         GET workflows, GET workflows/{name}, GET workflows/{name}/dependants, GET dependencies,
+         GET workflows/{name}/calendar, GET events, GET events/{event}, GET maintenance,
+         POST workflows/{name}/backfill/plan,
          GET workflows/{name}/versions, GET workflows/{name}/versions/{number},
          GET workflows/{name}/versions/{number}/source, GET workers, GET masters, GET pools, GET secrets,
          GET alerts, GET blobs/{hash}, GET blobs/{hash}/files, GET me, GET openapi.json, GET /metrics, GET /,
@@ -24,6 +26,7 @@ const ROUTES: [(&str, &str); 5] = [
          POST workflows, DELETE workflows/{name}, POST workflows/{name}/pause, POST workflows/{name}/resume,
          POST workflows/{name}/start, POST workflows/{name}/backfill, POST workers/{worker}/drain,
          POST workers/{worker}/undrain, PUT pools/{name}, DELETE pools/{name}, POST alerts/test, PUT blobs/{hash},
+         POST events/{event}/replay, PUT maintenance,
          POST blobs/{hash}/refresh, GET /new-workflow, GET /workflows/{name}/edit",
     ),
     (

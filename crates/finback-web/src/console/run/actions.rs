@@ -42,7 +42,7 @@ pub fn on_run(run_view: &RunView, run: &RunSummary) -> Markup {
             (call("dismiss").done("It no longer counts as failing.").button("Dismiss", None, ButtonStyle::Ordinary))
         }
         @if run.state == RunState::Held { (call("release").button("Release", Some("start"), ButtonStyle::Primary)) }
-        @if matches!(run.state, RunState::Running | RunState::Held) {
+        @if run.state.can_be_cancelled() {
             (call("cancel").confirmed(
                 DialogButton::new("cancel", "Cancel", ButtonStyle::Ordinary).icon("cancelled"),
                 "Cancel this run?",

@@ -3,7 +3,7 @@
 use super::{RunQuery, RunView, actions};
 use crate::console::links;
 use crate::console::widgets::*;
-use finback_api::Cancelled;
+use finback_api::{Cancelled, RunSummary};
 use finback_core::{RunId, RunState, Trigger};
 use finback_master::Error;
 use maud::{Markup, html};
@@ -12,7 +12,11 @@ const FOLDERS_SHOWN: usize = 3;
 const PARAMS_SHOWN: usize = 8;
 const PARAM_CHARS: usize = 60;
 
-pub fn draw(run_view: &RunView) -> Markup {
+pub fn draw(run_view: &mut RunView) -> Result<Markup, Error> {
+    let (outputs, outputs_fault) = run_view.inspection.outputs()?;
+    let is_queued = run_view.run().record().state == RunState::Queued;
+    let holdup =
+        if is_queued { run_view.inspection.holdup(true)?.and_then(|task| task.reason) } else { None };
     let run = run_view.run().record().summary();
     let spec = &run_view.run().plan().spec;
     // A backfill stands under the workflow that it runs.
@@ -20,9 +24,10 @@ pub fn draw(run_view: &RunView) -> Markup {
     let workflow = spec.workflow.called().first().copied().filter(|_| is_backfill).unwrap_or(&run.workflow);
     let wants_more = run_view.query.more == Some(true);
     let (params_shown, chars) = if wants_more { (usize::MAX, 2000) } else { (PARAMS_SHOWN, PARAM_CHARS) };
-    let is_cut = spec.params.len() > PARAMS_SHOWN
-        || spec.params.values().any(|it| it.chars().nth(PARAM_CHARS).is_some());
-    html! {
+    let is_cut = [&spec.params, &outputs].iter().any(|values| {
+        values.len() > PARAMS_SHOWN || values.values().any(|it| it.chars().nth(PARAM_CHARS).is_some())
+    });
+    Ok(html! {
         nav.crumbs aria-label="Breadcrumb" {
             a href="/runs" { "Runs" }
             a href=(links::workflow(workflow)) { (workflow) }
@@ -38,7 +43,7 @@ pub fn draw(run_view: &RunView) -> Markup {
             div { dt { @if run.state.is_final() { "Took" } @else { "So far" } } dd { (took(&run)) } }
             div { dt { "Tasks" } dd { (tally(&run.counts)) } }
             div { dt { "Trigger" } dd {
-                @match run.parent { Some(parent) => a href=(links::run(parent)) { (trigger(&run)) " by " (parent) }, None => (trigger(&run)) }
+                (cause(&run))
             } }
             div { dt { "For" } dd title=(run.scheduled_at) {
                 @match run.subject.as_ref().filter(|_| is_backfill) { Some(days) => (days), None => (spec.due.date) }
@@ -48,6 +53,7 @@ pub fn draw(run_view: &RunView) -> Markup {
             }
             @if let Some(cause) = &run.cancelled { div { dt { "Cancelled" } dd { (cancelled(run.id, cause)) } } }
             @for (name, value) in spec.params.iter().take(params_shown) { (param(name, value, chars)) }
+            @for (name, value) in outputs.iter().take(params_shown) { (param(&format!("outputs.{name}"), value, chars)) }
             @if is_cut && !wants_more {
                 div { dt { "Parameters" } dd {
                     a href=(run_view.href(RunQuery { more: Some(true), ..run_view.query.clone() })) data-soft { "Show all" }
@@ -56,6 +62,21 @@ pub fn draw(run_view: &RunView) -> Markup {
         }
         @if run.state == RunState::Held {
             p.banner { (icon("paused")) "This run comes from a backup, and may have gone on since. Check what really ran, and then release or cancel it." }
+        }
+        @for text in holdup.iter().chain(&outputs_fault) { p.banner { (icon("paused")) span { (prose(&sentence(text))) "." } } }
+    })
+}
+
+fn cause(run: &RunSummary) -> Markup {
+    html! {
+        @match (run.parent, run.event) {
+            (Some(parent), _) if matches!(run.trigger, Trigger::Backfill | Trigger::Workflow) => a href=(links::run(parent)) { (trigger(run)) " by " (parent) },
+            (Some(backfill), _) => { (trigger(run)) ", and rerun by " a href=(links::run(backfill)) { (backfill) } }
+            (None, Some(event)) => {
+                a href=(links::event(&run.workflow, event)) { (trigger(run)) }
+                @if let Some(source) = run.source { ", run " a href=(links::run(source)) { (source) } }
+            }
+            (None, None) => (trigger(run)),
         }
     }
 }
@@ -72,11 +93,12 @@ pub fn folders(run_view: &RunView) -> Result<Markup, Error> {
     })
 }
 
-fn cancelled(id: RunId, Cancelled { by, run }: &Cancelled) -> Markup {
+fn cancelled(id: RunId, Cancelled { by, run, replaced }: &Cancelled) -> Markup {
     html! {
         @match by {
             Some(user) if *run == id => { "By " (user) }
             Some(user) => { "By " (user) ", with run " a href=(links::run(*run)) { (run) } }
+            None if *replaced => { "Replaced by run " a href=(links::run(*run)) { (run) } }
             None => { "By a timeout in run " a href=(links::run(*run)) { (run) } }
         }
     }

@@ -135,6 +135,7 @@ impl<'a> RunView<'a> {
 
     fn draw(mut self) -> Result<Draft, Error> {
         let summary = self.run().record().summary();
+        let header = header::draw(&mut self)?;
         let tab = self.query.view;
         let content = match tab {
             None => graph::draw(&mut self)?,
@@ -144,7 +145,7 @@ impl<'a> RunView<'a> {
         let views = [("Graph", None), ("Timeline", Some(Tab::Timeline)), ("Tasks", Some(Tab::Tasks))];
         let href = |view| self.href(RunQuery { view, task: self.query.task.clone(), ..RunQuery::default() });
         let top = html! {
-            (header::draw(&self))
+            (header)
             section.card.stage {
                 header {
                     (tabs("Views", views.map(|(name, view)| (name, href(view), view == tab))))

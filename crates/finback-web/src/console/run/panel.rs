@@ -141,7 +141,7 @@ async fn called_run(master: &Handle, id: RunId, state: TaskState) -> Result<Mark
                 "That run is held up by " a href=(links::task(id, &name)) { (name) } ": "
                 (prose(&clipped(&reason.unwrap_or_default(), TEXT_CHARS)))
             }
-        } @else if state.is_final() && matches!(run.state, RunState::Running | RunState::Succeeded) {
+        } @else if state.is_final() && matches!(run.state, RunState::Queued | RunState::Running | RunState::Succeeded) {
             p.reason.paused {
                 a href=(links::run(id)) { "That run" } " has been retried since, and "
                 @if run.state.is_final() { "has succeeded" } @else { "is running" } ". Retry this one to go on from there."

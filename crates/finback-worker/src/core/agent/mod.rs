@@ -1,8 +1,10 @@
 //! The agent's state machine. Each submodule owns one part of the state, and [`Agent`] passes events between them.
 
 mod held;
+mod inboxes;
 mod keeper_status;
 mod leases;
+mod scan;
 mod session;
 mod staging;
 mod turns;
@@ -10,6 +12,7 @@ mod uploads;
 mod watches;
 
 pub use held::{Collected, Collecting};
+pub use scan::{Disk, Scan, Scanned};
 pub use staging::{Staged, Staging};
 pub use uploads::Upload;
 pub use watches::AwaitedFile;
@@ -19,6 +22,7 @@ use finback_core::time::Tick;
 use finback_core::{AttemptId, Incarnation, RunId};
 use finback_wire::{Assignment, Heartbeat, Load, NotStarted, Profile, Register, Running, ToMaster, ToWorker};
 use held::{HeldAttempt, NextStep};
+use inboxes::Inboxes;
 use keeper_status::KeeperStatus;
 use leases::Leases;
 use session::Session;
@@ -72,6 +76,8 @@ pub enum AgentAction {
     ReleaseAllBut(Vec<AttemptId>),
     /// See which of these files have arrived, and answer with [`Agent::checked`].
     Check(Vec<Arc<AwaitedFile>>),
+    /// Run the scan, and answer with [`Agent::scanned`].
+    Scan(Scan),
     /// Close the connection to the master, and dial again.
     Disconnect,
     /// Disconnect from the keeper, which is idle and so exits, and start another.
@@ -95,6 +101,7 @@ pub struct Agent {
     staging: StagingQueue,
     uploads: Uploads,
     watches: Watches,
+    inboxes: Inboxes,
     /// The reports that wait for their log, each with the time at which it is sent anyway.
     awaiting_log: BTreeMap<AttemptId, Tick>,
     /// When a worker that is stopping exits, even if the master has not taken its last reports.
@@ -115,6 +122,7 @@ impl Agent {
             staging: StagingQueue::default(),
             uploads: Uploads::default(),
             watches: Watches::default(),
+            inboxes: Inboxes::default(),
             awaiting_log: BTreeMap::new(),
             give_up_at: None,
             actions: VecDeque::new(),
@@ -144,6 +152,7 @@ impl Agent {
         self.session.disconnected();
         self.awaiting_log.clear();
         self.watches.clear();
+        self.inboxes.clear();
         // The keeper never got these, so the master may give them up or give them to another worker.
         for id in self.staging.take_all() {
             self.held.remove(&id);
@@ -215,6 +224,9 @@ impl Agent {
                 }
             }
             ToWorker::ReportAck(id) => self.acknowledge_report(id),
+            ToWorker::Watch(orders) => self.inboxes.watch(orders, now),
+            ToWorker::Unwatch(ids) => self.inboxes.unwatch(&ids),
+            ToWorker::ArrivalsAck(id) => self.inboxes.acknowledge(id),
             // The driver deals with a refusal.
             ToWorker::Refused(_) => {}
         }
@@ -252,6 +264,10 @@ impl Agent {
         }
     }
 
+    pub fn scanned(&mut self, scanned: Scanned, now: Tick) {
+        self.inboxes.end_scan(scanned, now);
+    }
+
     /// `stored` is how much of the log the master now has, or `None` if the chunk failed.
     pub fn uploaded(&mut self, upload: Upload, stored: Option<u64>, now: Tick) {
         self.uploads.finished(upload, stored, now);
@@ -280,6 +296,10 @@ impl Agent {
             self.tell_master(ToMaster::LookAgain(id));
         }
         self.actions.extend(self.watches.begin_check(now).map(AgentAction::Check));
+        self.actions.extend(self.inboxes.begin_scans(now).into_iter().map(AgentAction::Scan));
+        while let Some(arrivals) = self.inboxes.next_arrivals() {
+            self.tell_master(ToMaster::Arrivals(arrivals));
+        }
         let has_idle_old_keeper =
             self.keeper.is_attached() && self.profile.needs_upgrade() && self.held.is_empty();
         if has_idle_old_keeper && self.mode == Mode::Working {
@@ -302,6 +322,7 @@ impl Agent {
             next_upload,
             next_report,
             self.watches.next_wake(),
+            self.inboxes.next_wake(),
             self.give_up_at,
         ];
         wakes.into_iter().flatten().min()

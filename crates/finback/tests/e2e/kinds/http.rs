@@ -247,3 +247,25 @@ fn a_failed_attempt_leaves_no_file_and_keeps_the_old_one() {
     assert_ne!(running.finish().code, 0);
     assert_eq!(files_in(&sandbox, "out"), ["old", "same"]);
 }
+
+#[test]
+fn only_the_statuses_of_retry_on_are_retried_and_no_sooner_than_the_server_asks() {
+    let first_try = std::sync::OnceLock::new();
+    let server = Server::http(move |request| {
+        let status = match request.line.as_str() {
+            "GET /gone" => "410 Gone",
+            _ if first_try.set(Instant::now()).is_ok() => "429 Too Many Requests\r\nRetry-After: 2",
+            _ if first_try.wait().elapsed() < Duration::from_secs(2) => "400 Too Early",
+            _ => "200 OK",
+        };
+        (status.into(), String::new())
+    });
+    let sandbox = Sandbox::new();
+    let tasks = json!({"busy": {"http": server.url("/busy")}, "gone": {"http": server.url("/gone")}});
+    let defaults = json!({"retries": 3, "retry_delay": "1ms", "retry_on": [429, "5xx"]});
+    sandbox.write("w.yaml", json!({"defaults": defaults, "tasks": tasks}).to_string());
+    let status = sandbox.run(&["run", "w.yaml", "--json"]).exits(1).json();
+    assert_eq!(history(&status, "busy"), "succeeded: failed succeeded");
+    assert_eq!(history(&status, "gone"), "failed: failed");
+    assert_eq!(task(&status, "busy")["attempts"][0]["outputs"], json!({"status": "429"}));
+}

@@ -60,7 +60,7 @@ pub struct FiringStatus {
 pub struct BackfillPlan {
     /// Those that it would run, in order.
     pub firings: Vec<FiringStatus>,
-    /// Those that lack the run to go on from, or the run upstream to take their parameters from.
+    /// Those that lack the run to go on from, or the successes upstream that they need.
     pub left_out: Vec<FiringStatus>,
 }
 

@@ -7,7 +7,7 @@ use crate::store::{RunStore, load_open_run};
 use crate::triggers::success_payload;
 use crate::{CommandError, Due, Now, RunSpec, WorkflowState};
 use finback_api::{Backfill, BackfillPlan};
-use finback_core::Trigger;
+use finback_core::{FiringState, Trigger};
 use finback_workflow::expression::{Data, Json, Template};
 use finback_workflow::schedule::midnight;
 use finback_workflow::triggers::{Decision, EventScope};
@@ -173,9 +173,22 @@ impl<S: RunStore> Planner<'_, S> {
         }
     }
 
-    /// `None` if the firing lacks the run that it would go on from, or take its parameters from.
+    /// Whether the firing is a hole because its sources have one. A run for it would build on what is not there.
+    fn has_hole_upstream(&self, firing: &Firing) -> Result<bool, CommandError> {
+        let StreamOrigin::Trigger(index) = self.timetable.origin(firing) else { return Ok(false) };
+        let Some(after) = self.timetable.workflow.triggers[index].after() else { return Ok(false) };
+        let mut sources = self.history.sources_of(self.timetable, firing)?;
+        sources.retain(|(source, _)| after.workflows.contains(&source.workflow.name));
+        let done = sources.iter().filter(|(_, standing)| standing.state == FiringState::Done).count();
+        Ok(if after.per.is_some() { done < sources.len() } else { done == 0 })
+    }
+
+    /// `None` if the firing lacks the run that it would go on from, or the successes upstream that it needs.
     fn item(&self, standing: &Standing) -> Result<Option<Item>, CommandError> {
         let firing = &standing.firing;
+        if self.request.missing && self.has_hole_upstream(firing)? {
+            return Ok(None);
+        }
         let due = self.timetable.due(firing);
         let zone = due.timezone.as_ref().filter(|_| *self.timetable.zone_of(firing) != self.zone);
         let at = format!("{}{}", due.at, zone.map(|name| format!("[{name}]")).unwrap_or_default());
@@ -245,7 +258,7 @@ impl<S: RunStore> Planner<'_, S> {
                 "no firing of `{name}` from {range} has a finished run to go on from; backfill them whole"
             ),
             (_, None) => format!(
-                "`{name}` takes parameters from its source, which has no run for those firings; backfill that"
+                "the firings of `{name}` from {range} need successes upstream that are not there; backfill its sources"
             ),
         }
     }

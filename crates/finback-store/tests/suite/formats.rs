@@ -2,7 +2,8 @@
 //! records, so a line may be added, but one that changes needs a migration.
 
 use finback_engine::{
-    Alert, FailureScope, RunRecord, RunSpec, TaskRecord, VersionRecord, WorkerRecord, WorkflowRecord,
+    Alert, EventRecord, FailureScope, Maintenance, PeriodRecord, RunOfDay, RunRecord, RunSpec, TaskRecord,
+    VersionRecord, WorkerRecord, WorkflowRecord,
 };
 use finback_store::{CredentialRecord, UserRecord};
 use serde::Serialize;
@@ -16,7 +17,11 @@ fn stored_records_are_written_as_they_were_read() {
         let rewrite = match table {
             "alerts" => rewritten::<Alert>,
             "credentials" => rewritten::<CredentialRecord>,
+            "events" => rewritten::<EventRecord>,
             "failures" => rewritten::<FailureScope>,
+            "ledger" => rewritten::<RunOfDay>,
+            "maintenance" => rewritten::<Maintenance>,
+            "periods" => rewritten::<PeriodRecord>,
             "runs" => rewritten::<RunRecord>,
             "specs" => rewritten::<RunSpec>,
             "tasks" => rewritten::<TaskRecord>,

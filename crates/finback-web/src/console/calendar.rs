@@ -59,9 +59,10 @@ pub async fn month(
 fn cell(date: Date, day: Option<&DayStatus>, href: String, is_chosen: bool) -> Markup {
     html! { @match day {
         Some(DayStatus { state, counts, .. }) => {
-            a.day.(state_class(state)) href=(href) data-soft aria-label={ (date) ": " (counts) } aria-current=[is_chosen.then_some("date")] {
+            a.day.(state_class(state)) href=(href) data-soft title={ (date) ": " (counts) } aria-current=[is_chosen.then_some("date")] {
                 span { (date.day()) (icon(state_class(state))) }
                 small.wide { (counts) }
+                small.unseen { (state) }
             }
         }
         None => span.day.muted { (date.day()) },

@@ -5,13 +5,18 @@ use super::picture::{self, Diagram, NodeContent};
 use super::widgets::*;
 use finback_api::{Dependency, DependencyKind, WorkflowStatus};
 use maud::{Markup, html};
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 const MAX_WORKFLOWS: usize = 300;
 const MAX_ROWS: usize = 1000;
 
 /// Shows the workflows that match `find`, and those that are linked to them, the nearest first.
-pub fn draw(workflows: &[WorkflowStatus], dependencies: &[Dependency], find: Option<&str>) -> Markup {
+pub fn draw(
+    workflows: &[WorkflowStatus],
+    failing: &HashSet<String>,
+    dependencies: &[Dependency],
+    find: Option<&str>,
+) -> Markup {
     let shown = linked(dependencies, find);
     let dependencies: Vec<_> =
         dependencies.iter().filter(|it| shown.contains(&*it.workflow) && shown.contains(&*it.on)).collect();
@@ -40,7 +45,7 @@ pub fn draw(workflows: &[WorkflowStatus], dependencies: &[Dependency], find: Opt
         td.main { a.name href=(links::workflow(&it.on)) { (it.on) } }
     } } };
     html! {
-        (picture::draw_diagram(&diagram, None, |node| content(statuses.get(names[node]).copied())))
+        (picture::draw_diagram(&diagram, None, |node| content(statuses.get(names[node]).copied(), failing.contains(names[node]))))
         @if shown.len() == MAX_WORKFLOWS { p.quiet { "These are the first " (MAX_WORKFLOWS) ". Find a workflow to see those around it." } }
         (table(&["Workflow", "How", "Other workflow"], rows))
     }
@@ -96,16 +101,19 @@ fn in_order<'a>(names: &BTreeSet<&'a str>, dependencies: &[&'a Dependency]) -> V
     order
 }
 
-fn content(workflow: Option<&WorkflowStatus>) -> NodeContent {
+fn content(workflow: Option<&WorkflowStatus>, is_failing: bool) -> NodeContent {
     let Some(workflow) = workflow else {
         return NodeContent { state: "lost", detail: "not stored".into(), counts: None, href: None };
     };
-    let state = if workflow.paused {
+    let state = if is_failing {
+        "failed"
+    } else if workflow.paused {
         "paused"
     } else {
         workflow.last_run.as_ref().map_or("never run", |run| run.state.as_str())
     };
     let detail = match workflow.periods_waiting {
+        0 if is_failing => "failing".into(),
         0 => state.into(),
         periods => format!("{} waiting", count(periods, "period")),
     };

@@ -37,8 +37,10 @@ async fn dependencies_page(
     all: Vec<WorkflowStatus>,
 ) -> Result<Page, ApiError> {
     let links = view.master.workflows.dependencies().await?;
+    let standings = view.master.workflows.standings().await?;
+    let failing = standings.into_iter().filter(|it| it.is_failing).map(|it| it.workflow).collect();
     let find = view.query.find.clone();
-    let picture = off_loop(move || dependencies::draw(&all, &links, find.as_deref())).await?;
+    let picture = off_loop(move || dependencies::draw(&all, &failing, &links, find.as_deref())).await?;
     let body = html! {
         (top(view))
         section.card {

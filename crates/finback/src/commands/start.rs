@@ -159,6 +159,9 @@ impl StartOptions {
             (true, false) => ui::print_json(&run)?,
             (true, true) => {}
         }
+        if run.state == RunState::Queued {
+            ui::note(format_args!("the run is queued; `finback status {}` says why", run.id));
+        }
         if self.wait {
             wait(client, run.id, Channel::Stderr, self.json, None).await
         } else {

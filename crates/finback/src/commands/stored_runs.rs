@@ -86,7 +86,7 @@ impl Backfill {
             let lack = if backfill.from_task.is_some() {
                 "a finished run to go on from"
             } else {
-                "a run upstream to take parameters from"
+                "successes upstream"
             };
             ui::note(format_args!(
                 "left out for want of {lack}: {}, from {} on",

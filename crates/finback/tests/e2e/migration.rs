@@ -22,6 +22,10 @@ fn an_installation_moves_whole_while_its_tasks_run_on() {
     let open = cluster
         .submit("tasks: {t: {run: 'begin; seq 50000; gate go; echo end'}, next: {needs: t, run: begin}}");
     until("its log has begun", || cluster.log(&open, "t").ends_with("50000\n"));
+    cluster.apply("hooked", "triggers: {webhook: {secret: KEY, if: 'false'}}\ntasks: {t: {run: x}}");
+    let sender = cluster.stranger().with_token("hunter22");
+    let deliver = |id| sender.with("idempotency-key", id).send("POST", "/hooks/hooked", "").status;
+    assert_eq!(deliver("a"), 202);
     let ana = cluster.stranger().signed_in("ana");
     let token = cluster.join_token().reveal();
     let routes = [
@@ -32,6 +36,7 @@ fn an_installation_moves_whole_while_its_tasks_run_on() {
         "pools",
         "runs",
         "audit",
+        "events",
         &format!("runs/{done}"),
     ]
     .map(String::from);
@@ -53,13 +58,14 @@ fn an_installation_moves_whole_while_its_tasks_run_on() {
                   END $$; CREATE EVENT TRIGGER spoil ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION public.spoil()");
     assert_has(cluster.run(&["migrate", "--db", &url]).exits(2).stderr, "spoilt");
     postgres.ask("DROP EVENT TRIGGER spoil; ALTER TABLE pieces DROP CONSTRAINT spoilt");
-    assert_has(cluster.ok(&["migrate", "--db", &url]).stdout, "2 runs and 1 workflow, and 4 files");
+    assert_has(cluster.ok(&["migrate", "--db", &url]).stdout, "2 runs and 2 workflows, and 4 files");
     assert_has(cluster.run(&["master"]).exits(2).stderr, "name that with --db");
     assert!(cluster.path("data/before-postgres/finback.db").exists());
 
     cluster.postgres = Some(postgres);
     cluster.start_master();
     assert!(view(&cluster) == before);
+    assert_eq!(["a", "b"].map(deliver), [200, 202]);
     assert_eq!((ana.get("/api/v1/me").status, cluster.join_token().reveal()), (200, token));
     cluster.ok(&["artifacts", &done, "big", "--out", "fetched"]);
     assert_eq!(cluster.lines("fetched/rows").len(), 400_000);

@@ -174,6 +174,13 @@ async fn members(report: &mut Report, client: &Client) -> anyhow::Result<()> {
             );
         }
     }
+    if client.maintenance().await?.since.is_some() {
+        report.add(
+            "maintenance",
+            Verdict::Note,
+            "it is on, and holds all new work until `finback maintenance off`",
+        );
+    }
     let workers = client.workers().await?;
     let working = workers.iter().filter(|it| !it.state.is_away() && it.reason.is_none()).count();
     match (working, workers.len()) {

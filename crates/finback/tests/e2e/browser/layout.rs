@@ -89,7 +89,8 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
     let alerts = json!([{"webhook": format!("http://127.0.0.1:1/{text}"), "on": ["output"]}]);
     cluster.write("alerts.yaml", json!({"alerts": alerts}).to_string());
     cluster.ok(&["alerts", "set", "alerts.yaml"]);
-    let workflow = json!({"name": text, "alerts": alerts, "description": text, "schedule": "@yearly", "params": {"p": text}, "tasks": tasks});
+    let triggers = json!([{"webhook": {"secret": "KEY", "if": "body.go"}}, {"file": format!("/{text}")}]);
+    let workflow = json!({"name": text, "alerts": alerts, "description": text, "schedule": "@yearly", "triggers": triggers, "params": {"p": text}, "tasks": tasks});
     cluster.ok(&["pool", "set", text, "2"]);
     cluster.apply("awkward", &workflow.to_string());
     cluster.apply("awkward", &format!("{workflow:#}"));
@@ -104,12 +105,18 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
     cluster.run(&["cancel", &ended, "--wait"]);
 
     let name = percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC);
+    cluster
+        .apply("follower", &json!({"triggers": {"after": text}, "tasks": {"t": {"run": "x"}}}).to_string());
+    let sender = cluster.stranger().with_token("hunter22");
+    let receipt =
+        sender.send("POST", &format!("/hooks/{name}"), &json!({"go": false, text: text}).to_string()).json();
+    cluster.ok(&["maintenance", "on", "-m", &"W".repeat(80)]);
     let mut pages = Vec::from(
         ["/", "/?list=failing", "/workflows", "/runs", "/workers", "/pools", "/tokens", "/audit"]
             .map(String::from),
     );
     pages.extend(
-        ["", "?view=graph", "?view=source", "?view=changes", "/edit"]
+        ["", "?view=calendar&date=2025-01-01", "?view=graph", "?view=source", "?view=changes", "/edit"]
             .map(|rest| format!("/workflows/{name}{rest}")),
     );
     pages.extend(
@@ -119,6 +126,8 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
     pages.extend([
         format!("/runs/{ended}?task={name}"),
         format!("/runs/{ended}?task={name}&find={name}"),
+        format!("/workflows/{name}?view=events&event={}", receipt["event"].as_str().unwrap()),
+        "/workflows?view=dependencies".into(),
         format!("/workflows/no{name}"),
     ]);
     pages

@@ -7,4 +7,5 @@ mod input;
 mod journeys;
 mod layout;
 mod live;
+mod triggers;
 mod truth;

@@ -222,7 +222,7 @@ impl World {
         let command = |action| Command::Worker { worker: machine.name().into(), action };
         match shared.rng.weighted(&USER_ACTIONS) {
             // Only an operator can settle what a worker without its journal may have run.
-            UserAction::Drain
+            UserAction::Drain | UserAction::Retry
                 if shared.now > 3 * FAULTS_END
                     && shared.checker.tally.contains_key("journals lost whole") =>
             {

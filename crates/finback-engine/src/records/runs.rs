@@ -347,7 +347,12 @@ impl RunRecord {
 
     /// Whether the engine still needs the run in memory.
     pub fn is_open(&self) -> bool {
-        !self.state.is_final() || self.unsettled > 0 || self.owes_result
+        self.is_active() || self.owes_result
+    }
+
+    /// Whether a task of it may run now, or later without a retry.
+    pub fn is_active(&self) -> bool {
+        !self.state.is_final() || self.unsettled > 0
     }
 
     pub(crate) fn is_part_of_backfill(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Whose turn it is under `concurrency` and maintenance.
 //!
-//! A run takes a place from its admission until it closes, so its clean-up and its lost attempts count. Every open run
+//! A run takes a place from its admission for as long as it is active, so its clean-up and its lost attempts count. Every active run
 //! is a member, since a limit that is applied later must count the runs that have begun.
 
 use crate::{Queueing, RunSpec};
@@ -106,6 +106,10 @@ impl Admission {
     pub fn must_queue(&self, spec: &RunSpec, queueing: Queueing) -> bool {
         let limit = self.limit(&spec.workflow.name, own_limit(spec), spec.version.is_some());
         limit.is_some() || (self.is_in_maintenance && queueing == Queueing::NewWork)
+    }
+
+    pub fn has(&self, id: RunId) -> bool {
+        self.members.contains_key(&id)
     }
 
     pub fn enter(&mut self, id: RunId, spec: &RunSpec, queued: Option<Queueing>) {

@@ -271,24 +271,29 @@ impl Runs {
             *self.ended_attempts.entry(state).or_default() += 1;
         }
 
-        match (open.was_open, run.record.is_open()) {
+        match (self.admission.has(id), run.record.is_active()) {
             (false, true) => {
-                self.index.insert(run);
                 self.admission.enter(id, &run.plan.spec, run.record.queued);
                 self.memory.set_queued(id, run.record.queued.is_some());
                 if run.record.queued.is_some() {
                     self.backlog.unblock();
                 }
             }
+            (true, true) => {}
+            (_, false) => {
+                self.admission.leave(id);
+                run.record.queued = None;
+            }
+        }
+        match (open.was_open, run.record.is_open()) {
+            (false, true) => self.index.insert(run),
             (true, false) => {
                 self.index.remove(run);
-                self.admission.leave(id);
                 self.effects.push_back((id, Effect::Closed));
             }
             _ => {}
         }
         open.was_open = run.record.is_open();
-        run.record.queued.take_if(|_| !open.was_open);
         outcome
     }
 

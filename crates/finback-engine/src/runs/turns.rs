@@ -53,10 +53,10 @@ impl Runs {
             .collect()
     }
 
-    /// Makes a change that may give a run work again. One that had closed then queues like a new one.
+    /// Makes a change that may give a run work again. One that had ended then queues like a new one.
     pub fn reopen(&mut self, id: RunId, queueing: Queueing, change: impl FnOnce(&mut Run)) {
         let run = &self[id];
-        let must_queue = !run.record.is_open() && self.admission.must_queue(&run.plan.spec, queueing);
+        let must_queue = !run.record.is_active() && self.admission.must_queue(&run.plan.spec, queueing);
         self.replan(id, |run| {
             if must_queue {
                 run.record.queued = Some(queueing);

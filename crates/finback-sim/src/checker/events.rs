@@ -69,7 +69,7 @@ impl Checker {
             }
             let run = &disk.store.runs[&record.id];
             if let Some(limit) = limit_of(run) {
-                let open = runs_of(&record.workflow, disk).filter(|other| other.record.is_open());
+                let open = runs_of(&record.workflow, disk).filter(|other| other.record.is_active());
                 let admitted = open.filter(|other| other.record.queued.is_none() && are_rivals(run, other));
                 assert!(admitted.count() <= limit, "run {} is beyond its `concurrency`", record.id);
             }

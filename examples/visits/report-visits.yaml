@@ -1,10 +1,9 @@
-# Writes a day's report from each of its roll-ups. Two runs for one day take turns.
+# Writes a day's report from each of its roll-ups.
 triggers:
   - after:
       workflows: roll-up-visits
       params:
         visits: "{{ source.outputs.visits }}"
-concurrency: {limit: 1, key: "{{ date }}"}
 params:
   visits:
 

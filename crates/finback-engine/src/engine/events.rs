@@ -5,7 +5,9 @@ use crate::runs::Origin;
 use crate::runs::budget::STEP_EFFORT;
 use crate::store::Topic;
 use crate::triggers::{Arrived, MAX_WAITING_EVENTS, WaitingQuestion};
-use crate::{Cause, CommandError, Edit, EventOutcome, EventRecord, NewEvent, Now, Reply, SkipReason};
+use crate::{
+    Cause, CommandError, Edit, EventOutcome, EventRecord, NewEvent, Now, Reply, RunSpec, SkipReason,
+};
 use finback_core::Digest;
 use finback_wire::ToWorker;
 use finback_workflow::Workflow;
@@ -147,6 +149,10 @@ impl Engine {
             Decision::Fail(fault) => Err(fault),
             Decision::Ignore(reason) => return event.outcome = EventOutcome::Ignored(reason),
         };
+        let spec = spec.map(|spec| match spec.workflow.concurrency {
+            Some(_) => spec,
+            None => RunSpec { concurrency_key: self.firing_upstream(event), ..spec },
+        });
         let held = self.may_have_run_before_restore(event, now);
         let origin = Origin { event: Some(event), by: event.by.clone(), held, ..event.trigger().into() };
         event.outcome = match spec.map(|spec| self.runs.start(spec, origin, now)) {
@@ -156,6 +162,20 @@ impl Engine {
         };
         if matches!(event.outcome, EventOutcome::Failed(_)) && self.events.may_alert(&event.workflow, now) {
             self.alerts.event_failed(&definition.workflow, &event.status(), now);
+        }
+    }
+
+    /// Runs for one firing take turns, or one that has read older data could be the last to write.
+    fn firing_upstream(&self, event: &EventRecord) -> Option<String> {
+        let time = event.due.at.parse().ok()?;
+        match &event.cause {
+            Cause::Success { workflow, run, lane, .. } => {
+                let source = self.registry.timetable(workflow).filter(|source| !source.is_empty());
+                let firing = source.map(|source| source.counted_time(event.due.date, time, *lane));
+                Some(firing.map_or(run.to_string(), |time| serde_json::json!([time, lane]).to_string()))
+            }
+            Cause::Period(..) => Some(time.to_string()),
+            Cause::Delivery { .. } | Cause::File { .. } => None,
         }
     }
 

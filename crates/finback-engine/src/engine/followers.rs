@@ -5,7 +5,7 @@ use crate::history::{DeadlineQuestion, PeriodQuestion, PeriodVerdict, Timetable}
 use crate::runs::budget::STEP_EFFORT;
 use crate::store::Topic;
 use crate::triggers::{Deadlines, PeriodKey, success_payload};
-use crate::{Cause, Due, NewEvent, Now, RunRecord};
+use crate::{Cause, Due, NewEvent, Now, Run};
 use finback_core::{RunId, RunState};
 use finback_workflow::Workflow;
 use finback_workflow::expression::Json;
@@ -40,7 +40,7 @@ impl Engine {
         let record = self.runs[id].record.clone();
         let mut success = None;
         for workflow in followers.into_iter().map(|definition| definition.workflow) {
-            match self.period_of(&workflow, &record) {
+            match self.period_of(&workflow, &self.runs[id]) {
                 Some(key) if record.no_downstream => self.periods.give_up(&key, Timestamp::MAX),
                 Some(key) => self.periods.add(key, now),
                 None => {}
@@ -84,7 +84,7 @@ impl Engine {
         self.periods.release(name);
         let Some(time) = run.record.time().filter(|_| run.record.counts_for_its_time()) else { return };
         for follower in self.registry.followers(name) {
-            if let Some(key) = self.period_of(&follower.workflow, &run.record) {
+            if let Some(key) = self.period_of(&follower.workflow, run) {
                 self.periods.touch(&key);
             }
         }
@@ -99,9 +99,12 @@ impl Engine {
     }
 
     /// The follower's period that this run is in, if it waits for whole periods of the run's workflow.
-    fn period_of(&self, follower: &Workflow, run: &RunRecord) -> Option<PeriodKey> {
-        let (_, per) = follower.periodic().filter(|(after, _)| after.workflows.contains(&run.workflow))?;
-        let times = self.registry.timetable(&follower.name)?.period_of(per, run.time()?)?;
+    fn period_of(&self, follower: &Workflow, run: &Run) -> Option<PeriodKey> {
+        let record = &run.record;
+        let (_, per) = follower.periodic().filter(|(after, _)| after.workflows.contains(&record.workflow))?;
+        let source = self.registry.timetable(&record.workflow)?;
+        let time = source.counted_time(run.plan.spec.due.date, record.time()?, record.lane);
+        let times = self.registry.timetable(&follower.name)?.period_of(per, time)?;
         Some((follower.name.clone(), times.start))
     }
 

@@ -18,6 +18,8 @@ impl Engine {
     }
 
     pub fn tick(&mut self, now: Now) {
+        // A batch follows this, or else the end of a commit that is under way.
+        self.wants_turn = false;
         let promised = self.promised_wake.take();
         if promised.is_some_and(|wake| now.tick.since(wake) > self.config.timing.heartbeat / 2) {
             self.fleet.listen_from(now.tick);

@@ -14,8 +14,8 @@ pub(crate) use tally::{Standing, Tally};
 pub use timetable::Timetable;
 pub(crate) use timetable::{Firing, StreamOrigin};
 
-use crate::RunOfDay;
 use crate::store::{RunStore, StoreFault};
+use crate::{Lane, RunOfDay};
 use finback_core::FiringState;
 use finback_workflow::schedule::Period;
 use jiff::civil::Date;
@@ -97,14 +97,8 @@ impl<'a, S: RunStore> History<'a, S> {
     /// The state of a firing in the light of the workflows that it follows.
     pub fn state(&self, timetable: &Timetable, standing: &Standing) -> Result<FiringState, StoreFault> {
         Ok(match (standing.state, standing.run) {
-            (FiringState::Done, Some(run)) => {
-                let sources = self.sources_of(timetable, &standing.firing)?;
-                let mut successes = sources.iter().filter_map(|(_, source)| source.success);
-                if successes.any(|success| success.finished_at > Some(run.began_at)) {
-                    FiringState::Stale
-                } else {
-                    FiringState::Done
-                }
+            (FiringState::Done, _) if self.is_stale(timetable, standing, &mut HashSet::new())? => {
+                FiringState::Stale
             }
             (FiringState::Missing, _)
                 if self.is_on_its_way(timetable, &standing.firing, &mut HashSet::new())? =>
@@ -113,6 +107,29 @@ impl<'a, S: RunStore> History<'a, S> {
             }
             (state, _) => state,
         })
+    }
+
+    /// Whether a source has succeeded since the firing's run began, or is stale itself.
+    fn is_stale<'t>(
+        &self,
+        timetable: &'t Timetable,
+        standing: &Standing,
+        seen: &mut HashSet<(&'t str, Timestamp, Option<Lane>)>,
+    ) -> Result<bool, StoreFault> {
+        let Standing { firing, run: Some(run), state: FiringState::Done, .. } = standing else {
+            return Ok(false);
+        };
+        // A firing that was seen before is not stale, or the search would have ended there.
+        if !seen.insert((&timetable.workflow.name, firing.time, firing.lane)) {
+            return Ok(false);
+        }
+        for (source, above) in self.sources_of(timetable, firing)? {
+            let is_newer = above.success.is_some_and(|success| success.finished_at > Some(run.began_at));
+            if is_newer || self.is_stale(source, &above, seen)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether a run further up is under way for this firing.

@@ -49,21 +49,22 @@ impl<'a> Tally<'a> {
         tallies
     }
 
-    /// The latest success.
-    pub fn success(&self) -> Option<&'a RunOfDay> {
-        latest(self.own.iter().chain(&self.stand_ins).copied().filter(|run| run.has_succeeded()))
+    pub fn runs(&self) -> impl Iterator<Item = &'a RunOfDay> + use<'_, 'a> {
+        self.own.iter().chain(&self.stand_ins).copied()
     }
 
-    /// A rerun that fails may have undone what an earlier run did, so the later of the two decides.
+    /// The latest success.
+    pub fn success(&self) -> Option<&'a RunOfDay> {
+        latest(self.runs().filter(|run| run.has_succeeded()))
+    }
+
+    /// A rerun that fails or is cancelled may have undone what an earlier run did, so the run that ended last decides.
     pub fn standing(&self, now: Timestamp) -> Standing {
         let is_due = self.firing.due_at <= now;
         let success = self.success();
-        let unfinished = self.own.iter().copied().rfind(|run| !run.state.is_final());
-        let failures = self.own.iter().copied().filter(|run| run.state == RunState::Failed);
-        let run = unfinished
-            .or_else(|| latest(success.into_iter().chain(failures)))
-            .or(self.own.last().copied())
-            .or(self.stand_ins.last().copied().filter(|_| is_due));
+        let stand_ins = self.stand_ins.iter().filter(|_| is_due || success.is_some());
+        let runs = || stand_ins.clone().chain(&self.own).copied();
+        let run = runs().rfind(|run| !run.state.is_final()).or_else(|| latest(runs()));
         let state = match run.map(|run| run.state) {
             Some(RunState::Succeeded) => FiringState::Done,
             Some(RunState::Failed | RunState::Cancelled) => FiringState::Failed,

@@ -189,9 +189,7 @@ impl Timetable {
     pub(crate) fn firings_on(&self, date: Date) -> Vec<Firing> {
         let mut firings = Vec::new();
         for (index, stream) in self.streams.iter().enumerate() {
-            let Some(start) = midnight(date, stream.zone()) else { continue };
-            let on_the_day = stream.firings_from(start).take_while(|&(time, _)| stream.date_of(time) <= date);
-            for (time, due_at) in on_the_day.filter(|&(time, _)| stream.date_of(time) == date) {
+            for (time, due_at) in stream.firings_on(date) {
                 firings.push(Firing { time, due_at, lane: stream.lane, stream: Some(index) });
             }
         }
@@ -204,6 +202,14 @@ impl Timetable {
             is_same
         });
         firings
+    }
+
+    /// The time that a run counts for: that of its day's only firing, or else its own. It looks at few firings.
+    pub(crate) fn counted_time(&self, date: Date, time: Timestamp, lane: Option<Lane>) -> Timestamp {
+        let has_lanes = self.has_several_lanes();
+        let streams = self.streams.iter().filter(|stream| !has_lanes || stream.lane == lane);
+        let mut times = streams.flat_map(|stream| stream.firings_on(date)).map(|(time, _)| time);
+        times.next().filter(|&first| times.all(|other| other == first)).unwrap_or(time)
     }
 
     /// The dates that runs for these times can have.
@@ -257,6 +263,12 @@ impl Stream {
 
     fn date_of(&self, time: Timestamp) -> Date {
         self.zone().to_datetime(time).date()
+    }
+
+    fn firings_on(&self, date: Date) -> impl Iterator<Item = (Timestamp, Timestamp)> {
+        let firings = midnight(date, self.zone()).into_iter().flat_map(|start| self.firings_from(start));
+        let up_to_the_day = firings.take_while(move |&(time, _)| self.date_of(time) <= date);
+        up_to_the_day.filter(move |&(time, _)| self.date_of(time) == date)
     }
 
     /// Each time that the schedule's firings from `start` on lead to, with the last of those that leads to it.

@@ -105,7 +105,9 @@ impl Admission {
     /// Whether a run must wait to be [admitted](Self::next), which may be at once.
     pub fn must_queue(&self, spec: &RunSpec, queueing: Queueing) -> bool {
         let limit = self.limit(&spec.workflow.name, own_limit(spec), spec.version.is_some());
-        limit.is_some() || (self.is_in_maintenance && queueing == Queueing::NewWork)
+        limit.is_some()
+            || spec.concurrency_key.is_some()
+            || (self.is_in_maintenance && queueing == Queueing::NewWork)
     }
 
     pub fn has(&self, id: RunId) -> bool {
@@ -160,6 +162,9 @@ impl Admission {
         if self.members.get(&id)?.queued? == Queueing::NewWork && self.is_in_maintenance {
             return Some(Holdup::Maintenance);
         }
+        if let Some(group) = self.firing_of(&self.members[&id]) {
+            return group.admitted.values().next().copied().map(Holdup::Behind);
+        }
         self.rivals(spec).find(|&other| other != id).map(Holdup::Behind)
     }
 
@@ -176,6 +181,13 @@ impl Admission {
         }
     }
 
+    /// Without any limit, a key stands for one firing upstream, whose runs take turns.
+    fn firing_of(&self, member: &Member) -> Option<&Group> {
+        let Member { workflow, key, own_limit, is_stored, .. } = member;
+        let is_unlimited = own_limit.is_none() && self.limit(workflow, None, *is_stored).is_none();
+        self.gates[workflow].groups.get(key).filter(|_| key.is_some() && is_unlimited)
+    }
+
     fn first_in_line(&self, workflow: &str, key: &Key) -> Option<RunId> {
         let group = self.gates.get(workflow)?.groups.get(key)?;
         let new_work = group.new_work.first_key_value().filter(|_| !self.is_in_maintenance);
@@ -183,6 +195,9 @@ impl Admission {
     }
 
     fn has_room_for(&self, id: RunId) -> bool {
+        if let Some(group) = self.firing_of(&self.members[&id]) {
+            return group.admitted.is_empty();
+        }
         let Member { workflow, key, own_limit, is_stored, .. } = &self.members[&id];
         let gate = &self.gates[workflow];
         let taken = match key {

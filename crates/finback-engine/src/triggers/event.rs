@@ -1,6 +1,6 @@
 //! Making events, and what a workflow's triggers decide of them.
 
-use crate::history::{Day, Timetable};
+use crate::history::{Day, Tally, Timetable};
 use crate::store::{RunStore, StoreFault};
 use crate::{Cause, Due, EventOutcome, EventRecord, Now, Run, RunOfDay};
 use finback_core::{EventId, RunId};
@@ -134,16 +134,16 @@ impl WaitingQuestion {
             return Ok(false);
         };
         let runs = store.day(&Day { workflow: source.to_owned(), date: record.due.date })?.runs;
-        let Some(place) = runs.iter().position(|run| run.id == id) else { return Ok(is_repeat) };
-        let own = &runs[place];
-        // A firing is the same one whatever a trigger has filled in for it.
-        let has_firings = self.timetable.source(source).is_some_and(|it| !it.is_empty());
-        let work = |run: &RunOfDay| (run.scheduled_at, run.lane, run.variant.filter(|_| !has_firings));
-        let mut alike = runs
-            .iter()
-            .enumerate()
-            .filter(|(_, run)| run.has_succeeded() && !run.overrides_defaults && work(run) == work(own));
-        Ok(is_repeat || alike.any(|(other, run)| (run.finished_at, other) < (own.finished_at, place)))
+        let place_of = |id| runs.iter().position(|run| run.id == id);
+        let Some(own) = place_of(id).map(|place| &runs[place]) else { return Ok(is_repeat) };
+        let tallies = self.timetable.source(source).map(|it| Tally::all(it, record.due.date, &runs));
+        let tally = tallies.iter().flatten().find(|tally| tally.runs().any(|run| run.id == id));
+        let alike: Vec<_> = match tally {
+            Some(tally) => tally.runs().collect(),
+            None => runs.iter().filter(|run| !run.overrides_defaults && run.work() == own.work()).collect(),
+        };
+        let order = |run: &RunOfDay| (run.finished_at, place_of(run.id));
+        Ok(is_repeat || alike.into_iter().any(|run| run.has_succeeded() && order(run) < order(own)))
     }
 }
 

@@ -65,6 +65,15 @@ fn check(target: &Workflow, request: &Backfill) -> Result<(), String> {
     if !request.missing && (request.from.is_none() || request.to.is_none()) {
         return Err("a backfill needs `from` and `to`, or `missing`".into());
     }
+    let is_trial = |(name, value): &(&String, &String)| {
+        let is_scheduled = target.schedules.iter().any(|schedule| schedule.params.get(*name) == Some(value));
+        !is_scheduled && matches!(target.params.get(*name), Some(Some(default)) if default != *value)
+    };
+    if let Some((name, _)) = request.params.iter().find(is_trial).filter(|_| request.missing) {
+        return Err(format!(
+            "runs with another `{name}` than its default are trials, and fill no hole; leave it out"
+        ));
+    }
     let Some(name) = &request.from_task else { return Ok(()) };
     if !request.params.is_empty() {
         return Err("runs that go on from a task keep their parameters; leave out one or the other".into());
@@ -179,7 +188,10 @@ impl<S: RunStore> Planner<'_, S> {
         let Some(after) = self.timetable.workflow.triggers[index].after() else { return Ok(false) };
         let mut sources = self.history.sources_of(self.timetable, firing)?;
         sources.retain(|(source, _)| after.workflows.contains(&source.workflow.name));
-        let done = sources.iter().filter(|(_, standing)| standing.state == FiringState::Done).count();
+        let mut done = 0;
+        for (source, standing) in &sources {
+            done += usize::from(self.history.state(source, standing)? == FiringState::Done);
+        }
         Ok(if after.per.is_some() { done < sources.len() } else { done == 0 })
     }
 

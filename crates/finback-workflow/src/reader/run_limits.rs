@@ -38,6 +38,13 @@ impl Reader<'_> {
     }
 
     pub(super) fn deadline(&mut self, whole: &Entry, workflow: &mut Workflow) {
+        if matches!(&whole.value.value, Value::Text(text, _) if deadline_rule(text).is_ok()) {
+            return self.refuse(
+                whole.value.at,
+                "a time of day goes under `at`",
+                "write `deadline: {at: \"06:00\"}`",
+            );
+        }
         if !matches!(whole.value.value, Value::Map(_)) {
             workflow.deadline = self.optional_duration(whole);
             return;

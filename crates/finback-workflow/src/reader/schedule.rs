@@ -16,7 +16,15 @@ impl Reader<'_> {
             return Vec::from_iter(self.schedule(whole));
         }
         let items = self.limited_items(whole);
-        items.iter().filter_map(|item| self.schedule(&Entry { at: item.at, value: item, ..*whole })).collect()
+        let mut schedules = Vec::new();
+        for item in items {
+            let schedule = self.schedule(&Entry { at: item.at, value: item, ..*whole });
+            if schedule.as_ref().is_some_and(|schedule| schedules.contains(schedule)) {
+                self.refuse(item.at, "this schedule is listed twice", "remove it, or give it other `params`");
+            }
+            schedules.extend(schedule);
+        }
+        schedules
     }
 
     pub(super) fn zone_name(&mut self, node: &Node) -> Option<String> {

@@ -134,6 +134,11 @@ fn file_pattern(text: &str) -> Result<String, String> {
     {
         return Err(format!("{shown} is not an absolute path without expressions, such as /in/*.csv"));
     }
+    if text.split_once('{').is_some_and(|(_, rest)| rest.contains(',') && !rest.starts_with(']')) {
+        return Err(format!(
+            "{shown} has a choice in braces, which patterns lack; write a trigger for each, or `[{{]` for a brace"
+        ));
+    }
     if text.ends_with('/') {
         return Err(format!(
             "{shown} is a folder; for the files in it, write {}",

@@ -30,7 +30,8 @@ pub struct Calendar {
 
 impl Calendar {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
-        const NONE: &str = "it has no firing on those days";
+        const NONE: &str =
+            "it has no firing on those days, or they are from before it was applied and first ran";
         let days = client
             .calendar(&self.name, &CalendarQuery { from: self.from, to: self.to, firings: true })
             .await?;
@@ -41,7 +42,11 @@ impl Calendar {
             |day: &DayStatus| [day.date.to_string(), styled(day.state), day.counts.to_string(), holes(day)];
         ui::list(&days, self.json, NONE, ["DAY", "STATE", "FIRINGS", "HOLES"], row)?;
         if let Some(hint) = way_out(&self.name, &days).filter(|_| !self.json) {
-            ui::note(hint);
+            let workflow = client.workflow(&self.name).await?;
+            let has_firings = !workflow.schedules.is_empty() || workflow.follows_others();
+            let retry =
+                format!("to mend those: finback retry --workflow {} --failed", shell_word(&self.name));
+            ui::note(if has_firings { hint } else { retry });
         }
         Ok(())
     }

@@ -87,7 +87,8 @@ pub fn single_runs() {
     }
 }
 
-/// Seconds until 8 clients have started this many runs, and all have succeeded. Each request has a delivery's id.
+/// Seconds until 8 clients have started this many runs, and all have succeeded. Each request has a delivery's id,
+/// which also stands for `ID` in its body.
 pub fn time_single_runs(cluster: &Cluster, runs: usize, sender: &Visitor, path: &str, body: &str) -> f64 {
     const CLIENTS: usize = 8;
     let succeeded = || metric(cluster, r#"finback_runs_finished_total{state="succeeded"}"#);
@@ -96,8 +97,9 @@ pub fn time_single_runs(cluster: &Cluster, runs: usize, sender: &Visitor, path: 
     let client = || async {
         let visitor = sender.clone().keeping_connections();
         for _ in 0..runs / CLIENTS {
-            let visitor = visitor.with("x-github-delivery", &fastrand::u128(..).to_string());
-            let response = visitor.open("POST", path, body).await;
+            let id = fastrand::u128(..).to_string();
+            let response =
+                visitor.with("x-github-delivery", &id).open("POST", path, &body.replace("ID", &id)).await;
             assert!(matches!(response.status().as_u16(), 201 | 202));
             response.bytes().await.unwrap();
         }

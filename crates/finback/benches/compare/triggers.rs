@@ -63,12 +63,16 @@ pub fn starts() {
         series.over(&xargs).print("  / a step of xargs -P1", "x");
     }
 
-    let rate = |sender, path| RUNS as f64 / time_single_runs(cluster, RUNS, sender, path, "{}");
+    let rate = |sender, path, body| RUNS as f64 / time_single_runs(cluster, RUNS, sender, path, body);
     let owner = cluster.owner();
-    let [hooks, api] =
-        interleave(5, [&|| rate(&sender, "/hooks/plain"), &|| rate(&owner, "/api/v1/workflows/plain/start")]);
+    let start = |body| rate(&owner, "/api/v1/workflows/plain/start", body);
+    let [hooks, keyed, api] = interleave(
+        5,
+        [&|| rate(&sender, "/hooks/plain", "{}"), &|| start(r#"{"key": "ID"}"#), &|| start("{}")],
+    );
     hooks.print("runs by webhook", "runs/s");
-    hooks.over(&api).print("  / runs by the API's `start`", "x");
+    hooks.over(&keyed).print("  / runs by the API's `start`, with a key", "x");
+    hooks.over(&api).print("  / the same without", "x");
 }
 
 pub fn idle() {

@@ -1,11 +1,13 @@
 //! The agent's state machine. Each submodule owns one part of the state, and [`Agent`] passes events between them.
 
+mod attempts;
 mod held;
 mod inboxes;
 mod keeper_status;
 mod leases;
 mod scan;
 mod session;
+mod shutdown;
 mod staging;
 mod turns;
 mod uploads;
@@ -19,25 +21,18 @@ pub use watches::AwaitedFile;
 
 use super::{Attached, ToAgent, ToKeeper};
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Incarnation, RunId};
-use finback_wire::{Assignment, Heartbeat, Load, NotStarted, Profile, Register, Running, ToMaster, ToWorker};
-use held::{HeldAttempt, NextStep};
+use finback_core::{AttemptId, Incarnation};
+use finback_wire::{Heartbeat, Load, Profile, Register, ToMaster, ToWorker};
+use held::HeldAttempt;
 use inboxes::Inboxes;
 use keeper_status::KeeperStatus;
 use leases::Leases;
 use session::Session;
-use staging::{StagingQueue, attempts_of, needs_staging};
+use staging::StagingQueue;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 use uploads::Uploads;
 use watches::Watches;
-
-/// A report waits this long for its log, so that a finished task's log is normally whole. On a slow connection,
-/// the rest of a long log follows the report.
-const LOG_TIMEOUT: Duration = Duration::from_secs(2);
-/// A worker that was told to stop its tasks waits this long for the master to take their reports.
-const LAST_REPORTS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How far along the worker is in shutting down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,15 +128,6 @@ impl Agent {
         self.health = health;
     }
 
-    pub fn shut_down(&mut self, mode: Mode, now: Tick) {
-        self.mode = self.mode.max(mode);
-        self.tell_keeper_the_mode();
-        for id in self.staging.ids() {
-            self.stop_transfer(id, now);
-        }
-        self.session.make_heartbeat_due(now);
-    }
-
     /// A connection is open, and the master has let the worker in.
     pub fn connected(&mut self, now: Tick) {
         self.session.connected();
@@ -229,32 +215,6 @@ impl Agent {
             ToWorker::ArrivalsAck(id) => self.inboxes.acknowledge(id),
             // The driver deals with a refusal.
             ToWorker::Refused(_) => {}
-        }
-    }
-
-    pub fn staged(&mut self, id: AttemptId, outcome: Result<Staged, NotStarted>) {
-        match outcome {
-            Ok(Staged::MustBeAlone) => self.staging.defer(id),
-            Ok(Staged::Ready(folder)) => {
-                if let Some((assignment, wait_note)) = self.staging.finish(id, folder) {
-                    self.held.entry(id).or_default().wait_note = wait_note;
-                    self.hand_to_keeper(assignment);
-                }
-            }
-            Err(why) => {
-                if self.staging.remove(id) {
-                    self.tell_keeper(ToKeeper::Refuse(id, why));
-                }
-            }
-        }
-        self.stage_next(id.run);
-    }
-
-    pub fn collected(&mut self, id: AttemptId, collected: Collected, now: Tick) {
-        if let Some(held) = self.held.get_mut(&id)
-            && held.finish_collection(collected)
-        {
-            self.update_master(id, now);
         }
     }
 
@@ -408,148 +368,6 @@ impl Agent {
         for id in self.leases.take_overdue(now) {
             self.actions.push_back(AgentAction::Kill(incarnation, id));
         }
-    }
-
-    fn accept(&mut self, assignment: Box<Assignment>) {
-        let id = assignment.id;
-        if self.held.contains_key(&id) {
-            return;
-        }
-        self.held.insert(id, HeldAttempt::new(&assignment));
-        let must_queue = needs_staging(&assignment) || self.staging.has_any_of(id.run);
-        // During a shutdown nothing is staged, since the keeper gives every new attempt back.
-        if !must_queue || self.mode != Mode::Working {
-            return self.hand_to_keeper(assignment);
-        }
-        match self.staging.push(assignment) {
-            Some(staging) => self.actions.push_back(AgentAction::Stage(staging)),
-            None => self.stage_next(id.run),
-        }
-    }
-
-    /// Lets as many queued attempts into the run's shared folder as may enter it now.
-    fn stage_next(&mut self, run: RunId) {
-        if self.mode != Mode::Working || !self.staging.has_any_of(run) {
-            return;
-        }
-        while let Some(assignment) = self.staging.pop_without_files(run) {
-            self.hand_to_keeper(assignment);
-        }
-        let mut others = self.held.range(attempts_of(run));
-        let is_alone = others.all(|(&id, held)| held.is_done_with_folder() || self.staging.contains(id));
-        if let Some(staging) = self.staging.begin_next(run, is_alone) {
-            self.actions.push_back(AgentAction::Stage(staging));
-        }
-    }
-
-    /// Stops bringing the attempt's inputs, or taking its artifacts to the master.
-    fn stop_transfer(&mut self, id: AttemptId, now: Tick) {
-        if self.staging.contains(id) {
-            self.actions.push_back(AgentAction::Abandon(id));
-            self.staged(id, Err(NotStarted::GivenBack));
-        } else if let Some(held) = self.held.get_mut(&id)
-            && held.cancel_artifact_upload()
-        {
-            self.actions.push_back(AgentAction::Abandon(id));
-            self.update_master(id, now);
-        }
-    }
-
-    fn hand_to_keeper(&mut self, assignment: Box<Assignment>) {
-        if let Some(lease) = assignment.lease {
-            self.leases.begin(assignment.id, lease);
-        }
-        let start_by = self.leases.start_deadline(assignment.lease, self.session.timing().unreachable_after);
-        self.tell_keeper(ToKeeper::Start { assignment, start_by });
-    }
-
-    /// Takes the next step towards telling the master what it has not acknowledged of the attempt.
-    fn update_master(&mut self, id: AttemptId, now: Tick) {
-        if !self.session.is_registered() {
-            return;
-        }
-        let Some(held) = self.held.get_mut(&id) else { return };
-        match held.take_next_step() {
-            NextStep::Nothing => {}
-            NextStep::SendRunning { started_at } => {
-                self.tell_master(ToMaster::Running(Running { id, started_ago: now.since(started_at) }));
-            }
-            NextStep::Collect(collecting) => self.actions.push_back(AgentAction::Collect(collecting)),
-            NextStep::SendReport if self.uploads.is_pending(id) => {
-                self.awaiting_log.insert(id, now + LOG_TIMEOUT);
-            }
-            NextStep::SendReport => self.send_report(id, now),
-        }
-    }
-
-    fn send_report(&mut self, id: AttemptId, now: Tick) {
-        if let Some(held) = self.held.get(&id)
-            && let Some(mut report) = held.report(now)
-        {
-            report.is_watching = held.awaited_file(&report).is_some_and(|file| self.watches.add(file, now));
-            self.tell_master(ToMaster::Report(Box::new(report)));
-        }
-    }
-
-    fn acknowledge_report(&mut self, id: AttemptId) {
-        if let Some(held) = self.held.get_mut(&id)
-            && held.acknowledge_report()
-        {
-            if held.has_files() {
-                self.actions.push_back(AgentAction::Release(id));
-            }
-            self.staging.end_turn(id);
-            self.stage_next(id.run);
-        }
-        self.forget_if_done(id);
-    }
-
-    fn forget_if_done(&mut self, id: AttemptId) {
-        if self.held.get(&id).is_some_and(HeldAttempt::is_acknowledged) && !self.uploads.is_pending(id) {
-            self.held.remove(&id);
-            self.tell_keeper(ToKeeper::Forget(id));
-        }
-    }
-
-    fn tell_keeper_the_mode(&mut self) {
-        match self.mode {
-            Mode::Working => {}
-            Mode::Draining => self.tell_keeper(ToKeeper::Drain),
-            Mode::Stopping => self.tell_keeper(ToKeeper::StopAll { force: false }),
-            Mode::Killing => self.tell_keeper(ToKeeper::StopAll { force: true }),
-        }
-    }
-
-    fn leave_if_done(&mut self, now: Tick) {
-        if self.mode == Mode::Working {
-            return;
-        }
-        // After a keeper has detached, the next one may hold attempts that the agent does not know of.
-        let holds_nothing = self.held.is_empty() && !matches!(self.keeper, KeeperStatus::Detached(_));
-        if holds_nothing {
-            if self.session.has_sent_registration() {
-                self.tell_master(ToMaster::Leave);
-            }
-            return self.exit();
-        }
-        let waits_without_limit = match self.mode {
-            Mode::Working | Mode::Draining => true,
-            Mode::Stopping => !self.held.values().all(HeldAttempt::has_ended),
-            Mode::Killing => false,
-        };
-        if waits_without_limit {
-            self.give_up_at = None;
-            return;
-        }
-        let give_up_at = *self.give_up_at.get_or_insert(now + LAST_REPORTS_TIMEOUT);
-        if give_up_at <= now {
-            self.exit();
-        }
-    }
-
-    fn exit(&mut self) {
-        self.disconnected();
-        self.actions.push_back(AgentAction::Exit);
     }
 
     fn tell_master(&mut self, message: ToMaster) {

@@ -159,7 +159,7 @@ impl Engine {
                 Found::Key(key, reply) => self.key_checked(key, Ok(reply), now),
                 Found::Run(loaded) => self.loaded(loaded, now),
                 Found::Waiting(question, events) => {
-                    self.start_waiting(&question.timetable.workflow, events, now)
+                    self.start_waiting(&question.timetable.workflow, events, now);
                 }
                 Found::Files(arrived, seen) => self.take_files(*arrived, seen, now),
                 Found::Period(question, verdict) => self.period_judged(&question, Some(verdict), now),

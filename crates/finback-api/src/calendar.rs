@@ -13,7 +13,7 @@ pub struct CalendarQuery {
     /// The first day. Default: 27 days before `to`.
     #[schemars(with = "Option<String>", extend("format" = "date"))]
     pub from: Option<Date>,
-    /// The last day. Default: today.
+    /// The last day, less than 400 days after `from`. Default: today.
     #[schemars(with = "Option<String>", extend("format" = "date"))]
     pub to: Option<Date>,
     /// If true, each day lists its firings.

@@ -25,7 +25,7 @@ fn the_api_keeps_to_its_document() {
     let token = cluster.authorization();
 
     let known = format!(
-        r#"parameters = {{"path.run" = "{run}", "path.name" = "job", "path.number" = 1, "path.hash" = {hash}, task = "t"}}"#
+        r#"parameters = {{"path.run" = "{run}", "path.name" = "job", "path.number" = 1, "path.hash" = {hash}, task = "t", "query.from" = "2026-01-01", "query.to" = "2026-12-31"}}"#
     );
     // First with what exists, so that replies are checked. Then with whatever it makes up, where a text of the right
     // shape may well be refused for what it means, and to follow its runs or their logs would never end.

@@ -1,5 +1,5 @@
-# Cleans the previous day's orders with Python, in a virtualenv, and loads them into SQLite.
-# It needs a worker with --label role=db. The sample orders are for 2026-03-01 and 2026-03-02:
+# Cleans the previous day's orders with pandas, and loads them into SQLite.
+# Workers need `uv`, and one needs --label role=db. The sample orders are for 2026-03-01 and 2026-03-02:
 #   finback apply examples/etl
 #   finback backfill sales --from 2026-03-02 --to 2026-03-03 -p database=/tmp/sales.db
 schedule:
@@ -7,24 +7,17 @@ schedule:
   timezone: Europe/Berlin
 params:
   database: /srv/sales/sales.db
-files: [requirements.txt, "*.py", orders/]
+files: [requirements.txt, sales.py, orders/]
 keep_files: 1d
 
 defaults:
   timeout: 15m
-  env:
-    DAY: "{{ yesterday }}"
+  python: {requirements: requirements.txt, preload: [pandas]}
 
 tasks:
-  environment:
-    run: |
-      python3 -m venv venv
-      venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt
-    artifacts: [venv]
-
   clean:
-    needs: [environment]
-    run: venv/bin/python clean.py "orders/$DAY.csv" clean.csv
+    function: sales:clean
+    args: {day: "{{ yesterday }}"}
     artifacts: [clean.csv]
 
   load:
@@ -32,7 +25,8 @@ tasks:
     if: tasks.clean.outputs.rows > 0
     on: {role: db}
     retries: 2
-    run: venv/bin/python load.py "$DAY" clean.csv "$database"
+    function: sales:load
+    args: {day: "{{ yesterday }}", database: "{{ params.database }}"}
 
   total:
     needs: [load]

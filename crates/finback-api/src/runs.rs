@@ -36,6 +36,9 @@ pub struct Submission {
     /// Send no alerts, since someone is watching.
     #[serde(default)]
     pub quiet: bool,
+    /// Run the tasks that have `cache` anyway, and resolve Python packages anew.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_cache: bool,
     /// The master fills this in.
     #[serde(skip)]
     pub by: Option<String>,
@@ -152,6 +155,15 @@ pub struct TaskStatus {
     pub outputs: Variables,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub artifacts: Option<Blob>,
+    /// The run whose success it has reused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached_from: Option<RunId>,
+    /// Why a task with `cache` has run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_miss: Option<String>,
+    /// The outputs that a function has returned as something other than a string. They hold JSON.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub json_outputs: Vec<String>,
     /// The run that it has started or has waited for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
@@ -175,6 +187,13 @@ pub struct AttemptStatus {
     #[serde(with = "optional_seconds")]
     #[schemars(with = "Option<f64>")]
     pub seconds: Option<Duration>,
+    /// The CPU time of its main process, and of those that it has waited for. It is unknown for a container.
+    #[serde(default, with = "optional_seconds")]
+    #[schemars(with = "Option<f64>")]
+    pub cpu_seconds: Option<Duration>,
+    /// The most memory that one of those processes has held. It is unknown if that is only a few megabytes.
+    #[serde(default)]
+    pub peak_memory_bytes: Option<u64>,
     /// Known once the worker has reported.
     pub log_bytes: Option<u64>,
     /// It is lost, and nobody has confirmed that it stopped.
@@ -312,6 +331,54 @@ pub struct LogQuery {
     /// Go on until the attempt has ended.
     #[serde(default)]
     pub follow: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LogTimesQuery {
+    pub task: String,
+    /// Default: the latest.
+    pub attempt: Option<u32>,
+    /// Only for the bytes from this one on.
+    pub offset: Option<u64>,
+}
+
+/// The bytes from `offset` up to the next mark were written at this time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LogMark {
+    pub offset: u64,
+    /// Null where that is unknown.
+    #[schemars(with = "Option<Time>")]
+    pub at: Option<Timestamp>,
+}
+
+impl LogMark {
+    /// When the byte at this offset was written.
+    pub fn time_of(marks: &[Self], offset: u64) -> Option<Timestamp> {
+        marks[marks.partition_point(|mark| mark.offset <= offset).checked_sub(1)?].at
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UsageQuery {
+    pub task: String,
+}
+
+/// What a task's last attempt in one run has used.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PastUsage {
+    pub run: RunId,
+    pub state: AttemptState,
+    #[schemars(with = "Time")]
+    pub started_at: Timestamp,
+    #[serde(with = "seconds")]
+    #[schemars(with = "f64")]
+    pub seconds: Duration,
+    #[serde(with = "optional_seconds")]
+    #[schemars(with = "Option<f64>")]
+    pub cpu_seconds: Option<Duration>,
+    pub peak_memory_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -2,8 +2,8 @@
 
 use crate::{ConcurrencyStatus, RunSummary, Time, TriggerSource, TriggerStatus, WaitingPeriod};
 use finback_core::{Blob, ReasonCode, RunId};
-use finback_workflow::Variables;
 use finback_workflow::schedule::{Missed, Overlap};
+use finback_workflow::{ParamRule, Variables};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -99,6 +99,12 @@ pub struct WorkflowStatus {
     pub version: u32,
     pub paused: bool,
     pub params: BTreeMap<String, Option<String>>,
+    /// The types, choices and descriptions of the parameters that have any.
+    #[serde(default)]
+    pub param_rules: BTreeMap<String, ParamRule>,
+    /// It has tasks with `cache` or with Python packages, which `no_cache` bears on.
+    #[serde(default)]
+    pub uses_cache: bool,
     pub tasks: u32,
     /// The first of `schedules`.
     pub schedule: Option<ScheduleStatus>,
@@ -225,6 +231,9 @@ pub struct Start {
     pub key: Option<String>,
     /// Its success starts none of the workflows that run after it.
     pub no_downstream: bool,
+    /// Run the tasks that have `cache` anyway, and resolve Python packages anew.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_cache: bool,
     /// The master fills this in.
     #[serde(skip)]
     pub by: Option<String>,
@@ -245,6 +254,9 @@ pub struct Backfill {
     /// Its runs start none of the workflows that run after theirs.
     #[serde(default)]
     pub no_downstream: bool,
+    /// Run the tasks that have `cache` anyway, and resolve Python packages anew.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_cache: bool,
     /// How many runs at once. Default: 1.
     pub parallel: Option<u32>,
     #[serde(default)]

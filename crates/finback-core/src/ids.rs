@@ -1,5 +1,6 @@
 //! The ids of runs, workers, attempts and the like, written as twelve characters of base 32.
 
+use crate::Digest;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::fmt;
 use std::str::FromStr;
@@ -131,8 +132,13 @@ id!(
 
 impl TaskKey {
     pub fn of(text: &str) -> Self {
-        let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-        Self::from_bits(u64::from_be_bytes(std::array::from_fn(|i| digest.as_ref()[i])))
+        Digest::of(text.as_bytes()).into()
+    }
+}
+
+impl From<Digest> for TaskKey {
+    fn from(Digest(bytes): Digest) -> Self {
+        Self::from_bits(u64::from_be_bytes(std::array::from_fn(|i| bytes[i])))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The files that an attempt is given, and where it has left others.
 
-use crate::{Blob, TaskKey, Ticket};
+use crate::{Blob, Digest, TaskKey, Ticket};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -11,6 +11,13 @@ use std::sync::Arc;
 pub struct Folder {
     pub worker: Arc<str>,
     pub path: String,
+}
+
+/// Hashes of what a cached task reads and makes in a folder that it shares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskState {
+    pub inputs: Digest,
+    pub artifacts: Digest,
 }
 
 /// A workflow's files, or the artifacts of one attempt. It has a meaning only within its list.

@@ -7,6 +7,7 @@ mod names;
 mod blob;
 mod ids;
 mod inputs;
+mod measures;
 mod reason_code;
 mod search;
 mod secrets;
@@ -18,7 +19,8 @@ pub use ids::{
     AlertId, AttemptId, BadId, CredentialId, EventId, Incarnation, RouteId, RunId, TaskKey, Ticket, WatchId,
     WorkerId, random_u64,
 };
-pub use inputs::{Folder, Input, Positions};
+pub use inputs::{DiskState, Folder, Input, Positions};
+pub use measures::{LogTimes, Usage};
 pub use reason_code::ReasonCode;
 pub use search::Search;
 pub use secrets::{Digest, Secret, SecretString};

@@ -51,6 +51,8 @@ pub enum ReasonCode {
     Items,
     /// It exited with a code other than 0.
     ExitCode,
+    /// Its function raised an exception.
+    Exception,
     /// A signal killed it.
     Signal,
     /// It passed its `timeout`.
@@ -91,6 +93,8 @@ pub enum ReasonCode {
     Rejected,
     /// A person marked it as succeeded.
     Marked,
+    /// An earlier success was reused.
+    Cached,
     /// It succeeded, and the text tells something more.
     Note,
     /// The worker was revoked.

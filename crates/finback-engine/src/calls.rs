@@ -1,5 +1,6 @@
 //! The links between tasks and the runs that they have called.
 
+use crate::RunCaching;
 use crate::run::CallOutcome;
 use crate::runs::{Origin, Runs, spec_bytes};
 use crate::workflows::WorkflowRegistry;
@@ -235,7 +236,14 @@ fn called_spec(registry: &WorkflowRegistry, run: &Run, task: TaskId, call: &Call
         .triggered_spec(item.params, &scope.render_all(&call.params)?, item.lane, due)
         .map_err(|fault| format!("in `{}`: {fault}", call.workflow))?;
     let dir = outer.dir.clone().filter(|_| spec.files.is_none());
-    Ok(RunSpec { dir, callers, inputs: run.artifacts_for_call(task)?, quiet: outer.quiet, ..spec })
+    let is_rerun = run.task_record(task).is_some_and(|record| record.cache.is_some());
+    let cache = RunCaching {
+        is_off: outer.cache.is_off || is_rerun || call.backfill.as_ref().is_some_and(|it| it.no_cache),
+        is_for_today: outer.cache.is_for_today && spec.due == outer.due,
+        above: (outer.backfill().is_none() && !run.is_first_without_cause(task.task))
+            .then(|| run.hash_of_needs(task.task)),
+    };
+    Ok(RunSpec { dir, callers, cache, inputs: run.artifacts_for_call(task)?, quiet: outer.quiet, ..spec })
 }
 
 /// Whether the run has ended, with the result that the task has already.

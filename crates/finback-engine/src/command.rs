@@ -2,7 +2,7 @@
 
 use crate::{NewEvent, Plan, SealedSecret, VersionRecord};
 use finback_api::{EventStatus, Retried, RetryQuery, RunSummary, Start, TaskOverride, WorkerStatus};
-use finback_core::{RunId, SecretString, Trigger, WorkerAction};
+use finback_core::{Digest, RunId, SecretString, Trigger, WorkerAction};
 use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
 use jiff::tz::TimeZone;
@@ -60,6 +60,8 @@ pub enum Command {
     SetSecret {
         name: String,
         value: SecretString,
+        /// Stands for the value in the keys of cached tasks.
+        version: Digest,
         sealed: Option<SealedSecret>,
         may_replace: bool,
     },

@@ -4,11 +4,11 @@ mod lineage;
 
 pub(crate) use lineage::{Lineage, NodeId, Walk};
 
-use crate::RunSpec;
 use crate::placement::WorkerFilter;
-use finback_core::Input;
+use crate::{PinKey, RunSpec};
+use finback_core::{Digest, Input};
 use finback_workflow::expression::Template;
-use finback_workflow::{Action, Graph, Settings, Task, TaskIndex};
+use finback_workflow::{Action, Graph, Settings, Task, TaskIndex, Workflow};
 use std::collections::{BTreeMap, HashMap};
 
 /// A run's definition with what follows from it. It never changes, so the engine and readers share it.
@@ -20,6 +20,8 @@ pub struct Plan {
     ranks: Vec<u32>,
     /// For each of the workflow's settings, the first that asks the same of a worker.
     first_alike: Vec<u32>,
+    /// For each of the workflow's settings, what its Python environment is pinned under.
+    python_keys: Vec<Option<PinKey>>,
     pub(crate) lineage: Lineage,
     /// Roughly the memory that any run of the workflow takes.
     run_bytes: usize,
@@ -50,11 +52,7 @@ impl Plan {
         }
 
         let lineage = Lineage::new(&workflow.tasks, &graph);
-        let names_artifacts = |task: &Task| {
-            let flow = task.flow();
-            !flow.artifacts.is_empty() || flow.artifacts_from.as_ref().is_some_and(|tasks| !tasks.is_empty())
-        };
-        let has_artifacts = !spec.inputs.is_empty() || workflow.tasks.iter().any(names_artifacts);
+        let has_artifacts = !spec.inputs.is_empty() || workflow.tasks.iter().any(Task::names_artifacts);
         let has_attempt_folders = has_artifacts && spec.dir.is_none() && !workflow.same_worker;
         // Whether a called run returns artifacts is not known until it has ended.
         let passes_on =
@@ -62,10 +60,11 @@ impl Plan {
         let needs_current_worker = has_artifacts || (spec.dir.is_none() && workflow.indices().any(passes_on));
 
         let shares_a_secret = workflow.env.values().any(Template::names_secret);
-        let needs_current_worker = needs_current_worker || shares_a_secret;
+        let needs_current_worker = needs_current_worker || shares_a_secret || uses_later_keys(workflow);
         let mut plan = Self {
             run_bytes: crate::runs::run_bytes(workflow),
             first_alike: first_alike(&workflow.settings),
+            python_keys: workflow.settings.iter().map(|settings| python_key(&spec, settings)).collect(),
             spec,
             graph,
             ranks,
@@ -131,6 +130,10 @@ impl Plan {
         }
     }
 
+    pub(crate) fn python_key(&self, task: TaskIndex) -> Option<PinKey> {
+        self.python_keys[self.task(task).settings as usize]
+    }
+
     /// Tasks with a higher rank go first, which keeps the longest path moving.
     pub(crate) fn rank(&self, task: TaskIndex) -> u32 {
         self.ranks[task.get()]
@@ -142,6 +145,28 @@ impl Plan {
             && self.task(task).may_have_artifacts()
             && !self.graph.dependants(task).is_empty()
     }
+}
+
+/// Whether the workflow asks for something that a worker of the first protocol would leave out.
+fn uses_later_keys(workflow: &Workflow) -> bool {
+    let is_later = |it: &Settings| it.python.is_some() || it.image.is_some() || it.cache.is_some();
+    let has_later = |task: &Task| {
+        matches!(task.action, Action::Function(_)) || !task.flow().artifacts_on_failure.is_empty()
+    };
+    workflow.settings.iter().any(is_later) || workflow.tasks.iter().any(has_later)
+}
+
+fn python_key(spec: &RunSpec, settings: &Settings) -> Option<PinKey> {
+    let environment = &settings.python.as_ref().filter(|python| python.environment.is_built())?.environment;
+    // These choose the index, among other things.
+    let variables = spec.workflow.env.iter().chain(&settings.env).filter(|(name, _)| name.starts_with("UV_"));
+    // The master cannot tell when a file in the user's own folder has changed.
+    let is_lasting = !environment.reads_files() || spec.files.is_some();
+    let files = spec.files.filter(|_| environment.reads_files());
+    let revision = Some(spec.revision).filter(|_| !is_lasting);
+    let all =
+        serde_json::json!([spec.workflow.name, environment, Vec::from_iter(variables), files, revision]);
+    Some(PinKey { digest: Digest::of(all.to_string().as_bytes()), is_lasting })
 }
 
 fn names_secret(settings: &Settings) -> bool {

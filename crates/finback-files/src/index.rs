@@ -12,6 +12,7 @@ use finback_core::Blob;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::{BufReader, Read, Write};
+use std::io::{Seek, SeekFrom};
 use std::sync::Arc;
 use tar::EntryType;
 
@@ -114,6 +115,25 @@ impl Index {
         }
         let generation = entries.values().map(|entry| entry.provenance.generation()).max().unwrap_or(0);
         Ok(Self { head, entries, generation })
+    }
+
+    /// Reads the index at the archive's end, or else makes one.
+    pub fn read(mut archive: impl Read + Seek, blob: Blob) -> anyhow::Result<Self> {
+        const FIRST_LOOK_BYTES: u64 = 8 << 10;
+        let mut length = FIRST_LOOK_BYTES.min(blob.bytes);
+        loop {
+            let mut tail = vec![0; length as usize];
+            archive.seek(SeekFrom::Start(blob.bytes - length))?;
+            archive.read_exact(&mut tail)?;
+            match Trailer::read(&tail)? {
+                Trailer::Found(index) => return Ok(index),
+                Trailer::Needs(more) if length < more && more <= blob.bytes => length = more,
+                Trailer::Needs(_) => bail!("the archive's index is damaged"),
+                Trailer::Absent => break,
+            }
+        }
+        archive.rewind()?;
+        Self::scan(archive, blob)
     }
 
     /// Makes the index of a plain tar, by reading all of it. The whole of `blob` is then the head.

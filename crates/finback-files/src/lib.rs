@@ -3,6 +3,7 @@
 
 mod archive;
 mod arrivals;
+mod digest;
 mod hand_over;
 mod hash;
 mod index;
@@ -23,6 +24,7 @@ mod watch;
 
 pub use archive::{Member, members, unpack};
 pub use arrivals::{Measure, find_readable, measure};
+pub use digest::FolderHasher;
 pub use hand_over::hand_over;
 pub use hash::hash_of;
 pub use index::{Content, Entry, Index, Piece, Trailer};

@@ -135,6 +135,10 @@ impl Pattern {
         true
     }
 
+    pub fn matches_any_in(&self, tree: &Tree) -> bool {
+        self.search(tree).is_ok_and(|found| !found.is_empty())
+    }
+
     pub(crate) fn search(&self, root: &(impl SearchRoot + ?Sized)) -> anyhow::Result<BTreeSet<PathBuf>> {
         let names = |folder: &Path| match root.names(folder) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {

@@ -14,13 +14,25 @@ const IGNORED_NAMES: [&str; 3] = [".git", "__pycache__", ".DS_Store"];
 /// Selects a workflow's `files`, relative to `root`. Links are followed, since their targets would be missing on a
 /// worker.
 pub fn select_files(root: &Path, patterns: &[String]) -> anyhow::Result<BTreeSet<PathBuf>> {
+    select_paths(root, patterns, &[])
+}
+
+pub(crate) fn select_paths(
+    root: &Path,
+    required: &[String],
+    optional: &[String],
+) -> anyhow::Result<BTreeSet<PathBuf>> {
     let root = root.canonicalize().with_context(|| format!("cannot use {}", root.display()))?;
     let is_wanted =
         |entry: &DirEntry| entry.depth() == 0 || !IGNORED_NAMES.iter().any(|name| entry.file_name() == *name);
     let mut paths = BTreeSet::new();
-    for pattern in patterns {
+    for (place, pattern) in required.iter().chain(optional).enumerate() {
         let found = Pattern::inside(pattern)?.search(root.as_path())?;
-        ensure!(!found.is_empty(), "nothing matches `{pattern}` in {}", root.display());
+        ensure!(
+            !found.is_empty() || place >= required.len(),
+            "nothing matches `{pattern}` in {}",
+            root.display()
+        );
         for start in found {
             for entry in WalkDir::new(root.join(start)).follow_links(true).into_iter().filter_entry(is_wanted)
             {

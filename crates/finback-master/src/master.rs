@@ -72,6 +72,11 @@ impl Opened {
         Ok(spec.workflow != before.workflow)
     }
 
+    /// Takes over the recent entries in the cache of an earlier `finback run`.
+    pub fn adopt_cache(&mut self, earlier: &DataFolder, since: jiff::Timestamp) -> Result<(), Error> {
+        Ok(self.store.adopt_cache(&Reader::open(&earlier.database())?, since)?)
+    }
+
     /// Carries on the stored runs, for a worker in this process. It must be called within a Tokio runtime.
     pub fn start(self, config: Config) -> anyhow::Result<Master> {
         self.start_with(config, None)
@@ -160,6 +165,7 @@ impl Master {
         let event_loop = EventLoop::new(
             engine,
             storage.clone(),
+            objects.clone(),
             handle.watchers.clone(),
             Arc::clone(&alert_raised),
             statistics_sender,

@@ -6,7 +6,7 @@ use crate::driver::EngineClient;
 use crate::storage::{Storage, off_loop};
 use crate::{DataFolder, Error};
 use finback_api::{SecretStatus, SecretValue};
-use finback_core::SecretString;
+use finback_core::{Digest, SecretString};
 use finback_engine::{Command, CommandError, SealedSecret};
 use finback_store::Reader;
 use finback_workflow::{is_variable_name, limits};
@@ -51,10 +51,12 @@ impl Secrets {
         let seal = move || {
             let bytes = keys::seal(&folder, &name, &value.0)
                 .map_err(|error| Error::Unavailable(format!("{error:#}")))?;
+            let sealed = SealedSecret { set_at: status.set_at, bytes };
             Ok(Command::SetSecret {
                 name,
                 value,
-                sealed: Some(SealedSecret { set_at: status.set_at, bytes }),
+                version: sealed.version(),
+                sealed: Some(sealed),
                 may_replace: !only_new,
             })
         };
@@ -63,9 +65,11 @@ impl Secrets {
     }
 
     /// Sets a secret for a `finback run`, without storing it.
-    pub async fn lend(&self, name: String, value: SecretString) -> Result<(), Error> {
+    pub async fn lend(&self, name: String, value: SecretString, version: Digest) -> Result<(), Error> {
         check(&name, &value)?;
-        self.engine.execute(Command::SetSecret { name, value, sealed: None, may_replace: true }).await?;
+        self.engine
+            .execute(Command::SetSecret { name, value, version, sealed: None, may_replace: true })
+            .await?;
         Ok(())
     }
 

@@ -31,6 +31,7 @@ pub mod codes {
     pub const BLOB_GET: TypeCode = TypeCode(21);
     pub const BLOB_PUT: TypeCode = TypeCode(22);
     pub const RUN_FATES: TypeCode = TypeCode(23);
+    pub const LOG_TIMES: TypeCode = TypeCode(24);
     pub const WATCH: TypeCode = TypeCode(30);
     pub const UNWATCH: TypeCode = TypeCode(31);
     pub const ARRIVALS: TypeCode = TypeCode(32);

@@ -59,3 +59,22 @@ CREATE TABLE periods (
     record   TEXT NOT NULL,
     PRIMARY KEY (workflow, start)
 );
+
+CREATE TABLE cache (
+    run    BIGINT NOT NULL,
+    key    BYTEA NOT NULL,
+    slot   BIGINT NOT NULL,
+    at     BIGINT NOT NULL,
+    parts  TEXT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (run, key)
+);
+CREATE INDEX cache_by_key ON cache (key, at);
+CREATE INDEX cache_by_slot ON cache (slot, at);
+
+CREATE TABLE log_times (
+    run    BIGINT NOT NULL,
+    ticket BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (run, ticket)
+);

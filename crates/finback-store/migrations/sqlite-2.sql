@@ -67,3 +67,24 @@ CREATE TABLE periods (
     record   TEXT NOT NULL,
     PRIMARY KEY (workflow, start)
 ) STRICT, WITHOUT ROWID;
+
+-- Successes that later runs may reuse, and the versions of Python packages that they take over.
+CREATE TABLE cache (
+    run    INTEGER NOT NULL,
+    key    BLOB NOT NULL,
+    slot   INTEGER NOT NULL,
+    at     INTEGER NOT NULL, -- Unix microseconds
+    parts  TEXT NOT NULL,    -- the whole key, which can be read without the outputs
+    record TEXT NOT NULL,
+    UNIQUE (run, key)
+) STRICT;
+CREATE INDEX cache_by_key ON cache (key, at);
+CREATE INDEX cache_by_slot ON cache (slot, at);
+
+-- When the parts of each log were written. An attempt that was over at once has no row.
+CREATE TABLE log_times (
+    run    INTEGER NOT NULL,
+    ticket INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    UNIQUE (run, ticket)
+) STRICT;

@@ -114,6 +114,11 @@ impl Reader {
                 .into_iter()
                 .collect(),
             secrets: Default::default(),
+            secret_versions: self
+                .secrets()?
+                .into_iter()
+                .map(|(name, sealed)| (name, sealed.version()))
+                .collect(),
             alerts: self.setting("alerts")?.unwrap_or_default(),
             failures,
             waiting_events: events::waiting_counts(db)?,

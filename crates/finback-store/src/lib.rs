@@ -5,6 +5,7 @@
 
 mod access;
 mod alerts;
+mod cache;
 mod edits;
 mod election;
 mod error;

@@ -2,12 +2,12 @@
 
 use crate::sql::params;
 use crate::{Reader, StoreError};
-use crate::{events, ledger};
+use crate::{cache, events, ledger};
 use finback_core::RunId;
-use finback_core::{Digest, EventId};
-use finback_engine::EventRecord;
+use finback_core::{Digest, EventId, TaskKey};
 use finback_engine::history::{Day, StoredDay};
 use finback_engine::store::{RunKey, RunStore, StoreFault};
+use finback_engine::{CacheEntry, CacheKey, EventRecord};
 use finback_engine::{Definition, Run, RunRecord, RunSpec, StoredTasks, TaskId};
 use finback_workflow::Workflow;
 use finback_workflow::expression::Json;
@@ -70,6 +70,14 @@ impl RunStore for Reader {
 
     fn payload(&self, event: EventId) -> Result<Option<Json>, StoreFault> {
         Ok(self.event(event)?.map(|(_, payload)| payload))
+    }
+
+    fn cache_entries(&self, digests: &[Digest]) -> Result<Vec<CacheEntry>, StoreFault> {
+        Ok(cache::entries(&self.connection, digests)?)
+    }
+
+    fn latest_cache_keys(&self, slots: &[TaskKey]) -> Result<Vec<CacheKey>, StoreFault> {
+        Ok(cache::latest_keys(&self.connection, slots)?)
     }
 
     fn seen_files(&self, digests: &[Digest]) -> Result<BTreeSet<Digest>, StoreFault> {

@@ -11,7 +11,9 @@ const ROWS_PER_STEP: u64 = 1000;
 const RUNS_PER_STEP: u64 = 100;
 
 /// The tables in which a run may have any number of rows.
-const LARGE_TABLES: [Table; 4] = [
+const LARGE_TABLES: [Table; 6] = [
+    Table { name: "cache", key: "key", before_first: Value::Bytes(Some(Vec::new())), weight: 3 },
+    Table { name: "log_times", key: "ticket", before_first: Value::Integer(Some(i64::MIN)), weight: 2 },
     Table { name: "tasks", key: "name", before_first: Value::Text(Some(String::new())), weight: 1 },
     Table { name: "small_logs", key: "ticket", before_first: Value::Integer(Some(i64::MIN)), weight: 1 },
     Table { name: "outputs", key: "key", before_first: Value::Bytes(Some(Vec::new())), weight: 10 },

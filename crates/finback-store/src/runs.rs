@@ -77,10 +77,10 @@ pub fn write(db: &Connection, change: &RunChange) -> Result<()> {
     });
     db.insert_all(PUT_TASK, tasks)?;
     apart.write(db, id)?;
-    let blobs = change.tasks.iter().flat_map(|TaskChange { record, .. }| {
-        let called = record.called.iter().flat_map(|called| &called.artifacts).map(|input| &input.blob);
-        called.chain(record.artifacts.as_deref())
-    });
+    crate::cache::write(db, id, &change.cache_entries)?;
+    let times = change.log_times.iter().map(|(ticket, times)| params![id, *ticket, to_json(times)]);
+    db.insert_all("INSERT INTO log_times VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", times)?;
+    let blobs = change.tasks.iter().flat_map(|task| task.record.blobs());
     use_blobs(db, id, blobs.map(|blob| blob.id).chain(change.archives.iter().map(|&(blob, _)| blob)))?;
     let archives = change.archives.iter().map(|(blob, bytes)| params![blob.0, Packed::of_bytes(bytes).0]);
     db.insert_all("INSERT INTO small_archives VALUES (?1, ?2) ON CONFLICT DO NOTHING", archives)?;

@@ -5,7 +5,7 @@
 
 use crate::Reader;
 use crate::sql::{Connection, Result, Row, params};
-use finback_core::RunId;
+use finback_core::{AttemptId, LogTimes, RunId};
 use finback_engine::{Run, StoredTasks, TaskId, TaskRecord};
 use finback_workflow::{TaskIndex, Workflow};
 use std::collections::HashMap;
@@ -35,6 +35,21 @@ impl Reader {
     /// The record lacks large outputs.
     pub fn task(&self, run: RunId, name: &str) -> Result<Option<TaskRecord>> {
         self.connection.record("SELECT record FROM tasks WHERE run = ?1 AND name = ?2", params![run, name])
+    }
+
+    pub fn log_times(&self, id: AttemptId) -> Result<Option<LogTimes>> {
+        self.connection
+            .record("SELECT record FROM log_times WHERE run = ?1 AND ticket = ?2", params![id.run, id.ticket])
+    }
+
+    /// The task's records in this run and in the runs of its workflow before it, newest first.
+    pub fn task_history(&self, run: RunId, name: &str, runs: u32) -> Result<Vec<(RunId, TaskRecord)>> {
+        let sql = "SELECT id, tasks.record FROM (
+            SELECT id, sequence FROM runs
+            WHERE workflow = (SELECT workflow FROM runs WHERE id = ?1) AND sequence <= (SELECT sequence FROM runs WHERE id = ?1)
+            ORDER BY sequence DESC LIMIT ?3
+        ) AS recent JOIN tasks ON run = id AND name = ?2 ORDER BY sequence DESC";
+        self.connection.rows(sql, params![run, name, runs], |row| Ok((row.get(0)?, row.json(1)?)))
     }
 
     /// Gives the run the whole records of those of these tasks that it has left to the store.

@@ -49,6 +49,11 @@ export function localise(root) {
     element.textContent = wording(element);
     element.title = complete.format(new Date(element.dateTime));
   }
+  // The time of a log's line is drawn by the style sheet, so that it is not copied with the line.
+  for (const line of /** @type {NodeListOf<HTMLElement>} */ (root.querySelectorAll("[data-written]"))) {
+    const time = new Date(line.dataset.written ?? "");
+    line.dataset.clock = time.toTimeString().slice(0, 8);
+  }
   for (const element of root.querySelectorAll("a")) {
     if (element.dataset.at) {
       element.title = `${complete.format(new Date(element.dataset.at))}: ${element.dataset.tip}`;

@@ -1,9 +1,9 @@
 //! The messages that assign an attempt to a worker, and that report on it.
 
-use crate::{SharedStart, Workspace, is_default};
+use crate::{DiskCheck, Runtime, SharedStart, Workspace, is_default};
 use bytes::Bytes;
 use finback_core::time::{optional_seconds, seconds};
-use finback_core::{AttemptId, Blob, Exit, Input, SecretString, Ticket};
+use finback_core::{AttemptId, Blob, DiskState, Exit, Input, LogTimes, SecretString, Ticket, Usage};
 use finback_workflow::{Resources, Variables};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -19,6 +19,10 @@ pub enum Work {
     Argv(Box<[Box<str>]>),
     /// A kind such as `http`, with its fields as a JSON object.
     Kind { name: String, fields: SecretString },
+    /// A Python function, with its arguments as JSON.
+    Function { target: String, args: SecretString },
+    /// Find out the versions of the runtime's packages, or the digest of its image.
+    Resolve,
 }
 
 impl Work {
@@ -73,9 +77,20 @@ pub struct Assignment {
     pub artifacts: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default", with = "optional_seconds")]
     pub keep_files: Option<Duration>,
+    /// Patterns for what to take from its workspace after a failure.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub artifacts_on_failure: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runtime: Option<Box<Runtime>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk_check: Option<Box<DiskCheck>>,
 }
 
 impl Assignment {
+    pub fn has_artifacts(&self) -> bool {
+        !self.artifacts.is_empty() || !self.artifacts_on_failure.is_empty()
+    }
+
     /// An assignment with no variables, limits or files.
     pub fn new(id: AttemptId, run: Work) -> Self {
         Self {
@@ -97,6 +112,9 @@ impl Assignment {
             discarded: Vec::new(),
             artifacts: Vec::new(),
             keep_files: None,
+            artifacts_on_failure: Vec::new(),
+            runtime: None,
+            disk_check: None,
         }
     }
 }
@@ -130,6 +148,8 @@ pub enum NotStarted {
     WorkerFault(String),
     /// This task cannot start here, as when its program or folder is missing.
     TaskFault(String),
+    /// Its folder is as an earlier success has left it.
+    Unchanged,
 }
 
 /// How an attempt ended. In every case none of its processes is left.
@@ -181,6 +201,13 @@ pub struct Report {
     /// Why its outputs or artifacts cannot be used. That fails it, whatever its exit code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fault: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub log_times: LogTimes,
+    /// What its [`DiskCheck`] has found, or why its result must not be reused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub disk: Option<Result<DiskState, String>>,
 }
 
 impl Report {
@@ -201,6 +228,9 @@ impl Report {
             archive: Bytes::new(),
             is_watching: false,
             fault: None,
+            usage: None,
+            log_times: LogTimes::default(),
+            disk: None,
         }
     }
 

@@ -6,6 +6,7 @@ mod files;
 mod membership;
 mod messages;
 mod recent_inputs;
+mod runtime;
 mod workspace;
 
 pub use arrivals::{Arrivals, FileVersion, MAX_ARRIVALS, WatchOrder};
@@ -17,6 +18,7 @@ pub use membership::{
 };
 pub use messages::{ToMaster, ToWorker};
 pub use recent_inputs::*;
+pub use runtime::{DiskCheck, LiveLogTimes, Runtime, own_outputs};
 pub use workspace::{Declaration, Workspace};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

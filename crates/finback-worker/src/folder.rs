@@ -87,6 +87,15 @@ impl Folder {
         self.spool().join(format!("{id}.outputs"))
     }
 
+    /// The folder with a record for each container that may exist.
+    pub fn containers(&self) -> PathBuf {
+        self.spool().join("containers")
+    }
+
+    pub fn python(&self) -> PathBuf {
+        self.root.join("python")
+    }
+
     pub fn cache(&self) -> Shelf {
         Shelf::new(self.root.join("cache"))
     }

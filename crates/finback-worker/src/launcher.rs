@@ -1,19 +1,20 @@
 //! The launcher starts a task that `posix_spawn` cannot start by itself: one that joins a cgroup, runs as another user,
-//! or is of a kind that this program carries out.
+//! needs its Python environment built, or is of a kind that this program carries out.
 //!
 //! The launcher may be root while the task is not. So it starts without any variable, and uses nothing that the
 //! task controls, such as its variables, its folder or its `PATH`, until it has become the task's user.
 
+use crate::containers::Engine;
 use crate::outputs;
-use crate::spawn::{explain_failure, make_and_enter};
+use crate::spawn::{explain_failure, make_and_enter, memory_file};
 use anyhow::{Context, anyhow};
 use finback_core::SecretString;
-use finback_wire::Work;
+use finback_python::{Build, Resolve};
+use finback_wire::{Work, own_outputs};
 use finback_workflow::Variables;
 use finback_workflow::kind::Ending;
 use nix::errno::Errno;
 use nix::unistd::{Gid, Uid, initgroups, setgid, setuid};
-use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
@@ -46,6 +47,9 @@ pub(crate) struct Launch {
     /// The folder that `$FINBACK_RUN_DIR` names. No task can replace any part of this path.
     pub run_dir: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
+    /// What must be built first.
+    #[serde(default)]
+    pub build: Option<Build>,
     #[serde(rename = "then")]
     pub payload: Payload,
 }
@@ -64,6 +68,10 @@ pub(crate) enum Payload {
     /// A program, followed by its arguments.
     Execute(Vec<OsString>),
     Kind(Kind),
+    /// Find out the versions of packages, and give them as an output.
+    PinPackages(Resolve),
+    /// The same for the digest of an image.
+    PinImage(Engine, String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,9 +92,7 @@ struct Fault {
 
 impl LaunchFile {
     pub fn new(launch: &Launch) -> io::Result<Self> {
-        let file = File::from(memfd_create("launch", MemfdFlags::CLOEXEC)?);
-        file.write_all_at(&serde_json::to_vec(launch)?, 0)?;
-        Ok(Self(file))
+        Ok(Self(memory_file(&serde_json::to_vec(launch)?)?))
     }
 
     /// Why the task never started, if it did not. Call this only once the launcher has exited.
@@ -136,7 +142,8 @@ pub fn run(run_kind: impl RunKind) -> ExitCode {
         }
     };
     match launch_file.take().and_then(Launch::execute_or_return_kind) {
-        Ok(kind) => kind.run(run_kind),
+        Ok(Some(kind)) => kind.run(run_kind),
+        Ok(None) => ExitCode::SUCCESS,
         Err(error) => {
             if launch_file.write_fault(format!("{error:#}")).is_err() {
                 eprintln!("error: {error:#}");
@@ -153,20 +160,33 @@ impl Launch {
         self.account.is_none() && matches!(self.payload, Payload::Kind(_))
     }
 
-    /// Prepares the process and executes the task. It returns only with a kind that this process is to run itself, or
-    /// with the reason why the task cannot start.
-    fn execute_or_return_kind(self) -> anyhow::Result<Kind> {
+    /// Prepares the process and executes the task. It returns only with a kind that this process is to run itself,
+    /// with `None` when it has found a pin, or with the reason why the task cannot start.
+    fn execute_or_return_kind(self) -> anyhow::Result<Option<Kind>> {
         if let Some(cgroup) = &self.cgroup {
             std::fs::write(cgroup.join("cgroup.procs"), "0").context("cannot join the task's cgroup")?;
         }
         if let Some(account) = &self.account {
             self.become_user(account)?;
         }
+        if let Some(build) = &self.build {
+            build.run(&self.environment)?;
+        }
         match self.payload {
             Payload::Execute(ref words) => Err(self.execute(words)),
+            Payload::PinPackages(ref resolve) => self.write_pin(resolve.run(&self.environment)?),
+            Payload::PinImage(ref engine, ref image) => self.write_pin(engine.pin(image, &self.environment)?),
             Payload::Kind(_) if self.account.is_some() => Err(self.restart_as_user()),
-            Payload::Kind(kind) => Ok(kind),
+            Payload::Kind(kind) => Ok(Some(kind)),
         }
+    }
+
+    fn write_pin(&self, pin: String) -> anyhow::Result<Option<Kind>> {
+        let (_, path) =
+            self.environment.iter().find(|(name, _)| name == "FINBACK_OUTPUT").context("no outputs")?;
+        let pin = Variables::from([(own_outputs::PIN.into(), pin)]);
+        std::fs::write(path, outputs::format(&pin)).context("cannot write the outputs")?;
+        Ok(None)
     }
 
     fn become_user(&self, Account { name, uid, gid, .. }: &Account) -> anyhow::Result<()> {

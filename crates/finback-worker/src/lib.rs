@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod cgroups;
 pub mod clock;
+mod containers;
 pub mod core;
 pub mod folder;
 pub mod keeper;

@@ -3,10 +3,13 @@
 use nix::errno::Errno;
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
 use nix::sys::signal::SigSet;
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::Pid;
 use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 /// What a new process leads, so that signals for its parent's group do not reach it.
@@ -44,6 +47,13 @@ pub fn spawn(
 
 pub fn c_string(text: impl AsRef<OsStr>) -> nix::Result<CString> {
     CString::new(text.as_ref().as_bytes()).map_err(|_| nix::Error::EINVAL)
+}
+
+/// A file in memory with this content, for what may hold secrets.
+pub fn memory_file(content: &[u8]) -> std::io::Result<File> {
+    let file = File::from(memfd_create("finback", MemfdFlags::CLOEXEC)?);
+    file.write_all_at(content, 0)?;
+    Ok(file)
 }
 
 /// Formats an entry of the environment as `NAME=value`.

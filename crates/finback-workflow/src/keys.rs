@@ -2,7 +2,7 @@
 
 use crate::alerts::{Encryption, Event};
 use crate::schedule::{Missed, Overlap, Period};
-use crate::{AtLimit, When};
+use crate::{AtLimit, ParamType, When};
 use Type::{Choice, Duration, Flag, List, Map, Text};
 
 #[derive(Clone, Copy)]
@@ -26,6 +26,7 @@ pub enum Type {
     Keys(&'static [Key]),
     /// The same, or a list of such.
     Several(&'static [Key]),
+    Params,
     Settings,
     Tasks,
     Routes,
@@ -75,7 +76,11 @@ pub const WORKFLOW: &[Key] = &[
         "The zone of its schedules, its deadline and its events; by default the applying machine's.",
     ),
     key("concurrency", Type::Keys(CONCURRENCY), "How many of its runs are under way at once."),
-    key("params", Map, "Parameters with their defaults; one without is required."),
+    key(
+        "params",
+        Type::Params,
+        "Parameters with their defaults, or their types; one without a default is required.",
+    ),
     key("files", List, "Files, folders and patterns beside this file, shipped into the run's folder."),
     key("keep_files", Duration, "How long a run's folder is kept after success; by default, for good."),
     key("same_worker", Flag, "Keep all of a run's tasks on one worker."),
@@ -88,6 +93,27 @@ pub const WORKFLOW: &[Key] = &[
     key("outputs", Map, "What a workflow that calls this one gets."),
     key("defaults", Type::Settings, "Settings for every task that does not say otherwise."),
     key("tasks", Type::Tasks, "The tasks, by name."),
+];
+
+pub const PARAM: &[Key] = &[
+    key("default", Text, "Its value unless one is given."),
+    key("type", Choice(|| words(&ParamType::NAMED)), "What a value must be; by default any string."),
+    key("choices", List, "The only values that it may have."),
+    key("description", Text, "What it is for."),
+];
+
+pub const PYTHON: &[Key] = &[
+    key("version", Text, "A version such as 3.12; by default that of the worker which first needs it."),
+    key("packages", List, "Packages to install, such as pandas>=2."),
+    key("requirements", Text, "A requirements file among the workflow's files."),
+    key("project", Text, "A folder among the workflow's files, with a pyproject.toml and perhaps a uv.lock."),
+    key("preload", List, "Installed modules that are imported once, before functions are forked."),
+];
+
+pub const CACHE: &[Key] = &[
+    key("ignore", List, "What does not count: time."),
+    key("inputs", List, "The files that count; by default all that are shipped."),
+    key("for", Duration, "How old a success may be."),
 ];
 
 pub const SCHEDULE: &[Key] = &[
@@ -161,6 +187,7 @@ pub const DEADLINE: &[Key] = &[
 /// The keys that say what a task does, apart from those of the kinds.
 pub const ACTIONS: &[Key] = &[
     key("run", List, "A script as text, or a program and its arguments as a list."),
+    key("function", Text, "A Python function, as module:function."),
     key("workflow", Type::Keys(CALL), "Run a stored workflow."),
     key("wait_for_run", Type::Keys(WAIT_FOR_RUN), "Wait until a workflow has succeeded for the same day."),
     key("approval", Text, "Wait for `finback approve`, with this question."),
@@ -182,13 +209,20 @@ pub const WAIT_FOR_RUN: &[Key] = &[
 
 pub const FLOW: &[Key] = &[
     key("description", Text, "What it is for."),
+    key("args", Type::Any, "The arguments of its function: a mapping by name, or a list."),
     key("needs", List, "Tasks that come first."),
     key("when", Choice(|| words(&WHEN)), "What must have become of its needs; by default success."),
     key("if", Text, "An expression; the task is skipped unless it is true."),
     key("foreach", Type::Any, "A list, or an expression for one; the task runs for each item."),
+    key("matrix", Type::Any, "Named lists; the task runs for each combination of their values."),
     key("every_worker", Flag, "Run once on each worker with its labels."),
     key("parallel", Text, "How many of its items run at once."),
     key("artifacts", List, "Files, folders and patterns that it leaves for later tasks and for download."),
+    key(
+        "artifacts_on_failure",
+        List,
+        "Files, folders and patterns that are kept for download if an attempt fails.",
+    ),
     key(
         "artifacts_from",
         List,
@@ -199,6 +233,9 @@ pub const FLOW: &[Key] = &[
 /// The keys that a task shares with `defaults`.
 pub const SETTINGS: &[Key] = &[
     key("shell", List, "The script's interpreter; by default bash -e -o pipefail."),
+    key("python", Type::Keys(PYTHON), "The Python environment that it runs in."),
+    key("image", Text, "The container image that it runs in."),
+    key("cache", Type::Keys(CACHE), "Reuse an earlier success if nothing that it is given has changed."),
     key("verbatim", Flag, "What looks like an expression in its run is meant as text."),
     key("env", Map, "Environment variables."),
     key("secrets", List, "Secrets that it gets as variables of their names."),

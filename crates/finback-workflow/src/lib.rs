@@ -5,17 +5,20 @@
 
 pub mod alerts;
 mod ancestry;
+mod caching;
 mod concurrency;
 pub mod crontab;
 mod duration;
 pub mod expression;
 mod graph;
+mod image;
 mod keys;
 pub mod kind;
 pub mod limits;
 mod model;
 mod params;
 mod problem;
+mod python;
 mod reader;
 pub mod schedule;
 mod schema;
@@ -24,15 +27,18 @@ pub mod triggers;
 mod yaml;
 mod zones;
 
+pub use caching::{CacheInputs, Caching};
 pub use concurrency::{AtLimit, Concurrency};
 pub use duration::{format_duration, parse_duration};
 pub use graph::Graph;
+pub use image::check_image;
 pub use model::{
     Action, Awaited, BackfillCall, Call, Fan, Flow, Labels, OnLost, Resources, RunWait, Settings, Task,
     TaskIndex, Variables, When, Workflow,
 };
-pub use params::{BindError, check_value, is_variable_name};
+pub use params::{BindError, ParamRule, ParamType, check_value, is_variable_name};
 pub use problem::{Position, Problem, nearest, quoted, some_of};
+pub use python::{Function, Python, PythonEnvironment};
 pub use schema::json_schema;
 pub use yaml::{is_special, scalar};
 

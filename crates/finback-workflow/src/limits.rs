@@ -42,6 +42,8 @@ pub const OUTPUT_BYTES: usize = 1 << 20;
 pub const RUN_OUTPUT_BYTES: usize = 256 << 20;
 /// Entries of `files` or `artifacts`.
 pub const PATTERNS: usize = 256;
+/// Entries of `packages` or `preload`.
+pub const PACKAGES: usize = 256;
 pub const ALERT_ROUTES: usize = 32;
 /// A shorter secret would turn up in output by chance, and its mask would give it away.
 pub const SECRET_BYTES: std::ops::RangeInclusive<usize> = 4..=64 << 10;

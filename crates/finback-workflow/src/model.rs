@@ -1,12 +1,12 @@
 //! A checked workflow. It is stored as JSON with each run, so a new field needs a default.
 
-use crate::Concurrency;
 use crate::alerts::Route;
 use crate::expression::{Data, Expression, Template};
 use crate::is_default;
 use crate::kind::Job;
 use crate::schedule::Schedule;
 use crate::triggers::Trigger;
+use crate::{Caching, Concurrency, Function, ParamRule, Python};
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +33,9 @@ pub struct Workflow {
     pub concurrency: Option<Concurrency>,
     /// The declared parameters with their defaults.
     pub params: BTreeMap<String, Option<String>>,
+    /// The types, choices and descriptions of the parameters that have any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub param_rules: BTreeMap<String, ParamRule>,
     /// The variables of `defaults`, which each task's own variables override.
     pub env: BTreeMap<String, Template>,
     /// The patterns of the files to ship, relative to the workflow file.
@@ -87,6 +90,7 @@ pub enum Action {
     /// A program and its arguments.
     Argv(Box<[Box<str>]>),
     Kind(Box<Job>),
+    Function(Box<Function>),
     /// Runs a stored workflow.
     Call(Box<Call>),
     /// Waits for successful runs of a stored workflow.
@@ -111,6 +115,8 @@ pub struct BackfillCall {
     /// Each item names a finished run, which is run again from this task.
     pub from_task: Option<String>,
     pub no_downstream: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_cache: bool,
 }
 
 /// Version 1 of the store's schema holds this as a list of its first two fields, so their order must stay.
@@ -147,6 +153,9 @@ pub struct Flow {
     /// How many of its items run at once.
     pub parallel: Option<u32>,
     pub artifacts: Vec<Template>,
+    /// What is kept of an attempt that has failed. No other task gets it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub artifacts_on_failure: Vec<Template>,
     /// The tasks whose artifacts this task gets, in place of those of all tasks above it.
     pub artifacts_from: Option<Vec<TaskIndex>>,
 }
@@ -169,6 +178,8 @@ pub enum Fan {
     List(Data),
     Expression(Expression),
     EveryWorker,
+    /// Each combination of these lists' values.
+    Matrix(Vec<(String, Fan)>),
 }
 
 /// What happens to an attempt whose worker stays silent for its whole lease.
@@ -216,6 +227,12 @@ pub struct Settings {
     pub delay: Duration,
     pub lease: Option<Duration>,
     pub on_lost: OnLost,
+    #[serde(skip_serializing_if = "is_default")]
+    pub python: Option<Arc<Python>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<Template>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache: Option<Box<Caching>>,
 }
 
 /// An empty `LiteMap` would be written as a list.
@@ -245,6 +262,9 @@ impl Default for Settings {
             delay: Duration::ZERO,
             lease: None,
             on_lost: OnLost::Retry,
+            python: None,
+            image: None,
+            cache: None,
         }
     }
 }
@@ -357,9 +377,16 @@ impl Task {
             fan: None,
             parallel: None,
             artifacts: Vec::new(),
+            artifacts_on_failure: Vec::new(),
             artifacts_from: None,
         };
         self.flow.as_deref().unwrap_or(&PLAIN)
+    }
+
+    /// Whether it makes or chooses artifacts, for which its workflow's attempts get folders of their own.
+    pub fn names_artifacts(&self) -> bool {
+        let flow = self.flow();
+        !flow.artifacts.is_empty() || flow.artifacts_from.as_ref().is_some_and(|tasks| !tasks.is_empty())
     }
 
     /// Whether the task can leave artifacts. A call passes on those of its run, unless it has items, whose paths
@@ -373,7 +400,12 @@ impl Task {
 impl Action {
     /// Whether a worker runs this action. The master carries out the others itself.
     pub fn needs_worker(&self) -> bool {
-        matches!(self, Self::Script(_) | Self::Argv(_) | Self::Kind(_))
+        self.is_program() || matches!(self, Self::Kind(_))
+    }
+
+    /// Whether it runs the user's own code.
+    pub fn is_program(&self) -> bool {
+        matches!(self, Self::Script(_) | Self::Argv(_) | Self::Function(_))
     }
 
     /// Whether it only looks for something, again and again until that is there.
@@ -397,6 +429,7 @@ impl Action {
             Self::Script(script) => script.trim().to_owned(),
             Self::Argv(words) => shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default(),
             Self::Kind(job) => format!("{}: {}", job.kind, job.subject.trim()),
+            Self::Function(function) => format!("function: {}", function.target),
             Self::Call(call) => format!("workflow: {}", call.workflow),
             Self::WaitForRun(wait) => format!("wait_for_run: {}", wait.workflow),
             Self::Approval(question) => format!("approval: {}", question.source().trim()),

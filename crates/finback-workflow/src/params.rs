@@ -1,7 +1,88 @@
 //! Binds the values given for a run to a workflow's parameters.
 
-use crate::problem::{nearest, quoted};
+use crate::expression::{Json, Value};
+use crate::problem::{nearest, quoted, some_of};
 use crate::{Variables, Workflow, limits};
+use jiff::civil::Date;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What a parameter's value must be.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ParamRule {
+    #[serde(rename = "type")]
+    pub takes: ParamType,
+    /// If there are none, any value of the type will do.
+    pub choices: Vec<String>,
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ParamType {
+    #[default]
+    String,
+    Integer,
+    Number,
+    Boolean,
+    Date,
+    Json,
+}
+
+impl ParamType {
+    pub(crate) const NAMED: [(&str, Self); 6] = [
+        ("string", Self::String),
+        ("integer", Self::Integer),
+        ("number", Self::Number),
+        ("boolean", Self::Boolean),
+        ("date", Self::Date),
+        ("json", Self::Json),
+    ];
+
+    /// Checks the text, and returns it in the one spelling that tasks get.
+    pub(crate) fn normalize(self, text: &str) -> Result<String, String> {
+        let word = text.trim();
+        let (value, wanted) = match self {
+            Self::String => return Ok(text.to_owned()),
+            Self::Integer => (word.parse::<i128>().ok().map(|it| it.to_string()), "a whole number"),
+            Self::Number => {
+                let number = word.parse().ok().filter(|number: &f64| number.is_finite());
+                let is_json = Json::parse(word).is_ok();
+                (
+                    number.map(|it| if is_json { word.to_owned() } else { it.to_string() }),
+                    "a number such as 0.5",
+                )
+            }
+            Self::Boolean => (parse_flag(word).map(|it| it.to_string()), "true or false"),
+            Self::Date => {
+                (Date::strptime("%Y-%m-%d", word).ok().map(|it| it.to_string()), "a date such as 2026-03-01")
+            }
+            Self::Json => (Json::parse(word).ok().map(|_| word.to_owned()), "JSON"),
+        };
+        value.ok_or_else(|| format!("must be {wanted}, not {}", quoted(text)))
+    }
+}
+
+impl ParamRule {
+    pub(crate) fn normalize(&self, text: &str) -> Result<String, String> {
+        const CHOICES_NAMED: usize = 20;
+        let value = self.takes.normalize(text)?;
+        if self.choices.is_empty() || self.choices.contains(&value) {
+            return Ok(value);
+        }
+        let choices = some_of(&self.choices, CHOICES_NAMED, self.choices.len());
+        Err(format!("must be one of {choices}; not {}", quoted(text)))
+    }
+}
+
+pub(crate) fn parse_flag(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
 
 /// Why these parameters do not fit this workflow.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -33,6 +114,14 @@ pub fn is_variable_name(name: &str) -> bool {
 }
 
 impl Workflow {
+    /// A bound parameter as expressions see it.
+    pub fn param_value(&self, name: &str, text: &str) -> Value {
+        match self.param_rules.get(name).map(|rule| rule.takes) {
+            None | Some(ParamType::String | ParamType::Date) => text.into(),
+            Some(_) => Json::parse(text).map_or_else(|_| text.into(), Value::Json),
+        }
+    }
+
     /// Returns the value of every parameter: the given one, or else its default.
     pub fn bind(&self, given: &Variables) -> Result<Variables, BindError> {
         if let Some(name) = given.keys().find(|name| !self.params.contains_key(*name)) {
@@ -50,8 +139,12 @@ impl Workflow {
             let value =
                 given.get(name).or(default.as_ref()).ok_or_else(|| BindError::Missing(name.clone()))?;
             check_value(value).map_err(|fault| BindError::Value(name.clone(), fault))?;
+            let value = match self.param_rules.get(name) {
+                Some(rule) => rule.normalize(value).map_err(|fault| BindError::Value(name.clone(), fault))?,
+                None => value.clone(),
+            };
             bytes += name.len() + value.len();
-            values.insert(name.clone(), value.clone());
+            values.insert(name.clone(), value);
         }
         if bytes > limits::ENV_BYTES { Err(BindError::TooLarge) } else { Ok(values) }
     }

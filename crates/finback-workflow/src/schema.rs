@@ -50,6 +50,10 @@ fn of_type(takes: Type, kinds: &[Kind]) -> Value {
         Type::Map => map(),
         Type::Keys(keys) => json!({"anyOf": [text(), object(properties(keys, kinds))]}),
         Type::Several(keys) => one_or_list(of_type(Type::Keys(keys), kinds)),
+        Type::Params => {
+            let param = of_type(Type::Keys(keys::PARAM), kinds);
+            json!({"type": ["object", "null"], "additionalProperties": param})
+        }
         Type::Settings => object(properties(keys::SETTINGS, kinds)),
         Type::Routes => one_or_list(object(properties(keys::ROUTE, kinds))),
         Type::Events => one_or_list(json!({"enum": keys::events()})),

@@ -29,6 +29,7 @@ impl Workflow {
         let shared = (
             &self.description,
             &self.params,
+            &self.param_rules,
             &self.env,
             &self.alerts,
             &self.outputs,

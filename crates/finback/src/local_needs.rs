@@ -1,13 +1,14 @@
 //! What a cluster would hold for a workflow, as `finback run` finds it on this machine.
 
 use crate::ui::printable;
-use crate::workflow_file::{SourceFile, is_yaml};
+use crate::workflow_file::{SourceFile, is_workflow};
 use anyhow::{Context, bail};
 use finback_api::PoolSize;
-use finback_core::SecretString;
+use finback_core::{Digest, SecretString};
 use finback_master::{Handle, WorkerFilter};
 use finback_wire::Profile;
 use finback_workflow::Workflow;
+use ring::hmac;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -16,6 +17,8 @@ pub struct LocalNeeds {
     pub called: Vec<Workflow>,
     pub secrets: BTreeMap<String, SecretString>,
     pools: BTreeSet<String>,
+    /// Earlier runs may have left results or versions of packages for it.
+    pub uses_cache: bool,
 }
 
 impl LocalNeeds {
@@ -36,13 +39,20 @@ impl LocalNeeds {
         });
         let secrets = secrets.collect::<anyhow::Result<_>>()?;
         let pools = all().flat_map(Workflow::pools).map(str::to_owned).collect();
-        Ok(Self { called, secrets, pools })
+        let uses_cache = all().any(Workflow::uses_cache);
+        Ok(Self { called, secrets, pools, uses_cache })
     }
 
     /// A pool whose size is not given has one place, which no real one has fewer than.
-    pub async fn lend(self, master: &Handle, pool_sizes: &[(String, u32)]) -> anyhow::Result<()> {
+    pub async fn lend(
+        self,
+        master: &Handle,
+        pool_sizes: &[(String, u32)],
+        data: &Path,
+    ) -> anyhow::Result<()> {
         for (name, value) in self.secrets {
-            master.secrets.lend(name, value).await?;
+            let version = if self.uses_cache { version_of(&value, data)? } else { Digest([0; 32]) };
+            master.secrets.lend(name, value, version).await?;
         }
         for name in self.pools {
             let size = pool_sizes.iter().rfind(|(given, _)| *given == name).map_or(1, |&(_, size)| size);
@@ -55,9 +65,21 @@ impl LocalNeeds {
     }
 }
 
+/// A keyed hash, so that a run's database does not help to guess the value.
+fn version_of(value: &SecretString, data: &Path) -> anyhow::Result<Digest> {
+    let file = data.join("local-key");
+    let key = finback_files::read_or_create_secret(&file)
+        .with_context(|| format!("cannot use {}", file.display()))?;
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key.digest().0), value.0.as_bytes());
+    Ok(Digest::of(tag.as_ref()))
+}
+
 fn find(name: &str, folder: &Path) -> anyhow::Result<Workflow> {
-    let mut files: Vec<_> =
-        std::fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(|path| is_yaml(path)).collect();
+    let mut files: Vec<_> = std::fs::read_dir(folder)?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| is_workflow(path))
+        .collect();
     files.sort_by_key(|file| (file.file_stem() != Some(name.as_ref()), file.clone()));
     for source in files.iter().filter_map(|file| SourceFile::read(file).ok()) {
         match source.parse() {

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 const CALLS: &str = "calls";
 const KEPT_PER_FILE: usize = 20;
 /// Runs older than this are deleted, so that those of a file which is gone or no longer run do not stay for ever.
-const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+pub const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct LocalRuns(PathBuf);
 

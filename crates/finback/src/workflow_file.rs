@@ -1,10 +1,11 @@
 //! Reading a file that a user wrote, and showing what is wrong with it.
 
+use crate::python_file::{self, Evaluated, is_python};
 use crate::ui::printable;
 use anyhow::{Context, bail, ensure};
 use console::{measure_text_width, style};
 use finback_files::Draft;
-use finback_workflow::{Action, Problem, Workflow, limits};
+use finback_workflow::{Action, Position, Problem, Workflow, limits};
 use std::collections::HashSet;
 use std::fmt;
 use std::fs::File;
@@ -19,6 +20,14 @@ pub struct SourceFile {
     pub text: String,
     /// The workflow's `files` are relative to this folder.
     pub folder: PathBuf,
+    /// Set if `text` is what a Python file has been evaluated to.
+    python: Option<PythonOrigin>,
+}
+
+struct PythonOrigin {
+    text: String,
+    /// For each line of the document, the line that has led to it.
+    lines: Vec<u32>,
 }
 
 /// A file's problems, each with the line that it is on.
@@ -29,8 +38,18 @@ pub struct Invalid {
 }
 
 impl SourceFile {
-    /// Reads the file, or standard input if the path is `-`.
+    /// Reads a workflow, and evaluates it if it is in Python.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let file = Self::read_text(path)?;
+        if !is_python(path) {
+            return Ok(file);
+        }
+        let Evaluated { document, lines } = python_file::evaluate(path)?;
+        Ok(Self { text: document, python: Some(PythonOrigin { text: file.text, lines }), ..file })
+    }
+
+    /// Reads the file, or standard input if the path is `-`.
+    pub fn read_text(path: &Path) -> anyhow::Result<Self> {
         let is_stdin = path == Path::new("-");
         let label = if is_stdin { "standard input".into() } else { path.display().to_string() };
         let too_large = || format!("{label} is over the limit of {} MiB; split it", limits::FILE_BYTES >> 20);
@@ -61,7 +80,13 @@ impl SourceFile {
             .parent()
             .filter(|parent| path.is_file() && !parent.as_os_str().is_empty() && !parent.starts_with("/dev"));
         let folder = parent.unwrap_or(Path::new(".")).to_owned();
-        Ok(Self { label, default_name: stem.unwrap_or_else(|| "workflow".into()), text, folder })
+        Ok(Self {
+            label,
+            default_name: stem.unwrap_or_else(|| "workflow".into()),
+            text,
+            folder,
+            python: None,
+        })
     }
 
     pub fn parse(&self) -> Result<Workflow, Invalid> {
@@ -105,18 +130,34 @@ impl SourceFile {
                     || [".sh", ".py", ".sql", ".R", ".js"].iter().any(|end| word.ends_with(end)))
                 && self.folder.join(word).is_file()
         };
-        if let Some(script) = words.take(WORDS_TRIED).find(is_script) {
+        let modules = workflow.tasks.iter().take(WORDS_TRIED).filter_map(|task| match &task.action {
+            Action::Function(function) => Some(function.target.split(':').next()?.replace('.', "/") + ".py"),
+            _ => None,
+        });
+        let mut named = words.take(WORDS_TRIED).map(str::to_owned).chain(modules);
+        if let Some(script) = named.find(|word| is_script(&word.as_str())) {
             crate::ui::note(format_args!(
                 "warning: {} names {}, which reaches the workers only if it is listed under `files`",
                 printable(&self.label),
-                printable(script)
+                printable(&script)
             ));
         }
     }
 
     /// Pairs each problem with an excerpt of its line. The problems must be in file order.
-    pub fn invalid(&self, problems: Vec<Problem>) -> Invalid {
-        let mut lines = (1..).zip(self.text.trim_start_matches('\u{feff}').lines()).peekable();
+    pub fn invalid(&self, mut problems: Vec<Problem>) -> Invalid {
+        let mut text = &self.text;
+        if let Some(python) = &self.python {
+            text = &python.text;
+            for Problem { at, .. } in &mut problems {
+                *at = Position {
+                    line: python.lines.get(at.line as usize - 1).copied().unwrap_or(1),
+                    column: 1,
+                };
+            }
+            problems.sort_by_key(|problem| problem.at.line);
+        }
+        let mut lines = (1..).zip(text.trim_start_matches('\u{feff}').lines()).peekable();
         let problems = problems.into_iter().map(|problem| {
             while lines.next_if(|&(number, _)| number < problem.at.line).is_some() {}
             let excerpt = lines.peek().map(|(_, line)| excerpt(line, problem.at.line, problem.at.column));
@@ -126,11 +167,15 @@ impl SourceFile {
     }
 }
 
-pub fn is_yaml(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml") && path.is_file()
+/// Whether a file in a folder is taken for a workflow.
+pub fn is_workflow(path: &Path) -> bool {
+    let is_yaml = path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
+    let is_pipeline =
+        || SourceFile::read_text(path).is_ok_and(|file| python_file::defines_workflow(&file.text));
+    path.is_file() && (is_yaml || (is_python(path) && is_pipeline()))
 }
 
-/// Returns the path itself, or for a folder the YAML files in and below it. Hidden files are left out, and so are those
+/// Returns the path itself, or for a folder the workflow files in and below it. Hidden files are left out, and so are those
 /// that a workflow among them ships as its `files`.
 pub fn in_path(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     if !path.is_dir() {
@@ -141,7 +186,7 @@ pub fn in_path(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
         .into_iter()
         .filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."));
     let mut files = visible.map(|entry| Ok(entry?.into_path())).collect::<anyhow::Result<Vec<_>>>()?;
-    files.retain(|file| is_yaml(file));
+    files.retain(|file| is_workflow(file));
     let mut shipped = HashSet::new();
     let mut workflows = HashSet::new();
     for (file, source) in files.iter().filter_map(|file| Some((file, SourceFile::read(file).ok()?))) {

@@ -5,6 +5,7 @@ use crate::requests::{Inserting, Job};
 use crate::runs::Origin;
 use crate::store::{Key, RunKey, StoreFault};
 use crate::{Command, CommandError, Due, Edit, Immediate, NewRun, Now, Reply, RequestId, view};
+use crate::{RunCaching, RunSpec};
 use finback_api::Start;
 use finback_core::{RunId, Trigger, WorkerAction};
 use finback_workflow::schedule::time_zone;
@@ -52,11 +53,13 @@ impl Engine {
                 self.runs.placement.set_pool(&name, None);
                 self.store(Edit::Pool(name, None))
             }
-            Command::SetSecret { name, may_replace: false, .. } if self.secrets.contains_key(&name) => {
+            Command::SetSecret { name, may_replace: false, .. }
+                if self.secrets.values.contains_key(&name) =>
+            {
                 Err(CommandError::SecretExists(name))
             }
-            Command::SetSecret { name, value, sealed, .. } => {
-                self.secrets.insert(name.clone(), value);
+            Command::SetSecret { name, value, version, sealed, .. } => {
+                self.secrets.insert(name.clone(), value, version);
                 if sealed.is_some() { self.store(Edit::Secret(name, sealed)) } else { Ok(Reply::Done) }
             }
             Command::DeleteSecret(name) => {
@@ -137,7 +140,7 @@ impl Engine {
         zone: &TimeZone,
         now: Now,
     ) -> Result<Reply, CommandError> {
-        let Start { params, at, key, no_downstream, by } = request;
+        let Start { params, at, key, no_downstream, no_cache, by } = request;
         self.runs.check_room()?;
         let definition = self.registry.find(name)?;
         let bound =
@@ -146,6 +149,7 @@ impl Engine {
             definition.workflow.schedule_with(&bound).and_then(|it| time_zone(it.timezone.as_ref()?).ok());
         let own_zone = schedules_zone.or_else(|| self.registry.timetable(name)?.zone.clone());
         let zone = own_zone.as_ref().unwrap_or(zone);
+        let cache = RunCaching { is_off: no_cache, is_for_today: at.is_none(), above: None };
         let mut due = match at {
             Some(at) => Due::parse(&at, zone).map_err(CommandError::Invalid)?,
             None => Due::new(now.whole_second(), zone),
@@ -154,7 +158,7 @@ impl Engine {
         if let (Some(zone), Some(time)) = (&own_zone, due.time()) {
             due = Due::new(time.timestamp(), zone);
         }
-        let spec = definition.spec(&params, due).map_err(CommandError::Invalid)?;
+        let spec = RunSpec { cache, ..definition.spec(&params, due).map_err(CommandError::Invalid)? };
         self.check_needs(&spec.workflow)?;
         let origin = Origin { key, by, no_downstream, ..Trigger::Start.into() };
         let id = self.runs.start(spec, origin, now).map_err(CommandError::AtLimit)?;
@@ -165,7 +169,7 @@ impl Engine {
     /// Refuses a run that would stop halfway for want of something.
     fn check_needs(&self, workflow: &Workflow) -> Result<(), CommandError> {
         // Copying the inventory takes long, so that is done only to word the error.
-        let has_all = workflow.secrets.iter().all(|name| self.secrets.contains_key(name))
+        let has_all = workflow.secrets.iter().all(|name| self.secrets.values.contains_key(name))
             && workflow.pools().into_iter().all(|name| self.runs.placement.has_pool(name))
             && workflow.called().into_iter().all(|name| self.registry.get(name).is_some());
         if has_all { Ok(()) } else { Err(CommandError::UnmetNeeds(self.inventory().unmet_needs(workflow))) }

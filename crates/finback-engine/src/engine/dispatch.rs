@@ -75,6 +75,8 @@ impl Engine {
             late: None,
             results: None,
             retry_after: None,
+            usage: None,
+            is_probe: false,
         };
         let Some(assignment) = self.runs.change(run, |run| run.assign(task, attempt, &self.secrets, now))
         else {

@@ -1,5 +1,6 @@
 //! The engine holds its parts, and each file here has the rules that involve several of them.
 
+mod cache;
 mod commands;
 mod definitions;
 mod dispatch;
@@ -20,18 +21,20 @@ use crate::calls::Calls;
 use crate::day::DayQuestion;
 use crate::failures::Failures;
 use crate::fleet::Fleet;
+use crate::lookups::Lookups;
 use crate::outbox::Outbox;
 use crate::requests::{Creations, Reopenings};
 use crate::runs::Runs;
+use crate::secrets::Secrets;
 use crate::store::StoreFault;
 use crate::store::{Found, Question, StoreReply, StoreRequest, Topic};
 use crate::triggers::{Deadlines, EventQueues, FileWatches, Periods};
 use crate::workflows::{Schedules, WorkflowRegistry};
 use crate::{Batch, Capacity, Immediate, Now, Recovered, Run, SessionId};
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Digest, SecretString};
+use finback_core::{AttemptId, Digest};
 use finback_wire::{Refusal, Timing};
-use std::collections::BTreeMap;
+
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +69,8 @@ pub struct Engine {
     maintenance: Option<Maintenance>,
     alerts: Alerts,
     failures: Failures,
-    secrets: BTreeMap<String, SecretString>,
+    secrets: Secrets,
+    lookups: Lookups,
     creations: Creations,
     reopenings: Reopenings,
     outbox: Outbox,
@@ -85,6 +89,7 @@ impl Engine {
             workflows,
             pools,
             secrets,
+            secret_versions,
             alerts,
             failures,
             waiting_events,
@@ -101,7 +106,8 @@ impl Engine {
             schedules: Schedules::new(maintenance.as_ref().map(|it| it.since), now),
             alerts: Alerts::new(alerts, seeds.u64(..)),
             failures: Failures::new(failures),
-            secrets,
+            secrets: Secrets::new(secrets, &secret_versions),
+            lookups: Lookups::default(),
             creations: Creations::default(),
             reopenings: Reopenings::default(),
             outbox: Outbox::default(),
@@ -164,6 +170,7 @@ impl Engine {
                 Found::Files(arrived, seen) => self.take_files(*arrived, seen, now),
                 Found::Period(question, verdict) => self.period_judged(&question, Some(verdict), now),
                 Found::Deadline(question, late) => self.deadline_checked(&question, Some(late), now),
+                Found::Cached(question, entries) => self.looked_up(question, Some(&entries), now),
                 Found::Fault(topic, fault) => self.read_failed(topic, fault, now),
             },
         }
@@ -180,6 +187,7 @@ impl Engine {
                 self.file_watches.answered(&arrived);
                 self.file_watches.ask_again(*arrived);
             }
+            Topic::Cached(question) => self.looked_up(question, None, now),
             Topic::Period(question) => self.period_judged(&question, None, now),
             Topic::Deadline(question) => self.deadline_checked(&question, None, now),
         }
@@ -198,6 +206,7 @@ impl Engine {
     pub fn take_batch(&mut self, now: Now) -> Batch {
         self.apply_effects(now);
         self.work_off_backlog(now);
+        self.ask_for_cached(now);
         let has_dispatched_all = self.dispatch(now);
         self.apply_effects(now);
 
@@ -219,8 +228,11 @@ impl Engine {
         batch.changes.workers = self.fleet.take_changes();
         self.runs.budget.begin_batch();
         let has_periods = self.maintenance.is_none() && self.periods.has_outdated();
-        let has_work =
-            self.runs.has_steps() || self.runs.admission.is_stirred() || has_periods || !has_dispatched_all;
+        let has_work = self.runs.has_steps()
+            || self.lookups.can_ask()
+            || self.runs.admission.is_stirred()
+            || has_periods
+            || !has_dispatched_all;
         self.wants_turn = batch.changes.is_empty() && has_work;
         batch
     }

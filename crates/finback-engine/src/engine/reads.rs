@@ -173,7 +173,7 @@ impl Engine {
     }
 
     pub fn secrets(&self) -> &BTreeMap<String, SecretString> {
-        &self.secrets
+        &self.secrets.values
     }
 
     pub fn cluster_alerts(&self) -> &ClusterAlerts {
@@ -188,7 +188,7 @@ impl Engine {
                 .all()
                 .map(|it| (it.workflow.name.clone(), it.workflow.clone()))
                 .collect(),
-            secrets: self.secrets.keys().cloned().collect(),
+            secrets: self.secrets.values.keys().cloned().collect(),
             pools: self.pools().into_iter().map(|pool| pool.name).collect(),
             workers: self.fleet.all().map(|worker| worker.record.profile.clone()).collect(),
             has_mail_server: self.alerts.cluster().smtp.is_some(),

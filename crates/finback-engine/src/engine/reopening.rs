@@ -37,6 +37,7 @@ impl Engine {
     pub(super) fn expired(&mut self, outcome: Result<Expiry, StoreFault>) {
         for &run in outcome.iter().flat_map(|expiry| &expiry.runs) {
             self.failures.close(run);
+            self.lookups.run_expired();
         }
         if let Some(Job::Expire { request, .. }) = self.reopenings.finish(&mut self.outbox) {
             let reply = outcome.map(|expiry| Reply::Expired { has_more: expiry.has_more });

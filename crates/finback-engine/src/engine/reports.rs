@@ -111,6 +111,7 @@ impl Engine {
             Outcome::NotStarted(NotStarted::GivenBack) | Outcome::Vanished => {
                 self.fleet.edit(worker).pace = Pace::default();
             }
+            Outcome::NotStarted(NotStarted::Unchanged) => {}
             Outcome::NotStarted(NotStarted::WorkerFault(fault)) => {
                 self.fleet.edit(worker).suspend(fault.clone(), now);
                 self.fleet.review_now(worker, now);

@@ -103,6 +103,7 @@ impl Engine {
                 }
             }
             Step::Promote(task) => self.runs.promote(id, task),
+            Step::LookUp(task) => self.lookups.push(id, task),
             Step::StopCall(task) => self.stop_call(id, task, now),
             Step::TellCaller => self.calls.tell_caller(id, &mut self.runs, now),
             Step::WaitForRun(task) => self.await_day(id, task, now),

@@ -2,7 +2,7 @@
 
 use super::{Reason, is_default};
 use finback_core::time::{optional_seconds, seconds};
-use finback_core::{AttemptState, Blob, Exit, Incarnation, Ticket, WorkerId};
+use finback_core::{AttemptState, Blob, Exit, Incarnation, Ticket, Usage, WorkerId};
 use finback_workflow::Variables;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -52,6 +52,11 @@ pub struct AttemptRecord {
     /// The rest that a server has asked for before the next attempt.
     #[serde(default, skip_serializing_if = "is_default", with = "optional_seconds")]
     pub retry_after: Option<Duration>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    /// It only resolves the task's packages or image, and is taken back if it succeeds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_probe: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

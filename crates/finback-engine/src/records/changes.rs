@@ -1,10 +1,10 @@
 //! What the engine asks the store to write.
 
-use super::{Alert, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
+use super::{Alert, CacheEntry, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
 use super::{EventRecord, Maintenance, OpenFailure, VersionRecord};
 use crate::Plan;
 use bytes::Bytes;
-use finback_core::{AttemptId, BlobId, Digest, Folder, RunId, TaskState, Ticket, WorkerId};
+use finback_core::{AttemptId, BlobId, Digest, Folder, LogTimes, RunId, TaskState, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::expression::Json;
 use finback_workflow::{TaskIndex, Workflow};
@@ -38,6 +38,8 @@ pub struct RunChange {
     pub archives: Vec<(BlobId, Bytes)>,
     /// Where tasks have newly left files.
     pub folders: Vec<Folder>,
+    pub log_times: Vec<(Ticket, LogTimes)>,
+    pub cache_entries: Vec<CacheEntry>,
 }
 
 /// What the store must do about a run's spec, before the rest of the change.

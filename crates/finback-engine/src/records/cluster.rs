@@ -18,6 +18,8 @@ pub struct Recovered {
     pub workflows: Vec<(WorkflowRecord, Definition)>,
     pub pools: BTreeMap<String, u32>,
     pub secrets: BTreeMap<String, SecretString>,
+    /// For each secret, something that changes with it and tells nothing of it.
+    pub secret_versions: BTreeMap<String, Digest>,
     pub alerts: ClusterAlerts,
     pub failures: Vec<OpenFailure>,
     /// How many events wait for each workflow that has any.
@@ -154,6 +156,13 @@ pub struct Cursor {
 pub struct SealedSecret {
     pub set_at: Timestamp,
     pub bytes: Vec<u8>,
+}
+
+impl SealedSecret {
+    /// The bytes begin with a random nonce, so their hash tells nothing of the value.
+    pub fn version(&self) -> Digest {
+        Digest::of(&self.bytes)
+    }
 }
 
 /// One message for one destination.

@@ -5,6 +5,7 @@
 
 mod attempts;
 mod backfill;
+mod cache;
 mod changes;
 mod cluster;
 mod events;
@@ -20,6 +21,9 @@ mod tasks;
 pub use attempts::{AttemptRecord, AttemptResults, LateResult};
 pub(crate) use backfill::BackfillItem;
 pub use backfill::backfill_name;
+pub use cache::{
+    CacheEntry, CacheKey, CacheMiss, CacheSource, CacheUse, KeyPart, MissReason, OutputTypes, Pin, PinKey,
+};
 pub use changes::{Changes, Edit, ReplacedItems, RunChange, SpecChange, TaskChange};
 pub use cluster::{
     Alert, Cursor, Definition, Maintenance, Presence, Recovered, SealedSecret, SkippedFirings, VersionRecord,
@@ -30,7 +34,7 @@ pub use failures::{Audience, FailureScope, OpenFailure, ParamsKey};
 pub use ledger::{Lane, LedgerEntry, RunOfDay};
 pub use reasons::{Reason, SkipReason};
 pub use revisions::EarlierRevision;
-pub use runs::{Cancellation, Due, FailureRecord, LogRef, Queueing, RunRecord, RunSpec};
+pub use runs::{Cancellation, Due, FailureRecord, LogRef, Queueing, RunCaching, RunRecord, RunSpec};
 pub(crate) use subject::{shortened, subject};
 pub use tasks::{
     CallState, CalledRun, EarlierEnd, ManualDecision, Pause, Period, Resolution, ResolvedBy, StoredTasks,

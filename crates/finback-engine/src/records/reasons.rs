@@ -11,6 +11,8 @@ use std::time::Duration;
 #[serde(tag = "kind", content = "detail", rename_all = "snake_case")]
 pub enum Reason {
     Exited(Exit),
+    /// Holds the type and the message of a function's exception.
+    Raised(String),
     TimedOut(#[serde(with = "seconds")] Duration),
     /// The task only waits, and has done so for its whole `timeout`.
     WaitTimedOut(#[serde(with = "seconds")] Duration),

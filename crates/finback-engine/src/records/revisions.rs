@@ -82,4 +82,6 @@ fn does_the_same(workflow: &Workflow, task: &Task, next_workflow: &Workflow, nex
         && settings.shell == next_settings.shell
         && settings.dir == next_settings.dir
         && settings.user == next_settings.user
+        && settings.python == next_settings.python
+        && settings.image == next_settings.image
 }

@@ -1,7 +1,9 @@
 //! What is stored of a run as a whole.
 
 use super::{EarlierRevision, Lane, is_default, subject};
-use finback_core::{Blob, Counts, EventId, Input, ReasonCode, RunId, RunState, TaskKey, Trigger, WorkerId};
+use finback_core::{
+    Blob, Counts, Digest, EventId, Input, ReasonCode, RunId, RunState, TaskKey, Trigger, WorkerId,
+};
 use finback_workflow::schedule::time_zone;
 use finback_workflow::{Action, BackfillCall, Variables, Workflow};
 use jiff::civil::Date;
@@ -45,6 +47,20 @@ pub struct RunSpec {
     pub callers: Vec<String>,
     /// The run sends no alerts.
     pub quiet: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache: RunCaching,
+}
+
+/// What the way in which a run was started means for its tasks with `cache`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunCaching {
+    /// They run anyway.
+    pub is_off: bool,
+    /// A person has started the run without naming a time, so only its day counts.
+    pub is_for_today: bool,
+    /// Stands for what the tasks above its caller have left.
+    pub above: Option<Digest>,
 }
 
 /// The time that a run is for.
@@ -207,6 +223,7 @@ impl RunSpec {
             due,
             callers: Vec::new(),
             quiet: false,
+            cache: RunCaching::default(),
         }
     }
 

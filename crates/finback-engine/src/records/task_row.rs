@@ -1,8 +1,8 @@
 //! A [`TaskRecord`] as the database holds it. The row is flat, and leaves out every field that has its default.
 
 use super::{
-    AttemptRecord, CallState, CalledRun, EarlierEnd, LogRef, ManualDecision, Pause, Reason, Resolution,
-    ResolvedBy, TaskRecord, Verdict, is_default,
+    AttemptRecord, CacheUse, CallState, CalledRun, EarlierEnd, LogRef, ManualDecision, OutputTypes, Pause,
+    Pin, Reason, Resolution, ResolvedBy, TaskRecord, Verdict, is_default,
 };
 use finback_core::{Blob, Digest, Input, RunId, TaskAction, TaskKey, WorkerId};
 use finback_workflow::Variables;
@@ -61,6 +61,12 @@ pub(super) struct TaskRow {
     #[serde(skip_serializing_if = "is_default")]
     masked_outputs: BTreeSet<String>,
     #[serde(skip_serializing_if = "is_default")]
+    output_types: Option<Box<OutputTypes>>,
+    #[serde(skip_serializing_if = "is_default")]
+    cache: Option<CacheUse>,
+    #[serde(skip_serializing_if = "is_default")]
+    pins: Vec<Pin>,
+    #[serde(skip_serializing_if = "is_default")]
     artifacts: Option<Box<Blob>>,
     #[serde(skip_serializing_if = "is_default")]
     called: Option<CallRow>,
@@ -96,13 +102,16 @@ impl From<TaskRecord> for TaskRow {
             outputs: record.outputs,
             outputs_apart: record.outputs_apart,
             masked_outputs: record.masked_outputs,
+            output_types: record.output_types,
+            cache: record.cache,
+            pins: record.pins,
             artifacts: record.artifacts,
             ..Self::default()
         };
         if let Some(Resolution { verdict, by }) = record.resolution {
             row.verdict = Some(verdict);
             match by {
-                ResolvedBy::Attempt => {}
+                ResolvedBy::Attempt | ResolvedBy::Cache => {}
                 ResolvedBy::Run { failure, was_stopped_by_person } => {
                     row.is_by_run = true;
                     row.reason = failure.map(|reason| *reason);
@@ -154,6 +163,9 @@ impl From<TaskRow> for TaskRecord {
             earlier_ends: row.earlier_ends,
             outputs: row.outputs,
             masked_outputs: row.masked_outputs,
+            output_types: row.output_types,
+            cache: row.cache,
+            pins: row.pins,
             artifacts: row.artifacts,
             outputs_apart: row.outputs_apart,
         }
@@ -172,6 +184,7 @@ impl TaskRow {
         }
         match self.reason.take().map(Box::new) {
             Some(reason) if !self.is_by_run => ResolvedBy::Scheduler(reason),
+            None if matches!(self.cache, Some(CacheUse::Hit(_))) => ResolvedBy::Cache,
             None if self.called.is_none() => ResolvedBy::Attempt,
             failure => ResolvedBy::Run { failure, was_stopped_by_person: self.stopped_by_person },
         }

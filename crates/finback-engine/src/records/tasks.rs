@@ -1,7 +1,7 @@
 //! What has happened to one task of a run.
 
 use super::task_row::TaskRow;
-use super::{AttemptRecord, AttemptResults, LogRef, Reason};
+use super::{AttemptRecord, AttemptResults, CacheSource, CacheUse, LogRef, OutputTypes, Pin, Reason};
 use finback_core::{AttemptState, Blob, Digest, Input, RunId, TaskAction, TaskKey, TaskState, WorkerId};
 use finback_workflow::expression::Json;
 use finback_workflow::{TaskIndex, Variables};
@@ -92,6 +92,8 @@ pub enum ResolvedBy {
     /// The master, with no attempt or run to explain it.
     Scheduler(Box<Reason>),
     Person(Box<ManualDecision>),
+    /// An earlier success, which the task's record names.
+    Cache,
 }
 
 /// An approval, a rejection or a mark.
@@ -151,6 +153,10 @@ pub struct TaskRecord {
     pub outputs: Variables,
     /// The outputs in which a secret was masked, so that they are not what the task wrote.
     pub masked_outputs: BTreeSet<String>,
+    pub output_types: Option<Box<OutputTypes>>,
+    pub cache: Option<CacheUse>,
+    /// What the run has found out through this task, or one of its items.
+    pub pins: Vec<Pin>,
     pub artifacts: Option<Box<Blob>>,
     pub called: Option<Box<CalledRun>>,
     /// The keys under which the store keeps [its outputs](Self::all_outputs), if those are large and have not been read.
@@ -287,7 +293,29 @@ impl TaskRecord {
             && self.artifacts.is_none()
             && self.resolved_by() == Some(&ResolvedBy::Attempt)
             && self.called.is_none()
+            && self.output_types.is_none()
+            && self.cache.is_none()
+            && self.pins.is_empty()
             && self.attempts.iter().all(|attempt| attempt.results.is_none())
+    }
+
+    pub fn cached_from(&self) -> Option<CacheSource> {
+        match self.cache {
+            Some(CacheUse::Hit(source)) => Some(source),
+            _ => None,
+        }
+    }
+
+    /// The attempt that has made the task's outputs and artifacts, given the id of its own run.
+    pub(crate) fn source(&self, run: RunId) -> Option<CacheSource> {
+        self.cached_from().or_else(|| Some(CacheSource { run, ticket: self.attempts.last()?.ticket }))
+    }
+
+    /// The archives that the task, its attempts and the run that it has called have left.
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
+        let called = self.called.iter().flat_map(|called| &called.artifacts).map(|input| input.blob);
+        let kept = self.attempts.iter().filter_map(|attempt| attempt.results.as_ref()?.artifacts);
+        called.chain(kept).chain(self.artifacts.as_deref().copied())
     }
 
     pub(crate) fn live_call(&self) -> Option<RunId> {
@@ -305,10 +333,8 @@ impl TaskRecord {
     pub fn results_of(&self, index: usize) -> Option<(&Variables, Option<Blob>)> {
         match &self.attempts.get(index)?.results {
             Some(results) => Some((&results.outputs, results.artifacts)),
-            None if index + 1 == self.attempts.len()
-                && !self.is_manual_success()
-                && self.called.is_none() =>
-            {
+            None if self.is_manual_success() || self.called.is_some() || self.cached_from().is_some() => None,
+            None if index + 1 == self.attempts.len() => {
                 Some((&self.outputs, self.artifacts.as_deref().copied()))
             }
             None => None,
@@ -330,7 +356,12 @@ impl TaskRecord {
         let shelved = self.attempts.iter().filter_map(|attempt| attempt.results.as_ref());
         let outputs = shelved.flat_map(|results| &results.outputs).chain(&self.outputs);
         let bytes = outputs.map(|(name, value)| name.len() + value.len() + size_of::<(String, String)>());
-        bytes.sum::<usize>() + self.question.as_deref().map_or(0, str::len)
+        let cache = match &self.cache {
+            Some(CacheUse::Miss(miss)) => miss.candidate.as_ref(),
+            _ => None,
+        };
+        let candidate: usize = cache.iter().flat_map(|entry| entry.outputs.values()).map(String::len).sum();
+        bytes.sum::<usize>() + candidate + self.question.as_deref().map_or(0, str::len)
     }
 
     /// The task's own outputs, and then those that its attempts keep.

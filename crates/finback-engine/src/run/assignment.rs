@@ -3,19 +3,19 @@
 use super::Run;
 use super::items::item_text;
 use crate::{AttemptRecord, TaskId};
-use finback_core::{AttemptId, SecretString};
+use finback_core::{AttemptId, SecretString, Ticket};
 use finback_wire::{Assignment, Work};
-use finback_workflow::expression::Escape;
+use finback_workflow::expression::{Escape, Template};
 use finback_workflow::{Action, check_value, limits, quoted};
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
 impl Run {
-    /// Fails if an expression does.
+    /// All that does not depend on the attempt or its worker, which [`name_attempt`](Self::name_attempt) adds. It fails if an
+    /// expression does.
     pub(super) fn assignment(
         &self,
         id: TaskId,
-        attempt: &AttemptRecord,
         secrets: &BTreeMap<String, SecretString>,
     ) -> Result<Assignment, String> {
         let spec = &self.plan.spec;
@@ -30,12 +30,9 @@ impl Run {
         for (name, value) in &spec.params {
             env.entry(name.clone()).or_insert_with(|| value.clone());
         }
-        let number = self.task_record(id).map_or(0, |record| record.attempts.len()) + 1;
+
         env.extend([
-            ("FINBACK_RUN".into(), self.record.id.to_string()),
             ("FINBACK_TASK".into(), self.name_of(id).to_string()),
-            ("FINBACK_ATTEMPT".into(), number.to_string()),
-            ("FINBACK_WORKER".into(), attempt.worker_name.to_string()),
             ("FINBACK_SCHEDULED_AT".into(), spec.due.at.clone()),
             ("FINBACK_DATE".into(), spec.due.date.to_string()),
         ]);
@@ -60,6 +57,10 @@ impl Run {
         let run = match &task.action {
             Action::Script(script) => Work::Script(script.clone()),
             Action::Argv(words) => Work::Argv(words.clone()),
+            Action::Function(function) => {
+                let args = function.args.render(&scope).map_err(|fault| format!("in `args`: {fault}"))?;
+                Work::Function { target: function.target.clone(), args: SecretString(args) }
+            }
             Action::Kind(job) => {
                 let fields = job.render(&scope).map_err(|fault| format!("in `{}`: {fault}", job.kind))?;
                 if job.polls && self.plan.has_own_folder(&inputs) {
@@ -71,14 +72,8 @@ impl Run {
                 unreachable!("these are never queued")
             }
         };
-        let mut patterns = Vec::new();
-        for pattern in &task.flow().artifacts {
-            let pattern = scope.render("artifacts", pattern, Escape::Pattern)?;
-            if pattern.len() > limits::PATH_BYTES {
-                return Err("an artifact's path is too long".into());
-            }
-            patterns.push(pattern);
-        }
+        let patterns = self.artifact_patterns(id)?;
+        let on_failure = self.patterns(id, "artifacts_on_failure", &task.flow().artifacts_on_failure)?;
         let secrets = scope.secrets_used.into_inner();
         if secrets.iter().map(|secret| secret.0.len()).sum::<usize>() > limits::ENV_BYTES {
             return Err(format!(
@@ -87,7 +82,7 @@ impl Run {
             ));
         }
         Ok(Assignment {
-            id: AttemptId { run: self.record.id, ticket: attempt.ticket },
+            id: AttemptId { run: self.record.id, ticket: Ticket::from_bits(0) },
             run,
             shell: settings.shell.clone(),
             env,
@@ -95,7 +90,7 @@ impl Run {
             folders_to_make,
             timeout: settings.timeout,
             kill_grace: settings.kill_grace,
-            lease: attempt.fenced.then_some(attempt.lease),
+            lease: None,
             user: settings.user.clone(),
             resources: settings.resources,
             secrets,
@@ -105,7 +100,38 @@ impl Run {
             discarded: self.discarded_attempts()?,
             artifacts: if spec.dir.is_none() { patterns } else { Vec::new() },
             keep_files: spec.workflow.keep_files.filter(|_| spec.dir.is_none()),
+            artifacts_on_failure: if spec.dir.is_none() { on_failure } else { Vec::new() },
+            runtime: self.runtime(id)?,
+            disk_check: None,
         })
+    }
+
+    pub(super) fn name_attempt(&self, id: TaskId, attempt: &AttemptRecord, assignment: &mut Assignment) {
+        let number = self.task_record(id).map_or(0, |record| record.attempts.len()) + 1;
+        assignment.id.ticket = attempt.ticket;
+        assignment.lease = attempt.fenced.then_some(attempt.lease);
+        assignment.env.extend([
+            ("FINBACK_RUN".into(), self.record.id.to_string()),
+            ("FINBACK_ATTEMPT".into(), number.to_string()),
+            ("FINBACK_WORKER".into(), attempt.worker_name.to_string()),
+        ]);
+    }
+
+    pub(super) fn artifact_patterns(&self, id: TaskId) -> Result<Vec<String>, String> {
+        self.patterns(id, "artifacts", &self.plan.task(id.task).flow().artifacts)
+    }
+
+    fn patterns(&self, id: TaskId, what: &str, templates: &[Template]) -> Result<Vec<String>, String> {
+        let scope = self.scope(id);
+        let mut patterns = Vec::new();
+        for template in templates {
+            let pattern = scope.render(what, template, Escape::Pattern)?;
+            if pattern.len() > limits::PATH_BYTES {
+                return Err("an artifact's path is too long".into());
+            }
+            patterns.push(pattern);
+        }
+        Ok(patterns)
     }
 }
 

@@ -2,13 +2,15 @@
 
 use super::Run;
 use super::retries::{AttemptEnd, RetryDecision};
+use crate::OutputTypes;
+use crate::secrets::Secrets;
 use crate::{AttemptRecord, AttemptResults, LateResult, LogRef, Now, TaskId, TaskRecord, Verdict};
 use crate::{Reason, ResolvedBy};
-use finback_core::{AttemptState, Exit, Folder, SecretString};
-use finback_wire::{Assignment, NotStarted, Outcome, Report, Work};
+use finback_core::{AttemptState, Exit, Folder};
+use finback_wire::{Assignment, NotStarted, Outcome, Report, Work, own_outputs};
 use finback_workflow::kind::Ending;
 use finback_workflow::{Variables, limits};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// A dispatch is taken to cost as much as going through this many bytes, beside its own.
@@ -28,17 +30,30 @@ impl Run {
     pub(crate) fn assign(
         &mut self,
         task: TaskId,
-        attempt: AttemptRecord,
-        secrets: &BTreeMap<String, SecretString>,
+        mut attempt: AttemptRecord,
+        secrets: &Secrets,
         now: Now,
     ) -> Option<Assignment> {
-        let assignment = match self.assignment(task, &attempt, secrets) {
+        // The task was queued to find a pin, which another has found since.
+        if self.needs_lookup(task) {
+            self.recompute_state(task, now);
+            return None;
+        }
+        let mut assignment = match self.assignment(task, &secrets.values) {
             Ok(assignment) => assignment,
             Err(fault) => {
                 self.fail(task, Reason::EvaluationFailed(fault), now);
                 return None;
             }
         };
+        if self.missing_pin(task).is_some() {
+            attempt.is_probe = true;
+            attempt.fenced = true;
+            assignment = super::pins::probe_for(assignment);
+        } else {
+            assignment.disk_check = self.note_cache_key(task, secrets);
+        }
+        self.name_attempt(task, &attempt, &mut assignment);
         self.effort.update(|effort| effort + DISPATCH_EFFORT + text_bytes(&assignment));
         self.clear_results(task);
         self.stamp_revision(task);
@@ -66,8 +81,8 @@ impl Run {
     }
 
     pub(crate) fn started(&mut self, task: TaskId, ago: Duration, now: Now) {
-        // A look for a file is no attempt unless it finds one.
-        if self.plan.task(task.task).action.polls() {
+        // A look for a file is no attempt unless it finds one, nor is a probe unless it fails.
+        if self.plan.task(task.task).action.polls() || self.is_probing(task) {
             return;
         }
         let started_at = now.wall_ago(ago).max(self.record.created_at);
@@ -82,7 +97,13 @@ impl Run {
     /// Takes the worker's word on the task's outstanding attempt. `try_elsewhere` says whether a task that
     /// could not start should go to another worker.
     pub(crate) fn conclude(&mut self, task: TaskId, mut report: Report, try_elsewhere: bool, now: Now) {
-        if matches!(report.outcome, Outcome::Finished(_) | Outcome::Stopped(..)) {
+        if self.is_probing(task) {
+            if let Some(pin) = take_pin(&mut report) {
+                let attempt = self.take_back(task);
+                self.pin_resolved(task, pin, attempt.ticket, now);
+                return self.recompute_and_propagate(task, now);
+            }
+        } else if matches!(report.outcome, Outcome::Finished(_) | Outcome::Stopped(..)) {
             self.pace.record(report.ran_for);
         }
         let is_late = self.edit_attempt(task).unsettled;
@@ -93,43 +114,18 @@ impl Run {
             self.take_back(task);
             return self.look_again(task, report.is_watching, now);
         }
-        if self.task_record(task).is_some_and(|record| record.verdict() != Some(Verdict::Succeeded)) {
-            report.fault = self.take_outputs(task, report.outputs).err().or(report.fault);
-            let record = self.edit(task);
-            record.masked_outputs = report.masked_outputs;
-            record.artifacts = report.artifacts.map(Box::new);
-        } else {
-            // What a person has since put in its place stays, and the attempt keeps its own.
-            let results = Box::new(AttemptResults { outputs: report.outputs, artifacts: report.artifacts });
-            self.change_outputs(task, |record| {
-                if let Some(attempt) = record.attempts.last_mut() {
-                    attempt.results = Some(results);
-                }
-            });
+        let raised = report.outputs.remove(own_outputs::RAISED);
+        self.take_results(task, &mut report);
+        let AttemptEnd { state, exit, mut reason, mut decision } =
+            AttemptEnd::judge(&report.outcome, report.fault.take(), self.plan.settings(task.task));
+        if let (Some(Reason::Exited(_)), Some(exception)) = (&reason, raised) {
+            reason = Some(Reason::Raised(exception));
         }
-        let AttemptEnd { state, exit, reason, mut decision } =
-            AttemptEnd::judge(&report.outcome, report.fault, self.plan.settings(task.task));
         if state == AttemptState::Failed && !self.is_worth_a_retry(task, exit) {
             decision = RetryDecision::NoRetry;
         }
-        if report.log_bytes > 0 && self.record.printed.is_none() {
-            let attempt = self.edit(task).attempts.len() as u32;
-            self.record.printed = Some(LogRef { run: self.record.id, task: self.name_of(task), attempt });
-        }
+        self.take_log_and_files(task, &mut report);
         let started_at = now.wall_ago(report.ended_ago + report.ran_for).max(self.record.created_at);
-        if !report.log.is_empty() {
-            self.unstored.small_logs.push((report.id.ticket, report.log));
-        }
-        if let Some(blob) = report.artifacts.filter(|_| !report.archive.is_empty()) {
-            self.unstored.small_archives.push((blob.id, report.archive));
-        }
-        if let Some(path) = report.folder {
-            let folder = Folder { worker: self.edit_attempt(task).worker_name.clone(), path };
-            self.record.left_files = true;
-            if self.known_folders.insert(folder.clone()) {
-                self.unstored.folders.push(folder);
-            }
-        }
         let attempt = self.edit_attempt(task);
         attempt.log_bytes = Some(report.log_bytes);
         if is_late {
@@ -150,6 +146,10 @@ impl Run {
                 self.take_back(task);
                 return self.recompute_and_propagate(task, now);
             }
+            Outcome::NotStarted(NotStarted::Unchanged) => {
+                self.take_back(task);
+                return self.reuse_candidate(task, now);
+            }
             Outcome::NotStarted(NotStarted::TaskFault(_)) | Outcome::Vanished => {}
             Outcome::Finished(_) | Outcome::Stopped(..) => {
                 attempt.started_at.get_or_insert(started_at);
@@ -160,9 +160,66 @@ impl Run {
         attempt.exit = exit;
         attempt.reason = reason;
         attempt.note = report.note;
+        attempt.usage = report.usage;
         attempt.retry_after = retry_after.map(|seconds| Duration::from_secs(seconds).min(MAX_RETRY_AFTER));
         self.output.ended_attempts.push(state);
+        self.leave_cache_entry(task, state == AttemptState::Succeeded, report.disk, now);
         self.retry_or_resolve(task, decision, ResolvedBy::Attempt, now);
+    }
+
+    /// Gives the outputs and artifacts of a report to the task, or to its attempt alone.
+    fn take_results(&mut self, task: TaskId, report: &mut Report) {
+        let types = report.outputs.remove(own_outputs::TYPES).map(|text| Box::new(OutputTypes::parse(&text)));
+        let outputs = std::mem::take(&mut report.outputs);
+        // What a person has since put in the attempt's place stays.
+        let is_overruled =
+            self.task_record(task).is_none_or(|record| record.verdict() == Some(Verdict::Succeeded));
+        // No other task gets what a failure has left, even if a person marks it.
+        let is_of_failure = report.artifacts.is_some() && report.outcome != Outcome::Finished(Exit::Code(0));
+        if is_overruled || is_of_failure {
+            let results = Box::new(AttemptResults { outputs: outputs.clone(), artifacts: report.artifacts });
+            self.change_outputs(task, |record| {
+                if let Some(attempt) = record.attempts.last_mut() {
+                    attempt.results = Some(results);
+                }
+            });
+        }
+        if !is_overruled {
+            report.fault = self.take_outputs(task, outputs).err().or(report.fault.take());
+            let record = self.edit(task);
+            record.masked_outputs = std::mem::take(&mut report.masked_outputs);
+            record.masked_outputs.remove(own_outputs::RAISED);
+            record.output_types = types;
+            record.artifacts = report.artifacts.filter(|_| !is_of_failure).map(Box::new);
+        }
+    }
+
+    fn take_log_and_files(&mut self, task: TaskId, report: &mut Report) {
+        if report.log_bytes > 0 && self.record.printed.is_none() {
+            let attempt = self.edit(task).attempts.len() as u32;
+            self.record.printed = Some(LogRef { run: self.record.id, task: self.name_of(task), attempt });
+        }
+        if !report.log.is_empty() {
+            self.unstored.small_logs.push((report.id.ticket, std::mem::take(&mut report.log)));
+        }
+        if let Some(blob) = report.artifacts.filter(|_| !report.archive.is_empty()) {
+            self.unstored.small_archives.push((blob.id, std::mem::take(&mut report.archive)));
+        }
+        if let Some(path) = report.folder.take() {
+            let folder = Folder { worker: self.edit_attempt(task).worker_name.clone(), path };
+            self.record.left_files = true;
+            if self.known_folders.insert(folder.clone()) {
+                self.unstored.folders.push(folder);
+            }
+        }
+
+        if !report.log_times.is_empty() {
+            self.unstored.log_times.push((report.id.ticket, std::mem::take(&mut report.log_times)));
+        }
+    }
+
+    pub(super) fn is_probing(&self, task: TaskId) -> bool {
+        self.latest_attempt(task).is_some_and(|attempt| attempt.is_probe)
     }
 
     /// Gives up on the task's outstanding attempt.
@@ -222,6 +279,7 @@ impl Run {
             record.shelve_results();
             record.outputs = Variables::new();
             record.masked_outputs = BTreeSet::new();
+            record.output_types = None;
             record.artifacts = None;
             record.question = None;
         });
@@ -241,11 +299,29 @@ impl Run {
     }
 }
 
+/// What a probe has found. A probe that has found nothing fails its task, and must not pass for its success.
+fn take_pin(report: &mut Report) -> Option<String> {
+    let pin = report.outputs.remove(own_outputs::PIN);
+    if report.outcome != Outcome::Finished(Exit::Code(0)) || report.fault.is_some() {
+        return None;
+    }
+    if report.masked_outputs.remove(own_outputs::PIN) {
+        report.fault =
+            Some("its packages or its image hold the text of a secret; give credentials in UV_INDEX".into());
+        return None;
+    }
+    if pin.is_none() {
+        report.fault = Some("its worker has not resolved its packages or its image".into());
+    }
+    pin
+}
+
 fn text_bytes(assignment: &Assignment) -> usize {
     let command = match &assignment.run {
         Work::Script(script) => script.len(),
         Work::Argv(words) => words.iter().map(|word| word.len()).sum(),
-        Work::Kind { fields, .. } => fields.0.len(),
+        Work::Kind { fields: json, .. } | Work::Function { args: json, .. } => json.0.len(),
+        Work::Resolve => 0,
     };
     command + assignment.env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
 }

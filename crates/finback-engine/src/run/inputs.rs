@@ -223,6 +223,23 @@ impl Run {
         Ok(tasks)
     }
 
+    /// The tasks and items above this one that have succeeded, and declare artifacts.
+    pub(super) fn makers_above(&self, task: TaskIndex) -> Result<Vec<TaskId>, String> {
+        let lineage = &self.plan.lineage;
+        let walk = self.walk(&lineage.nodes_of(&self.plan.task(task).needs), |_| false);
+        if walk.steps > MAX_STEPS {
+            return Err(format!("it has more than {MAX_STEPS} links above it"));
+        }
+        let makers = walk
+            .nodes
+            .iter()
+            .filter_map(|&node| lineage.node(node).maker)
+            .flat_map(|task| self.with_items(task));
+        Ok(makers
+            .filter(|&id| self.state_of(id) == TaskState::Succeeded && self.item_counts(id).is_none())
+            .collect())
+    }
+
     /// Whether the task has run before, and a rerun has taken its result away.
     fn is_discarded(&self, task: TaskIndex) -> bool {
         let has_run = |it: &TaskRecord| !it.attempts.is_empty() || it.items.is_some();
@@ -330,8 +347,8 @@ impl Run {
             return;
         };
         let name = self.name_of(maker);
-        if let (Some(&blob), Some(attempt)) = (record.artifacts.as_deref(), record.attempts.last()) {
-            let maker = Some((TaskKey::of(&name), attempt.ticket));
+        if let (Some(&blob), Some(source)) = (record.artifacts.as_deref(), record.source(self.record.id)) {
+            let maker = Some((TaskKey::of(&name), source.ticket));
             listing.append([Input { blob, maker, name: name.clone(), above: None }], above);
         }
         if let Some(called) = &record.called {

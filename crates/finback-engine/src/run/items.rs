@@ -1,5 +1,6 @@
 //! Opening a task: its `if`, and the items of its `foreach` or `every_worker`.
 
+use super::item_names::Naming;
 use super::node::{Phase, TaskNode};
 use super::{NODE_BYTES, Run};
 use crate::Reason;
@@ -8,11 +9,9 @@ use crate::{Now, ReplacedItems, TaskId, Verdict};
 use finback_core::{Counts, TaskKey, TaskState};
 use finback_workflow::expression::{Fault, Json, Value};
 use finback_workflow::{Action, Fan, Labels, TaskIndex, When, check_value, limits, quoted};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-/// Items are named by their values if those are this short, and all differ; otherwise by their numbers.
-const NAME_CHARS: usize = 64;
 /// The `parallel` of a task with calls that sets none. Each call is a run in the master's memory.
 const DEFAULT_CALLS_AT_ONCE: u32 = 100;
 
@@ -22,7 +21,7 @@ pub(super) struct Items {
     /// Roughly the memory that the values take.
     bytes: usize,
     pub nodes: Vec<TaskNode>,
-    are_named_by_value: bool,
+    naming: Naming,
     /// Each item must be opened like a task, since the task's `if` names the item, or it cleans up.
     are_opened: bool,
     /// The items are among the run's counts.
@@ -53,30 +52,18 @@ fn is_deeper(json: &Json, levels: usize) -> bool {
 impl Run {
     pub fn name_of(&self, id: TaskId) -> Arc<str> {
         let name = &self.plan.task(id.task).name;
-        match (id.item, self.item(id)) {
-            (_, Some(item)) if self.items[&id.task].are_named_by_value => {
-                format!("{name}[{}]", item_text(item)).into()
+        match (id.place(), self.item(id)) {
+            (Some(place), Some(item)) => {
+                format!("{name}[{}]", self.items[&id.task].naming.label(place, item)).into()
             }
-            (Some(number), _) => format!("{name}[{number}]").into(),
-            (None, _) => name.clone(),
+            _ => name.clone(),
         }
     }
 
     /// The item whose name has `label` between its brackets.
     pub(super) fn find_item(&self, task: TaskIndex, label: &str) -> Option<TaskId> {
         let items = self.items.get(&task).filter(|_| self.has_items(task))?;
-        let parsed = Json::parse(label).ok();
-        // This rules out nearly all items without making their names.
-        let may_match = |place: usize, value: &Json| match value {
-            _ if !items.are_named_by_value => label.parse() == Ok(place + 1),
-            Json::String(text) => text == label,
-            value => {
-                parsed.as_ref() == Some(value) || matches!(value, Json::Digits(digits) if **digits == *label)
-            }
-        };
-        let candidates = items.values.iter().enumerate().filter(|&(place, value)| may_match(place, value));
-        let name = format!("{}[{label}]", self.plan.task(task).name);
-        candidates.map(|(place, _)| TaskId::of_item(task, place)).find(|&id| *self.name_of(id) == *name)
+        items.naming.find(label, &items.values).map(|place| TaskId::of_item(task, place))
     }
 
     pub fn item(&self, id: TaskId) -> Option<&Json> {
@@ -238,15 +225,14 @@ impl Run {
     }
 
     fn evaluate_items(&self, id: TaskId, fan: &Fan, workers: Vec<Json>) -> Result<Vec<Json>, String> {
-        let list = match fan {
+        let items = match fan {
             Fan::EveryWorker if workers.is_empty() => return Err("no known worker has its labels".into()),
             Fan::EveryWorker => return Ok(workers),
-            Fan::List(data) => data.render(&self.scope(id)).map(Value::from),
-            Fan::Expression(expression) => expression.evaluate(&self.scope(id)),
+            Fan::Matrix(lists) => {
+                self.evaluate_matrix(id, lists).map_err(|fault| format!("in `matrix`: {fault}"))?
+            }
+            list => self.evaluate_list(id, list).map_err(|fault| format!("in `foreach`: {fault}"))?,
         };
-        let items = list
-            .and_then(|list| list.into_items().map_err(Fault::from))
-            .map_err(|fault| format!("in `foreach`: {fault}"))?;
         if items.iter().any(|item| is_deeper(item, limits::NESTING)) {
             return Err(format!("an item is nested more than the limit of {} levels", limits::NESTING));
         }
@@ -260,6 +246,47 @@ impl Run {
         } else {
             Ok(items)
         }
+    }
+
+    fn evaluate_list(&self, id: TaskId, list: &Fan) -> Result<Vec<Json>, Fault> {
+        let is_typed = matches!(self.plan.task(id.task).action, Action::Function(_));
+        let value = match list {
+            Fan::List(data) if is_typed => {
+                Value::Json(Json::parse(&data.render(&self.scope(id))?).map_err(|error| error.to_string())?)
+            }
+            Fan::List(data) => Value::from(data.render(&self.scope(id))?),
+            Fan::Expression(expression) => expression.evaluate(&self.scope(id))?,
+            Fan::EveryWorker | Fan::Matrix(_) => return Err(Fault::Invalid("it is no list".into())),
+        };
+        Ok(value.into_items()?)
+    }
+
+    /// The last list varies fastest.
+    fn evaluate_matrix(&self, id: TaskId, lists: &[(String, Fan)]) -> Result<Vec<Json>, Fault> {
+        let mut combinations = vec![BTreeMap::new()];
+        let mut bytes: usize = 0;
+        for (name, list) in lists {
+            let values = self.evaluate_list(id, list)?;
+            let added =
+                (values_bytes(&values) + name.len() * values.len()).saturating_mul(combinations.len());
+            bytes = bytes.saturating_mul(values.len()).saturating_add(added);
+            if combinations.len() * values.len() > limits::ITEMS || bytes > limits::EXPRESSION_BYTES {
+                let megabytes = limits::EXPRESSION_BYTES >> 20;
+                return Err(format!(
+                    "it is over the limit of {} items, or of {megabytes} MiB",
+                    limits::ITEMS
+                )
+                .into());
+            }
+            for combination in std::mem::take(&mut combinations) {
+                for value in &values {
+                    let mut extended = combination.clone();
+                    extended.insert(name.clone(), value.clone());
+                    combinations.push(extended);
+                }
+            }
+        }
+        Ok(combinations.into_iter().map(Json::Object).collect())
     }
 
     pub(super) fn must_open(&self, id: TaskId) -> bool {
@@ -286,17 +313,10 @@ impl Run {
         if flow.fan.is_none() {
             return;
         }
-        let mut names = HashSet::new();
-        let mut is_a_name = |text: String| {
-            text.chars().nth(NAME_CHARS).is_none()
-                && !text.is_empty()
-                && !text.contains(char::is_control)
-                && names.insert(text)
-        };
         let items = Items {
             bytes: values_bytes(&values),
             nodes: vec![TaskNode::NEW; values.len()],
-            are_named_by_value: values.iter().all(|value| value.is_scalar() && is_a_name(item_text(value))),
+            naming: Naming::of(flow.fan.as_ref(), &values),
             are_opened: flow.when != When::Success
                 || flow.condition.as_ref().is_some_and(|it| it.names_item()),
             are_counted: false,

@@ -4,13 +4,18 @@
 mod assignment;
 mod attempts;
 mod backfill;
+mod cache;
+mod cache_keys;
 mod calls;
 mod demand;
 mod inputs;
+mod item_names;
 mod items;
 mod node;
+mod pins;
 mod reruns;
 mod retries;
+mod returns;
 mod scope;
 mod states;
 mod steering;
@@ -20,6 +25,7 @@ pub(crate) use attempts::Loss;
 pub(crate) use calls::CallOutcome;
 pub use items::item_text;
 
+use crate::CacheEntry;
 use crate::pace::Pace;
 use crate::runs::backlog::Step;
 use crate::{
@@ -28,6 +34,8 @@ use crate::{
 };
 use crate::{Reason, ResolvedBy, SpecChange};
 use bytes::Bytes;
+use cache_keys::KnownHashes;
+use finback_core::LogTimes;
 use finback_core::time::Tick;
 use finback_core::{AttemptState, BlobId, Folder, TaskState, Ticket};
 use finback_workflow::expression::Cache;
@@ -35,6 +43,7 @@ use finback_workflow::{TaskIndex, When};
 use inputs::RecentListings;
 use items::Items;
 use node::{Phase, TaskNode};
+use pins::Pins;
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -64,6 +73,7 @@ pub struct Run {
     item_bytes: usize,
     timers: BinaryHeap<Reverse<(Tick, Timer)>>,
     known_folders: BTreeSet<Folder>,
+    pins: Pins,
     unstored: Unstored,
     derived: Derived,
 }
@@ -73,6 +83,7 @@ pub struct Run {
 struct Derived {
     expressions: Cache,
     listings: RecentListings,
+    hashes: KnownHashes,
 }
 
 /// What a run asks of the engine after a change.
@@ -108,6 +119,8 @@ struct Unstored {
     small_logs: Vec<(Ticket, Bytes)>,
     small_archives: Vec<(BlobId, Bytes)>,
     folders: Vec<Folder>,
+    log_times: Vec<(Ticket, LogTimes)>,
+    cache_entries: Vec<CacheEntry>,
 }
 
 impl Run {
@@ -128,11 +141,13 @@ impl Run {
             item_bytes: 0,
             timers: BinaryHeap::new(),
             known_folders: BTreeSet::new(),
+            pins: Pins::default(),
             unstored: Unstored::default(),
             derived: Derived::default(),
         };
         run.find_cleanup();
         for (id, record) in &tasks.others {
+            run.pins.restore(&record.pins);
             if let Some(values) = &record.items {
                 run.make_items(id.task, values.clone());
             }
@@ -246,8 +261,16 @@ impl Run {
     }
 
     pub(crate) fn take_change(&mut self) -> RunChange {
-        let Unstored { spec, tasks, replaced_items, small_logs, small_archives, folders } =
-            std::mem::take(&mut self.unstored);
+        let Unstored {
+            spec,
+            tasks,
+            replaced_items,
+            small_logs,
+            small_archives,
+            folders,
+            log_times,
+            cache_entries,
+        } = std::mem::take(&mut self.unstored);
         RunChange {
             tasks: tasks.into_iter().filter_map(|id| self.take_task_change(id)).collect(),
             plan: self.plan.clone(),
@@ -257,6 +280,8 @@ impl Run {
             logs: small_logs,
             archives: small_archives,
             folders,
+            log_times,
+            cache_entries,
         }
     }
 

@@ -1,9 +1,10 @@
 //! Which tasks are due again when others run again: clean-up, and all that was built on it.
 
 use super::Run;
+use crate::{CacheUse, MissReason};
 use crate::{CommandError, Now, Pause, TaskId, TaskRecord};
 use finback_core::TaskState;
-use finback_workflow::TaskIndex;
+use finback_workflow::{Action, TaskIndex};
 
 /// What becomes of the run that a task has called, when that task is due again.
 #[derive(Clone, Copy, PartialEq)]
@@ -89,14 +90,27 @@ impl Run {
             return;
         }
         self.clear_results(task);
+        self.change_outputs(task, |record| record.cache = None);
         self.edit(task).shelve_end();
-        let TaskRecord { attempts, earlier_ends, items, called, revision, .. } =
+        let TaskRecord { attempts, earlier_ends, items, called, revision, pins, .. } =
             std::mem::take(self.edit(task));
         let resumes = on_reset == OnReset::ResumeCall;
         let called = called.filter(|called| resumes && called.fingerprint == self.call_fingerprint(task));
         let pause = if attempts.is_empty() { Pause::NotBegun } else { Pause::Over };
-        *self.edit(task) =
-            TaskRecord { pause, attempts, earlier_ends, items, called, revision, ..TaskRecord::default() };
+        let can_be_cached = self.plan.settings(task.task).cache.is_some()
+            || matches!(self.plan.task(task.task).action, Action::Call(_));
+        let cache = (can_be_cached && !resumes).then(|| CacheUse::miss(MissReason::Rerun));
+        *self.edit(task) = TaskRecord {
+            pause,
+            attempts,
+            earlier_ends,
+            items,
+            called,
+            revision,
+            pins,
+            cache,
+            ..TaskRecord::default()
+        };
         self.node_mut(task).plain_success = false;
 
         // The task as a whole goes on as the present spec has it, unless its list of items is still the earlier one's.

@@ -54,7 +54,7 @@ impl AttemptEnd {
             (Outcome::NotStarted(NotStarted::TaskFault(fault) | NotStarted::WorkerFault(fault)), _) => {
                 (Failed, Some(Reason::CouldNotStart(fault.clone())), RetryIfAllowed)
             }
-            (Outcome::NotStarted(NotStarted::GivenBack), _) => {
+            (Outcome::NotStarted(NotStarted::GivenBack | NotStarted::Unchanged), _) => {
                 (Cancelled, Some(Reason::NeverStarted), FreeRetry)
             }
         };
@@ -108,12 +108,13 @@ impl Run {
             self.node_mut(task).is_armed = false;
             self.edit(task).since = None;
         }
+        let is_harmless = polls || self.is_probing(task);
         let record = self.edit(task);
         record.passed_over = Vec::new();
         record.start_fault = None;
-        // Looking for a file does no harm, so whatever became of its worker, the wait goes on.
+        // A look for a file or a probe does no harm, so whatever became of its worker, the task goes on.
         let latest = record.attempts.last().map(|attempt| attempt.state);
-        if polls && matches!(latest, Some(AttemptState::Lost | AttemptState::Cancelled)) {
+        if is_harmless && matches!(latest, Some(AttemptState::Lost | AttemptState::Cancelled)) {
             decision = RetryDecision::FreeRetry;
         }
         match decision {

@@ -3,7 +3,7 @@
 use super::Run;
 use crate::TaskId;
 use finback_core::{Exit, SecretString, TaskState};
-use finback_workflow::expression::{Cache, Cost, Escape, Fault, Reference, Scope, Template, Value};
+use finback_workflow::expression::{Cache, Cost, Escape, Fault, Json, Reference, Scope, Template, Value};
 use finback_workflow::{TaskIndex, Variables, limits, nearest, quoted};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -31,7 +31,9 @@ impl Run {
         let workflow = &self.plan.spec.workflow;
         let references = workflow.outputs.values().flat_map(Template::references);
         let named = references.filter_map(|reference| match reference {
-            Reference::Output { task, .. } => workflow.mentioned.get(&task).copied(),
+            Reference::Output { task, .. } | Reference::Result(task) => {
+                workflow.mentioned.get(&task).copied()
+            }
             _ => None,
         });
         named
@@ -94,15 +96,8 @@ impl<'a> TaskScope<'a> {
             for item in succeeded.clone() {
                 self.refuse_masked(item, name)?;
             }
-            let values: Vec<&str> =
-                succeeded.filter_map(|item| Some(outputs_of(item)?.get(name)?.as_str())).collect();
-            if values.iter().map(|value| value.len()).sum::<usize>() > limits::EXPRESSION_BYTES {
-                return Err(format!(
-                    "the items' outputs are over the limit of {} MiB",
-                    limits::EXPRESSION_BYTES >> 20
-                )
-                .into());
-            }
+            check_items_size(succeeded.clone().filter_map(|item| outputs_of(item)?.get(name)))?;
+            let values: Vec<Json> = succeeded.filter_map(|item| self.run.typed_output(item, name)).collect();
             let is_misspelt = values.is_empty()
                 && self.run.items_of(task).any(|item| self.run.state_of(item) == TaskState::Succeeded);
             if !is_misspelt {
@@ -110,7 +105,7 @@ impl<'a> TaskScope<'a> {
             }
         }
         let outputs = outputs_of(task.into());
-        outputs.and_then(|outputs| outputs.get(name)).map(|value| value.as_str().into()).ok_or_else(|| {
+        self.run.typed_output(task.into(), name).map(Value::Json).ok_or_else(|| {
             let hint = match nearest(
                 name,
                 outputs.into_iter().flat_map(|outputs| outputs.keys().map(String::as_str)),
@@ -126,10 +121,37 @@ impl<'a> TaskScope<'a> {
         })
     }
 
+    /// What the task's function has returned. Items give a list.
+    fn result(&self, task: TaskIndex) -> Result<Value, Fault> {
+        let parts = || {
+            self.run.with_items(task).filter(|&id| {
+                self.run.state_of(id) == TaskState::Succeeded && self.run.item_counts(id).is_none()
+            })
+        };
+        self.spend(Cost { bytes: 0, effort: self.run.items_of(task).count() * LOOK_BYTES })?;
+        let records = || parts().filter_map(|id| Some((id, self.run.task_record(id)?)));
+        check_items_size(records().flat_map(|(_, record)| record.outputs.values()))?;
+        for (id, record) in records() {
+            for name in &record.masked_outputs {
+                self.refuse_masked(id, name)?;
+            }
+        }
+        let mut results = parts().map(|id| self.run.returned(id));
+        if self.run.has_items(task) {
+            return Ok(Value::Json(results.collect()));
+        }
+        let name = quoted(&self.run.plan.task(task).name);
+        let missing = || {
+            Fault::Missing(format!("task {name} has not succeeded, so it has no result; use `| default(…)`"))
+        };
+        results.next().map(Value::Json).ok_or_else(missing)
+    }
+
     /// That of the task's latest attempt, where a signal counts as it does in a shell. Items give a list.
     fn exit_code(&self, task: TaskIndex) -> Result<Value, Fault> {
         let code_of = |id| match self.run.task_record(id) {
             None => (self.run.state_of(id) == TaskState::Succeeded).then_some(0),
+            Some(record) if record.cached_from().is_some() => Some(0),
             Some(record) => match record.attempts.last()?.exit? {
                 Exit::Code(code) => Some(i128::from(code)),
                 Exit::Signal(signal) => Some(128 + i128::from(signal)),
@@ -162,6 +184,16 @@ impl<'a> TaskScope<'a> {
     }
 }
 
+fn check_items_size<'a>(outputs: impl Iterator<Item = &'a String>) -> Result<(), String> {
+    if outputs.map(String::len).sum::<usize>() > limits::EXPRESSION_BYTES {
+        return Err(format!(
+            "the items' outputs are over the limit of {} MiB",
+            limits::EXPRESSION_BYTES >> 20
+        ));
+    }
+    Ok(())
+}
+
 impl Scope for TaskScope<'_> {
     fn cache(&self) -> Option<&Cache> {
         Some(&self.run.derived.expressions)
@@ -183,10 +215,11 @@ impl Scope for TaskScope<'_> {
         let spec = &self.run.plan.spec;
         let task = |name| spec.workflow.mentioned.get(name).copied();
         let value = match reference {
-            Reference::Param(name) => spec.params.get(name).map(|value| value.as_str().into()),
+            Reference::Param(name) => spec.params.get(name).map(|text| spec.workflow.param_value(name, text)),
             Reference::Output { task: named, name } => {
                 task(named).map(|task| self.output(task, name)).transpose()?
             }
+            Reference::Result(named) => task(named).map(|task| self.result(task)).transpose()?,
             Reference::State(named) => task(named).map(|task| self.run.state_of(task.into()).as_str().into()),
             Reference::ExitCode(named) => task(named).map(|task| self.exit_code(task)).transpose()?,
             Reference::Event(_) => None,

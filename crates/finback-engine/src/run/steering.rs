@@ -60,6 +60,7 @@ impl Run {
     /// A retry that a person has asked for. [`retry_step`](Self::retry_step) chooses the tasks that run again, beside
     /// `also`, which must have been [recalled](Self::recall). No attempt may be unsettled.
     pub(crate) fn retry(&mut self, also: &[TaskId], now: Now) {
+        self.drop_passing_pins();
         let parts: Vec<_> = self.plan.spec.workflow.indices().flat_map(|task| self.parts_of(task)).collect();
         for task in parts {
             match self.retry_step(task) {
@@ -190,5 +191,8 @@ impl Run {
         let record = self.edit(task);
         record.resolve(verdict, ResolvedBy::Person(Box::new(decision)));
         record.masked_outputs.retain(|name| !order.outputs.contains_key(name));
+        if let Some(types) = &mut record.output_types {
+            types.json.retain(|name| !order.outputs.contains_key(name));
+        }
     }
 }

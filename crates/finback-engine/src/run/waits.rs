@@ -244,7 +244,8 @@ impl Run {
                 }
                 Phase::Due
             }
-            Action::Script(_) | Action::Argv(_) | Action::Kind(_) => {
+            _ if self.needs_lookup(id) => self.await_engine(Step::LookUp(id)),
+            Action::Script(_) | Action::Argv(_) | Action::Kind(_) | Action::Function(_) => {
                 self.output.queued.push(id);
                 Phase::Queued
             }

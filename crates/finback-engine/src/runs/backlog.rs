@@ -26,6 +26,8 @@ pub enum Step {
     WaitForRun(TaskId),
     /// Tell a task that waits for a run what was found.
     Settle(TaskId, Finding),
+    /// Ask the store for an earlier success of the task, or for its packages' versions.
+    LookUp(TaskId),
     AskApproval(TaskId),
     /// No worker watches for the task's file any more.
     EndWatch(TaskId),

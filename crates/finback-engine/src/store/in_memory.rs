@@ -6,7 +6,9 @@ use crate::{
     Alert, Changes, Definition, Edit, Now, OpenFailure, Plan, Recovered, Retention, Run, RunChange,
     RunRecord, RunSpec, SpecChange, StoredTasks, TaskId, TaskRecord, WorkerRecord, WorkflowRecord,
 };
+use crate::{CacheEntry, CacheKey};
 use crate::{EventOutcome, EventRecord, LedgerEntry, Maintenance, PeriodRecord, RunOfDay};
+use finback_core::TaskKey;
 use finback_core::{Digest, EventId, RunState, Trigger};
 use finback_core::{RunId, WorkerId};
 use finback_workflow::Workflow;
@@ -36,6 +38,8 @@ pub struct MemoryStore {
     pub periods: BTreeMap<(String, Timestamp), Timestamp>,
     pub maintenance: Option<Maintenance>,
     seen_files: BTreeSet<Digest>,
+    /// Each with the run that has stored it, oldest first.
+    cache: Vec<(RunId, CacheEntry)>,
     ledger: BTreeMap<Day, BTreeMap<String, RunOfDay>>,
     cluster_alerts: ClusterAlerts,
 }
@@ -81,6 +85,7 @@ impl MemoryStore {
             workflows: self.workflows.values().map(with_definition).collect(),
             pools: self.pools.clone(),
             secrets: BTreeMap::new(),
+            secret_versions: BTreeMap::new(),
             alerts: self.cluster_alerts.clone(),
             failures: self.failures.values().cloned().collect(),
         }
@@ -115,6 +120,7 @@ impl MemoryStore {
                 }
                 let runs: Vec<_> = expired.iter().map(|run| run.record.id).collect();
                 self.failures.retain(|run, _| !runs.contains(run));
+                self.cache.retain(|(run, _)| !runs.contains(run));
                 StoreReply::Expired(Ok(Expiry { runs, has_more: false }))
             }
         }
@@ -184,6 +190,7 @@ impl MemoryStore {
         if change.spec == SpecChange::New {
             self.insert(change.plan.clone(), change.record.clone());
         }
+        self.cache.extend(change.cache_entries.iter().map(|entry| (change.record.id, entry.clone())));
         let run = self.runs.get_mut(&change.record.id).expect("a run is stored before it changes");
         if change.spec == SpecChange::Replaced {
             run.tasks =
@@ -215,6 +222,14 @@ impl MemoryStore {
             .or_default();
         day.retain(|other, _| Some(other) != clears.as_ref());
         day.insert(slot, run);
+    }
+
+    fn latest_entry(&self, is_wanted: impl Fn(&CacheKey) -> bool) -> Option<&CacheEntry> {
+        self.cache
+            .iter()
+            .map(|(_, entry)| entry)
+            .filter(|entry| is_wanted(&entry.key))
+            .max_by_key(|entry| entry.at)
     }
 
     fn waiting(&self) -> impl Iterator<Item = &EventRecord> {
@@ -309,6 +324,20 @@ impl RunStore for MemoryStore {
 
     fn payload(&self, id: EventId) -> Result<Option<Json>, StoreFault> {
         Ok(self.events.iter().find(|(event, _)| event.id == id).map(|(_, payload)| Json::clone(payload)))
+    }
+
+    fn cache_entries(&self, digests: &[Digest]) -> Result<Vec<CacheEntry>, StoreFault> {
+        Ok(digests
+            .iter()
+            .filter_map(|&digest| self.latest_entry(|key| key.digest == digest).cloned())
+            .collect())
+    }
+
+    fn latest_cache_keys(&self, slots: &[TaskKey]) -> Result<Vec<CacheKey>, StoreFault> {
+        Ok(slots
+            .iter()
+            .filter_map(|&slot| Some(self.latest_entry(|key| key.slot == slot)?.key.clone()))
+            .collect())
     }
 
     fn seen_files(&self, digests: &[Digest]) -> Result<BTreeSet<Digest>, StoreFault> {

@@ -12,10 +12,13 @@ pub(crate) use load::{Caller, ClosedRun, Load, Loaded, Upgrade};
 use crate::CommandError;
 use crate::day::{DayAnswer, DayQuestion};
 use crate::history::{Day, DeadlineQuestion, PeriodQuestion, PeriodVerdict, StoredDay};
+use crate::lookups::{CacheQuestion, FoundEntries};
 use crate::triggers::{Arrived, WaitingQuestion};
+use crate::{CacheEntry, CacheKey};
 use crate::{Definition, Now, Plan, Retention, Run, RunRecord, RunSpec, StoredTasks, TaskId};
 use crate::{EventRecord, Reply};
 use finback_core::RunId;
+use finback_core::{Blob, TaskKey};
 use finback_core::{Digest, EventId};
 use finback_workflow::Workflow;
 use finback_workflow::expression::Json;
@@ -78,6 +81,10 @@ pub trait RunStore {
     fn payload(&self, event: EventId) -> Result<Option<Json>, StoreFault>;
     /// Those of these versions of files that have become events.
     fn seen_files(&self, digests: &[Digest]) -> Result<BTreeSet<Digest>, StoreFault>;
+    /// The latest entry under each of these keys that has any. Those of expired runs do not count.
+    fn cache_entries(&self, digests: &[Digest]) -> Result<Vec<CacheEntry>, StoreFault>;
+    /// The key of the latest entry in each of these slots that has any.
+    fn latest_cache_keys(&self, slots: &[TaskKey]) -> Result<Vec<CacheKey>, StoreFault>;
 }
 
 /// No two runs of a workflow have the same key, and no two of its events.
@@ -106,6 +113,7 @@ pub(crate) enum Topic {
     Files(Box<Arrived>),
     Period(PeriodQuestion),
     Deadline(DeadlineQuestion),
+    Cached(CacheQuestion),
 }
 
 pub struct Answer(pub(crate) Found);
@@ -121,6 +129,7 @@ pub(crate) enum Found {
     Period(PeriodQuestion, PeriodVerdict),
     /// Holds what is not done.
     Deadline(DeadlineQuestion, Option<String>),
+    Cached(CacheQuestion, FoundEntries),
     Fault(Topic, StoreFault),
 }
 
@@ -169,6 +178,10 @@ impl Topic {
                 let verdict = question.answer(store, now.wall)?;
                 Found::Period(question, verdict)
             }
+            Self::Cached(question) => {
+                let entries = question.answer(store)?;
+                Found::Cached(question, entries)
+            }
             Self::Deadline(question) => {
                 let late = question.answer(store, now.wall)?;
                 Found::Deadline(question, late)
@@ -178,6 +191,18 @@ impl Topic {
 }
 
 impl Answer {
+    /// The archives that the answer would have a run reuse. The driver must name those that it has lost.
+    pub fn blobs(&self) -> Vec<Blob> {
+        let Found::Cached(_, found) = &self.0 else { return Vec::new() };
+        found.by_digest.values().filter_map(|entry| entry.artifacts).collect()
+    }
+
+    pub fn note_missing(&mut self, blob: Blob) {
+        if let Found::Cached(_, found) = &mut self.0 {
+            found.missing_blobs.insert(blob);
+        }
+    }
+
     /// Whether the store has failed. The engine may ask again at once, so the driver should pause before it answers.
     pub fn is_fault(&self) -> bool {
         matches!(self.0, Found::Fault(..))

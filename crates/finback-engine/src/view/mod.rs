@@ -12,10 +12,13 @@ pub use cluster::Cluster;
 pub(crate) use cluster::worker_status;
 pub use retries::{changed_successes, may_have_changed, retried};
 
+use crate::CacheUse;
 use crate::{FailureRecord, ManualDecision};
 use crate::{LogRef, Plan, Run, RunChange, RunSpec, TaskChange, TaskId, TaskRecord, Verdict};
-use finback_api::{AttemptStatus, EarlierDecision, RunFailure, RunStatus, StatusQuery, TaskStatus};
-use finback_core::{Exit, Folder, ReasonCode, RunState, Search, TaskState};
+use finback_api::{
+    AttemptStatus, EarlierDecision, PastUsage, RunFailure, RunStatus, StatusQuery, TaskStatus,
+};
+use finback_core::{Exit, Folder, ReasonCode, RunId, RunState, Search, TaskState};
 use finback_workflow::Variables;
 use reasons::Explanation;
 use std::collections::HashMap;
@@ -179,6 +182,19 @@ pub(crate) fn failures(run: &Run) -> impl Iterator<Item = (String, Option<LogRef
     })
 }
 
+/// What the task's last attempt has used, if that has ended.
+pub fn past_usage(run: RunId, record: &TaskRecord) -> Option<PastUsage> {
+    let attempt = record.attempts.last()?;
+    Some(PastUsage {
+        run,
+        state: attempt.state,
+        started_at: attempt.started_at?,
+        seconds: attempt.ran_for?,
+        cpu_seconds: attempt.usage.map(|usage| usage.cpu),
+        peak_memory_bytes: attempt.usage.and_then(|usage| usage.peak_bytes),
+    })
+}
+
 pub fn has_failed(record: &TaskRecord) -> bool {
     record.verdict() == Some(Verdict::Failed) || record.failures > 0
 }
@@ -230,6 +246,14 @@ fn task_status(
         };
         reason = Some(Explanation::with_note(reason, &note));
     }
+    let cache_miss = match record.and_then(|record| record.cache.as_ref()) {
+        Some(CacheUse::Miss(miss)) if plan.settings(id.task).cache.is_some() => Some(miss.reason.to_string()),
+        _ => None,
+    };
+    if let (Some(miss), TaskState::Succeeded) = (&cache_miss, state) {
+        reason = Some(Explanation::with_note(reason, &format!("not from the cache: {miss}")));
+    }
+    let json_outputs = record.and_then(|record| record.output_types.as_ref()).map(|types| &types.json);
     let mut attempts = Vec::new();
     if let Some(record) = record {
         attempts.extend(
@@ -250,6 +274,9 @@ fn task_status(
         item: None,
         outputs: record.map(|record| record.outputs.clone()).unwrap_or_default(),
         artifacts: record.and_then(|record| record.artifacts.as_deref().copied()),
+        cached_from: record.and_then(|record| Some(record.cached_from()?.run)),
+        cache_miss,
+        json_outputs: json_outputs.into_iter().flatten().cloned().collect(),
         run: record.and_then(|record| Some(record.called.as_ref()?.run)),
     }
 }
@@ -292,6 +319,8 @@ fn attempt_status(
         code,
         started_at: attempt.started_at,
         seconds: attempt.ran_for,
+        cpu_seconds: attempt.usage.map(|usage| usage.cpu),
+        peak_memory_bytes: attempt.usage.and_then(|usage| usage.peak_bytes),
         log_bytes: attempt.log_bytes,
         may_be_running: attempt.unsettled,
         late_result: attempt.late.as_ref().map(|late| late.description.clone()),

@@ -1,6 +1,7 @@
 //! Putting the stored reasons into words, each with its code.
 
 use crate::{AttemptRecord, ManualDecision, Reason, ResolvedBy, SkipReason, TaskRecord};
+use crate::{KeyPart, MissReason};
 use finback_core::{AttemptState, Exit, ReasonCode, TaskAction};
 use finback_workflow::format_duration;
 use std::fmt;
@@ -54,6 +55,10 @@ pub(super) fn of_resolution(record: &TaskRecord) -> Option<Explanation> {
         ResolvedBy::Run { failure: None, .. } => {
             Some(Explanation::new(ReasonCode::CalledRun, format!("run {}", record.called.as_ref()?.run)))
         }
+        ResolvedBy::Cache => Some(Explanation::new(
+            ReasonCode::Cached,
+            format!("cached from run {}", record.cached_from()?.run),
+        )),
         ResolvedBy::Person(decision) => Some(of_decision(decision)),
         ResolvedBy::Attempt => {
             let attempt = record.attempts.last()?;
@@ -87,6 +92,7 @@ impl Reason {
     fn code(&self) -> ReasonCode {
         match self {
             Self::Exited(Exit::Code(_)) => ReasonCode::ExitCode,
+            Self::Raised(_) => ReasonCode::Exception,
             Self::Exited(Exit::Signal(_)) => ReasonCode::Signal,
             Self::TimedOut(_) | Self::WaitTimedOut(_) => ReasonCode::TimedOut,
             Self::QueueTimedOut(_) => ReasonCode::QueueTimedOut,
@@ -149,12 +155,49 @@ impl fmt::Display for Reason {
             Self::ConditionFalse(condition) => write!(f, "its `if` is false: {condition}"),
             Self::CalledRunFailed { run, failure } => write!(f, "run {run} failed: {failure}"),
             Self::CalledRunCancelled(run) => write!(f, "run {run} was cancelled"),
-            Self::BadResults(text)
+            Self::Raised(text)
+            | Self::BadResults(text)
             | Self::EvaluationFailed(text)
             | Self::CallFailed(text)
             | Self::FiringMissing(text)
             | Self::Text(text) => f.write_str(text),
         }
+    }
+}
+
+impl fmt::Display for MissReason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NoEntry => f.write_str("it has no earlier success"),
+            Self::Changed(parts) => {
+                let names: Vec<_> = parts.iter().map(|&part| name_of_part(part)).collect();
+                write!(f, "{} changed", names.join(" and "))
+            }
+            Self::TooOld => f.write_str("its last success is older than its `for`"),
+            Self::ArtifactsGone => f.write_str("its artifacts were changed or deleted"),
+            Self::DiskDiffers => f.write_str("its files on disk may have changed"),
+            Self::NoCache => f.write_str("the run was started with --no-cache"),
+            Self::Rerun => f.write_str("it was rerun on request"),
+            Self::NoInputs => {
+                f.write_str("it shares its folder, so name the files that it reads in `cache: {inputs: […]}`")
+            }
+            Self::Doubt(text) => f.write_str(text),
+        }
+    }
+}
+
+fn name_of_part(part: KeyPart) -> &'static str {
+    match part {
+        KeyPart::Command => "its command",
+        KeyPart::Values => "its values",
+        KeyPart::Secrets => "a secret",
+        KeyPart::Place => "its `user`, `dir`, `on` or `gpus`",
+        KeyPart::Packages => "its packages",
+        KeyPart::Image => "its image",
+        KeyPart::Files => "its files",
+        KeyPart::Inputs => "the artifacts above it",
+        KeyPart::Needs => "what ran before it",
+        KeyPart::Time => "its scheduled time",
     }
 }
 

@@ -45,6 +45,10 @@ pub(super) fn own(action: &Action, state: TaskState, record: &TaskRecord) -> Opt
             let fault = record.start_fault.as_ref()?;
             say(ReasonCode::WaitingForOtherWorker, format!("waiting for another worker; {fault}"))
         }
+        (TaskState::Assigned, _) if latest?.is_probe => say(
+            ReasonCode::Dispatched,
+            format!("{} is resolving its packages or its image", latest?.worker_name),
+        ),
         (TaskState::Assigned, _) => say(ReasonCode::Dispatched, format!("sent to {}", latest?.worker_name)),
         (TaskState::Cancelling, _) => {
             let worker = &latest?.worker_name;

@@ -276,7 +276,7 @@ impl<S: RunStore> Planner<'_, S> {
     }
 
     fn spec(&self, mut items: Vec<Item>, times: &Range<Timestamp>) -> Result<RunSpec, String> {
-        let Backfill { params, parallel, from_task, no_downstream, missing, .. } = self.request;
+        let Backfill { params, parallel, from_task, no_downstream, no_cache, missing, .. } = self.request;
         let target = &self.state.definition.workflow;
         let mut given = params.clone();
         // Items that are only times give their tasks names that people can read.
@@ -301,7 +301,11 @@ impl<S: RunStore> Planner<'_, S> {
             workflow: target.name.clone(),
             params: given.iter().map(|(name, value)| (name.clone(), Template::literal(value))).collect(),
             at: None,
-            backfill: Some(BackfillCall { from_task: from_task.clone(), no_downstream: *no_downstream }),
+            backfill: Some(BackfillCall {
+                from_task: from_task.clone(),
+                no_downstream: *no_downstream,
+                no_cache: *no_cache,
+            }),
         };
         let flow = Flow {
             fan: Some(Fan::List(Data::Raw(list))),

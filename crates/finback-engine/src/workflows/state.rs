@@ -130,6 +130,8 @@ impl WorkflowState {
             version: definition.version,
             paused: record.paused,
             params: workflow.params.clone(),
+            param_rules: workflow.param_rules.clone(),
+            uses_cache: workflow.uses_cache(),
             tasks: workflow.tasks.len() as u32,
             schedule: schedules.first().cloned(),
             schedules,

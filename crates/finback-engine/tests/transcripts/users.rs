@@ -3,9 +3,9 @@
 use crate::input::Input;
 use crate::master::Master;
 use finback_api::{Backfill, RetryQuery, Start, TaskOverride};
-use finback_core::{Blob, BlobId, SecretString, TaskAction, Trigger};
+use finback_core::{Blob, BlobId, Digest, SecretString, TaskAction, Trigger};
 use finback_engine::{
-    Command, CommandError, Due, NewEvent, NewRun, Plan, RequestId, Retention, RunAction, RunSpec,
+    Command, CommandError, Due, NewEvent, NewRun, Plan, RequestId, Retention, RunAction, RunCaching, RunSpec,
     VersionRecord, backfill,
 };
 use finback_workflow::expression::{Escape, Json};
@@ -44,6 +44,7 @@ impl Master {
                     at: input.get("at"),
                     key: input.get("key"),
                     no_downstream: input.has("no-downstream"),
+                    no_cache: input.has("no-cache"),
                     by: None,
                 };
                 Command::Start { workflow: first, request, zone: TimeZone::UTC }
@@ -82,6 +83,7 @@ impl Master {
             "secret" => Command::SetSecret {
                 name: first,
                 value: SecretString(input.words[1].clone()),
+                version: Digest::of(&self.request_count.to_be_bytes()),
                 sealed: None,
                 may_replace: !input.has("new"),
             },
@@ -112,6 +114,11 @@ impl Master {
         };
         let spec = RunSpec {
             dir: input.get("dir"),
+            cache: RunCaching {
+                is_off: input.has("no-cache"),
+                is_for_today: input.get("at").is_none(),
+                above: None,
+            },
             files: files_of(&workflow),
             ..RunSpec::new(workflow.clone(), params, due)
         };
@@ -131,6 +138,7 @@ impl Master {
             missing: input.has("missing"),
             from_task: input.get("from-task"),
             no_downstream: input.has("no-downstream"),
+            no_cache: input.has("no-cache"),
             parallel: input.number("parallel"),
             params: input.pairs_except(OPTIONS),
             key: None,

@@ -2,11 +2,11 @@
 
 use crate::input::Input;
 use crate::master::Master;
-use finback_core::{AttemptId, Blob, BlobId, Digest, Exit, Incarnation, WatchId};
+use finback_core::{AttemptId, Blob, BlobId, Digest, DiskState, Exit, Incarnation, WatchId};
 use finback_engine::SessionId;
 use finback_wire::{
     Arrivals, Assignment, FileVersion, Heartbeat, NotStarted, Outcome, PROTOCOL, Profile, Register, Report,
-    Running, StopCause, ToMaster, ToWorker, Work, Workspace,
+    Running, Runtime, StopCause, ToMaster, ToWorker, Work, Workspace,
 };
 use finback_workflow::{format_duration, parse_duration};
 use std::collections::BTreeMap;
@@ -14,6 +14,10 @@ use std::time::Duration;
 
 /// The pairs of a `connect` that are not labels.
 const PROFILE_OPTIONS: &[&str] = &["slots", "cpus", "gpus", "protocol", "keeper", "buried", "key"];
+
+/// The pairs of a report that are not outputs.
+const REPORT_OPTIONS: &[&str] =
+    &["on", "took", "log", "fault", "note", "masked", "left", "code", "made", "disk"];
 
 #[derive(Default)]
 pub struct Workers {
@@ -160,7 +164,7 @@ impl Master {
             }
             ToWorker::Dispatch(assignment) => {
                 let id = assignment.id;
-                let task = assignment.env["FINBACK_TASK"].clone();
+                let task = assignment.env.get("FINBACK_TASK").map_or("probe", String::as_str).to_owned();
                 self.say(format_args!("dispatch {}.{task} to {worker}{}", id.run, particulars(&assignment)));
                 let has_artifacts = !assignment.artifacts.is_empty();
                 self.workers.attempts.push(Attempt { id, task, worker, has_artifacts, is_reported: false });
@@ -232,18 +236,23 @@ impl Master {
         self.workers.attempts.iter().rposition(is_meant).unwrap_or_else(|| panic!("no worker holds {name}"))
     }
 
-    /// The input's pairs are the outputs.
+    /// The input's pairs are the outputs. `made` and `disk` stand for the content of its artifacts, and of its inputs on disk.
     fn report(&mut self, index: usize, outcome: Outcome, input: &Input) {
         let attempt = &mut self.workers.attempts[index];
         attempt.is_reported = true;
         let has_succeeded = outcome == Outcome::Finished(Exit::Code(0));
         let took = input.get("took").map_or(Duration::from_secs(1), |text| parse_duration(&text).unwrap());
         let log = input.get("log").unwrap_or_default();
+        let made = input.number("made");
         let report = Report {
-            outputs: input.pairs_except(&["on", "took", "log", "fault", "note", "masked", "left", "code"]),
+            outputs: input.pairs_except(REPORT_OPTIONS),
             masked_outputs: input.get("masked").into_iter().collect(),
-            artifacts: (attempt.has_artifacts && has_succeeded)
-                .then_some(Blob { id: BlobId([1; 32]), bytes: 1 }),
+            artifacts: (attempt.has_artifacts && (has_succeeded || made.is_some()))
+                .then_some(Blob { id: BlobId([made.unwrap_or(1) as u8; 32]), bytes: 1 }),
+            disk: input
+                .get("disk")
+                .map(|content| Digest::of(content.as_bytes()))
+                .map(|it| Ok(DiskState { inputs: it, artifacts: it })),
             log_bytes: log.len() as u64,
             log: log.into(),
             fault: input.get("fault"),
@@ -271,6 +280,7 @@ fn outcome(word: &str) -> Outcome {
         "not-yet" => Outcome::Finished(Exit::Code(Work::NOT_YET)),
         "vanished" => Outcome::Vanished,
         "given-back" => Outcome::NotStarted(NotStarted::GivenBack),
+        "unchanged" => Outcome::NotStarted(NotStarted::Unchanged),
         "no-program" => Outcome::NotStarted(NotStarted::TaskFault("there is no such program".into())),
         "no-memory" => Outcome::NotStarted(NotStarted::WorkerFault("it is out of memory".into())),
         other => panic!("unknown outcome: {other}"),
@@ -280,8 +290,22 @@ fn outcome(word: &str) -> Outcome {
 /// What sets an assignment apart from a plain first attempt.
 fn particulars(assignment: &Assignment) -> String {
     let mut parts = Vec::new();
-    if assignment.env["FINBACK_ATTEMPT"] != "1" {
-        parts.push(format!("attempt {}", assignment.env["FINBACK_ATTEMPT"]));
+    if let Some(number) = assignment.env.get("FINBACK_ATTEMPT").filter(|number| *number != "1") {
+        parts.push(format!("attempt {number}"));
+    }
+    match &assignment.run {
+        Work::Resolve => parts.push("to resolve".into()),
+        Work::Function { target, args } => parts.push(format!("calls {target} with {}", args.0)),
+        _ => {}
+    }
+    match assignment.runtime.as_deref() {
+        Some(Runtime::Image(image)) => parts.push(format!("image {image}")),
+        Some(Runtime::Python { lock: Some(lock), .. }) => parts.push(format!("packages {lock}")),
+        _ => {}
+    }
+    if let Some(check) = &assignment.disk_check {
+        let inputs = [&check.inputs.named[..], &check.inputs.optional].concat().join(" ");
+        parts.push(format!("{} {inputs}", if check.unchanged.is_some() { "compares" } else { "hashes" }));
     }
     for (name, value) in assignment.env.iter().filter(|(name, _)| !name.starts_with("FINBACK_")) {
         parts.push(format!("{name}={value}"));

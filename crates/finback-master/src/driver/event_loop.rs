@@ -10,6 +10,7 @@ use super::store_requests;
 use super::watchers::Watchers;
 use crate::Error;
 use crate::clock::{instant_of, now};
+use crate::objects::ObjectStore;
 use crate::storage::Storage;
 use finback_engine::store::{StoreReply, StoreRequest};
 use finback_engine::{
@@ -36,6 +37,7 @@ const RETRY_COMMIT_AFTER: Duration = Duration::from_millis(250);
 pub struct EventLoop {
     engine: Engine,
     storage: Arc<Storage>,
+    objects: ObjectStore,
     watchers: Watchers,
     alert_raised: Arc<Notify>,
     statistics: watch::Sender<Statistics>,
@@ -73,6 +75,7 @@ impl EventLoop {
     pub fn new(
         engine: Engine,
         storage: Arc<Storage>,
+        objects: ObjectStore,
         watchers: Watchers,
         alert_raised: Arc<Notify>,
         statistics: watch::Sender<Statistics>,
@@ -80,6 +83,7 @@ impl EventLoop {
         Self {
             engine,
             storage,
+            objects,
             watchers,
             alert_raised,
             statistics,
@@ -300,7 +304,7 @@ impl EventLoop {
     }
 
     fn ask_store(&mut self, request: StoreRequest) {
-        self.store_requests.spawn(store_requests::serve(self.storage.clone(), request));
+        self.store_requests.spawn(store_requests::serve(self.storage.clone(), self.objects.clone(), request));
     }
 
     /// A message to a connection that is gone or stuck is not lost: the worker's next registration makes up for it.

@@ -9,7 +9,7 @@ use crate::storage::off_loop;
 use bytes::Bytes;
 use finback_api::ArchivedFile;
 use finback_core::{Blob, BlobId};
-use finback_files::{Draft, Member};
+use finback_files::{Draft, Index, Member};
 use finback_protocol::BlobChunk;
 use finback_wire::{BlobRequest, MAX_BLOB_CHUNK};
 use finback_workflow::{Workflow, quoted};
@@ -145,10 +145,28 @@ impl Blobs {
         Ok(received)
     }
 
-    /// Checks that the workflow's files have been uploaded, and returns them. It blocks.
+    fn hash_cache_inputs(&self, workflow: &mut Workflow, files: Blob) -> Result<(), Error> {
+        if workflow.settings.iter().all(|it| it.cache.as_ref().is_none_or(|caching| caching.inputs.is_none()))
+        {
+            return Ok(());
+        }
+        let mut reader = ArchiveReader::new(self.objects.clone(), files.id);
+        // The archive's own index is its uploader's word, but a worker gives tasks their files by that too.
+        let index = Index::read(&mut reader, files)
+            .map_err(|error| reader.fault.take().unwrap_or(Error::Invalid(format!("{error:#}"))))?;
+        workflow.hash_cache_inputs(|inputs| {
+            let digest = index
+                .hash_matches(&inputs.named, &inputs.optional)
+                .map_err(|error| Error::Invalid(format!("in `cache`: {error:#}")))?;
+            Ok(digest.map(|digest| BlobId(digest.0).to_string()))
+        })
+    }
+
+    /// Checks that the workflow's files have been uploaded, notes the hashes that its `cache` keys need, and returns them.
+    /// It blocks.
     pub(crate) fn check_files(
         &self,
-        workflow: &Workflow,
+        workflow: &mut Workflow,
         files: Option<Blob>,
     ) -> Result<Option<Blob>, Error> {
         if workflow.files.is_empty() {
@@ -157,6 +175,7 @@ impl Blobs {
         if let Some(blob) = files {
             let length = tokio::runtime::Handle::current().block_on(self.objects.refresh_archive(blob.id))?;
             if length == Some(blob.bytes) {
+                self.hash_cache_inputs(workflow, blob)?;
                 return Ok(files);
             }
         }

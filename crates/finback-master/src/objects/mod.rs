@@ -5,6 +5,7 @@ mod archives;
 mod blobs;
 mod bucket;
 mod faults;
+mod live_times;
 mod log_files;
 mod log_tails;
 mod pieces;

@@ -2,6 +2,7 @@
 
 use super::archives::Archives;
 use super::faults::{archive_fault, no_archive};
+use super::live_times::LiveTimes;
 use super::log_files;
 use super::log_tails::LogTails;
 use super::pieces::{Pieces, archive_object};
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 #[derive(Clone)]
 pub struct ObjectStore {
+    pub live_times: LiveTimes,
     /// Archives are drafted in this folder, even if they are then stored elsewhere.
     folder: DataFolder,
     shared: Option<Arc<Shared>>,
@@ -43,7 +45,7 @@ impl ObjectStore {
             archives: Archives::new(pieces.clone()),
             pieces,
         };
-        Self { folder, storage, shared: pieces.map(shared).map(Arc::new) }
+        Self { live_times: LiveTimes::default(), folder, storage, shared: pieces.map(shared).map(Arc::new) }
     }
 
     /// Returns the log's length, which tells the worker where to go on. The log is durable after its last chunk.

@@ -5,8 +5,8 @@ use crate::Error;
 use crate::driver::{Watcher, Watchers};
 use crate::objects::ObjectStore;
 use bytes::Bytes;
-use finback_api::LogQuery;
-use finback_core::{AttemptId, RunId};
+use finback_api::{LogMark, LogQuery, LogTimesQuery};
+use finback_core::{AttemptId, LogTimes, RunId};
 use finback_engine::LogRef;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
@@ -111,6 +111,36 @@ impl Logs {
             .await?;
         let Stored { id, in_file, is_over, .. } = stored;
         Ok(Log { objects: self.objects.clone(), id, in_file, ending: stored.ending(0), is_over })
+    }
+
+    /// When the parts of a log were written.
+    pub async fn times(&self, run: RunId, query: LogTimesQuery) -> Result<Vec<LogMark>, Error> {
+        let LogTimesQuery { task, attempt: number, offset } = query;
+        let offset = offset.unwrap_or(0);
+        let live_times = self.objects.live_times.clone();
+        let read = move |reader: &finback_store::Reader| {
+            reader.run_record(run)?.ok_or_else(|| Error::no_run(run))?;
+            let attempts = reader.task(run, &task)?.unwrap_or_default().attempts;
+            let attempt =
+                number.map_or(attempts.last(), |number| attempts.get((number as usize).checked_sub(1)?));
+            let Some((attempt, start)) = attempt.and_then(|it| Some((it, it.started_at?))) else {
+                return Ok(Vec::new());
+            };
+            let id = AttemptId { run, ticket: attempt.ticket };
+            let times = match reader.log_times(id)? {
+                Some(times) => times.since(offset),
+                None if attempt.ran_for.is_some_and(|took| took <= LogTimes::BRIEF) => {
+                    return Ok(vec![LogMark { offset: 0, at: Some(start) }]);
+                }
+                None => live_times.since(id, offset).unwrap_or_default(),
+            };
+            let mark = |(offset, elapsed): (u64, Option<Duration>)| LogMark {
+                offset,
+                at: elapsed.and_then(|it| start.checked_add(it).ok()),
+            };
+            Ok(times.marks().map(mark).collect())
+        };
+        self.reader.storage.read(read).await
     }
 
     async fn check_names(&self, run: RunId, query: &LogQuery) -> Result<(), Error> {

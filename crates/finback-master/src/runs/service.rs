@@ -9,8 +9,8 @@ use crate::storage::off_loop;
 use crate::{Error, Performed};
 use bytes::Bytes;
 use finback_api::{
-    CancelQuery, ProgressQuery, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
-    Submission, TaskNames, TaskOverride,
+    CancelQuery, PastUsage, ProgressQuery, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery,
+    StatusQuery, Submission, TaskNames, TaskOverride,
 };
 use finback_core::{RunId, Trigger};
 use finback_engine::{Command, NewRun, Oldest, Plan, Reply, Run, RunAction, RunRecord, view};
@@ -31,6 +31,7 @@ const SMALL_PLAN_BYTES: usize = 64 << 10;
 /// Submitted files can have any number of names.
 const MAX_NAMES: u32 = 10_000;
 const MAX_PARAMS_ASKED: usize = 64;
+const RUNS_IN_TREND: u32 = 30;
 
 pub struct Runs {
     reader: RunReader,
@@ -56,11 +57,13 @@ impl Runs {
         let blobs = self.blobs.clone();
         let kinds = self.kinds;
         let prepare = move || {
-            let workflow = parse(&submission.source, submission.default_name.as_deref(), kinds)?;
+            let mut workflow = parse(&submission.source, submission.default_name.as_deref(), kinds)?;
+            let files = match submission.dir {
+                None => blobs.check_files(&mut workflow, submission.files),
+                Some(_) => Ok(None),
+            };
             let mut spec = spec_of(workflow, &submission)?;
-            if spec.dir.is_none() {
-                spec.files = blobs.check_files(&spec.workflow, submission.files)?;
-            }
+            spec.files = files?;
             let needs_of = spec.workflow.clone();
             let plan = Arc::new(Plan::new(spec));
             Ok(NewRun {
@@ -195,6 +198,17 @@ impl Runs {
             Ok(view::run_status(&run, choice, &cluster, reader.folders(id)?))
         };
         self.reader.with_run(id, show).await
+    }
+
+    /// What the task has used in this run and in those before it, oldest first. Runs in which it did not run are left out.
+    pub async fn usage(&self, id: RunId, task: String) -> Result<Vec<PastUsage>, Error> {
+        self.reader.record(id).await?;
+        let records = self
+            .reader
+            .storage
+            .read(move |reader| Ok(reader.task_history(id, &task, RUNS_IN_TREND)?))
+            .await?;
+        Ok(records.iter().rev().filter_map(|(run, record)| view::past_usage(*run, record)).collect())
     }
 
     /// `work` runs off the event loop, and holds one of the store's readers.

@@ -4,7 +4,7 @@ use crate::Error;
 use crate::clock::now;
 use finback_api::Submission;
 use finback_core::RunId;
-use finback_engine::{Due, RunSpec};
+use finback_engine::{Due, RunCaching, RunSpec};
 use finback_workflow::kind::Kind;
 use finback_workflow::schedule::time_zone;
 use finback_workflow::{Workflow, limits};
@@ -32,6 +32,7 @@ pub fn spec_of(mut workflow: Workflow, submission: &Submission) -> Result<RunSpe
     let spec = RunSpec {
         dir: submission.dir.clone(),
         quiet: submission.quiet,
+        cache: RunCaching { is_off: submission.no_cache, is_for_today: submission.at.is_none(), above: None },
         ..RunSpec::new(Arc::new(workflow), params, due)
     };
     spec.with_concurrency_key().map_err(Error::Invalid)
@@ -59,5 +60,6 @@ pub fn redefined(
             before.due.at
         )));
     }
-    Ok(RunSpec { due: before.due.clone(), ..spec }.replacing(before))
+    let cache = RunCaching { is_for_today: before.cache.is_for_today, ..spec.cache };
+    Ok(RunSpec { due: before.due.clone(), cache, ..spec }.replacing(before))
 }

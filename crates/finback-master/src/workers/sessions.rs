@@ -14,7 +14,7 @@ use finback_rpc::{Connection, Message, Options, Peer, Permit, Processors, Reques
 use finback_store::Reader;
 use finback_wire::Fate;
 use finback_wire::{
-    BlobRequest, FateQuestion, Hello, Refusal, Report, SMALL_ARCHIVE_BYTES, ToMaster, Versions,
+    BlobRequest, FateQuestion, Hello, LiveLogTimes, Refusal, Report, SMALL_ARCHIVE_BYTES, ToMaster, Versions,
 };
 use futures_util::future::OptionFuture;
 use std::collections::HashMap;
@@ -35,11 +35,10 @@ const MAX_OPEN_LOGS: usize = 8192;
 const LOCAL_PIPE_BYTES: usize = 256 << 10;
 
 static PROCESSORS: LazyLock<Processors<Arc<Session>>> = LazyLock::new(|| {
-    let processors = Processors::new().ordered(codes::HELLO, hello).concurrent(
-        codes::LOG_CHUNK,
-        MAX_CHUNKS_AT_ONCE,
-        log_chunk,
-    );
+    let processors = Processors::new()
+        .ordered(codes::HELLO, hello)
+        .ordered(codes::LOG_TIMES, log_times)
+        .concurrent(codes::LOG_CHUNK, MAX_CHUNKS_AT_ONCE, log_chunk);
     let processors = [codes::BLOB_GET, codes::BLOB_PUT, codes::RUN_FATES]
         .into_iter()
         .fold(processors, |all, code| all.concurrent(code, MAX_CHUNKS_AT_ONCE, file_call));
@@ -152,6 +151,7 @@ impl Session {
             closed = connection.serve(PROCESSORS.clone(), self.clone()) => closed,
             never = self.tell_of_masters(peer) => match never {},
         };
+        self.master.objects.live_times.closed(self.id);
         match self.name.get() {
             Some(name) => {
                 tracing::info!(
@@ -277,6 +277,11 @@ async fn forward(session: Arc<Session>, Request { message, responder }: Request)
             return responder.peer().close();
         }
     };
+    if let ToMaster::Report(report) = &message
+        && report.spooled_bytes() > 0
+    {
+        session.master.objects.live_times.reported(report.id);
+    }
     if let ToMaster::Report(report) = &mut message
         && !session.has_shown_artifacts(report)
     {
@@ -304,6 +309,16 @@ async fn forward(session: Arc<Session>, Request { message, responder }: Request)
         _ => {}
     }
     session.tell(Event::Message(session.id, message)).await;
+}
+
+async fn log_times(session: Arc<Session>, Request { message, responder }: Request) {
+    let Ok(LiveLogTimes { id, times }) = from_json(&message.body) else { return responder.peer().close() };
+    let Some(&worker) = session.admitted.get() else { return responder.peer().close() };
+    let master = &session.master;
+    let is_held = async || master.engine.query(move |engine, _| engine.is_held_by(worker, id)).await;
+    if session.grants.has_attempt(id) || is_held().await.unwrap_or_default() {
+        master.objects.live_times.add(session.id, id, times);
+    }
 }
 
 async fn file_call(session: Arc<Session>, Request { message, responder }: Request) {

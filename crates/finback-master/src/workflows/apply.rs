@@ -101,7 +101,7 @@ impl Checker<'_> {
         if let Some(base) = file.replaces {
             check_edit(&workflow, file.default_name.as_deref(), base, reader)?;
         }
-        let files = if dry_run { file.files } else { self.blobs.check_files(&workflow, file.files)? };
+        let files = if dry_run { file.files } else { self.blobs.check_files(&mut workflow, file.files)? };
         let timezone = filled_zone.or_else(|| workflow.zone_name().map(str::to_owned));
         let previous = reader.version(&workflow.name, None)?;
         // The same file, saved by another editor, is no new version.

@@ -98,7 +98,11 @@ impl Machine {
                 KeeperAction::Tell(message @ ToAgent::Started { id, .. }) => {
                     tell(message);
                     if let Some(process) = self.processes.0.get(&id) {
-                        tell(ToAgent::Spooled { id, bytes: process.log_bytes / 2 });
+                        tell(ToAgent::Spooled {
+                            id,
+                            bytes: process.log_bytes / 2,
+                            times: Default::default(),
+                        });
                     }
                 }
                 KeeperAction::Tell(message) => tell(message),

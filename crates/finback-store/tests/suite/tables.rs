@@ -345,6 +345,8 @@ fn run(id: u64, name: &str, state: RunState) -> RunChange {
         logs: Vec::new(),
         archives: Vec::new(),
         folders: Vec::new(),
+        cache_entries: Vec::new(),
+        log_times: Vec::new(),
     }
 }
 

@@ -21,6 +21,18 @@ pub fn endpoints() -> Vec<Endpoint> {
             "Read an attempt's log with its end marked",
             log_frames,
         ),
+        read(
+            "GET /api/v1/runs/{run}/log/times",
+            VIEWER,
+            "Show when the parts of a log were written",
+            log_times,
+        ),
+        read(
+            "GET /api/v1/runs/{run}/usage",
+            VIEWER,
+            "Show what a task has used in the latest 30 runs up to this one",
+            usage,
+        ),
         change("POST /api/v1/runs/{run}/cancel", OPERATOR, "cancel", "Stop a run", cancel),
         change("POST /api/v1/runs/{run}/retry", OPERATOR, "retry", "Rerun what did not succeed", retry),
         change(
@@ -68,6 +80,14 @@ async fn log(call: Call<RunId, LogQuery>) -> Result<Download, ApiError> {
 
 async fn log_frames(call: Call<RunId, LogQuery>) -> Result<Frames, ApiError> {
     Ok(Frames(call.master.logs.stream(call.path, call.query).await?.boxed()))
+}
+
+async fn log_times(call: Call<RunId, LogTimesQuery>) -> Result<Vec<LogMark>, ApiError> {
+    Ok(call.master.logs.times(call.path, call.query).await?)
+}
+
+async fn usage(call: Call<RunId, UsageQuery>) -> Result<Vec<PastUsage>, ApiError> {
+    Ok(call.master.runs.usage(call.path, call.query.task).await?)
 }
 
 async fn cancel(call: Call<RunId, CancelQuery>) -> Result<WithEffect<RunSummary>, ApiError> {

@@ -2,12 +2,13 @@
 
 use super::disk::LocalDisk;
 use super::files::Files;
+use super::log_times::RunningLogTimes;
 use super::{JoinError, Reserves, host};
-use crate::clock;
 use crate::core::{Agent, AgentAction, Collected, Mode, Scanned, Staged, ToKeeper, Upload};
 use crate::folder::Folder;
 use crate::keeper_link::{self, KeeperEvent};
 use crate::processes::{Killer, Tag};
+use crate::{clock, containers};
 use finback_core::AttemptId;
 use finback_core::time::Tick;
 use finback_protocol::{LogChunk, Notification, from_json};
@@ -71,6 +72,7 @@ pub(super) struct Driver {
     uploads: JoinSet<(Upload, Uploaded)>,
     /// The last reason that the master gave for refusing a log. A repeat of it is not logged.
     last_upload_fault: String,
+    log_times: RunningLogTimes,
 }
 
 impl Driver {
@@ -96,6 +98,7 @@ impl Driver {
             scans: JoinSet::new(),
             uploads: JoinSet::new(),
             last_upload_fault: String::new(),
+            log_times: RunningLogTimes::default(),
         }
     }
 
@@ -160,7 +163,12 @@ impl Driver {
     fn handle(&mut self, event: Event, now: Tick) -> anyhow::Result<()> {
         match event {
             Event::Keeper(KeeperEvent::Connected(peer)) => self.keeper = Some(peer),
-            Event::Keeper(KeeperEvent::Message(message)) => self.core.on_keeper(message, now),
+            Event::Keeper(KeeperEvent::Message(message)) => {
+                if let Some(times) = self.log_times.on_keeper(&message) {
+                    send(&self.master.borrow(), times);
+                }
+                self.core.on_keeper(message, now);
+            }
             Event::Keeper(KeeperEvent::Closed) => {
                 self.core.keeper_detached();
                 self.keeper = None;
@@ -179,6 +187,9 @@ impl Driver {
             Event::Master(message) => {
                 if let ToWorker::Registered(_) = message {
                     tracing::info!("registered with the master");
+                    for times in self.log_times.all() {
+                        send(&self.master.borrow(), times);
+                    }
                 }
                 self.core.on_master(message, now);
             }
@@ -272,6 +283,8 @@ impl Driver {
                 break;
             }
         }
+        let (folder, tags) = (self.folder.clone(), tags.to_vec());
+        task::spawn_blocking(move || containers::remove_recorded(&folder, |tag| tags.contains(&tag)));
     }
 
     fn transfer<T: 'static>(

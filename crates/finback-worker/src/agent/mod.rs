@@ -5,6 +5,7 @@ mod disk;
 mod driver;
 mod files;
 mod host;
+mod log_times;
 mod master_link;
 
 pub use crate::core::Mode;
@@ -39,6 +40,8 @@ pub struct Config {
     pub cgroup: Option<PathBuf>,
     /// The variables that tasks must not inherit, in addition to those with the join token.
     pub withheld: Vec<String>,
+    /// The folder of Python environments, if the worker is not to keep its own.
+    pub python: Option<PathBuf>,
 }
 
 /// Runs the worker until it has shut down as `shutdown_requests` told it to. Dropping the future leaves tasks running.
@@ -53,6 +56,7 @@ pub async fn run(config: Config, shutdown_requests: mpsc::Receiver<Mode>) -> any
         gpus,
         cgroup,
         withheld,
+        python,
     } = config;
     profile.check().map_err(anyhow::Error::msg)?;
     let folder =
@@ -75,6 +79,7 @@ pub async fn run(config: Config, shutdown_requests: mpsc::Receiver<Mode>) -> any
 
     let withheld = || withheld.iter().map(String::as_str).chain(["FINBACK_JOIN_TOKEN", "FINBACK_JOIN_FILE"]);
     let environment = std::env::vars_os().filter(|(name, _)| withheld().all(|withheld| name != withheld));
+    let python = python.map_or(Ok(folder.python()), std::path::absolute)?;
     let setup = Setup {
         slots: profile.slots,
         max_log_bytes,
@@ -83,13 +88,14 @@ pub async fn run(config: Config, shutdown_requests: mpsc::Receiver<Mode>) -> any
         gpus,
         users: profile.users.clone(),
         cgroup,
+        python: python.clone(),
     };
     let (sender, events) = mpsc::channel(EVENT_QUEUE);
     let mut links = JoinSet::new();
     links.spawn(keeper_link::maintain(folder.clone(), setup, sender.clone()));
     links.spawn(master_link::maintain(master, key, folder.known_masters(), sender));
     let (master, master_for_files) = watch::channel(None);
-    let files = Files::new(folder.clone(), &profile, master_for_files);
+    let files = Files::new(folder.clone(), finback_python::Root::new(python), &profile, master_for_files);
     links.spawn(files.clone().tidy(profile.name.clone()));
     Driver::new(Agent::new(profile), folder, reserves, master, files).serve(events, shutdown_requests).await
 }

@@ -1,7 +1,7 @@
 //! The messages between the agent and the keeper.
 
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Incarnation};
+use finback_core::{AttemptId, Incarnation, LogTimes};
 use finback_wire::{Assignment, NotStarted, Report};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -46,6 +46,9 @@ pub enum ToAgent {
     Spooled {
         id: AttemptId,
         bytes: u64,
+        /// When its new parts were written.
+        #[serde(default)]
+        times: LogTimes,
     },
     Ended(Box<Ended>),
     /// Answers `Renew`, which shows that the keeper is not stuck.

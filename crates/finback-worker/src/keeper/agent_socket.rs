@@ -30,6 +30,9 @@ pub struct Setup {
     pub gpus: Vec<String>,
     pub users: Vec<String>,
     pub cgroup: Option<std::path::PathBuf>,
+    /// The folder of Python environments.
+    #[serde(default)]
+    pub python: std::path::PathBuf,
 }
 
 pub enum Incoming {

@@ -1,20 +1,20 @@
 //! One attempt in the keeper: its main process, its output, and what it leaves when it has ended.
 
-use super::mask::Masker;
+use super::main_process::MainProcess;
+use super::mask::{MASK, Masker};
+use super::resources::AttemptResources;
 use super::spawner::Progress;
 use super::spool::Spool;
-use super::start::AttemptResources;
+use crate::containers::Container;
 use crate::core::{Remains, Signal};
 use crate::outputs::{self, Outputs};
-use crate::processes::Row;
+use crate::processes::{Reaped, Row};
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Exit};
+use finback_core::{AttemptId, Exit, Usage};
 use finback_wire::Assignment;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::epoll::Epoll;
-use rustix::process::{Pid, WaitOptions, waitpid};
 use std::io::{ErrorKind, PipeReader, Read};
-use std::os::fd::OwnedFd;
 
 pub const READ_BYTES: usize = 256 << 10;
 /// A task that fills a pipe of this size gets one of `READ_BYTES`, which spares both sides wake-ups.
@@ -30,6 +30,9 @@ pub struct Child {
     masker: Option<Masker>,
     pub resources: Option<AttemptResources>,
     pub pending_signal: Option<Signal>,
+    usage: Option<Usage>,
+    /// Why its container has ended as it has, where its exit code does not say.
+    container_note: Option<&'static str>,
 }
 
 /// The state of an attempt's main process.
@@ -41,11 +44,9 @@ pub enum Process {
     },
     /// It was too late to withdraw the start, and the spawner's result is yet to come.
     Committed,
-    /// The pid is also that of the process group. The handle becomes readable when the process has ended.
-    Running {
-        pid: Pid,
-        handle: OwnedFd,
-    },
+    Running(MainProcess),
+    /// The process has ended, and may have left its container running.
+    RemovingContainer,
     Reaped,
 }
 
@@ -60,11 +61,13 @@ impl Child {
             masker: Masker::new(&assignment.secrets),
             resources: None,
             pending_signal: None,
+            usage: None,
+            container_note: None,
         }
     }
 
     pub fn has_started(&self) -> bool {
-        matches!(self.process, Process::Running { .. } | Process::Reaped)
+        matches!(self.process, Process::Running(_) | Process::RemovingContainer | Process::Reaped)
     }
 
     pub fn next_wake(&self) -> Option<Tick> {
@@ -75,17 +78,33 @@ impl Child {
         [self.spool.due(), withdraw_at].into_iter().flatten().min()
     }
 
-    /// Reaps the main process if it has ended, and returns how it ended.
-    pub fn reap(&mut self, epoll: &Epoll) -> Option<Exit> {
-        let Process::Running { pid, handle } = &self.process else { return None };
-        let (_, status) = waitpid(Some(*pid), WaitOptions::NOHANG).ok()??;
-        // A task that is being started holds a copy of every descriptor, so closing one may not take it out of `epoll`.
-        let _ = epoll.delete(handle);
-        self.process = Process::Reaped;
-        Some(match status.exit_status() {
-            Some(code) => Exit::Code(code),
-            None => Exit::Signal(status.terminating_signal().unwrap_or_default()),
-        })
+    pub fn main_pid(&self) -> Option<i32> {
+        let Process::Running(process) = &self.process else { return None };
+        Some(process.pid.as_raw_pid())
+    }
+
+    /// The process that passes `SIGTERM` on to the attempt's container.
+    pub fn container_client(&self) -> Option<i32> {
+        self.main_pid().filter(|_| self.resources.as_ref().is_some_and(|it| it.container.is_some()))
+    }
+
+    /// Notes the end of the main process. Returns the container that must be removed before the attempt has gone.
+    pub fn main_process_ended(&mut self, Reaped { exit, usage }: Reaped, epoll: &Epoll) -> Option<Container> {
+        if let Process::Running(process) = std::mem::replace(&mut self.process, Process::Reaped) {
+            process.unwatch(epoll);
+        }
+        let Some(resources) = self.resources.as_mut().filter(|it| it.container.is_some()) else {
+            self.usage = usage;
+            return None;
+        };
+        if exit != Exit::Code(0) && !resources.has_container_started() {
+            self.container_note = Some("its container did not start; its log says why");
+        }
+        if matches!(exit, Exit::Code(_)) && resources.has_container_ended() {
+            return None;
+        }
+        self.process = Process::RemovingContainer;
+        resources.container.take()
     }
 
     pub fn close_output(&mut self, epoll: &Epoll) {
@@ -96,7 +115,8 @@ impl Child {
 
     /// Why the launcher could not start the task, if it could not.
     pub fn launch_fault(&self) -> Option<String> {
-        self.resources.as_ref()?.launch_file.as_ref()?.fault()
+        let fault = self.resources.as_ref()?.launch_file.as_ref()?.fault()?;
+        Some(self.masker.as_ref().map(|masker| masker.replace(&fault, MASK)).unwrap_or(fault))
     }
 
     pub fn finish(mut self, now: Tick) -> Remains {
@@ -116,7 +136,8 @@ impl Child {
             .is_some_and(|it| it.ran_out_of_memory())
             .then(|| "it needed more than its `memory`".to_owned());
         let log = self.spool.finish();
-        let notes = [outputs.reason.map(shorten), memory_note, log.note];
+        let notes =
+            [outputs.reason.map(shorten), memory_note, self.container_note.map(str::to_owned), log.note];
         let note = notes.into_iter().flatten().reduce(|first, second| format!("{first}; {second}"));
         Remains {
             log_bytes: log.bytes,
@@ -125,6 +146,8 @@ impl Child {
             note,
             outputs: outputs.values,
             masked_outputs: outputs.masked,
+            usage: self.usage,
+            log_times: log.times,
             fault,
         }
     }

@@ -4,27 +4,26 @@
 use super::child::{Child, Process, READ_BYTES};
 use super::environment::StartSettings;
 use super::run_folders::RunFolders;
-use super::spawner::{Job, Progress, Spawner, StartStage};
+use super::spawner::{Done, Job, Progress, Spawner, StartStage};
 use super::spool::Spool;
 use super::start::Started;
 use super::{EventSource, Setup};
 use crate::cgroups;
-use crate::core::{Keeper, Remains, Signal};
+use crate::core::{Keeper, Remains, Signal, ToAgent};
 use crate::folder::Folder;
-use crate::processes::{Owners, ProcessInfo, ProcessTable, Roster};
+use crate::processes::{Mark, Owners, ProcessInfo, ProcessTable, Reaped, Roster, Tag, reap_any_of_thread};
 use anyhow::Context;
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Incarnation};
 use finback_wire::{Assignment, NotStarted};
 use nix::sys::epoll::Epoll;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rustix::process::{WaitOptions, wait};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The keeper has a descriptor for each task's process, its pipe, its log, and its launch file.
-const FILES_PER_TASK: u64 = 4;
+/// The keeper has a descriptor for each task's process, its pipe, its log, its launch file and its environment.
+const FILES_PER_TASK: u64 = 5;
 
 /// A start that takes longer is stuck, most likely on a file system that does not answer.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,7 +47,7 @@ pub struct Children {
 impl Children {
     pub fn new(folder: &Folder, incarnation: Incarnation, epoll: &Epoll) -> anyhow::Result<Self> {
         let spawner = Spawner::start(folder.clone())?;
-        EventSource::Spawner.watch(epoll, &*spawner.wakeup)?;
+        EventSource::Spawner.watch(epoll, spawner.wakeup())?;
         Ok(Self {
             folder: folder.clone(),
             incarnation,
@@ -89,7 +88,7 @@ impl Children {
         let id = assignment.id;
         self.run_folders.enter(&assignment);
         self.spawned += 1;
-        let spool = Spool::new(self.folder.log(id), self.max_log_bytes);
+        let spool = Spool::new(self.folder.log(id), self.max_log_bytes, now);
         let progress = Progress::default();
         let row = self.roster.add(id);
         let tag = row.marks.tag;
@@ -109,21 +108,26 @@ impl Children {
     }
 
     pub fn collect_spawned(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) {
-        for (number, result) in self.spawner.results() {
-            match (result, self.children.get_mut(&number)) {
-                (Ok(Started { pid, handle, output, resources }), Some(child)) => {
-                    let watched = EventSource::Exit(number)
-                        .watch(epoll, &handle)
-                        .and(EventSource::Output(number).watch(epoll, &output));
+        for (number, done) in self.spawner.results() {
+            match (done, self.children.get_mut(&number)) {
+                (Done::Start(Ok(started)), Some(child)) => {
+                    let Started { process, output, resources } = *started;
+                    let watched =
+                        process.handle().map_or(Ok(()), |it| EventSource::Exit(number).watch(epoll, it));
+                    let watched = watched.and(EventSource::Output(number).watch(epoll, &output));
                     watched.expect("the keeper must be able to watch the tasks that it has started");
-                    child.row.marks.note_main_process(pid.as_raw_pid());
+                    child.row.marks.note_main_process(process.pid.as_raw_pid());
                     self.roster.save(&child.row);
-                    child.process = Process::Running { pid, handle };
+                    child.process = Process::Running(process);
                     child.output = Some(output);
                     child.resources = Some(resources);
                 }
-                (Err(why), _) => self.not_started(number, why, core, epoll, now),
-                (Ok(_), None) => {}
+                (Done::Start(Err(why)), _) => self.not_started(number, why, core, epoll, now),
+                (Done::ContainerRemoval, Some(child)) => {
+                    child.process = Process::Reaped;
+                    self.has_process_ended = true;
+                }
+                (_, None) => {}
             }
         }
     }
@@ -135,10 +139,43 @@ impl Children {
     }
 
     pub fn reap(&mut self, number: u64, core: &mut Keeper, epoll: &Epoll, now: Tick) {
-        let Some(child) = self.children.get_mut(&number) else { return };
-        let Some(exit) = child.reap(epoll) else { return };
-        core.exited(child.id, exit, now);
+        if let Some(Child { process: Process::Running(process), .. }) = self.children.get_mut(&number)
+            && let Some(reaped) = process.reap(epoll)
+        {
+            self.main_process_ended(number, reaped, core, epoll, now);
+        }
         self.has_process_ended = true;
+    }
+
+    fn main_process_ended(
+        &mut self,
+        number: u64,
+        reaped: Reaped,
+        core: &mut Keeper,
+        epoll: &Epoll,
+        now: Tick,
+    ) {
+        let Some(child) = self.children.get_mut(&number) else { return };
+        core.exited(child.id, reaped.exit, now);
+        if let Some(container) = child.main_process_ended(reaped, epoll) {
+            self.spawner.remove_container(number, container, Tag::of_helpers(self.incarnation));
+        }
+    }
+
+    /// Reaps the orphans that have ended, and returns whether any is left. Main processes are not touched, since they
+    /// are the children of the spawner thread or of a warm interpreter, unless that has died.
+    fn reap_orphans(&mut self, core: &mut Keeper, epoll: &Epoll, now: Tick) -> bool {
+        loop {
+            let (pid, reaped) = match reap_any_of_thread() {
+                Ok(Some(found)) => found,
+                Ok(None) => return true,
+                Err(_) => return false,
+            };
+            if let Some((&number, _)) = self.children.iter().find(|(_, child)| child.main_pid() == Some(pid))
+            {
+                self.main_process_ended(number, reaped, core, epoll, now);
+            }
+        }
     }
 
     pub fn child_ended(&mut self) {
@@ -156,9 +193,10 @@ impl Children {
             return;
         }
         self.has_process_ended = false;
+        let has_orphans = self.reap_orphans(core, epoll, now);
         let reaped = self.children.iter().filter(|(_, child)| matches!(child.process, Process::Reaped));
         let mut gone: BTreeSet<u64> = reaped.map(|(&number, _)| number).collect();
-        let has_orphans = reap_orphans();
+
         if has_orphans && (!gone.is_empty() || self.children.is_empty()) {
             let table = process_table();
             let (owned, mut unowned) = self.by_owner(&table);
@@ -205,7 +243,9 @@ impl Children {
                 let family = table.families(owned.remove(number).unwrap_or_default());
                 child.row.marks.note_family(&family, &table);
                 self.roster.save(&child.row);
-                for entry in family {
+                // The engine passes it on, and a task that got it twice might be cut off in its clean-up.
+                let client = child.container_client().filter(|_| signal == Signal::Terminate);
+                for entry in family.into_iter().filter(|entry| client.is_none_or(|pid| entry.pid == pid)) {
                     entry.signal(signal);
                 }
             }
@@ -213,11 +253,12 @@ impl Children {
     }
 
     /// Writes the output that is due, and returns the new lengths to tell the agent of.
-    pub fn flush_logs(&mut self, may_tell: bool, now: Tick) -> Vec<(AttemptId, u64)> {
-        self.children
-            .values_mut()
-            .filter_map(|child| Some((child.id, child.spool.flush(may_tell, now)?)))
-            .collect()
+    pub fn flush_logs(&mut self, may_tell: bool, now: Tick) -> Vec<ToAgent> {
+        let flush = |child: &mut Child| {
+            let (bytes, times) = child.spool.flush(may_tell, now)?;
+            Some(ToAgent::Spooled { id: child.id, bytes, times })
+        };
+        self.children.values_mut().filter_map(flush).collect()
     }
 
     pub fn next_wake(&self) -> Option<Tick> {
@@ -269,8 +310,17 @@ impl Children {
             Owners::new(table, self.children.iter().map(|(&number, child)| (number, &child.row.marks)));
         let mut owned: HashMap<u64, Vec<&ProcessInfo>> = HashMap::new();
         let mut unowned = Vec::new();
-        for entry in table.children_of(std::process::id() as i32) {
-            match owners.of_child(entry, entry.mark()) {
+        // A helper belongs to no attempt, but the children of a warm interpreter do.
+        let helper = Some(Mark::Tag(Tag::of_helpers(self.incarnation)));
+        let with_mark = |entry: &'t ProcessInfo| (entry, entry.mark());
+        let (helpers, mut roots): (Vec<_>, Vec<_>) = table
+            .children_of(std::process::id() as i32)
+            .map(with_mark)
+            .partition(|(_, mark)| *mark == helper);
+        let forked = helpers.iter().flat_map(|(parent, _)| table.children_of(parent.pid));
+        roots.extend(forked.map(with_mark).filter(|(_, mark)| *mark != helper));
+        for (entry, mark) in roots {
+            match owners.of_child(entry, mark) {
                 Some(number) => owned.entry(number).or_default().push(entry),
                 None => unowned.push(entry),
             }
@@ -291,19 +341,6 @@ impl Children {
         child.close_output(epoll);
         let folder = self.run_folders.leave(child.id, now);
         Some((child.id, Remains { folder, ..child.finish(now) }))
-    }
-}
-
-/// Reaps the orphans that have ended, and returns whether any is left. Main processes are the spawner thread's
-/// children, and so are not touched.
-fn reap_orphans() -> bool {
-    let own_children_only = WaitOptions::from_bits_retain(nix::libc::__WNOTHREAD as u32);
-    loop {
-        match wait(WaitOptions::NOHANG | own_children_only) {
-            Ok(Some(_)) => {}
-            Ok(None) => return true,
-            Err(_) => return false,
-        }
     }
 }
 

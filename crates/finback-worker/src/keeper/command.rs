@@ -5,13 +5,15 @@ use finback_workflow::limits;
 use std::ffi::OsStr;
 use std::path::Path;
 
-const DEFAULT_SHELL: [&str; 4] = ["bash", "-e", "-o", "pipefail"];
+pub const DEFAULT_SHELL: [&str; 4] = ["bash", "-e", "-o", "pipefail"];
 
+#[derive(Default)]
 pub struct Invocation<'a> {
     /// The program, followed by its arguments.
     pub words: Vec<&'a OsStr>,
     /// What must be written to the script file, if the words name it.
     pub script: Option<&'a str>,
+    pub has_default_shell: bool,
 }
 
 pub fn invocation<'a>(assignment: &'a Assignment, script_file: &'a Path) -> Invocation<'a> {
@@ -19,11 +21,11 @@ pub fn invocation<'a>(assignment: &'a Assignment, script_file: &'a Path) -> Invo
         Work::Argv(words) => {
             return Invocation {
                 words: words.iter().map(|word| OsStr::new(&**word)).collect(),
-                script: None,
+                ..Invocation::default()
             };
         }
         Work::Script(script) => &**script,
-        Work::Kind { .. } => return Invocation { words: Vec::new(), script: None },
+        Work::Kind { .. } | Work::Function { .. } | Work::Resolve => return Invocation::default(),
     };
     let mut words: Vec<&str> = match (&assignment.shell, script.strip_prefix("#!")) {
         (Some(shell), _) => shell.iter().map(String::as_str).collect(),
@@ -39,14 +41,20 @@ pub fn invocation<'a>(assignment: &'a Assignment, script_file: &'a Path) -> Invo
         }
         (None, None) => [&DEFAULT_SHELL[..], &["-c"]].concat(),
     };
+    let has_default_shell = assignment.shell.is_none() && !script.starts_with("#!");
     let takes_text = assignment.shell.is_some() || !script.starts_with("#!");
     if takes_text && words.last().is_some_and(|last| is_command_option(last)) {
         words.push(script);
-        return Invocation { words: words.into_iter().map(OsStr::new).collect(), script: None };
+        return Invocation {
+            words: words.into_iter().map(OsStr::new).collect(),
+            script: None,
+            has_default_shell,
+        };
     }
     Invocation {
         words: words.into_iter().map(OsStr::new).chain([script_file.as_os_str()]).collect(),
         script: Some(script),
+        has_default_shell,
     }
 }
 

@@ -3,12 +3,13 @@
 use super::Setup;
 use super::spawner::Job;
 use super::work_dir::WorkDir;
+use crate::containers::{ENGINE_VARIABLE, Engine};
 use crate::launcher::{self, Account};
 use crate::spawn::variable;
 use finback_wire::{NotStarted, Work};
 use nix::unistd::{Uid, User};
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 /// How the agent wants tasks started.
@@ -19,6 +20,7 @@ pub struct StartSettings {
     /// The users that tasks may run as. The worker's own comes first.
     users: Vec<String>,
     pub cgroup: Option<PathBuf>,
+    pub python: PathBuf,
 }
 
 struct Inherited {
@@ -35,16 +37,25 @@ pub struct Environment<'a> {
 }
 
 impl StartSettings {
-    pub fn new(Setup { environment, users, cgroup, .. }: Setup) -> Self {
+    pub fn new(Setup { environment, users, cgroup, python, .. }: Setup) -> Self {
         let entries = environment.into_iter().filter_map(|(name, value)| {
             let entry = variable(&name, &value).ok()?;
             Some((name, Inherited { value, entry }))
         });
-        Self { environment: entries.collect(), users, cgroup }
+        Self { environment: entries.collect(), users, cgroup, python }
     }
 
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.environment.get(OsStr::new(name)).map(|inherited| inherited.value.as_os_str())
+    }
+
+    /// All of the worker's variables, as `NAME=value`.
+    pub fn entries(&self) -> Vec<&CStr> {
+        self.environment.values().map(|inherited| inherited.entry.as_c_str()).collect()
+    }
+
+    pub fn container_engine(&self) -> Result<Engine, NotStarted> {
+        Engine::find(self.get(ENGINE_VARIABLE), self.get("PATH")).map_err(NotStarted::TaskFault)
     }
 
     /// Looks up the account that a task is to run as. Returns `None` for the worker's own user.
@@ -100,14 +111,39 @@ impl<'a> Environment<'a> {
     fn inherited(&self) -> impl Iterator<Item = (&OsString, &Inherited)> {
         self.settings.environment.iter().filter(|(name, _)| {
             let name = name.to_string_lossy();
-            // The worker's other variables may hold credentials that are not for another user.
-            let is_harmless = matches!(&*name, "PATH" | "LANG" | "TZ") || name.starts_with("LC_");
-            !self.own.contains_key(&*name) && (is_harmless || !self.is_other_user)
+            !self.own.contains_key(&*name) && self.may_inherit(&name)
         })
     }
 
-    pub fn path(&self) -> Option<&OsStr> {
-        self.own.get("PATH").map(OsString::as_os_str).or(self.settings.get("PATH"))
+    /// The worker's other variables may hold credentials that are not for another user.
+    fn may_inherit(&self, name: &str) -> bool {
+        !self.is_other_user || matches!(name, "PATH" | "LANG" | "TZ") || name.starts_with("LC_")
+    }
+
+    pub fn own(&self) -> impl Iterator<Item = (&'a str, &OsStr)> {
+        self.own.iter().map(|(&name, value)| (name, value.as_os_str()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        let inherited = || self.settings.get(name).filter(|_| self.may_inherit(name));
+        self.own.get(name).map(OsString::as_os_str).or_else(inherited)
+    }
+
+    pub fn set(&mut self, name: &'a str, value: impl Into<OsString>) {
+        self.own.insert(name, value.into());
+    }
+
+    pub fn set_default(&mut self, name: &'a str, value: impl Into<OsString>) {
+        self.own.entry(name).or_insert(value.into());
+    }
+
+    /// Puts folders at the start of a search path.
+    pub fn prepend(&mut self, name: &'a str, folders: impl IntoIterator<Item = PathBuf>) {
+        let mut parts: Vec<OsString> = folders.into_iter().map(OsString::from).collect();
+        if !parts.is_empty() {
+            parts.extend(self.get(name).filter(|rest| !rest.is_empty()).map(OsStr::to_owned));
+            self.set(name, parts.join(OsStr::new(":")));
+        }
     }
 
     pub fn pairs(&self) -> Vec<(OsString, OsString)> {

@@ -6,14 +6,19 @@ mod agent_socket;
 mod child;
 mod children;
 mod command;
+mod container;
 mod environment;
 mod journal;
+mod main_process;
 mod mask;
+mod python;
+mod resources;
 mod run_folders;
 mod scratch;
 mod spawner;
 mod spool;
 mod start;
+mod warm;
 mod work_dir;
 
 pub use agent_socket::Setup;
@@ -21,7 +26,7 @@ pub(crate) use agent_socket::{MESSAGE, SETUP, VERSION};
 pub(crate) use mask::{MASK, Masker};
 
 use crate::clock;
-use crate::core::{Keeper, KeeperAction, ToAgent, ToKeeper};
+use crate::core::{Keeper, KeeperAction, ToKeeper};
 use crate::folder::Folder;
 use crate::processes::KEEPER_NAME;
 use agent_socket::{AgentSocket, Incoming};
@@ -226,8 +231,8 @@ impl Driver {
         }
         self.children.send_signals();
         // The lengths of logs are not queued for an agent that does not read, since only the latest length matters.
-        for (id, bytes) in self.children.flush_logs(self.agent.is_keeping_up(), now) {
-            self.agent.send(&ToAgent::Spooled { id, bytes });
+        for message in self.children.flush_logs(self.agent.is_keeping_up(), now) {
+            self.agent.send(&message);
         }
         self.journal.flush(self.core.ended(), now);
         self.agent.flush(&self.epoll);

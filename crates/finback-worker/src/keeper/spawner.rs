@@ -5,7 +5,8 @@
 //! tells whether a task may have left any.
 
 use super::environment::StartSettings;
-use super::start::{Started, start};
+use super::start::{Started, Starter};
+use crate::containers::Container;
 use crate::folder::Folder;
 use crate::processes::{Slack, Tag};
 use anyhow::Context;
@@ -54,36 +55,82 @@ pub struct Job {
     pub settings: Arc<StartSettings>,
 }
 
+/// What another thread has done for a child of the keeper.
+pub enum Done {
+    Start(Result<Box<Started>, NotStarted>),
+    ContainerRemoval,
+}
+
 pub struct Spawner {
     jobs: mpsc::SyncSender<Job>,
-    results: mpsc::Receiver<(u64, Result<Started, NotStarted>)>,
-    /// This becomes readable when there are results.
-    pub wakeup: Arc<EventFd>,
+    outbox: Outbox,
+    results: mpsc::Receiver<(u64, Done)>,
+}
+
+#[derive(Clone)]
+struct Outbox {
+    results: mpsc::Sender<(u64, Done)>,
+    wakeup: Arc<EventFd>,
+}
+
+impl Outbox {
+    fn send(&self, child: u64, done: Done) {
+        let _ = self.results.send((child, done));
+        let _ = self.wakeup.write(1);
+    }
+}
+
+fn serve(mut starter: Starter, inbox: &mpsc::Receiver<Job>, outbox: &Outbox) {
+    loop {
+        let job = match starter.parents.tidy() {
+            Some(pause) => inbox.recv_timeout(pause),
+            None => inbox.recv().map_err(Into::into),
+        };
+        let job = match job {
+            Ok(job) => job,
+            Err(mpsc::RecvTimeoutError::Timeout) => continue,
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+        };
+        let result = starter.start(&job);
+        // Staying in the task's folder would keep its file system from being unmounted.
+        let _ = std::env::set_current_dir("/");
+        outbox.send(job.child, Done::Start(result.map(Box::new)));
+    }
 }
 
 impl Spawner {
     pub fn start(folder: Folder) -> anyhow::Result<Self> {
-        let (own_tag, hard_limit) = getrlimit(Resource::RLIMIT_LOCKS)?;
+        let (_, hard_limit) = getrlimit(Resource::RLIMIT_LOCKS)?;
         anyhow::ensure!(
             hard_limit == RLIM_INFINITY,
             "the hard limit on file locks must be unlimited, since Finback marks the processes of a task through it; \
              see `ulimit -Hx`, or `LimitLOCKS=` under systemd"
         );
         let (jobs, inbox) = mpsc::sync_channel::<Job>(Profile::MAX_SLOTS as usize);
-        let (outbox, results) = mpsc::channel();
+        let (sender, results) = mpsc::channel();
         let wakeup = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        let wakeup_sender = wakeup.clone();
-        let work = move || {
-            for job in inbox {
-                let result = start(&job, &folder, own_tag);
-                // Staying in the task's folder would keep its file system from being unmounted.
-                let _ = std::env::set_current_dir("/");
-                let _ = outbox.send((job.child, result));
-                let _ = wakeup_sender.write(1);
-            }
-        };
+        let outbox = Outbox { results: sender, wakeup };
+        let their_outbox = outbox.clone();
+        let work = move || serve(Starter::new(folder), &inbox, &their_outbox);
         std::thread::Builder::new().spawn(work).context("cannot start a thread")?;
-        Ok(Self { jobs, results, wakeup })
+        Ok(Self { jobs, outbox, results })
+    }
+
+    /// This becomes readable when there are results.
+    pub fn wakeup(&self) -> &EventFd {
+        &self.outbox.wakeup
+    }
+
+    /// Removes the container on a thread of its own, which no start can hold up.
+    pub fn remove_container(&self, child: u64, container: Container, helpers: Tag) {
+        let outbox = self.outbox.clone();
+        let work = move || {
+            container.remove(Some(helpers));
+            outbox.send(child, Done::ContainerRemoval);
+        };
+        std::thread::Builder::new()
+            .spawn(work)
+            .expect("a keeper that cannot stop a task must leave it to the next");
     }
 
     /// Queues the job. If the thread is stuck and its queue is full, the job is dropped, and its start is withdrawn at
@@ -92,8 +139,8 @@ impl Spawner {
         let _ = self.jobs.try_send(job);
     }
 
-    pub fn results(&self) -> Vec<(u64, Result<Started, NotStarted>)> {
-        let _ = self.wakeup.read();
+    pub fn results(&self) -> Vec<(u64, Done)> {
+        let _ = self.outbox.wakeup.read();
         self.results.try_iter().collect()
     }
 }

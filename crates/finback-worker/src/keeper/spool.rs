@@ -5,6 +5,7 @@
 
 use bytes::Bytes;
 use bytesize::ByteSize;
+use finback_core::LogTimes;
 use finback_core::time::Tick;
 use std::collections::VecDeque;
 use std::fs::File;
@@ -47,6 +48,8 @@ pub struct Spool {
     last_write_error: Option<WriteError>,
     /// When to flush next.
     due: Option<Tick>,
+    started_at: Tick,
+    times: LogTimes,
 }
 
 /// A finished log: its length, the end of it that is in no file, and what was cut.
@@ -54,10 +57,11 @@ pub struct Finished {
     pub bytes: u64,
     pub end: Bytes,
     pub note: Option<String>,
+    pub times: LogTimes,
 }
 
 impl Spool {
-    pub fn new(path: PathBuf, limit: u64) -> Self {
+    pub fn new(path: PathBuf, limit: u64, started_at: Tick) -> Self {
         Self {
             path,
             limit,
@@ -70,10 +74,15 @@ impl Spool {
             write_error: None,
             last_write_error: None,
             due: None,
+            started_at,
+            times: LogTimes::default(),
         }
     }
 
     pub fn push(&mut self, mut bytes: &[u8], now: Tick) {
+        if self.write_error.is_none() && !bytes.is_empty() {
+            self.times.mark(self.written + self.unwritten.len() as u64, now.since(self.started_at));
+        }
         if self.write_error.is_none() && self.unwritten.len() + bytes.len() > SMALL_LOG_BYTES {
             self.write_out();
             if self.write_error.is_none() {
@@ -94,8 +103,8 @@ impl Spool {
         self.due
     }
 
-    /// Writes what is due. Returns the file's length if `may_tell` and the agent has yet to hear it.
-    pub fn flush(&mut self, may_tell: bool, now: Tick) -> Option<u64> {
+    /// Writes what is due. Returns the file's length and its new times, if `may_tell` and the agent has yet to hear them.
+    pub fn flush(&mut self, may_tell: bool, now: Tick) -> Option<(u64, LogTimes)> {
         if now < self.due? {
             return None;
         }
@@ -110,8 +119,8 @@ impl Spool {
         if !has_news || !may_tell {
             return None;
         }
-        self.told = self.written;
-        Some(self.written)
+        let told = std::mem::replace(&mut self.told, self.written);
+        Some((self.written, self.times.since(told)))
     }
 
     /// Makes the file's length due to be told again, since a new agent does not know it.
@@ -132,7 +141,7 @@ impl Spool {
         }
         let note = (self.dropped > 0)
             .then(|| format!("{} of its log were cut: {}", ByteSize(self.dropped), self.cause()));
-        Finished { bytes: self.written + end.len() as u64, end, note }
+        Finished { bytes: self.written + end.len() as u64, end, note, times: self.times }
     }
 
     fn write_out(&mut self) {
@@ -195,6 +204,7 @@ impl Spool {
     }
 
     fn block(&mut self, write_error: WriteError) {
+        self.times.lose_track(self.written);
         self.write_error = Some(write_error);
         self.last_write_error = Some(write_error);
     }

@@ -1,6 +1,5 @@
 //! The folder in which an attempt works.
 
-use super::start::worker_fault;
 use crate::folder::Folder;
 use crate::spawn::make_and_enter;
 use finback_wire::{Assignment, NotStarted, Workspace};
@@ -10,17 +9,23 @@ use std::path::{Path, PathBuf};
 pub struct WorkDir {
     /// The process's current folder.
     pub dir: PathBuf,
-    /// The folder that `$FINBACK_RUN_DIR` names.
+    /// The attempt's own folder, or else its run's.
     pub run_dir: PathBuf,
+    /// Where the workflow's files are. That is `run_dir`, unless the run works in a folder of the user's.
+    pub files: PathBuf,
     /// The folder that must be given to the task's user, if that is not the worker's.
     pub hand_over: Option<PathBuf>,
+}
+
+pub fn worker_fault<E: Into<std::io::Error>>(doing: &str) -> impl Fn(E) -> NotStarted {
+    move |error| NotStarted::WorkerFault(format!("cannot {doing}: {}", error.into()))
 }
 
 /// Whether the task works in its run's shared folder, or has files there.
 pub fn uses_run_folder(assignment: &Assignment) -> bool {
     let works_there =
         assignment.dir.as_deref().map(Path::new).is_none_or(|dir| dir.is_relative() && !dir.starts_with("~"));
-    let has_files = !assignment.inputs.is_empty() || !assignment.artifacts.is_empty();
+    let has_files = !assignment.inputs.is_empty() || assignment.has_artifacts();
     assignment.workspace != Workspace::Own && (works_there || has_files)
 }
 
@@ -53,7 +58,7 @@ pub fn enter(
         make_and_enter(&dir, assignment.folders_to_make)
     };
     let mut entered = enter();
-    let may_be_missing = is_other_user || entered.is_err() || !assignment.artifacts.is_empty();
+    let may_be_missing = is_other_user || entered.is_err() || assignment.has_artifacts();
     if may_be_missing && uses_run_folder(assignment) {
         folder.create_run(assignment.id.run).map_err(worker_fault("make the run's folder"))?;
         entered = enter();
@@ -61,5 +66,6 @@ pub fn enter(
     entered.map_err(|error| {
         NotStarted::TaskFault(format!("cannot enter the folder {}: {error}", dir.display()))
     })?;
-    Ok(WorkDir { dir, hand_over: uses_run_folder(assignment).then(|| run_dir.clone()), run_dir })
+    let files = assignment.env.get("FINBACK_RUN_DIR").map_or(run_dir.clone(), PathBuf::from);
+    Ok(WorkDir { dir, files, hand_over: uses_run_folder(assignment).then(|| run_dir.clone()), run_dir })
 }

@@ -6,8 +6,10 @@
 
 use super::table::{Group, ProcessInfo, ProcessTable, Uptime};
 use finback_core::{AttemptId, Incarnation};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
 
 /// Marks the processes of one attempt. It is kept in their soft limit on file locks, which Linux no longer
 /// enforces: unlike a variable or a process group, that is inherited through `env -i` and `setsid`, and can be
@@ -18,6 +20,26 @@ pub struct Tag(pub u64);
 impl Tag {
     pub fn new(incarnation: Incarnation, attempt: AttemptId) -> Self {
         Self(Self::prefix(incarnation) << 32 | attempt.ticket.bits() & u64::from(u32::MAX))
+    }
+
+    /// The tag of the keeper's own helpers, such as warm interpreters.
+    pub fn of_helpers(incarnation: Incarnation) -> Self {
+        Self(Self::prefix(incarnation) << 32 | u64::from(u32::MAX))
+    }
+
+    /// Calls `spawn`, whose new process inherits the tag.
+    pub fn pass_on<T>(self, spawn: impl FnOnce() -> T) -> nix::Result<T> {
+        // Limits are the whole process's, so threads take turns. The lock holds the process's own limit.
+        static OWN: Mutex<Option<u64>> = Mutex::new(None);
+        let mut turn = OWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let own = match *turn {
+            Some(own) => own,
+            None => *turn.insert(getrlimit(Resource::RLIMIT_LOCKS)?.0),
+        };
+        setrlimit(Resource::RLIMIT_LOCKS, self.0, RLIM_INFINITY)?;
+        let spawned = spawn();
+        let _ = setrlimit(Resource::RLIMIT_LOCKS, own, RLIM_INFINITY);
+        Ok(spawned)
     }
 
     /// Returns `None` for a limit that no keeper has set.

@@ -1,10 +1,12 @@
 //! Finding and signalling all the processes of an attempt, wherever they have gone.
 
 mod marks;
+mod reaping;
 mod roster;
 mod table;
 
-pub use marks::{Owners, Slack, Tag};
+pub use marks::{Mark, Owners, Slack, Tag};
+pub use reaping::{Reaped, reap, reap_any_of_thread};
 pub use roster::{Killer, Roster, Row};
 pub use table::{ProcessInfo, ProcessTable};
 

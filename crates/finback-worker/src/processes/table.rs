@@ -30,7 +30,7 @@ pub struct Group {
 /// One process in the table.
 #[derive(Clone, Debug)]
 pub struct ProcessInfo {
-    pub(super) pid: i32,
+    pub pid: i32,
     pub(super) parent: i32,
     pub(super) group: Group,
     /// The process is dead, and only waits for its parent to reap it.

@@ -109,9 +109,11 @@ impl AgentUnderTest {
             }
             ["renewed"] => ToAgent::Renewed,
             ["started", id] => ToAgent::Started { id: parse_id(id), at: input.time("at").unwrap_or(now) },
-            ["spooled", id, bytes, "bytes"] => {
-                ToAgent::Spooled { id: parse_id(id), bytes: parse_number(bytes) }
-            }
+            ["spooled", id, bytes, "bytes"] => ToAgent::Spooled {
+                id: parse_id(id),
+                bytes: parse_number(bytes),
+                times: finback_core::LogTimes::default(),
+            },
             ["ended", id] => ended(id, Outcome::Finished(input.exit())),
             ["gave", "back", id] => ended(id, Outcome::NotStarted(NotStarted::GivenBack)),
             _ => panic!("unknown message from the keeper {words:?}"),

@@ -95,7 +95,7 @@ fn show_to_agent(message: ToAgent) -> String {
             text
         }
         ToAgent::Started { id, at } => format!("started {} at {:?}", show_id(id), at.0),
-        ToAgent::Spooled { id, bytes } => format!("spooled {} {bytes} bytes", show_id(id)),
+        ToAgent::Spooled { id, bytes, .. } => format!("spooled {} {bytes} bytes", show_id(id)),
         ToAgent::Ended(ended) if ended.artifacts.is_empty() => format!("ended {}", show_id(ended.report.id)),
         ToAgent::Ended(ended) => format!("ended {}, collect {:?}", show_id(ended.report.id), ended.artifacts),
         ToAgent::Renewed => "renewed".into(),

@@ -114,6 +114,7 @@ pub fn show_ids(ids: &[AttemptId]) -> String {
 pub fn show_not_started(why: &NotStarted) -> String {
     match why {
         NotStarted::GivenBack => "given back".into(),
+        NotStarted::Unchanged => "unchanged".into(),
         NotStarted::WorkerFault(fault) => format!("not started, by the worker's fault: {fault}"),
         NotStarted::TaskFault(fault) => format!("not started, by the task's fault: {fault}"),
     }

@@ -108,7 +108,8 @@ fn spell(node: &Node, names_data: &mut bool) -> Option<String> {
             return None;
         }
         Node::Name(reference) => {
-            *names_data |= matches!(reference, Reference::Param(_) | Reference::Output { .. });
+            *names_data |=
+                matches!(reference, Reference::Param(_) | Reference::Output { .. } | Reference::Result(_));
             return Some(format!("{reference:?}"));
         }
         Node::List(nodes) => ("[]", nodes),

@@ -29,6 +29,8 @@ pub enum Reference {
         task: String,
         name: String,
     },
+    /// What the task's function has returned.
+    Result(String),
     State(String),
     ExitCode(String),
     Item,

@@ -329,11 +329,11 @@ impl<'a> Parser<'a> {
             _ if let Some(part) = EventPart::named(word) => Reference::Event(part),
             "scheduled_at" => Reference::ScheduledAt,
             "tasks" => {
-                const SHAPES: &str =
-                    "`tasks.NAME.outputs.NAME`, `tasks.NAME.state` or `tasks.NAME.exit_code`";
+                const SHAPES: &str = "`tasks.NAME.outputs.NAME`, `tasks.NAME.result`, `tasks.NAME.state` or `tasks.NAME.exit_code`";
                 let task = self.member(SHAPES)?;
                 match self.member(SHAPES)?.as_str() {
                     "outputs" => Reference::Output { task, name: self.member(SHAPES)? },
+                    "result" => Reference::Result(task),
                     "state" => Reference::State(task),
                     "exit_code" => Reference::ExitCode(task),
                     other => return Err(format!("a task has no {}; write {SHAPES}", quoted(other))),

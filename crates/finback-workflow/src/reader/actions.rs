@@ -19,6 +19,7 @@ impl Reader<'_> {
     pub(super) fn action(&mut self, entry: &Entry) -> Option<Action> {
         match entry.key {
             "run" => self.command(entry),
+            "function" => self.function(entry),
             "workflow" => self.call(entry),
             "wait_for_run" => self.wait_for_run(entry),
             "approval" => {

@@ -196,7 +196,7 @@ impl Reader<'_> {
                 self.refuse(*at, format!("in the expression: no task is named {}", quoted(name)), help);
             }
             None if !has_item => {
-                self.refuse(*at, "there is no `item` here", "only a task with `foreach` has one");
+                self.refuse(*at, "there is no `item` here", "only a task with `foreach` or `matrix` has one");
             }
             _ => {}
         }
@@ -230,7 +230,10 @@ impl Reader<'_> {
                 Reference::Secret(name) => {
                     self.secrets.insert(name);
                 }
-                Reference::Output { task, .. } | Reference::State(task) | Reference::ExitCode(task) => {
+                Reference::Output { task, .. }
+                | Reference::Result(task)
+                | Reference::State(task)
+                | Reference::ExitCode(task) => {
                     self.mentions.push(Mention { at, task: Some(task) });
                 }
                 Reference::Item => self.mentions.push(Mention { at, task: None }),

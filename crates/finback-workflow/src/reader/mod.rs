@@ -2,9 +2,12 @@
 
 mod actions;
 mod alerts;
+mod caching;
 mod expressions;
 mod flow;
 mod foreign_syntax;
+mod params;
+mod python;
 mod run_limits;
 mod schedule;
 mod settings;
@@ -14,7 +17,7 @@ mod triggers;
 
 use crate::kind::Kind;
 use crate::problem::{Position, Problem, nearest, quoted};
-use crate::yaml::{Node, Value};
+use crate::yaml::Node;
 use crate::{Settings, Workflow, is_variable_name, keys, limits};
 use expressions::{Mention, Place, Secrets};
 use shapes::Entry;
@@ -39,7 +42,14 @@ const SYNONYMS: &[(&[&str], &str)] = &[
     (&["condition"], "if"),
     (&["trigger_rule"], "when"),
     (&["continue-on-error", "continue_on_error", "ignore_errors"], "allow_failure"),
-    (&["matrix", "strategy", "with_items", "loop"], "foreach"),
+    (&["with_items", "loop"], "foreach"),
+    (&["strategy"], "matrix"),
+    (&["container"], "image"),
+    (&["python_callable", "callable"], "function"),
+    (&["kwargs", "op_kwargs", "arguments"], "args"),
+    (&["dependencies", "pip"], "packages"),
+    (&["enum", "options"], "choices"),
+    (&["ttl", "expires"], "for"),
     (&["timeout-minutes", "execution_timeout"], "timeout"),
     (&["concurrency", "max_parallel", "max-parallel"], "parallel"),
     (&["call", "uses", "sub_workflow"], "workflow"),
@@ -58,6 +68,8 @@ pub struct Reader<'k> {
     /// What `verbatim` says for the task that is being read, or else in `defaults`.
     is_verbatim: bool,
     place: Place,
+    /// The first `cache` that has no `inputs`.
+    cache_without_inputs: Option<Position>,
 }
 
 pub fn read<T>(kinds: &[Kind], read: impl FnOnce(&mut Reader) -> T) -> Result<T, Vec<Problem>> {
@@ -85,11 +97,10 @@ impl Reader<'_> {
         if matches!(name, "." | "..") {
             self.refuse(at, "a workflow's name must be able to stand in a URL", "choose another");
         }
-        if let Some(entry) = find("params") {
-            self.read_params(entry.value);
-        }
-
         let mut workflow = Workflow { name: name.to_owned(), ..Workflow::default() };
+        if let Some(entry) = find("params") {
+            workflow.param_rules = self.read_params(entry.value);
+        }
         let mut defaults = Settings::default();
         for entry in &entries {
             match entry.key {
@@ -99,7 +110,7 @@ impl Reader<'_> {
                 "schedule" => workflow.schedules = self.schedules(entry),
                 "timezone" => workflow.timezone = self.zone_name(entry.value),
                 "concurrency" => workflow.concurrency = self.concurrency(entry),
-                "files" => workflow.files = self.files(entry.value),
+                "files" => workflow.files = self.fixed_patterns(entry),
                 "keep_files" => workflow.keep_files = self.duration(entry),
                 "same_worker" => workflow.same_worker = self.flag(entry),
                 "deadline" => self.deadline(entry, &mut workflow),
@@ -147,6 +158,8 @@ impl Reader<'_> {
         if let Some(entry) = find("outputs") {
             self.workflow_outputs(entry.value, &mut workflow);
         }
+        self.check_cache_inputs(&workflow);
+
         if let Some(entry) = find("same_worker").filter(|_| workflow.same_worker) {
             self.check_same_worker(entry.at, &workflow);
         }
@@ -154,29 +167,6 @@ impl Reader<'_> {
             params: std::mem::take(&mut self.params),
             secrets: std::mem::take(&mut self.secrets),
             ..workflow
-        }
-    }
-
-    fn read_params(&mut self, node: &Node) {
-        for entry in self.entries(node, "`params`", "parameter") {
-            self.check_variable_name(entry.key, entry.at);
-            if matches!(entry.value.value, Value::Map(_)) {
-                let help = "write its default alone, as in `region: eu`, in quotes if it starts with `{`";
-                self.refuse(entry.value.at, "a parameter has no keys of its own", help);
-                continue;
-            }
-            let default =
-                if entry.value.is_null() { None } else { self.value(entry.value, &quoted(entry.key)) };
-            if default.is_some_and(|text| {
-                crate::expression::Template::new(text).is_ok_and(|(_, named)| !named.is_empty())
-            }) {
-                self.refuse(
-                    entry.value.at,
-                    "a parameter's default takes no expressions",
-                    "compute the value in `env`",
-                );
-            }
-            self.params.insert(entry.key.to_owned(), default.map(str::to_owned));
         }
     }
 
@@ -188,10 +178,16 @@ impl Reader<'_> {
         }
     }
 
-    fn files(&mut self, node: &Node) -> Vec<String> {
-        let patterns = self.patterns(node, "`files`");
+    fn fixed_patterns(&mut self, entry: &Entry) -> Vec<String> {
+        let node = entry.value;
+        let what = quoted(entry.key);
+        let patterns = self.patterns(node, &what);
         if patterns.iter().any(|pattern| pattern.has_expressions()) {
-            self.refuse(node.at, "`files` takes no expressions", "they are collected before any run starts");
+            self.refuse(
+                node.at,
+                format!("{what} takes no expressions"),
+                "its files are found before any run starts",
+            );
         }
         patterns.iter().map(|pattern| pattern.source().to_owned()).collect()
     }

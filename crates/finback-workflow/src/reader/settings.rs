@@ -16,6 +16,9 @@ impl Reader<'_> {
     pub(super) fn setting(&mut self, entry: &Entry, settings: &mut Settings) -> bool {
         match entry.key {
             "shell" => settings.shell = self.shell(entry.value),
+            "python" => settings.python = self.python(entry),
+            "image" => settings.image = self.image(entry),
+            "cache" => settings.cache = self.caching(entry),
             "verbatim" => self.is_verbatim = self.flag(entry),
             "env" => self.env(entry.value, settings),
             "dir" => settings.dir = self.dir(entry.value),

@@ -197,12 +197,10 @@ impl Reader<'_> {
     }
 
     pub(super) fn flag(&mut self, entry: &Entry) -> bool {
-        let flag =
-            self.parsed(entry.value, &quoted(entry.key), |text| match text.to_ascii_lowercase().as_str() {
-                "true" | "yes" | "on" => Ok(true),
-                "false" | "no" | "off" => Ok(false),
-                _ => Err(format!("`{}` is `true` or `false`, not {}", entry.key, quoted(text))),
-            });
+        let flag = self.parsed(entry.value, &quoted(entry.key), |text| {
+            crate::params::parse_flag(text)
+                .ok_or_else(|| format!("`{}` is `true` or `false`, not {}", entry.key, quoted(text)))
+        });
         flag.unwrap_or_default()
     }
 

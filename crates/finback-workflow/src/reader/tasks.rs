@@ -88,14 +88,16 @@ impl Reader<'_> {
         let mut needs = Box::default();
         let mut flow = Flow::default();
         let mut settings = defaults.clone();
+        let own = |key| entries.iter().find(|entry| entry.key == key);
+        let is_function = own("function").is_some();
         let is_verbatim_by_default = self.is_verbatim;
-        if let Some(entry) = entries.iter().find(|entry| entry.key == "verbatim") {
+        if let Some(entry) = own("verbatim") {
             self.is_verbatim = self.flag(entry);
         }
         for entry in &entries {
             match entry.key {
                 "needs" => needs = self.needs(entry.value, names),
-                "description" => {}
+                "description" | "args" => {}
                 key if self.action_keys().any(|action| action == key) => match action {
                     None => action = self.action(entry),
                     Some(_) => self.refuse(
@@ -104,7 +106,8 @@ impl Reader<'_> {
                         format!("move `{key}` to a task of its own"),
                     ),
                 },
-                _ if self.setting(entry, &mut settings) || self.flow_key(entry, &mut flow, names) => {}
+                _ if self.setting(entry, &mut settings)
+                    || self.flow_key(entry, &mut flow, names, is_function) => {}
                 _ => {
                     let known =
                         [self.action_keys().collect(), keys::names(keys::FLOW), keys::names(keys::SETTINGS)];
@@ -115,10 +118,16 @@ impl Reader<'_> {
 
         self.is_verbatim = is_verbatim_by_default;
 
-        match &action {
+        match &mut action {
             Some(action) => {
-                self.check_flow(&entries, action, &flow, entries.iter().any(|entry| entry.key == "needs"));
+                if let Some(entry) = own("args") {
+                    self.args(entry, action);
+                }
+
+                self.check_flow(&entries, action, &flow, own("needs").is_some());
                 self.fit_settings(&entries, action, &mut settings);
+                self.fit_runtime(&entries, action, &mut settings);
+                self.fit_caching(own("cache"), action, &flow, &mut settings);
             }
             // A misspelt `run` has been reported already.
             None if self.problems.len() == problems_before => {
@@ -147,9 +156,19 @@ impl Reader<'_> {
             settings.on.insert(DEDICATED.into(), job.kind.clone());
             settings.user = None;
             settings.resources = Resources::default();
-            for entry in ["env", "secrets", "user", "dir", "cpus", "memory", "gpus", "artifacts"]
-                .into_iter()
-                .filter_map(own)
+            for entry in [
+                "env",
+                "secrets",
+                "user",
+                "dir",
+                "cpus",
+                "memory",
+                "gpus",
+                "artifacts",
+                "artifacts_on_failure",
+            ]
+            .into_iter()
+            .filter_map(own)
             {
                 let help = "remove it; `values`, `environment` and `tenant` reach the other side";
                 self.refuse(
@@ -192,7 +211,7 @@ impl Reader<'_> {
     /// Of the codes under `defaults`, a command keeps the exit codes and an `http` task the statuses.
     fn fit_retry_on(&mut self, own: Option<&Entry>, action: &Action, settings: &mut Settings) {
         const MAX_EXIT_CODE: i32 = 255;
-        let is_command = matches!(action, Action::Script(_) | Action::Argv(_));
+        let is_command = action.is_program();
         let count = settings.retry_on.len();
         settings.retry_on.retain(|codes| {
             let is_status = *codes.end() > MAX_EXIT_CODE || (own.is_some() && *codes.start() >= 100);

@@ -156,7 +156,7 @@ impl Client {
         &self,
         run: RunId,
         mut query: LogQuery,
-        mut sink: impl FnMut(Bytes) -> std::io::Result<()>,
+        mut sink: impl AsyncFnMut(Bytes) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut outage = Outage::default();
         loop {
@@ -168,7 +168,7 @@ impl Client {
                         Ok(LogEvent::Bytes(bytes)) => {
                             outage.end();
                             *query.offset.get_or_insert(0) += bytes.len() as u64;
-                            sink(bytes)?;
+                            sink(bytes).await?;
                         }
                         // A new request shows whether the task is merely quiet or the master has vanished.
                         Ok(LogEvent::Silence) if query.follow => break None,

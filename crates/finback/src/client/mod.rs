@@ -17,8 +17,8 @@ use axum::http::{Method, StatusCode};
 use bytes::Bytes;
 use endpoint::Connection;
 use finback_api::{
-    CancelQuery, Failure, MasterStatus, Retried, RetryQuery, RunStatus, RunSummary, RunsQuery, StatusQuery,
-    Submission, TaskOverride, WorkerStatus,
+    CancelQuery, Failure, LogMark, LogTimesQuery, MasterStatus, PastUsage, Retried, RetryQuery, RunStatus,
+    RunSummary, RunsQuery, StatusQuery, Submission, TaskOverride, UsageQuery, WorkerStatus,
 };
 use finback_core::{RunId, WorkerAction};
 use finback_protocol::to_json;
@@ -130,6 +130,14 @@ impl Client {
 
     pub async fn status(&self, run: RunId, query: &StatusQuery) -> Result<RunStatus, ClientError> {
         self.read(&with_query(&format!("runs/{run}"), query)).await
+    }
+
+    pub async fn log_times(&self, run: RunId, query: &LogTimesQuery) -> Result<Vec<LogMark>, ClientError> {
+        self.read(&with_query(&format!("runs/{run}/log/times"), query)).await
+    }
+
+    pub async fn usage(&self, run: RunId, query: &UsageQuery) -> Result<Vec<PastUsage>, ClientError> {
+        self.read(&with_query(&format!("runs/{run}/usage"), query)).await
     }
 
     pub async fn cancel(&self, run: RunId, query: &CancelQuery) -> Result<RunSummary, ClientError> {

@@ -20,7 +20,7 @@ const MAX_LINES_COMPARED: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// Workflow files, folders with *.yaml and *.yml files in or below them, or `-` for standard input
+    /// Workflow files, folders with some in or below them, or `-` for standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Show what would change, and change nothing
@@ -92,7 +92,11 @@ impl Apply {
         let mut is_valid = true;
         for path in &self.paths {
             let files = workflow_file::in_path(path)?;
-            ensure!(!files.is_empty(), "there is no *.yaml or *.yml file in {}", path.display());
+            ensure!(
+                !files.is_empty(),
+                "there is no *.yaml or *.yml file, and no *.py with a @workflow, in {}",
+                path.display()
+            );
             for file in files {
                 let is_new = seen.insert(file.canonicalize().unwrap_or(file.clone()));
                 if !is_new {

@@ -5,8 +5,8 @@ use crate::client::{Client, REQUESTS_AT_ONCE};
 use crate::ui::{self, printable};
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use finback_api::StatusQuery;
-use finback_core::{Blob, RunId};
+use finback_api::{StatusQuery, TaskStatus};
+use finback_core::{Blob, RunId, TaskState};
 use finback_files::Draft;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -69,7 +69,7 @@ impl Artifacts {
                 Some(number) => {
                     task.attempts.iter().find(|it| it.number == number).and_then(|it| it.artifacts)
                 }
-                None => task.artifacts,
+                None => latest_artifacts(&task),
             };
             if let Some(blob) = blob {
                 archives.push(Archive { task: task.name, blob });
@@ -81,6 +81,15 @@ impl Artifacts {
             None => list(client, &archives).await,
         }
     }
+}
+
+/// Those of its success, or else those that its last attempt has kept on failing.
+pub fn latest_artifacts(task: &TaskStatus) -> Option<Blob> {
+    task.artifacts.or(task
+        .attempts
+        .last()
+        .filter(|_| task.state == TaskState::Failed)
+        .and_then(|it| it.artifacts))
 }
 
 async fn list(client: &Client, archives: &[Archive]) -> anyhow::Result<()> {

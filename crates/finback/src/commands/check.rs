@@ -39,7 +39,10 @@ impl Check {
     pub fn run(self) -> anyhow::Result<Exit> {
         let mut reports = Vec::new();
         let files = self.files.iter().map(|path| in_path(path)).collect::<anyhow::Result<Vec<_>>>()?.concat();
-        anyhow::ensure!(!files.is_empty(), "there is no *.yaml or *.yml file to check");
+        anyhow::ensure!(
+            !files.is_empty(),
+            "there is no *.yaml or *.yml file to check, and no *.py with a @workflow"
+        );
         for path in &files {
             let file = path.display().to_string();
             let (problems, message) = match read(path) {

@@ -190,6 +190,7 @@ impl Worker {
             gpus: Vec::new(),
             users: allowed_users(&self.allowed_users)?,
             cgroup: self.cgroup.map(prepare).transpose()?,
+            python: PathBuf::new(),
         };
         let rules = worker::Rules {
             zone: self.timezone,

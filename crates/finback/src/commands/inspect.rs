@@ -1,12 +1,15 @@
 //! The commands `status`, `runs` and `workers`.
 
+use super::artifacts::latest_artifacts;
 use super::run_filter::RunFilter;
 use crate::arguments::{default_data_folder, run_id};
 use crate::client::{Client, Target};
 use crate::local_runs::LocalRuns;
 use crate::ui::{self, Channel, printable, summary};
 use bytesize::ByteSize;
-use finback_api::{Cancelled, RunStatus, RunSummary, RunsQuery, StatusQuery, TaskStatus, WorkerStatus};
+use finback_api::{
+    Cancelled, PastUsage, RunStatus, RunSummary, RunsQuery, StatusQuery, TaskStatus, UsageQuery, WorkerStatus,
+};
 use finback_core::{RunId, TaskState, WorkerState};
 use finback_master::item_text;
 use finback_workflow::format_duration;
@@ -33,6 +36,9 @@ pub struct Status {
     /// List at most this many tasks, with failed and running ones preferred [default: 200; all with --json, --failed or --state]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
+    /// Show the time, CPU time and memory of this task in the latest 30 runs up to this one
+    #[arg(long, value_name = "TASK", conflicts_with_all = ["failed", "state", "find", "limit"])]
+    trend: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -65,6 +71,17 @@ pub struct Workers {
 
 impl Status {
     pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
+        if let Some(task) = self.trend.clone() {
+            let trend = client.usage(self.run, &UsageQuery { task }).await?;
+            let header = ["RUN", "STARTED", "STATE", "TIME", "CPU", "MEMORY"];
+            return Ok(ui::list(
+                &trend,
+                self.json,
+                "no task of that name has ended an attempt",
+                header,
+                trend_row,
+            )?);
+        }
         let state = self.state.or(self.failed.then_some(TaskState::Failed));
         let limit = self.limit.or((!self.json && state.is_none()).then_some(TASKS_SHOWN));
         let status = client.status(self.run, &StatusQuery { state, find: self.find.clone(), limit }).await?;
@@ -98,7 +115,7 @@ impl Status {
             lines.push("its `finback run` has exited; go on with `finback run FILE --resume`".into());
         }
         if !status.tasks.is_empty() {
-            let header = ["TASK", "STATE", "TRIES", "WORKER", "TIME", "REASON"];
+            let header = ["TASK", "STATE", "TRIES", "WORKER", "TIME", "CPU", "MEMORY", "REASON"];
             let table = ui::table(header, status.tasks.iter().map(task_row));
             lines.push(format!("\n{table}"));
         } else if self.find.is_some() && status.omitted == 0 {
@@ -110,7 +127,7 @@ impl Status {
         }
         lines.extend(status.tasks.iter().flat_map(decision_lines));
         lines.extend(output_lines(&status));
-        if status.tasks.iter().any(|task| task.artifacts.is_some()) {
+        if status.tasks.iter().any(|task| latest_artifacts(task).is_some()) {
             lines.push(format!("to download the artifacts: finback artifacts {} --out DIR", self.run));
         }
         Ok(ui::print(lines.join("\n"))?)
@@ -136,7 +153,15 @@ fn decision_lines(task: &TaskStatus) -> impl Iterator<Item = String> {
 
 /// An item that is named by its number is shown with its value.
 fn task_name(task: &TaskStatus) -> String {
-    let value = task.item.as_ref().map(item_text).filter(|value| !task.name.ends_with(&format!("[{value}]")));
+    let is_numbered = task
+        .name
+        .strip_suffix(']')
+        .is_some_and(|name| name.trim_end_matches(char::is_numeric).ends_with('['));
+    let value = task
+        .item
+        .as_ref()
+        .map(item_text)
+        .filter(|value| is_numbered && !task.name.ends_with(&format!("[{value}]")));
     match value {
         Some(value) => format!("{} {}", printable(&task.name), shortened(&value, PARAMETER_WIDTH)),
         None => printable(&task.name).into(),
@@ -167,7 +192,18 @@ fn shortened(value: &str, width: usize) -> String {
     format!("{} (cut; --json has all {} bytes)", console::truncate_str(&shown, width, "…"), value.len())
 }
 
-fn task_row(task: &TaskStatus) -> [String; 6] {
+fn trend_row(past: &PastUsage) -> [String; 6] {
+    [
+        past.run.to_string(),
+        ui::local_time(past.started_at),
+        past.state.to_string(),
+        format_duration(past.seconds),
+        past.cpu_seconds.map(format_duration).unwrap_or_default(),
+        past.peak_memory_bytes.map(|bytes| ByteSize(bytes).to_string()).unwrap_or_default(),
+    ]
+}
+
+fn task_row(task: &TaskStatus) -> [String; 8] {
     let latest = task.attempts.last();
     let time = latest.and_then(|attempt| match attempt.seconds {
         Some(took) => Some(format_duration(took)),
@@ -179,6 +215,11 @@ fn task_row(task: &TaskStatus) -> [String; 6] {
         latest.map(|attempt| attempt.number.to_string()).unwrap_or_default(),
         latest.map(|attempt| printable(&attempt.worker).into()).unwrap_or_default(),
         time.unwrap_or_default(),
+        latest.and_then(|attempt| attempt.cpu_seconds).map(format_duration).unwrap_or_default(),
+        latest
+            .and_then(|attempt| attempt.peak_memory_bytes)
+            .map(|bytes| ByteSize(bytes).to_string())
+            .unwrap_or_default(),
         printable(task.reason.as_deref().unwrap_or_default()).into(),
     ]
 }

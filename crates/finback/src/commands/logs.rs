@@ -2,20 +2,17 @@
 
 use crate::arguments::run_id;
 use crate::client::{Client, REQUESTS_AT_ONCE};
+use crate::ui::log_printer::{Format, Layout, Printer};
 use crate::ui::{self, printable};
 use finback_api::{LogQuery, ProgressQuery, StatusQuery, TaskStatus};
 use finback_core::{AttemptState, RunId};
 use futures_util::{StreamExt, TryStreamExt, future, stream};
-use serde_json::json;
 use std::collections::{HashMap, HashSet};
-use std::io::{self, Write};
 use std::pin::pin;
 use std::sync::Arc;
 
 /// Each log that is followed takes a connection to the master, so their number is limited.
 const MAX_FOLLOWED_AT_ONCE: usize = 128;
-/// A longer line is broken, so that memory stays flat.
-const MAX_LINE: usize = 1 << 20;
 const SMALL_LOG_BYTES: u64 = 16 << 10;
 
 #[derive(clap::Args)]
@@ -33,22 +30,18 @@ pub struct Logs {
     /// Print only this many of the last lines
     #[arg(long, short = 'n', value_name = "LINES", conflicts_with = "follow")]
     tail: Option<usize>,
+    /// Start each line with the time at which it was written
+    #[arg(long, short)]
+    timestamps: bool,
     /// Print a JSON object for each line
     #[arg(long)]
     json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Format {
-    Raw,
-    Prefixed,
-    Json,
-}
-
 /// What there is to print of a task.
 enum Found {
     Nothing,
-    SmallLog(Vec<u8>),
+    SmallLog(LogQuery, Vec<u8>),
     /// It is read when its turn has come.
     Log {
         attempt: u32,
@@ -59,11 +52,12 @@ enum Found {
 impl Logs {
     pub async fn run(&self, client: &Client) -> anyhow::Result<()> {
         let client = &if self.follow { client.patient() } else { client.clone() };
-        let format = match &self.task {
-            _ if self.json => Format::Json,
-            Some(_) => Format::Raw,
-            None => Format::Prefixed,
+        let layout = match &self.task {
+            _ if self.json => Layout::Json,
+            Some(_) => Layout::Raw,
+            None => Layout::Prefixed,
         };
+        let format = Format { layout, has_times: self.timestamps };
         let Some(task) = self.task.as_deref() else {
             return self.print_run(client, self.run, "", format).await;
         };
@@ -74,7 +68,14 @@ impl Logs {
                 let status = client.status(self.run, &StatusQuery::default()).await?;
                 let found = status.tasks.iter().find(|it| *it.name == *task);
                 if let Some(called) = found.and_then(called_run) {
-                    return self.print_run(client, called, "", format.max(Format::Prefixed)).await;
+                    return self
+                        .print_run(
+                            client,
+                            called,
+                            "",
+                            Format { layout: layout.max(Layout::Prefixed), ..format },
+                        )
+                        .await;
                 }
                 if found.is_some_and(|it| it.attempts.is_empty() && !it.state.is_final()) {
                     ui::note(format_args!("{} has not started yet", printable(task)));
@@ -115,10 +116,8 @@ impl Logs {
             let label = format!("{path}{name}");
             match fetched.try_next().await?.unwrap_or(Found::Nothing) {
                 Found::Nothing => {}
-                Found::SmallLog(bytes) => {
-                    let mut printer = Printer { task: &label, format, partial: Vec::new() };
-                    printer.write(&bytes)?;
-                    printer.finish()?;
+                Found::SmallLog(query, bytes) => {
+                    Printer::new(client, run, query, &label, format).print(&bytes).await?;
                 }
                 Found::Log { attempt } => {
                     self.print(client, run, name, &label, Some(attempt), format).await?;
@@ -141,7 +140,8 @@ impl Logs {
                     attempt: Some(attempt.number),
                     ..LogQuery::default()
                 };
-                Found::SmallLog(client.log(run, &query).await?.into())
+                let bytes = client.log(run, &query).await?;
+                Found::SmallLog(query, bytes.into())
             }
             (Some(attempt), _) => Found::Log { attempt: attempt.number },
             (None, Some(called)) => {
@@ -161,12 +161,11 @@ impl Logs {
         format: Format,
     ) -> anyhow::Result<()> {
         let query = LogQuery { task: task.to_owned(), attempt, follow: self.follow, ..LogQuery::default() };
-        let mut printer = Printer { task: label, format, partial: Vec::new() };
+        let printer = Printer::new(client, run, query, label, format);
         match self.tail {
-            Some(lines) => printer.write(&last_lines(client, run, query, lines).await?)?,
-            None => client.read_log(run, query, |bytes| printer.write(&bytes)).await?,
+            Some(lines) => printer.print_last(lines).await,
+            None => printer.print_all().await,
         }
-        Ok(printer.finish()?)
     }
 }
 
@@ -186,7 +185,7 @@ pub async fn follow_task(client: &Client, run: RunId, task: &str) -> anyhow::Res
     // The run is new, so the user has not seen even the attempts that have ended by now.
     let mut attempt = 1;
     loop {
-        copy(client, run, query(attempt), Format::Raw).await?;
+        copy(client, run, query(attempt), Format { layout: Layout::Raw, has_times: false }).await?;
         let tasks = client.status(run, &StatusQuery::default()).await?.tasks;
         if tasks.iter().all(|task| task.state.is_final() && task.attempts.len() <= attempt as usize) {
             return Ok(());
@@ -252,69 +251,6 @@ async fn follow(client: &Client, run: RunId, only: Option<&str>, format: Format)
 }
 
 async fn copy(client: &Client, run: RunId, query: LogQuery, format: Format) -> anyhow::Result<()> {
-    let mut printer = Printer { task: &query.task.clone(), format, partial: Vec::new() };
-    client.read_log(run, query, |bytes| printer.write(&bytes)).await?;
-    Ok(printer.finish()?)
-}
-
-/// Returns the log's last lines. It asks for a longer and longer tail, until that holds enough of them.
-async fn last_lines(
-    client: &Client,
-    run: RunId,
-    query: LogQuery,
-    lines: usize,
-) -> anyhow::Result<bytes::Bytes> {
-    const MAX_BYTES: u64 = 64 << 20;
-    let mut wanted = 16 << 10;
-    loop {
-        let tail = client.log(run, &LogQuery { tail_bytes: Some(wanted), ..query.clone() }).await?;
-        let length: usize =
-            tail.split_inclusive(|&byte| byte == b'\n').rev().take(lines).map(<[u8]>::len).sum();
-        if length < tail.len() || (tail.len() as u64) < wanted {
-            return Ok(tail.slice(tail.len() - length..));
-        } else if wanted >= MAX_BYTES {
-            ui::note("these lines are longer than 64 MiB together, so only their end is shown");
-            return Ok(tail);
-        }
-        wanted *= 4;
-    }
-}
-
-struct Printer<'a> {
-    task: &'a str,
-    format: Format,
-    partial: Vec<u8>,
-}
-
-impl Printer<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let mut output = io::BufWriter::new(io::stdout().lock());
-        if self.format == Format::Raw {
-            output.write_all(bytes)?;
-        } else {
-            for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-                self.partial.extend_from_slice(piece);
-                if piece.ends_with(b"\n") || self.partial.len() >= MAX_LINE {
-                    self.write_line(&mut output)?;
-                }
-            }
-        }
-        output.flush()
-    }
-
-    fn finish(mut self) -> io::Result<()> {
-        if self.partial.is_empty() { Ok(()) } else { self.write_line(&mut io::stdout()) }
-    }
-
-    fn write_line(&mut self, output: &mut impl Write) -> io::Result<()> {
-        let line = self.partial.strip_suffix(b"\n").unwrap_or(&self.partial);
-        if self.format == Format::Json {
-            write!(output, "{}", json!({"task": self.task, "line": String::from_utf8_lossy(line)}))?;
-        } else {
-            write!(output, "{} ", console::style(format!("{} |", printable(self.task))).cyan())?;
-            output.write_all(line)?;
-        }
-        self.partial.clear();
-        writeln!(output)
-    }
+    let label = query.task.clone();
+    Printer::new(client, run, query, &label, format).print_all().await
 }

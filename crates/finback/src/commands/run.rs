@@ -7,7 +7,7 @@ use crate::Exit;
 use crate::arguments::{absolute_dir, data_folder};
 use crate::client::{Client, Target};
 use crate::local_needs::{LocalNeeds, check_fits};
-use crate::local_runs::{LocalRun, LocalRuns};
+use crate::local_runs::{self, LocalRun, LocalRuns};
 use crate::signals::{Signals, is_ignored};
 use crate::ui::watch::{Show, watch};
 use crate::ui::{self, Channel, shell_word};
@@ -33,7 +33,7 @@ const RESUMING_HEARTBEAT: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// A workflow file, or `-` for standard input
+    /// A workflow file in YAML or Python, or `-` for standard input
     file: PathBuf,
     #[command(flatten)]
     inputs: Inputs,
@@ -73,7 +73,7 @@ impl Run {
         let mut needs = LocalNeeds::of(&workflow, &source.folder)?;
         let home = absolute_dir(&source.folder)?;
         let mut submission =
-            Submission { ignore_labels: self.ignore_labels, quiet: true, ..self.inputs.submission(source)? };
+            Submission { ignore_labels: self.ignore_labels, quiet: true, ..self.inputs.submission(&source)? };
         let dir = submission.dir.get_or_insert(home);
         anyhow::ensure!(Path::new(dir).is_dir(), "there is no folder {dir} for the tasks to work in");
         let offer = Offer {
@@ -97,7 +97,9 @@ impl Run {
         let calls_others = !needs.called.is_empty();
         let withheld = needs.secrets.keys().cloned().collect();
 
-        let runs = LocalRuns::in_data_folder(&data_folder(None)?);
+        let data = data_folder(None)?;
+        let runs = LocalRuns::in_data_folder(&data);
+        let uses_cache = needs.uses_cache;
         let mut hang_up = vec![SignalKind::terminate(), SignalKind::interrupt()];
         hang_up
             .extend([SignalKind::hangup(), SignalKind::quit()].into_iter().filter(|&kind| !is_ignored(kind)));
@@ -107,7 +109,7 @@ impl Run {
                 format!("{} has no run to resume; leave out --resume", self.file.display())
             })?;
             let master = reopen(&local, submission)?;
-            needs.lend(&master.handle(), &self.pools).await?;
+            needs.lend(&master.handle(), &self.pools, &data).await?;
             // Nothing may start on the strength of results that are about to be replaced.
             if self.from.is_some() {
                 master.handle().runs.cancel(local.id, CancelQuery { force: true }, None).await?;
@@ -115,9 +117,9 @@ impl Run {
             (local, master)
         } else {
             workflow.bind(&submission.params)?;
-            let local = runs.create(&self.file, RunId::from_bits(random_u64()))?;
-            let master = Opened::new(local.folder.clone())?.start(config(Timing::default().heartbeat))?;
-            needs.lend(&master.handle(), &self.pools).await?;
+            let (local, opened) = open_new(&runs, &self.file, uses_cache)?;
+            let master = opened.start(config(Timing::default().heartbeat))?;
+            needs.lend(&master.handle(), &self.pools, &data).await?;
             master.handle().runs.submit(Some(local.id), submission).await?;
             (local, master)
         };
@@ -134,7 +136,11 @@ impl Run {
         let (orders, inbox) = mpsc::channel(2);
         let link = MasterAddress::Local(Box::new(move || handle.workers.connect_local()));
         let mut worker = tokio::spawn(agent::run(
-            agent::Config { withheld, ..offer.config(local.worker_folder(), link)? },
+            agent::Config {
+                withheld,
+                python: Some(python_folder(&data)),
+                ..offer.config(local.worker_folder(), link)?
+            },
             inbox,
         ));
 
@@ -209,6 +215,29 @@ fn config(heartbeat: Duration) -> Config {
         lease: NEVER,
         kinds: crate::kinds::all(),
     }
+}
+
+/// Each run has a database of its own, so it takes over the cache of the file's latest.
+fn open_new(runs: &LocalRuns, file: &Path, uses_cache: bool) -> anyhow::Result<(LocalRun, Opened)> {
+    let latest = uses_cache.then(|| runs.latest_of(file)).flatten();
+    let local = runs.create(file, RunId::from_bits(random_u64()))?;
+    let mut opened = Opened::new(local.folder.clone())?;
+    if let Some(latest) = latest
+        && let Err(error) = opened.adopt_cache(&latest.folder, jiff::Timestamp::now() - local_runs::KEPT_FOR)
+    {
+        ui::note(format_args!("the cache of run {} cannot be used: {error}", latest.id));
+    }
+    Ok((local, opened))
+}
+
+/// All runs share their environments. No worker lives long enough to sweep them, so each run does.
+fn python_folder(data: &Path) -> PathBuf {
+    let folder = data.join("python");
+    if folder.exists() {
+        let root = finback_python::Root::new(folder.clone());
+        tokio::task::spawn_blocking(move || root.sweep(finback_python::Root::KEPT_FOR));
+    }
+    folder
 }
 
 fn reopen(local: &LocalRun, submission: Submission) -> anyhow::Result<Master> {

@@ -24,6 +24,9 @@ pub struct Inputs {
     params: Params,
     #[command(flatten)]
     place: Place,
+    /// Run the tasks that have `cache` anyway, and resolve Python packages anew
+    #[arg(long)]
+    no_cache: bool,
 }
 
 #[derive(clap::Args)]
@@ -77,7 +80,7 @@ struct Settings {
 
 #[derive(clap::Args)]
 pub struct Submit {
-    /// A workflow file, or `-` for standard input
+    /// A workflow file in YAML or Python, or `-` for standard input
     file: PathBuf,
     #[command(flatten)]
     inputs: Inputs,
@@ -111,10 +114,11 @@ impl Params {
 }
 
 impl Inputs {
-    pub fn submission(&self, source: SourceFile) -> anyhow::Result<Submission> {
+    pub fn submission(&self, source: &SourceFile) -> anyhow::Result<Submission> {
         Ok(Submission {
             params: self.params.values()?,
-            ..self.place.submission(source.text, source.default_name)?
+            no_cache: self.no_cache,
+            ..self.place.submission(source.text.clone(), source.default_name.clone())?
         })
     }
 }
@@ -190,17 +194,14 @@ impl Submit {
         if let Some(draft) = &draft {
             client.upload(draft).await?;
         }
-        let label = source.label.clone();
-        let folder = source.folder.clone();
+
         let files = draft.map(|draft| draft.blob());
         let submission =
-            Submission { files, key: self.options.key.clone(), ..self.inputs.submission(source)? };
+            Submission { files, key: self.options.key.clone(), ..self.inputs.submission(&source)? };
         match client.submit(&submission).await {
             Ok(run) => self.options.follow(client, run).await,
             // The master checks the file, so it is parsed here only after a failure. Errors in it come before any other.
             Err(error) => {
-                let default_name = submission.default_name.unwrap_or_default();
-                let source = SourceFile { label, default_name, text: submission.source, folder };
                 source.parse()?;
                 Err(error.into())
             }
@@ -248,7 +249,7 @@ impl Exec {
 
 impl Batch {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
-        let source = SourceFile::read(&self.file)?;
+        let source = SourceFile::read_text(&self.file)?;
         let mut tasks = String::new();
         let mut problems = Vec::new();
         for (line, text) in (1..).zip(source.text.trim_start_matches('\u{feff}').lines()) {

@@ -15,6 +15,9 @@ pub struct Start {
     /// The scheduled time: a date or a time, in the schedule's zone unless it has an offset [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
+    /// Run the tasks that have `cache` anyway, and resolve Python packages anew
+    #[arg(long)]
+    no_cache: bool,
     /// Its success starts none of the workflows that run after it
     #[arg(long)]
     no_downstream: bool,
@@ -38,6 +41,9 @@ pub struct Backfill {
     /// Let each firing's finished run go on from this task with the latest version, and keep what is above it
     #[arg(long, value_name = "TASK")]
     from_task: Option<String>,
+    /// Run the tasks that have `cache` anyway, and resolve Python packages anew
+    #[arg(long)]
+    no_cache: bool,
     /// Its runs start none of the workflows that run after theirs
     #[arg(long)]
     no_downstream: bool,
@@ -60,6 +66,7 @@ impl Start {
             at: self.at,
             key: self.options.key.clone(),
             no_downstream: self.no_downstream,
+            no_cache: self.no_cache,
             by: None,
         };
         self.options.follow(client, client.start(&self.name, &start).await?).await
@@ -68,14 +75,26 @@ impl Start {
 
 impl Backfill {
     pub async fn run(self, client: &Client) -> anyhow::Result<Exit> {
-        let Self { name, from, to, missing, from_task, no_downstream, dry_run, parallel, params, options } =
-            self;
+        let Self {
+            name,
+            from,
+            to,
+            missing,
+            from_task,
+            no_downstream,
+            no_cache,
+            dry_run,
+            parallel,
+            params,
+            options,
+        } = self;
         let backfill = api::Backfill {
             from,
             to,
             missing,
             from_task,
             no_downstream,
+            no_cache,
             parallel: Some(parallel),
             params: params.values()?,
             key: options.key.clone(),

@@ -129,6 +129,7 @@ impl Offer {
             gpus: self.gpus.clone(),
             cgroup: None,
             withheld: Vec::new(),
+            python: None,
         })
     }
 

@@ -1,5 +1,6 @@
 //! What people read. Names, reasons and output come from users and tasks, so all go through [`printable`].
 
+pub mod log_printer;
 pub mod starts;
 pub mod summary;
 pub mod watch;

@@ -130,16 +130,21 @@ impl Watch {
         let mut reported = self.reported.get(&task.name).copied().unwrap_or_default();
         let name = printable(&task.name);
 
-        // A marked task has succeeded whatever its attempts did.
-        if task.code == Some(ReasonCode::Marked) {
+        // A marked or cached task has succeeded whatever its attempts did.
+        if matches!(task.code, Some(ReasonCode::Marked | ReasonCode::Cached)) {
             self.report_reason(task, false);
         } else if let Some(ended) = previous.filter(|ended| ended.number > reported.ended && !is_old) {
             let retried = ended.number < attempt.number || !task.state.is_final();
             let (word, state) =
                 if retried { ("retrying", TaskState::Cancelled) } else { (task.state.as_str(), task.state) };
             let took = ended.seconds.map(|took| format!(" in {}", format_duration(took))).unwrap_or_default();
-            let reason =
-                ended.reason.as_ref().map(|reason| format!(": {}", printable(reason))).unwrap_or_default();
+            let miss = task.cache_miss.as_ref().map(|miss| format!("not from the cache: {miss}"));
+            let reason = ended
+                .reason
+                .clone()
+                .or(miss)
+                .map(|reason| format!(": {}", printable(&reason)))
+                .unwrap_or_default();
             if retried || self.show != Show::Delays {
                 let place =
                     self.channel.style().dim().apply_to(format!("on {}{took}", printable(&ended.worker)));

@@ -46,9 +46,9 @@ fn the_word_counts_add_up() {
 }
 
 #[test]
-#[ignore = "needs Python with venv"]
-fn the_etl_loads_each_day_with_a_virtualenv_from_another_worker() {
-    let cluster = Cluster::start();
+#[ignore = "needs the Python that .ci/run sets up"]
+fn the_etl_loads_each_day_with_the_same_packages_on_another_worker() {
+    let cluster = Cluster::with_python();
     let _builder = cluster.worker("builder", &[]);
     cluster.ok(&["apply", &repository("examples/etl")]);
     let database = format!("database={}", cluster.path("sales data.db").display());
@@ -80,6 +80,28 @@ fn the_etl_loads_each_day_with_a_virtualenv_from_another_worker() {
         ["2509", "4200"]
     );
     assert_eq!(workers_of(&statuses[0], ""), ["builder", "db"]);
+}
+
+#[test]
+#[ignore = "needs the Python that .ci/run sets up"]
+fn the_sweep_reruns_only_its_edited_last_step() {
+    let cluster = Cluster::with_python();
+    let _workers = ["a", "b"].map(|name| cluster.worker(name, &["--slots", "1"]));
+    cluster.launch(cluster.program("cp").args(["-r", &repository("examples/sweep"), "."])).finish().exits(0);
+    let submit = || cluster.ok(&["submit", "sweep/sweep.yaml", "--wait", "--json"]).json();
+    let first = submit();
+    assert_eq!(workers_of(&first, "train["), ["a", "b"]);
+    assert_eq!(task(&first, "train[degree=9,penalty=0.001]")["outputs"], task(&first, "report")["outputs"]);
+
+    cluster.write(
+        "sweep/report.py",
+        cluster.lines("sweep/report.py").join("\n").replace("best of", "finest of"),
+    );
+    let second = submit();
+    assert_eq!(attempted(&second), ["report"]);
+    assert_eq!(reason(&second, "report"), "not from the cache: its files changed");
+    assert_eq!(task(&second, "prepare")["cached_from"], first["id"]);
+    assert_eq!(cluster.log(second["id"].as_str().unwrap(), "report"), "the finest of 6 fits has degree 9\n");
 }
 
 #[test]

@@ -9,6 +9,7 @@ const ROUTES: [(&str, &str); 5] = [
     (
         "viewer",
         "GET runs, GET runs/{run}, GET runs/{run}/progress, GET runs/{run}/log, GET runs/{run}/log/frames,
+         GET runs/{run}/log/times, GET runs/{run}/usage,
          GET workflows, GET workflows/{name}, GET workflows/{name}/dependants, GET dependencies,
          GET workflows/{name}/calendar, GET events, GET events/{event}, GET maintenance,
          POST workflows/{name}/backfill/plan,

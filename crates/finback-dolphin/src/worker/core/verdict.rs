@@ -20,7 +20,9 @@ pub fn judge(report: &Report, record: &Record) -> (Verdict, Option<String>) {
         Outcome::Stopped(StopCause::Shutdown | StopCause::Lease, _) => Some("its worker was stopped".into()),
         Outcome::Vanished => Some("its worker's keeper process died, so its outcome is unknown".into()),
         Outcome::NotStarted(NotStarted::TaskFault(why) | NotStarted::WorkerFault(why)) => Some(why.clone()),
-        Outcome::NotStarted(NotStarted::GivenBack) => Some("it was stopped before it started".into()),
+        Outcome::NotStarted(NotStarted::GivenBack | NotStarted::Unchanged) => {
+            Some("it was stopped before it started".into())
+        }
     };
     let verdict = own.unwrap_or_else(|| Verdict {
         var_pool: Some(record.context.var_pool.clone().unwrap_or("[]".into())),

@@ -84,13 +84,17 @@ pub fn facts(
                     @if let Some(took) = attempt.seconds { dt { "Took" } dd { (format_duration(took)) } }
                     @else if !attempt.state.is_final() { dt { "So far" } dd { (elapsed(start, None)) } }
                 }
+                @if let Some(cpu) = attempt.cpu_seconds { dt { "CPU time" } dd { (format_duration(cpu)) } }
+                @if let Some(bytes) = attempt.peak_memory_bytes { dt { "Peak memory" } dd { (size(bytes)) } }
                 @if let Some(result) = &attempt.late_result { dt { "Late result" } dd { (result) } }
             }
             @if let Some(run) = status.run { dt { "Run" } dd { a href=(links::run(run)) { (run) } } }
+            @if let Some(run) = status.cached_from { dt { "Cached from" } dd { a href=(links::task(run, &status.name)) { (run) } } }
             @if let Some(item) = &status.item {
                 dt { "Item of" } dd { a href=(run_view.task_href(task.task.into())) data-soft="task" { (plan.task(task.task).name) } }
                 dt { "Item" } dd { code { (clipped(&item_text(item), TEXT_CHARS)) } }
             }
+            @if let Some(image) = &settings.image { dt { "Image" } dd { code { (image.source()) } } }
             @if settings.retries > 0 { dt { "Retries" } dd { "Up to " (settings.retries) } }
             @if let Some(timeout) = settings.timeout { dt { "Timeout" } dd { (format_duration(timeout)) } }
             @if let Some(pool) = &settings.pool { dt { "Pool" } dd { a href="/pools" { (pool) } } }

@@ -8,7 +8,7 @@ use crate::console::links;
 use crate::console::widgets::*;
 use crate::error::ApiError;
 use crate::off_loop;
-use finback_api::ErrorCode;
+use finback_api::{ErrorCode, LogMark, LogTimesQuery};
 use finback_core::RunId;
 use finback_master::{Handle, Log, LogRef};
 use maud::{Markup, html};
@@ -50,14 +50,17 @@ impl LogView {
         let unreadable = |error| {
             ApiError::new(ErrorCode::Unavailable, format_args!("the master cannot read the log: {error}"))
         };
-        off_loop(move || self.whole(&log)).await?.map_err(unreadable)
+        let LogRef { run, task, attempt } = &self.log;
+        let query = LogTimesQuery { task: task.to_string(), attempt: Some(*attempt), offset: None };
+        let marks = master.logs.times(*run, query).await?;
+        off_loop(move || self.whole(&log, &marks)).await?.map_err(unreadable)
     }
 
     fn href(&self, change: impl FnOnce(RunQuery) -> RunQuery) -> String {
         links::with_query(&links::run(self.page), change(self.here.clone()))
     }
 
-    fn whole(&self, log: &Log) -> io::Result<Markup> {
+    fn whole(&self, log: &Log, marks: &[LogMark]) -> io::Result<Markup> {
         if log.length() == 0 {
             return Ok(empty(
                 if log.is_over { "It printed nothing." } else { "It has printed nothing so far." },
@@ -68,10 +71,12 @@ impl LogView {
         let needle = find.as_deref().and_then(Needle::new);
         let (lines, scroll) = match (&needle, around, from) {
             (Some(needle), None, _) => (self.hits(log, needle)?, None),
-            (_, Some(place), _) => (self.excerpt(log, excerpts::around(log, *place)?, needle.as_ref()), None),
-            (_, _, Some(start)) => (self.excerpt(log, excerpts::from(log, *start)?, None), None),
+            (_, Some(place), _) => {
+                (self.excerpt(log, marks, excerpts::around(log, *place)?, needle.as_ref()), None)
+            }
+            (_, _, Some(start)) => (self.excerpt(log, marks, excerpts::from(log, *start)?, None), None),
             _ => (
-                self.excerpt(log, excerpts::until(log, until.unwrap_or(u64::MAX))?, None),
+                self.excerpt(log, marks, excerpts::until(log, until.unwrap_or(u64::MAX))?, None),
                 Some(if until.is_some() { "bottom" } else { "follow" }),
             ),
         };
@@ -95,7 +100,13 @@ impl LogView {
         })
     }
 
-    fn excerpt(&self, log: &Log, excerpt: excerpts::Excerpt, needle: Option<&Needle>) -> Markup {
+    fn excerpt(
+        &self,
+        log: &Log,
+        marks: &[LogMark],
+        excerpt: excerpts::Excerpt,
+        needle: Option<&Needle>,
+    ) -> Markup {
         let mut terminal = Terminal::new(needle);
         let later = log.length().saturating_sub(excerpt.end());
         html! {
@@ -104,7 +115,8 @@ impl LogView {
             }
             @for (start, line) in excerpt.lines() {
                 @let is_sought = self.asked.around.is_some_and(|place| (start..start + line.len() as u64).contains(&place));
-                div id={ "at" (start) } aria-current=[is_sought.then_some("true")] { (terminal.line(line)) }
+                @let time = LogMark::time_of(marks, start).map(|time| format!("{time:.3}"));
+                div id={ "at" (start) } data-written=[time] aria-current=[is_sought.then_some("true")] { (terminal.line(line)) }
             }
             @if later > 0 { a.more href=(self.href(|it| RunQuery { from: Some(excerpt.end()), ..it })) data-soft { "Later (" (size(later)) ")" } }
         }

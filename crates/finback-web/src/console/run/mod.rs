@@ -12,6 +12,7 @@ mod panel;
 mod tasks;
 mod terminal;
 mod timeline;
+mod trend;
 
 use super::outline::Outline;
 use super::picture::MAX_NODES;

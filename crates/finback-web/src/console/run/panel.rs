@@ -2,6 +2,7 @@
 
 use super::details::{ListLength, TEXT_CHARS, artifacts, earlier_attempt, facts, neighbours};
 use super::log::LogView;
+use super::trend::trend;
 use super::{RunQuery, RunView, Tab, actions, tasks};
 use crate::console::links;
 use crate::console::widgets::*;
@@ -26,6 +27,8 @@ pub struct Panel {
     log: Option<LogView>,
     facts: Markup,
     artifacts: Option<(Blob, ListLength)>,
+    /// The run and the task whose trend is shown.
+    trend: Option<(RunId, String)>,
     neighbours: Markup,
 }
 
@@ -39,6 +42,10 @@ impl Panel {
             Some((blob, length)) => artifacts(master, blob, length).await,
             None => html! {},
         };
+        let trend = match self.trend {
+            Some((run, task)) => trend(&task, &master.runs.usage(run, task.clone()).await?),
+            None => html! {},
+        };
         let call = match self.call {
             // An error is ignored, since retention may have deleted the run.
             Some((run, state)) => called_run(master, run, state).await.unwrap_or_default(),
@@ -50,7 +57,7 @@ impl Panel {
                 (call)
                 .parts {
                     div { (self.main) (log) }
-                    @if !self.facts.0.is_empty() { div.details { (self.facts) (artifacts) (self.neighbours) } }
+                    @if !self.facts.0.is_empty() { div.details { (self.facts) (artifacts) (trend) (self.neighbours) } }
                 }
             }
         })
@@ -102,7 +109,10 @@ pub fn draft(run_view: &mut RunView) -> Result<Panel, Error> {
             }
         }
     };
-    let blob = earlier_attempt(&status, attempt).map_or(status.artifacts, |attempt| attempt.artifacts);
+    let of_failure =
+        attempt.filter(|_| status.state != TaskState::Succeeded).and_then(|attempt| attempt.artifacts);
+    let blob = earlier_attempt(&status, attempt)
+        .map_or(status.artifacts.or(of_failure), |attempt| attempt.artifacts);
     let is_cut_off = run_view.inspection.is_cut_off(task);
     let pinned = RunQuery { task: here.task.clone(), ..run_view.query.clone() };
     Ok(Panel {
@@ -118,6 +128,7 @@ pub fn draft(run_view: &mut RunView) -> Result<Panel, Error> {
             is_cut_off,
         }),
         facts: facts(run_view, task, &status, attempt),
+        trend: attempt.map(|_| (run_view.id, status.name.to_string())),
         artifacts: blob.map(|blob| (blob, ListLength::of(run_view))),
         neighbours: html! {
             (neighbours(run_view, "Needs", &run_view.run().plan().task(task.task).needs))
@@ -163,6 +174,10 @@ fn no_log(status: &TaskStatus, action: &Action) -> Markup {
         Some(run) => empty(
             "Its work is a run of its own.",
             html! { a.button href=(links::run(run)) { "Open run " (run) } },
+        ),
+        None if let Some(source) = status.cached_from => empty(
+            "It was reused, so its log is in the run that did the work.",
+            html! { a.button href=(links::task(source, &status.name)) { "Open run " (source) } },
         ),
         None if action.only_waits() => empty("It only waits, so it has no log.", html! {}),
         None if status.state.is_final() => empty("It ran no command, so it has no log.", html! {}),

@@ -6,6 +6,7 @@
 mod archive;
 mod arrivals;
 mod attempt;
+mod disk_checks;
 mod drafts;
 mod inputs;
 mod json_lines;
@@ -18,6 +19,7 @@ mod stored;
 mod tidy;
 mod transfer;
 
+use crate::containers;
 use crate::core::{Collected, Collecting, Staged, Staging};
 use crate::folder::Folder;
 use anyhow::Context;
@@ -36,7 +38,7 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 use store::Store;
 use tokio::sync::{OwnedMutexGuard, Semaphore, watch};
@@ -59,6 +61,8 @@ pub struct Files {
     /// get a copy of large inputs while it waits.
     large_folders: Arc<Semaphore>,
     reviews: tidy::ReviewSchedule,
+    disk_checks: disk_checks::DiskChecks,
+    python: finback_python::Root,
 }
 
 /// What is kept in memory about a run's files. All of it can be had again from the disk or the master.
@@ -91,7 +95,12 @@ fn create_private(folder: &Path) -> io::Result<()> {
 
 impl Files {
     /// This also starts to delete the drafts that an earlier agent has left.
-    pub fn new(folder: Folder, profile: &Profile, master: watch::Receiver<Option<Peer>>) -> Arc<Self> {
+    pub fn new(
+        folder: Folder,
+        python: finback_python::Root,
+        profile: &Profile,
+        master: watch::Receiver<Option<Peer>>,
+    ) -> Arc<Self> {
         let drafts = Drafts::open(&folder);
         Arc::new(Self {
             users: profile.users.clone(),
@@ -102,6 +111,8 @@ impl Files {
             runs: KeyedLocks::new(),
             large_folders: Arc::new(Semaphore::new(2 * profile.slots as usize)),
             reviews: tidy::ReviewSchedule::default(),
+            disk_checks: Default::default(),
+            python,
             folder,
         })
     }
@@ -114,13 +125,32 @@ impl Files {
             let files = self.clone();
             let user = staging.user.clone();
             let owner = blocking_if(user.is_some(), move || files.owner(user.as_deref())).await?;
-            match staging.workspace {
-                Workspace::Own => self.stage_own(staging, owner).await,
-                Workspace::Shared | Workspace::Declared(_) => self.stage_shared(staging, owner).await,
+            if staging.has_image {
+                static NAMESPACE: Once = Once::new();
+                blocking_if(!NAMESPACE.is_completed(), || {
+                    NAMESPACE.call_once(containers::prepare_namespace);
+                    Ok(())
+                })
+                .await?;
             }
+            let staged = match staging.workspace {
+                Workspace::Own => self.stage_own(staging.clone(), owner.clone()).await?,
+                Workspace::Shared | Workspace::Declared(_) => {
+                    self.stage_shared(staging.clone(), owner.clone()).await?
+                }
+            };
+            anyhow::Ok((staged, owner))
         };
         // Even with a full disk the fault is this task's, since a smaller one may fit.
-        stage.await.map_err(|error| NotStarted::TaskFault(format!("cannot bring its files: {error:#}")))
+        let (staged, owner) = stage
+            .await
+            .map_err(|error| NotStarted::TaskFault(format!("cannot bring its files: {error:#}")))?;
+        if staged == Staged::Ready(None)
+            && self.disk_checks.begin(&staging, self.folder.run(staging.id.run), owner).await
+        {
+            return Err(NotStarted::Unchanged);
+        }
+        Ok(staged)
     }
 
     async fn note_use(&self, &Staging { id, keep_files, .. }: &Staging) -> anyhow::Result<()> {
@@ -140,19 +170,34 @@ impl Files {
 
     /// Collects the attempt's folder, and returns when the master has the artifacts on its disk. It is called again if
     /// the report does not get through.
-    pub async fn collect(self: Arc<Self>, collecting: Collecting) -> Collected {
+    pub async fn collect(self: Arc<Self>, mut collecting: Collecting) -> Collected {
+        let Collecting { id, has_succeeded, .. } = collecting;
         let collect = async {
-            let attempt = self.attempt(collecting.id, !collecting.patterns.is_empty()).await?;
+            let attempt = self.attempt(id, !collecting.patterns.is_empty()).await?;
             let Some(found) = &*attempt else { return Ok(Collected::default()) };
-            self.reviews.note(collecting.id.run);
+            self.reviews.note(id.run);
+            if !has_succeeded && !collecting.patterns.is_empty() {
+                let (root, owner, patterns) =
+                    (self.path_of(found), found.record.owner.clone(), collecting.patterns);
+                collecting.patterns =
+                    blocking(move || packing::matching(patterns, &root, owner.as_ref())).await?;
+            }
             match found.record.place {
                 Location::Own { .. } => self.collect_own(attempt, collecting).await,
                 Location::Shared(_) => self.collect_shared(attempt, collecting).await,
             }
         };
-        collect
-            .await
-            .unwrap_or_else(|error| Collected { fault: Some(packing::fault(&error)), ..Collected::default() })
+        let mut collected = collect.await.unwrap_or_else(|error| Collected {
+            fault: Some(packing::fault(&error)),
+            ..Collected::default()
+        });
+        if has_succeeded {
+            collected.disk = self.disk_checks.finish(id).await;
+        } else {
+            // The reason for its failure matters more.
+            collected.note = collected.fault.take().or(collected.note);
+        }
+        collected
     }
 
     pub async fn release(self: Arc<Self>, id: AttemptId) {
@@ -174,6 +219,7 @@ impl Files {
             tracing::warn!("cannot tidy the folder of attempt {id}: {error:#}");
         }
         self.attempts.forget(&id);
+        self.disk_checks.forget(id);
     }
 
     /// The attempts that are not yet released, whether this agent knows of them or an earlier one did.

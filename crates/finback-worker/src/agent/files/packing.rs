@@ -61,6 +61,19 @@ pub fn parse(patterns: &[String]) -> anyhow::Result<Vec<Pattern>> {
     patterns.iter().map(|pattern| Pattern::inside(pattern)).collect()
 }
 
+/// The patterns that match anything. A task that has failed may not have come to all of its files.
+pub fn matching(
+    mut patterns: Vec<String>,
+    root: &Path,
+    owner: Option<&Owner>,
+) -> anyhow::Result<Vec<String>> {
+    let Ok(tree) = Tree::open(root) else { return Ok(Vec::new()) };
+    as_user(owner, move || {
+        patterns.retain(|pattern| Pattern::inside(pattern).is_ok_and(|it| it.matches_any_in(&tree)));
+        Ok(patterns)
+    })
+}
+
 impl Files {
     /// Packs what the patterns match, reading only with the rights of the task's user. `amend` adds to the index what
     /// the task wrote and removed.

@@ -59,6 +59,7 @@ impl Files {
                 let files = self.clone();
                 let sweep = move || {
                     files.store.drop_unused(SPARE_FOR);
+                    files.python.sweep(finback_python::Root::KEPT_FOR)?;
                     Ok(files.folder.cache().sweep(CACHED_FOR, |_| false)?)
                 };
                 let _ = blocking(sweep).await;

@@ -4,7 +4,7 @@ use super::watches::AwaitedFile;
 use crate::core::Ended;
 use bytes::Bytes;
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Blob, Exit};
+use finback_core::{AttemptId, Blob, DiskState, Exit};
 use finback_wire::{Assignment, Outcome, Report, Work, Workspace};
 use finback_workflow::kind::Ending;
 
@@ -25,6 +25,7 @@ pub struct Collected {
     pub fault: Option<String>,
     pub folder: Option<String>,
     pub note: Option<String>,
+    pub disk: Option<Result<DiskState, String>>,
 }
 
 #[derive(Default)]
@@ -75,7 +76,9 @@ pub enum NextStep {
 
 impl HeldAttempt {
     pub fn new(assignment: &Assignment) -> Self {
-        let has_files = assignment.workspace != Workspace::Shared || !assignment.artifacts.is_empty();
+        let has_files = assignment.workspace != Workspace::Shared
+            || assignment.has_artifacts()
+            || assignment.disk_check.is_some();
         let collection = if has_files { Collection::NotBegun } else { Collection::NotNeeded };
         let kind = matches!(assignment.run, Work::Kind { .. })
             .then(|| KindAttempt { user: assignment.user.clone() });
@@ -165,7 +168,7 @@ impl HeldAttempt {
                 let Report { id, outcome, fault, .. } = &ended.report;
                 let has_succeeded =
                     *outcome == Outcome::Finished(Exit::Code(0)) && fault.is_none() && !self.is_cancelled;
-                let patterns = if has_succeeded { ended.artifacts.clone() } else { Vec::new() };
+                let patterns = if self.is_cancelled { Vec::new() } else { ended.artifacts.clone() };
                 NextStep::Collect(Collecting { id: *id, has_succeeded, patterns })
             }
         }
@@ -210,6 +213,7 @@ impl HeldAttempt {
         if let Collection::Done(collected) = &self.collection {
             report.artifacts = collected.artifacts;
             report.archive = collected.archive.clone();
+            report.disk = collected.disk.clone();
             report.fault = report.fault.or(collected.fault.clone());
             report.folder = collected.folder.clone().or(report.folder);
             report.add_note(collected.note.as_deref());

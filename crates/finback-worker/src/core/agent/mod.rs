@@ -166,7 +166,7 @@ impl Agent {
         match message {
             ToAgent::Attached(attached) => self.attach(attached, now),
             ToAgent::Renewed => self.keeper.renewal_answered(),
-            ToAgent::Spooled { id, bytes } => self.uploads.spooled(id, bytes, false),
+            ToAgent::Spooled { id, bytes, .. } => self.uploads.spooled(id, bytes, false),
             ToAgent::Started { id, at } => {
                 self.held.entry(id).or_default().started(at);
                 self.update_master(id, now);

@@ -2,7 +2,7 @@
 
 use super::turns::{DeclaredPaths, Turns};
 use finback_core::{AttemptId, Input, RunId, Ticket};
-use finback_wire::{Assignment, Workspace};
+use finback_wire::{Assignment, DiskCheck, Runtime, Workspace};
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -25,6 +25,10 @@ pub struct Staging {
     pub inputs: Arc<[Input]>,
     pub discarded: Vec<Ticket>,
     pub keep_files: Option<Duration>,
+    pub disk_check: Option<Box<DiskCheck>>,
+    /// The folder of the user's in which the run works, if it does.
+    pub run_dir: Option<String>,
+    pub has_image: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,10 +74,16 @@ pub(super) fn attempts_of(run: RunId) -> RangeInclusive<AttemptId> {
 
 pub(super) fn needs_staging(assignment: &Assignment) -> bool {
     assignment.workspace != Workspace::Shared
-        || !assignment.artifacts.is_empty()
+        || assignment.has_artifacts()
+        || assignment.disk_check.is_some()
+        || has_image(assignment)
         || !assignment.inputs.is_empty()
         || !assignment.discarded.is_empty()
         || assignment.keep_files.is_some()
+}
+
+fn has_image(assignment: &Assignment) -> bool {
+    matches!(assignment.runtime.as_deref(), Some(Runtime::Image(_)))
 }
 
 impl StagingQueue {
@@ -193,9 +203,12 @@ fn staging_of(assignment: &Assignment, is_alone: bool) -> Staging {
         dir: assignment.dir.clone(),
         workspace: assignment.workspace.clone(),
         is_alone,
-        makes_artifacts: !assignment.artifacts.is_empty(),
+        makes_artifacts: assignment.has_artifacts(),
         inputs: assignment.inputs.clone(),
         discarded: assignment.discarded.clone(),
         keep_files: assignment.keep_files,
+        disk_check: assignment.disk_check.clone(),
+        run_dir: assignment.env.get("FINBACK_RUN_DIR").cloned(),
+        has_image: has_image(assignment),
     }
 }

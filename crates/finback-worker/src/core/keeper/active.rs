@@ -4,7 +4,7 @@ use super::{KeeperAction, Remains, Signal};
 use crate::core::fence::Fence;
 use crate::core::{Ended, ToAgent};
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Exit};
+use finback_core::{AttemptId, Exit, LogTimes};
 use finback_wire::{Assignment, Outcome, Report, StopCause};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -26,6 +26,7 @@ pub struct ActiveAttempt {
     timeout_at: Option<Tick>,
     kill_grace: Duration,
     artifacts: Vec<String>,
+    artifacts_on_failure: Vec<String>,
     /// How and when the main process ended.
     exit: Option<(Exit, Tick)>,
     /// Set once the processes have been sent `Terminate`.
@@ -51,6 +52,7 @@ impl ActiveAttempt {
             timeout_at: assignment.timeout.map(|timeout| now + timeout),
             kill_grace: assignment.kill_grace,
             artifacts: assignment.artifacts.clone(),
+            artifacts_on_failure: assignment.artifacts_on_failure.clone(),
             exit: None,
             stopping: None,
         }
@@ -104,7 +106,8 @@ impl ActiveAttempt {
 
     /// Makes the result once the last process has gone. Returns `None` if the main process was never seen to exit.
     pub fn finish(self, remains: Remains, now: Tick) -> Option<Ended> {
-        let Remains { log_bytes, log, folder, note, outputs, masked_outputs, fault } = remains;
+        let Remains { log_bytes, log, folder, note, outputs, masked_outputs, fault, usage, log_times } =
+            remains;
         let (exit, _) = self.exit?;
         let (outcome, stop_note) = match self.stopping {
             None => (Outcome::Finished(exit), None),
@@ -113,8 +116,12 @@ impl ActiveAttempt {
                 (Outcome::Finished(exit), Some("it left processes running, which were stopped".to_owned()))
             }
         };
-        let has_succeeded = outcome == Outcome::Finished(Exit::Code(0)) && fault.is_none();
-        let artifacts = if has_succeeded { self.artifacts } else { Vec::new() };
+        let artifacts = match outcome {
+            Outcome::Finished(Exit::Code(0)) if fault.is_none() => self.artifacts,
+            Outcome::Finished(_) | Outcome::Stopped(StopCause::Timeout, _) => self.artifacts_on_failure,
+            _ => Vec::new(),
+        };
+        let ran_for = now.since(self.started_at);
         let mut report = Report {
             log_bytes,
             log,
@@ -123,7 +130,9 @@ impl ActiveAttempt {
             outputs,
             masked_outputs,
             fault,
-            ..Report::new(self.id, outcome, now.since(self.started_at))
+            usage,
+            log_times: if ran_for < LogTimes::BRIEF { LogTimes::default() } else { log_times },
+            ..Report::new(self.id, outcome, ran_for)
         };
         report.add_note(note.as_deref());
         Some(Ended { report, at: now, artifacts })

@@ -7,7 +7,7 @@ use super::{Attached, Ended, ToAgent, ToKeeper};
 use active::ActiveAttempt;
 use bytes::Bytes;
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Exit, Incarnation};
+use finback_core::{AttemptId, Exit, Incarnation, LogTimes, Usage};
 use finback_wire::{Assignment, NotStarted, Outcome, Report, StopCause};
 use finback_workflow::Variables;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -50,6 +50,8 @@ pub struct Remains {
     pub masked_outputs: BTreeSet<String>,
     /// Why the attempt's outputs cannot be used.
     pub fault: Option<String>,
+    pub usage: Option<Usage>,
+    pub log_times: LogTimes,
 }
 
 /// The attempts on one worker, from their arrival until the master has stored their end.

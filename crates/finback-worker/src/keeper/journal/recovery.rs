@@ -2,11 +2,11 @@
 //! incarnation.
 
 use super::{Entry, FORMAT, Header};
-use crate::clock;
 use crate::core::Ended;
 use crate::folder::Folder;
 use crate::keeper::scratch;
 use crate::processes::Killer;
+use crate::{clock, containers};
 use anyhow::bail;
 use finback_core::{AttemptId, Incarnation, random_u64};
 use finback_wire::{Outcome, Report};
@@ -63,6 +63,7 @@ pub fn recover(folder: &Folder) -> anyhow::Result<Recovered> {
             while earlier.boot == header.boot && killer.pass()? > 0 {
                 std::thread::sleep(Duration::from_millis(5));
             }
+            containers::remove_recorded(folder, |tag| tag.is_of(earlier.incarnation));
             scratch::remove_all_of(earlier.incarnation);
             header.buried =
                 [earlier.incarnation].into_iter().chain(earlier.buried).take(MAX_BURIED).collect();

@@ -52,6 +52,12 @@ impl Cluster {
         Self::with(&[])
     }
 
+    pub fn with_python() -> Self {
+        let mut cluster = Self::start();
+        cluster.sandbox.use_python();
+        cluster
+    }
+
     pub fn with_short_lease() -> Self {
         Self::with(&Self::SHORT_LEASE_OPTIONS)
     }

@@ -3,6 +3,7 @@ mod cluster;
 mod dolphin;
 mod masters;
 mod nginx;
+mod podman;
 mod postgres;
 mod process;
 mod proxy;
@@ -15,6 +16,7 @@ pub use browser::Browser;
 pub use cluster::{Cluster, Worker};
 pub use dolphin::{DolphinPeer, ZooKeeper};
 pub use masters::Masters;
+pub use podman::Podman;
 pub use postgres::Postgres;
 pub use process::{Process, Sandbox, is_alive, signal};
 pub use proxy::{Flow, Proxy};
@@ -98,4 +100,17 @@ pub fn assert_has(text: impl std::fmt::Display, part: &str) {
 /// `count` tasks named `t0`, `t1`, … with the same body.
 pub fn many(count: usize, body: &str) -> String {
     format!("tasks:\n{}", (0..count).map(|n| format!("  t{n}: {body}\n")).collect::<String>())
+}
+
+#[track_caller]
+pub fn reason<'a>(status: &'a Value, name: &str) -> &'a str {
+    task(status, name)["reason"].as_str().unwrap_or_default()
+}
+
+/// The tasks and items that have had an attempt, sorted.
+pub fn attempted(status: &Value) -> Vec<&str> {
+    let tasks = status["tasks"].as_array().unwrap().iter().filter(|task| task["attempts"] != json!([]));
+    let mut names = Vec::from_iter(tasks.map(|task| task["name"].as_str().unwrap()));
+    names.sort_unstable();
+    names
 }

@@ -31,6 +31,8 @@ pub struct Sandbox {
     files_made: AtomicUsize,
     /// The `finback` that its commands run.
     pub binary: PathBuf,
+    /// What its commands get beyond the usual.
+    pub variables: Vec<(&'static str, String)>,
 }
 
 pub struct Process {
@@ -64,6 +66,7 @@ impl Sandbox {
             folder: tempfile::tempdir().unwrap(),
             files_made: AtomicUsize::new(0),
             binary: env!("CARGO_BIN_EXE_finback").into(),
+            variables: Vec::new(),
         };
         // Written by a shell, since a file that this process has open for writing cannot be executed, and
         // another test's fork may keep it open for a moment.
@@ -124,6 +127,19 @@ impl Sandbox {
         ]
     }
 
+    /// Puts the Python that `.ci/run` sets up first on the PATH. Its `uv` finds only the wheels fetched there, and those in
+    /// the folder `wheels`.
+    pub fn use_python(&mut self) {
+        let tools = fs::canonicalize(repository("target/python")).unwrap().display().to_string();
+        let root = self.root().display().to_string();
+        fs::create_dir_all(self.path("wheels")).unwrap();
+        self.variables.extend([
+            ("PATH", format!("{root}/bin:{tools}/bin:/usr/bin:/bin")),
+            ("UV_FIND_LINKS", format!("{tools}/wheels,{root}/wheels")),
+            ("UV_OFFLINE", "1".into()),
+        ]);
+    }
+
     pub fn pids(&self, name: &str) -> Vec<u32> {
         self.lines(name).iter().map(|line| line.parse().unwrap()).collect()
     }
@@ -146,7 +162,7 @@ impl Sandbox {
             .env("HOME", self.root())
             .env("T", self.root())
             .env("FINBACK_DATA", self.path("data"));
-        command.current_dir(self.root()).stdin(Stdio::null());
+        command.envs(self.variables.iter().cloned()).current_dir(self.root()).stdin(Stdio::null());
         command
     }
 

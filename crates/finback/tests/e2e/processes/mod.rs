@@ -7,7 +7,7 @@ use crate::harness::*;
 use std::os::unix::fs::PermissionsExt;
 
 /// Lets every user reach the sandbox's programs and make marker files.
-fn open_to_all(sandbox: &Sandbox) {
+pub fn open_to_all(sandbox: &Sandbox) {
     std::fs::set_permissions(sandbox.root(), std::fs::Permissions::from_mode(0o777)).unwrap();
 }
 

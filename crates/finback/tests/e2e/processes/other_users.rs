@@ -23,10 +23,6 @@ fn make_closed_folder(cluster: &Cluster) -> String {
     cluster.path("closed").display().to_string()
 }
 
-fn reason<'a>(status: &'a Value, name: &str) -> &'a str {
-    task(status, name)["reason"].as_str().unwrap_or_default()
-}
-
 #[test]
 #[ignore = "needs root"]
 fn the_variables_of_a_task_reach_no_process_that_is_root() {

@@ -219,7 +219,7 @@ impl Files {
         Ok((Attempt { reuse: Some(Reuse { resolved, extra, watch, is_whole: true }), ..attempt }, text))
     }
 
-    fn path_of(&self, attempt: &Attempt) -> PathBuf {
+    pub(super) fn path_of(&self, attempt: &Attempt) -> PathBuf {
         match &attempt.record.place {
             Location::Own { name } => self.folder.attempts(attempt.id.run).join(name),
             Location::Shared(_) => self.folder.run(attempt.id.run),

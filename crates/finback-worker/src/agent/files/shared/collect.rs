@@ -38,7 +38,7 @@ impl Files {
         let shared_attempt = shared_attempt.clone();
         let generation = *generation;
         let packed = packed.clone();
-        if !has_succeeded {
+        if !has_succeeded && patterns.is_empty() {
             return Ok(Collected::default());
         }
         if patterns.is_empty() {
@@ -59,6 +59,12 @@ impl Files {
         if let Some(attempt) = &mut *slot {
             attempt.packed = Some(packed.clone());
         }
+        // No task gets the files of a failure, so they lay no claim to their paths.
+        if !has_succeeded {
+            self.upload(&packed, id.run).await?;
+            return Ok(packed.collected());
+        }
+
         let selected = packed.clone();
         let declared = shared_attempt.clone();
         let written = blocking(move || {

@@ -1,0 +1,132 @@
+//! Making all tasks of a run agree on their packages' versions, and cached tasks on their image.
+//!
+//! A task that needs a pin which the run lacks is dispatched as a *probe*. That finds the pin, and the task is queued
+//! again. Several may be under way, and the first to answer decides, so no task ever waits for another's probe.
+
+use super::Run;
+use crate::{CacheEntry, CacheKey, CacheSource, Now, Pin, PinKey, TaskId};
+use finback_core::{Digest, TaskKey, Ticket};
+use finback_wire::{Assignment, Runtime, Work, Workspace, own_outputs};
+use finback_workflow::expression::Escape;
+use finback_workflow::{Variables, check_image};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+#[derive(Debug, Default)]
+pub(super) struct Pins {
+    known: BTreeMap<PinKey, Arc<str>>,
+    /// No earlier run has left these.
+    unknown: BTreeSet<PinKey>,
+}
+
+impl Pins {
+    pub fn restore(&mut self, pins: &[Pin]) {
+        self.known.extend(pins.iter().map(|pin| (pin.key, pin.value.clone())));
+    }
+}
+
+impl PinKey {
+    /// The key under which later runs find the pin.
+    pub(super) fn in_cache(self) -> CacheKey {
+        CacheKey { digest: self.digest, slot: TaskKey::of("pin"), parts: BTreeMap::new() }
+    }
+}
+
+impl Run {
+    /// The pin that the task needs and the run lacks.
+    pub(super) fn missing_pin(&self, id: TaskId) -> Option<PinKey> {
+        self.pin_key(id).filter(|key| !self.pins.known.contains_key(key))
+    }
+
+    /// The same, if an earlier run may have left it.
+    pub(super) fn pin_to_look_up(&self, id: TaskId) -> Option<PinKey> {
+        let is_wanted = |key: &PinKey| key.is_lasting && !self.pins.unknown.contains(key);
+        self.missing_pin(id).filter(|key| is_wanted(key) && !self.plan.spec.cache.is_off)
+    }
+
+    pub(super) fn runtime(&self, id: TaskId) -> Result<Option<Box<Runtime>>, String> {
+        let pinned = self.pin_key(id).and_then(|key| self.pins.known.get(&key)).cloned();
+        let runtime = match (self.image(id)?, &self.plan.settings(id.task).python) {
+            (Some(image), _) => Runtime::Image(pinned.map_or(image, |digest| digest.to_string())),
+            (None, Some(python)) => Runtime::Python { python: python.clone(), lock: pinned },
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(Box::new(runtime)))
+    }
+
+    /// Takes what a probe has found.
+    pub(super) fn pin_resolved(&mut self, id: TaskId, value: String, ticket: Ticket, now: Now) {
+        let Some(key) = self.missing_pin(id) else { return };
+        let entry = CacheEntry {
+            key: key.in_cache(),
+            source: CacheSource { run: self.record.id, ticket },
+            at: now.wall,
+            outputs: Variables::from([(own_outputs::PIN.into(), value)]),
+            masked_outputs: BTreeSet::new(),
+            output_types: None,
+            artifacts: None,
+            disk: None,
+        };
+        self.pin_looked_up(id, key, Some(&entry));
+    }
+
+    pub(super) fn pin_looked_up(&mut self, id: TaskId, key: PinKey, entry: Option<&CacheEntry>) {
+        let Some((entry, value)) = entry.and_then(|it| Some((it, it.outputs.get(own_outputs::PIN)?))) else {
+            self.pins.unknown.insert(key);
+            return;
+        };
+        let value: Arc<str> = value.as_str().into();
+        self.pins.known.insert(key, value.clone());
+        self.edit(id.task.into()).pins.push(Pin { key, value });
+        // Each run stores the entry anew, so that retention does not change the versions of a workflow in use.
+        if key.is_lasting {
+            self.unstored.cache_entries.push(entry.clone());
+        }
+    }
+
+    /// A person who retries may have rebuilt an image, or mended a file in the run's folder.
+    pub(super) fn drop_passing_pins(&mut self) {
+        if self.pins.known.extract_if(.., |key, _| !key.is_lasting).count() == 0 {
+            return;
+        }
+        for task in self.plan.spec.workflow.indices().map(TaskId::from) {
+            if self.task_record(task).is_some_and(|record| !record.pins.is_empty()) {
+                self.edit(task).pins.retain(|pin| pin.key.is_lasting);
+            }
+        }
+    }
+
+    fn pin_key(&self, id: TaskId) -> Option<PinKey> {
+        let settings = self.plan.settings(id.task);
+        if settings.cache.is_none() || settings.image.is_none() {
+            return self.plan.python_key(id.task);
+        }
+        let image = self.image(id).ok()??;
+        Some(PinKey { digest: Digest::of(image.as_bytes()), is_lasting: false })
+    }
+
+    fn image(&self, id: TaskId) -> Result<Option<String>, String> {
+        let Some(template) = &self.plan.settings(id.task).image else { return Ok(None) };
+        let image = self.scope(id).render("image", template, Escape::None)?;
+        check_image(&image).map_err(|fault| format!("in `image`: {fault}"))?;
+        Ok(Some(image))
+    }
+}
+
+/// What is dispatched in place of a task that lacks its pin. It gets only what it needs.
+pub(super) fn probe_for(task: Assignment) -> Assignment {
+    let Assignment { id, timeout, kill_grace, .. } = task;
+    let mut probe = Assignment { timeout, kill_grace, ..Assignment::new(id, Work::Resolve) };
+    if let Some(Runtime::Python { python, .. }) = task.runtime.as_deref() {
+        probe = Assignment { env: task.env, user: task.user, secrets: task.secrets, ..probe };
+        let reads_files = python.environment.reads_files();
+        if reads_files && task.workspace == Workspace::Own {
+            probe.workspace = Workspace::Own;
+            probe.inputs = task.inputs.iter().filter(|input| input.maker.is_none()).cloned().collect();
+        } else if reads_files {
+            probe.inputs = task.inputs;
+            probe.discarded = task.discarded;
+        }
+    }
+    Assignment { runtime: task.runtime, keep_files: task.keep_files, ..probe }
+}

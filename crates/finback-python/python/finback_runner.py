@@ -322,8 +322,8 @@ def serve(modules: list[str]) -> None:
     _signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     on_child = _signal.signal(_signal.SIGCHLD, lambda _number, _frame: None)
     poll = select.poll()
-    poll.register(keeper)
-    poll.register(child_ended)
+    poll.register(keeper, select.POLLIN)
+    poll.register(child_ended, select.POLLIN)
     statuses: dict[int, int] = {}
     is_wanted = True
     gc.collect()

@@ -131,10 +131,8 @@ impl Child {
             Ok(outputs) => (outputs, None),
             Err(fault) => (Outputs::default(), Some(fault)),
         };
-        let cgroup = self.resources.as_ref().and_then(|resources| resources.cgroup.as_ref());
-        let memory_note = cgroup
-            .is_some_and(|it| it.ran_out_of_memory())
-            .then(|| "it needed more than its `memory`".to_owned());
+        let ran_out_of_memory = self.resources.as_ref().is_some_and(AttemptResources::ran_out_of_memory);
+        let memory_note = ran_out_of_memory.then(|| "it needed more than its `memory`".to_owned());
         let log = self.spool.finish();
         let notes =
             [outputs.reason.map(shorten), memory_note, self.container_note.map(str::to_owned), log.note];

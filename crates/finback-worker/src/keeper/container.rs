@@ -25,6 +25,8 @@ const VISIBLE_GPUS: &str = "CUDA_VISIBLE_DEVICES";
 /// The script makes these files in the scratch folder.
 pub const STARTED_FILE: &str = "started";
 pub const ENDED_FILE: &str = "ended";
+/// Podman's monitor makes this one, in its current folder.
+pub const OUT_OF_MEMORY_FILE: &str = "oom";
 
 pub struct ContainerTask<'a> {
     pub assignment: &'a Assignment,

@@ -1,6 +1,6 @@
 //! The files, folders and cgroup that are made for one attempt.
 
-use super::container::{ENDED_FILE, STARTED_FILE};
+use super::container::{ENDED_FILE, OUT_OF_MEMORY_FILE, STARTED_FILE};
 use super::scratch::{SHARED_MEMORY, Scratch};
 use super::spawner::Job;
 use super::work_dir::worker_fault;
@@ -92,6 +92,15 @@ impl AttemptResources {
             scratch.give_to(account).map_err(worker_fault("hand over a folder"))?;
         }
         Ok(())
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        match &self.cgroup {
+            Some(group) => group.ran_out_of_memory(),
+            None => {
+                self.scratch.is_some() && self.folder().join(OUT_OF_MEMORY_FILE).symlink_metadata().is_ok()
+            }
+        }
     }
 
     pub fn has_container_started(&self) -> bool {

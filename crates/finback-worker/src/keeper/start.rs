@@ -240,7 +240,7 @@ impl Start<'_> {
         let environment = Environment::new(job, None, work_dir, &Path::new(ATTEMPT_FOLDER).join("outputs"));
         let script =
             memory_file(&task.script(&environment)).map_err(worker_fault("make a file in memory"))?;
-        // Podman's monitor writes a file into its current folder when a container is out of memory.
+        // That is where Podman tells that a container has run out of memory.
         std::env::set_current_dir(resources.folder()).map_err(worker_fault("enter a folder"))?;
         self.execute(&words, None, &job.settings.entries(), script.as_fd(), output)
     }

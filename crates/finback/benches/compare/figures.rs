@@ -30,11 +30,14 @@ pub fn print(label: &str, value: f64, unit: &str) {
     println!("  {label:<46} {:>9} {unit}", round(value));
 }
 
-/// Runs every contender in each round, starting with another each time. `FINBACK_ROUNDS` overrides their number.
-pub fn interleave<const N: usize>(rounds: usize, contenders: [&dyn Fn() -> f64; N]) -> [Series; N] {
-    let rounds = std::env::var("FINBACK_ROUNDS").map_or(rounds, |text| text.parse().unwrap());
+pub fn rounds(usual: usize) -> usize {
+    std::env::var("FINBACK_ROUNDS").map_or(usual, |text| text.parse().unwrap())
+}
+
+/// Runs every contender in each round, starting with another each time.
+pub fn interleave<const N: usize>(usual_rounds: usize, contenders: [&dyn Fn() -> f64; N]) -> [Series; N] {
     let mut series = std::array::from_fn(|_| Series::default());
-    for index in (0..rounds).flat_map(|round| (0..N).map(move |turn| (round + turn) % N)) {
+    for index in (0..rounds(usual_rounds)).flat_map(|round| (0..N).map(move |turn| (round + turn) % N)) {
         series[index].0.push(contenders[index]());
     }
     series

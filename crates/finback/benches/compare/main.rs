@@ -16,16 +16,21 @@ mod growth;
 #[path = "../../tests/e2e/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
+mod python;
 mod rpc;
 mod throughput;
 mod transfers;
 mod triggers;
 
-const ROWS: [(&str, fn()); 22] = [
+const ROWS: [(&str, fn()); 26] = [
     ("fan-out", throughput::fan_out),
     ("chain", throughput::chain),
     ("scripts", costs::scripts),
     ("kinds", costs::kinds),
+    ("functions", python::functions),
+    ("pandas", python::pandas),
+    ("cached", python::cached),
+    ("containers", python::containers),
     ("api", costs::single_runs),
     ("triggers", triggers::starts),
     ("idle-triggers", triggers::idle),

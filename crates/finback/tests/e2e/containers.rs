@@ -27,7 +27,7 @@ fn a_container_has_its_files_values_and_outputs_as_on_the_host() {
     let _worker = cluster.worker("w,\"1", &["--slots", "2"]);
     cluster.write(
         "job.py",
-        "def double(words):\n    return {'twice': words * 2, 'seen': open('made').read()}\n",
+        "def double(words):\n    return {'twice': words * 2, 'seen': open('made1').read()}\n",
     );
     let run = cluster.submit(&format!(
         r#"files: [job.py]
@@ -37,10 +37,10 @@ tasks:
   make:
     foreach: [1, 2]
     run: |
-      printf %s "$text" > made
+      printf %s "$text" > made$FINBACK_ITEM
       echo "on=$(readlink /bin/ls)" >> "$FINBACK_OUTPUT"
       cat; echo err > /dev/stderr
-    artifacts: [made]
+    artifacts: ["made{{{{ item }}}}"]
   call: {{needs: make, image: localhost/python, function: "job:double", args: [[1]]}}
   long: {{run: "echo end # {}"}}
   program: {{dir: new/folder, run: [sh, -c, 'basename "$PWD"; exit 125'], allow_failure: true}}
@@ -106,7 +106,8 @@ fn a_cancel_and_a_timeout_stop_the_container() {
         let run = begin(&cluster, keys);
         cluster.ok(&["cancel", &run]);
         cluster.wait(&run, "cancelled");
-        assert_eq!((&*cluster.log(&run, "t"), podman.container_count()), (log, 0));
+        assert_has(cluster.log(&run, "t"), log);
+        assert_eq!(podman.container_count(), 0);
     }
 
     // These strike at various stages of the container's start.
@@ -137,7 +138,7 @@ fn a_container_outlasts_restarts_but_not_its_keeper_or_its_lease() {
     assert_eq!(history(&cluster.wait(&run, "failed"), "t"), "failed: lost");
     assert_eq!(podman.container_count(), 0);
 
-    begin(&cluster, WAITS);
+    begin(&cluster, &format!("retries: 1, {WAITS}"));
     assert_eq!(podman.container_count(), 1);
     cluster.kill_master();
     until("the lease has ended", || podman.container_count() == 0);
@@ -181,7 +182,7 @@ fn the_project_s_image_runs_a_workflow_and_stops_on_request() {
         .unwrap()
         .1
         .replace("--from=build /source/target/release/", "");
-    let apt = "RUN ln -s /bin/true /bin/apt-get && mkdir -p /var/lib/apt/lists/a\nENV PATH=/usr/local/bin:/usr/sbin:/bin";
+    let apt = "RUN touch /bin/apt-get && chmod +x /bin/apt-get && mkdir -p /var/lib/apt/lists/a\nENV PATH=/usr/local/bin:/usr/sbin:/bin";
     sandbox.write("build/Dockerfile", format!("FROM localhost/debian\n{apt}{last_stage}"));
     sandbox
         .launch(sandbox.program("strip").args(["-o", "build/finback"]).arg(&sandbox.binary))

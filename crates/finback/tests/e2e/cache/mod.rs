@@ -49,10 +49,10 @@ fn a_hit_whose_files_are_gone_is_a_miss() {
     let make = "run: head -c 3000000 /dev/urandom > out, artifacts: [out], cache: {ignore: [time]}";
     cluster.apply("job", &format!("tasks: {{make: {{{make}}}, use: {{needs: make, run: test -s out}}}}"));
     cluster.start_run("job", &["--wait"]);
-    let files = walkdir::WalkDir::new(cluster.path("data/blobs")).into_iter().flatten();
-    for file in files.filter(|it| it.file_type().is_file()) {
-        std::fs::remove_file(file.path()).unwrap();
-    }
+    let files = walkdir::WalkDir::new(cluster.path("data")).into_iter().flatten();
+    let archives =
+        files.filter(|it| it.metadata().is_ok_and(|it| (3_000_000..3_100_000).contains(&it.len())));
+    assert_eq!(archives.map(|it| std::fs::remove_file(it.path()).unwrap()).count(), 1);
     assert_has(
         reason(&cluster.json(&["start", "job", "--wait"]), "make"),
         "its artifacts were changed or deleted",
@@ -66,7 +66,7 @@ fn a_local_run_goes_by_what_is_on_disk() {
     sandbox.write("job.yaml", TWO_STEPS);
     let run = |token: &str| {
         let mut command = sandbox.command(&["run", "job.yaml", "--json"]);
-        let status = sandbox.launch(command.env("FINBACK_SECRET_token", token)).finish().exits(0).json();
+        let status = sandbox.launch(command.env("token", token)).finish().exits(0).json();
         reason(&status, "make").to_owned()
     };
     assert_has(run("first"), "no earlier success");

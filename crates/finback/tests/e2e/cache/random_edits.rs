@@ -81,9 +81,13 @@ impl Pipeline {
     fn task(&self, number: usize, may_cache: bool) -> Value {
         let step = &self.steps[number];
         let mut given = format!("echo {} $V $P $FINBACK_DATE $FINBACK_ITEM; cat in{};", step.salt, step.file);
+        let mut env = json!({"V": step.variable});
         for &need in &step.needs {
             given += &match self.steps[need].leaves {
-                Leaves::Output => format!(" echo {{{{ tasks.t{need}.outputs.value }}}};"),
+                Leaves::Output => {
+                    env[format!("N{need}")] = json!(format!("{{{{ tasks.t{need}.outputs.value }}}}"));
+                    format!(" echo $N{need};")
+                }
                 Leaves::Artifact if self.steps[need].has_items => format!(" cat t{need}-a t{need}-b;"),
                 Leaves::Artifact => format!(" cat t{need}-;"),
                 Leaves::Effect => format!(" cat $T/table-{may_cache}-{need};"),
@@ -101,7 +105,7 @@ impl Pipeline {
             if step.names_inputs { json!({"inputs": [format!("in{}", step.file)]}) } else { json!(true) };
         let mut task = json!({
             "needs": Vec::from_iter(step.needs.iter().map(|need| format!("t{need}"))),
-            "env": {"V": step.variable},
+            "env": env,
             "run": format!("value=$(( $({{ {given} }} | cksum | cut -d' ' -f1) % 5 )); {keep}"),
             "artifacts": artifacts,
             "cache": if may_cache && step.is_cached { cache } else { json!(false) },

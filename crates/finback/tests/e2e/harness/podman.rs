@@ -16,7 +16,7 @@ mkdir -p usr/bin usr/lib usr/lib64; mkdir -m 1777 tmp; ln -s usr/bin usr/lib usr
 cp /bin/busybox bin; busybox --list | grep -vx busybox | xargs -I{} ln -s busybox bin/{}
 for path in "$@"; do
     cp -rL --parents "$path" .
-    find "$path" -type f -o -type l | grep -E '/bin/|\.so$' | xargs ldd | grep -o '/[^ ]*\.so[^ :]* ' | sort -u | xargs cp -L --parents -t .
+    find "$path" -type f -o -type l | grep -E 'bin/|\.so$' | xargs -r ldd | grep -o '/[^ ]*\.so[^ :]* ' | sort -u | xargs -r cp -L --parents -t .
 done
 tar -c . | podman import --quiet --change ENV=PATH=/bin - "$name"; cd ..; rm -r $root"#;
 

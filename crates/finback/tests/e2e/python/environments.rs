@@ -99,7 +99,7 @@ tasks:
     // The checkout may be closed to other users.
     std::fs::copy(repository("target/python/bin/uv"), cluster.path("bin/uv")).unwrap();
     let run = cluster.submit(&format!(
-        "tasks: {{t: {{user: nobody, python: {{packages: [tiny]}}, env: {{UV_FIND_LINKS: {}}}, run: 'stat -c %U $(which tiny)'}}}}",
+        "tasks: {{t: {{user: nobody, python: {{packages: [tiny]}}, env: {{UV_OFFLINE: 1, UV_FIND_LINKS: {}}}, run: 'stat -c %U $(which tiny)'}}}}",
         cluster.path("wheels").display()
     ));
     cluster.wait(&run, "succeeded");

@@ -40,7 +40,7 @@ tasks:
     function: job:show
     args: ["{{ tasks.mapping.result }}", "{{ tasks.mapping.outputs.s }}", "{{ tasks.list.outputs.result }}", "{{ tasks.nothing.result }}",
            "{{ tasks.empty.result }}", "{{ tasks.numbers.result }}", "{{ tasks.later.result }}", "{{ params.count }}", "{{ params.text }}"]
-  shell: {needs: [list, unclosed], run: 'echo {{ tasks.list.outputs.result }}; cat log'}"#,
+  shell: {needs: [list, unclosed], env: {LIST: '{{ tasks.list.outputs.result }}'}, run: 'echo $LIST; cat log'}"#,
         &["-p", "count=7", "-p", "text=7"],
     );
     cluster.wait(&run, "succeeded");
@@ -60,7 +60,7 @@ fn a_failure_is_explained_in_the_user_s_terms() {
     cluster.write("job.py", JOB);
     let failures = [
         ("job:outer", "ValueError: no such"),
-        ("job:crash", "SIGABRT"),
+        ("job:crash", "killed by signal 6"),
         ("job:leave", "exit code 3"),
         ("job:odd", "it has returned a set, which is no JSON value"),
         ("job:echo", "TypeError: echo() missing 1 required positional argument: 'value'"),

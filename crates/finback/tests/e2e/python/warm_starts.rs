@@ -15,7 +15,7 @@ def look():
     calls.append(1)
     leaked = os.environ.get("LEAK")
     os.environ["LEAK"] = "yes"
-    mine = {k: v for k, v in os.environ.items() if not k.startswith("FINBACK_")}
+    mine = {k: v for k, v in sorted(os.environ.items()) if not k.startswith("FINBACK_")}
     same = [calls, leaked, mine, os.getcwd(), sys.path, sys.stdin.read(), os.listdir("/proc/self/fd"), os.umask(0)]
     same += [[str(signal.getsignal(n)) for n in range(1, 32)], os.getpgrp() == os.getpid(), sorted(os.environ)]
     product = (numpy.ones((300, 300)) @ numpy.ones((300, 300))).sum()

@@ -4,7 +4,7 @@ use crate::Time;
 use crate::checker::Checker;
 use crate::rng::Rng;
 use finback_core::{AttemptId, Exit};
-use finback_wire::{Assignment, Work};
+use finback_wire::{Assignment, Work, own_outputs};
 use finback_worker::core::Signal;
 use finback_workflow::Variables;
 use finback_workflow::kind::Ending;
@@ -35,7 +35,14 @@ impl Processes {
     pub fn start(&mut self, assignment: &Assignment, now: Time, rng: &mut Rng) {
         let mut outputs = Variables::new();
         let (longest, code) = match &assignment.run {
-            Work::Script(script) => (script.parse().expect("a duration"), i32::from(rng.one_in(12))),
+            Work::Script(script) => {
+                outputs.extend((!rng.one_in(4)).then(|| ("value".into(), rng.below(2).to_string())));
+                (script.parse().expect("a duration"), i32::from(rng.one_in(12)))
+            }
+            Work::Resolve => {
+                outputs.insert(own_outputs::PIN.into(), rng.bits().to_string());
+                (rng.pick(&[30.0, 3000.0]), i32::from(rng.one_in(12)))
+            }
             // The only other work is a look for a file.
             _ if rng.one_in(3) => (3.0, 0),
             _ => {
@@ -84,7 +91,7 @@ impl Processes {
             if let Some((_, exit)) = process.ending.take_if(|(at, _)| *at <= now) {
                 process.exit = Some(exit);
                 if !process.was_signalled {
-                    checker.exited_by_itself(id, exit);
+                    checker.exited_by_itself(id, exit, &process.outputs);
                 }
             }
             if process.ending.is_none() && process.leftovers_end <= now {

@@ -108,6 +108,7 @@ fn parse(source: &str, name: &str) -> Arc<Workflow> {
 fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], rng: &mut Rng) -> String {
     let same_worker = rng.one_in(12);
     let artifact_odds = rng.pick(&[12, 12, 12, 2]);
+    let reuses = rng.one_in(3);
     let mut source = format!("same_worker: {same_worker}\ntasks:\n");
     for task in 0..=rng.below(count) {
         let mut keys = Vec::new();
@@ -142,6 +143,9 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], rng: &m
             keys.push("wait_for_file: /in".into());
         } else {
             keys.push(command(longest, artifact_odds, rng));
+            if reuses {
+                keys.extend(reuse_keys(is_for_workers, rng));
+            }
             needs_worker = true;
         }
         if needs_worker && !same_worker && rng.one_in(10) {
@@ -164,6 +168,13 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], rng: &m
         source += &rollback_tasks(rng);
     }
     source
+}
+
+/// The keys with which a task takes results, or versions of packages, from other runs.
+fn reuse_keys(is_for_workers: bool, rng: &mut Rng) -> impl Iterator<Item = String> {
+    let cache = format!("cache: {{inputs: [{}], ignore: [time]}}", rng.pick(&["", "", "in"]));
+    let cache = (!is_for_workers && !rng.one_in(3)).then_some(cache);
+    cache.into_iter().chain(rng.one_in(4).then(|| format!("python: {{packages: [p{}]}}", rng.below(3))))
 }
 
 /// A deployment, an approval to roll it back, and the rollback.

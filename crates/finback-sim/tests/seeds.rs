@@ -65,6 +65,9 @@ fn the_promises_hold_under_seeded_faults() {
             "skipped events",
             "queued runs",
             "runs held in maintenance",
+            "cache hits",
+            "unchanged folders",
+            "probes",
         ] {
             assert!(total.get(what) > Some(&10), "the seeds hardly reach: {what}");
         }

@@ -342,3 +342,66 @@ fn a_wait_for_a_run_has_one_way_of_choosing_firings() {
     let found = problems("tasks: {t: {wait_for_run: {workflow: w, at: 05:00, any: true}}}");
     assert!(matches!(&found[..], [only] if only.contains("rule each other out")));
 }
+
+#[test]
+fn python_images_and_caching_are_checked() {
+    for (keys, expected) in [
+        ("function: model.py:train", "not a module and a function"),
+        ("function: train", "not a module and a function"),
+        ("run: x, args: [1]", "only a `function` has `args`"),
+        ("run: x, python: {packages: [numpy>=2, <3]}", "put quotes around one that has a comma"),
+        ("run: x, python: {packages: [--index-url=x]}", "is not a package"),
+        ("run: x, python: {version: 2.7}", "from 3.9 on"),
+        ("run: x, python: {preload: [scikit-learn]}", "as `import` takes it"),
+        ("run: x, python: {requirements: ../r.txt}", "inside the workflow's folder"),
+        ("run: x, python: {project: ., packages: [six]}", "names its own packages"),
+        ("run: x, python: {version: 3.12}, image: box", "no effect in an `image`"),
+        ("run: x, image: --privileged", "not the name of an image"),
+        ("run: x, image: 'dir:/etc'", "not the name of an image"),
+        ("run: x, cache: true", "`cache` needs `inputs` here"),
+        ("run: x, cache: {inputs: [], ignore: [env]}", "only `time` can be ignored"),
+        ("run: x, cache: {inputs: []}, every_worker: true", "cannot be cached"),
+    ] {
+        let found = problems(&format!("tasks:\n  t: {{{keys}}}")).join("\n");
+        assert!(found.contains(expected), "{keys}: {found}");
+    }
+}
+
+#[test]
+fn a_task_s_own_runtime_beats_the_default_one() {
+    let workflow = good(
+        "defaults: {image: box, python: {version: 3.10}}
+tasks: {a: {run: x}, b: {run: x, python: {packages: six}}, c: {run: x, image: none}}",
+    );
+    let runtime = |index| {
+        let settings = workflow.settings_of(TaskIndex(index));
+        (
+            settings.image.is_some(),
+            settings.python.as_ref().map(|python| python.environment.version.as_deref()),
+        )
+    };
+    assert_eq!([0, 1, 2].map(runtime), [(true, None), (false, Some(None)), (false, Some(Some("3.10")))]);
+}
+
+#[test]
+fn a_typed_parameter_has_one_spelling_or_is_refused() {
+    let bind = |rule: &str, value: &str| {
+        let workflow = good(&format!("params: {{p: {{{rule}}}}}\ntasks: {{t: {{run: x}}}}"));
+        workflow
+            .bind(&variables(&[("p", value)]))
+            .map_or_else(|error| error.to_string(), |bound| bound["p"].clone())
+    };
+    for (rule, value, expected) in [
+        ("type: integer", " 007", "7"),
+        ("type: integer", "1.5", "must be a whole number, not `1.5`"),
+        ("type: number", ".5", "0.5"),
+        ("type: number", "nan", "must be a number such as 0.5, not `nan`"),
+        ("type: boolean", "Yes", "true"),
+        ("type: date", "2026-02-30", "must be a date such as 2026-03-01, not `2026-02-30`"),
+        ("type: json", "[1,", "must be JSON, not `[1,`"),
+        ("type: integer, choices: [1, 2]", "02", "2"),
+        ("choices: [eu, us]", "EU", "must be one of eu, us; not `EU`"),
+    ] {
+        assert!(bind(rule, value).ends_with(expected), "{}", bind(rule, value));
+    }
+}

@@ -307,7 +307,7 @@ impl TaskRecord {
     }
 
     /// The attempt that has made the task's outputs and artifacts, given the id of its own run.
-    pub(crate) fn source(&self, run: RunId) -> Option<CacheSource> {
+    pub fn source(&self, run: RunId) -> Option<CacheSource> {
         self.cached_from().or_else(|| Some(CacheSource { run, ticket: self.attempts.last()?.ticket }))
     }
 

@@ -1,5 +1,6 @@
 //! Records what really happened, and checks the scheduler's promises against it. This file has those about attempts.
 
+mod cache;
 mod events;
 mod failures;
 mod runs;
@@ -12,8 +13,8 @@ use crate::workload::POOL;
 use finback_core::{AttemptId, AttemptState, EventId, Exit, RunId};
 use finback_engine::store::MemoryRun;
 use finback_engine::{Changes, Now, TaskId, Verdict};
-use finback_wire::Assignment;
-use finback_workflow::{Fan, TaskIndex, When};
+use finback_wire::{Assignment, Work};
+use finback_workflow::{Fan, TaskIndex, Variables, When};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use steering::Interventions;
@@ -30,6 +31,9 @@ struct Execution {
     is_alive: bool,
     /// How it ended, unless it still runs or a signal ended it.
     exit: Option<Exit>,
+    /// What the tasks that it needs had left when it started, and what it has left.
+    above: cache::Results,
+    outputs: Variables,
     /// Its agent and keeper were both dead or frozen at some point, which is the stated limit of the promises.
     unsupervised: bool,
     /// Its result may be gone with its keeper or machine, or an operator gave it up.
@@ -50,6 +54,10 @@ pub struct Checker {
     by_task: BTreeMap<(RunId, TaskId), Vec<AttemptId>>,
     calls: BTreeMap<(RunId, TaskId), RunId>,
     final_states: BTreeMap<AttemptId, AttemptState>,
+    /// The versions that each run's tasks have had, by the packages asked for.
+    pins: BTreeMap<(RunId, Vec<String>), String>,
+    /// The hits that have been checked, each with its source.
+    hits: BTreeMap<(RunId, TaskId), AttemptId>,
     /// The workflows of which a user has asked to dismiss a run.
     dismissed: BTreeSet<String>,
 }
@@ -65,6 +73,9 @@ impl Checker {
 
     /// Checks that the attempt may start now, and records that it has.
     pub fn started(&mut self, machine: usize, assignment: &Assignment, disk: &Disk) {
+        if assignment.run == Work::Resolve {
+            return self.count("probes");
+        }
         let id = assignment.id;
         let name = &assignment.env["FINBACK_TASK"];
         let run = &disk.store.runs[&id.run];
@@ -79,6 +90,7 @@ impl Checker {
         }
         self.check_failure_handler(run, task, name);
         check_inputs(run, assignment);
+        self.check_pin(assignment);
         self.check_rivals(run, disk);
         if definition.action.polls() {
             self.count("looks for a file");
@@ -122,6 +134,8 @@ impl Checker {
             gpus,
             is_alive: true,
             exit: None,
+            above: cache::results_above(run, task),
+            outputs: Variables::new(),
             unsupervised: false,
             may_vanish: false,
         };
@@ -154,6 +168,7 @@ impl Checker {
         {
             let has_succeeded = record.verdict() == Some(Verdict::Succeeded)
                 && (record.called.is_some()
+                    || record.cached_from().is_some()
                     || self.executions_of(run.record.id, part).any(|it| it.exit == Some(Exit::Code(0))));
             let may_have_failed = when != When::Success
                 || run.plan.settings(need).allow_failure
@@ -174,7 +189,7 @@ impl Checker {
                     .iter()
                     .any(|input| input.maker.is_some_and(|(_, made_by)| made_by == ticket))
             };
-            let has_artifacts = record.attempts.last().is_some_and(|last| is_input(last.ticket));
+            let has_artifacts = record.source(run.record.id).is_some_and(|source| is_input(source.ticket));
             assert!(
                 !has_succeeded || needed.flow().artifacts.is_empty() || has_artifacts,
                 "{name} lacks the artifacts of {}",
@@ -183,12 +198,18 @@ impl Checker {
         }
     }
 
-    pub fn exited_by_itself(&mut self, id: AttemptId, exit: Exit) {
-        self.execution(id).exit = Some(exit);
+    /// A probe is no execution, here and in `died`.
+    pub fn exited_by_itself(&mut self, id: AttemptId, exit: Exit, outputs: &Variables) {
+        if let Some(execution) = self.executions.get_mut(&id) {
+            execution.exit = Some(exit);
+            execution.outputs = outputs.clone();
+        }
     }
 
     pub fn died(&mut self, id: AttemptId) {
-        self.execution(id).is_alive = false;
+        if let Some(execution) = self.executions.get_mut(&id) {
+            execution.is_alive = false;
+        }
     }
 
     pub fn left_unsupervised(&mut self, machine: usize) {
@@ -208,6 +229,7 @@ impl Checker {
         disk.store.commit(changes);
         self.check_runs(changes, disk);
         self.check_admission(changes, disk);
+        self.check_hits(changes, disk);
         for change in &changes.runs {
             let attempts = change.tasks.iter().flat_map(|task| &task.record.attempts);
             for attempt in attempts.filter(|attempt| attempt.state.is_final()) {
@@ -270,10 +292,6 @@ impl Checker {
             }
         }
         *self.tally.entry("late results").or_default() += late_results;
-    }
-
-    fn execution(&mut self, id: AttemptId) -> &mut Execution {
-        self.executions.get_mut(&id).expect("an attempt that started")
     }
 
     fn executions_of(&self, run: RunId, task: TaskId) -> impl Iterator<Item = &Execution> + use<'_> {

@@ -6,9 +6,10 @@ use crate::events::Mount;
 use crate::network::{ConnectionId, Down, Up};
 use crate::world::Shared;
 use finback_core::time::Tick;
-use finback_core::{AttemptId, Blob, BlobId};
+use finback_core::{AttemptId, Blob, BlobId, Digest, DiskState};
+use finback_wire::NotStarted;
 use finback_worker::core::{Agent, AgentAction, Collected, Mode, Scanned, Signal, Staged, Upload};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const DIAL_TIMEOUT: Time = Time::from_secs(5);
 
@@ -23,6 +24,8 @@ pub struct AgentProcess {
     chunks_in_flight: Vec<Upload>,
     /// The file transfers under way, each with the time when it ends and its result.
     transfers: BTreeMap<AttemptId, (Time, Transferred)>,
+    /// The attempts whose inputs this agent has hashed.
+    hashed: BTreeSet<AttemptId>,
     /// When the check for awaited files ends, and what it finds.
     check: Option<(Time, Vec<AttemptId>)>,
     /// The scans for files of triggers, each with the time when it ends.
@@ -32,7 +35,7 @@ pub struct AgentProcess {
 }
 
 enum Transferred {
-    Staged(Staged),
+    Staged(Result<Staged, NotStarted>),
     Collected(Collected),
 }
 
@@ -107,6 +110,7 @@ impl Machine {
             attach_at: Some(now),
             chunks_in_flight: Vec::new(),
             transfers: BTreeMap::new(),
+            hashed: BTreeSet::new(),
             check: None,
             scans: Vec::new(),
             poked_at: None,
@@ -130,7 +134,7 @@ impl Machine {
         for (id, (_, transferred)) in agent.transfers.extract_if(.., |_, (at, _)| *at <= now) {
             shared.checker.count("transfers");
             match transferred {
-                Transferred::Staged(staged) => agent.core.staged(id, Ok(staged)),
+                Transferred::Staged(staged) => agent.core.staged(id, staged),
                 Transferred::Collected(collected) => agent.core.collected(id, collected, tick),
             }
         }
@@ -191,7 +195,14 @@ impl Machine {
                 }
                 (AgentAction::Stage(staging), _) => {
                     let must_wait = !staging.is_alone && shared.rng.one_in(4);
-                    let staged = if must_wait { Staged::MustBeAlone } else { Staged::Ready(None) };
+                    let mut staged = Ok(if must_wait { Staged::MustBeAlone } else { Staged::Ready(None) });
+                    if let Some(check) = &staging.disk_check {
+                        agent.hashed.insert(staging.id);
+                        if check.unchanged.is_some() && !shared.rng.one_in(3) {
+                            shared.checker.count("unchanged folders");
+                            staged = Err(NotStarted::Unchanged);
+                        }
+                    }
                     let longest = if staging.inputs.is_empty() { 5.0 } else { 2000.0 };
                     let end = now + shared.rng.millis(1.0, longest);
                     agent.transfers.insert(staging.id, (end, Transferred::Staged(staged)));
@@ -199,7 +210,9 @@ impl Machine {
                 (AgentAction::Collect(collecting), _) => {
                     let has_artifacts = !collecting.patterns.is_empty();
                     let artifacts = has_artifacts.then_some(Blob { id: BlobId([0; 32]), bytes: 1 });
-                    let collected = Collected { artifacts, ..Collected::default() };
+                    let state = DiskState { inputs: Digest([0; 32]), artifacts: Digest([0; 32]) };
+                    let disk = agent.hashed.remove(&collecting.id).then_some(Ok(state));
+                    let collected = Collected { artifacts, disk, ..Collected::default() };
                     let end = now + shared.rng.millis(1.0, if has_artifacts { 2000.0 } else { 5.0 });
                     agent.transfers.insert(collecting.id, (end, Transferred::Collected(collected)));
                 }

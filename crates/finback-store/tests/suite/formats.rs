@@ -2,8 +2,8 @@
 //! records, so a line may be added, but one that changes needs a migration.
 
 use finback_engine::{
-    Alert, EventRecord, FailureScope, Maintenance, PeriodRecord, RunOfDay, RunRecord, RunSpec, TaskRecord,
-    VersionRecord, WorkerRecord, WorkflowRecord,
+    Alert, CacheEntry, EventRecord, FailureScope, Maintenance, PeriodRecord, RunOfDay, RunRecord, RunSpec,
+    TaskRecord, VersionRecord, WorkerRecord, WorkflowRecord,
 };
 use finback_store::{CredentialRecord, UserRecord};
 use serde::Serialize;
@@ -16,6 +16,7 @@ fn stored_records_are_written_as_they_were_read() {
         let (table, json) = line.split_once(' ').unwrap();
         let rewrite = match table {
             "alerts" => rewritten::<Alert>,
+            "cache" => rewritten::<CacheEntry>,
             "credentials" => rewritten::<CredentialRecord>,
             "events" => rewritten::<EventRecord>,
             "failures" => rewritten::<FailureScope>,

@@ -174,7 +174,14 @@ fn a_worker_without_a_container_engine_says_so() {
 fn the_project_s_image_runs_a_workflow_and_stops_on_request() {
     let mut sandbox = Sandbox::new();
     let podman = Podman::for_sandbox(&mut sandbox);
-    let tools = ["/usr/bin/bash", "/usr/sbin/useradd", "/usr/bin/install", "/etc/passwd", "/etc/group"];
+    let tools = [
+        "/usr/bin/bash",
+        "/usr/sbin/useradd",
+        "/usr/bin/install",
+        "/usr/bin/apt-get",
+        "/etc/passwd",
+        "/etc/group",
+    ];
     podman.import("localhost/debian", &tools);
     let recipe = std::fs::read_to_string(repository("packaging/Dockerfile")).unwrap();
     let last_stage = recipe
@@ -182,7 +189,8 @@ fn the_project_s_image_runs_a_workflow_and_stops_on_request() {
         .unwrap()
         .1
         .replace("--from=build /source/target/release/", "");
-    let apt = "RUN touch /bin/apt-get && chmod +x /bin/apt-get && mkdir -p /var/lib/apt/lists/a\nENV PATH=/usr/local/bin:/usr/sbin:/bin";
+    // The real `apt-get` has brought the libraries that Debian's image has.
+    let apt = "RUN : > /bin/apt-get && mkdir -p /var/lib/apt/lists/a\nENV PATH=/usr/local/bin:/usr/sbin:/bin";
     sandbox.write("build/Dockerfile", format!("FROM localhost/debian\n{apt}{last_stage}"));
     sandbox
         .launch(sandbox.program("strip").args(["-o", "build/finback"]).arg(&sandbox.binary))
@@ -192,7 +200,10 @@ fn the_project_s_image_runs_a_workflow_and_stops_on_request() {
 
     podman.ok(&["run", "--detach", "--network=none", "--name=up", "finback"]);
     let inside = |script: &str| podman.command(&["exec", "up", "sh", "-c", script]).output().unwrap();
-    until("it is up", || inside("finback workers | grep live").status.success());
+    until("it is up", || {
+        assert_has(podman.ok(&["ps", "--format={{.Names}}"]), "up");
+        inside("finback workers | grep live").status.success()
+    });
     let log = inside(
         "cd /tmp; echo 'tasks: {t: {run: id -u}}' > w.yaml; finback logs $(finback submit w.yaml --wait) t",
     );

@@ -3,8 +3,8 @@
     finback_runner.py call FILE        carries out the order in FILE, or with `-` on standard input
     finback_runner.py serve MODULE...  imports the modules, and forks for each order that comes over standard input
 
-A parent never reads an order, so nothing of one task is in the memory of the next. It imports little, since a fork
-copies the tables for all of its pages.
+A parent never reads an order, so nothing of one task is in the memory of the next. A child copies a page
+for nearly each object that it touches, which is most of its cost. So its path through this file is kept short.
 """
 
 from __future__ import annotations
@@ -29,7 +29,8 @@ from importlib import machinery
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, TracebackType
+    from collections.abc import Callable
+    from types import CodeType, ModuleType, TracebackType
     from typing import Any, NoReturn
 
 # What the keeper reads from an attempt's socket: the child's pid, and later its wait status, CPU time and memory.
@@ -42,6 +43,12 @@ LIBC = ctypes.CDLL(None)
 prctl = LIBC.prctl
 fflush = LIBC.fflush
 
+DECODER = json.JSONDecoder()
+ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
+
+own_modules: list[ModuleType] = []
+reseeders: list[Callable[[], object]] = []
+
 
 class Unusable(Exception):
     """The task is set up wrongly. No traceback would help."""
@@ -51,6 +58,10 @@ class CachingLoader(machinery.SourceFileLoader):
     """Keeps the bytecode of the user's modules outside their folder, under the hash of their text."""
 
     folder: str | None = None
+
+    def exec_module(self, module: ModuleType) -> None:
+        own_modules.append(module)
+        exec(self.get_code(self.name), module.__dict__)  # noqa: S102
 
     def get_code(self, fullname: str) -> CodeType:
         source = read(self.path)
@@ -89,6 +100,10 @@ def read_all(file: int) -> bytes:
     return b"".join(pieces)
 
 
+def parse(order: bytes) -> Any:
+    return DECODER.raw_decode(order.decode())[0]
+
+
 def keep(path: str, data: bytes) -> None:
     draft = f"{path}-{os.getpid()}"
     try:
@@ -106,13 +121,21 @@ def prepare(modules: list[str]) -> None:
     for module in modules:
         importlib.import_module(module)
 
-
-def reseed() -> None:
-    """A preloaded generator would give each child the same numbers. `random` sees to that itself."""
+    # A preloaded generator would give each child the same numbers. `random` sees to that itself.
     if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed(list(struct.unpack("4I", os.urandom(16))))
+        reseeders.append(numpy_reseeder(sys.modules["numpy.random"]))
     if "torch" in sys.modules:
-        sys.modules["torch"].seed()
+        reseeders.append(sys.modules["torch"].seed)
+
+
+def numpy_reseeder(random: Any) -> Callable[[], object]:
+    """Overwrites the state of the usual generator, since `seed` costs a child a sixth of its time."""
+    generator = random.get_bit_generator() if hasattr(random, "get_bit_generator") else None
+    if not isinstance(generator, random.MT19937):
+        return random.seed  # type: ignore[no-any-return]
+    random.seed()
+    address, size = generator.ctypes.state_address, generator.state["state"]["key"].nbytes
+    return lambda: ctypes.memmove(address, os.urandom(size), size)
 
 
 def find_function(order: dict[str, Any]) -> Any:
@@ -142,7 +165,8 @@ def find_function(order: dict[str, Any]) -> Any:
 
 
 def call(order: dict[str, Any]) -> object:
-    reseed()
+    for reseed in reseeders:
+        reseed()
     function = find_function(order)
     args = order["args"]
     sys.argv[:] = [order["function"]]
@@ -183,11 +207,8 @@ def outputs_of(returned: object) -> dict[str, str]:
             raise Unusable(f"{name!r} cannot be the name of an output; return that mapping under a key of its own")
         if not isinstance(item, str) or "\0" in item:
             types.append(name)
-            outputs[name] = ENCODER.encode(item)
+            outputs[name] = str(item) if type(item) is int else ENCODER.encode(item)
     return {**outputs, "FINBACK_TYPES": " ".join(types)}
-
-
-ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 
 
 def write_outputs(path: str, outputs: dict[str, str]) -> None:
@@ -220,14 +241,13 @@ def explain(error: BaseException) -> str:
     return line.replace("\0", " ").encode(errors="backslashreplace").decode()[:100_000]
 
 
-def shut_down(earlier_modules: int) -> None:
+def shut_down() -> None:
     """Does what the user could notice of an interpreter's exit. Tearing down all modules takes many times a fork."""
     if "threading" in sys.modules:
         sys.modules["threading"]._shutdown()
     atexit._run_exitfuncs()
-    for module in reversed(list(sys.modules.values())[earlier_modules:]):
-        if isinstance(getattr(module, "__loader__", None), CachingLoader):
-            release(vars(module))
+    for module in reversed(own_modules):
+        release(module.__dict__)
     for file in reversed([found for found in gc.get_objects() if isinstance(found, _io._IOBase)]):
         try:
             file.flush()
@@ -250,7 +270,6 @@ def run(order: dict[str, Any], preload: list[str] | None = None) -> NoReturn:
     code = 1
     pid = os.getpid()
     outputs_file = os.environ["FINBACK_OUTPUT"]
-    earlier_modules = len(sys.modules)
     outputs: dict[str, str] = {}
     try:
         try:
@@ -268,7 +287,7 @@ def run(order: dict[str, Any], preload: list[str] | None = None) -> NoReturn:
         # A process that the function has forked may return here too.
         if os.getpid() == pid:
             write_outputs(outputs_file, outputs)
-        shut_down(earlier_modules)
+        shut_down()
     except BaseException as error:
         code = 1
         write_outputs(outputs_file, {"FINBACK_RAISED": explain(error)})
@@ -278,7 +297,7 @@ def run(order: dict[str, Any], preload: list[str] | None = None) -> NoReturn:
 
 def become_attempt(order_file: int, output: int, status: int) -> NoReturn:
     """Gives a forked child all that a new process would have got from the keeper."""
-    order = json.loads(read_all(order_file))
+    order = parse(read_all(order_file))
     os.setpgid(0, 0)
     resource.setrlimit(RLIMIT_LOCKS, (order["tag"], resource.RLIM_INFINITY))
     prctl(PR_SET_TIMERSLACK, order["slack"], 0, 0, 0)
@@ -287,7 +306,8 @@ def become_attempt(order_file: int, output: int, status: int) -> NoReturn:
     os.chdir(order["dir"])
     os.dup2(output, 1)
     os.dup2(output, 2)
-    os.environ.update(order["env"])
+    for name, value in order["env"].items():
+        os.environ[name] = value
     # This fails if the keeper has given up waiting, and then the function is not called.
     os.write(status, RECORD.pack(STARTED, os.getpid(), 0))
     for file in (order_file, output, status):
@@ -385,9 +405,9 @@ def main(mode: str, *arguments: str) -> None:
         serve(list(arguments))
     (path,) = arguments
     if path == "-":
-        order = json.loads(read_all(0))
+        order = parse(read_all(0))
     else:
-        order = json.loads(read(path))
+        order = parse(read(path))
         os.unlink(path)
     run(order, order["preload"])
 

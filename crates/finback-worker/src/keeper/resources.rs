@@ -8,7 +8,7 @@ use crate::cgroups::TaskGroup;
 use crate::containers::Container;
 use crate::folder::Folder;
 use crate::launcher::{Account, LaunchFile};
-use finback_wire::NotStarted;
+use finback_wire::{NotStarted, Work};
 use std::fs::{self, File};
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
@@ -49,7 +49,9 @@ impl AttemptResources {
         is_contained: bool,
     ) -> Result<Self, NotStarted> {
         let Job { assignment, settings, incarnation, .. } = job;
-        let needs_scratch = account.is_some() || !assignment.secrets.is_empty() || is_contained;
+        let is_function = matches!(assignment.run, Work::Function { .. });
+        let needs_scratch =
+            account.is_some() || !assignment.secrets.is_empty() || is_contained || is_function;
         let scratch = needs_scratch.then(|| Scratch::create(*incarnation)).transpose().map_err(|error| {
             NotStarted::TaskFault(format!("cannot make a folder in {SHARED_MEMORY}: {error}"))
         })?;

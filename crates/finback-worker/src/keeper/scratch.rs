@@ -1,7 +1,7 @@
 //! A folder in memory for one attempt's script and outputs.
 //!
 //! A task with secrets needs one, since it may write them to its outputs. So does a task of another user, who
-//! cannot enter the spool.
+//! cannot enter the spool. A function nearly always has outputs, which cost less here than on disk.
 
 use crate::launcher::Account;
 use finback_core::Incarnation;

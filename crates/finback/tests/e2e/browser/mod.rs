@@ -9,3 +9,4 @@ mod layout;
 mod live;
 mod triggers;
 mod truth;
+mod usage;

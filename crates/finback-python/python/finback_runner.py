@@ -2,6 +2,7 @@
 
     finback_runner.py call FILE        carries out the order in FILE, or with `-` on standard input
     finback_runner.py serve MODULE...  imports the modules, and forks for each order that comes over standard input
+    finback_runner.py describe         tells which packages are installed
 
 A parent never reads an order, so nothing of one task is in the memory of the next. A child copies a page
 for nearly each object that it touches, which is most of its cost. So its path through this file is kept short.
@@ -118,14 +119,28 @@ def keep(path: str, data: bytes) -> None:
 def prepare(modules: list[str]) -> None:
     """Does what is the same for each attempt."""
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    for module in modules:
-        importlib.import_module(module)
+    import_ahead(modules)
 
     # A preloaded generator would give each child the same numbers. `random` sees to that itself.
     if "numpy.random" in sys.modules:
         reseeders.append(numpy_reseeder(sys.modules["numpy.random"]))
     if "torch" in sys.modules:
         reseeders.append(sys.modules["torch"].seed)
+
+
+def import_ahead(modules: list[str]) -> None:
+    """Hides the attempt's folder and its own variables, so that a cold start is like a warm one."""
+    folder = os.getcwd()
+    own = {name: os.environ.pop(name) for name in list(os.environ) if name == "PWD" or name.startswith("FINBACK_")}
+    os.chdir("/")
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise Unusable(f"in `preload`, which takes only installed modules: {error}") from None
+    finally:
+        os.chdir(folder)
+        os.environ.update(own)
 
 
 def numpy_reseeder(random: Any) -> Callable[[], object]:
@@ -208,6 +223,8 @@ def outputs_of(returned: object) -> dict[str, str]:
         if not isinstance(item, str) or "\0" in item:
             types.append(name)
             outputs[name] = str(item) if type(item) is int else ENCODER.encode(item)
+    if len(outputs) > 1:
+        types += ["/", *outputs]
     return {**outputs, "FINBACK_TYPES": " ".join(types)}
 
 
@@ -400,7 +417,18 @@ def report_ended(statuses: dict[int, int]) -> None:
             os.close(file)
 
 
+def describe() -> None:
+    import hashlib
+
+    folders = [folder for folder in sys.path[1:] if os.path.isabs(folder) and os.path.isdir(folder)]
+    names = sorted(name for folder in folders for name in os.listdir(folder) if name.endswith((".dist-info", "egg-info")))
+    digest = hashlib.sha256(repr([sys.version_info[:2], names]).encode()).hexdigest()
+    write_outputs(os.environ["FINBACK_OUTPUT"], {"FINBACK_PIN": digest})
+
+
 def main(mode: str, *arguments: str) -> None:
+    if mode == "describe":
+        return describe()
     if mode == "serve":
         serve(list(arguments))
     (path,) = arguments

@@ -10,12 +10,13 @@ use std::sync::LazyLock;
 /// The script that calls a task's function.
 pub const RUNNER: &str = "finback_runner.py";
 
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 7] = [
     (RUNNER, include_str!("../python/finback_runner.py")),
     ("finback/__init__.py", include_str!("../python/finback/__init__.py")),
     ("finback/_client.py", include_str!("../python/finback/_client.py")),
     ("finback/_document.py", include_str!("../python/finback/_document.py")),
     ("finback/_evaluate.py", include_str!("../python/finback/_evaluate.py")),
+    ("finback/_sources.py", include_str!("../python/finback/_sources.py")),
     ("finback/_tasks.py", include_str!("../python/finback/_tasks.py")),
 ];
 

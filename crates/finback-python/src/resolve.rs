@@ -58,10 +58,11 @@ impl Resolve {
         )?;
         let version = version.clone().map_or_else(|| version_of(environment), Ok)?;
 
-        let mut list = uv.command(&["pip", "compile", "--universal", "--python-version", &version]);
+        let mut list =
+            uv.command(&["pip", "compile", "--universal", "--generate-hashes", "--python-version", &version]);
         match (project, requirements) {
             (Some(project), _) if has_own_lock(&self.files, project) => {
-                list = uv.command(&["export", "--locked", "--no-dev", "--no-emit-project", "--no-hashes"]);
+                list = uv.command(&["export", "--locked", "--no-dev", "--no-emit-project"]);
                 list.arg(format!("--project={project}"))
             }
             (Some(project), _) => {

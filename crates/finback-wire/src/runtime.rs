@@ -42,5 +42,6 @@ pub mod own_outputs {
     /// The exception with which a function has ended.
     pub const RAISED: &str = "FINBACK_RAISED";
     /// `mapping` or `value`, for what a function has returned, and then the names of the outputs that hold JSON.
+    /// After a `/` may follow all names, in the mapping's order.
     pub const TYPES: &str = "FINBACK_TYPES";
 }

@@ -86,6 +86,10 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn has_field(&self, name: &str) -> bool {
+        self.fields.contains_key(name)
+    }
+
     /// Returns the fields as a JSON object, with their expressions evaluated.
     pub fn render(&self, scope: &dyn Scope) -> Result<String, Fault> {
         let fields = self.fields.iter().map(|(name, data)| (name.as_str(), data));

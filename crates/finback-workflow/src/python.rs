@@ -62,17 +62,6 @@ impl Function {
     pub(crate) fn is_target(text: &str) -> bool {
         text.split_once(':').is_some_and(|(module, name)| is_dotted_name(module) && is_dotted_name(name))
     }
-
-    /// The places where the file of the function's module may be, as patterns.
-    pub(crate) fn module_files(&self, python: Option<&Python>) -> Vec<String> {
-        let module = self.target.split(':').next().unwrap_or_default().replace('.', "/");
-        let mut files = Vec::new();
-        for folder in Python::import_folders(python) {
-            let folder = glob::Pattern::escape(&folder);
-            files.extend([format!("{folder}/{module}.py"), format!("{folder}/{module}/__init__.py")]);
-        }
-        files
-    }
 }
 
 /// A `-` is allowed, since `importlib` can load a file that has one in its name.

@@ -361,6 +361,11 @@ fn python_images_and_caching_are_checked() {
         ("run: x, cache: true", "`cache` needs `inputs` here"),
         ("run: x, cache: {inputs: [], ignore: [env]}", "only `time` can be ignored"),
         ("run: x, cache: {inputs: []}, every_worker: true", "cannot be cached"),
+        ("function: m:f, args: {a: [False]}", "would get `False` as a string"),
+        ("function: m:f, args: [None]", "would get `None` as a string"),
+        ("function: m:f, matrix: {rate: [.5]}", "would get `.5` as a string"),
+        ("function: m:f, foreach: [1_000]", "would get `1_000` as a string"),
+        ("run: x, foreach: [a], artifacts_on_failure: log", "each needs `artifacts_on_failure` of its own"),
     ] {
         let found = problems(&format!("tasks:\n  t: {{{keys}}}")).join("\n");
         assert!(found.contains(expected), "{keys}: {found}");

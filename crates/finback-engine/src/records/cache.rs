@@ -110,6 +110,9 @@ pub struct OutputTypes {
     /// The outputs that hold JSON.
     #[serde(skip_serializing_if = "is_default")]
     pub json: BTreeSet<String>,
+    /// The keys of a mapping that has several, in its order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub order: Vec<String>,
 }
 
 /// The versions of an environment's packages, or the digest of an image, which then hold for the whole run.
@@ -147,7 +150,12 @@ impl CacheUse {
 impl OutputTypes {
     /// Reads the output [`TYPES`](finback_wire::own_outputs::TYPES).
     pub(crate) fn parse(text: &str) -> Self {
-        let mut words = text.split(' ');
-        Self { is_mapping: words.next() == Some("mapping"), json: words.map(str::to_owned).collect() }
+        let (types, order) = text.split_once(" / ").unwrap_or((text, ""));
+        let mut words = types.split(' ');
+        Self {
+            is_mapping: words.next() == Some("mapping"),
+            json: words.map(str::to_owned).collect(),
+            order: order.split_whitespace().map(str::to_owned).collect(),
+        }
     }
 }

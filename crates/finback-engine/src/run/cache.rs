@@ -154,7 +154,8 @@ impl Run {
             let entry = CacheEntry {
                 key,
                 source,
-                at: now.wall,
+                // Of two that have run side by side, the one that started later has seen the newer data.
+                at: record.attempts.last().and_then(|attempt| attempt.started_at).unwrap_or(now.wall),
                 outputs: record.outputs.clone(),
                 masked_outputs: record.masked_outputs.clone(),
                 output_types: record.output_types.clone(),

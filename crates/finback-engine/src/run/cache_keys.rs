@@ -57,6 +57,9 @@ impl Run {
                 .insert(KeyPart::Packages, self.hash(&(lock, &python.preload, &python.environment.project))),
             None => None,
         };
+        if let Some(installed) = self.installed_packages(id) {
+            parts.insert(KeyPart::Packages, self.hash(&(installed, &settings.python)));
+        }
         if !caching.ignores_time {
             parts.insert(KeyPart::Time, self.hash(&time));
         }
@@ -136,7 +139,12 @@ impl Run {
         if !record.masked_outputs.is_empty() || (record.is_manual_success() && task.action.needs_worker()) {
             return None;
         }
-        if !record.outputs.is_empty() || !blobs.is_empty() || has_artifacts_in_place {
+        // What a built-in kind gives unasked, such as a `count` or a `path`, says nothing of the data behind it.
+        let has_outputs = match &task.action {
+            Action::Kind(job) => job.has_field("outputs") && !job.has_field("save"),
+            _ => !record.outputs.is_empty(),
+        };
+        if has_outputs || !blobs.is_empty() || has_artifacts_in_place {
             return Some(self.hash(&(self.name_of(id), &record.outputs, &record.output_types, blobs)));
         }
         // A task that leaves nothing is there for its effect, so it is the same only if it has not run again.

@@ -263,7 +263,7 @@ impl Run {
 
     /// The last list varies fastest.
     fn evaluate_matrix(&self, id: TaskId, lists: &[(String, Fan)]) -> Result<Vec<Json>, Fault> {
-        let mut combinations = vec![BTreeMap::new()];
+        let mut combinations = vec![Vec::new()];
         let mut bytes: usize = 0;
         for (name, list) in lists {
             let values = self.evaluate_list(id, list)?;
@@ -281,12 +281,12 @@ impl Run {
             for combination in std::mem::take(&mut combinations) {
                 for value in &values {
                     let mut extended = combination.clone();
-                    extended.insert(name.clone(), value.clone());
+                    extended.push((name.clone(), value.clone()));
                     combinations.push(extended);
                 }
             }
         }
-        Ok(combinations.into_iter().map(Json::Object).collect())
+        Ok(combinations.into_iter().map(Json::object).collect())
     }
 
     pub(super) fn must_open(&self, id: TaskId) -> bool {

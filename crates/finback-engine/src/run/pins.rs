@@ -1,4 +1,4 @@
-//! Making all tasks of a run agree on their packages' versions, and cached tasks on their image.
+//! Making all tasks of a run agree on their packages' versions, and finding out what software a cached task would use.
 //!
 //! A task that needs a pin which the run lacks is dispatched as a *probe*. That finds the pin, and the task is queued
 //! again. Several may be under way, and the first to answer decides, so no task ever waits for another's probe.
@@ -8,7 +8,7 @@ use crate::{CacheEntry, CacheKey, CacheSource, Now, Pin, PinKey, TaskId};
 use finback_core::{Digest, TaskKey, Ticket};
 use finback_wire::{Assignment, Runtime, Work, Workspace, own_outputs};
 use finback_workflow::expression::Escape;
-use finback_workflow::{Variables, check_image};
+use finback_workflow::{Action, Variables, check_image};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -48,7 +48,10 @@ impl Run {
         let pinned = self.pin_key(id).and_then(|key| self.pins.known.get(&key)).cloned();
         let runtime = match (self.image(id)?, &self.plan.settings(id.task).python) {
             (Some(image), _) => Runtime::Image(pinned.map_or(image, |digest| digest.to_string())),
-            (None, Some(python)) => Runtime::Python { python: python.clone(), lock: pinned },
+            (None, Some(python)) => Runtime::Python {
+                python: python.clone(),
+                lock: pinned.filter(|_| python.environment.is_built()),
+            },
             (None, None) => return Ok(None),
         };
         Ok(Some(Box::new(runtime)))
@@ -96,13 +99,26 @@ impl Run {
         }
     }
 
+    /// What the workers' own Python has installed, for a cached function that runs in it.
+    pub(super) fn installed_packages(&self, id: TaskId) -> Option<&str> {
+        self.pins.known.get(&self.pin_key(id).filter(|_| self.uses_own_python(id))?).map(|list| &**list)
+    }
+
+    fn uses_own_python(&self, id: TaskId) -> bool {
+        matches!(self.plan.task(id.task).action, Action::Function(_))
+            && self.plan.settings(id.task).image.is_none()
+            && self.plan.python_key(id.task).is_none()
+    }
+
     fn pin_key(&self, id: TaskId) -> Option<PinKey> {
         let settings = self.plan.settings(id.task);
-        if settings.cache.is_none() || settings.image.is_none() {
+        if settings.cache.is_none() || (settings.image.is_none() && !self.uses_own_python(id)) {
             return self.plan.python_key(id.task);
         }
-        let image = self.image(id).ok()??;
-        Some(PinKey { digest: Digest::of(image.as_bytes()), is_lasting: false })
+        // A task above may build the image or install a package, so only tasks with the same needs share an answer.
+        let place = (&settings.on, &settings.user, settings.env.get("PATH"), &self.plan.task(id.task).needs);
+        let asked = serde_json::json!([self.image(id).ok()?, place]);
+        Some(PinKey { digest: Digest::of(asked.to_string().as_bytes()), is_lasting: false })
     }
 
     fn image(&self, id: TaskId) -> Result<Option<String>, String> {
@@ -117,7 +133,9 @@ impl Run {
 pub(super) fn probe_for(task: Assignment) -> Assignment {
     let Assignment { id, timeout, kill_grace, .. } = task;
     let mut probe = Assignment { timeout, kill_grace, ..Assignment::new(id, Work::Resolve) };
-    if let Some(Runtime::Python { python, .. }) = task.runtime.as_deref() {
+    let runtime =
+        task.runtime.unwrap_or_else(|| Box::new(Runtime::Python { python: Arc::default(), lock: None }));
+    if let Runtime::Python { python, .. } = &*runtime {
         probe = Assignment { env: task.env, user: task.user, secrets: task.secrets, ..probe };
         let reads_files = python.environment.reads_files();
         if reads_files && task.workspace == Workspace::Own {
@@ -128,5 +146,5 @@ pub(super) fn probe_for(task: Assignment) -> Assignment {
             probe.discarded = task.discarded;
         }
     }
-    Assignment { runtime: task.runtime, keep_files: task.keep_files, ..probe }
+    Assignment { runtime: Some(runtime), keep_files: task.keep_files, ..probe }
 }

@@ -89,6 +89,11 @@ impl Run {
         if !has_record {
             return;
         }
+        // A rerun that a person has asked for is owed until it has succeeded.
+        let is_rerun_owed = self.task_record(task).is_some_and(|record| {
+            record.verdict() != Some(crate::Verdict::Succeeded)
+                && matches!(&record.cache, Some(CacheUse::Miss(miss)) if miss.reason == MissReason::Rerun)
+        });
         self.clear_results(task);
         self.change_outputs(task, |record| record.cache = None);
         self.edit(task).shelve_end();
@@ -99,7 +104,7 @@ impl Run {
         let pause = if attempts.is_empty() { Pause::NotBegun } else { Pause::Over };
         let can_be_cached = self.plan.settings(task.task).cache.is_some()
             || matches!(self.plan.task(task.task).action, Action::Call(_));
-        let cache = (can_be_cached && !resumes).then(|| CacheUse::miss(MissReason::Rerun));
+        let cache = (can_be_cached && (!resumes || is_rerun_owed)).then(|| CacheUse::miss(MissReason::Rerun));
         *self.edit(task) = TaskRecord {
             pause,
             attempts,

@@ -3,6 +3,7 @@
 use super::Run;
 use crate::TaskId;
 use finback_workflow::expression::Json;
+use std::collections::HashSet;
 
 impl Run {
     pub(super) fn typed_output(&self, id: TaskId, name: &str) -> Option<Json> {
@@ -19,11 +20,10 @@ impl Run {
             Some(types) if !types.is_mapping => self.typed_output(id, "result").unwrap_or(Json::Null),
             None if record.outputs.is_empty() => Json::Null,
             _ => {
-                let entries = record
-                    .outputs
-                    .keys()
-                    .filter_map(|name| Some((name.clone(), self.typed_output(id, name)?)));
-                Json::Object(entries.collect())
+                let order = record.output_types.as_ref().map_or(&[][..], |types| &types.order);
+                let ordered: HashSet<_> = order.iter().collect();
+                let names = order.iter().chain(record.outputs.keys().filter(|name| !ordered.contains(name)));
+                Json::object(names.filter_map(|name| Some((name.clone(), self.typed_output(id, name)?))))
             }
         }
     }

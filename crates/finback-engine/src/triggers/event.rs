@@ -192,9 +192,8 @@ fn due_now(workflow: &Workflow, now: Now) -> Due {
 
 /// What `source` stands for in a trigger.
 pub(crate) fn success_payload(run: &Run, outputs: Variables) -> Json {
-    let texts = |values: Variables| {
-        Json::Object(values.into_iter().map(|(name, value)| (name, value.into())).collect())
-    };
+    let texts =
+        |values: Variables| Json::object(values.into_iter().map(|(name, value)| (name, value.into())));
     let parts = [
         ("workflow", run.record.workflow.as_str().into()),
         ("run", run.record.id.to_string().into()),
@@ -205,5 +204,5 @@ pub(crate) fn success_payload(run: &Run, outputs: Variables) -> Json {
 }
 
 fn object<const N: usize>(entries: [(&str, Json); N]) -> Json {
-    Json::Object(entries.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    Json::object(entries.into_iter().map(|(name, value)| (name.to_owned(), value)))
 }

@@ -247,7 +247,12 @@ fn task_status(
         reason = Some(Explanation::with_note(reason, &note));
     }
     let cache_miss = match record.and_then(|record| record.cache.as_ref()) {
-        Some(CacheUse::Miss(miss)) if plan.settings(id.task).cache.is_some() => Some(miss.reason.to_string()),
+        Some(CacheUse::Miss(miss))
+            if plan.settings(id.task).cache.is_some()
+                && !record.is_some_and(TaskRecord::is_manual_success) =>
+        {
+            Some(miss.reason.to_string())
+        }
         _ => None,
     };
     if let (Some(miss), TaskState::Succeeded) = (&cache_miss, state) {

@@ -168,7 +168,7 @@ impl fmt::Display for Reason {
 impl fmt::Display for MissReason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::NoEntry => f.write_str("it has no earlier success"),
+            Self::NoEntry => f.write_str("no earlier success is kept"),
             Self::Changed(parts) => {
                 let names: Vec<_> = parts.iter().map(|&part| name_of_part(part)).collect();
                 write!(f, "{} changed", names.join(" and "))
@@ -196,7 +196,7 @@ fn name_of_part(part: KeyPart) -> &'static str {
         KeyPart::Image => "its image",
         KeyPart::Files => "its files",
         KeyPart::Inputs => "the artifacts above it",
-        KeyPart::Needs => "what ran before it",
+        KeyPart::Needs => "the results or effects of what it needs",
         KeyPart::Time => "its scheduled time",
     }
 }

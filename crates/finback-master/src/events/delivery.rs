@@ -51,7 +51,7 @@ impl Delivery {
                 object(form_urlencoded::parse(self.query.as_bytes()).into_owned().filter(is_harmless)),
             ),
         ];
-        Ok(Json::Object(parts.into_iter().map(|(part, value)| (part.name().to_owned(), value)).collect()))
+        Ok(Json::object(parts.into_iter().map(|(part, value)| (part.name().to_owned(), value))))
     }
 
     fn parse_body(&self) -> Result<Json, String> {
@@ -64,7 +64,7 @@ impl Delivery {
         let is_json = media_type.ends_with("json")
             || (media_type != "text/plain" && text.trim_start().starts_with(['{', '[']));
         if text.trim().is_empty() {
-            Ok(Json::Object(BTreeMap::new()))
+            Ok(Json::object([]))
         } else if is_json {
             parse_json(text)
         } else if media_type == "application/x-www-form-urlencoded" {
@@ -85,7 +85,7 @@ fn parse_json(text: &str) -> Result<Json, String> {
 }
 
 fn object(pairs: impl IntoIterator<Item = (String, String)>) -> Json {
-    Json::Object(pairs.into_iter().map(|(name, value)| (name, value.into())).collect())
+    Json::object(pairs.into_iter().map(|(name, value)| (name, value.into())))
 }
 
 #[cfg(test)]

@@ -60,6 +60,6 @@ pub fn redefined(
             before.due.at
         )));
     }
-    let cache = RunCaching { is_for_today: before.cache.is_for_today, ..spec.cache };
+    let cache = RunCaching { is_off: before.cache.is_off || spec.cache.is_off, ..before.cache };
     Ok(RunSpec { due: before.due.clone(), cache, ..spec }.replacing(before))
 }

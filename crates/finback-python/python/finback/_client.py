@@ -159,6 +159,7 @@ def start_options(
 def as_text(value: object) -> str:
     if isinstance(value, (str, os.PathLike)):
         return os.fsdecode(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
     return value.isoformat() if isinstance(value, date) else json.dumps(value)
 
 

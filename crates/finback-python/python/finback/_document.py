@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import glob
 import inspect
 import json
 import re
 import sys
+import textwrap
 import typing
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import reduce
 from pathlib import Path, PurePath
 from typing import Any
 
+from ._sources import digest_of_outside_modules, environment_files, own_modules, python_files
 from ._tasks import Reference, Task, Workflow, WorkflowError, literal, recording
 
 PARAMETER_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -41,15 +45,14 @@ class Document:
     def add(self, task: Task[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], foreach: Any = None) -> Any:
         """Adds a task, and returns what stands for its result."""
         function = task.function
-        if "<" in function.__qualname__:
-            raise WorkflowError(f"a worker cannot import `{function.__qualname__}`; define it at the top of a module")
+        target = self.target_of(function)
         settings = dict(task.settings)
-        name = self.name_for(function.__name__, settings.pop("name", None))
+        name = self.name_for(re.split("[:.]", target)[-1], settings.pop("name", None))
         needs: dict[str, None] = {}
         for need in as_list(settings.pop("needs", [])):
             needs.update(dict.fromkeys(need._tasks if isinstance(need, Reference) else [need]))
 
-        keys = {"function": f"{function.__module__}:{function.__qualname__}"}
+        keys = {"function": target}
         if foreach is not None:
             keys["foreach"] = to_data(foreach, needs)
         if arguments := bind(function, args, kwargs):
@@ -61,6 +64,21 @@ class Document:
         all_keys = {**keys, **({"needs": list(needs)} if needs else {}), **own}
         self.calls[name] = Call(all_keys, line, self.line_of(function) or line, list(own))
         return Reference(f"tasks[{literal(name)}].result", (name,))
+
+    def target_of(self, function: Any) -> str:
+        """A name under which a worker finds this very function. A wrapper may bear the name of what it wraps."""
+        owner = getattr(function, "__self__", None)
+        name = getattr(function, "__qualname__", "")
+        name = f"{owner.__qualname__}.{function.__name__}" if isinstance(owner, type) else name
+        module = sys.modules.get(getattr(owner if isinstance(owner, type) else function, "__module__", None) or "")
+        found = reduce(lambda parent, part: getattr(parent, part, None), name.split("."), module)
+        if module and (found.function if isinstance(found, Task) else found) == function:
+            return f"{module.__name__}:{name}"
+        for home in filter(None, [sys.modules[self.file.stem], module]):
+            for variable, value in vars(home).items():
+                if isinstance(value, Task) and value.function is function:
+                    return f"{home.__name__}:{variable}"
+        raise WorkflowError(f"a worker cannot import `{name or function}`; make it a task at the top of a module")
 
     def name_for(self, function: str, given: str | None) -> str:
         if given in self.calls:
@@ -108,40 +126,41 @@ class Document:
         if parameters:
             keys["params"] = {name: describe(parameter, hints.get(name)) for name, parameter in parameters.items()}
 
+        refuse_identity_tests(function, parameters)
+        references = {name: refer_to(parameter, hints.get(name)) for name, parameter in parameters.items()}
         recording.append(self)
         try:
-            returned = function(**{name: Reference(f"params.{name}") for name in parameters})
+            returned = function(**references)
         finally:
             recording.pop()
         if returned is not None:
             outputs = returned if isinstance(returned, Mapping) else {"result": returned}
             keys["outputs"] = {name: "{{ " + to_expression(value) + " }}" for name, value in outputs.items()}
-        self.add_own_modules(keys)
+        self.add_own_code(keys)
         return keys
 
-    def add_own_modules(self, keys: dict[str, Any]) -> None:
-        """Ships the code that the file has imported from its folder, and has it count for `cache`."""
-        modules = own_modules(self.file.parent)
-        files = [*as_list(keys.get("files", [])), *modules]
+    def add_own_code(self, keys: dict[str, Any]) -> None:
+        """Ships the code that the file imports from its folder, and has all code count for `cache`."""
+        folder = self.file.parent
         defaults = keys.setdefault("defaults", {})
         if isinstance(defaults, dict):
             defaults.setdefault("python", {})
-        for settings in [defaults, *(call.keys for call in self.calls.values())]:
-            python, cache = (settings.get(key) if isinstance(settings, dict) else None for key in ("python", "cache"))
-            if isinstance(python, dict):
-                python["preload"] = ["finback", *as_list(python.get("preload", []))]
-                files += map(glob.escape, as_list(python.get("requirements", [])))
-            if isinstance(cache, dict) and "inputs" in cache:
-                cache["inputs"] = [*as_list(cache["inputs"]), *modules]
+        all_settings = [it for it in (defaults, *(call.keys for call in self.calls.values())) if isinstance(it, dict)]
+        files = [*as_list(keys.get("files", [])), *map(glob.escape, own_modules(folder))]
+        for python in (it["python"] for it in all_settings if isinstance(it.get("python"), dict)):
+            if str(python.get("version")).split(".")[:2] == ["3", "9"]:
+                raise WorkflowError("a decorated task needs Python 3.10 or later")
+            python["preload"] = ["finback", *as_list(python.get("preload", []))]
+            files += map(glob.escape, environment_files(folder, python))
         keys["files"] = list(dict.fromkeys(files))
 
-
-def own_modules(folder: Path) -> list[str]:
-    paths = (Path(file) for module in list(sys.modules.values()) if (file := vars(module).get("__file__")))
-    installed = {Path(prefix) for prefix in (sys.prefix, sys.base_prefix) if not folder.is_relative_to(prefix)}
-    installed.add(Path(__file__).parent)
-    own = (path for path in paths if path.is_relative_to(folder) and not any(map(path.is_relative_to, installed)))
-    return sorted({glob.escape(str(path.relative_to(folder))) for path in own if "site-packages" not in path.parts})
+        code = python_files(folder, keys["files"])
+        outside = digest_of_outside_modules(folder)
+        for settings in (it for it in all_settings if it.get("cache")):
+            if isinstance(settings["cache"], dict) and "inputs" in settings["cache"]:
+                settings["cache"]["inputs"] = [*as_list(settings["cache"]["inputs"]), *code]
+            if outside and isinstance(settings.setdefault("env", {}), dict):
+                settings["env"]["IMPORTED_CODE_DIGEST"] = outside
 
 
 def as_list(value: Any) -> list[Any]:
@@ -155,7 +174,7 @@ def bind(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return list(bound.args)
     names = list(bound.signature.parameters.values())[: len(args)]
     if any(parameter.kind != parameter.POSITIONAL_OR_KEYWORD for parameter in names):
-        raise WorkflowError(f"give all arguments of `{function.__name__}` by position, or all by name")
+        raise WorkflowError("give all arguments of this function by position, or all by name")
     return {**{parameter.name: value for parameter, value in zip(names, args, strict=True)}, **kwargs}
 
 
@@ -171,7 +190,7 @@ def to_data(value: Any, needs: dict[str, None], is_setting: bool = False) -> Any
     if is_setting and isinstance(value, (PurePath, timedelta)):
         return f"{round(value.total_seconds() * 1000)}ms" if isinstance(value, timedelta) else str(value)
     if type(value) is str:
-        return value if is_setting else re.sub(r"\{\{+", lambda braces: "{{ '" + braces[0] + "' }}", value)
+        return value if is_setting else re.sub(r"\{*\$[{$]*|\{\{+", lambda signs: "{{ '" + signs[0] + "' }}", value)
     if value is None or type(value) in (int, bool) or (isinstance(value, float) and value - value == 0):
         return value
     kind = "mapping whose keys are not all strings" if isinstance(value, Mapping) else type(value).__name__
@@ -203,10 +222,31 @@ def describe(parameter: inspect.Parameter, hint: Any) -> dict[str, Any]:
     hint = hint or (type(parameter.default) if has_default else str)
     if not is_json_type(hint):
         raise WorkflowError(f"the parameter `{parameter.name}` must have a type of JSON, such as str, int or list")
+    if is_optional_text(parameter, hint):
+        return {**keys, "default": parameter.default or ""}
     keys["type"] = "json" if parameter.default is None else PARAMETER_TYPES.get(hint, "json")
     if has_default:
         keys["default"] = dump(parameter.default) if keys["type"] == "json" else parameter.default
     return keys
+
+
+def is_optional_text(parameter: inspect.Parameter, hint: Any) -> bool:
+    """Such a parameter is given as plain text, and empty text stands for None."""
+    hint = typing.get_args(hint)[0] if typing.get_origin(hint) is typing.Annotated else hint
+    return parameter.default is not parameter.empty and (hint == str | None or (hint is str and parameter.default is None))
+
+
+def refer_to(parameter: inspect.Parameter, hint: Any) -> Reference:
+    source = f"params.{parameter.name}"
+    return Reference(f"({source} if {source} != '' else null)" if is_optional_text(parameter, hint) else source)
+
+
+def refuse_identity_tests(function: Any, parameters: Mapping[str, object]) -> None:
+    """`is` is the one operator that a `Reference` cannot refuse by itself."""
+    for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))):
+        match node:
+            case ast.Compare(left=ast.Name(id=name), ops=[ast.Is() | ast.IsNot()]) if name in parameters:
+                raise WorkflowError(f"`{name}` is known only in a run, so `{ast.unparse(node)}` belongs in a task")
 
 
 def is_json_type(hint: Any) -> bool:

@@ -44,6 +44,7 @@ impl ContainerTask<'_> {
     pub fn command(&self) -> Result<Vec<OsString>, String> {
         let Container { engine, name, .. } = self.container;
         let mut words = vec![engine.0.clone().into_os_string()];
+
         let fixed =
             ["run", "--rm", "--interactive", "--network=host", "--log-driver=none", "--entrypoint=sh"];
         words.extend(fixed.map(OsString::from));
@@ -141,7 +142,8 @@ impl ContainerTask<'_> {
 
     fn program(&self) -> Vec<u8> {
         if let Work::Function { .. } = self.assignment.run {
-            return format!("exec python3 {LIBRARY_FOLDER}/{RUNNER} call -").into_bytes();
+            let check = "command -v python3 >/dev/null || { echo 'a function needs `python3` in its image'; exit 127; }";
+            return format!("{check}\nexec python3 {LIBRARY_FOLDER}/{RUNNER} call -").into_bytes();
         }
         let script_file = Path::new(ATTEMPT_FOLDER).join("script");
         let invocation = invocation(self.assignment, &script_file);

@@ -54,7 +54,11 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        remove_tree(&self.outer);
+        // Mostly the folder is empty by now.
+        let _ = fs::remove_dir(&self.inner);
+        if fs::remove_dir(&self.outer).is_err() {
+            remove_tree(&self.outer);
+        }
     }
 }
 

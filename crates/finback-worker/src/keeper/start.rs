@@ -159,6 +159,11 @@ impl Start<'_> {
             (Work::Resolve, _, Some(Runtime::Image(image))) => {
                 Some(Payload::PinImage(self.job.settings.container_engine()?, image.clone()))
             }
+            (Work::Resolve, Some(python), Some(Runtime::Python { python: wanted, .. }))
+                if !wanted.environment.is_built() =>
+            {
+                Some(Payload::Execute([&python.runner(environment)[..], &["describe".into()]].concat()))
+            }
             (Work::Resolve, Some(python), _) => python.resolve(&self.work_dir).map(Payload::PinPackages),
             _ => None,
         };

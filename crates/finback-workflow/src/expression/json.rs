@@ -1,9 +1,9 @@
-//! JSON whose numbers stay as they were written.
+//! JSON whose numbers, and the order of whose keys, stay as they were written.
 
+use indexmap::IndexMap;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
-use std::collections::BTreeMap;
 use std::fmt;
 
 /// Each level of nesting goes through its text once more, so this limit also bounds the time that reading takes.
@@ -18,7 +18,7 @@ pub enum Json {
     Digits(Box<str>),
     String(String),
     Array(Vec<Json>),
-    Object(BTreeMap<String, Json>),
+    Object(Box<IndexMap<String, Json>>),
 }
 
 impl Json {
@@ -43,9 +43,9 @@ impl Json {
                 Self::Array(items.into_iter().map(inner).collect::<Result<_, _>>()?)
             }
             Some(b'{') => {
-                let entries: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+                let entries: IndexMap<String, &RawValue> = serde_json::from_str(text)?;
                 let entries = entries.into_iter().map(|(key, raw)| Ok((key, inner(raw)?)));
-                Self::Object(entries.collect::<serde_json::Result<_>>()?)
+                Self::Object(Box::new(entries.collect::<serde_json::Result<_>>()?))
             }
             Some(b'"') => Self::String(serde_json::from_str(text)?),
             Some(b't' | b'f') => Self::Bool(serde_json::from_str(text)?),
@@ -55,6 +55,10 @@ impl Json {
                 _ => Self::Digits(text.into()),
             },
         })
+    }
+
+    pub fn object(entries: impl IntoIterator<Item = (String, Self)>) -> Self {
+        Self::Object(Box::new(entries.into_iter().collect()))
     }
 
     pub fn as_str(&self) -> Option<&str> {

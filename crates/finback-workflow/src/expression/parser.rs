@@ -1,7 +1,7 @@
 //! Parses an expression's text into a tree. The limit on tokens also bounds the tree's depth.
 
 use super::filters::{self, FilterFunction};
-use super::{EventPart, Reference, Value};
+use super::{EventPart, Json, Reference, Value};
 use crate::limits;
 use crate::problem::{nearest, quoted};
 use jiff::Span;
@@ -309,6 +309,7 @@ impl<'a> Parser<'a> {
             Token::Symbol("[") => self.list("]").map(Node::List),
             Token::Word("true" | "True") => Ok(Node::Literal(true.into())),
             Token::Word("false" | "False") => Ok(Node::Literal(false.into())),
+            Token::Word("null" | "None") => Ok(Node::Literal(Value::Json(Json::Null))),
             Token::Word(word) => self.name(word),
             token => {
                 self.tokens.push(token);

@@ -2,6 +2,7 @@
 
 use super::Reader;
 use super::shapes::Entry;
+use crate::caching::code_files;
 use crate::problem::quoted;
 use crate::yaml::Value;
 use crate::{Action, CacheInputs, Caching, Fan, Flow, Settings, Task, Workflow, keys};
@@ -60,19 +61,35 @@ impl Reader<'_> {
             None if is_about_the_present || !action.is_program() => settings.cache = None,
             _ => {}
         }
-        if let Action::Function(function) = action
-            && let Some(inputs) = settings.cache.as_mut().and_then(|caching| caching.inputs.as_mut())
+        let code = if settings.cache.is_some() { code_files(action, settings) } else { Vec::new() };
+        let Some(caching) = &mut settings.cache else { return };
+        if let Some(inputs) = &mut caching.inputs {
+            inputs.optional = code;
+        }
+        if let (Some(entry), Action::Kind(job)) = (own, action)
+            && job.has_field("save")
+            && flow.artifacts.is_empty()
         {
-            inputs.optional = function.module_files(settings.python.as_deref());
+            self.refuse(entry.at, "a reused task would `save` nothing", "name that file in its `artifacts`");
         }
     }
 
-    /// In a shared folder a task can read whatever another has left, so only its author knows what counts.
-    pub(super) fn check_cache_inputs(&mut self, workflow: &Workflow) {
+    /// Refuses what goes wrong only where tasks share a folder.
+    pub(super) fn check_shared_folder(&mut self, workflow: &Workflow) {
+        if !workflow.same_worker && workflow.tasks.iter().any(Task::names_artifacts) {
+            return;
+        }
+        if let Some(at) = self.failure_artifacts_of_items {
+            self.refuse(
+                at,
+                "items share a folder here, so each needs `artifacts_on_failure` of its own",
+                "put the item into each path, as in \"logs/{{ item }}\"",
+            );
+        }
+        // A task can read whatever another has left, so only its author knows what counts.
         let lacks_inputs = |it: &Settings| it.cache.as_ref().is_some_and(|caching| caching.inputs.is_none());
         if let Some(at) = self.cache_without_inputs
             && workflow.settings.iter().any(lacks_inputs)
-            && (workflow.same_worker || !workflow.tasks.iter().any(Task::names_artifacts))
         {
             self.refuse(
                 at,

@@ -72,7 +72,12 @@ impl Reader<'_> {
     fn list(&mut self, entry: &Entry, is_json: bool) -> Option<Fan> {
         match &entry.value.value {
             Value::List(items) if items.len() > limits::ITEMS => self.too_many_items(entry),
-            Value::List(_) => self.data(entry.value, is_json, Secrets::Refused).map(Fan::List),
+            Value::List(_) => {
+                if is_json {
+                    self.check_spellings(entry.value);
+                }
+                self.data(entry.value, is_json, Secrets::Refused).map(Fan::List)
+            }
             _ => self.expression(entry.value, &quoted(entry.key)).map(Fan::Expression),
         }
     }
@@ -154,6 +159,12 @@ impl Reader<'_> {
                         "each item needs artifacts of its own",
                         "put the item into each path, as in \"out/{{ item }}\"",
                     );
+                }
+                "artifacts_on_failure"
+                    if flow.fan.is_some()
+                        && !flow.artifacts_on_failure.iter().all(|path| path.names_item()) =>
+                {
+                    self.failure_artifacts_of_items.get_or_insert(entry.at);
                 }
                 "when" if flow.when != When::Success && !has_needs => {
                     self.refuse(

@@ -70,6 +70,8 @@ pub struct Reader<'k> {
     place: Place,
     /// The first `cache` that has no `inputs`.
     cache_without_inputs: Option<Position>,
+    /// The first `artifacts_on_failure` that all items of a task would have in common.
+    failure_artifacts_of_items: Option<Position>,
 }
 
 pub fn read<T>(kinds: &[Kind], read: impl FnOnce(&mut Reader) -> T) -> Result<T, Vec<Problem>> {
@@ -158,7 +160,7 @@ impl Reader<'_> {
         if let Some(entry) = find("outputs") {
             self.workflow_outputs(entry.value, &mut workflow);
         }
-        self.check_cache_inputs(&workflow);
+        self.check_shared_folder(&workflow);
 
         if let Some(entry) = find("same_worker").filter(|_| workflow.same_worker) {
             self.check_same_worker(entry.at, &workflow);

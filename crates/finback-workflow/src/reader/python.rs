@@ -3,12 +3,13 @@
 use super::Reader;
 use super::expressions::Secrets;
 use super::shapes::Entry;
-use crate::expression::{Data, Template};
+use crate::caching::is_inside;
+use crate::expression::{Data, Json, Template};
+use crate::params::parse_flag;
 use crate::problem::quoted;
 use crate::python::is_dotted_name;
-use crate::yaml::Value;
+use crate::yaml::{Node, Style, Value};
 use crate::{Action, Function, Python, Settings, check_image, keys, limits};
-use std::path::{Component, Path};
 use std::sync::Arc;
 
 impl Reader<'_> {
@@ -83,9 +84,33 @@ impl Reader<'_> {
             );
         };
         if !matches!(entry.value.value, Value::Text(..)) {
+            self.check_spellings(entry.value);
             function.args = self.data(entry.value, true, Secrets::Allowed).unwrap_or(Data::Map(Vec::new()));
         } else if !entry.value.is_null() {
             self.refuse(entry.value.at, "`args` is a mapping or a list", "for example `args: {depth: 4}`");
+        }
+    }
+
+    /// Refuses what looks like a flag, null or a number, and would reach a function as a string.
+    pub(super) fn check_spellings(&mut self, node: &Node) {
+        match &node.value {
+            Value::List(items) => {
+                for item in items.iter() {
+                    self.check_spellings(item);
+                }
+            }
+            Value::Map(keys_and_values) => {
+                for value in keys_and_values.iter().skip(1).step_by(2) {
+                    self.check_spellings(value);
+                }
+            }
+            Value::Text(text, Style::Plain) => {
+                if let Some(meant) = json_spelling(text).filter(|meant| meant != text) {
+                    let message = format!("the function would get {} as a string", quoted(text));
+                    self.refuse(node.at, message, format!("write {meant}, or put quotes around it"));
+                }
+            }
+            Value::Text(..) => {}
         }
     }
 
@@ -115,6 +140,17 @@ impl Reader<'_> {
     }
 }
 
+/// How JSON writes what Python or YAML would take this text for, if that is no string.
+fn json_spelling(text: &str) -> Option<String> {
+    if text == "None" {
+        return Some("null".into());
+    }
+    let is_numeric =
+        text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) && Json::parse(text).is_err();
+    let number = text.replace('_', "").parse().ok().filter(|number: &f64| is_numeric && number.is_finite());
+    parse_flag(text).map(|flag| flag.to_string()).or(number.map(|number| number.to_string()))
+}
+
 fn version(text: &str) -> Result<String, String> {
     let numbers: Vec<_> = text.split('.').map(str::parse::<u8>).collect();
     match numbers[..] {
@@ -142,13 +178,11 @@ fn module(text: &str) -> Result<String, String> {
 }
 
 fn path(text: &str) -> Result<String, String> {
-    let stays_inside =
-        Path::new(text).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     let is_plain = !text.is_empty()
         && !text.contains(char::is_control)
         && !text.contains("{{")
         && !text.starts_with('~');
-    if !stays_inside || !is_plain || text.len() > limits::PATH_BYTES {
+    if !is_inside(text) || !is_plain || text.len() > limits::PATH_BYTES {
         return Err(format!("{} is not a path inside the workflow's folder", quoted(text)));
     }
     Ok(text.to_owned())

@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const FILES_LISTED: usize = 20;
-const NO_ARTIFACTS: &str =
-    "no artifacts are stored; a task's are once it has succeeded, unless it ran under `finback run` or --dir";
+const NO_ARTIFACTS: &str = "no artifacts are stored; a task's are once it has succeeded, unless it ran under `finback run` or --dir; \
+     --attempt N gives those of an earlier attempt";
 
 #[derive(clap::Args)]
 pub struct Artifacts {

@@ -77,7 +77,7 @@ impl Status {
             return Ok(ui::list(
                 &trend,
                 self.json,
-                "no task of that name has ended an attempt",
+                "no task of that name has ended an attempt; for a task with items, name one, as in 'train[1]'",
                 header,
                 trend_row,
             )?);

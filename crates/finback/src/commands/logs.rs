@@ -77,6 +77,12 @@ impl Logs {
                         )
                         .await;
                 }
+                if let Some(source) = found.and_then(|it| it.cached_from) {
+                    ui::note(format_args!(
+                        "{} is cached from run {source}, which has its log",
+                        printable(task)
+                    ));
+                }
                 if found.is_some_and(|it| it.attempts.is_empty() && !it.state.is_final()) {
                     ui::note(format_args!("{} has not started yet", printable(task)));
                 }

@@ -45,7 +45,8 @@ tasks:
   long: {{run: "echo end # {}"}}
   program: {{dir: new/folder, run: [sh, -c, 'basename "$PWD"; exit 125'], allow_failure: true}}
   greedy: {{memory: 20MiB, run: [tail, /dev/zero], allow_failure: true}}
-  absent: {{image: localhost/none, run: 'true', allow_failure: true}}"#,
+  no-python: {{function: "job:double", allow_failure: true}}
+  absent: {{image: localhost/NONE, run: 'true', allow_failure: true}}"#,
         "x".repeat(200_000)
     ));
     let status = cluster.wait(&run, "succeeded");
@@ -58,6 +59,8 @@ tasks:
         ("folder\n", "exit code 125 (allowed)")
     );
     assert_has(reason(&status, "greedy"), "memory");
+    assert_eq!(cluster.log(&run, "no-python"), "a function needs `python3` in its image\n");
+    assert_has(cluster.log(&run, "absent"), "must be lowercase");
     assert_has(reason(&status, "absent"), "container did not start");
     assert_eq!(podman.container_count(), 0);
 }
@@ -106,7 +109,8 @@ fn a_cancel_and_a_timeout_stop_the_container() {
         let run = begin(&cluster, keys);
         cluster.ok(&["cancel", &run]);
         cluster.wait(&run, "cancelled");
-        assert_has(cluster.log(&run, "t"), log);
+        // runc may add that the container has ended before its signal.
+        assert!(cluster.log(&run, "t").starts_with(log));
         assert_eq!(podman.container_count(), 0);
     }
 

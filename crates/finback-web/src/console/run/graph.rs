@@ -67,6 +67,7 @@ fn detail(state: &str, status: Option<&TaskStatus>) -> String {
     let attempts = status.map_or(&[][..], |status| &status.attempts);
     match (attempts.last().and_then(|attempt| attempt.seconds), attempts.len()) {
         _ if status.is_some_and(|status| status.code == Some(ReasonCode::Marked)) => "marked".into(),
+        _ if status.is_some_and(|status| status.cached_from.is_some()) => "cached".into(),
         (Some(took), _) if matches!(state, "succeeded" | "failed") => {
             format!("{state} · {}", format_duration(took))
         }

@@ -50,6 +50,7 @@ impl Forms {
             exact.extend(other_json_forms(secret));
             exact.extend(other_url_forms(secret));
             exact.extend(quoted_forms(secret));
+            exact.extend(bytes_forms(secret));
         }
         for line in secret.lines().map(str::trim) {
             if line.len() >= MIN_LINE_BYTES {
@@ -124,6 +125,12 @@ fn other_url_forms(secret: &str) -> Vec<String> {
     }
     let with_plus: Vec<String> = forms.iter().map(|form| form.replace("%20", "+")).collect();
     [forms, with_plus].concat()
+}
+
+/// How Python prints the secret as `bytes`, between either kind of quotes.
+fn bytes_forms(secret: &str) -> [String; 2] {
+    let escaped = secret.as_bytes().escape_ascii().to_string().replace("\\\"", "\"");
+    [escaped.replace(r"\'", "'"), escaped]
 }
 
 /// The forms that a secret has between the quotes of a shell, SQL, CSV or a string literal, and in HTML or XML.

@@ -181,6 +181,7 @@ mod tests {
     fn the_escapes_of_common_programs_are_masked() {
         let masker = masker(&["a/b c'd\"é&~*\\"]);
         for form in [
+            r#"a/b c\'d"\xc3\xa9&~*\\"#,
             r#"a/b c'd\"é&~*\\"#,
             r#"a/b c'd\"\u00e9&~*\\"#,
             r#"a\/b c'd\"\u00e9&~*\\"#,

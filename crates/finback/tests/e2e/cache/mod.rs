@@ -69,7 +69,7 @@ fn a_local_run_goes_by_what_is_on_disk() {
         let status = sandbox.launch(command.env("token", token)).finish().exits(0).json();
         reason(&status, "make").to_owned()
     };
-    assert_has(run("first"), "no earlier success");
+    assert_has(run("first"), "no earlier success is kept");
     assert_has(run("first"), "cached from run");
     assert_has(run("first"), "cached from run");
     sandbox.write("out", "spoilt");
@@ -78,4 +78,30 @@ fn a_local_run_goes_by_what_is_on_disk() {
     assert_has(run("first"), "its files changed");
     assert_has(run("second"), "a secret changed");
     assert_eq!(sandbox.lines("out"), ["two"]);
+}
+
+#[test]
+fn what_a_local_run_cannot_vouch_for_runs_again() {
+    let sandbox = Sandbox::new();
+    sandbox.write("tool.sh", "test -e ready");
+    sandbox.write("ready", "");
+    sandbox.write(
+        "job.yaml",
+        "defaults: {cache: {inputs: [], ignore: [time]}}
+tasks:
+  load: {sql: {url: 'sqlite:db', query: 'create table if not exists t(x); insert into t values (1)'}}
+  peek: {sql: {url: 'sqlite:other', query: 'select 1 as n', outputs: {n: row.n}}}
+  below-load: {needs: load, run: 'true'}
+  below-peek: {needs: peek, run: 'true'}
+  script: {run: 'sh ./tool.sh; true'}",
+    );
+    let run = |options: &[&str]| sandbox.run(&[&["run", "job.yaml", "--json"], options].concat()).json();
+    run(&[]);
+    assert_eq!(attempted(&run(&[])), ["below-load", "load", "peek"]);
+    sandbox.write("tool.sh", "test -f ready");
+    assert_has(reason(&run(&[]), "script"), "its files changed");
+
+    std::fs::remove_file(sandbox.path("ready")).unwrap();
+    assert_eq!(run(&["--no-cache"])["state"], "failed");
+    assert_eq!(history(&run(&["--resume"]), "script"), "failed: failed failed");
 }

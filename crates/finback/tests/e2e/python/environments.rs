@@ -5,12 +5,12 @@ use crate::harness::*;
 use crate::processes::open_to_all;
 use std::path::PathBuf;
 
-/// Writes a wheel of the package `tiny`, in the version that it is given.
+/// Writes a wheel of the package `tiny`, in the version that it is given. It reports the last argument.
 const PUBLISH: &str = r#"import sys, zipfile
 version = sys.argv[1]
 info = f"tiny-{version}.dist-info"
 with zipfile.ZipFile(f"wheels/tiny-{version}-py3-none-any.whl", "w") as wheel:
-    wheel.writestr("tiny.py", f"def version(): return '{version}'\ndef main(): print(version())\n")
+    wheel.writestr("tiny.py", f"def version(): return '{sys.argv[-1]}'\ndef main(): print(version())\n")
     wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n")
     wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     wheel.writestr(f"{info}/entry_points.txt", "[console_scripts]\ntiny = tiny:main\n")
@@ -61,6 +61,9 @@ tasks:
     assert_eq!(version(&cluster.start_run("job", &["--wait"])), "1");
     assert_eq!(version(&cluster.start_run("job", &["--wait", "--no-cache"])), "2");
     assert_eq!(environments(&cluster, "b").len(), 2);
+
+    cluster.launch(cluster.program("python3").args(["-c", PUBLISH, "2", "rebuilt"])).finish().exits(0);
+    assert_eq!(version(&cluster.start_run("job", &["--wait", "--no-cache"])), "rebuilt");
 }
 
 #[test]

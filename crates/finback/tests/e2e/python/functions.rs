@@ -28,7 +28,7 @@ fn values_keep_their_types_from_one_function_to_the_next() {
         r#"files: [job.py]
 params: {count: {type: integer}, text: }
 tasks:
-  mapping: {function: "job:echo", args: [{n: 1, f: 1.0, s: "1", yes: true, none: null, list: [a, {b: é}], big: 12345678901234567890123}]}
+  mapping: {function: "job:echo", args: [{n: 1, f: 1.0, s: "1", yes: true, none: null, list: [a, {b: é, a: 0}], big: 12345678901234567890123}]}
   list: {function: "job:echo", args: {value: [1, "2"]}}
   nothing: {function: "job:echo", args: [null]}
   empty: {function: "job:echo", args: [{}]}
@@ -46,8 +46,8 @@ tasks:
     cluster.wait(&run, "succeeded");
     assert_eq!(
         cluster.log(&run, "show"),
-        "{'big': 12345678901234567890123, 'f': 1.0, 'list': ['a', {'b': 'é'}], 'n': 1, 'none': None, 's': '1', 'yes': True} \
-         '1' [1, '2'] None {} {'all': [0, 1], 'mean': 0.5} 'awaited' 7 '7'\n"
+        "{'n': 1, 'f': 1.0, 's': '1', 'yes': True, 'none': None, 'list': ['a', {'b': 'é', 'a': 0}], 'big': 12345678901234567890123} \
+         '1' [1, '2'] None {} {'mean': 0.5, 'all': [0, 1]} 'awaited' 7 '7'\n"
     );
     assert_eq!(cluster.log(&run, "shell"), "[1,\"2\"]\nflushed");
 }
@@ -77,4 +77,24 @@ fn a_failure_is_explained_in_the_user_s_terms() {
     let log = cluster.log(&run, "t0");
     let frames = Vec::from_iter(log.lines().filter_map(|line| line.split_once(".py\", ")).map(|(_, at)| at));
     assert_eq!(frames, ["line 5, in outer", "line 6, in inner"], "{log}");
+}
+
+#[test]
+#[ignore = "needs the Python that .ci/run sets up"]
+fn a_cached_function_runs_again_when_its_module_or_the_worker_s_packages_change() {
+    let mut sandbox = Sandbox::new();
+    sandbox.use_python();
+    sandbox.variables.push(("PYTHONPATH", sandbox.path("site").display().to_string()));
+    sandbox.write(
+        "job.yaml",
+        "tasks: {t: {function: 'job:go', dir: jobs, cache: {inputs: [], ignore: [time]}}}",
+    );
+    sandbox.write("jobs/job.py", "def go(): return 1");
+    let run = || reason(&sandbox.json(&["run", "job.yaml"]), "t").to_owned();
+    run();
+    assert_has(run(), "cached from");
+    sandbox.write("jobs/job.py", "def go(): return 2");
+    assert_has(run(), "its files changed");
+    sandbox.write("site/tiny-2.dist-info/METADATA", "");
+    assert_has(run(), "its packages changed");
 }

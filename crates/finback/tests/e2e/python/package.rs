@@ -20,7 +20,7 @@ def show(*values): print(*map(repr, values))
 
 @workflow(name="words")
 def words(count: Annotated[int, "How many"] = 2, mode: Literal["a", "b"] = "a"):
-    first = pair(count, b="{{ it's text }}")
+    first = pair(count, b="{{ it's ${text} }}")
     louder = loud.map(["x", "y"], suffix=mode)
     none = loud.options(name="none").map(nothing())
     shown = show(first["a"], first, louder, louder[1], none, {"day": expression("date")}, pair(None)["b"])
@@ -66,7 +66,7 @@ fn calls_become_tasks_that_give_what_plain_calls_would() {
     assert_eq!(cluster.wait(&run, "succeeded")["outputs"], json!({"last": "Ya"}));
     assert_eq!(
         cluster.log(&run, "show"),
-        "3 {'a': 3, 'b': \"{{ it's text }}\"} ['Xa', 'Ya'] 'Ya' [] {'day': '2026-03-01'} None\n"
+        "3 {'a': 3, 'b': \"{{ it's ${text} }}\"} ['Xa', 'Ya'] 'Ya' [] {'day': '2026-03-01'} None\n"
     );
     assert!(!cluster.path("__pycache__").exists());
 }
@@ -81,6 +81,12 @@ fn a_fault_is_shown_at_its_line_of_python() {
         ("retries=1", "retrys=1", ["pipeline.py:8", "did you mean `retries`"]),
         ("suffix=mode", "suffix=mode + 's'", ["line 20, in words", "`params.mode` is known only in a run"]),
         ("pair(None)", "pair()", ["line 22, in words", "missing a required argument: 'a'"]),
+        (
+            "pair(None)",
+            "pair(count is None)",
+            ["`count` is known only in a run", "`count is None` belongs in a task"],
+        ),
+        ("pair(None)", "task(lambda: 1)()", ["line 22, in words", "a worker cannot import"]),
     ] {
         sandbox.write("pipeline.py", PIPELINE.replace(right, wrong));
         let output = sandbox.run(&["check", "pipeline.py"]);
@@ -89,6 +95,51 @@ fn a_fault_is_shown_at_its_line_of_python() {
             assert_has(&output.stderr, part);
         }
     }
+}
+
+#[test]
+#[ignore = "needs the Python that .ci/run sets up"]
+fn a_task_runs_the_very_code_that_a_plain_call_would() {
+    let cluster = Cluster::with_python();
+    let _worker = cluster.worker("w", &[]);
+    cluster.write("outside.py", "");
+    cluster.write("flow/lazy/value.py", "VALUE = 1\n");
+    cluster.write(
+        "flow/job.py",
+        r#"import functools, os, sys
+from finback import task, workflow
+if os.path.exists("outside.py"):
+    sys.path.append(os.getcwd())
+    import outside
+
+def price(): return 3
+cents = task(functools.wraps(price)(lambda: 100 * price()))
+
+class Base:
+    size = 1
+    @classmethod
+    def fit(cls): return cls.size
+
+class Big(Base): size = 99
+
+@task(cache={"inputs": [], "ignore": ["time"]})
+def late(name):
+    from lazy import value
+    return [value.VALUE, name]
+
+@workflow
+def job(name: str | None = None):
+    return [cents(), task(Big.fit)(), late(name)]
+"#,
+    );
+    let submit = |options: &[&str]| cluster.json(&[&["submit", "flow/job.py", "--wait"], options].concat());
+    assert_eq!(submit(&["-p", "name=7"])["outputs"]["result"], r#"[300,99,[1,"7"]]"#);
+    assert_eq!(submit(&[])["outputs"]["result"], "[300,99,[1,null]]");
+    assert_has(reason(&submit(&[]), "late"), "cached from");
+    cluster.write("flow/lazy/value.py", "VALUE = 2\n");
+    assert_eq!(submit(&[])["outputs"]["result"], "[300,99,[2,null]]");
+    cluster.write("outside.py", "EDITED = True\n");
+    assert_has(reason(&submit(&[]), "late"), "its values changed");
 }
 
 #[test]

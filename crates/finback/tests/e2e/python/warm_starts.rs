@@ -4,7 +4,7 @@ use super::outputs_of;
 use crate::harness::*;
 use std::collections::BTreeSet;
 
-const JOB: &str = r#"import os, random, signal, subprocess, sys, time, numpy
+const JOB: &str = r#"import os, random, signal, subprocess, sys, time, numpy, early
 
 calls = []
 
@@ -16,7 +16,7 @@ def look():
     leaked = os.environ.get("LEAK")
     os.environ["LEAK"] = "yes"
     mine = {k: v for k, v in sorted(os.environ.items()) if not k.startswith("FINBACK_")}
-    same = [calls, leaked, mine, os.getcwd(), sys.path, sys.stdin.read(), os.listdir("/proc/self/fd"), os.umask(0)]
+    same = [early.seen, calls, leaked, mine, os.getcwd(), sys.path, sys.stdin.read(), os.listdir("/proc/self/fd"), os.umask(0)]
     same += [[str(signal.getsignal(n)) for n in range(1, 32)], os.getpgrp() == os.getpid(), sorted(os.environ)]
     product = (numpy.ones((300, 300)) @ numpy.ones((300, 300))).sum()
     return {"warm": is_warm(), "same": [same, product], "random": random.random(), "numpy": numpy.random.rand()}
@@ -34,14 +34,17 @@ def crash():
     os.abort()
 "#;
 
-const HEAD: &str = "files: [job.py]\ndefaults: {python: {preload: [numpy.random]}}\ntasks:\n";
+const HEAD: &str = "files: [job.py]\ndefaults: {python: {preload: [numpy.random, early]}}\ntasks:\n";
 
 /// A parent takes a while to start, so this many attempts come before those that must be warm.
 const WARM_UP: &str = "  look: {foreach: range(30), parallel: 1, function: 'job:look'}\n";
 
 fn start() -> (Cluster, Worker) {
-    let cluster = Cluster::with_python();
+    let mut cluster = Cluster::with_python();
     cluster.write("job.py", JOB);
+    cluster.write("site/early.py", "import os\nseen = [os.getcwd(), sorted(os.environ)]\n");
+    let site = cluster.path("site").display().to_string();
+    cluster.sandbox.variables.push(("PYTHONPATH", site));
     let worker = cluster.worker("w", &["--slots", "4"]);
     (cluster, worker)
 }
@@ -110,11 +113,10 @@ fn a_module_whose_thread_would_not_survive_a_fork_is_imported_cold() {
     let pool = "import concurrent.futures\npool = concurrent.futures.ThreadPoolExecutor(1)\npool.submit(int).result()\n";
     cluster.write("site/pooled.py", pool);
     cluster.write("use.py", "import pooled\ndef add(n): return pooled.pool.submit(sum, [n, 1]).result(30)\n");
-    let run = cluster.submit(&format!(
+    let run = cluster.submit(
         "files: [use.py]
-defaults: {{python: {{preload: [pooled]}}, env: {{PYTHONPATH: {}}}}}
-tasks: {{t: {{foreach: range(20), parallel: 1, function: 'use:add', args: ['{{{{ item }}}}']}}}}",
-        cluster.path("site").display()
-    ));
+defaults: {python: {preload: [pooled]}}
+tasks: {t: {foreach: range(20), parallel: 1, function: 'use:add', args: ['{{ item }}']}}",
+    );
     assert_eq!(outputs_of(&cluster.wait(&run, "succeeded"), "t")[19]["result"], "20");
 }

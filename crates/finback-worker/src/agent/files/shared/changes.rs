@@ -70,6 +70,12 @@ struct Planner<'a> {
     undo_since: Option<i128>,
 }
 
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.removals.is_empty() && self.writes.is_empty() && self.notes.is_empty()
+    }
+}
+
 impl SharedFolder {
     /// Plans the changes for one attempt. The file `seen` was last modified when the task first ran here.
     pub(super) fn changes(

@@ -5,7 +5,7 @@ use super::ledger::{KnownFile, Line};
 use super::{SharedFolder, claims};
 use crate::agent::files::attempt::{Attempt, Location, Record};
 use crate::agent::files::inputs::{FetchedFile, Resolved};
-use crate::agent::files::{Files, blocking};
+use crate::agent::files::{Files, blocking, blocking_if};
 use crate::core::{Staged, Staging};
 use crate::folder::Folder;
 use anyhow::Context;
@@ -32,7 +32,7 @@ impl Files {
 
         let files = self.clone();
         let wanted = staging.clone();
-        let (mut run, are_in_place) = blocking(move || {
+        let (mut run, are_in_place) = blocking_if(run.shared.is_none(), move || {
             let ledger = &run.shared(&files.folder, id.run)?.ledger;
             let are_in_place = wanted.inputs.iter().map(|input| ledger.was_made_here(input)).collect();
             Ok((run, are_in_place))
@@ -51,9 +51,16 @@ impl Files {
                 claims::check_before_start(&shared.ledger, declaration, &wanted.task)?;
             }
             let changes = shared.changes(&inputs, &wanted, seen_path(&files.folder, &wanted))?;
-            Ok((run, changes))
+            // This is so for most tasks, and saves them a further hand-over to this thread.
+            if changes.is_empty() && !declares {
+                shared.listings.settle(&inputs, &shared.ledger, &changes);
+                note_seen(&files.folder, &wanted)?;
+                return Ok((run, None));
+            }
+            Ok((run, Some(changes)))
         })
         .await?;
+        let Some(changes) = changes else { return Ok(Staged::Ready(None)) };
         if changes.must_be_alone && !staging.is_alone {
             tracing::info!(
                 "`{}` of run {} waits for running tasks, since it needs other versions of files in the folder that they share",
@@ -68,10 +75,7 @@ impl Files {
         blocking(move || {
             let shared = run.shared(&files.folder, id.run)?;
             files.apply(shared, &changes, &fetched_files, &resolved, id.run)?;
-            let seen = seen_path(&files.folder, &staging);
-            if staging.number == 1 || !seen.exists() {
-                fs::write(seen, "")?;
-            }
+            note_seen(&files.folder, &staging)?;
             if let Some(slot) = &mut slot {
                 let place = Location::Shared(Arc::new(claims::begin_attempt(&shared.ledger, &staging)));
                 let attempt = Attempt::new(
@@ -182,6 +186,11 @@ impl Files {
         }
         Ok(())
     }
+}
+
+fn note_seen(folder: &Folder, staging: &Staging) -> io::Result<()> {
+    let seen = seen_path(folder, staging);
+    if staging.number == 1 || !seen.exists() { fs::write(seen, "") } else { Ok(()) }
 }
 
 /// The path of an empty file that was last modified when the task first ran here.

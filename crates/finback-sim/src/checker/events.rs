@@ -13,8 +13,9 @@ use std::collections::BTreeSet;
 pub fn has_taken_all_events(disk: &Disk, folder: &Folder) -> bool {
     let events = &disk.store.events;
     let is_taken = |(path, bytes): (&String, &u64)| {
-        let payloads = events.iter().map(|(_, payload)| payload.to_string());
-        payloads.into_iter().any(|payload| payload.contains(&format!(r#""path":"{path}","size":{bytes},"#)))
+        let parts = [format!(r#""path":"{path}""#), format!(r#""size":{bytes},"#)];
+        let mut payloads = events.iter().map(|(_, payload)| payload.to_string());
+        payloads.any(|payload| parts.iter().all(|part| payload.contains(part)))
     };
     events.iter().all(|(event, _)| event.state() != EventState::Waiting) && folder.0.iter().all(is_taken)
 }

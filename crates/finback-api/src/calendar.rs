@@ -1,8 +1,8 @@
 //! What has become of a workflow's scheduled times, and how workflows depend on each other.
 
 use finback_core::{FiringState, RunId};
-use finback_workflow::Variables;
 use finback_workflow::schedule::Period;
+use finback_workflow::{Project, Variables};
 use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,6 +69,8 @@ pub struct BackfillPlan {
 pub struct Dependency {
     pub workflow: String,
     pub on: String,
+    /// The project that holds `on`, if that is another.
+    pub project: Option<Project>,
     pub kind: DependencyKind,
     pub per: Option<Period>,
 }

@@ -25,6 +25,8 @@ pub enum ErrorCode {
     NoSuchTask,
     /// There is no such stored workflow.
     NoSuchWorkflow,
+    /// There is no such project, or the caller has no role in it.
+    NoSuchProject,
     /// There is no such worker.
     NoSuchWorker,
     /// Something else that the request names does not exist.
@@ -70,6 +72,7 @@ impl ErrorCode {
             | Self::NoSuchTask
             | Self::NoSuchWorkflow
             | Self::NoSuchWorker
+            | Self::NoSuchProject
             | Self::NotFound => 404,
             Self::RunUnfinished
             | Self::MayBeRunning

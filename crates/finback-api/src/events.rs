@@ -4,7 +4,7 @@ use crate::Time;
 use finback_core::{EventId, EventState, RunId, Trigger};
 use finback_workflow::expression::Json;
 use finback_workflow::schedule::Period;
-use finback_workflow::{AtLimit, Labels, Variables};
+use finback_workflow::{AtLimit, Labels, Name, Project, Variables};
 use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
@@ -32,6 +32,8 @@ pub enum TriggerSource {
     },
     After {
         workflows: Vec<String>,
+        /// The project that holds them, if that is another.
+        project: Option<Project>,
         per: Option<Period>,
         reruns: bool,
     },
@@ -144,7 +146,7 @@ pub struct MaintenanceChange {
 }
 
 /// Where senders post for this workflow, below the master's URL.
-pub fn hook_path(workflow: &str) -> String {
+pub fn hook_path(workflow: &Name) -> String {
     const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    format!("/hooks/{}", utf8_percent_encode(workflow, UNRESERVED))
+    format!("{}/hooks/{}", workflow.project.path(), utf8_percent_encode(&workflow.local, UNRESERVED))
 }

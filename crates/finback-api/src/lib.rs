@@ -7,7 +7,9 @@ mod cluster;
 mod codes;
 mod errors;
 mod events;
+mod projects;
 mod runs;
+mod sign_on;
 mod workers;
 mod workflows;
 
@@ -18,7 +20,9 @@ pub use cluster::*;
 pub use codes::*;
 pub use errors::*;
 pub use events::*;
+pub use projects::*;
 pub use runs::*;
+pub use sign_on::*;
 pub use workers::*;
 pub use workflows::*;
 

@@ -5,8 +5,8 @@ use finback_core::time::{optional_seconds, seconds};
 use finback_core::{
     AttemptState, Blob, Counts, EventId, Folder, ReasonCode, RunId, RunState, TaskAction, TaskState, Trigger,
 };
-use finback_workflow::Variables;
 use finback_workflow::expression::Json;
+use finback_workflow::{Project, Variables};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -47,6 +47,9 @@ pub struct Submission {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunSummary {
     pub id: RunId,
+    /// Left out for `default`.
+    #[serde(default, skip_serializing_if = "Project::is_default")]
+    pub project: Project,
     pub workflow: String,
     pub state: RunState,
     pub trigger: Trigger,

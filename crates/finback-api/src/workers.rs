@@ -2,10 +2,11 @@
 
 use crate::Time;
 use finback_core::{ReasonCode, WorkerId, WorkerState};
-use finback_workflow::{Labels, Resources};
+use finback_workflow::{Labels, Project, Resources};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -13,6 +14,9 @@ pub struct WorkerStatus {
     pub id: WorkerId,
     #[serde(flatten)]
     pub profile: WorkerProfile,
+    /// The projects that it serves. It is null if it serves all, and only a cluster admin is shown the others.
+    #[serde(default)]
+    pub projects: Option<BTreeSet<Project>>,
     pub state: WorkerState,
     /// Why it takes no work.
     pub reason: Option<String>,

@@ -3,11 +3,11 @@
 use crate::{ConcurrencyStatus, RunSummary, Time, TriggerSource, TriggerStatus, WaitingPeriod};
 use finback_core::{Blob, ReasonCode, RunId};
 use finback_workflow::schedule::{Missed, Overlap};
-use finback_workflow::{ParamRule, Variables};
+use finback_workflow::{ParamRule, Project, Variables};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// All of its workflows are stored, or none.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +18,12 @@ pub struct Application {
     pub timezone: Option<String>,
     #[serde(default)]
     pub dry_run: bool,
+    /// The commit that the files are of, with `+changes` behind it if they differ from that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// Delete each workflow that was last applied from in or below one of these, and is not among `workflows`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prune: Vec<FileOrigin>,
     /// The master fills this in.
     #[serde(skip)]
     pub by: Option<String>,
@@ -33,6 +39,36 @@ pub struct WorkflowFile {
     /// For an edit of the stored text: the version that it began with, or 0 for a new workflow. It is refused if
     /// that is no longer the latest, or if it changes the name or `files`.
     pub replaces: Option<u32>,
+    /// Without it, the workflow keeps the origin that it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<FileOrigin>,
+}
+
+/// Where a workflow's file is kept.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileOrigin {
+    /// A repository, or a machine.
+    pub source: String,
+    /// The path within that.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkflowsQuery {
+    /// Only workflows that have each of these tags.
+    pub tag: Vec<String>,
+    pub owner: Option<String>,
+}
+
+impl WorkflowsQuery {
+    /// Case does not matter.
+    pub fn matches(&self, workflow: &WorkflowStatus) -> bool {
+        let is_same = |first: &String, second: &String| first.to_lowercase() == second.to_lowercase();
+        self.tag.iter().all(|wanted| workflow.tags.iter().any(|tag| is_same(tag, wanted)))
+            && self.owner.iter().all(|wanted| workflow.owner.iter().any(|owner| is_same(owner, wanted)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +78,7 @@ pub struct Version {
     pub applied_at: Timestamp,
     /// The user who applied it, unless that was the owner.
     pub by: Option<String>,
+    pub commit: Option<String>,
     pub source: String,
     /// The zone of its schedule.
     pub timezone: Option<String>,
@@ -74,10 +111,15 @@ pub enum Change {
     Created,
     Updated,
     Unchanged,
+    /// Its source no longer has it.
+    Pruned,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
+    /// For one that is pruned, where its file was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<FileOrigin>,
     pub name: String,
     pub change: Change,
     pub version: u32,
@@ -88,6 +130,9 @@ pub struct Applied {
     pub schedules: Vec<ScheduleStatus>,
     pub triggers: Vec<TriggerStatus>,
     pub paused: bool,
+    /// Its project keeps all schedules and triggers off.
+    #[serde(default)]
+    pub triggers_off: bool,
     /// What it needs that the cluster does not have yet.
     pub warnings: Vec<String>,
 }
@@ -96,8 +141,15 @@ pub struct Applied {
 pub struct WorkflowStatus {
     pub name: String,
     pub description: Option<String>,
+    #[serde(default)]
+    pub tags: BTreeSet<String>,
+    pub owner: Option<String>,
+    pub origin: Option<FileOrigin>,
     pub version: u32,
     pub paused: bool,
+    /// Its project keeps all schedules and triggers off.
+    #[serde(default)]
+    pub triggers_off: bool,
     pub params: BTreeMap<String, Option<String>>,
     /// The types, choices and descriptions of the parameters that have any.
     #[serde(default)]
@@ -161,6 +213,9 @@ pub struct Dependants {
     pub owed: u32,
     /// Events that wait to start a run.
     pub events: u64,
+    /// The projects that it is shared with.
+    #[serde(default)]
+    pub shared_with: Vec<Project>,
 }
 
 impl Dependants {
@@ -182,6 +237,10 @@ impl Dependants {
             (
                 self.followers.len(),
                 format!("these workflows run after it, and will no longer start: {}", list(&self.followers)),
+            ),
+            (
+                self.shared_with.len(),
+                format!("it is shared with these projects: {}", list(&self.shared_with)),
             ),
             (self.events as usize, format!("waiting events that will start no run: {}", self.events)),
             (
@@ -265,4 +324,10 @@ pub struct Backfill {
     /// The master fills this in.
     #[serde(skip)]
     pub by: Option<String>,
+}
+
+/// A commit as people name it: the start of its hash, and any `+changes`.
+pub fn short_commit(commit: &str) -> String {
+    let (hash, changes) = commit.split_at(commit.find('+').unwrap_or(commit.len()));
+    format!("{hash:.10}{changes}")
 }

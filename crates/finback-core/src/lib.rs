@@ -26,5 +26,5 @@ pub use search::Search;
 pub use secrets::{Digest, Secret, SecretString};
 pub use states::{
     AttemptState, AuditOutcome, Counts, CredentialKind, Delivery, EventState, Exit, FiringState, MasterState,
-    Role, RunState, TaskAction, TaskState, Trigger, WorkerAction, WorkerState,
+    Role, RunState, TaskAction, TaskState, TokenAction, Trigger, WorkerAction, WorkerState,
 };

@@ -33,6 +33,8 @@ pub enum ReasonCode {
     NoSuchPool,
     /// Its pool has no free place.
     PoolFull,
+    /// Its project has as many tasks on workers as it may.
+    ProjectAtCap,
     /// Every worker that suits it is taken.
     WorkersBusy,
     /// No worker that suits it takes work.

@@ -196,6 +196,22 @@ states!(
     }
 );
 
+states!(
+    /// A change to which a token can be limited.
+    TokenAction {
+        Start = "start",
+        Submit = "submit",
+        Backfill = "backfill",
+        Cancel = "cancel",
+        Retry = "retry",
+        /// This allows rejecting too.
+        Approve = "approve",
+        Apply = "apply",
+        /// This allows resuming too.
+        Pause = "pause",
+    }
+);
+
 states!(CredentialKind {
     /// For a program.
     Token = "token",

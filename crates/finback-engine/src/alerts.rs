@@ -5,19 +5,21 @@ use finback_api::EventStatus;
 use finback_core::{AlertId, RunId};
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event, Route};
 use finback_workflow::schedule::Calendar;
-use finback_workflow::{Workflow, format_duration};
+use finback_workflow::{Project, Workflow, format_duration};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const FAILURES_TOLD: usize = 5;
 
 pub struct Alerts {
-    cluster: ClusterAlerts,
+    by_project: BTreeMap<Project, ClusterAlerts>,
     edits: Vec<Edit>,
     ids: fastrand::Rng,
 }
 
 #[derive(Default)]
 struct Message {
+    project: Project,
     summary: String,
     details: Vec<String>,
     workflow: Option<String>,
@@ -35,7 +37,8 @@ impl Message {
         Self {
             summary,
             details,
-            workflow: Some(run.record.workflow.clone()),
+            project: run.project().clone(),
+            workflow: Some(run.record.workflow.to_string()),
             run: Some(id),
             ..Self::default()
         }
@@ -43,28 +46,33 @@ impl Message {
 }
 
 impl Alerts {
-    pub fn new(cluster: ClusterAlerts, seed: u64) -> Self {
-        Self { cluster, edits: Vec::new(), ids: fastrand::Rng::with_seed(seed) }
+    pub fn new(by_project: BTreeMap<Project, ClusterAlerts>, seed: u64) -> Self {
+        Self { by_project, edits: Vec::new(), ids: fastrand::Rng::with_seed(seed) }
     }
 
-    pub fn cluster(&self) -> &ClusterAlerts {
-        &self.cluster
+    pub fn of(&self, project: &Project) -> &ClusterAlerts {
+        static NONE: ClusterAlerts = ClusterAlerts { smtp: None, routes: Vec::new() };
+        self.by_project.get(project).unwrap_or(&NONE)
     }
 
-    pub fn set_cluster(&mut self, alerts: ClusterAlerts) {
-        self.edits.push(Edit::ClusterAlerts(alerts.clone()));
-        self.cluster = alerts;
+    pub fn set(&mut self, project: Project, alerts: ClusterAlerts) {
+        self.edits.push(Edit::Alerts(project.clone(), alerts.clone()));
+        self.by_project.insert(project, alerts);
     }
 
     pub fn take_edits(&mut self, edits: &mut Vec<Edit>) {
         edits.append(&mut self.edits);
     }
 
-    /// Sends a message over these routes and the cluster's, or over the one at this index among them. Returns how many
+    /// Sends a message over these routes and the project's, or over the one at this index among them. Returns how many
     /// messages that makes.
-    pub fn test(&mut self, own: &[Route], only: Option<usize>, now: Now) -> usize {
-        let message = Message { summary: "This is a test of Finback's alerts".into(), ..Message::default() };
-        let all = self.with_cluster_routes(own);
+    pub fn test(&mut self, project: &Project, own: &[Route], only: Option<usize>, now: Now) -> usize {
+        let message = Message {
+            summary: "This is a test of Finback's alerts".into(),
+            project: project.clone(),
+            ..Message::default()
+        };
+        let all = self.with_project_routes(project, own);
         let routes = only.map_or(&all[..], |index| all.get(index..=index).unwrap_or_default());
         self.raise(&[(Event::Test, routes)], message, now)
     }
@@ -172,28 +180,51 @@ impl Alerts {
         details: Vec<String>,
         now: Now,
     ) {
-        let message =
-            Message { summary, details, workflow: Some(workflow.name.clone()), ..Message::default() };
-        self.raise(&[(event, &self.with_cluster_routes(&workflow.alerts))], message, now);
+        let message = Message {
+            summary,
+            details,
+            project: workflow.project().clone(),
+            workflow: Some(workflow.name.to_string()),
+            ..Message::default()
+        };
+        self.raise(&[(event, &self.with_project_routes(workflow.project(), &workflow.alerts))], message, now);
     }
 
-    /// The cluster's routes hear of every lost worker, and a workflow's of one that held an attempt of its `run`.
+    /// The routes of each project that the worker serves hear of it, and a workflow's if it held an attempt of its `run`.
     pub fn worker_lost(&mut self, worker: &WorkerRecord, run: Option<&Run>, now: Now) {
-        let name = worker.profile.name.clone();
+        let name = &worker.profile.name;
         let summary = format!("worker {name} is lost");
         let details = vec![format!("it was last heard at {:.0}", worker.last_heartbeat)];
-        let (routes, message) = match run {
-            None => (self.cluster.routes.clone(), Message { summary, details, ..Message::default() }),
-            Some(run) => {
-                let hears_anyway = |to| {
-                    self.cluster.routes.iter().any(|it| it.to == to && it.on.contains(&Event::WorkerLost))
+        let mut messages = Vec::new();
+        if let Some(run) = run {
+            let hears_anyway = |to: &Destination| {
+                self.of(run.project())
+                    .routes
+                    .iter()
+                    .any(|it| it.to == *to && it.on.contains(&Event::WorkerLost))
+            };
+            let mut routes = self.all_routes(run);
+            routes.retain(|route| !hears_anyway(&route.to));
+            messages.push((routes, Message::about(run, summary, details)));
+        } else {
+            for (project, alerts) in self.by_project.iter().filter(|(name, _)| worker.projects.includes(name))
+            {
+                let message = Message {
+                    project: project.clone(),
+                    summary: summary.clone(),
+                    details: details.clone(),
+                    ..Message::default()
                 };
-                let mut routes = self.all_routes(run);
-                routes.retain(|route| !hears_anyway(route.to.clone()));
-                (routes, Message::about(run, summary, details))
+                messages.push((alerts.routes.clone(), message));
             }
-        };
-        self.raise(&[(Event::WorkerLost, &routes)], Message { worker: Some(name), ..message }, now);
+        }
+        for (routes, message) in messages {
+            self.raise(
+                &[(Event::WorkerLost, &routes)],
+                Message { worker: Some(name.clone()), ..message },
+                now,
+            );
+        }
     }
 
     fn routes_of(&self, run: &Run, audience: Audience) -> Vec<Route> {
@@ -202,7 +233,7 @@ impl Alerts {
             _ if spec.quiet => Vec::new(),
             Audience::Nobody => Vec::new(),
             Audience::OwnRoutes => spec.workflow.alerts.clone(),
-            Audience::AllRoutes => self.with_cluster_routes(&spec.workflow.alerts),
+            Audience::AllRoutes => self.with_project_routes(run.project(), &spec.workflow.alerts),
         }
     }
 
@@ -211,12 +242,19 @@ impl Alerts {
         self.routes_of(run, Audience::AllRoutes)
     }
 
-    fn with_cluster_routes(&self, own: &[Route]) -> Vec<Route> {
-        [own, &self.cluster.routes].concat()
+    fn with_project_routes(&self, project: &Project, own: &[Route]) -> Vec<Route> {
+        [own, &self.of(project).routes].concat()
     }
 
     /// Each destination gets one message, for the first of the events that it wants.
     fn raise(&mut self, events: &[(Event, &[Route])], message: Message, now: Now) -> usize {
+        // Projects that take the same files send to the same places.
+        let project = &message.project;
+        let summary = if project.is_default() {
+            message.summary.clone()
+        } else {
+            format!("[{project}] {}", message.summary)
+        };
         let mut told: Vec<&Destination> = Vec::new();
         for (event, route) in
             events.iter().flat_map(|&(event, routes)| routes.iter().map(move |it| (event, it)))
@@ -228,7 +266,8 @@ impl Alerts {
                     at: now.wall,
                     event,
                     to: route.to.clone(),
-                    summary: message.summary.clone(),
+                    project: project.clone(),
+                    summary: summary.clone(),
                     details: message.details.clone(),
                     workflow: message.workflow.clone(),
                     run: message.run,

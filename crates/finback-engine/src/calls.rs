@@ -1,13 +1,13 @@
 //! The links between tasks and the runs that they have called.
 
-use crate::RunCaching;
 use crate::run::CallOutcome;
 use crate::runs::{Origin, Runs, spec_bytes};
 use crate::workflows::WorkflowRegistry;
 use crate::{CommandError, Due, Now, Queueing, Reason, Run, RunSpec, TaskId};
+use crate::{Projects, RunCaching};
 use finback_core::{RunId, RunState, TaskState, Trigger};
 use finback_workflow::expression::Escape;
-use finback_workflow::{Action, Call};
+use finback_workflow::{Action, Call, Name};
 use jiff::tz::TimeZone;
 use std::collections::HashMap;
 
@@ -66,6 +66,12 @@ impl Calls {
             }
             return Started::Nothing;
         };
+        let is_foreign = call.workflow.project != *run.project();
+        if is_foreign && registry.get_for(run.project(), &call.workflow).is_none() {
+            let reason = Reason::CallFailed(CommandError::NotShared(call.workflow.clone()).to_string());
+            runs.change(id, |run| run.fail(task, reason, now));
+            return Started::Nothing;
+        }
         let earlier = run_to_resume(run, task);
         if let Some(child) = earlier.filter(|&child| self.is_taken(child, caller, runs)) {
             let reason = Reason::CallFailed(format!(
@@ -98,7 +104,7 @@ impl Calls {
         let origin = Origin {
             parent: Some(id),
             queueing: queueing_of_calls(run),
-            no_downstream: run.record.no_downstream,
+            no_downstream: run.record.no_downstream && !is_foreign,
             ..trigger.into()
         };
         runs.charge(id);
@@ -160,26 +166,40 @@ impl Calls {
             run.has(task) && run.task_record(task).and_then(|record| record.live_call()) == Some(id)
         };
         let Some(caller) = runs.get(parent).filter(awaits) else { return };
-        let outcome = outcome_of(&runs[id], caller.plan.passes_artifacts_on(task.task));
+        let outcome = if caller.project() == runs[id].project() {
+            outcome_of(&runs[id], caller.plan.passes_artifacts_on(task.task))
+        } else {
+            shared_outcome_of(&runs[id])
+        };
         runs.charge(id);
         runs.change(parent, |run| run.call_ended(task, id, outcome, now));
     }
 
     /// Refuses to reopen a run that has ended, if one of the runs above it could not follow.
-    pub fn check_callers_can_follow(&self, run: &Run, runs: &Runs) -> Result<(), CommandError> {
+    pub fn check_callers_can_follow(
+        &self,
+        run: &Run,
+        runs: &Runs,
+        projects: &Projects,
+    ) -> Result<(), CommandError> {
         let mut child = run;
-        while let Some(caller) = self.former_caller(child, runs) {
+        while let Some(caller) = self.former_caller(child, runs, projects) {
             child = &runs[caller.run];
-            child.check_can_follow(caller.task)?;
+            match child.check_can_follow(caller.task) {
+                Err(_) if child.project() != run.project() => {
+                    return Err(CommandError::CallerBusy(caller.run));
+                }
+                verdict => verdict?,
+            }
         }
         Ok(())
     }
 
     /// Has the runs above one that had ended follow it again, so that none keeps its earlier result. Returns those runs.
-    pub fn follow_again(&mut self, id: RunId, runs: &mut Runs, now: Now) -> Vec<RunId> {
+    pub fn follow_again(&mut self, id: RunId, runs: &mut Runs, projects: &Projects, now: Now) -> Vec<RunId> {
         let mut followers = Vec::new();
         let mut child = id;
-        while let Some(caller) = self.former_caller(&runs[child], runs) {
+        while let Some(caller) = self.former_caller(&runs[child], runs, projects) {
             if has_result_of(&runs[caller.run], caller.task, &runs[child]) {
                 break;
             }
@@ -194,11 +214,12 @@ impl Calls {
         followers
     }
 
-    /// The task that has called this run, and has taken its result.
-    fn former_caller(&self, child: &Run, runs: &Runs) -> Option<CallingTask> {
+    /// The task that has called this run, and has taken its result. The end of a share ends that link.
+    fn former_caller(&self, child: &Run, runs: &Runs, projects: &Projects) -> Option<CallingTask> {
         let id = child.record.id;
         let parent = child.record.parent.filter(|_| !self.live.contains_key(&id))?;
-        Some(CallingTask { run: parent, task: runs.get(parent)?.caller_of(id)? })
+        let caller = runs.get(parent).filter(|it| projects.may_use(it.project(), &child.record.workflow))?;
+        Some(CallingTask { run: parent, task: caller.caller_of(id)? })
     }
 }
 
@@ -218,13 +239,15 @@ fn called_spec(registry: &WorkflowRegistry, run: &Run, task: TaskId, call: &Call
     let scope = run.scope(task);
     let callers: Vec<_> = outer.callers.iter().chain([&outer.workflow.name]).cloned().collect();
     if callers.contains(&call.workflow) {
-        return Err(format!("`{}` would call itself, through {}", call.workflow, callers.join(", ")));
+        let own: Vec<_> =
+            callers.iter().filter(|name| name.project == *run.project()).map(Name::to_string).collect();
+        return Err(format!("`{}` would call itself, through {}", call.workflow, own.join(", ")));
     } else if callers.len() > MAX_CALL_DEPTH {
         return Err(format!("workflows call each other more than the limit of {MAX_CALL_DEPTH} deep"));
     }
     let definition = registry
         .get(&call.workflow)
-        .ok_or_else(|| CommandError::NoWorkflow { name: call.workflow.clone(), near: None }.to_string())?;
+        .ok_or_else(|| CommandError::no_workflow(&call.workflow, run.project()).to_string())?;
     let item = run.backfill_item(task);
     let at = call.at.as_ref().map(|at| scope.render("at", at, Escape::None)).transpose()?;
     let due = match at.as_ref().or(item.as_ref().map(|item| &item.at)) {
@@ -243,6 +266,10 @@ fn called_spec(registry: &WorkflowRegistry, run: &Run, task: TaskId, call: &Call
         above: (outer.backfill().is_none() && !run.is_first_without_cause(task.task))
             .then(|| run.hash_of_needs(task.task)),
     };
+    if call.workflow.project != *run.project() {
+        // Another project's run gets only its parameters and its time.
+        return Ok(RunSpec { callers, cache, ..spec });
+    }
     Ok(RunSpec { dir, callers, cache, inputs: run.artifacts_for_call(task)?, quiet: outer.quiet, ..spec })
 }
 
@@ -251,6 +278,25 @@ fn has_result_of(caller: &Run, task: TaskId, called: &Run) -> bool {
     let outputs = (called.record.state == RunState::Succeeded).then(|| called.outputs().ok()).flatten();
     let taken = caller.task_record(task).filter(|_| caller.state_of(task) == TaskState::Succeeded);
     called.record.state.is_final() && outputs.as_ref() == taken.map(|record| &record.outputs)
+}
+
+/// What another project learns of a run: its state and its outputs.
+fn shared_outcome_of(run: &Run) -> CallOutcome {
+    let id = run.record.id;
+    let reason = match run.record.state {
+        RunState::Succeeded => match run.outputs() {
+            Ok(outputs) => return CallOutcome::Success { outputs, artifacts: Vec::new() },
+            Err(_) => {
+                Reason::CallFailed(format!("run {id} succeeded, but its `outputs` cannot be worked out"))
+            }
+        },
+        RunState::Failed => Reason::CalledRunFailed {
+            run: id,
+            failure: format!("the project `{}` can see why", run.project()),
+        },
+        _ => Reason::CalledRunCancelled(id),
+    };
+    CallOutcome::Failure { reason, culprit: None, was_stopped: run.was_stopped_by_person() }
 }
 
 fn outcome_of(run: &Run, with_artifacts: bool) -> CallOutcome {

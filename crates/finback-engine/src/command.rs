@@ -1,10 +1,10 @@
 //! All that users can ask of the engine.
 
-use crate::{NewEvent, Plan, SealedSecret, VersionRecord};
+use crate::{NewEvent, Plan, ProjectEdit, Provenance, SealedSecret, VersionRecord};
 use finback_api::{EventStatus, Retried, RetryQuery, RunSummary, Start, TaskOverride, WorkerStatus};
 use finback_core::{Digest, RunId, SecretString, Trigger, WorkerAction};
-use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
+use finback_workflow::{Name, Project, Workflow};
 use jiff::tz::TimeZone;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub enum Command {
     Submit(Box<NewRun>),
     /// Makes a run of a stored workflow. `zone` serves if that has none of its own.
     Start {
-        workflow: String,
+        workflow: Name,
         request: Start,
         zone: TimeZone,
     },
@@ -41,34 +41,40 @@ pub enum Command {
     /// Deletes some finished runs that are past their retention.
     Expire(Retention),
     /// Stores the next version of each workflow. Runs that have begun keep theirs.
-    Define(Vec<(VersionRecord, Arc<Workflow>)>),
+    Define {
+        versions: Vec<NewVersion>,
+        /// The workflows to delete in the same commit.
+        pruned: Vec<Name>,
+    },
+    Project(Project, ProjectEdit),
     /// The workflow's runs stay, and unfinished ones go on.
-    DeleteWorkflow(String),
+    DeleteWorkflow(Name),
     SetPaused {
-        workflow: String,
+        workflow: Name,
         paused: bool,
     },
     /// Tasks that are in the pool stay, even beyond a new size.
     SetPool {
-        name: String,
+        name: Name,
         size: u32,
         may_replace: bool,
     },
     /// Tasks that name the pool wait until it is made again.
-    DeletePool(String),
+    DeletePool(Name),
     /// Without `sealed`, the secret lasts only as long as this engine.
     SetSecret {
-        name: String,
+        name: Name,
         value: SecretString,
         /// Stands for the value in the keys of cached tasks.
         version: Digest,
         sealed: Option<SealedSecret>,
         may_replace: bool,
     },
-    DeleteSecret(String),
-    SetAlerts(ClusterAlerts),
-    /// Sends a message over each of the cluster's routes, and over those of a stored workflow.
+    DeleteSecret(Name),
+    SetAlerts(Project, ClusterAlerts),
+    /// Sends a message over each of the project's routes, and over those of a stored workflow.
     TestAlerts {
+        project: Project,
         workflow: Option<String>,
         /// The index of the only route to try, where the workflow's come first.
         route: Option<usize>,
@@ -78,6 +84,15 @@ pub enum Command {
         worker: String,
         action: WorkerAction,
     },
+}
+
+#[derive(Clone, Debug)]
+pub struct NewVersion {
+    pub workflow: Arc<Workflow>,
+    /// `None` if the stored version stays, and only its file has moved.
+    pub record: Option<VersionRecord>,
+    /// `None` keeps the one that the workflow has.
+    pub provenance: Option<Provenance>,
 }
 
 /// A submission or a backfill. Its plan is made beforehand, since that takes long for a large workflow.
@@ -143,6 +158,23 @@ impl Reply {
 }
 
 impl Command {
+    /// Stores one version, of a file that is kept nowhere in particular.
+    pub fn define(record: VersionRecord, workflow: Arc<Workflow>) -> Self {
+        let versions = vec![NewVersion { workflow, record: Some(record), provenance: None }];
+        Self::Define { versions, pruned: Vec::new() }
+    }
+
+    /// The project in which the command makes something, and which may have been deleted since it was sent.
+    pub(crate) fn target(&self) -> Option<&Project> {
+        match self {
+            Self::Submit(run) => Some(run.plan.spec.workflow.project()),
+            Self::Define { versions, .. } => Some(versions.first()?.workflow.project()),
+            Self::SetPool { name, .. } | Self::SetSecret { name, .. } => Some(&name.project),
+            Self::SetAlerts(project, _) => Some(project),
+            _ => None,
+        }
+    }
+
     /// Whether its reply waits for no batch, so that a commit which fails does not concern it.
     pub fn bypasses_batches(&self) -> bool {
         matches!(self, Self::Submit(run) if run.key.is_none())

@@ -3,6 +3,7 @@
 use crate::store::StoreFault;
 use finback_api::ErrorCode;
 use finback_core::{RunId, RunState, TaskState, WorkerId};
+use finback_workflow::{Name, Project};
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -15,6 +16,20 @@ pub enum CommandError {
     NoTaskInLatest(String),
     #[error("there is no stored workflow `{name}`; {}", hint(near, "`finback apply FILE` stores one"))]
     NoWorkflow { name: String, near: Option<String> },
+    #[error("the project `{}` shares no workflow `{}` with this one; its admin can do so with `finback project share`", .0.project, .0)]
+    NotShared(Name),
+    #[error("there is no project `{0}` that you may see; `finback project list` names them")]
+    NoProject(Project),
+    #[error("there is a project `{0}` already")]
+    ProjectExists(Project),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("task `{task}` can be approved only by {}", finback_workflow::some_of(users, 10, users.len()))]
+    NoApprover { task: String, users: Vec<String> },
+    #[error("task `{0}` must be approved by someone other than whoever has started the run")]
+    OwnRun(String),
     #[error("no worker has the name or id `{0}`; `finback workers` lists them")]
     NoWorker(String),
     #[error("there is no pool `{0}`; `finback pool list` names them")]
@@ -95,15 +110,27 @@ pub enum TaskRefusal {
 }
 
 impl CommandError {
+    /// For a workflow that this project cannot use. Whether another project has it is not told.
+    pub fn no_workflow(name: &Name, asker: &Project) -> Self {
+        if name.project == *asker {
+            Self::NoWorkflow { name: name.to_string(), near: None }
+        } else {
+            Self::NotShared(name.clone())
+        }
+    }
+
     pub fn code(&self) -> ErrorCode {
         match self {
             Self::NoRun(_) => ErrorCode::NoSuchRun,
             Self::NoTask { .. } | Self::NoTaskInLatest(_) => ErrorCode::NoSuchTask,
-            Self::NoWorkflow { .. } => ErrorCode::NoSuchWorkflow,
+            Self::NoProject(_) => ErrorCode::NoSuchProject,
+            Self::NoApprover { .. } | Self::OwnRun(_) => ErrorCode::Forbidden,
+            Self::NoWorkflow { .. } | Self::NotShared(_) => ErrorCode::NoSuchWorkflow,
             Self::NoWorker(_) => ErrorCode::NoSuchWorker,
-            Self::NoPool(_) | Self::NoRoute => ErrorCode::NotFound,
-            Self::PoolExists(_) | Self::SecretExists(_) => ErrorCode::AlreadyExists,
+            Self::NoPool(_) | Self::NoRoute | Self::NotFound(_) => ErrorCode::NotFound,
+            Self::ProjectExists(_) | Self::PoolExists(_) | Self::SecretExists(_) => ErrorCode::AlreadyExists,
             Self::NoAlerts
+            | Self::Conflict(_)
             | Self::NotFailing(_)
             | Self::AmbiguousWorker(..)
             | Self::WorkerConnected(_)

@@ -5,6 +5,7 @@
 
 use crate::{Audience, Edit, FailureScope, OpenFailure, ParamsKey, Run};
 use finback_core::RunId;
+use finback_workflow::Name;
 use std::collections::{BTreeSet, HashMap};
 
 /// Beyond this many sets of parameters, a workflow's oldest failure is dropped.
@@ -16,7 +17,7 @@ const MAX_WITH_SUBMITTED: usize = 10_000;
 pub struct Failures {
     by_run: HashMap<RunId, OpenFailure>,
     /// The runs under each name, whether stored or submitted.
-    by_workflow: HashMap<String, Vec<RunId>>,
+    by_workflow: HashMap<Name, Vec<RunId>>,
     edits: Vec<Edit>,
 }
 
@@ -113,7 +114,7 @@ impl Failures {
     }
 
     /// Takes a backfill of this workflow off the list, if none of its days is left there.
-    fn close_if_mended(&mut self, backfill: RunId, workflow: &str) -> Option<OpenFailure> {
+    fn close_if_mended(&mut self, backfill: RunId, workflow: &Name) -> Option<OpenFailure> {
         let mut others = self.by_workflow.get(workflow).into_iter().flatten();
         // What a day's run has called has that run in the place of the backfill.
         let is_backfill = !self.by_run.get(&backfill)?.is_stored;
@@ -121,7 +122,7 @@ impl Failures {
         if is_backfill && is_mended { self.close(backfill) } else { None }
     }
 
-    pub fn workflow_deleted(&mut self, name: &str) {
+    pub fn workflow_deleted(&mut self, name: &Name) {
         for run in self.by_workflow.get(name).cloned().unwrap_or_default() {
             if self.by_run[&run].is_stored {
                 self.close(run);

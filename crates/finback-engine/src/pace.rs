@@ -1,5 +1,6 @@
 //! How quick recent tasks were, which decides how far a worker is given tasks ahead.
 
+use finback_workflow::Name;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -31,20 +32,20 @@ impl Pace {
 /// The pace of each workflow's last run. A run goes by that until a task of its own has ended, which in a run of one
 /// task is too late.
 #[derive(Default)]
-pub struct WorkflowPaces(HashMap<String, Pace>);
+pub struct WorkflowPaces(HashMap<Name, Pace>);
 
 impl WorkflowPaces {
-    pub fn note(&mut self, workflow: &str, pace: Pace) {
+    pub fn note(&mut self, workflow: &Name, pace: Pace) {
         if pace.0.is_none() {
             return;
         }
         if self.0.len() >= MAX_WORKFLOWS {
             self.0.clear();
         }
-        self.0.insert(workflow.to_owned(), pace);
+        self.0.insert(workflow.clone(), pace);
     }
 
-    pub fn of_run(&self, workflow: &str, own: Pace) -> Pace {
+    pub fn of_run(&self, workflow: &Name, own: Pace) -> Pace {
         Pace(own.0.or_else(|| self.0.get(workflow)?.0))
     }
 }

@@ -79,7 +79,7 @@ impl Plan {
                 plan.spec.workflow.indices().filter(|&task| plan.task(task).action.needs_worker());
             let one_of_each: BTreeMap<_, _> = on_workers.map(|task| (plan.class_key(task), task)).collect();
             let filters = one_of_each.into_values().map(|task| plan.filter(task));
-            plan.common_filter = Some(filters.fold(WorkerFilter::default(), WorkerFilter::and));
+            plan.common_filter = filters.reduce(WorkerFilter::and);
         }
         plan
     }
@@ -119,7 +119,7 @@ impl Plan {
         // A worker of the first protocol lets secrets through and reports the built-in kinds' work untruly.
         let needs_current_worker =
             self.needs_current_worker || self.class_key(task).is_kind || names_secret(settings);
-        WorkerFilter { needs_current_worker, ..WorkerFilter::of(settings) }
+        WorkerFilter { needs_current_worker, ..WorkerFilter::of(self.spec.workflow.project(), settings) }
     }
 
     pub(crate) fn class_key(&self, task: TaskIndex) -> ClassKey {

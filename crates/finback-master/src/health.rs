@@ -4,6 +4,7 @@ use crate::Error;
 use crate::driver::{EngineClient, Statistics};
 use crate::storage::Storage;
 use finback_engine::Census;
+use finback_workflow::Project;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -11,6 +12,7 @@ use tokio::time::timeout;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Health {
     pub(crate) engine: EngineClient,
     pub(crate) storage: Arc<Storage>,
@@ -32,8 +34,9 @@ impl Health {
         timeout(ANSWER_TIMEOUT, check).await.map_err(|_| Error::stopped())?
     }
 
-    pub async fn census(&self) -> Result<Census, Error> {
-        self.engine.query(|engine, _| engine.census()).await
+    /// Of one project, or of all.
+    pub async fn census(&self, project: Option<Project>) -> Result<Census, Error> {
+        self.engine.query(move |engine, _| engine.census(project.as_ref())).await
     }
 
     pub fn statistics(&self) -> Statistics {

@@ -17,7 +17,9 @@ mod master;
 mod objects;
 mod performed;
 mod pools;
+mod projects;
 mod runs;
+mod scope;
 mod secrets;
 mod service;
 mod shared_lease;
@@ -26,6 +28,7 @@ mod workers;
 mod workflows;
 
 pub use alerts::labels;
+pub use auth::Identified;
 pub use config::{Config, LeaderConfig};
 pub use data::{DataFolder, InUse, back_up};
 pub use driver::Changes;
@@ -33,11 +36,15 @@ pub use error::Error;
 pub use events::Delivery;
 pub use finback_engine::backfill_name;
 pub use finback_engine::view::{item_text, retain_matches};
-pub use finback_engine::{Definition, HeldTask, LogRef, Period, Retention, Run, TaskId, WorkerFilter};
+pub use finback_engine::{
+    Clearance, Definition, HeldTask, LogRef, Period, ProjectEdit, Projects, Retention, Run, TaskId,
+    WorkerFilter,
+};
 pub use ha::{LeaderState, Moved, RELAY_NAME, Relayed, Remote, migrate};
 pub use handle::Handle;
 pub use master::{Master, Opened};
 pub use performed::Performed;
 pub use runs::{Inspection, Log};
+pub use scope::Scope;
 pub use service::{Backend, Reception, Service};
 pub use workflows::MAX_EDITED_BYTES;

@@ -157,6 +157,7 @@ impl Master {
             objects: objects.clone(),
             engine: client.clone(),
             statistics,
+            projects: engine.projects().clone(),
             kinds: config.kinds,
             join_tokens: serving.as_ref().map(|serving| serving.join_tokens.clone()),
             retention: serving.as_ref().map(|serving| serving.leader_config.retention.keep_for),

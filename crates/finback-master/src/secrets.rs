@@ -3,31 +3,35 @@
 use crate::data::folder::KEY_FILE;
 use crate::data::keys;
 use crate::driver::EngineClient;
+use crate::scope::Scope;
 use crate::storage::{Storage, off_loop};
 use crate::{DataFolder, Error};
 use finback_api::{SecretStatus, SecretValue};
 use finback_core::{Digest, SecretString};
 use finback_engine::{Command, CommandError, SealedSecret};
 use finback_store::Reader;
-use finback_workflow::{is_variable_name, limits};
+use finback_workflow::{Name, is_variable_name, limits};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Secrets {
+    pub(crate) scope: Arc<Scope>,
     pub(crate) engine: EngineClient,
     pub(crate) storage: Arc<Storage>,
-    pub(crate) folder: DataFolder,
+    pub(crate) folder: Arc<DataFolder>,
 }
 
 impl Secrets {
     pub async fn list(&self) -> Result<Vec<SecretStatus>, Error> {
-        let secrets = self.storage.read(|reader| Ok(reader.secrets()?)).await?;
+        let project = self.scope.project.clone();
+        let secrets = self.storage.read(move |reader| Ok(reader.secrets(Some(&project))?)).await?;
         self.engine
             .query(move |engine, _| {
-                let status = |(name, sealed): (String, SealedSecret)| SecretStatus {
-                    problem: (!engine.secrets().contains_key(&name)).then(wrong_key),
-                    name,
+                let status = |(name, sealed): (Name, SealedSecret)| SecretStatus {
+                    problem: (!engine.secrets(&name.project).contains_key(&*name.local)).then(wrong_key),
+                    name: name.to_string(),
                     set_at: sealed.set_at,
                 };
                 secrets.into_iter().map(status).collect()
@@ -48,8 +52,9 @@ impl Secrets {
         }
         let status = SecretStatus { name: name.clone(), set_at: Timestamp::now(), problem: None };
         let folder = self.folder.clone();
+        let name = self.scope.project.name(&name);
         let seal = move || {
-            let bytes = keys::seal(&folder, &name, &value.0)
+            let bytes = keys::seal(&folder, &name.stored(), &value.0)
                 .map_err(|error| Error::Unavailable(format!("{error:#}")))?;
             let sealed = SealedSecret { set_at: status.set_at, bytes };
             Ok(Command::SetSecret {
@@ -67,6 +72,7 @@ impl Secrets {
     /// Sets a secret for a `finback run`, without storing it.
     pub async fn lend(&self, name: String, value: SecretString, version: Digest) -> Result<(), Error> {
         check(&name, &value)?;
+        let name = self.scope.project.name(&name);
         self.engine
             .execute(Command::SetSecret { name, value, version, sealed: None, may_replace: true })
             .await?;
@@ -78,7 +84,7 @@ impl Secrets {
         if self.list().await?.iter().all(|secret| secret.name != name) {
             return Err(Error::NotFound("there is no such secret; `finback secret list` names them".into()));
         }
-        self.engine.execute(Command::DeleteSecret(name)).await?;
+        self.engine.execute(Command::DeleteSecret(self.scope.project.name(&name))).await?;
         Ok(())
     }
 }
@@ -107,14 +113,14 @@ fn check(name: &str, SecretString(value): &SecretString) -> Result<(), Error> {
 pub(crate) fn unseal_all(
     folder: &DataFolder,
     reader: &Reader,
-) -> anyhow::Result<BTreeMap<String, SecretString>> {
+) -> anyhow::Result<BTreeMap<Name, SecretString>> {
     let mut secrets = BTreeMap::new();
-    for (name, SealedSecret { bytes, .. }) in reader.secrets()? {
-        match keys::unseal(folder, &name, bytes)? {
+    for (name, SealedSecret { bytes, .. }) in reader.secrets(None)? {
+        match keys::unseal(folder, &name.stored(), bytes)? {
             Some(value) => {
                 secrets.insert(name, SecretString(value));
             }
-            None => tracing::error!("tasks cannot have the secret `{name}`: {}", wrong_key()),
+            None => tracing::error!("tasks cannot have the secret {name:?}: {}", wrong_key()),
         }
     }
     Ok(secrets)

@@ -3,6 +3,7 @@
 use finback_api::MasterStatus;
 use finback_core::Secret;
 use finback_rpc::tls::Pin;
+use finback_workflow::Project;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -19,6 +20,8 @@ pub struct ClientConfig {
     pub pin: Option<Pin>,
     /// Where browsers reach the master, if not at `url`.
     pub console: Option<String>,
+    /// The project of commands that name none.
+    pub project: Option<Project>,
 }
 
 impl ClientConfig {

@@ -36,10 +36,12 @@ pub mod codes {
     pub const UNWATCH: TypeCode = TypeCode(31);
     pub const ARRIVALS: TypeCode = TypeCode(32);
     pub const ARRIVALS_ACK: TypeCode = TypeCode(33);
+    pub const KEY_PATH: TypeCode = TypeCode(40);
+    pub const SEES_MASTER: TypeCode = TypeCode(41);
 
     /// The types that [`ToMaster`](finback_wire::ToMaster) decodes.
-    pub const TO_MASTER: [TypeCode; 9] =
-        [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED, LOOK_AGAIN, ARRIVALS];
+    pub const TO_MASTER: [TypeCode; 10] =
+        [REGISTER, HEARTBEAT, LEAVE, RUNNING, RESULT, REJECT, KILLED, LOOK_AGAIN, ARRIVALS, SEES_MASTER];
     /// The types that [`ToWorker`](finback_wire::ToWorker) decodes.
     pub const TO_WORKER: [TypeCode; 10] = [
         REGISTERED,
@@ -93,6 +95,7 @@ impl Notification for ToMaster {
             Self::LookAgain(id) => (codes::LOOK_AGAIN, to_json(id)),
             Self::Arrivals(arrivals) => (codes::ARRIVALS, to_json(arrivals)),
             Self::Leave => (codes::LEAVE, Bytes::new()),
+            Self::SeesMaster => (codes::SEES_MASTER, Bytes::new()),
         };
         Message::new(code, body)
     }
@@ -105,6 +108,7 @@ impl Notification for ToMaster {
             codes::RESULT | codes::REJECT | codes::KILLED => from_json(body).map(Self::Report),
             codes::LOOK_AGAIN => from_json(body).map(Self::LookAgain),
             codes::ARRIVALS => from_json(body).map(Self::Arrivals),
+            codes::SEES_MASTER => Ok(Self::SeesMaster),
             codes::LEAVE => Ok(Self::Leave),
             other => Err(WireError::Type(other.0)),
         }

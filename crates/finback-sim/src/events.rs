@@ -7,6 +7,7 @@ use finback_core::time::Tick;
 use finback_engine::{Command, NewEvent};
 use finback_wire::FileVersion;
 use finback_worker::core::Disk;
+use finback_workflow::Name;
 use finback_workflow::expression::Json;
 use std::collections::BTreeMap;
 
@@ -47,7 +48,8 @@ impl Shared {
 impl Master {
     /// The ids are few, so many deliveries are repeats, at once or much later.
     pub fn deliver(&mut self, shared: &mut Shared) {
-        let workflow = self.engine.definition(TRIGGERED).expect("a stored workflow").workflow.clone();
+        let workflow =
+            self.engine.definition(&Name::in_default(TRIGGERED)).expect("a stored workflow").workflow.clone();
         for _ in 0..=shared.rng.below(3) {
             let id = shared.rng.below(6);
             let payload =

@@ -11,6 +11,7 @@ mod machine;
 mod master;
 mod network;
 mod processes;
+mod projects;
 mod rng;
 mod users;
 mod workload;

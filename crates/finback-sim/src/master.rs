@@ -3,6 +3,7 @@
 use crate::Time;
 use crate::disk::LogFile;
 use crate::network::{ConnectionId, Down, Up};
+use crate::projects::served_by;
 use crate::world::Shared;
 use finback_core::Digest;
 use finback_core::time::Tick;
@@ -233,7 +234,12 @@ impl Master {
                 None => return,
                 Some(Up::Hello) => {
                     self.engine
-                        .connect(session, key_of(connection.machine), true, String::new())
+                        .connect(
+                            session,
+                            key_of(connection.machine),
+                            Some(served_by(connection.machine)),
+                            String::new(),
+                        )
                         .expect("nobody is revoked");
                     Down::Welcome
                 }

@@ -33,8 +33,8 @@ impl Master {
     pub fn retry_with_latest(&mut self, id: RunId, shared: &Shared) {
         let name = &shared.disk.store.runs[&id].record.workflow;
         if let Ok(workflow) = self.engine.workflow(name) {
-            let version = next_version(workflow.definition(), self.now(shared).wall);
-            self.execute(Command::Define(vec![version]), shared);
+            let (version, workflow) = next_version(workflow.definition(), self.now(shared).wall);
+            self.execute(Command::define(version, workflow), shared);
         }
         self.steer(id, RunAction::Retry(RetryQuery { latest: true, ..RetryQuery::default() }), shared);
     }

@@ -1,12 +1,13 @@
 //! Random workflows. A task's `run` is the longest that it takes, in milliseconds.
 
+use crate::projects::add_team;
 use crate::rng::Rng;
 use finback_engine::VersionRecord;
 use finback_engine::store::MemoryStore;
 use finback_engine::{Definition, Due, Plan, RunSpec, WorkflowRecord};
 use finback_workflow::expression::{Escape, Template};
 use finback_workflow::kind::{Field, Kind, Shape};
-use finback_workflow::{Variables, Workflow};
+use finback_workflow::{Name, Project, Variables, Workflow};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::fmt::Write;
@@ -21,9 +22,9 @@ pub const HOURLY: &str = "hourly";
 pub const FOLLOWER: &str = "follower";
 /// It runs after each whole hour of [`HOURLY`].
 pub const ROLL_UP: &str = "roll-up";
-const CALLED: &str = "called";
+pub const CALLED: &str = "called";
 /// The workflow that is called and itself calls another.
-const MIDDLE: &str = "middle";
+pub const MIDDLE: &str = "middle";
 const WAIT_FOR_FILE: Kind = Kind {
     name: "wait_for_file",
     doc: "",
@@ -55,11 +56,15 @@ pub fn first_store(machines: usize, now: Timestamp, rng: &mut Rng) -> MemoryStor
     ];
     let mut store = MemoryStore::default();
     for (name, source) in sources {
-        let definition = Definition { version: 1, workflow: parse(&source, name), files: None };
-        store.workflows.insert(name.into(), WorkflowRecord::new(name.into(), now));
-        store.definitions.insert(name.into(), (definition, now));
+        let name = Name::in_default(name);
+        let definition = Definition { version: 1, workflow: parse(&source, &name), files: None };
+        store.workflows.insert(name.clone(), WorkflowRecord::new(name.clone(), now));
+        store.definitions.insert(name, (definition, now));
     }
-    store.pools.insert(POOL.into(), rng.pick(&[1, 2]));
+    store.pools.insert(Name::in_default(POOL), rng.pick(&[1, 2]));
+    if rng.one_in(3) {
+        add_team(&mut store, rng);
+    }
     store
 }
 
@@ -88,20 +93,27 @@ pub fn next_version(definition: &Definition, now: Timestamp) -> (VersionRecord, 
         by: None,
         source: String::new(),
         timezone: None,
+        commit: None,
         files: None,
     };
     (version, Arc::new(workflow))
 }
 
-pub fn random_plan(machines: usize, now: Timestamp, rng: &mut Rng) -> Plan {
+pub fn random_plan(project: &Project, machines: usize, now: Timestamp, rng: &mut Rng) -> Plan {
     // Many tiny tasks make the master queue ahead on workers; long ones outlast leases.
     let (count, longest) = rng.pick(&[(60, 2), (25, 3), (8, 500), (5, 8000), (4, 25_000)]);
-    let workflow = parse(&tasks(count, longest, machines, &[CALLED, MIDDLE], rng), "simulated");
+    // Only the first machine is sure to serve every project.
+    let machines = if project.is_default() { machines } else { 1 };
+    let source = tasks(count, longest, machines, &[CALLED, MIDDLE], rng);
+    let workflow = parse(&source, &project.name("simulated"));
     Plan::new(RunSpec::new(workflow, Variables::new(), Due::new(now, &TimeZone::UTC)))
 }
 
-fn parse(source: &str, name: &str) -> Arc<Workflow> {
-    Arc::new(finback_workflow::parse(source, name, &[WAIT_FOR_FILE]).expect("a valid workflow"))
+fn parse(source: &str, name: &Name) -> Arc<Workflow> {
+    Arc::new(
+        finback_workflow::parse_in(&name.project, source, &name.local, &[WAIT_FOR_FILE])
+            .expect("a valid workflow"),
+    )
 }
 
 /// The YAML of up to `count` random tasks, which may call the workflows in `callable`.
@@ -134,11 +146,15 @@ fn tasks(count: usize, longest: u32, machines: usize, callable: &[&str], rng: &m
         let is_for_workers = keys.iter().any(|key| key.starts_with("every_worker"));
         let mut needs_worker = false;
         if calls {
-            keys.push(format!("workflow: {}, retries: {}", rng.pick(callable), rng.pick(&[0, 0, 1])));
+            keys.push(format!(
+                "workflow: {{name: {}, project: default}}, retries: {}",
+                rng.pick(callable),
+                rng.pick(&[0, 0, 1])
+            ));
         } else if !is_for_workers && rng.one_in(count.max(12)) {
             keys.push("approval: Go on?".into());
         } else if !is_for_workers && rng.one_in(count.max(30)) {
-            keys.push(format!("wait_for_run: {CALLED}, timeout: 9s"));
+            keys.push(format!("wait_for_run: {{workflow: {CALLED}, project: default}}, timeout: 9s"));
         } else if !is_for_workers && rng.one_in(count.max(20)) {
             keys.push("wait_for_file: /in".into());
         } else {

@@ -7,12 +7,14 @@ use crate::events::Folder;
 use crate::machine::{Fault, Machine};
 use crate::master::{BEGINNING, Master};
 use crate::network::Network;
+use crate::projects::team;
 use crate::rng::Rng;
 use crate::workload::{SCHEDULED, first_store, random_plan};
 use finback_core::{RunId, WorkerAction};
 use finback_engine::{Capacity, Command, Config, RunAction, view};
 use finback_wire::Timing;
 use finback_worker::core::Mode;
+use finback_workflow::{Name, Project};
 use jiff::SignedDuration;
 
 const FAULTS_END: Time = Time::from_secs(60);
@@ -213,7 +215,8 @@ impl World {
         let number = shared.rng.below(self.machines.len());
         let machine = &self.machines[number];
         if shared.now > FAULTS_END {
-            master.execute(Command::SetPaused { workflow: SCHEDULED.into(), paused: true }, shared);
+            master
+                .execute(Command::SetPaused { workflow: Name::in_default(SCHEDULED), paused: true }, shared);
             master.execute(Command::SetMaintenance { is_on: false, note: None, by: None }, shared);
         }
         if shared.rng.one_in(2) {
@@ -263,7 +266,9 @@ impl World {
                 master.execute(Command::Dismiss(run), shared);
             }
             _ => {
-                master.submit(random_plan(self.machines.len(), now.wall, &mut shared.rng), shared);
+                let is_for_team = shared.disk.store.projects.contains_key(&team()) && shared.rng.one_in(2);
+                let project = if is_for_team { team() } else { Project::DEFAULT };
+                master.submit(random_plan(&project, self.machines.len(), now.wall, &mut shared.rng), shared);
                 // Bursts of tiny tasks are over in moments, and random times would seldom hit one.
                 if shared.rng.one_in(3)
                     && let Some(next_fault) = &mut self.next_fault
@@ -338,8 +343,11 @@ impl World {
     /// Whether the faults have stopped, every run has ended, and nothing holds a resource.
     fn is_settled(&self) -> bool {
         let no_slot_is_taken = |master: &Master| {
-            master.engine.workers(master.now(&self.shared)).iter().all(|worker| worker.running == 0)
-                && master.engine.pools().iter().all(|pool| pool.used == 0)
+            master.engine.workers(None, master.now(&self.shared)).iter().all(|worker| worker.running == 0)
+                && [Project::DEFAULT, team()]
+                    .iter()
+                    .flat_map(|project| master.engine.pools(project))
+                    .all(|pool| pool.used == 0)
                 && master.engine.memory_bytes() == 0
         };
         self.next_fault.is_none()
@@ -357,7 +365,7 @@ impl World {
         let runs =
             self.shared.disk.store.runs.values().filter(|run| run.record.is_open()).map(|run| run.load(now));
         let tasks = runs.flat_map(|run| {
-            let cluster = master.engine.cluster(run.record().id, now);
+            let cluster = master.engine.cluster(run.project(), run.record().id, now);
             view::run_status(&run, view::choose(&run, &Default::default()), &cluster, Vec::new()).tasks
         });
         tasks

@@ -68,6 +68,7 @@ fn the_promises_hold_under_seeded_faults() {
             "cache hits",
             "unchanged folders",
             "probes",
+            "starts under a cap",
         ] {
             assert!(total.get(what) > Some(&10), "the seeds hardly reach: {what}");
         }

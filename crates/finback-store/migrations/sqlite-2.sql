@@ -44,6 +44,7 @@ CREATE TABLE ledger (
 CREATE TABLE events (
     sequence    INTEGER PRIMARY KEY,
     id          INTEGER NOT NULL UNIQUE,
+    project     TEXT NOT NULL,
     workflow    TEXT NOT NULL,
     key         TEXT,
     state       TEXT NOT NULL,
@@ -88,3 +89,26 @@ CREATE TABLE log_times (
     record TEXT NOT NULL,
     UNIQUE (run, ticket)
 ) STRICT;
+
+CREATE TABLE projects (
+    name   TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- The archives that each project has uploaded lately. Knowing a hash gives no right to one.
+CREATE TABLE uploads (
+    project TEXT NOT NULL,
+    blob    BLOB NOT NULL,
+    at      INTEGER NOT NULL,
+    PRIMARY KEY (project, blob)
+) STRICT, WITHOUT ROWID;
+
+-- From this version on, the name of a workflow, a pool or a secret holds its project, as `Name::stored` has it.
+-- These columns serve the lists of one project. An entry of the audit log that concerns the cluster has none.
+ALTER TABLE runs ADD COLUMN project TEXT NOT NULL DEFAULT 'default';
+ALTER TABLE alerts ADD COLUMN project TEXT NOT NULL DEFAULT 'default';
+ALTER TABLE audit ADD COLUMN project TEXT;
+CREATE INDEX runs_by_project ON runs (project);
+CREATE INDEX events_by_project ON events (project);
+CREATE INDEX alerts_by_project ON alerts (project);
+CREATE INDEX audit_by_project ON audit (project);

@@ -1,13 +1,15 @@
 //! Users, their credentials, and the audit log.
 
-use crate::rows::{AuditRow, CredentialFields};
+use crate::rows::AuditRow;
 use crate::sql::{Connection, Filter, Result, params};
 use crate::{Reader, Store, to_json};
-use finback_api::{AuditEntry, AuditQuery, CredentialStatus};
+use finback_api::{AuditEntry, AuditQuery, CredentialStatus, Rights};
 use finback_core::{CredentialId, Digest, Role, RunId, Search};
 use finback_engine::Cancellation;
+use finback_workflow::Project;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
 
 const AUDIT_PAGE: u32 = 100;
 const MAX_AUDIT_PAGE: u32 = 10_000;
@@ -16,10 +18,44 @@ const AUDIT_ROWS_PER_STEP: u32 = 1000;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct UserRecord {
     pub name: String,
-    pub role: Role,
+    /// `admin` makes a cluster admin. Version 1 of the schema has the other roles here too, which are those in `default`.
+    pub role: Option<Role>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub projects: BTreeMap<Project, Role>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<ProviderAccount>,
     /// In the PHC string format.
     pub password_hash: Option<String>,
     pub created_at: Timestamp,
+}
+
+/// What the sign-on provider has last said of a user.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ProviderAccount {
+    pub issuer: String,
+    pub subject: String,
+    pub groups: BTreeSet<String>,
+    /// `None` once the provider has disowned the user.
+    pub confirmed_at: Option<Timestamp>,
+    /// It is sealed like a secret.
+    pub refresh_token: Option<Vec<u8>>,
+}
+
+impl UserRecord {
+    /// The roles that an admin has given to the user by name.
+    pub fn own_rights(&self) -> Rights {
+        let mut rights = Rights { cluster_role: None, projects: self.projects.clone() };
+        match self.role {
+            Some(Role::Admin) => rights.cluster_role = self.role,
+            Some(role) => _ = rights.projects.insert(Project::DEFAULT, role),
+            None => {}
+        }
+        rights
+    }
+
+    pub fn with_rights(self, Rights { cluster_role, projects }: Rights) -> Self {
+        Self { role: cluster_role, projects, ..self }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,7 +64,7 @@ pub struct CredentialRecord {
     /// The digest of a session's second secret.
     pub proof: Option<Digest>,
     /// The role here is an upper limit. The user's own role may be lower.
-    #[serde(with = "CredentialFields")]
+    #[serde(with = "crate::rows::credential")]
     pub status: CredentialStatus,
 }
 
@@ -83,10 +119,15 @@ impl Reader {
             .records("SELECT record FROM credentials WHERE ?1 IS NULL OR user_name = ?1", params![user])
     }
 
-    /// The entries that the query asks for, newest first.
-    pub fn audit(&self, AuditQuery { find, before, limit }: &AuditQuery) -> Result<Vec<AuditEntry>> {
+    /// The entries that the query asks for, newest first: those of one project, or all.
+    pub fn audit(
+        &self,
+        project: Option<&Project>,
+        AuditQuery { find, before, limit }: &AuditQuery,
+    ) -> Result<Vec<AuditEntry>> {
         let mut filter = Filter::default();
         filter.add("number < ?", *before);
+        filter.add("project = ?", project);
         for word in Search::new(find.as_deref().unwrap_or_default()).words() {
             let mut condition = format!("instr(words, {}) > 0", filter.bind(word));
             if let Some(caller) = self.cancelled_with(word)? {
@@ -136,11 +177,22 @@ impl Store {
 }
 
 pub(crate) fn put_audit(db: &Connection, entry: &AuditEntry) -> Result<()> {
-    let AuditEntry { user, token, address, action, subject, detail, outcome, result, .. } = entry;
+    let AuditEntry { user, token, address, project, action, subject, detail, outcome, result, .. } = entry;
+    let project_name = project.as_ref().filter(|it| !it.is_default()).map_or("", Project::as_str);
     let token = token.as_deref().unwrap_or_default();
     let address = address.map(|it| it.to_string()).unwrap_or_default();
-    let words =
-        Search::folded(&[user, token, &address, action, subject, detail, outcome.as_str(), result].join(" "));
-    let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4) ON CONFLICT (number) DO UPDATE SET words = ?3, record = ?4";
-    db.execute(sql, params![entry.number, entry.at.as_second(), words, to_json(&AuditRow(entry.clone()))])
+    let words = Search::folded(
+        &[user, token, &address, project_name, action, subject, detail, outcome.as_str(), result].join(" "),
+    );
+    let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (number) DO UPDATE SET words = ?3, record = ?4";
+    db.execute(
+        sql,
+        params![
+            entry.number,
+            entry.at.as_second(),
+            words,
+            to_json(&AuditRow(entry.clone())),
+            project.as_ref()
+        ],
+    )
 }

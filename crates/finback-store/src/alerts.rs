@@ -4,6 +4,7 @@ use crate::sql::{Result, Row, params};
 use crate::{Reader, Store, to_json};
 use finback_core::Delivery;
 use finback_engine::Alert;
+use finback_workflow::Project;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,11 @@ struct Record {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct AlertQueue(String);
 
+/// The same template leads elsewhere with another project's secrets, so each project has its own queues.
+pub(crate) fn queue_of(alert: &Alert) -> String {
+    alert.project.name(&to_json(&alert.to)).stored().into()
+}
+
 fn stored(row: &Row) -> Result<StoredAlert> {
     let Record { alert, progress } = row.json(0)?;
     let state = row.get::<String>(1)?.parse().unwrap_or(Delivery::Abandoned);
@@ -77,36 +83,34 @@ impl Reader {
         self.connection.rows(sql, params![&queue.0, count], stored)
     }
 
-    pub fn pending_alerts(&self) -> Result<u32> {
-        Ok(self
-            .connection
-            .value("SELECT count(*) FROM alerts WHERE state = 'pending'", params![])?
-            .unwrap_or(0))
+    pub fn pending_alerts(&self, project: Option<&Project>) -> Result<u32> {
+        let sql = "SELECT count(*) FROM alerts WHERE state = 'pending' AND (?1 IS NULL OR project = ?1)";
+        Ok(self.connection.value(sql, params![project])?.unwrap_or(0))
     }
 
     /// The latest alerts and the latest that are not delivered, so that a busy destination cannot hide a broken one.
-    pub fn latest_alerts(&self, count: u32) -> Result<Vec<StoredAlert>> {
+    pub fn latest_alerts(&self, project: &Project, count: u32) -> Result<Vec<StoredAlert>> {
         let sql = "SELECT record, state, tries, error FROM alerts WHERE sequence IN (
-                       SELECT sequence FROM (SELECT sequence FROM alerts ORDER BY sequence DESC LIMIT ?1) AS latest
+                       SELECT sequence FROM (SELECT sequence FROM alerts WHERE project = ?2 ORDER BY sequence DESC LIMIT ?1) AS latest
                        UNION
                        SELECT sequence FROM (
-                           SELECT sequence FROM alerts WHERE state != 'delivered' ORDER BY sequence DESC LIMIT ?1
+                           SELECT sequence FROM alerts WHERE project = ?2 AND state != 'delivered' ORDER BY sequence DESC LIMIT ?1
                        ) AS undelivered
                    ) ORDER BY raised_at DESC, sequence DESC";
-        self.connection.rows(sql, params![count], stored)
+        self.connection.rows(sql, params![count, project], stored)
     }
 }
 
 impl Store {
     /// Stores what a try has made of these alerts. One with a new id joins the end of its destination's queue.
     pub fn record_try(&mut self, alerts: &[StoredAlert]) -> Result<()> {
-        let sql = "INSERT INTO alerts (id, destination, raised_at, state, tries, error, record)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+        let sql = "INSERT INTO alerts (id, destination, raised_at, state, tries, error, record, project)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
                    ON CONFLICT (id) DO UPDATE SET destination = ?2, state = ?4, tries = ?5, error = ?6, record = ?7";
         self.write(|db| {
             for StoredAlert { alert, state, tries, error, progress } in alerts {
                 let record = to_json(&Record { alert: alert.clone(), progress: progress.clone() });
-                let destination = to_json(&alert.to);
+                let destination = queue_of(alert);
                 let raised_at = alert.at.as_second();
                 db.execute(
                     sql,
@@ -117,7 +121,8 @@ impl Store {
                         state.as_str(),
                         *tries,
                         error.as_deref(),
-                        record
+                        record,
+                        &alert.project
                     ],
                 )?;
             }

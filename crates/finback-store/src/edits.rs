@@ -1,12 +1,14 @@
 //! Writing and reading what is stored apart from runs and workers.
 
-use crate::sql::{Connection, Result, params};
+use crate::alerts::queue_of;
+use crate::sql::{Connection, Filter, Result, params};
 use crate::{Packed, Reader, StoreError, events, to_json};
 use finback_engine::{Definition, Edit, OpenFailure, PeriodRecord, Recovered, SealedSecret, VersionRecord};
-use finback_workflow::Workflow;
+use finback_workflow::{Name, Project, Workflow};
 use jiff::Timestamp;
 
 const VERSIONS_KEPT: u32 = 100;
+const ALERTS: &str = "alerts";
 
 pub(crate) fn put_setting(db: &Connection, name: &str, value: &impl serde::Serialize) -> Result<()> {
     db.execute(
@@ -38,7 +40,11 @@ pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
             params![name, set_at.as_second(), &bytes[..]],
         ),
         Edit::Secret(name, None) => db.execute("DELETE FROM secrets WHERE name = ?1", params![name]),
-        Edit::ClusterAlerts(alerts) => put_setting(db, "alerts", alerts),
+        Edit::Project(record) => {
+            let sql = "INSERT INTO projects VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET record = ?2";
+            db.execute(sql, params![&record.name, to_json(record)])
+        }
+        Edit::Alerts(project, alerts) => put_setting(db, &project.name(ALERTS).stored(), alerts),
         Edit::Failure(run, Some(failure)) => {
             let sql = "INSERT INTO failures VALUES (?1, ?2) ON CONFLICT (run) DO UPDATE SET record = ?2";
             db.execute(sql, params![*run, to_json(&failure.scope)])
@@ -67,9 +73,9 @@ pub(crate) fn write(db: &Connection, edit: &Edit) -> Result<()> {
         ),
         Edit::Maintenance(maintenance) => put_setting(db, "maintenance", maintenance),
         Edit::Alert(alert) => db.execute(
-            "INSERT INTO alerts (id, destination, raised_at, record) VALUES (?1, ?2, ?3, ?4)
+            "INSERT INTO alerts (id, destination, raised_at, record, project) VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT DO NOTHING",
-            params![alert.id, to_json(&alert.to), alert.at.as_second(), to_json(alert)],
+            params![alert.id, queue_of(alert), alert.at.as_second(), to_json(alert), &alert.project],
         ),
     }
 }
@@ -106,7 +112,12 @@ impl Reader {
                 row.get::<String>(1)?.parse().map_err(|_| StoreError::Damaged("a run has no day".into()))?;
             Ok(OpenFailure::new(&row.json(0)?, date, row.json(2)?))
         })?;
+        let sql = "SELECT name, record FROM settings WHERE name LIKE ?1";
+        let alerts = db.rows(sql, params![format!("%{ALERTS}")], |row| {
+            Ok((row.get::<Name>(0)?.project, row.json(1)?))
+        })?;
         Ok(Recovered {
+            projects: db.records("SELECT record FROM projects ORDER BY name", params![])?,
             workers: db.records("SELECT record FROM workers", params![])?,
             workflows,
             pools: db
@@ -115,11 +126,11 @@ impl Reader {
                 .collect(),
             secrets: Default::default(),
             secret_versions: self
-                .secrets()?
+                .secrets(None)?
                 .into_iter()
                 .map(|(name, sealed)| (name, sealed.version()))
                 .collect(),
-            alerts: self.setting("alerts")?.unwrap_or_default(),
+            alerts: alerts.into_iter().collect(),
             failures,
             waiting_events: events::waiting_counts(db)?,
             periods: db.records("SELECT record FROM periods ORDER BY workflow, start", params![])?,
@@ -131,22 +142,28 @@ impl Reader {
         self.connection.record("SELECT record FROM settings WHERE name = ?1", params![name])
     }
 
-    pub fn secrets(&self) -> Result<Vec<(String, SealedSecret)>> {
-        self.connection.rows("SELECT name, set_at, sealed FROM secrets ORDER BY name", params![], |row| {
+    /// The secrets of one project, or of all.
+    pub fn secrets(&self, project: Option<&Project>) -> Result<Vec<(Name, SealedSecret)>> {
+        let mut filter = Filter::default();
+        if let Some(project) = project {
+            filter.require_name_in("name", project);
+        }
+        let (sql, params) = filter.select("SELECT name, set_at, sealed FROM secrets", "name", u32::MAX);
+        self.connection.rows(&sql, params, |row| {
             let set_at = Timestamp::from_second(row.get(1)?).unwrap_or_default();
             Ok((row.get(0)?, SealedSecret { set_at, bytes: row.get(2)? }))
         })
     }
 
     /// The version with this number, or else the latest.
-    pub fn version(&self, name: &str, number: Option<u32>) -> Result<Option<VersionRecord>> {
+    pub fn version(&self, name: &Name, number: Option<u32>) -> Result<Option<VersionRecord>> {
         let sql = "SELECT record, source FROM versions WHERE name = ?1 AND (?2 IS NULL OR number = ?2) ORDER BY number DESC LIMIT 1";
         self.connection
             .row(sql, params![name, number], |row| Ok(VersionRecord { source: row.get(1)?, ..row.json(0)? }))
     }
 
     /// The highest number that a workflow of this name has had, or 0.
-    pub fn last_version(&self, name: &str) -> Result<u32> {
+    pub fn last_version(&self, name: &Name) -> Result<u32> {
         Ok(self
             .connection
             .value("SELECT number FROM last_versions WHERE name = ?1", params![name])?
@@ -154,7 +171,7 @@ impl Reader {
     }
 
     /// A workflow's versions, newest first, without their sources.
-    pub fn versions(&self, name: &str) -> Result<Vec<VersionRecord>> {
+    pub fn versions(&self, name: &Name) -> Result<Vec<VersionRecord>> {
         self.connection
             .records("SELECT record FROM versions WHERE name = ?1 ORDER BY number DESC", params![name])
     }

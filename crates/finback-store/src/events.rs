@@ -6,6 +6,7 @@ use finback_api::{EventsQuery, RunsQuery};
 use finback_core::{Digest, EventId, EventState};
 use finback_engine::EventRecord;
 use finback_workflow::expression::Json;
+use finback_workflow::{Name, Project};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,8 +17,8 @@ const DIGESTS_PER_QUESTION: usize = 50;
 pub(crate) fn insert(db: &Connection, event: &EventRecord, payload: &Json) -> Result<()> {
     let EventRecord { id, workflow, received_at, .. } = event;
     db.execute(
-        "INSERT INTO events (id, workflow, key, state, received_at, record, payload) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-        params![*id, workflow, event.key(), event.state().as_str(), received_at.as_second(), to_json(event), Packed::new(payload).0],
+        "INSERT INTO events (id, workflow, key, state, received_at, record, payload, project) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        params![*id, workflow, event.key(), event.state().as_str(), received_at.as_second(), to_json(event), Packed::new(payload).0, &workflow.project],
     )
 }
 
@@ -28,19 +29,19 @@ pub(crate) fn update(db: &Connection, event: &EventRecord) -> Result<()> {
     )
 }
 
-pub(crate) fn drop_waiting(db: &Connection, workflow: &str) -> Result<()> {
+pub(crate) fn drop_waiting(db: &Connection, workflow: &Name) -> Result<()> {
     for event in waiting(db, workflow, u32::MAX)? {
         update(db, &EventRecord { outcome: EventRecord::dropped_with_workflow(), ..event })?;
     }
     Ok(())
 }
 
-pub(crate) fn waiting(db: &Connection, workflow: &str, limit: u32) -> Result<Vec<EventRecord>> {
+pub(crate) fn waiting(db: &Connection, workflow: &Name, limit: u32) -> Result<Vec<EventRecord>> {
     let sql = "SELECT record FROM events INDEXED BY waiting_events WHERE workflow = ?1 AND state = 'waiting' ORDER BY sequence LIMIT ?2";
     db.records(sql, params![workflow, limit])
 }
 
-pub(crate) fn waiting_counts(db: &Connection) -> Result<BTreeMap<String, u64>> {
+pub(crate) fn waiting_counts(db: &Connection) -> Result<BTreeMap<Name, u64>> {
     let sql = "SELECT workflow, count(*) FROM events INDEXED BY waiting_events WHERE state = 'waiting' GROUP BY workflow";
     Ok(db.rows(sql, params![], |row| Ok((row.get(0)?, row.get(1)?)))?.into_iter().collect())
 }
@@ -62,12 +63,15 @@ pub(crate) fn seen_files(db: &Connection, digests: &[Digest]) -> Result<BTreeSet
 
 impl Reader {
     /// The events that the query asks for, newest first.
-    pub fn events(&self, query: &EventsQuery) -> Result<Vec<EventRecord>> {
+    pub fn events(&self, project: &Project, query: &EventsQuery) -> Result<Vec<EventRecord>> {
         if self.is_at_version_1 {
             return Ok(Vec::new());
         }
         let mut filter = Filter::default();
-        filter.add("workflow = ?", query.workflow.as_ref());
+        match &query.workflow {
+            Some(name) => filter.add("workflow = ?", Some(&project.name(name))),
+            None => filter.add("project = ?", Some(project)),
+        }
         filter.add("state = ?", query.state.map(EventState::as_str));
         filter.add("sequence < (SELECT sequence FROM events WHERE id = ?)", query.before);
         let limit = query.limit.unwrap_or(RunsQuery::DEFAULT_PAGE).min(RunsQuery::MAX_PAGE);

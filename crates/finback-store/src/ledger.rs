@@ -4,6 +4,7 @@ use crate::sql::{Connection, Result, params};
 use crate::{Packed, StoreError, to_json};
 use finback_engine::history::{Day, StoredDay};
 use finback_engine::{LedgerEntry, RunOfDay, RunRecord, RunSpec, VersionRecord};
+use finback_workflow::Name;
 use jiff::civil::Date;
 
 /// Notes a run that is about to be deleted.
@@ -39,7 +40,7 @@ pub(crate) fn day(db: &Connection, day: &Day) -> Result<StoredDay> {
     Ok(StoredDay { runs, applied_at: latest.map(|version| version.applied_at) })
 }
 
-pub(crate) fn first_date(db: &Connection, workflow: &str) -> Result<Option<Date>> {
+pub(crate) fn first_date(db: &Connection, workflow: &Name) -> Result<Option<Date>> {
     let mut dates: Vec<String> =
         db.column("SELECT date FROM ledger WHERE workflow = ?1 ORDER BY date LIMIT 1", params![workflow])?;
     let sql = "SELECT date FROM runs INDEXED BY runs_by_date WHERE workflow = ?1 AND stored = 1 ORDER BY date LIMIT 1";

@@ -15,6 +15,7 @@ mod ledger;
 mod outputs;
 mod packed;
 mod pieces;
+mod projects;
 mod questions;
 mod reader;
 mod retention;
@@ -29,7 +30,7 @@ mod transfer;
 mod words;
 mod writer;
 
-pub use access::{AccessEdit, CredentialRecord, UserRecord};
+pub use access::{AccessEdit, CredentialRecord, ProviderAccount, UserRecord};
 pub use alerts::{AlertForm, AlertProgress, AlertQueue, StoredAlert};
 pub use election::{Election, Outlook, Term};
 pub use error::StoreError;

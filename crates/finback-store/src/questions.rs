@@ -9,8 +9,8 @@ use finback_engine::history::{Day, StoredDay};
 use finback_engine::store::{RunKey, RunStore, StoreFault};
 use finback_engine::{CacheEntry, CacheKey, EventRecord};
 use finback_engine::{Definition, Run, RunRecord, RunSpec, StoredTasks, TaskId};
-use finback_workflow::Workflow;
 use finback_workflow::expression::Json;
+use finback_workflow::{Name, Project, Variables, Workflow};
 use jiff::civil::Date;
 use std::collections::BTreeSet;
 
@@ -43,7 +43,7 @@ impl RunStore for Reader {
         Ok(Reader::run_with_key(self, &key.workflow, &key.key)?)
     }
 
-    fn definition(&self, name: &str) -> Result<Option<Definition>, StoreFault> {
+    fn definition(&self, name: &Name) -> Result<Option<Definition>, StoreFault> {
         Ok(Reader::definition(self, name)?)
     }
 
@@ -51,11 +51,15 @@ impl RunStore for Reader {
         Ok(ledger::day(&self.connection, day)?)
     }
 
-    fn first_date(&self, workflow: &str) -> Result<Option<Date>, StoreFault> {
+    fn variables(&self, project: &Project) -> Result<Variables, StoreFault> {
+        Ok(self.project(project)?.map(|record| record.variables).unwrap_or_default())
+    }
+
+    fn first_date(&self, workflow: &Name) -> Result<Option<Date>, StoreFault> {
         Ok(ledger::first_date(&self.connection, workflow)?)
     }
 
-    fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>, StoreFault> {
+    fn latest_success(&self, workflow: &Name) -> Result<Option<RunRecord>, StoreFault> {
         Ok(Reader::latest_success(self, workflow)?)
     }
 
@@ -64,7 +68,7 @@ impl RunStore for Reader {
         Ok(self.connection.record(sql, params![&key.workflow, &key.key])?)
     }
 
-    fn waiting_events(&self, workflow: &str, limit: u32) -> Result<Vec<EventRecord>, StoreFault> {
+    fn waiting_events(&self, workflow: &Name, limit: u32) -> Result<Vec<EventRecord>, StoreFault> {
         Ok(events::waiting(&self.connection, workflow, limit)?)
     }
 

@@ -4,6 +4,7 @@ use crate::sql::{Connection, Postgres, Result, Row, Server, params};
 use crate::{Packed, StoreError, schema};
 use finback_core::{AttemptId, BlobId, Folder, RunId, WorkerId};
 use finback_engine::{Definition, RunRecord, RunSpec, TaskRecord, VersionRecord};
+use finback_workflow::Name;
 use rusqlite::OpenFlags;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -54,8 +55,8 @@ impl Reader {
 
     /// Whether nothing that users made is stored.
     pub fn is_empty(&self) -> Result<bool> {
-        let tables =
-            ["runs", "workflows", "users", "secrets"].map(|table| format!("EXISTS (SELECT 1 FROM {table})"));
+        let tables = ["runs", "workflows", "users", "secrets", "projects"]
+            .map(|table| format!("EXISTS (SELECT 1 FROM {table})"));
         Ok(!self.connection.is_true(&format!("SELECT {}", tables.join(" OR ")), params![])?)
     }
 
@@ -63,7 +64,7 @@ impl Reader {
         self.connection.record("SELECT record FROM runs WHERE id = ?1", params![id])
     }
 
-    pub fn run_with_key(&self, workflow: &str, key: &str) -> Result<Option<RunRecord>> {
+    pub fn run_with_key(&self, workflow: &Name, key: &str) -> Result<Option<RunRecord>> {
         self.connection
             .record("SELECT record FROM runs WHERE workflow = ?1 AND key = ?2", params![workflow, key])
     }
@@ -83,7 +84,7 @@ impl Reader {
     }
 
     /// The latest version of a stored workflow.
-    pub fn definition(&self, name: &str) -> Result<Option<Definition>> {
+    pub fn definition(&self, name: &Name) -> Result<Option<Definition>> {
         let sql = "SELECT record, workflow FROM versions WHERE name = ?1 ORDER BY number DESC LIMIT 1";
         let read = |row: &Row| {
             let VersionRecord { number: version, files, .. } = row.json(0)?;

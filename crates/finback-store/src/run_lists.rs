@@ -1,11 +1,13 @@
 //! Listing and finding runs.
 
 use crate::Reader;
+use crate::projects::range_of;
 use crate::sql::{Filter, Result, params};
 use crate::words::param_token;
 use finback_api::RunsQuery;
 use finback_core::{RunState, Search, Trigger};
 use finback_engine::RunRecord;
+use finback_workflow::{Name, Project};
 use jiff::Timestamp;
 
 /// A submitted file may never run again, so its failure is not listed for good.
@@ -13,9 +15,18 @@ const SUBMITTED_FAILURES_STAY_SECONDS: i64 = 24 * 3600;
 
 impl Reader {
     /// The runs that the query asks for, newest first.
-    pub fn runs(&self, query: &RunsQuery) -> Result<Vec<RunRecord>> {
+    pub fn runs(&self, project: &Project, query: &RunsQuery) -> Result<Vec<RunRecord>> {
         let mut filter = Filter::default();
-        filter.add("workflow = ?", query.workflow.as_ref());
+        // Any other index that applies finds fewer runs than that of a whole project.
+        let has_better_index = query.unfinished == Some(true)
+            || query.failing == Some(true)
+            || query.state.is_some_and(|it| it != RunState::Succeeded);
+        match &query.workflow {
+            Some(name) => filter.add("workflow = ?", Some(&project.name(name))),
+            None if self.is_at_version_1 => {}
+            None if has_better_index => filter.add("project || '' = ?", Some(project)),
+            None => filter.add("project = ?", Some(project)),
+        }
         filter.add("state = ?", query.state.map(RunState::as_str));
         // The unary plus rules out an index that would need a sort.
         filter.add("+stored = ?", query.stored);
@@ -38,7 +49,7 @@ impl Reader {
     }
 
     /// A stored workflow's latest run that has succeeded. The runs of a backfill are for the past, and do not count.
-    pub fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>> {
+    pub fn latest_success(&self, workflow: &Name) -> Result<Option<RunRecord>> {
         let sql = "SELECT record FROM runs INDEXED BY runs_by_success
                    WHERE stored = 1 AND workflow = ?1 AND state = 'succeeded' AND cause <> 'backfill'
                    ORDER BY sequence DESC LIMIT 1";
@@ -46,22 +57,29 @@ impl Reader {
     }
 
     /// The stored workflows that have a run which counts as failing.
-    pub fn failing_workflows(&self) -> Result<Vec<String>> {
+    pub fn failing_workflows(&self) -> Result<Vec<Name>> {
         let sql = "SELECT DISTINCT workflow FROM runs WHERE id IN (SELECT run FROM failures) AND +stored = 1";
         self.connection.column(sql, params![])
     }
 
-    pub fn stored_names(&self) -> Result<Vec<String>> {
-        self.connection.column("SELECT name FROM workflows ORDER BY name", params![])
+    /// The stored workflows of one project, or of all.
+    pub fn stored_names(&self, project: Option<&Project>) -> Result<Vec<Name>> {
+        let mut filter = Filter::default();
+        if let Some(project) = project {
+            filter.require_name_in("name", project);
+        }
+        let (sql, params) = filter.select("SELECT name FROM workflows", "name", u32::MAX);
+        self.connection.column(&sql, params)
     }
 
     /// The names under which there are runs. The query steps from name to name, so the number of runs does not matter.
-    pub fn names_of_runs(&self, limit: u32) -> Result<Vec<String>> {
+    pub fn names_of_runs(&self, project: &Project, limit: u32) -> Result<Vec<Name>> {
         let sql = "WITH RECURSIVE names (name) AS (
-                       SELECT min(workflow) FROM runs UNION ALL
-                       SELECT (SELECT min(workflow) FROM runs WHERE workflow > name) FROM names WHERE name IS NOT NULL
-                   ) SELECT name FROM names WHERE name IS NOT NULL LIMIT ?1";
-        self.connection.column(sql, params![limit])
+                       SELECT min(workflow) FROM runs WHERE workflow >= ?1 UNION ALL
+                       SELECT (SELECT min(workflow) FROM runs WHERE workflow > name) FROM names WHERE name < ?2
+                   ) SELECT name FROM names WHERE name < ?2 LIMIT ?3";
+        let [start, end] = range_of(project);
+        self.connection.column(sql, params![start, end, limit])
     }
 }
 

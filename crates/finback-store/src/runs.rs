@@ -18,8 +18,8 @@ pub fn insert(db: &Connection, record: &RunRecord, spec: &RunSpec, packed: &Pack
     let date = spec.due.date.to_string();
     let words = words::of_run(record, spec);
     db.execute(
-        "INSERT INTO runs (id, workflow, stored, cause, state, date, key, record, words)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+        "INSERT INTO runs (id, workflow, stored, cause, state, date, key, record, words, project)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
         params![
             *id,
             workflow,
@@ -29,7 +29,8 @@ pub fn insert(db: &Connection, record: &RunRecord, spec: &RunSpec, packed: &Pack
             date,
             key.as_ref(),
             to_json(record),
-            words
+            words,
+            &workflow.project
         ],
     )?;
     write_spec(db, *id, spec, packed)

@@ -2,7 +2,7 @@
 
 use crate::sql::{Connection, Result, params};
 use crate::{Reader, Store};
-use finback_core::{RunId, RunState, Search, TaskKey, Trigger};
+use finback_core::{RunId, RunState, Search, TaskKey};
 use finback_engine::view::item_text;
 use finback_engine::{RunRecord, RunSpec};
 use finback_workflow::expression::Json;
@@ -23,10 +23,8 @@ pub(crate) fn of_run(record: &RunRecord, spec: &RunSpec) -> String {
     let RunRecord { id, workflow, scheduled_at, .. } = record;
     let mut text = format!("{id}\n{workflow}\n{scheduled_at}\n");
     let failure = record.failure.as_deref().filter(|_| record.state == RunState::Failed);
-    let is_by_hand = record.parent.is_none()
-        && matches!(record.trigger, Trigger::Submit | Trigger::Start | Trigger::Backfill);
     let optional = [
-        record.by.as_deref().or(is_by_hand.then_some("owner")),
+        record.starter(),
         record.key.as_deref(),
         record.subject.as_deref(),
         failure.map(|failure| &*failure.task),

@@ -3,6 +3,9 @@
 /** The path under which a proxy serves the console, such as `/finback`. It is empty if there is none. */
 export const ROOT = new URL("../..", import.meta.url).pathname.slice(0, -1);
 
+/** The path of the page's project below that, such as `/projects/web`. It is empty for `default`. */
+export const PROJECT = ROOT + (document.documentElement.dataset.project ?? "");
+
 /** Unlike the cookie, the proof is kept apart from other ports of this host, and is never sent unasked. */
 const PROOF_KEY = `finback-proof${ROOT}`;
 
@@ -30,7 +33,7 @@ export async function call(method, path, body) {
   const headers = { "content-type": "application/json", "finback-proof": localStorage.getItem(PROOF_KEY) ?? "" };
   let status = 0;
   try {
-    const reply = await fetch(ROOT + path, { method, headers, body: JSON.stringify(body) });
+    const reply = await fetch(PROJECT + path, { method, headers, body: JSON.stringify(body) });
     status = reply.status;
     return { ok: reply.ok, status, body: await reply.json() };
   } catch {

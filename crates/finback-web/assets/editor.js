@@ -1,6 +1,6 @@
 // Has the master check a workflow as it is typed, and shows each error on its line.
 
-import { ROOT, call } from "./api.js";
+import { PROJECT, call } from "./api.js";
 import { request } from "./forms.js";
 import { clearProblem, complain, count, element, prose, toast } from "./messages.js";
 
@@ -136,7 +136,7 @@ function setText(area, text) {
  * @param {number} latest
  */
 async function changesBetween(name, base, latest) {
-  const address = `${ROOT}/workflows/${encodeURIComponent(name)}?view=changes&version=${latest}&base=${base}`;
+  const address = `${PROJECT}/workflows/${encodeURIComponent(name)}?view=changes&version=${latest}&base=${base}`;
   const page = await fetch(address).then((reply) => reply.text(), () => "");
   const changes = new DOMParser().parseFromString(page, "text/html").getElementById("changes");
   return changes ?? element("p", "quiet", [`What has changed since version ${base} cannot be shown.`]);

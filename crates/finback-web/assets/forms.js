@@ -1,6 +1,6 @@
 // Sends forms to the API as JSON. `console/forms.rs` draws them.
 
-import { ROOT, call } from "./api.js";
+import { PROJECT, ROOT, call } from "./api.js";
 import { holdsInput, refresh, signInAgain } from "./live.js";
 import { ask, clearProblem, complain, toast } from "./messages.js";
 import { listSelection, sendEach } from "./selection.js";
@@ -38,6 +38,7 @@ function isLeftOut(field) {
 /** @param {Field} field */
 function valueOf(field) {
   if (field.type === "number") return Number(field.value);
+  if ("list" in field.dataset) return field.value.split(",").map((part) => part.trim()).filter(Boolean);
   if ("pairs" in field.dataset) return parsePairs(field.value);
   // As on the command line, a secret of one line loses its line end.
   return "secret" in field.dataset ? field.value.replace(/^(.*)\n$/, "$1") : field.value;
@@ -113,7 +114,7 @@ async function send(form, replaces) {
 
   if (reply.ok) {
     conclude(form, reply.body);
-  } else if (reply.body.code === "already_exists") {
+  } else if (reply.body.code === "already_exists" && "only_new" in body) {
     ask(form, `${reply.body.error}.`, "Replace it", () => submit(form, { replaces: true }));
   } else if (reply.status !== 401) {
     complain(form, reply.body.error);
@@ -133,7 +134,8 @@ function conclude(form, result) {
   if (then) {
     /** @type {(whole: string, steps: string) => string} */
     const fill = (_, steps) => encodeURIComponent(steps.split(".").reduce((part, step) => part[step], result));
-    return location.assign(ROOT + then.replace(/{(.*?)}/g, fill));
+    const address = then.replace(/{(.*?)}/g, fill);
+    return location.assign(address.startsWith("~") ? ROOT + address.slice(1) : PROJECT + address);
   }
   const shown = form.querySelector("[data-reveal]");
   if (shown) {

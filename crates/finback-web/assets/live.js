@@ -12,7 +12,7 @@ const HUB_SILENT_AFTER_MS = 8000;
 const TROUBLES = ["offline", "signed-out", "upgraded"];
 
 /**
- * From the hub comes a drawing of this page, the start of a new connection, trouble, or only a sign of life.
+ * From the hub comes a drawing of this page or of its navigation, the start of a new connection, trouble, or only a sign of life.
  * @typedef {object} News
  * @property {number} [serial]
  * @property {string} [title]
@@ -107,8 +107,9 @@ function take({ serial, title, html, is_last, edition, side, trouble }) {
     // Its drawings might not suit this script.
     leaveHub();
     showTrouble("upgraded");
-  } else if (side) {
+  } else if (edition) {
     showTrouble();
+  } else if (side) {
     redrawSide(side);
   } else if (trouble === "signed-out" && !holdsInput()) {
     leaveHub();

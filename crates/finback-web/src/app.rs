@@ -23,6 +23,8 @@ pub struct Site {
     pub is_behind_proxy: bool,
     /// The path under which a proxy serves the master, such as `/finback`. It is empty if there is none.
     pub prefix: String,
+    /// The address at which people reach the console.
+    pub url: String,
     /// The pin of the certificate by which a standby knows the leader.
     pub pin: Pin,
     /// The key by which the leader knows a standby.
@@ -60,8 +62,8 @@ impl Site {
     }
 
     /// The value of `Set-Cookie`. The cookie is `Lax`, so that a link in an alert opens signed in.
-    pub(crate) fn cookie(&self, value: &str, seconds: i64) -> String {
+    pub(crate) fn cookie(&self, name: &str, value: &str, seconds: i64) -> String {
         let secure = if self.is_secure { "; Secure" } else { "" };
-        format!("{}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}", self.cookie_name())
+        format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
     }
 }

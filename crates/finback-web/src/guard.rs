@@ -4,16 +4,19 @@
 use crate::app::App;
 use crate::error::ApiError;
 use crate::headers::{self, Credential};
+use crate::prefix::NamedProject;
 use crate::route::{Access, Context, Route};
 use crate::server::Connection;
-use crate::{api, console};
+use crate::{api, console, permissions};
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use finback_api::Caller;
 use finback_api::ErrorCode;
-use finback_core::{Digest, Role};
+use finback_core::{Digest, RunId};
+use finback_master::{Identified, Projects, Scope};
+use finback_workflow::Project;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use std::sync::Arc;
@@ -48,22 +51,37 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
         address = connection.as_ref().map(|it| headers::client_address(site, it.peer, request.headers()));
     }
     let user_agent = request.headers().get(header::USER_AGENT).cloned();
-    let mut context = Context { app: app.clone(), caller: None, address, user_agent };
+    let mut context =
+        Context { app: app.clone(), master: app.master.clone(), caller: None, address, user_agent };
+    let named = request.extensions().get::<NamedProject>().map(|named| named.0.clone());
     let uri = request.uri().clone();
     let theme = console::theme(request.headers());
     let watch = request.extensions().get::<console::Watch>().copied();
     let changes = app.master.credentials.changes();
 
     let outcome = async {
-        let (caller, proof) = identify(&app, credential).await?.unzip();
-        context.caller = caller;
+        let identified = match identify(&app, credential).await {
+            // A credential that has lapsed must not keep its owner from signing in.
+            Err(failure) if route.access == Access::Public && failure.status == StatusCode::UNAUTHORIZED => {
+                None
+            }
+            identified => identified?,
+        };
+        let (caller, proof) = identified.map(|it| (it.caller, it.proof)).unzip();
+        let scope = scope_of(&app, &route, &uri, named.clone(), caller.as_ref()).await?;
+        context.caller = caller.map(|caller| in_project(caller, &scope.project, &scope.projects));
+        context.master = app.master.within(scope);
         if context.caller.is_some()
             && let Some(connection) = &connection
         {
             connection.permit.admit();
         }
-        if let Err(refusal) = permits(route.access, context.caller.as_ref()) {
-            api::record_refusal(&context, route.action, route.path, &uri).await;
+        let is_document = route.is_page && request.method().is_safe() && watch.is_none();
+        if is_document && context.master.scope.project != named.clone().unwrap_or_default() {
+            return Ok(console::redirect(&context, &uri));
+        }
+        if let Err(refusal) = permissions::check(&route, context.caller.as_ref(), &context.master.scope) {
+            api::record_refusal(&context, &route, &uri).await;
             return Err(refusal);
         }
         let has_token = matches!(credential, Some(Credential::Token(_)));
@@ -80,7 +98,9 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
             response.map(|body| cut_off(body, revoked))
         }
         Ok(response) => response,
-        Err(failure) if route.is_page => console::refusal(&context, &uri, theme, watch, &failure),
+        Err(failure) if route.is_page => {
+            console::refusal(&context, named.as_ref(), &uri, theme, watch, &failure)
+        }
         Err(failure) => failure.into_response(),
     };
 
@@ -97,45 +117,66 @@ pub async fn serve(app: Arc<App>, route: Arc<Route>, request: Request) -> Respon
     response
 }
 
-/// Checks the caller's role. Pages call this too, to offer only what would be allowed.
-pub fn permits(access: Access, caller: Option<&Caller>) -> Result<(), ApiError> {
-    let forbidden = |why: String| Err(ApiError::new(ErrorCode::Forbidden, why));
-    match (access, caller) {
-        (Access::Public | Access::Hook, _) => Ok(()),
-        (_, None) => Err(ApiError::unauthenticated()),
-        (Access::Role(needed), Some(Caller { user, role, token, .. })) if *role < needed => {
-            let holder = token.as_ref().map_or(user.clone(), |token| format!("the token `{token}`"));
-            forbidden(format!("this needs the role {needed}, and {holder} has the role {role}; ask an admin"))
-        }
-        (Access::Person, Some(Caller { token: Some(_), role, .. })) if *role < Role::Admin => forbidden(
-            "a token cannot manage passwords and tokens; use `finback login`, or the console".into(),
-        ),
-        _ => Ok(()),
+/// The request's project is that of the run which it names, or else the one in its address, or else that of its token.
+async fn scope_of(
+    app: &App,
+    route: &Route,
+    uri: &Uri,
+    named: Option<Project>,
+    caller: Option<&Caller>,
+) -> Result<Scope, ApiError> {
+    let projects = app.master.projects.current();
+    let is_named = named.is_some();
+    let Some(Caller { rights, limits, .. }) = caller else {
+        let project = named.unwrap_or_default();
+        return Ok(Scope { project, is_named, is_cluster_admin: false, workflow: None, projects });
+    };
+    let mut of_run = None;
+    if projects.are_several()
+        && let Some(run) = run_in(route.path, uri)
+    {
+        of_run = app.master.projects.of_run(run).await?;
+        of_run =
+            of_run.filter(|project| rights.role_in(project).is_some() && projects.get(project).is_some());
     }
+    // A person who is not in `default` is shown their first project. A command must name it.
+    let is_outside_default = route.is_page && rights.role_in(&Project::DEFAULT).is_none();
+    let first = || rights.projects.keys().next().filter(|_| is_outside_default).cloned();
+    let project = of_run.or(named).or(limits.project.clone()).or_else(first).unwrap_or_default();
+    Ok(Scope {
+        is_named: is_named || !project.is_default(),
+        project,
+        is_cluster_admin: rights.is_cluster_admin(),
+        workflow: limits.workflow.clone(),
+        projects,
+    })
 }
 
-/// Finds the caller, and for a browser's session the digest of its proof.
-async fn identify(
-    app: &App,
-    credential: Option<Credential>,
-) -> Result<Option<(Caller, Option<Digest>)>, ApiError> {
+fn run_in(pattern: &str, uri: &Uri) -> Option<RunId> {
+    pattern.split('/').zip(uri.path().split('/')).find(|&(part, _)| part == "{run}")?.1.parse().ok()
+}
+
+fn in_project(caller: Caller, project: &Project, projects: &Projects) -> Caller {
+    Caller { role: caller.rights.role_in(project).filter(|_| projects.get(project).is_some()), ..caller }
+}
+
+async fn identify(app: &App, credential: Option<Credential>) -> Result<Option<Identified>, ApiError> {
+    let owner = || Some(Identified { caller: Caller::owner(), proof: None });
     Ok(match (&app.site, credential) {
-        (None, _) => Some((Caller::owner(), None)),
-        (Some(site), Some(Credential::Token(digest))) if digest == site.owner_token => {
-            Some((Caller::owner(), None))
-        }
+        (None, _) => owner(),
+        (Some(site), Some(Credential::Token(digest))) if digest == site.owner_token => owner(),
         (_, Some(Credential::Token(digest))) => {
-            app.master.credentials.authenticate(digest).await?.filter(|(_, proof)| proof.is_none())
+            app.master.credentials.authenticate(digest).await?.filter(|it| it.proof.is_none())
         }
         (_, Some(Credential::Cookie(digest))) => {
-            app.master.credentials.authenticate(digest).await?.filter(|(_, proof)| proof.is_some())
+            app.master.credentials.authenticate(digest).await?.filter(|it| it.proof.is_some())
         }
         (_, None) => None,
     })
 }
 
-/// Resolves when the credential is no longer valid. Any role may read a stream, but a page also shows what the role
-/// allows, so it ends on any change to its caller.
+/// Resolves when the credential no longer has a role in the project. Any role may read a stream, but a page also shows
+/// what the role allows, so it ends on any change to its caller.
 async fn until_revoked(
     context: Context,
     credential: Option<Credential>,
@@ -144,10 +185,17 @@ async fn until_revoked(
 ) {
     loop {
         let _ = tokio::time::timeout(RECHECK_EVERY, changes.changed()).await;
-        match identify(&context.app, credential).await {
-            Ok(None) => return,
-            Ok(Some((caller, _))) if is_page && Some(&caller) != context.caller.as_ref() => return,
-            _ => {}
+        let caller = match identify(&context.app, credential).await {
+            Ok(Some(Identified { caller, .. })) => {
+                in_project(caller, &context.master.scope.project, &context.master.projects.current())
+            }
+            Err(failure) if failure.status != StatusCode::UNAUTHORIZED => continue,
+            Ok(None) | Err(_) => return,
+        };
+        let has_ended =
+            if is_page { Some(&caller) != context.caller.as_ref() } else { caller.role.is_none() };
+        if has_ended {
+            return;
         }
     }
 }

@@ -20,7 +20,10 @@ pub fn route() -> Route {
     Route { method: Method::POST, ..Route::get("/hooks/{name}", Access::Hook, deliver) }
 }
 
-async fn deliver(Context { app, address, .. }: Context, request: Request) -> Result<Response, ApiError> {
+async fn deliver(
+    Context { app, master, address, .. }: Context,
+    request: Request,
+) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
     let Path(name) = Path::from_request_parts(&mut head, &()).await?;
     let is_large = body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES);
@@ -38,6 +41,6 @@ async fn deliver(Context { app, address, .. }: Context, request: Request) -> Res
         headers.insert(name.to_string(), values.join(", "));
     }
     let query = head.uri.query().unwrap_or_default().to_owned();
-    let receipt = app.master.events.deliver(name, Delivery { address, headers, query, body }).await?;
+    let receipt = master.events.deliver(name, Delivery { address, headers, query, body }).await?;
     Ok((if receipt.is_repeat { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(receipt)).into_response())
 }

@@ -14,6 +14,9 @@ pub struct WatchOrder {
     pub pattern: String,
     #[serde(with = "seconds")]
     pub stable_for: Duration,
+    /// The user with whose rights the worker looks, if not its own.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub user: Option<String>,
 }
 
 /// Up to [`MAX_ARRIVALS`] files that have stopped changing. The worker sends no more for the watch until these are

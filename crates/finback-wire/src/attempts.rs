@@ -56,6 +56,9 @@ pub struct Assignment {
     pub lease: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub user: Option<String>,
+    /// The worker has other projects' tasks too, whose processes this one must not see.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_confined: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
     /// What must not show in its log or its outputs.
@@ -104,6 +107,7 @@ impl Assignment {
             kill_grace: Duration::ZERO,
             lease: None,
             user: None,
+            is_confined: false,
             resources: Resources::default(),
             secrets: Vec::new(),
             workspace: Workspace::Shared,

@@ -13,8 +13,8 @@ pub use arrivals::{Arrivals, FileVersion, MAX_ARRIVALS, WatchOrder};
 pub use attempts::{Assignment, NotStarted, Outcome, Report, Running, StopCause, Work};
 pub use files::{BlobRequest, Fate, FateQuestion, MAX_BLOB_CHUNK, SMALL_ARCHIVE_BYTES};
 pub use membership::{
-    Heartbeat, Hello, Load, MAX_MASTERS, PROTOCOL, Profile, Refusal, Register, Timing, Versions,
-    first_protocol,
+    CONTAINER_UIDS, CONTAINER_USERS, Heartbeat, Hello, Load, MAX_MASTERS, PROTOCOL, Profile, Refusal,
+    Register, Timing, Versions, first_protocol,
 };
 pub use messages::{ToMaster, ToWorker};
 pub use recent_inputs::*;

@@ -2,8 +2,10 @@
 
 use finback_core::time::seconds;
 use finback_core::{AttemptId, Incarnation, Secret};
-use finback_workflow::{Labels, Resources, limits};
+use finback_workflow::{Labels, Project, Resources, limits};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +54,9 @@ pub struct Hello {
     pub key: Secret,
     /// Lets in a worker that the master does not know yet.
     pub join_secret: Secret,
+    /// The projects that the join token names. One that names none is for `default`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub projects: BTreeSet<Project>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -67,6 +72,10 @@ pub enum Refusal {
     Versions { master: Versions, worker: Versions },
     #[error("another worker with this id is connected; a copied data folder needs its `worker-key` deleted")]
     Duplicate,
+    #[error(
+        "this worker has joined for other projects, whose tasks may have read its key; use that join token, or a new data folder"
+    )]
+    OtherProjects,
     #[error("{0}")]
     Profile(String),
 }
@@ -89,6 +98,11 @@ pub struct Profile {
     #[serde(default = "first_protocol")]
     pub protocol: u32,
 }
+
+/// Among a worker's users, it says that each project's containers may run under a number of their own.
+pub const CONTAINER_USERS: &str = "(containers)";
+/// Those numbers, which no distribution gives to accounts.
+pub const CONTAINER_UIDS: Range<u32> = 0x7000_0000..0x7001_0000;
 
 impl Profile {
     pub const MAX_SLOTS: u32 = 4096;

@@ -6,6 +6,8 @@ use finback_core::{AttemptId, WatchId};
 /// A worker's notifications, which the master takes in order.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ToMaster {
+    /// The worker can read the master's folder. It says so before it registers.
+    SeesMaster,
     Register(Box<Register>),
     Heartbeat(Heartbeat),
     Running(Running),

@@ -14,6 +14,8 @@ use finback_wire::{Work, own_outputs};
 use finback_workflow::Variables;
 use finback_workflow::kind::Ending;
 use nix::errno::Errno;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{Gid, Uid, initgroups, setgid, setuid};
 use serde::{Deserialize, Serialize};
 use std::ffi::{CStr, CString, OsStr, OsString};
@@ -38,6 +40,9 @@ const MAX_FAULT_BYTES: u64 = 1 << 20;
 pub(crate) struct Launch {
     pub cgroup: Option<PathBuf>,
     pub account: Option<Account>,
+    /// The account is to see only its own processes.
+    #[serde(default)]
+    pub is_confined: bool,
     /// A folder whose ownership is given to the account.
     pub hand_over: Option<PathBuf>,
     /// The task's working folder.
@@ -167,6 +172,11 @@ impl Launch {
             std::fs::write(cgroup.join("cgroup.procs"), "0").context("cannot join the task's cgroup")?;
         }
         if let Some(account) = &self.account {
+            if self.is_confined {
+                hide_other_processes().context(
+                    "cannot hide other projects' processes, for which a shared worker needs CAP_SYS_ADMIN",
+                )?;
+            }
             self.become_user(account)?;
         }
         if let Some(build) = &self.build {
@@ -246,6 +256,16 @@ impl Launch {
         command.env_clear().envs(self.environment.iter().cloned());
         command
     }
+}
+
+/// Gives this process a `/proc` of its own. The usual one shows every user the scripts and arguments of all others.
+fn hide_other_processes() -> nix::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    // The machine's later mounts still arrive, and this one stays here.
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_SLAVE, None::<&str>)?;
+    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    // Linux before 5.8 refuses this word. It would apply `hidepid=2` to the whole machine.
+    mount(Some("proc"), "/proc", Some("proc"), flags, Some("hidepid=invisible"))
 }
 
 impl Kind {

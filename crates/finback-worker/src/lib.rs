@@ -2,6 +2,7 @@
 //! output and results, so the agent can be killed or upgraded while they run. Both are thin drivers around
 //! the state machines in [`core`].
 
+mod accounts;
 pub mod agent;
 pub mod cgroups;
 pub mod clock;

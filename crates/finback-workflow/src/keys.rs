@@ -68,6 +68,8 @@ pub const ENCRYPTION: [(&str, Encryption); 3] =
 pub const WORKFLOW: &[Key] = &[
     key("name", Text, "The workflow's name; by default the file's."),
     key("description", Text, "What it is for."),
+    key("tags", List, "Words to find it by."),
+    key("owner", Text, "The person or team that answers for it."),
     key("schedule", Type::Several(SCHEDULE), "When it runs, once applied."),
     key("triggers", Type::Several(TRIGGER), "What else starts it, once applied."),
     key(
@@ -146,6 +148,8 @@ pub const TRIGGER: &[Key] = &[
 
 pub const TRIGGER_KEYS: [(&str, &[Key]); 3] = [("webhook", WEBHOOK), ("after", AFTER), ("file", FILE)];
 
+const OTHER_PROJECT: Key =
+    key("project", Text, "The project that shares it; by default this workflow's own.");
 const CONDITION: Key = key("if", Text, "An expression; an event starts nothing unless it is true.");
 const FILLED: Key = key("params", Map, "The run's parameters, whose expressions can name the event.");
 
@@ -154,6 +158,7 @@ pub const WEBHOOK: &[Key] =
 
 pub const AFTER: &[Key] = &[
     key("workflows", List, "The workflows that it follows."),
+    OTHER_PROJECT,
     key(
         "per",
         Choice(|| words(&Period::NAMED)),
@@ -190,17 +195,25 @@ pub const ACTIONS: &[Key] = &[
     key("function", Text, "A Python function, as module:function."),
     key("workflow", Type::Keys(CALL), "Run a stored workflow."),
     key("wait_for_run", Type::Keys(WAIT_FOR_RUN), "Wait until a workflow has succeeded for the same day."),
-    key("approval", Text, "Wait for `finback approve`, with this question."),
+    key("approval", Type::Keys(APPROVAL), "Wait for `finback approve`."),
+];
+
+pub const APPROVAL: &[Key] = &[
+    key("question", Text, "What is asked."),
+    key("by", List, "The users who may approve; by default, any operator."),
+    key("exclude_starter", Flag, "Whoever has started the run may not approve."),
 ];
 
 pub const CALL: &[Key] = &[
     key("name", Text, "The stored workflow."),
+    OTHER_PROJECT,
     key("params", Map, "Its parameters."),
     key("at", Text, "Its scheduled time; by default this run's."),
 ];
 
 pub const WAIT_FOR_RUN: &[Key] = &[
     key("workflow", Text, "The workflow's name."),
+    OTHER_PROJECT,
     key("date", Text, "The day; by default this run's."),
     key("whole", Flag, "Wait for every firing of the day, and not only those up to this run's time."),
     key("at", Text, "Wait for the one firing at this time, such as 05:00."),

@@ -16,6 +16,7 @@ mod keys;
 pub mod kind;
 pub mod limits;
 mod model;
+mod names;
 mod params;
 mod problem;
 mod python;
@@ -33,9 +34,10 @@ pub use duration::{format_duration, parse_duration};
 pub use graph::Graph;
 pub use image::check_image;
 pub use model::{
-    Action, Awaited, BackfillCall, Call, Fan, Flow, Labels, OnLost, Resources, RunWait, Settings, Task,
-    TaskIndex, Variables, When, Workflow,
+    Action, Approvers, Awaited, BackfillCall, Call, Fan, Flow, Labels, OnLost, Resources, RunWait, Settings,
+    Task, TaskIndex, Variables, When, Workflow,
 };
+pub use names::{Name, Project};
 pub use params::{BindError, ParamRule, ParamType, check_value, is_variable_name};
 pub use problem::{Position, Problem, nearest, quoted, some_of};
 pub use python::{Function, Python, PythonEnvironment};
@@ -49,8 +51,18 @@ pub const DEDICATED: &str = "dedicated";
 ///
 /// `default_name` serves when the file has no `name`. `kinds` are the kinds of task beside `run`.
 pub fn parse(source: &str, default_name: &str, kinds: &[kind::Kind]) -> Result<Workflow, Vec<Problem>> {
+    parse_in(&Project::DEFAULT, source, default_name, kinds)
+}
+
+/// The same as [`parse`], for a workflow of this project.
+pub fn parse_in(
+    project: &Project,
+    source: &str,
+    default_name: &str,
+    kinds: &[kind::Kind],
+) -> Result<Workflow, Vec<Problem>> {
     let root = yaml::parse(source).map_err(|problem| vec![problem])?;
-    reader::read(kinds, |reader| reader.workflow(&root, default_name))
+    reader::read(kinds, |reader| reader.workflow(&root, project, default_name))
 }
 
 /// Reads the file that sets a whole cluster's alerts.

@@ -56,3 +56,6 @@ pub const FOLLOWERS: usize = 1000;
 pub const WEBHOOK_BYTES: usize = 2 << 20;
 /// The workflows in a row of which each runs after the one before.
 pub const CHAIN: usize = 100;
+pub const PROJECTS: usize = 10_000;
+/// The most variables that a project has, and the most groups and shared workflows.
+pub const PROJECT_ENTRIES: usize = 1000;

@@ -2,11 +2,11 @@
 
 use crate::alerts::Route;
 use crate::expression::{Data, Expression, Template};
-use crate::is_default;
 use crate::kind::Job;
 use crate::schedule::Schedule;
 use crate::triggers::Trigger;
 use crate::{Caching, Concurrency, Function, ParamRule, Python};
+use crate::{Name, Project, is_default};
 use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,8 +21,12 @@ pub type Variables = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workflow {
-    pub name: String,
+    pub name: Name,
     pub description: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tags: BTreeSet<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
     #[serde(rename = "schedule", with = "crate::schedule::stored")]
     pub schedules: Vec<Schedule>,
     #[serde(skip_serializing_if = "is_default")]
@@ -33,6 +37,9 @@ pub struct Workflow {
     pub concurrency: Option<Concurrency>,
     /// The declared parameters with their defaults.
     pub params: BTreeMap<String, Option<String>>,
+    /// The file's own defaults, for the parameters whose defaults its project's variables have replaced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaced_defaults: BTreeMap<String, Option<String>>,
     /// The types, choices and descriptions of the parameters that have any.
     #[serde(skip_serializing_if = "is_default")]
     pub param_rules: BTreeMap<String, ParamRule>,
@@ -101,7 +108,7 @@ pub enum Action {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
-    pub workflow: String,
+    pub workflow: Name,
     pub params: BTreeMap<String, Template>,
     /// The scheduled time of the called run; by default the caller's.
     pub at: Option<Template>,
@@ -122,7 +129,7 @@ pub struct BackfillCall {
 /// Version 1 of the store's schema holds this as a list of its first two fields, so their order must stay.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunWait {
-    pub workflow: String,
+    pub workflow: Name,
     /// The day to wait for, which by default is the waiting run's own.
     pub date: Option<Template>,
     #[serde(default)]
@@ -158,6 +165,16 @@ pub struct Flow {
     pub artifacts_on_failure: Vec<Template>,
     /// The tasks whose artifacts this task gets, in place of those of all tasks above it.
     pub artifacts_from: Option<Vec<TaskIndex>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub approvers: Approvers,
+}
+
+/// Who may let an approval succeed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Approvers {
+    /// If there are none, any operator may.
+    pub users: BTreeSet<String>,
+    pub excludes_starter: bool,
 }
 
 /// What must have become of a task's needs, once all are over, for it to run.
@@ -272,7 +289,7 @@ impl Default for Settings {
 impl Settings {
     /// What decides where and when a task runs.
     pub fn demand(&self) -> impl Eq + std::hash::Hash {
-        (&self.on, &self.user, self.resources, &self.pool, self.priority)
+        (&self.on, &self.user, self.resources, &self.pool, self.priority, self.image.is_some())
     }
 
     /// The pause after this many failed attempts: `retry_delay`, doubled for each but the first.
@@ -337,8 +354,15 @@ impl Workflow {
         (0..self.tasks.len() as u32).map(TaskIndex)
     }
 
-    /// Drops all that ties tasks to certain workers.
-    pub fn accept_any_worker(&mut self) {
+    pub fn project(&self) -> &Project {
+        &self.name.project
+    }
+
+    /// Drops all that ties tasks to certain workers, and approvals to certain users.
+    pub fn accept_anyone(&mut self) {
+        for flow in self.tasks.iter_mut().filter_map(|task| task.flow.as_mut()) {
+            flow.approvers = Approvers::default();
+        }
         for settings in &mut self.settings {
             settings.on.clear();
             settings.user = None;
@@ -351,18 +375,18 @@ impl Workflow {
     }
 
     /// The workflows that its tasks run.
-    pub fn called(&self) -> BTreeSet<&str> {
+    pub fn called(&self) -> BTreeSet<&Name> {
         let calls = self.tasks.iter().filter_map(|task| match &task.action {
-            Action::Call(call) => Some(call.workflow.as_str()),
+            Action::Call(call) => Some(&call.workflow),
             _ => None,
         });
         calls.collect()
     }
 
     /// The workflows whose runs its tasks wait for.
-    pub fn awaited(&self) -> BTreeSet<&str> {
+    pub fn awaited(&self) -> BTreeSet<&Name> {
         let waits = self.tasks.iter().filter_map(|task| match &task.action {
-            Action::WaitForRun(wait) => Some(wait.workflow.as_str()),
+            Action::WaitForRun(wait) => Some(&wait.workflow),
             _ => None,
         });
         waits.collect()
@@ -379,6 +403,7 @@ impl Task {
             artifacts: Vec::new(),
             artifacts_on_failure: Vec::new(),
             artifacts_from: None,
+            approvers: Approvers { users: BTreeSet::new(), excludes_starter: false },
         };
         self.flow.as_deref().unwrap_or(&PLAIN)
     }

@@ -6,6 +6,7 @@ use crate::{Variables, Workflow, limits};
 use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// What a parameter's value must be.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -120,6 +121,35 @@ impl Workflow {
             None | Some(ParamType::String | ParamType::Date) => text.into(),
             Some(_) => Json::parse(text).map_or_else(|_| text.into(), Value::Json),
         }
+    }
+
+    /// The workflow with a project's variables as its defaults, in place of any earlier variables. `None` if that changes
+    /// nothing.
+    pub fn with_variables(&self, variables: &Variables) -> Option<Self> {
+        if variables.is_empty() && self.replaced_defaults.is_empty() {
+            return None;
+        }
+        let mut params = self.params.clone();
+        params.extend(self.replaced_defaults.clone());
+        let mut replaced_defaults = BTreeMap::new();
+        for (name, default) in &mut params {
+            let Some(value) = variables.get(name) else { continue };
+            // A value that breaks its parameter's rule stays as it is, and `bind` refuses it.
+            let normalized = self.param_rules.get(name).and_then(|rule| rule.normalize(value).ok());
+            replaced_defaults.insert(name.clone(), default.replace(normalized.unwrap_or(value.clone())));
+        }
+        let is_same = params == self.params && replaced_defaults == self.replaced_defaults;
+        (!is_same).then(|| Self { params, replaced_defaults, ..self.clone() })
+    }
+
+    /// Refuses variables that do not fit the parameters of their names.
+    pub fn check_variables(&self, variables: &Variables) -> Result<(), String> {
+        for (name, rule) in &self.param_rules {
+            if let Some(Err(fault)) = variables.get(name).map(|value| rule.normalize(value)) {
+                return Err(format!("for `{}`, the project's variable `{name}` {fault}", self.name));
+            }
+        }
+        Ok(())
     }
 
     /// Returns the value of every parameter: the given one, or else its default.

@@ -2,7 +2,7 @@
 
 use crate::expression::{Escape, Expression, Fault, Json, Reference, Scope, Template, Value};
 use crate::schedule::Period;
-use crate::{Labels, Variables, Workflow, quoted};
+use crate::{Labels, Name, Variables, Workflow, quoted};
 use jiff::ZonedDateTime;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,7 +26,7 @@ pub enum TriggerKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct After {
-    pub workflows: Vec<String>,
+    pub workflows: Vec<Name>,
     /// Without a period, each success of any of the workflows is an event.
     pub per: Option<Period>,
     /// A scheduled time that has had a run gets another when its source runs again.
@@ -132,9 +132,9 @@ impl Workflow {
     }
 
     /// The workflows that it runs after.
-    pub fn sources(&self) -> BTreeSet<&str> {
+    pub fn sources(&self) -> BTreeSet<&Name> {
         let afters = self.triggers.iter().filter_map(Trigger::after);
-        afters.flat_map(|after| &after.workflows).map(String::as_str).collect()
+        afters.flat_map(|after| &after.workflows).collect()
     }
 
     /// Its one trigger that waits for whole periods.

@@ -78,7 +78,7 @@ fn scalars_stay_as_typed() {
     let typed = variables(&[("A", "no"), ("B", "007"), ("C", "1.10"), ("D", ""), ("E", "~"), ("F", "1e3")]);
     assert!(workflow.settings[0].env.values().map(|value| value.source()).eq(typed.values()));
     assert_eq!(
-        (&*workflow.name, &*workflow.tasks[0].name, &*workflow.tasks[1].name),
+        (&*workflow.name.local, &*workflow.tasks[0].name, &*workflow.tasks[1].name),
         ("file", "010", "汇总")
     );
 }

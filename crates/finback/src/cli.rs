@@ -1,9 +1,10 @@
 //! The commands and their help. Each command's own options stand beside its code.
 
+use crate::client::Choice;
 use crate::commands::{
     admin, alerts, apply, artifacts, calendar, check, database, debug, doctor, dolphin, events, graph,
-    import, inspect, login, logs, maintenance, master, run, schedule, shared, start, steer, stored_runs,
-    users, worker, workflows,
+    import, inspect, login, logs, maintenance, master, projects, run, schedule, shared, sign_on, start,
+    steer, stored_runs, users, variables, worker, workflows,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -12,15 +13,6 @@ use std::path::PathBuf;
 #[derive(Parser)]
 #[command(name = "finback", version, max_term_width = 110, after_help = EXIT_CODES)]
 pub struct Cli {
-    /// The `client.toml` of the master to talk to [default: that of `finback login`, or the one in the default data folder]
-    #[arg(
-        long,
-        global = true,
-        env = "FINBACK_CONFIG",
-        value_name = "FILE",
-        help_heading = "Finding the master"
-    )]
-    pub config: Option<PathBuf>,
     /// How a master or worker writes its own log
     #[arg(
         long,
@@ -31,6 +23,8 @@ pub struct Cli {
         hide_short_help = true
     )]
     pub log_format: LogFormat,
+    #[command(flatten)]
+    pub choice: Choice,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -137,7 +131,10 @@ pub enum Command {
     /// Set, list and delete pools
     #[command(subcommand, alias = "pools")]
     Pool(shared::Pool),
-    /// Set, list and test the cluster's alerts
+    /// Set, list and delete the values that replace parameters' defaults
+    #[command(subcommand, alias = "variables")]
+    Variable(variables::Variable),
+    /// Set, list and test the alerts for all workflows
     #[command(subcommand, alias = "alert")]
     Alerts(alerts::Alerts),
     /// Hold all new work, or let it go again
@@ -169,6 +166,12 @@ pub enum Command {
     Logout,
     /// Show who you are, and to which master
     Whoami(login::Whoami),
+    /// Give each team a project of its own
+    #[command(subcommand, alias = "projects")]
+    Project(projects::ProjectCommand),
+    /// Set up single sign-on
+    #[command(subcommand)]
+    Sso(sign_on::SignOn),
     /// Add, list, change and delete users
     #[command(subcommand, alias = "users")]
     User(users::User),

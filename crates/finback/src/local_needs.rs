@@ -5,12 +5,13 @@ use crate::workflow_file::{SourceFile, is_workflow};
 use anyhow::{Context, bail};
 use finback_api::PoolSize;
 use finback_core::{Digest, SecretString};
-use finback_master::{Handle, WorkerFilter};
+use finback_master::{Clearance, Handle, WorkerFilter};
 use finback_wire::Profile;
-use finback_workflow::Workflow;
+use finback_workflow::{Name, Project, Workflow};
 use ring::hmac;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 pub struct LocalNeeds {
     /// Those that its tasks call, and so on.
@@ -25,11 +26,11 @@ impl LocalNeeds {
     /// Called workflows are files in `folder`, and secrets are variables of their names.
     pub fn of(workflow: &Workflow, folder: &Path) -> anyhow::Result<Self> {
         let mut called = Vec::<Workflow>::new();
-        let mut wanted = workflow.called().into_iter().map(str::to_owned).collect::<Vec<_>>();
+        let mut wanted = workflow.called().into_iter().cloned().collect::<Vec<_>>();
         while let Some(name) = wanted.pop() {
             if called.iter().all(|known| known.name != name) {
                 called.push(find(&name, folder)?);
-                wanted.extend(called.last().into_iter().flat_map(Workflow::called).map(str::to_owned));
+                wanted.extend(called.last().into_iter().flat_map(Workflow::called).cloned());
             }
         }
         let all = || called.iter().chain([workflow]);
@@ -74,7 +75,14 @@ fn version_of(value: &SecretString, data: &Path) -> anyhow::Result<Digest> {
     Ok(Digest::of(tag.as_ref()))
 }
 
-fn find(name: &str, folder: &Path) -> anyhow::Result<Workflow> {
+fn find(name: &Name, folder: &Path) -> anyhow::Result<Workflow> {
+    if !name.project.is_default() {
+        bail!(
+            "a task calls `{name}` of the project `{}`, which only a cluster has; use `finback submit`",
+            name.project
+        );
+    }
+    let name = &*name.local;
     let mut files: Vec<_> = std::fs::read_dir(folder)?
         .flatten()
         .map(|entry| entry.path())
@@ -83,7 +91,7 @@ fn find(name: &str, folder: &Path) -> anyhow::Result<Workflow> {
     files.sort_by_key(|file| (file.file_stem() != Some(name.as_ref()), file.clone()));
     for source in files.iter().filter_map(|file| SourceFile::read(file).ok()) {
         match source.parse() {
-            Ok(workflow) if workflow.name == name => return Ok(workflow),
+            Ok(workflow) if *workflow.name.local == *name => return Ok(workflow),
             Err(invalid) if source.default_name == name => return Err(invalid.into()),
             _ => {}
         }
@@ -93,11 +101,12 @@ fn find(name: &str, folder: &Path) -> anyhow::Result<Workflow> {
 
 /// A task meant for another machine must neither run here by surprise nor wait for ever.
 pub fn check_fits(workflow: &Workflow, here: &Profile) -> anyhow::Result<()> {
+    let clearances = Arc::new([(Project::DEFAULT, Clearance::Full)].into());
     let lack = |settings| {
-        let filter = WorkerFilter::of(settings);
+        let filter = WorkerFilter::of(&Project::DEFAULT, settings);
         let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        if filter.has_labels(here) {
-            filter.lack(here).map(|lack| format!("that {lack}"))
+        if filter.has_labels(here, &clearances) {
+            filter.lack(here, &clearances).map(|lack| format!("that {lack}"))
         } else {
             Some(format!("with {}", labels.join(", ")))
         }

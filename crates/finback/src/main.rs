@@ -8,6 +8,7 @@ mod init;
 mod kinds;
 mod local_needs;
 mod local_runs;
+mod origin;
 mod python_file;
 mod signals;
 mod ui;

@@ -6,12 +6,14 @@ use anyhow::{Context, bail, ensure};
 use console::{measure_text_width, style};
 use finback_files::Draft;
 use finback_workflow::{Action, Position, Problem, Workflow, limits};
+use ignore::WalkBuilder;
 use std::collections::HashSet;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use walkdir::WalkDir;
+
+const IGNORE_FILE: &str = ".finbackignore";
 
 pub struct SourceFile {
     /// Messages call the file by this name.
@@ -175,17 +177,27 @@ pub fn is_workflow(path: &Path) -> bool {
     path.is_file() && (is_yaml || (is_python(path) && is_pipeline()))
 }
 
-/// Returns the path itself, or for a folder the workflow files in and below it. Hidden files are left out, and so are those
-/// that a workflow among them ships as its `files`.
+/// Returns the path itself, or for a folder the workflow files in and below it. It leaves out hidden files, those that a
+/// `.finbackignore` in or above the folder names, and those that a workflow among them ships as its `files`.
 pub fn in_path(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let visible = WalkDir::new(path)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(|it| it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b"."));
-    let mut files = visible.map(|entry| Ok(entry?.into_path())).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut walk = WalkBuilder::new(path);
+    walk.standard_filters(false)
+        .parents(true)
+        .add_custom_ignore_filename(IGNORE_FILE)
+        .sort_by_file_name(Ord::cmp);
+    walk.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files = Vec::new();
+    for entry in walk.build() {
+        let entry = entry?;
+        // A line that is not understood would let in what it was to keep out.
+        if let Some(error) = entry.error() {
+            bail!("{error}");
+        }
+        files.push(entry.into_path());
+    }
     files.retain(|file| is_workflow(file));
     let mut shipped = HashSet::new();
     let mut workflows = HashSet::new();

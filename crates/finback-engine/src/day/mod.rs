@@ -197,7 +197,9 @@ impl<'a> DaySummary<'a> {
         let skipped = &self.skipped[among(&self.skipped)];
         let backfill = |first: usize, last: usize| {
             let [from, to] = [first, last].map(|index| schedule.timetable.due(&self.firings[index].at).at);
-            format!("`finback backfill {workflow} --from {from} --to {to}`")
+            let project = Some(&workflow.project).filter(|it| !it.is_default());
+            let option = project.map(|name| format!(" --project {name}")).unwrap_or_default();
+            format!("`finback backfill {workflow} --from {from} --to {to}{option}`")
         };
 
         if let (Some(&first), Some(&last)) = (skipped.first(), skipped.last()) {

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::RunOfDay;
-use finback_workflow::Workflow;
 use finback_workflow::schedule::{Rule, Schedule};
+use finback_workflow::{Name, Workflow};
 
 fn at(clock: &str) -> Timestamp {
     format!("2026-03-02T{clock}+01:00").parse().unwrap()
@@ -15,7 +15,7 @@ fn schedule(cron: &str) -> ScheduleState {
         Schedule { timezone: Some("Europe/Berlin".into()), ..Schedule::new(Rule::Cron(cron.into())) };
     let workflow = Workflow { schedules: vec![schedule], ..Workflow::default() };
     let timetable = Arc::new(Timetable::new(Arc::new(workflow), BTreeMap::new()));
-    ScheduleState { timetable, record: WorkflowRecord::new("load".into(), at("12:00")) }
+    ScheduleState { timetable, record: WorkflowRecord::new(Name::in_default("load"), at("12:00")) }
 }
 
 /// Each run is its time and `ok`, `failed` or `trial`. Their ids count from 0.
@@ -39,7 +39,7 @@ fn stored(runs: &[(&str, &str)]) -> StoredDay {
 
 fn judge(source: impl Into<Option<ScheduleState>>, stored: &StoredDay, wanted: Wanted) -> String {
     let source = source.into().map_or(Source::Unscheduled, |state| Source::Scheduled(Box::new(state)));
-    let day = Day { workflow: "load".into(), date: jiff::civil::date(2026, 3, 2) };
+    let day = Day { workflow: Name::in_default("load"), date: jiff::civil::date(2026, 3, 2) };
     let answer = DayQuestion { day, source, wanted: vec![wanted] }.answer(stored);
     match &answer.findings[&wanted] {
         Finding::Met(run) => format!("met by {}", (0..).find(|&id| RunId::from_bits(id) == *run).unwrap()),

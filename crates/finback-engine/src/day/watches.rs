@@ -4,6 +4,7 @@ use super::{DayAnswer, Finding, Wanted};
 use crate::TaskId;
 use crate::history::Day;
 use finback_core::RunId;
+use finback_workflow::Name;
 use jiff::civil::Date;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
@@ -48,14 +49,14 @@ impl Watches {
     }
 
     /// Marks these days as outdated, since something has happened to the workflow's runs or firings on them.
-    pub fn touch(&mut self, workflow: &str, dates: RangeInclusive<Date>) {
+    pub fn touch(&mut self, workflow: &Name, dates: RangeInclusive<Date>) {
         if !self.waiters.is_empty() {
             self.outdated.extend(self.waiters.range(days(workflow, dates)).map(|(day, _)| day.clone()));
         }
     }
 
     /// Removes and returns the tasks that wait for the workflow.
-    pub fn take_waiters(&mut self, workflow: &str) -> Vec<(RunId, TaskId)> {
+    pub fn take_waiters(&mut self, workflow: &Name) -> Vec<(RunId, TaskId)> {
         let watches = self.waiters.extract_if(days(workflow, Date::MIN..=Date::MAX), |_, _| true);
         watches.flat_map(|(_, waiters)| waiters.into_keys()).collect()
     }
@@ -109,7 +110,7 @@ impl Watches {
     }
 }
 
-fn days(workflow: &str, dates: RangeInclusive<Date>) -> RangeInclusive<Day> {
-    let day = |&date| Day { workflow: workflow.to_owned(), date };
+fn days(workflow: &Name, dates: RangeInclusive<Date>) -> RangeInclusive<Day> {
+    let day = |&date| Day { workflow: workflow.clone(), date };
     day(dates.start())..=day(dates.end())
 }

@@ -19,7 +19,8 @@ impl Engine {
         {
             self.runs.budget.spend(STEP_EFFORT);
             if self.runs.get(id).is_some_and(|run| run.awaits_lookup(task))
-                && let Some(key) = self.runs.change(id, |run| run.key_to_look_up(task, &self.secrets, now))
+                && let Some(key) =
+                    self.runs.change(id, |run| run.key_to_look_up(task, self.secrets.of(run.project()), now))
             {
                 asked.push(Lookup { run: id, task, key });
             }
@@ -39,8 +40,9 @@ impl Engine {
                 None => self.lookups.push(id, task),
                 Some(found) => {
                     let has_room = !self.runs.memory().is_full();
-                    self.runs
-                        .change(id, |run| run.looked_up(task, &key, found, has_room, &self.secrets, now));
+                    self.runs.change(id, |run| {
+                        run.looked_up(task, &key, found, has_room, self.secrets.of(run.project()), now);
+                    });
                 }
             }
         }

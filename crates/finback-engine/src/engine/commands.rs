@@ -9,12 +9,15 @@ use crate::{RunCaching, RunSpec};
 use finback_api::Start;
 use finback_core::{RunId, Trigger, WorkerAction};
 use finback_workflow::schedule::time_zone;
-use finback_workflow::{Workflow, limits};
+use finback_workflow::{Name, Project, Workflow, limits};
 use jiff::tz::TimeZone;
 
 impl Engine {
     /// The one way in which users change anything. Exactly one reply follows, in a batch or among the immediates.
     pub fn execute(&mut self, request: RequestId, command: Command, now: Now) {
+        if let Some(Err(error)) = command.target().map(|project| self.projects.find(project)) {
+            return self.outbox.immediate.push(Immediate::Reply(request, Err(error)));
+        }
         let Some(key) = key_of(&command) else { return self.carry_out(request, command, now) };
         let (Key::Run(RunKey { key: text, .. }) | Key::Event(RunKey { key: text, .. })) = &key;
         if (1..=limits::NAME_CHARS).contains(&text.chars().count()) {
@@ -36,10 +39,11 @@ impl Engine {
             Command::Start { workflow, request, zone } => self.start(&workflow, request, &zone, now),
             Command::Offer(event) => self.offer(*event, now),
             Command::SetMaintenance { is_on, note, by } => self.set_maintenance(is_on, note, by, now),
-            Command::Define(versions) => {
-                self.define(versions, now);
+            Command::Define { versions, pruned } => {
+                self.define(versions, pruned, now);
                 Ok(Reply::Done)
             }
+            Command::Project(name, edit) => self.edit_project(&name, edit, now),
             Command::DeleteWorkflow(name) => self.delete_workflow(name),
             Command::SetPaused { workflow, paused } => self.set_paused(&workflow, paused, now),
             Command::Dismiss(run) => {
@@ -47,31 +51,31 @@ impl Engine {
             }
             Command::SetPool { name, size, may_replace } => self.set_pool(name, size, may_replace),
             Command::DeletePool(name) if !self.runs.placement.has_pool(&name) => {
-                Err(CommandError::NoPool(name))
+                Err(CommandError::NoPool(name.to_string()))
             }
             Command::DeletePool(name) => {
                 self.runs.placement.set_pool(&name, None);
                 self.store(Edit::Pool(name, None))
             }
-            Command::SetSecret { name, may_replace: false, .. }
-                if self.secrets.values.contains_key(&name) =>
-            {
-                Err(CommandError::SecretExists(name))
+            Command::SetSecret { name, may_replace: false, .. } if self.secrets.contains(&name) => {
+                Err(CommandError::SecretExists(name.to_string()))
             }
             Command::SetSecret { name, value, version, sealed, .. } => {
-                self.secrets.insert(name.clone(), value, version);
+                self.secrets.insert(&name, value, version);
                 if sealed.is_some() { self.store(Edit::Secret(name, sealed)) } else { Ok(Reply::Done) }
             }
             Command::DeleteSecret(name) => {
                 self.secrets.remove(&name);
                 self.store(Edit::Secret(name, None))
             }
-            Command::SetAlerts(alerts) => {
-                let had_effect = *self.alerts.cluster() != alerts;
-                self.alerts.set_cluster(alerts);
+            Command::SetAlerts(project, alerts) => {
+                let had_effect = *self.alerts.of(&project) != alerts;
+                self.alerts.set(project, alerts);
                 Ok(Reply::Done.with_effect(had_effect))
             }
-            Command::TestAlerts { workflow, route } => self.test_alerts(workflow.as_deref(), route, now),
+            Command::TestAlerts { project, workflow, route } => {
+                self.test_alerts(&project, workflow.as_deref(), route, now)
+            }
             Command::Worker { worker, action } => self.command_worker(&worker, action, now),
         };
         self.outbox.reply(request, reply);
@@ -122,7 +126,7 @@ impl Engine {
     fn end_submission(
         &mut self,
         request: RequestId,
-        workflow: &str,
+        workflow: &Name,
         key: Option<String>,
         reply: Result<Reply, CommandError>,
     ) {
@@ -135,7 +139,7 @@ impl Engine {
 
     fn start(
         &mut self,
-        name: &str,
+        name: &Name,
         request: Start,
         zone: &TimeZone,
         now: Now,
@@ -169,16 +173,21 @@ impl Engine {
     /// Refuses a run that would stop halfway for want of something.
     fn check_needs(&self, workflow: &Workflow) -> Result<(), CommandError> {
         // Copying the inventory takes long, so that is done only to word the error.
-        let has_all = workflow.secrets.iter().all(|name| self.secrets.values.contains_key(name))
-            && workflow.pools().into_iter().all(|name| self.runs.placement.has_pool(name))
-            && workflow.called().into_iter().all(|name| self.registry.get(name).is_some());
-        if has_all { Ok(()) } else { Err(CommandError::UnmetNeeds(self.inventory().unmet_needs(workflow))) }
+        let project = workflow.project();
+        let has_all = workflow.secrets.iter().all(|name| self.secrets(project).contains_key(name))
+            && workflow.pools().into_iter().all(|name| self.runs.placement.has_pool(&project.name(name)))
+            && workflow.called().into_iter().all(|name| self.registry.get_for(project, name).is_some());
+        if has_all {
+            Ok(())
+        } else {
+            Err(CommandError::UnmetNeeds(self.inventory(project).unmet_needs(workflow)))
+        }
     }
 
-    fn set_pool(&mut self, name: String, size: u32, may_replace: bool) -> Result<Reply, CommandError> {
+    fn set_pool(&mut self, name: Name, size: u32, may_replace: bool) -> Result<Reply, CommandError> {
         let before = self.runs.placement.pool_size(&name);
         if before.is_some() && !may_replace {
-            return Err(CommandError::PoolExists(name));
+            return Err(CommandError::PoolExists(name.to_string()));
         }
         self.runs.placement.set_pool(&name, Some(size));
         Ok(self.store(Edit::Pool(name, Some(size)))?.with_effect(before != Some(size)))
@@ -186,15 +195,16 @@ impl Engine {
 
     fn test_alerts(
         &mut self,
+        project: &Project,
         workflow: Option<&str>,
         route: Option<usize>,
         now: Now,
     ) -> Result<Reply, CommandError> {
         let own = match workflow {
-            Some(name) => &self.registry.find(name)?.workflow.alerts[..],
+            Some(name) => &self.registry.find(&project.name(name))?.workflow.alerts[..],
             None => &[],
         };
-        match self.alerts.test(own, route, now) {
+        match self.alerts.test(project, own, route, now) {
             0 if route.is_some() => Err(CommandError::NoRoute),
             0 => Err(CommandError::NoAlerts),
             count => Ok(Reply::AlertsRaised(count)),
@@ -221,7 +231,7 @@ impl Engine {
 }
 
 fn key_of(command: &Command) -> Option<Key> {
-    let key = |workflow: &str, key: &str| RunKey { workflow: workflow.to_owned(), key: key.to_owned() };
+    let key = |workflow: &Name, key: &str| RunKey { workflow: workflow.to_owned(), key: key.to_owned() };
     Some(match command {
         Command::Submit(run) => Key::Run(key(&run.plan.spec.workflow.name, run.key.as_ref()?)),
         Command::Start { workflow, request, .. } => Key::Run(key(workflow, request.key.as_ref()?)),

@@ -1,38 +1,57 @@
 //! Changes to stored workflows and to maintenance, which each part must follow.
 
 use super::Engine;
-use crate::{CommandError, Definition, Edit, Maintenance, Now, Reply, VersionRecord};
-use finback_workflow::{Workflow, limits};
-use std::sync::Arc;
+use crate::{CommandError, Definition, Edit, Maintenance, NewVersion, Now, Reply};
+use finback_workflow::{Name, limits};
 
 impl Engine {
-    pub(super) fn define(&mut self, versions: Vec<(VersionRecord, Arc<Workflow>)>, now: Now) {
-        for (version, workflow) in versions {
-            let name = &workflow.name;
-            let definition =
-                Definition { version: version.number, workflow: workflow.clone(), files: version.files };
-            let per = |workflow: &Workflow| workflow.periodic().map(|(_, per)| per);
-            if self.registry.get(name).is_some_and(|before| per(&before.workflow) != per(&workflow)) {
-                self.periods.remove_workflow(name);
+    pub(super) fn define(&mut self, versions: Vec<NewVersion>, pruned: Vec<Name>, now: Now) {
+        for name in pruned {
+            // One that is gone already needs no deleting.
+            let _ = self.delete_workflow(name);
+        }
+        for NewVersion { workflow, record, provenance } in versions {
+            if let Some(version) = record {
+                let definition =
+                    Definition { version: version.number, workflow: workflow.clone(), files: version.files };
+                let variables = self.projects.variables(workflow.project());
+                self.take_definition(definition.with_variables(variables).unwrap_or(definition), now);
+                self.outbox.batch.changes.edits.push(Edit::Version(version, workflow.clone()));
             }
-            self.schedules.define(definition.clone(), &mut self.runs, &mut self.alerts, now);
-            self.register_workflow(definition);
-            self.await_days_anew(name);
-            self.outbox.batch.changes.edits.push(Edit::Version(version, workflow));
+            if let Some(provenance) = provenance {
+                self.schedules.set_provenance(&workflow.name, provenance);
+            }
         }
         self.periods.reopen_all();
+    }
+
+    pub(super) fn take_definition(&mut self, definition: Definition, now: Now) {
+        let name = definition.workflow.name.clone();
+        let per = |definition: &Definition| definition.workflow.periodic().map(|(_, per)| per);
+        if self.registry.get(&name).is_some_and(|before| per(before) != per(&definition)) {
+            self.periods.remove_workflow(&name);
+        }
+        self.schedules.define(definition.clone(), &mut self.runs, &mut self.alerts, now);
+        self.register_workflow(definition);
+        self.await_days_anew(&name);
     }
 
     /// The workflow must have its schedules already.
     pub(super) fn register_workflow(&mut self, definition: Definition) {
         let workflow = definition.workflow.clone();
-        self.file_watches.define(&workflow.name, &workflow.triggers);
         self.registry.insert(definition);
         self.runs.admission.define(&workflow.name, Some(workflow.concurrency.as_ref().map(|it| it.limit)));
-        self.plan_deadline(&workflow.name);
+        self.plan_triggers(&workflow.name);
     }
 
-    pub(super) fn delete_workflow(&mut self, name: String) -> Result<Reply, CommandError> {
+    /// Begins or ends the workflow's watches and its deadline.
+    pub(super) fn plan_triggers(&mut self, name: &Name) {
+        let definition = self.registry.get(name).filter(|_| !self.projects.has_triggers_off(&name.project));
+        self.file_watches.define(name, definition.map_or(&[], |it| &it.workflow.triggers));
+        self.plan_deadline(name);
+    }
+
+    pub(super) fn delete_workflow(&mut self, name: Name) -> Result<Reply, CommandError> {
         self.registry.find(&name)?;
         self.file_watches.define(&name, &[]);
         self.registry.remove(&name);
@@ -47,7 +66,7 @@ impl Engine {
         self.store(Edit::Workflow(name, None))
     }
 
-    pub(super) fn set_paused(&mut self, name: &str, paused: bool, now: Now) -> Result<Reply, CommandError> {
+    pub(super) fn set_paused(&mut self, name: &Name, paused: bool, now: Now) -> Result<Reply, CommandError> {
         self.registry.find(name)?;
         let had_effect = self.schedules.is_paused(name) != paused;
         self.schedules.set_paused(name, paused, &mut self.runs, &mut self.alerts, now);
@@ -82,7 +101,7 @@ impl Engine {
     }
 
     /// The workflow and all that run after it may have other firings now.
-    fn await_days_anew(&mut self, name: &str) {
+    pub(super) fn await_days_anew(&mut self, name: &Name) {
         if self.runs.watches.is_empty() {
             return;
         }

@@ -2,13 +2,11 @@
 
 use super::Engine;
 use crate::fleet::Claim;
-use crate::placement::Room;
+use crate::placement::{Clearance, Room};
 use crate::run::Loss;
-use crate::{AttemptRecord, Now, TaskId};
+use crate::{AttemptRecord, Now, Plan, TaskId};
 use finback_core::{AttemptId, AttemptState, RunId, TaskState, Ticket, WorkerId};
-use finback_wire::ToWorker;
-use finback_workflow::{Resources, Settings};
-use std::sync::Arc;
+use finback_wire::{ToWorker, Work};
 
 /// Telling a class of a worker's new load is taken to cost as much as going through this many bytes.
 const CLASS_EFFORT: usize = 32;
@@ -34,7 +32,7 @@ impl Engine {
                 break;
             }
             let task = self.runs.placement.take(&found);
-            self.runs.budget.spend(self.runs.placement.class_count() * CLASS_EFFORT);
+            self.runs.budget.spend(self.runs.placement.class_count(found.worker) * CLASS_EFFORT);
             if self.is_queued(found.run, task) {
                 self.assign(found.run, task, found.worker, now);
                 self.fleet.publish(&mut self.runs.placement);
@@ -78,11 +76,19 @@ impl Engine {
             usage: None,
             is_probe: false,
         };
-        let Some(assignment) = self.runs.change(run, |run| run.assign(task, attempt, &self.secrets, now))
+        let project = plan.spec.workflow.project();
+        let default_user = worker.clearances.get(project).and_then(Clearance::default_user);
+        let secrets = self.secrets.of(project);
+        let Some(mut assignment) = self.runs.change(run, |run| run.assign(task, attempt, secrets, now))
         else {
             return;
         };
-        self.hold(worker_id, AttemptId { run, ticket }, task, settings);
+        // The container engine runs with the worker's rights, and a probe for an image runs nothing else.
+        if !(assignment.run == Work::Resolve && settings.image.is_some()) {
+            assignment.is_confined = default_user.is_some();
+            assignment.user = assignment.user.take().or(default_user);
+        }
+        self.hold(worker_id, AttemptId { run, ticket }, task, &plan);
         self.fleet.send(worker_id, ToWorker::Dispatch(Box::new(assignment)), &mut self.outbox);
         if plan.spec.workflow.same_worker && self.runs[run].record.pinned.is_none() {
             self.runs.replan(run, |run| {
@@ -92,26 +98,30 @@ impl Engine {
         }
     }
 
-    /// Has the attempt take its room on the worker, and its place in a pool.
-    pub(super) fn hold(&mut self, worker: WorkerId, id: AttemptId, task: TaskId, settings: &Settings) {
-        if let Some(pool) = &settings.pool {
+    /// Has the attempt take its room on the worker, its place in a pool, and a part of its project's share.
+    pub(super) fn hold(&mut self, worker: WorkerId, id: AttemptId, task: TaskId, plan: &Plan) {
+        let settings = plan.settings(task.task);
+        let project = plan.spec.workflow.project().clone();
+        let pool = settings.pool.as_ref().map(|name| project.name(name));
+        if let Some(pool) = &pool {
             self.runs.placement.enter_pool(pool);
         }
         let worker = self.fleet.edit(worker);
-        let mut claim = None;
-        if settings.pool.is_some() || settings.resources != Resources::default() {
-            let one_slot = Room { slots: 1, ..Room::default() };
-            let extra = Room::needed(settings.resources, &worker.record.profile).less(one_slot);
-            claim = Some(Arc::new(Claim { extra, pool: settings.pool.clone() }));
-        }
-        worker.hold(id, Some(task), claim);
+        let is_shared = worker.clearances.len() > 1;
+        self.runs.placement.enter_share(&project, is_shared);
+        let one_slot = Room { slots: 1, ..Room::default() };
+        let extra = Room::needed(settings.resources, &worker.record.profile).less(one_slot);
+        worker.hold(id, Some(task), Some(Claim { extra, pool, project, is_shared }));
     }
 
     /// Frees what the attempt took. Returns its task, if the master was waiting for it.
     pub(super) fn unhold(&mut self, worker: WorkerId, id: AttemptId) -> Option<TaskId> {
         let hold = self.fleet.edit(worker).release(id)?;
-        if let Some(pool) = hold.claim.as_ref().and_then(|claim| claim.pool.as_ref()) {
-            self.runs.placement.leave_pool(pool);
+        if let Some(Claim { pool, project, is_shared, .. }) = &hold.claim {
+            self.runs.placement.leave_share(project, *is_shared);
+            if let Some(pool) = pool {
+                self.runs.placement.leave_pool(pool);
+            }
         }
         hold.task
     }

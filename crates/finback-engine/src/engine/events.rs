@@ -10,8 +10,8 @@ use crate::{
 };
 use finback_core::Digest;
 use finback_wire::ToWorker;
-use finback_workflow::Workflow;
 use finback_workflow::triggers::Decision;
+use finback_workflow::{Name, Workflow};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +40,7 @@ impl Engine {
             || self.events.waiting(&event.workflow.name) > 0
             || !self.may_start_now(&event.workflow.name);
         let NewEvent { mut record, payload, decision, .. } = event;
+        let decision = self.unless_switched_off(&record, decision);
         record.id = self.events.next_id();
         record.outcome = EventOutcome::Waiting;
         self.runs.budget.spend(STEP_EFFORT);
@@ -82,6 +83,7 @@ impl Engine {
                 break;
             }
             self.events.pop(name);
+            let decision = self.unless_switched_off(&record, decision);
             self.conclude_event(&mut record, decision, now);
             self.outbox.batch.changes.edits.push(Edit::Event(Box::new(record)));
         }
@@ -126,12 +128,20 @@ impl Engine {
         }
     }
 
-    fn may_start_now(&self, workflow: &str) -> bool {
+    /// A replay is a person's wish, and so goes through.
+    fn unless_switched_off(&self, event: &EventRecord, decision: Decision) -> Decision {
+        if event.replay_of.is_none() && self.projects.has_triggers_off(&event.workflow.project) {
+            return Decision::Ignore("its project's triggers are off".into());
+        }
+        decision
+    }
+
+    fn may_start_now(&self, workflow: &Name) -> bool {
         self.room_for_events(workflow) > 0 && !self.runs.budget.is_spent_for_batch()
     }
 
     /// How many more runs the workflow's events may start.
-    fn room_for_events(&self, workflow: &str) -> usize {
+    fn room_for_events(&self, workflow: &Name) -> usize {
         if self.maintenance.is_some() || self.schedules.is_paused(workflow) || self.runs.memory().is_busy() {
             return 0;
         }

@@ -4,12 +4,12 @@ use super::Engine;
 use crate::history::{DeadlineQuestion, PeriodQuestion, PeriodVerdict, Timetable};
 use crate::runs::budget::STEP_EFFORT;
 use crate::store::Topic;
-use crate::triggers::{Deadlines, PeriodKey, success_payload};
+use crate::triggers::{Deadlines, HIDDEN_FAULT, PeriodKey, success_payload};
 use crate::{Cause, Due, NewEvent, Now, Run};
 use finback_core::{RunId, RunState};
-use finback_workflow::Workflow;
 use finback_workflow::expression::Json;
 use finback_workflow::triggers::{Decision, Trigger};
+use finback_workflow::{Name, Workflow};
 use jiff::Timestamp;
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ const SMALL_PAYLOAD_BYTES: usize = 8 << 10;
 /// What keeps a period from being judged.
 pub(super) struct Holdup {
     /// The period is looked at again when something happens to this workflow.
-    workflow: String,
+    workflow: Name,
     pub text: String,
 }
 
@@ -38,7 +38,8 @@ impl Engine {
         }
         let is_repeat = self.runs.change(id, |run| std::mem::replace(&mut run.record.end_passed_on, end)) > 0;
         let record = self.runs[id].record.clone();
-        let mut success = None;
+        // Followers in other projects are told less.
+        let mut successes = [None, None];
         for workflow in followers.into_iter().map(|definition| definition.workflow) {
             match self.period_of(&workflow, &self.runs[id]) {
                 Some(key) if record.no_downstream => self.periods.give_up(&key, Timestamp::MAX),
@@ -52,8 +53,10 @@ impl Engine {
             if record.no_downstream || triggers.peek().is_none() {
                 continue;
             }
-            let (cause, payload) =
-                success.get_or_insert_with(|| self.describe_success(id, is_repeat)).clone();
+            let is_own = *workflow.project() == record.workflow.project;
+            let (cause, payload) = successes[usize::from(is_own)]
+                .get_or_insert_with(|| self.describe_success(id, is_repeat, is_own))
+                .clone();
             let is_wanted = triggers.any(Trigger::has_expressions) || payload.bytes() <= SMALL_PAYLOAD_BYTES;
             let payload = if is_wanted { payload } else { Arc::new(Json::Null) };
             let due = self.runs[id].plan.spec.due.clone();
@@ -61,10 +64,10 @@ impl Engine {
         }
     }
 
-    fn describe_success(&mut self, id: RunId, is_repeat: bool) -> (Cause, Arc<Json>) {
+    fn describe_success(&mut self, id: RunId, is_repeat: bool, is_own: bool) -> (Cause, Arc<Json>) {
         let run = &self.runs[id];
         let outputs = run.outputs();
-        let fault = outputs.as_ref().err().cloned();
+        let fault = outputs.as_ref().err().map(|fault| if is_own { fault } else { HIDDEN_FAULT }.to_owned());
         let cause = Cause::Success {
             workflow: run.record.workflow.clone(),
             run: id,
@@ -72,7 +75,7 @@ impl Engine {
             is_repeat,
             fault,
         };
-        let payload = success_payload(run, outputs.unwrap_or_default());
+        let payload = success_payload(run, outputs.unwrap_or_default(), is_own);
         self.runs.charge(id);
         (cause, Arc::new(payload))
     }
@@ -143,6 +146,7 @@ impl Engine {
             return Some(Holdup { workflow: own_name.clone(), text: "the workflow to be resumed".into() });
         }
         timetable.upstream().into_iter().find_map(|name| {
+            let is_known = self.projects.may_use(&own_name.project, name);
             let text = match self.runs.unfinished_within(name, times).map(|run| &run.record) {
                 Some(record) if record.version.is_none() => format!("the backfill {} of `{name}`", record.id),
                 Some(record) => format!("run {} of `{name}`", record.id),
@@ -151,6 +155,7 @@ impl Engine {
                 }
                 None => return None,
             };
+            let text = if is_known { text } else { "a run further upstream, in another project".into() };
             Some(Holdup { workflow: name.to_owned(), text })
         })
     }
@@ -188,8 +193,12 @@ impl Engine {
         self.take_event(NewEvent { decision: refusal.unwrap_or(event.decision), ..event }, now);
     }
 
-    pub(super) fn plan_deadline(&mut self, name: &str) {
-        if let (Some(definition), Some(record)) = (self.registry.get(name), self.schedules.record(name)) {
+    pub(super) fn plan_deadline(&mut self, name: &Name) {
+        if self.projects.has_triggers_off(&name.project) {
+            self.deadlines.remove(name);
+        } else if let (Some(definition), Some(record)) =
+            (self.registry.get(name), self.schedules.record(name))
+        {
             self.deadlines.plan(&definition.workflow, record);
         }
     }
@@ -203,7 +212,7 @@ impl Engine {
         }
     }
 
-    fn deadline_question(&self, name: &str, now: Now) -> Option<DeadlineQuestion> {
+    fn deadline_question(&self, name: &Name, now: Now) -> Option<DeadlineQuestion> {
         let timetable = self.registry.timetable(name)?;
         let times = Deadlines::times_to_check(&timetable.workflow, self.schedules.record(name)?, now)?;
         Some(DeadlineQuestion { timetable, times })

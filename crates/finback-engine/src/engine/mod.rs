@@ -1,11 +1,13 @@
 //! The engine holds its parts, and each file here has the rules that involve several of them.
 
+mod approvers;
 mod cache;
 mod commands;
 mod definitions;
 mod dispatch;
 mod events;
 mod followers;
+mod projects;
 mod reads;
 mod reopening;
 mod reports;
@@ -15,7 +17,6 @@ mod turns;
 
 pub use reads::{Census, HeldTask, Oldest};
 
-use crate::Maintenance;
 use crate::alerts::Alerts;
 use crate::calls::Calls;
 use crate::day::DayQuestion;
@@ -25,12 +26,13 @@ use crate::lookups::Lookups;
 use crate::outbox::Outbox;
 use crate::requests::{Creations, Reopenings};
 use crate::runs::Runs;
-use crate::secrets::Secrets;
+use crate::secrets::SecretsByProject;
 use crate::store::StoreFault;
 use crate::store::{Found, Question, StoreReply, StoreRequest, Topic};
 use crate::triggers::{Deadlines, EventQueues, FileWatches, Periods};
 use crate::workflows::{Schedules, WorkflowRegistry};
 use crate::{Batch, Capacity, Immediate, Now, Recovered, Run, SessionId};
+use crate::{Maintenance, Projects, Served};
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Digest};
 use finback_wire::{Refusal, Timing};
@@ -57,6 +59,7 @@ pub struct Config {
 /// 4. Sleep until something arrives, the commit ends, or it is [`next_wake`](Self::next_wake).
 pub struct Engine {
     config: Config,
+    projects: Projects,
     fleet: Fleet,
     runs: Runs,
     calls: Calls,
@@ -69,7 +72,7 @@ pub struct Engine {
     maintenance: Option<Maintenance>,
     alerts: Alerts,
     failures: Failures,
-    secrets: Secrets,
+    secrets: SecretsByProject,
     lookups: Lookups,
     creations: Creations,
     reopenings: Reopenings,
@@ -87,6 +90,7 @@ impl Engine {
         let Recovered {
             workers,
             workflows,
+            projects,
             pools,
             secrets,
             secret_versions,
@@ -96,17 +100,18 @@ impl Engine {
             periods,
             maintenance,
         } = recovered;
+        let projects = Projects::new(projects);
         let mut seeds = fastrand::Rng::with_seed(seed);
         let mut engine = Self {
             config,
-            fleet: Fleet::new(config, workers, now),
+            fleet: Fleet::new(config, workers, projects.clone(), now),
             runs: Runs::new(config.capacity, seeds.u64(..)),
             calls: Calls::default(),
             registry: WorkflowRegistry::default(),
             schedules: Schedules::new(maintenance.as_ref().map(|it| it.since), now),
             alerts: Alerts::new(alerts, seeds.u64(..)),
             failures: Failures::new(failures),
-            secrets: Secrets::new(secrets, &secret_versions),
+            secrets: SecretsByProject::new(secrets, &secret_versions),
             lookups: Lookups::default(),
             creations: Creations::default(),
             reopenings: Reopenings::default(),
@@ -119,11 +124,25 @@ impl Engine {
             maintenance,
             wants_turn: false,
             promised_wake: None,
+            projects: projects.clone(),
         };
+        engine.registry.set_projects(projects.clone());
+        for project in projects.all() {
+            engine.runs.placement.set_cap(&project.name, project.max_tasks);
+            engine.schedules.switch(
+                &project.name,
+                !project.triggers_off,
+                &mut engine.runs,
+                &mut engine.alerts,
+                now,
+            );
+        }
         for (name, size) in pools {
             engine.runs.placement.set_pool(&name, Some(size));
         }
         for (record, definition) in workflows {
+            let definition =
+                definition.with_variables(projects.variables(&record.name.project)).unwrap_or(definition);
             engine.schedules.insert(record, definition.clone());
             engine.register_workflow(definition);
         }
@@ -135,21 +154,22 @@ impl Engine {
     pub fn adopt(&mut self, run: Run) {
         for (task, attempt) in run.outstanding() {
             let id = AttemptId { run: run.record.id, ticket: attempt.ticket };
-            self.hold(attempt.worker, id, task, run.plan.settings(task.task));
+            self.hold(attempt.worker, id, task, &run.plan);
         }
         self.calls.adopt(&run);
         self.runs.adopt(run);
     }
 
-    /// Lets in a connection that showed `key`, if the master knows that key or the join secret was right.
+    /// Lets in a connection that showed `key`, if the master knows that key or it has shown a valid join token.
+    /// `joins_for` has the projects that the token names.
     pub fn connect(
         &mut self,
         session: SessionId,
         key: Digest,
-        has_join_secret: bool,
+        joins_for: Option<Served>,
         address: String,
     ) -> Result<(), Refusal> {
-        self.fleet.connect(session, key, has_join_secret, address)
+        self.fleet.connect(session, key, joins_for, address)
     }
 
     pub fn disconnect(&mut self, session: SessionId, now: Now) {

@@ -19,9 +19,10 @@ impl Engine {
         match (self.fleet.sender(session), message) {
             (Sender::Unknown, _) => {}
             (Sender::Unregistered, ToMaster::Register(register)) => self.register(session, *register, now),
+            (Sender::Unregistered, ToMaster::SeesMaster) => self.fleet.note_sees_master(session),
             (Sender::Unregistered, _) => self.fleet.close(session, &mut self.outbox, now),
             // The list of attempts in a repeated registration is out of date by now.
-            (Sender::Registered(_), ToMaster::Register(_)) => {}
+            (Sender::Registered(_), ToMaster::Register(_) | ToMaster::SeesMaster) => {}
             (Sender::Registered(worker), ToMaster::Heartbeat(heartbeat)) => {
                 self.fleet.heartbeat(worker, session, heartbeat, &mut self.outbox, now);
             }

@@ -83,14 +83,14 @@ impl Engine {
         if run.record.state == RunState::Succeeded && !retry.is_fresh() {
             return Ok(());
         }
-        self.calls.check_callers_can_follow(run, &self.runs)
+        self.calls.check_callers_can_follow(run, &self.runs, &self.projects)
     }
 
     /// Retries a run that has passed [`check_retry`](Self::check_retry), and has its callers follow it.
     pub(super) fn retry(&mut self, id: RunId, retry: &Retry, now: Now) -> Result<Retried, CommandError> {
         self.retry_alone(id, retry, now)?;
         let retried = view::retried(&self.runs[id]);
-        let callers = self.calls.follow_again(id, &mut self.runs, now);
+        let callers = self.calls.follow_again(id, &mut self.runs, &self.projects, now);
         self.admit_runs(now);
         Ok(Retried { run: self.runs[id].record.summary(), callers, ..retried })
     }
@@ -102,19 +102,27 @@ impl Engine {
         let record = &self.runs[caller.run].record;
         let called = &self.runs[child];
         if called.record.state.is_final() || called.has_fatal_failures() {
+            // Another project may have a run go on, but has no say in how.
+            let is_own = record.workflow.project == *called.project();
             // A `--force` holds only for what was lost before it was given.
-            let force = record
-                .forced_at
-                .zip(called.record.finished_at)
-                .is_some_and(|(forced, ended)| ended <= forced);
+            let force = is_own
+                && record
+                    .forced_at
+                    .zip(called.record.finished_at)
+                    .is_some_and(|(forced, ended)| ended <= forced);
             let latest = record.wants_latest || !reruns.is_empty();
             let queueing = queueing_of_calls(&self.runs[caller.run]);
-            let retry = Retry { force, latest, reruns, no_downstream: record.no_downstream, queueing };
+            let retry =
+                Retry { force, latest, reruns, no_downstream: is_own && record.no_downstream, queueing };
             if force {
                 self.dismiss_lost(child, now);
             }
             if let Err(error) = self.retry_alone(child, &retry, now) {
-                let reason = Reason::CallFailed(format!("in run {child}: {error}"));
+                let reason = Reason::CallFailed(if is_own {
+                    format!("in run {child}: {error}")
+                } else {
+                    format!("run {child} cannot go on now")
+                });
                 return self.runs.change(caller.run, |run| run.fail(caller.task, reason, now));
             }
         }
@@ -129,7 +137,8 @@ impl Engine {
         now: Now,
     ) -> Result<bool, CommandError> {
         let tasks = self.runs[id].tasks_to_override(order)?;
-        self.calls.check_callers_can_follow(&self.runs[id], &self.runs)?;
+        self.check_approver(id, order)?;
+        self.calls.check_callers_can_follow(&self.runs[id], &self.runs, &self.projects)?;
         match order.action {
             TaskAction::MarkSucceeded => {
                 self.runs.reopen(id, Queueing::NewWork, |run| run.mark(&tasks, order, now));
@@ -138,7 +147,7 @@ impl Engine {
                 self.runs.steer(id, |run| run.answer(&tasks, order, now));
             }
         }
-        self.calls.follow_again(id, &mut self.runs, now);
+        self.calls.follow_again(id, &mut self.runs, &self.projects, now);
         Ok(!tasks.is_empty())
     }
 
@@ -190,7 +199,7 @@ impl Engine {
         let Some((id, _)) = run.record.pinned else { return false };
         match (self.fleet.get(id), &run.plan.common_filter) {
             (Some(worker), Some(filter)) => {
-                worker.is_written_off() || !filter.accepts(id, &worker.record.profile)
+                worker.is_written_off() || !filter.accepts(id, &worker.record.profile, &worker.clearances)
             }
             _ => true,
         }

@@ -8,9 +8,9 @@ use crate::run::Effect;
 use crate::runs::backlog::{Expansion, Step, Turn};
 use crate::runs::budget::STEP_EFFORT;
 use crate::runs::memory::Growth;
-use crate::{Cancellation, Now, Reason, TaskId};
+use crate::{Cancellation, CommandError, Now, Reason, TaskId};
 use finback_core::{RunId, RunState};
-use finback_workflow::Action;
+use finback_workflow::{Action, Name};
 use std::sync::Arc;
 
 impl Engine {
@@ -60,7 +60,7 @@ impl Engine {
         let was_deleted = record.version.is_some() && !is_registered;
         let name = match record.version {
             None if is_registered => format!("{} (submitted)", record.workflow),
-            _ => record.workflow.clone(),
+            _ => record.workflow.to_string(),
         };
         if record.state == RunState::Succeeded {
             let recovered = self.failures.run_succeeded(run);
@@ -124,7 +124,9 @@ impl Engine {
     /// Returns the memory that the task's items need, if that is more than `room`.
     fn open_task(&mut self, id: RunId, task: TaskId, room: usize, now: Now) -> Option<usize> {
         let names = match self.runs[id].wants_worker_names(task) {
-            Some(labels) => self.fleet.names_with(labels).into_iter().map(Into::into).collect(),
+            Some(labels) => {
+                self.fleet.names_with(self.runs[id].project(), labels).into_iter().map(Into::into).collect()
+            }
             None => Vec::new(),
         };
         self.runs.change(id, |run| run.open(task, names, room, now))
@@ -156,12 +158,13 @@ impl Engine {
             && let Some((child, cancellation)) = run.call_to_stop(task)
             && self.runs.get(child).is_some()
         {
-            self.cancel(child, run.record.skip_cleanup, cancellation, now);
+            let skip_cleanup = run.record.skip_cleanup && self.runs[child].project() == run.project();
+            self.cancel(child, skip_cleanup, cancellation, now);
         }
     }
 
     /// What a task that waits for the workflow must know of it.
-    pub(super) fn source(&self, name: &str) -> Source {
+    pub(super) fn source(&self, name: &Name) -> Source {
         match self.registry.timetable(name).zip(self.schedules.record(name)) {
             None => Source::Unknown,
             Some((timetable, _)) if timetable.is_empty() => Source::Unscheduled,
@@ -176,6 +179,10 @@ impl Engine {
         let (Action::WaitForRun(wait), true) = (&run.plan.task(task.task).action, run.is_due(task)) else {
             return;
         };
+        if !self.projects.may_use(run.project(), &wait.workflow) {
+            let reason = Reason::FiringMissing(CommandError::NotShared(wait.workflow.clone()).to_string());
+            return self.runs.change(id, |run| run.fail(task, reason, now));
+        }
         let timetable = self.registry.timetable(&wait.workflow);
         let awaited = run.awaited_day(task, timetable.as_ref().and_then(|timetable| timetable.zone.as_ref()));
         self.runs.charge(id);

@@ -6,12 +6,14 @@ pub use worker::{Claim, Worker};
 
 use crate::clock::Timers;
 use crate::outbox::Outbox;
-use crate::placement::Placement;
-use crate::{CommandError, Config, Immediate, Now, Presence, TaskId, WorkerFilter, WorkerRecord};
+use crate::placement::{Clearance, Placement};
+use crate::{
+    CommandError, Config, Immediate, Now, Presence, Projects, Served, TaskId, WorkerFilter, WorkerRecord,
+};
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Digest, WorkerAction, WorkerId};
 use finback_wire::{Heartbeat, Refusal, Register, ToWorker};
-use finback_workflow::Labels;
+use finback_workflow::{Labels, Project};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 use worker::Registration;
@@ -25,6 +27,7 @@ pub struct SessionId(pub u64);
 
 pub struct Fleet {
     config: Config,
+    projects: Projects,
     workers: BTreeMap<WorkerId, Worker>,
     sessions: HashMap<SessionId, Session>,
     /// When each worker's silence must next be looked at.
@@ -40,9 +43,12 @@ pub struct Fleet {
 }
 
 /// An authenticated connection.
+#[derive(Clone)]
 struct Session {
     key: Digest,
     address: String,
+    projects: Served,
+    sees_master: bool,
 }
 
 /// Who has sent a message.
@@ -62,9 +68,10 @@ impl std::ops::Index<WorkerId> for Fleet {
 }
 
 impl Fleet {
-    pub fn new(config: Config, records: Vec<WorkerRecord>, now: Now) -> Self {
+    pub fn new(config: Config, records: Vec<WorkerRecord>, projects: Projects, now: Now) -> Self {
         let mut fleet = Self {
             config,
+            projects,
             workers: BTreeMap::new(),
             sessions: HashMap::new(),
             reviews: Timers::new(),
@@ -75,7 +82,7 @@ impl Fleet {
         };
         for record in records {
             fleet.review_now(record.id(), now);
-            fleet.workers.insert(record.id(), Worker::new(record, now));
+            fleet.workers.insert(record.id(), Worker::new(record, &fleet.projects, now));
         }
         fleet
     }
@@ -108,9 +115,24 @@ impl Fleet {
                 placement.remove_worker(id);
             }
             if let Some(worker) = worker {
-                placement.offer(id, &worker.record.profile, worker.offer());
+                placement.offer(id, &worker.record.profile, &worker.clearances, worker.offer());
             }
         }
+    }
+
+    /// Returns the workers that now take some project's tasks on other terms.
+    pub fn set_projects(&mut self, projects: Projects) -> Vec<WorkerId> {
+        self.projects = projects;
+        let mut changed = Vec::new();
+        for (&id, worker) in &mut self.workers {
+            let clearances = Clearance::all(&worker.record, &self.projects);
+            if clearances != worker.clearances {
+                worker.clearances = clearances;
+                self.unpublished.insert(id, true);
+                changed.push(id);
+            }
+        }
+        changed
     }
 
     pub fn take_lost_watches(&mut self) -> Vec<(AttemptId, TaskId)> {
@@ -123,11 +145,13 @@ impl Fleet {
         changed.map(|id| (id, self.get(id).map(|worker| worker.record.clone()))).collect()
     }
 
-    /// The names of the workers with these labels, present or not, unless an operator has written them off.
-    pub fn names_with(&self, labels: &Labels) -> BTreeSet<&str> {
-        let filter = WorkerFilter { labels: labels.clone(), ..WorkerFilter::default() };
-        let wanted =
-            self.all().filter(|worker| !worker.is_written_off() && filter.has_labels(&worker.record.profile));
+    /// The names of the project's workers with these labels, present or not, unless an operator has written them off.
+    pub fn names_with(&self, project: &Project, labels: &Labels) -> BTreeSet<&str> {
+        let filter =
+            WorkerFilter { project: project.clone(), labels: labels.clone(), ..WorkerFilter::default() };
+        let wanted = self.all().filter(|worker| {
+            !worker.is_written_off() && filter.has_labels(&worker.record.profile, &worker.clearances)
+        });
         wanted.map(|worker| &*worker.record.profile.name).collect()
     }
 
@@ -138,22 +162,35 @@ impl Fleet {
         }
     }
 
-    /// Lets in a connection that showed `key`, if the master knows that key or the join secret was right.
+    /// Lets in a connection that showed `key`, if the master knows that key or it has shown a valid join token.
     pub fn connect(
         &mut self,
         session: SessionId,
         key: Digest,
-        has_join_secret: bool,
+        joins_for: Option<Served>,
         address: String,
     ) -> Result<(), Refusal> {
-        match self.get(key.worker_id()).map(|worker| &worker.record) {
-            Some(known) if known.key != key => return Err(Refusal::Token),
-            Some(known) if known.revoked => return Err(Refusal::Revoked),
-            None if !has_join_secret => return Err(Refusal::Token),
-            _ => {}
-        }
-        self.sessions.insert(session, Session { key, address });
+        let known = self.get(key.worker_id()).map(|worker| &worker.record);
+        let projects = match (known, joins_for) {
+            (Some(known), _) if known.key != key => return Err(Refusal::Token),
+            (Some(known), _) if known.revoked => return Err(Refusal::Revoked),
+            (None, None) => return Err(Refusal::Token),
+            // Only a connection within the master's process serves all projects.
+            (Some(known), None) if known.projects == Served::All => Served::default(),
+            (Some(known), None) => known.projects.clone(),
+            (Some(known), Some(wanted)) if !may_change(&known.projects, &wanted) => {
+                return Err(Refusal::OtherProjects);
+            }
+            (_, Some(wanted)) => wanted,
+        };
+        self.sessions.insert(session, Session { key, address, projects, sees_master: false });
         Ok(())
+    }
+
+    pub fn note_sees_master(&mut self, session: SessionId) {
+        if let Some(session) = self.sessions.get_mut(&session) {
+            session.sees_master = true;
+        }
     }
 
     pub fn sender(&self, session: SessionId) -> Sender {
@@ -195,20 +232,21 @@ impl Fleet {
             return None;
         }
         profile.labels.insert("worker".into(), profile.name.to_string());
-        let key = self.sessions[&session].key;
-        let address = self.sessions[&session].address.clone();
+        let Session { key, address, projects, sees_master } = self.sessions[&session].clone();
         let id = key.worker_id();
 
         let worker = self.workers.entry(id).or_insert_with(|| {
             let record = WorkerRecord {
                 key,
                 profile: profile.clone(),
+                projects: projects.clone(),
+                sees_master,
                 presence: Presence::Left,
                 drained: false,
                 revoked: false,
                 last_heartbeat: now.wall,
             };
-            Worker::new(record, now)
+            Worker::new(record, &self.projects, now)
         });
         match &worker.link {
             _ if worker.record.revoked => {
@@ -231,11 +269,15 @@ impl Fleet {
             None => {}
         }
 
+        let all_projects = self.projects.clone();
         let worker = self.edit(id);
         let buried = register.buried.clone();
         worker.link = Some(Registration { session, incarnation: register.incarnation, buried, address });
         worker.newest_session = Some(session);
         worker.record.profile = profile;
+        worker.record.projects = projects;
+        worker.record.sees_master = sees_master;
+        worker.clearances = Clearance::all(&worker.record, &all_projects);
         worker.record.presence = Presence::Expected;
         self.changed.insert(id);
         self.unpublished.insert(id, true);
@@ -396,4 +438,14 @@ impl Fleet {
             _ => Err(CommandError::AmbiguousWorker(name_or_id.to_owned(), ids)),
         }
     }
+}
+
+/// The tasks on one project's own worker may have read its key, and have left their files open to whatever runs there
+/// next. Those of `default` could read the master's own keys under `up`, so that worker loses nothing by a change.
+fn may_change(before: &Served, after: &Served) -> bool {
+    let is_the_masters_own = |pair: [&Served; 2]| pair == [&Served::All, &Served::default()];
+    before == after
+        || !(before.is_for_one() || after.is_for_one())
+        || is_the_masters_own([before, after])
+        || is_the_masters_own([after, before])
 }

@@ -1,13 +1,13 @@
 //! What the master knows of one worker.
 
 use crate::pace::Pace;
-use crate::placement::{Fill, Offer, Room};
-use crate::{Now, Presence, SessionId, TaskId, WorkerRecord};
+use crate::placement::{Clearance, Clearances, Fill, Offer, Room};
+use crate::{Now, Presence, Projects, SessionId, TaskId, WorkerRecord};
 use finback_core::time::Tick;
 use finback_core::{AttemptId, Incarnation, RunId};
 use finback_wire::Heartbeat;
+use finback_workflow::{Name, Project};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 const FIRST_SUSPENSION: Duration = Duration::from_secs(1);
@@ -17,6 +17,7 @@ const LISTED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Worker {
     pub record: WorkerRecord,
+    pub clearances: Clearances,
     pub link: Option<Registration>,
     /// Keeps a delayed registration from undoing a later one.
     pub newest_session: Option<SessionId>,
@@ -34,10 +35,14 @@ pub struct Worker {
     extra: Room,
 }
 
-/// What an attempt takes beyond a slot.
+/// What an attempt that the master has placed counts against.
 pub struct Claim {
+    /// What it takes beyond one slot.
     pub extra: Room,
-    pub pool: Option<String>,
+    pub pool: Option<Name>,
+    pub project: Project,
+    /// The worker served several projects when it got the attempt.
+    pub is_shared: bool,
 }
 
 /// A registered connection.
@@ -60,13 +65,14 @@ pub struct Hold {
     /// Set while the worker's key is shown by a keeper that cannot answer for the attempt, as a clone's cannot.
     /// Its lease then counts from when its own keeper was last heard.
     orphaned_at: Option<Tick>,
-    pub claim: Option<Arc<Claim>>,
+    pub claim: Option<Claim>,
     announced: bool,
 }
 
 impl Worker {
-    pub fn new(record: WorkerRecord, now: Now) -> Self {
+    pub fn new(record: WorkerRecord, projects: &Projects, now: Now) -> Self {
         Self {
+            clearances: Clearance::all(&record, projects),
             record,
             link: None,
             newest_session: None,
@@ -88,7 +94,7 @@ impl Worker {
         self.record.last_heartbeat = now.wall;
     }
 
-    pub fn hold(&mut self, id: AttemptId, task: Option<TaskId>, claim: Option<Arc<Claim>>) {
+    pub fn hold(&mut self, id: AttemptId, task: Option<TaskId>, claim: Option<Claim>) {
         let hold = self.held.entry(id).or_insert_with(|| {
             if let Some(claim) = &claim {
                 self.extra = self.extra.plus(claim.extra);

@@ -17,6 +17,7 @@ pub(crate) use timetable::{Firing, StreamOrigin};
 use crate::store::{RunStore, StoreFault};
 use crate::{Lane, RunOfDay};
 use finback_core::FiringState;
+use finback_workflow::Name;
 use finback_workflow::schedule::Period;
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
@@ -31,7 +32,7 @@ const DAYS_CACHED: usize = 128;
 /// One workflow's day.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Day {
-    pub workflow: String,
+    pub workflow: Name,
     pub date: Date,
 }
 
@@ -114,7 +115,7 @@ impl<'a, S: RunStore> History<'a, S> {
         &self,
         timetable: &'t Timetable,
         standing: &Standing,
-        seen: &mut HashSet<(&'t str, Timestamp, Option<Lane>)>,
+        seen: &mut HashSet<(&'t Name, Timestamp, Option<Lane>)>,
     ) -> Result<bool, StoreFault> {
         let Standing { firing, run: Some(run), state: FiringState::Done, .. } = standing else {
             return Ok(false);
@@ -137,7 +138,7 @@ impl<'a, S: RunStore> History<'a, S> {
         &self,
         timetable: &'t Timetable,
         firing: &Firing,
-        seen: &mut HashSet<(&'t str, Timestamp)>,
+        seen: &mut HashSet<(&'t Name, Timestamp)>,
     ) -> Result<bool, StoreFault> {
         let mut is_under_way = false;
         for (source, standing) in self.sources_of(timetable, firing)? {

@@ -5,6 +5,7 @@ use super::{Day, History, Timetable};
 use crate::Due;
 use crate::store::{RunStore, StoreFault};
 use finback_core::FiringState;
+use finback_workflow::Name;
 use jiff::Timestamp;
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ pub(crate) enum PeriodVerdict {
     /// Holds what it waits for.
     Waiting(String),
     /// Events of this source are waiting to start runs.
-    BehindEvents(String),
+    BehindEvents(Name),
     /// Holds why it is to start nothing.
     Void(String),
 }
@@ -46,8 +47,16 @@ impl PeriodQuestion {
         let mut wants = Vec::new();
         let mut has_firings = false;
         for name in &after.workflows {
+            let shown = name.seen_from(self.timetable.workflow.project());
             let Some(source) = self.timetable.source(name) else {
-                wants.push(format!("`{name}`, which is not a stored workflow"));
+                wants.push(format!(
+                    "`{shown}`, which is {}",
+                    if name.project == *self.timetable.workflow.project() {
+                        "not a stored workflow"
+                    } else {
+                        "not shared with this project"
+                    }
+                ));
                 continue;
             };
             let first_waiting = history.store.waiting_events(name, 1)?.pop();
@@ -63,14 +72,14 @@ impl PeriodQuestion {
             let noun = if source.is_empty() { "runs" } else { "firings" };
             if !standings.is_empty() {
                 wants.push(format!(
-                    "{} of {count} {noun} of `{name}`: {}",
+                    "{} of {count} {noun} of `{shown}`: {}",
                     standings.len(),
                     name_firings(source, &standings)
                 ));
             } else if source.is_empty() && count == 0 {
-                wants.push(format!("a run of `{name}` in that {per}"));
+                wants.push(format!("a run of `{shown}` in that {per}"));
             } else if source.is_empty() && history.now < self.times.end {
-                wants.push(format!("the end of the {per}, since `{name}` has no schedule"));
+                wants.push(format!("the end of the {per}, since `{shown}` has no schedule"));
             }
         }
         Ok(if !wants.is_empty() {

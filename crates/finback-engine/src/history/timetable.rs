@@ -2,8 +2,8 @@
 //! `after`.
 
 use crate::{Due, Lane};
-use finback_workflow::Workflow;
 use finback_workflow::schedule::{Calendar, Period, Rule, Schedule, calendars, midnight, time_zone};
+use finback_workflow::{Name, Workflow};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -21,7 +21,7 @@ pub struct Timetable {
     /// The zone that decides the day of a run that is for no firing.
     pub zone: Option<TimeZone>,
     /// Those of the workflows that it runs after which are stored.
-    sources: BTreeMap<String, Arc<Timetable>>,
+    sources: BTreeMap<Name, Arc<Timetable>>,
     streams: Vec<Stream>,
 }
 
@@ -61,7 +61,7 @@ impl std::fmt::Debug for Timetable {
 }
 
 impl Timetable {
-    pub(crate) fn new(workflow: Arc<Workflow>, sources: BTreeMap<String, Arc<Timetable>>) -> Self {
+    pub(crate) fn new(workflow: Arc<Workflow>, sources: BTreeMap<Name, Arc<Timetable>>) -> Self {
         let own_zone = workflow.zone_name().and_then(|name| time_zone(name).ok());
         let afters = workflow.triggers.iter().filter_map(|trigger| trigger.after());
         let inherited =
@@ -132,17 +132,17 @@ impl Timetable {
         self.streams.is_empty()
     }
 
-    pub(crate) fn source(&self, name: &str) -> Option<&Timetable> {
+    pub(crate) fn source(&self, name: &Name) -> Option<&Timetable> {
         self.sources.get(name).map(Arc::as_ref)
     }
 
     /// The names of all workflows upstream of its periods, near and far.
-    pub(crate) fn upstream(&self) -> BTreeSet<&str> {
+    pub(crate) fn upstream(&self) -> BTreeSet<&Name> {
         let direct = self.workflow.periodic().into_iter().flat_map(|(after, _)| &after.workflows);
         let mut left: Vec<_> = direct.filter_map(|name| self.source(name)).collect();
         let mut names = BTreeSet::new();
         while let Some(timetable) = left.pop() {
-            if names.insert(timetable.workflow.name.as_str()) {
+            if names.insert(&timetable.workflow.name) {
                 left.extend(timetable.sources.values().map(Arc::as_ref));
             }
         }
@@ -312,7 +312,7 @@ mod tests {
         for (name, head) in ('a'..).zip(heads) {
             let source = format!("{head}\ntasks: {{t: {{run: x}}}}");
             let workflow = finback_workflow::parse(&source, &name.to_string(), &[]).unwrap();
-            all.insert(name.to_string(), Arc::new(Timetable::new(Arc::new(workflow), all.clone())));
+            all.insert(workflow.name.clone(), Arc::new(Timetable::new(Arc::new(workflow), all.clone())));
         }
         all.pop_last().unwrap().1
     }

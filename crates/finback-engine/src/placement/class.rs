@@ -25,9 +25,17 @@ pub struct Round {
 /// The order in which classes are served.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Precedence {
+    pub rank: ShareRank,
     priority: Reverse<i32>,
     last_served: Turn,
     pub class: ClassId,
+}
+
+/// The project with the fewest tasks on shared workers goes first, and among equals the one that has waited longest.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShareRank {
+    pub tasks: u32,
+    pub last_served: Turn,
 }
 
 /// Which of placement's lists a class is on.
@@ -84,8 +92,16 @@ impl Turn {
 }
 
 impl Precedence {
-    pub const FIRST: Self =
-        Self { priority: Reverse(i32::MAX), last_served: Turn(0), class: ClassId(Turn(0)) };
+    pub const FIRST: Self = Self {
+        rank: ShareRank { tasks: 0, last_served: Turn(0) },
+        priority: Reverse(i32::MAX),
+        last_served: Turn(0),
+        class: ClassId(Turn(0)),
+    };
+
+    pub fn without_rank(self) -> Self {
+        Self { rank: ShareRank::default(), ..self }
+    }
 }
 
 impl Class {
@@ -149,11 +165,11 @@ impl Class {
         Some(run_queue)
     }
 
-    pub fn standing(&self, id: ClassId, pool_has_room: bool) -> Option<(Standing, Precedence)> {
+    pub fn standing(&self, id: ClassId, rank: ShareRank, has_room: bool) -> Option<(Standing, Precedence)> {
         let standing = match self.offers.first() {
             _ if self.run_queues.is_empty() => return None,
             _ if self.members.is_empty() && self.demand.gives_up => Standing::Stranded,
-            _ if !pool_has_room => return None,
+            _ if !has_room => return None,
             Some(&(fill, _)) if fill < Fill::FULL => Standing::HasSlot,
             Some(_) => Standing::MustQueue,
             None if self.demand.resources != Default::default() && !self.members.is_empty() => {
@@ -161,8 +177,12 @@ impl Class {
             }
             None => return None,
         };
-        let precedence =
-            Precedence { priority: Reverse(self.demand.priority), last_served: self.last_served, class: id };
+        let precedence = Precedence {
+            rank,
+            priority: Reverse(self.demand.priority),
+            last_served: self.last_served,
+            class: id,
+        };
         Some((standing, precedence))
     }
 }

@@ -1,13 +1,17 @@
 //! What a task asks of a worker, and what a worker has to give.
 
+use super::{Clearance, Clearances};
 use finback_core::WorkerId;
 use finback_wire::Profile;
-use finback_workflow::{DEDICATED, Labels, Resources, Settings};
+use finback_workflow::{DEDICATED, Labels, Name, Project, Resources, Settings};
 use std::collections::BTreeSet;
 
 /// Which workers could take a task, if they were idle.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct WorkerFilter {
+    pub project: Project,
+    /// The task runs in a container.
+    pub has_image: bool,
     pub labels: Labels,
     pub users: BTreeSet<String>,
     pub size: Resources,
@@ -22,7 +26,7 @@ pub struct WorkerFilter {
 pub struct Demand {
     pub filter: WorkerFilter,
     pub resources: Resources,
-    pub pool: Option<String>,
+    pub pool: Option<Name>,
     pub priority: i32,
     /// With no worker in service that suits it, the task is taken out of the queue.
     pub gives_up: bool,
@@ -49,8 +53,10 @@ pub struct Offer {
 }
 
 impl WorkerFilter {
-    pub fn of(settings: &Settings) -> Self {
+    pub fn of(project: &Project, settings: &Settings) -> Self {
         Self {
+            project: project.clone(),
+            has_image: settings.image.is_some(),
             labels: settings.on.clone(),
             users: settings.user.iter().cloned().collect(),
             size: settings.resources,
@@ -61,17 +67,39 @@ impl WorkerFilter {
     pub(crate) fn and(mut self, other: Self) -> Self {
         self.labels.extend(other.labels);
         self.users.extend(other.users);
+        self.has_image &= other.has_image;
         self.needs_current_worker |= other.needs_current_worker;
         Self { size: self.size.max(other.size), ..self }
     }
 
-    pub fn has_labels(&self, profile: &Profile) -> bool {
-        self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
+    /// Whether the worker serves the project, and has the labels.
+    pub fn has_labels(&self, profile: &Profile, clearances: &Clearances) -> bool {
+        clearances.contains_key(&self.project)
+            && self.labels.iter().all(|(key, value)| profile.labels.get(key) == Some(value))
             && (self.labels.contains_key(DEDICATED) || !profile.labels.contains_key(DEDICATED))
     }
 
     /// What a worker with the right labels lacks, to follow "no worker".
-    pub fn lack(&self, profile: &Profile) -> Option<String> {
+    pub fn lack(&self, profile: &Profile, clearances: &Clearances) -> Option<String> {
+        match clearances.get(&self.project) {
+            Some(Clearance::Full) => {}
+            None => return Some("serves its project".into()),
+            Some(Clearance::Barred(lack)) => return Some(lack.clone()),
+            Some(Clearance::AsUsers(users)) => {
+                if let Some(user) = self.users.iter().find(|user| !users.contains(user)) {
+                    return Some(format!(
+                        "runs this project's tasks as {user}; its `user` can be {}",
+                        users.join(" or ")
+                    ));
+                }
+            }
+            Some(Clearance::InContainers(_)) if self.has_image && self.users.is_empty() => {}
+            Some(Clearance::InContainers(_)) => {
+                return Some(
+                    "runs this project's tasks outside containers; it needs an `image`, and no `user`".into(),
+                );
+            }
+        }
         if let Some(user) = self.users.iter().find(|user| !profile.users.contains(user)) {
             return Some(format!("allows the user {user} (see --allow-user)"));
         }
@@ -80,7 +108,9 @@ impl WorkerFilter {
         }
         // The first protocol's launcher lets a task of another user run code as root.
         let is_for_another_user = || self.users.iter().any(|user| profile.users.first() != Some(user));
-        let is_too_old = profile.needs_upgrade() && (self.needs_current_worker || is_for_another_user());
+        let is_confined = clearances.get(&self.project) != Some(&Clearance::Full);
+        let is_too_old =
+            profile.needs_upgrade() && (self.needs_current_worker || is_confined || is_for_another_user());
         is_too_old.then(|| "is new enough for it; upgrade one, and let it become idle once".into())
     }
 
@@ -92,8 +122,8 @@ impl WorkerFilter {
         self.only.is_none_or(|only| only == worker) && !self.except.contains(&worker)
     }
 
-    pub(crate) fn accepts(&self, worker: WorkerId, profile: &Profile) -> bool {
-        self.names(worker) && self.has_labels(profile) && self.lack(profile).is_none()
+    pub(crate) fn accepts(&self, worker: WorkerId, profile: &Profile, clearances: &Clearances) -> bool {
+        self.has_labels(profile, clearances) && self.names(worker) && self.lack(profile, clearances).is_none()
     }
 }
 

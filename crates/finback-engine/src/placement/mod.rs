@@ -4,18 +4,23 @@
 //! the same however many tasks wait, and tasks that cannot start, for want of a worker or a pool, cost nothing.
 
 mod class;
+mod clearance;
 mod demand;
+mod share;
 
 pub use class::ClassId;
+pub use clearance::{Clearance, Clearances};
 pub use demand::{Demand, Fill, Offer, Room, WorkerFilter};
 
 use crate::TaskId;
 use crate::runs::memory::FamilyId;
-use class::{Class, Precedence, Round, Standing, Turn};
+use class::{Class, Precedence, Round, ShareRank, Standing, Turn};
 use finback_api::PoolStatus;
 use finback_core::time::Tick;
 use finback_core::{RunId, WorkerId};
 use finback_wire::Profile;
+use finback_workflow::{Name, Project};
+use share::Share;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeBounds;
 use std::time::Duration;
@@ -26,6 +31,7 @@ const FURTHER_RESERVATION_AFTER: Duration = Duration::from_secs(60);
 
 struct Member {
     profile: Profile,
+    clearances: Clearances,
     /// The classes that it suits, each with how full the class sees it, if the class could have it now.
     classes: BTreeMap<ClassId, Option<Fill>>,
     offer: Option<Offer>,
@@ -54,7 +60,8 @@ pub struct Placement {
     by_demand: HashMap<Demand, ClassId>,
     by_run: HashMap<RunId, BTreeSet<ClassId>>,
     members: BTreeMap<WorkerId, Member>,
-    pools: BTreeMap<String, Pool>,
+    pools: BTreeMap<Name, Pool>,
+    shares: BTreeMap<Project, Share>,
     listed: BTreeSet<(Standing, Precedence)>,
     turn: Turn,
     round: Round,
@@ -101,7 +108,10 @@ impl Placement {
         }
         let classes = self.by_run.get(&run).into_iter().flatten();
         classes.filter(|id| !self.classes[id].demand.filter.except.is_empty()).count() < MAX_DETOURS
-            && self.members.iter().any(|(&worker, member)| demand.filter.accepts(worker, &member.profile))
+            && self
+                .members
+                .iter()
+                .any(|(&worker, member)| demand.filter.accepts(worker, &member.profile, &member.clearances))
     }
 
     /// Begins a round of decisions. Removes and returns the tasks that give up for want of a worker.
@@ -118,17 +128,29 @@ impl Placement {
     }
 
     /// Says that a worker is in service, and what it offers if it is fit.
-    pub fn offer(&mut self, worker: WorkerId, profile: &Profile, offer: Option<Offer>) {
+    pub fn offer(
+        &mut self,
+        worker: WorkerId,
+        profile: &Profile,
+        clearances: &Clearances,
+        offer: Option<Offer>,
+    ) {
         let is_new = !self.members.contains_key(&worker);
         let member = self.members.entry(worker).or_insert_with(|| {
             let mut classes = BTreeMap::new();
             for (&id, class) in &mut self.classes {
-                if class.demand.filter.accepts(worker, profile) {
+                if class.demand.filter.accepts(worker, profile, clearances) {
                     class.members.insert(worker);
                     classes.insert(id, None);
                 }
             }
-            Member { profile: profile.clone(), classes, offer: None, reserved_for: None }
+            Member {
+                profile: profile.clone(),
+                clearances: clearances.clone(),
+                classes,
+                offer: None,
+                reserved_for: None,
+            }
         });
         if is_new || member.offer != offer {
             member.offer = offer;
@@ -181,41 +203,82 @@ impl Placement {
         task
     }
 
-    pub fn set_pool(&mut self, name: &str, size: Option<u32>) {
+    pub fn set_pool(&mut self, name: &Name, size: Option<u32>) {
         self.change_pool(name, |pool| pool.size = size);
     }
 
-    /// The number of classes matters, since each is looked at whenever one of its workers gets or ends a task.
-    pub fn class_count(&self) -> usize {
-        self.classes.len()
+    /// The number of a worker's classes matters, since each is looked at whenever it gets or ends a task.
+    pub fn class_count(&self, worker: WorkerId) -> usize {
+        self.members.get(&worker).map_or(0, |member| member.classes.len())
     }
 
-    pub fn has_pool(&self, name: &str) -> bool {
+    pub fn has_pool(&self, name: &Name) -> bool {
         self.pool_size(name).is_some()
     }
 
-    pub fn pool_size(&self, name: &str) -> Option<u32> {
+    pub fn pool_size(&self, name: &Name) -> Option<u32> {
         self.pools.get(name)?.size
     }
 
-    pub fn enter_pool(&mut self, name: &str) {
+    pub fn enter_pool(&mut self, name: &Name) {
         self.change_pool(name, |pool| pool.used += 1);
     }
 
-    pub fn leave_pool(&mut self, name: &str) {
+    pub fn leave_pool(&mut self, name: &Name) {
         self.change_pool(name, |pool| pool.used -= 1);
     }
 
-    pub fn pools(&self) -> Vec<PoolStatus> {
-        let pools = self.pools.iter();
-        pools
-            .filter_map(|(name, pool)| {
-                Some(PoolStatus { name: name.clone(), size: pool.size?, used: pool.used })
-            })
-            .collect()
+    pub fn pools(&self, project: &Project) -> Vec<PoolStatus> {
+        let own = self.pools.range(project.name("")..).take_while(|(name, _)| name.project == *project);
+        own.filter_map(|(name, pool)| {
+            Some(PoolStatus { name: name.to_string(), size: pool.size?, used: pool.used })
+        })
+        .collect()
     }
 
-    fn change_pool(&mut self, name: &str, change: impl FnOnce(&mut Pool)) {
+    pub fn set_cap(&mut self, project: &Project, cap: Option<u32>) {
+        self.change_share(project, |share| share.cap = cap);
+    }
+
+    /// Counts one of the project's tasks. Only those on a worker that `is_shared` cost it its turn.
+    pub fn enter_share(&mut self, project: &Project, is_shared: bool) {
+        let turn = self.turn.next();
+        self.change_share(project, |share| {
+            share.used += 1;
+            if is_shared {
+                share.rank = ShareRank { tasks: share.rank.tasks + 1, last_served: turn };
+            }
+        });
+    }
+
+    pub fn leave_share(&mut self, project: &Project, is_shared: bool) {
+        self.change_share(project, |share| {
+            share.used -= 1;
+            share.rank.tasks -= u32::from(is_shared);
+        });
+    }
+
+    pub fn used_by(&self, project: &Project) -> u32 {
+        self.shares.get(project).map_or(0, |share| share.used)
+    }
+
+    /// The project's cap, if it has that many tasks on workers.
+    pub fn reached_cap(&self, project: &Project) -> Option<u32> {
+        self.shares.get(project).filter(|share| !share.has_room())?.cap
+    }
+
+    fn change_share(&mut self, project: &Project, change: impl FnOnce(&mut Share)) {
+        let share = self.shares.entry(project.clone()).or_default();
+        let before = (share.rank, share.has_room());
+        change(share);
+        if (share.rank, share.has_room()) != before {
+            for id in share.classes.clone() {
+                self.relist(id);
+            }
+        }
+    }
+
+    fn change_pool(&mut self, name: &Name, change: impl FnOnce(&mut Pool)) {
         let pool = self.pools.entry(name.to_owned()).or_default();
         let had_room = pool.has_room();
         change(pool);
@@ -270,15 +333,24 @@ impl Placement {
         let Some(member) = self.members.get_mut(&worker) else { return };
         let saving = member.reserved_for.map(|id| {
             let demand = &self.classes[&id].demand;
-            (id, demand.priority, Room::needed(demand.resources, &member.profile))
+            (
+                id,
+                demand.filter.project.clone(),
+                demand.priority,
+                Room::needed(demand.resources, &member.profile),
+            )
         });
         let mut touched = Vec::new();
         for (&id, seen) in member.classes.range_mut(classes) {
             let class = self.classes.get_mut(&id).expect("a member's class");
             let Demand { resources, priority, .. } = class.demand;
+            // A priority counts only within its project.
             let saved = saving
-                .filter(|&(other, its_priority, _)| other != id && its_priority >= priority)
-                .map(|(.., room)| room);
+                .as_ref()
+                .filter(|(other, project, its_priority, _)| {
+                    *other != id && (*its_priority >= priority || *project != class.demand.filter.project)
+                })
+                .map(|&(.., room)| room);
             let may_queue = saved.is_none() && resources == Default::default();
             let fits = |offer: &Offer| {
                 let free = offer.free.less(saved.unwrap_or_default());
@@ -305,7 +377,7 @@ impl Placement {
         let id = ClassId(self.turn.next());
         let mut class = Class::new(demand.clone(), id.0);
         for (&worker, member) in &mut self.members {
-            if demand.filter.accepts(worker, &member.profile) {
+            if demand.filter.accepts(worker, &member.profile, &member.clearances) {
                 member.classes.insert(id, None);
                 class.members.insert(worker);
             }
@@ -315,6 +387,7 @@ impl Placement {
         if let Some(name) = &demand.pool {
             self.change_pool(name, |pool| _ = pool.classes.insert(id));
         }
+        self.change_share(&demand.filter.project, |share| _ = share.classes.insert(id));
         self.by_demand.insert(demand, id);
         for worker in members {
             self.refresh_for(worker, id..=id);
@@ -325,6 +398,7 @@ impl Placement {
     fn remove_class(&mut self, id: ClassId) {
         let Some(class) = self.classes.remove(&id) else { return };
         self.by_demand.remove(&class.demand);
+        self.change_share(&class.demand.filter.project, |share| _ = share.classes.remove(&id));
         for worker in class.members {
             if let Some(member) = self.members.get_mut(&worker) {
                 member.classes.remove(&id);
@@ -338,8 +412,9 @@ impl Placement {
     /// Moves the class to the list that fits its present standing.
     fn relist(&mut self, id: ClassId) {
         let class = self.classes.get_mut(&id).expect("a class in use");
+        let share = &self.shares[&class.demand.filter.project];
         let pool_has_room = class.demand.pool.as_ref().is_none_or(|name| self.pools[name].has_room());
-        let listed = class.standing(id, pool_has_room);
+        let listed = class.standing(id, share.rank, pool_has_room && share.has_room());
         if listed != class.listed {
             if let Some(before) = class.listed {
                 self.listed.remove(&before);
@@ -347,8 +422,12 @@ impl Placement {
             if let Some(entry) = listed {
                 self.listed.insert(entry);
             }
+            // A class has not waited less because its project's other tasks come and go.
+            let own_part = |(standing, it): (Standing, Precedence)| (standing, it.without_rank());
+            if listed.map(own_part) != class.listed.map(own_part) {
+                class.listed_since = self.round;
+            }
             class.listed = listed;
-            class.listed_since = self.round;
             if listed.is_none() {
                 self.end_reservations(id);
             }

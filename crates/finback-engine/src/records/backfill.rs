@@ -3,7 +3,7 @@
 use super::{Lane, is_default};
 use finback_core::RunId;
 use finback_workflow::expression::Json;
-use finback_workflow::{Variables, limits};
+use finback_workflow::{Name, Variables, limits};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +23,8 @@ pub(crate) struct BackfillItem {
 }
 
 /// What the backfills of a workflow are listed under.
-pub fn backfill_name(workflow: &str) -> String {
-    format!("{} (backfill)", workflow.chars().take(limits::NAME_CHARS).collect::<String>())
+pub fn backfill_name(workflow: &Name) -> Name {
+    workflow.project.name(&format!("{:.*} (backfill)", limits::NAME_CHARS, workflow.local))
 }
 
 impl BackfillItem {

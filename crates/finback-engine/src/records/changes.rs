@@ -1,13 +1,16 @@
 //! What the engine asks the store to write.
 
-use super::{Alert, CacheEntry, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord, WorkflowRecord};
+use super::{
+    Alert, CacheEntry, ProjectRecord, RunRecord, SealedSecret, TaskId, TaskRecord, WorkerRecord,
+    WorkflowRecord,
+};
 use super::{EventRecord, Maintenance, OpenFailure, VersionRecord};
 use crate::Plan;
 use bytes::Bytes;
 use finback_core::{AttemptId, BlobId, Digest, Folder, LogTimes, RunId, TaskState, Ticket, WorkerId};
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::expression::Json;
-use finback_workflow::{TaskIndex, Workflow};
+use finback_workflow::{Name, Project, TaskIndex, Workflow};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -75,10 +78,11 @@ pub struct TaskChange {
 pub enum Edit {
     Version(VersionRecord, Arc<Workflow>),
     /// A removal also drops the events that wait for the workflow.
-    Workflow(String, Option<Box<WorkflowRecord>>),
-    Pool(String, Option<u32>),
-    Secret(String, Option<SealedSecret>),
-    ClusterAlerts(ClusterAlerts),
+    Workflow(Name, Option<Box<WorkflowRecord>>),
+    Pool(Name, Option<u32>),
+    Secret(Name, Option<SealedSecret>),
+    Project(Box<ProjectRecord>),
+    Alerts(Project, ClusterAlerts),
     Failure(RunId, Option<Box<OpenFailure>>),
     Alert(Box<Alert>),
     /// An event with its payload.
@@ -88,7 +92,7 @@ pub enum Edit {
     /// These versions of files have become events.
     SeenFiles(Vec<Digest>),
     /// A workflow's period by its start, with the time of the latest success in it.
-    Period(String, Timestamp, Option<Timestamp>),
+    Period(Name, Timestamp, Option<Timestamp>),
     Maintenance(Option<Maintenance>),
 }
 

@@ -1,14 +1,15 @@
 //! What is stored apart from runs.
 
-use super::{LogRef, OpenFailure, PeriodRecord, SkipReason, is_default};
+use super::{LogRef, OpenFailure, PeriodRecord, ProjectRecord, Served, SkipReason, is_default};
 use finback_core::{AlertId, Blob, Digest, RunId, SecretString, WorkerId};
 use finback_wire::Profile;
-use finback_workflow::Labels;
 use finback_workflow::Workflow;
 use finback_workflow::alerts::{ClusterAlerts, Destination, Event};
+use finback_workflow::{Labels, Name, Project};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 
 /// What an engine starts with, apart from the runs.
@@ -16,14 +17,15 @@ use std::sync::Arc;
 pub struct Recovered {
     pub workers: Vec<WorkerRecord>,
     pub workflows: Vec<(WorkflowRecord, Definition)>,
-    pub pools: BTreeMap<String, u32>,
-    pub secrets: BTreeMap<String, SecretString>,
+    pub projects: Vec<ProjectRecord>,
+    pub pools: BTreeMap<Name, u32>,
+    pub secrets: BTreeMap<Name, SecretString>,
     /// For each secret, something that changes with it and tells nothing of it.
-    pub secret_versions: BTreeMap<String, Digest>,
-    pub alerts: ClusterAlerts,
+    pub secret_versions: BTreeMap<Name, Digest>,
+    pub alerts: BTreeMap<Project, ClusterAlerts>,
     pub failures: Vec<OpenFailure>,
     /// How many events wait for each workflow that has any.
-    pub waiting_events: BTreeMap<String, u64>,
+    pub waiting_events: BTreeMap<Name, u64>,
     pub periods: Vec<PeriodRecord>,
     pub maintenance: Option<Maintenance>,
 }
@@ -53,6 +55,11 @@ pub struct WorkerRecord {
     pub key: Digest,
     #[serde(with = "StoredProfile")]
     pub profile: Profile,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub projects: Served,
+    /// Its own user can read the master's folder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sees_master: bool,
     pub presence: Presence,
     pub drained: bool,
     pub revoked: bool,
@@ -90,6 +97,8 @@ pub struct VersionRecord {
     pub applied_at: Timestamp,
     /// `None` stands for the owner.
     pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commit: Option<String>,
     pub source: String,
     /// The time zone that was given to whatever named none, or else the workflow's own.
     pub timezone: Option<String>,
@@ -118,7 +127,9 @@ pub struct Definition {
 /// What changes of a stored workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkflowRecord {
-    pub name: String,
+    pub name: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provenance: Option<Provenance>,
     pub paused: bool,
     /// The first schedule's cursor.
     #[serde(flatten)]
@@ -141,6 +152,19 @@ pub struct WorkflowRecord {
     /// What was due before this time has been checked against a deadline.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checked_until: Option<Timestamp>,
+}
+
+/// Where a workflow's file was when it was last applied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub source: String,
+    pub path: String,
+}
+
+impl Provenance {
+    pub fn is_within(&self, folder: &Self) -> bool {
+        self.source == folder.source && Path::new(&self.path).starts_with(&folder.path)
+    }
 }
 
 /// How far one schedule has got.
@@ -170,6 +194,9 @@ impl SealedSecret {
 pub struct Alert {
     /// Random, and the same in every try, so that a receiver can drop repeats.
     pub id: AlertId,
+    /// Its destination names the secrets of this project.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub project: Project,
     pub at: Timestamp,
     pub event: Event,
     pub to: Destination,

@@ -2,6 +2,7 @@
 
 use super::{Due, Lane, is_default};
 use finback_core::{EventId, EventState, RunId, Trigger};
+use finback_workflow::Name;
 use finback_workflow::schedule::Period;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EventRecord {
     pub id: EventId,
-    pub workflow: String,
+    pub workflow: Name,
     pub cause: Cause,
     pub received_at: Timestamp,
     /// The time that its run is for.
@@ -34,7 +35,7 @@ pub enum Cause {
         secrets: Vec<String>,
     },
     Success {
-        workflow: String,
+        workflow: Name,
         run: RunId,
         lane: Option<Lane>,
         /// The same run has succeeded before.
@@ -69,7 +70,7 @@ pub enum EventOutcome {
 /// A period in which a source has succeeded, and for which the workflow's run has not started since.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PeriodRecord {
-    pub workflow: String,
+    pub workflow: Name,
     pub start: Timestamp,
     /// The time of the latest such success.
     pub since: Timestamp,

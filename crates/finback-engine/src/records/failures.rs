@@ -2,6 +2,7 @@
 
 use super::{RunRecord, RunSpec};
 use finback_core::{RunId, TaskKey, Trigger};
+use finback_workflow::Name;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq)]
 pub struct OpenFailure {
     pub run: RunId,
-    pub workflow: String,
+    pub workflow: Name,
     /// A submitted file may have the name of a stored workflow, and says nothing about that.
     pub is_stored: bool,
     pub created_at: Timestamp,
@@ -81,10 +82,15 @@ impl ParamsKey {
 }
 
 impl Audience {
-    /// A called run's end is told to the cluster's routes by its caller, and a backfill tells all routes of its runs.
+    /// A called run's end is told to the project's routes by its caller, unless that is in another project. A backfill tells all routes of its runs.
     pub(crate) fn of(record: &RunRecord, spec: &RunSpec) -> Self {
         match record.parent {
             _ if spec.quiet || record.is_part_of_backfill() => Self::Nobody,
+            Some(_)
+                if spec.callers.last().is_some_and(|caller| caller.project != record.workflow.project) =>
+            {
+                Self::AllRoutes
+            }
             Some(_) => Self::OwnRoutes,
             None => Self::AllRoutes,
         }

@@ -11,6 +11,7 @@ mod cluster;
 mod events;
 mod failures;
 mod ledger;
+mod projects;
 mod reasons;
 mod revisions;
 mod runs;
@@ -26,12 +27,13 @@ pub use cache::{
 };
 pub use changes::{Changes, Edit, ReplacedItems, RunChange, SpecChange, TaskChange};
 pub use cluster::{
-    Alert, Cursor, Definition, Maintenance, Presence, Recovered, SealedSecret, SkippedFirings, VersionRecord,
-    WorkerRecord, WorkflowRecord,
+    Alert, Cursor, Definition, Maintenance, Presence, Provenance, Recovered, SealedSecret, SkippedFirings,
+    VersionRecord, WorkerRecord, WorkflowRecord,
 };
 pub use events::{Cause, EventOutcome, EventRecord, PeriodRecord};
 pub use failures::{Audience, FailureScope, OpenFailure, ParamsKey};
 pub use ledger::{Lane, LedgerEntry, RunOfDay};
+pub use projects::{Binding, ProjectRecord, Served};
 pub use reasons::{Reason, SkipReason};
 pub use revisions::EarlierRevision;
 pub use runs::{Cancellation, Due, FailureRecord, LogRef, Queueing, RunCaching, RunRecord, RunSpec};

@@ -5,7 +5,7 @@ use finback_core::{
     Blob, Counts, Digest, EventId, Input, ReasonCode, RunId, RunState, TaskKey, Trigger, WorkerId,
 };
 use finback_workflow::schedule::time_zone;
-use finback_workflow::{Action, BackfillCall, Variables, Workflow};
+use finback_workflow::{Action, BackfillCall, Name, Variables, Workflow};
 use jiff::civil::Date;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
@@ -44,7 +44,7 @@ pub struct RunSpec {
     pub dir: Option<String>,
     pub due: Due,
     /// The workflows whose tasks have led to this run, outermost first.
-    pub callers: Vec<String>,
+    pub callers: Vec<Name>,
     /// The run sends no alerts.
     pub quiet: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -84,7 +84,7 @@ pub struct LogRef {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunRecord {
     pub id: RunId,
-    pub workflow: String,
+    pub workflow: Name,
     pub version: Option<u32>,
     /// The revision of the run's spec.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -241,7 +241,7 @@ impl RunSpec {
     }
 
     /// If the run is a backfill, the workflow that it is of, and how it calls that.
-    pub(crate) fn backfill(&self) -> Option<(&str, Option<&BackfillCall>)> {
+    pub(crate) fn backfill(&self) -> Option<(&Name, Option<&BackfillCall>)> {
         let Action::Call(call) = &self.workflow.tasks.first()?.action else { return None };
         let is_backfill =
             self.version.is_none() && self.workflow.name == super::backfill_name(&call.workflow);

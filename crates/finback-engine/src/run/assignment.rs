@@ -92,6 +92,7 @@ impl Run {
             kill_grace: settings.kill_grace,
             lease: None,
             user: settings.user.clone(),
+            is_confined: false,
             resources: settings.resources,
             secrets,
             workspace: self.workspace(id, &patterns, &inputs)?,

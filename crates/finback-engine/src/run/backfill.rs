@@ -3,7 +3,8 @@
 use super::Run;
 use crate::TaskId;
 use crate::records::BackfillItem;
-use finback_workflow::TaskIndex;
+use finback_core::Trigger;
+use finback_workflow::{Name, TaskIndex};
 use jiff::Timestamp;
 use std::ops::Range;
 
@@ -11,15 +12,17 @@ const ONLY_TASK: TaskIndex = TaskIndex(0);
 
 impl Run {
     /// The stored workflow that it is a run or a backfill of.
-    pub(crate) fn stored_workflow(&self) -> Option<&str> {
+    pub(crate) fn stored_workflow(&self) -> Option<&Name> {
         match self.plan.spec.backfill() {
             Some((workflow, _)) => Some(workflow),
-            None => self.record.version.map(|_| self.record.workflow.as_str()),
+            None => self.record.version.map(|_| &self.record.workflow),
         }
     }
 
+    /// An item can name any run to go on from, so those of a submitted file that looks like a backfill do not count.
     pub(crate) fn backfill_item(&self, task: TaskId) -> Option<BackfillItem> {
-        self.plan.spec.backfill().and_then(|_| BackfillItem::from_json(self.item(task)?))
+        self.plan.spec.backfill().filter(|_| self.record.trigger == Trigger::Backfill)?;
+        BackfillItem::from_json(self.item(task)?)
     }
 
     /// Whether the backfill has yet to finish a run for one of these times.

@@ -27,7 +27,7 @@ impl Run {
             gives_up: is_for_one_worker || !filter.except.is_empty(),
             filter,
             resources: settings.resources,
-            pool: settings.pool.clone(),
+            pool: settings.pool.as_ref().map(|name| self.project().name(name)),
             priority: settings.priority,
         }
     }

@@ -39,7 +39,7 @@ use finback_core::LogTimes;
 use finback_core::time::Tick;
 use finback_core::{AttemptState, BlobId, Folder, TaskState, Ticket};
 use finback_workflow::expression::Cache;
-use finback_workflow::{TaskIndex, When};
+use finback_workflow::{Project, TaskIndex, When};
 use inputs::RecentListings;
 use items::Items;
 use node::{Phase, TaskNode};
@@ -176,6 +176,10 @@ impl Run {
 
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
+    }
+
+    pub fn project(&self) -> &Project {
+        &self.record.workflow.project
     }
 
     pub fn record(&self) -> &RunRecord {

@@ -5,6 +5,7 @@
 
 use crate::{Queueing, RunSpec};
 use finback_core::RunId;
+use finback_workflow::Name;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -17,11 +18,11 @@ type Line = BTreeMap<u64, RunId>;
 pub struct Admission {
     is_in_maintenance: bool,
     /// The limit of each stored workflow, which holds for runs of its earlier versions too.
-    limits: HashMap<String, Option<u32>>,
-    gates: HashMap<Arc<str>, Gate>,
+    limits: HashMap<Name, Option<u32>>,
+    gates: HashMap<Name, Gate>,
     members: HashMap<RunId, Member>,
     /// The lines in which a run may have come to its turn.
-    stirred: BTreeSet<(Arc<str>, Key)>,
+    stirred: BTreeSet<(Name, Key)>,
     arrivals: u64,
 }
 
@@ -41,7 +42,7 @@ struct Group {
 }
 
 struct Member {
-    workflow: Arc<str>,
+    workflow: Name,
     key: Key,
     arrival: u64,
     queued: Option<Queueing>,
@@ -94,12 +95,12 @@ impl Admission {
     }
 
     /// `None` removes the workflow.
-    pub fn define(&mut self, workflow: &str, limit: Option<Option<u32>>) {
+    pub fn define(&mut self, workflow: &Name, limit: Option<Option<u32>>) {
         match limit {
             Some(limit) => self.limits.insert(workflow.to_owned(), limit),
             None => self.limits.remove(workflow),
         };
-        self.stir(&workflow.into(), &None);
+        self.stir(&workflow.clone(), &None);
     }
 
     /// Whether a run must wait to be [admitted](Self::next), which may be at once.
@@ -117,7 +118,7 @@ impl Admission {
     pub fn enter(&mut self, id: RunId, spec: &RunSpec, queued: Option<Queueing>) {
         self.arrivals += 1;
         let member = Member {
-            workflow: spec.workflow.name.as_str().into(),
+            workflow: spec.workflow.name.clone(),
             key: spec.concurrency_key.as_deref().map(Arc::from),
             arrival: self.arrivals,
             queued,
@@ -154,7 +155,7 @@ impl Admission {
     /// The open runs that count against a run with this spec. In each group, those that have a place come first.
     pub fn rivals(&self, spec: &RunSpec) -> impl Iterator<Item = RunId> + use<'_> {
         let key = spec.concurrency_key.as_deref().map(Arc::from);
-        let groups = self.gates.get(spec.workflow.name.as_str()).map(|gate| gate.rivals(&key));
+        let groups = self.gates.get(&spec.workflow.name).map(|gate| gate.rivals(&key));
         groups.into_iter().flatten().flat_map(Group::lines).flat_map(Line::values).copied()
     }
 
@@ -169,12 +170,12 @@ impl Admission {
     }
 
     /// How many of the workflow's open runs have a place, and how many are queued.
-    pub fn counts(&self, workflow: &str) -> (usize, usize) {
+    pub fn counts(&self, workflow: &Name) -> (usize, usize) {
         self.gates.get(workflow).map_or((0, 0), |gate| (gate.admitted, gate.queued))
     }
 
     /// A submitted file has its own limit, or else that of the stored workflow with its name.
-    fn limit(&self, workflow: &str, own: Option<u32>, is_stored: bool) -> Option<u32> {
+    fn limit(&self, workflow: &Name, own: Option<u32>, is_stored: bool) -> Option<u32> {
         match self.limits.get(workflow) {
             Some(&stored) if is_stored => stored,
             stored => own.or(stored.copied().flatten()),
@@ -188,7 +189,7 @@ impl Admission {
         self.gates[workflow].groups.get(key).filter(|_| key.is_some() && is_unlimited)
     }
 
-    fn first_in_line(&self, workflow: &str, key: &Key) -> Option<RunId> {
+    fn first_in_line(&self, workflow: &Name, key: &Key) -> Option<RunId> {
         let group = self.gates.get(workflow)?.groups.get(key)?;
         let new_work = group.new_work.first_key_value().filter(|_| !self.is_in_maintenance);
         new_work.into_iter().chain(group.calls.first_key_value()).min().map(|(_, &id)| id)
@@ -233,7 +234,7 @@ impl Admission {
     }
 
     /// Has the lines looked at that a run with this key counts against.
-    fn stir(&mut self, workflow: &Arc<str>, key: &Key) {
+    fn stir(&mut self, workflow: &Name, key: &Key) {
         let Some(gate) = self.gates.get(workflow).filter(|gate| gate.queued > 0) else { return };
         let keys = match key {
             None => gate.groups.keys().cloned().collect(),

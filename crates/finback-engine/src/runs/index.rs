@@ -2,12 +2,13 @@
 
 use crate::Run;
 use finback_core::RunId;
+use finback_workflow::Name;
 use jiff::Timestamp;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 #[derive(Default)]
-pub struct RunIndex(HashMap<String, Entry>);
+pub struct RunIndex(HashMap<Name, Entry>);
 
 /// The open runs of one stored workflow.
 #[derive(Default, PartialEq)]
@@ -23,7 +24,7 @@ impl RunIndex {
     pub fn insert(&mut self, run: &Run) {
         let Some(workflow) = run.stored_workflow() else { return };
         let record = &run.record;
-        let entry = self.0.entry(workflow.to_owned()).or_default();
+        let entry = self.0.entry(workflow.clone()).or_default();
         if record.version.is_none() {
             entry.backfills.insert(record.id);
         }
@@ -52,15 +53,15 @@ impl RunIndex {
         }
     }
 
-    pub fn overlapping(&self, workflow: &str) -> impl Iterator<Item = RunId> + use<'_> {
+    pub fn overlapping(&self, workflow: &Name) -> impl Iterator<Item = RunId> + use<'_> {
         self.0.get(workflow).into_iter().flat_map(|entry| &entry.overlapping).copied()
     }
 
-    pub fn backfills(&self, workflow: &str) -> impl Iterator<Item = RunId> + use<'_> {
+    pub fn backfills(&self, workflow: &Name) -> impl Iterator<Item = RunId> + use<'_> {
         self.0.get(workflow).into_iter().flat_map(|entry| &entry.backfills).copied()
     }
 
-    pub fn first_within(&self, workflow: &str, times: &Range<Timestamp>) -> Option<RunId> {
+    pub fn first_within(&self, workflow: &Name, times: &Range<Timestamp>) -> Option<RunId> {
         let first = RunId::from_bits(0);
         self.0
             .get(workflow)?

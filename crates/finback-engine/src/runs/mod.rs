@@ -20,7 +20,7 @@ use backlog::{Backlog, Expansion, Step, Turn};
 use budget::{Budget, STEP_EFFORT};
 use finback_core::time::Tick;
 use finback_core::{AttemptState, RunId, RunState, Trigger};
-use finback_workflow::Workflow;
+use finback_workflow::{Name, Project, Workflow};
 use index::RunIndex;
 use jiff::Timestamp;
 use memory::{Capacity, FamilyId, Memory};
@@ -48,9 +48,15 @@ pub struct Runs {
     timers: Timers<RunId>,
     effects: VecDeque<(RunId, Effect)>,
     changed: Vec<RunId>,
-    ended_runs: BTreeMap<RunState, u64>,
-    ended_attempts: BTreeMap<AttemptState, u64>,
+    ended: BTreeMap<Project, Ended>,
     ids: fastrand::Rng,
+}
+
+/// How many runs and attempts have ended in each state under this engine.
+#[derive(Default)]
+pub struct Ended {
+    pub runs: BTreeMap<RunState, u64>,
+    pub attempts: BTreeMap<AttemptState, u64>,
 }
 
 struct OpenRun {
@@ -122,8 +128,7 @@ impl Runs {
             timers: Timers::new(),
             effects: VecDeque::new(),
             changed: Vec::new(),
-            ended_runs: BTreeMap::new(),
-            ended_attempts: BTreeMap::new(),
+            ended: BTreeMap::new(),
             ids: fastrand::Rng::with_seed(seed),
         }
     }
@@ -141,12 +146,12 @@ impl Runs {
     }
 
     /// The open runs that a firing of this workflow would overlap.
-    pub fn of_workflow(&self, name: &str) -> impl Iterator<Item = &Run> + use<'_> {
+    pub fn of_workflow(&self, name: &Name) -> impl Iterator<Item = &Run> + use<'_> {
         self.index.overlapping(name).map(|id| &self[id])
     }
 
     /// An open run or backfill of the workflow that has yet to finish its work for one of these times.
-    pub fn unfinished_within(&self, name: &str, times: &Range<Timestamp>) -> Option<&Run> {
+    pub fn unfinished_within(&self, name: &Name, times: &Range<Timestamp>) -> Option<&Run> {
         let mut backfills = self.index.backfills(name).map(|id| &self[id]);
         backfills
             .find(|run| run.has_yet_to_fill(times))
@@ -168,9 +173,8 @@ impl Runs {
         if self.memory.is_full() { Err(CommandError::Full) } else { Ok(()) }
     }
 
-    /// How many runs and attempts have ended in each state under this engine.
-    pub fn ended(&self) -> (&BTreeMap<RunState, u64>, &BTreeMap<AttemptState, u64>) {
-        (&self.ended_runs, &self.ended_attempts)
+    pub fn ended(&self) -> &BTreeMap<Project, Ended> {
+        &self.ended
     }
 
     /// The one place where a run is made. It must be stored, and then adopted.
@@ -268,7 +272,7 @@ impl Runs {
             self.backlog.push(self.memory.place_of(id), step);
         }
         for state in ended_attempts {
-            *self.ended_attempts.entry(state).or_default() += 1;
+            *self.ended.entry(run.project().clone()).or_default().attempts.entry(state).or_default() += 1;
         }
 
         match (self.admission.has(id), run.record.is_active()) {
@@ -325,7 +329,7 @@ impl Runs {
     pub fn note_end(&mut self, id: RunId) {
         let run = &self.open[&id].run;
         self.paces.note(&run.record.workflow, run.pace);
-        *self.ended_runs.entry(run.record.state).or_default() += 1;
+        *self.ended.entry(run.project().clone()).or_default().runs.entry(run.record.state).or_default() += 1;
         self.change(id, note_failure);
         self.touch_day_of(id);
     }
@@ -378,7 +382,7 @@ impl Runs {
     }
 
     /// The workflow has another schedule, or none, so the tasks that wait for it may now mean another day.
-    pub fn await_days_anew(&mut self, workflow: &str) {
+    pub fn await_days_anew(&mut self, workflow: &Name) {
         for (run, task) in self.watches.take_waiters(workflow) {
             self.backlog.push(self.memory.place_of(run), Step::WaitForRun(task));
         }

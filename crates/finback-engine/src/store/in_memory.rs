@@ -3,17 +3,17 @@
 use super::{Expiry, RunKey, RunStore, StoreFault, StoreReply, StoreRequest};
 use crate::history::{Day, StoredDay};
 use crate::{
-    Alert, Changes, Definition, Edit, Now, OpenFailure, Plan, Recovered, Retention, Run, RunChange,
-    RunRecord, RunSpec, SpecChange, StoredTasks, TaskId, TaskRecord, WorkerRecord, WorkflowRecord,
+    Alert, Changes, Definition, Edit, Now, OpenFailure, Plan, ProjectRecord, Recovered, Retention, Run,
+    RunChange, RunRecord, RunSpec, SpecChange, StoredTasks, TaskId, TaskRecord, WorkerRecord, WorkflowRecord,
 };
 use crate::{CacheEntry, CacheKey};
 use crate::{EventOutcome, EventRecord, LedgerEntry, Maintenance, PeriodRecord, RunOfDay};
 use finback_core::TaskKey;
 use finback_core::{Digest, EventId, RunState, Trigger};
 use finback_core::{RunId, WorkerId};
-use finback_workflow::Workflow;
 use finback_workflow::alerts::ClusterAlerts;
 use finback_workflow::expression::Json;
+use finback_workflow::{Name, Project, Variables, Workflow};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use std::collections::BTreeMap;
@@ -26,22 +26,23 @@ pub struct MemoryStore {
     /// Every run that was ever stored, oldest first.
     pub order: Vec<RunId>,
     pub workers: BTreeMap<WorkerId, WorkerRecord>,
-    pub workflows: BTreeMap<String, WorkflowRecord>,
+    pub workflows: BTreeMap<Name, WorkflowRecord>,
     /// Each with the time when it was applied.
-    pub definitions: BTreeMap<String, (Definition, Timestamp)>,
-    pub pools: BTreeMap<String, u32>,
+    pub definitions: BTreeMap<Name, (Definition, Timestamp)>,
+    pub projects: BTreeMap<Project, ProjectRecord>,
+    pub pools: BTreeMap<Name, u32>,
     pub alerts: Vec<Alert>,
     pub failures: BTreeMap<RunId, OpenFailure>,
     /// Oldest first, each with its payload.
     pub events: Vec<(EventRecord, Arc<Json>)>,
     /// The time of the latest success in each period that waits.
-    pub periods: BTreeMap<(String, Timestamp), Timestamp>,
+    pub periods: BTreeMap<(Name, Timestamp), Timestamp>,
     pub maintenance: Option<Maintenance>,
     seen_files: BTreeSet<Digest>,
     /// Each with the run that has stored it, oldest first.
     cache: Vec<(RunId, CacheEntry)>,
     ledger: BTreeMap<Day, BTreeMap<String, RunOfDay>>,
-    cluster_alerts: ClusterAlerts,
+    alert_settings: BTreeMap<Project, ClusterAlerts>,
 }
 
 pub struct MemoryRun {
@@ -72,7 +73,7 @@ impl MemoryStore {
         for event in self.waiting() {
             *waiting_events.entry(event.workflow.clone()).or_default() += 1;
         }
-        let period = |((workflow, start), &since): (&(String, _), _)| PeriodRecord {
+        let period = |((workflow, start), &since): (&(Name, _), _)| PeriodRecord {
             workflow: workflow.clone(),
             start: *start,
             since,
@@ -86,7 +87,8 @@ impl MemoryStore {
             pools: self.pools.clone(),
             secrets: BTreeMap::new(),
             secret_versions: BTreeMap::new(),
-            alerts: self.cluster_alerts.clone(),
+            alerts: self.alert_settings.clone(),
+            projects: self.projects.values().cloned().collect(),
             failures: self.failures.values().cloned().collect(),
         }
     }
@@ -160,7 +162,12 @@ impl MemoryStore {
             }
             Edit::Pool(name, size) => put(&mut self.pools, name, size),
             Edit::Secret(..) => {}
-            Edit::ClusterAlerts(alerts) => self.cluster_alerts = alerts.clone(),
+            Edit::Project(record) => {
+                self.projects.insert(record.name.clone(), ProjectRecord::clone(record));
+            }
+            Edit::Alerts(project, alerts) => {
+                self.alert_settings.insert(project.clone(), alerts.clone());
+            }
             Edit::Failure(run, failure) => put(&mut self.failures, run, &failure.as_deref().cloned()),
             Edit::Alert(alert) => self.alerts.push(Alert::clone(alert)),
             Edit::NewEvent(event, payload) => self.events.push((EventRecord::clone(event), payload.clone())),
@@ -236,8 +243,9 @@ impl MemoryStore {
         self.events.iter().map(|(event, _)| event).filter(|event| event.outcome == EventOutcome::Waiting)
     }
 
-    fn runs_of<'a>(&'a self, workflow: &'a str) -> impl Iterator<Item = &'a MemoryRun> {
-        self.oldest_first().filter(move |run| run.record.workflow == workflow && run.record.version.is_some())
+    fn runs_of<'a>(&'a self, workflow: &'a Name) -> impl Iterator<Item = &'a MemoryRun> {
+        self.oldest_first()
+            .filter(move |run| run.record.workflow == *workflow && run.record.version.is_some())
     }
 
     fn oldest_first(&self) -> impl Iterator<Item = &MemoryRun> {
@@ -286,7 +294,7 @@ impl RunStore for MemoryStore {
             .cloned())
     }
 
-    fn definition(&self, name: &str) -> Result<Option<Definition>, StoreFault> {
+    fn definition(&self, name: &Name) -> Result<Option<Definition>, StoreFault> {
         Ok(self.definitions.get(name).map(|(definition, _)| definition.clone()))
     }
 
@@ -300,12 +308,16 @@ impl RunStore for MemoryStore {
         Ok(StoredDay { runs, applied_at: self.definitions.get(&day.workflow).map(|&(_, time)| time) })
     }
 
-    fn first_date(&self, workflow: &str) -> Result<Option<Date>, StoreFault> {
-        let expired = self.ledger.keys().filter(|day| day.workflow == workflow).map(|day| day.date);
+    fn variables(&self, project: &Project) -> Result<Variables, StoreFault> {
+        Ok(self.projects.get(project).map(|record| record.variables.clone()).unwrap_or_default())
+    }
+
+    fn first_date(&self, workflow: &Name) -> Result<Option<Date>, StoreFault> {
+        let expired = self.ledger.keys().filter(|day| day.workflow == *workflow).map(|day| day.date);
         Ok(expired.chain(self.runs_of(workflow).map(|run| run.plan.spec.due.date)).min())
     }
 
-    fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>, StoreFault> {
+    fn latest_success(&self, workflow: &Name) -> Result<Option<RunRecord>, StoreFault> {
         let records = self.runs_of(workflow).map(|run| &run.record);
         Ok(records
             .filter(|it| it.state == RunState::Succeeded && it.trigger != Trigger::Backfill)
@@ -318,8 +330,8 @@ impl RunStore for MemoryStore {
         Ok(events.find(|event| event.workflow == key.workflow && event.key() == Some(&key.key)).cloned())
     }
 
-    fn waiting_events(&self, workflow: &str, limit: u32) -> Result<Vec<EventRecord>, StoreFault> {
-        Ok(self.waiting().filter(|event| event.workflow == workflow).take(limit as usize).cloned().collect())
+    fn waiting_events(&self, workflow: &Name, limit: u32) -> Result<Vec<EventRecord>, StoreFault> {
+        Ok(self.waiting().filter(|event| event.workflow == *workflow).take(limit as usize).cloned().collect())
     }
 
     fn payload(&self, id: EventId) -> Result<Option<Json>, StoreFault> {

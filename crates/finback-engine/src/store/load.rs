@@ -129,8 +129,8 @@ fn later_spec(store: &impl RunStore, id: RunId, before: &RunSpec) -> Result<Opti
         return if has_calls { Ok(None) } else { Err(CommandError::NoLaterVersion(id)) };
     }
     let name = &before.workflow.name;
-    let definition =
-        store.definition(name)?.ok_or_else(|| CommandError::NoWorkflow { name: name.clone(), near: None })?;
+    let definition = store.definition(name)?.ok_or_else(|| CommandError::no_workflow(name, &name.project))?;
+    let definition = definition.with_variables(&store.variables(&name.project)?).unwrap_or(definition);
     let mut params = before.params.clone();
     params.retain(|name, _| definition.workflow.params.contains_key(name));
     let RunSpec { workflow, version, params, files, concurrency_key, .. } =

@@ -20,9 +20,9 @@ use crate::{EventRecord, Reply};
 use finback_core::RunId;
 use finback_core::{Blob, TaskKey};
 use finback_core::{Digest, EventId};
-use finback_workflow::Workflow;
 use finback_workflow::expression::Json;
 use finback_workflow::triggers::Decision;
+use finback_workflow::{Name, Project, Variables, Workflow};
 use jiff::civil::Date;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -69,15 +69,16 @@ pub trait RunStore {
     fn recall(&self, run: &mut Run, tasks: &[TaskId]) -> Result<(), StoreFault>;
     fn run_with_key(&self, key: &RunKey) -> Result<Option<RunRecord>, StoreFault>;
     /// The latest version of a stored workflow.
-    fn definition(&self, name: &str) -> Result<Option<Definition>, StoreFault>;
+    fn definition(&self, name: &Name) -> Result<Option<Definition>, StoreFault>;
     fn day(&self, day: &Day) -> Result<StoredDay, StoreFault>;
     /// The earliest day for which a stored workflow has had a run.
-    fn first_date(&self, workflow: &str) -> Result<Option<Date>, StoreFault>;
+    fn variables(&self, project: &Project) -> Result<Variables, StoreFault>;
+    fn first_date(&self, workflow: &Name) -> Result<Option<Date>, StoreFault>;
     /// A stored workflow's latest run that has succeeded. The runs of a backfill are for the past, and do not count.
-    fn latest_success(&self, workflow: &str) -> Result<Option<RunRecord>, StoreFault>;
+    fn latest_success(&self, workflow: &Name) -> Result<Option<RunRecord>, StoreFault>;
     fn event_with_key(&self, key: &RunKey) -> Result<Option<EventRecord>, StoreFault>;
     /// The oldest first.
-    fn waiting_events(&self, workflow: &str, limit: u32) -> Result<Vec<EventRecord>, StoreFault>;
+    fn waiting_events(&self, workflow: &Name, limit: u32) -> Result<Vec<EventRecord>, StoreFault>;
     fn payload(&self, event: EventId) -> Result<Option<Json>, StoreFault>;
     /// Those of these versions of files that have become events.
     fn seen_files(&self, digests: &[Digest]) -> Result<BTreeSet<Digest>, StoreFault>;
@@ -90,7 +91,7 @@ pub trait RunStore {
 /// No two runs of a workflow have the same key, and no two of its events.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RunKey {
-    pub workflow: String,
+    pub workflow: Name,
     pub key: String,
 }
 

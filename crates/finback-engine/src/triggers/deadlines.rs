@@ -3,7 +3,7 @@
 use super::MAX_QUESTIONS;
 use crate::clock::Agenda;
 use crate::{Now, WorkflowRecord};
-use finback_workflow::Workflow;
+use finback_workflow::{Name, Workflow};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -13,8 +13,8 @@ const LONGEST_CHECK: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 #[derive(Default)]
 pub struct Deadlines {
-    agenda: Agenda<String>,
-    asked: BTreeSet<String>,
+    agenda: Agenda<Name>,
+    asked: BTreeSet<Name>,
 }
 
 impl Deadlines {
@@ -24,7 +24,7 @@ impl Deadlines {
         self.agenda.set(&workflow.name, next.filter(|_| !self.asked.contains(&workflow.name)));
     }
 
-    pub fn remove(&mut self, workflow: &str) {
+    pub fn remove(&mut self, workflow: &Name) {
         self.agenda.set(workflow, None);
     }
 
@@ -33,14 +33,14 @@ impl Deadlines {
     }
 
     /// Takes a workflow to ask of. It must be [`answered`](Self::answered), and then planned again.
-    pub fn take_due(&mut self, now: Now) -> Option<String> {
+    pub fn take_due(&mut self, now: Now) -> Option<Name> {
         self.next_due()?;
         let name = self.agenda.take_due(now)?;
         self.asked.insert(name.clone());
         Some(name)
     }
 
-    pub fn answered(&mut self, workflow: &str) {
+    pub fn answered(&mut self, workflow: &Name) {
         self.asked.remove(workflow);
     }
 

@@ -8,7 +8,7 @@ use finback_wire::FileVersion;
 use finback_workflow::expression::{EventPart, Json};
 use finback_workflow::schedule::time_zone;
 use finback_workflow::triggers::{Decision, EventScope, Trigger};
-use finback_workflow::{Variables, Workflow};
+use finback_workflow::{Name, Variables, Workflow};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::sync::Arc;
@@ -148,7 +148,7 @@ impl WaitingQuestion {
 }
 
 /// The workflow upstream, its run and whether that has succeeded before, if no trigger wants reruns of it.
-fn first_runs_only<'a>(workflow: &Workflow, record: &'a EventRecord) -> Option<(&'a str, RunId, bool)> {
+fn first_runs_only<'a>(workflow: &Workflow, record: &'a EventRecord) -> Option<(&'a Name, RunId, bool)> {
     let Cause::Success { workflow: source, run, is_repeat, .. } = &record.cause else { return None };
     let mut afters =
         workflow.triggers.iter().filter(|it| concerns(it, &record.cause)).filter_map(Trigger::after);
@@ -190,14 +190,17 @@ fn due_now(workflow: &Workflow, now: Now) -> Due {
     Due::new(now.whole_second(), &zone.unwrap_or(TimeZone::UTC))
 }
 
-/// What `source` stands for in a trigger.
-pub(crate) fn success_payload(run: &Run, outputs: Variables) -> Json {
+/// Why a run's outputs are missing, as another project is told.
+pub(crate) const HIDDEN_FAULT: &str = "its `outputs` cannot be worked out";
+
+/// What `source` stands for in a trigger. Only one in the run's own project gets its parameters.
+pub(crate) fn success_payload(run: &Run, outputs: Variables, is_own: bool) -> Json {
     let texts =
         |values: Variables| Json::object(values.into_iter().map(|(name, value)| (name, value.into())));
     let parts = [
-        ("workflow", run.record.workflow.as_str().into()),
+        ("workflow", run.record.workflow.to_string().into()),
         ("run", run.record.id.to_string().into()),
-        ("params", texts(run.plan.spec.params.clone())),
+        ("params", texts(if is_own { run.plan.spec.params.clone() } else { Variables::new() })),
         ("outputs", texts(outputs)),
     ];
     object([(EventPart::Source.name(), object(parts))])

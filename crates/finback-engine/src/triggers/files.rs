@@ -3,12 +3,13 @@
 use super::MAX_QUESTIONS;
 use crate::fleet::Fleet;
 use crate::outbox::Outbox;
+use crate::placement::Clearances;
 use crate::{SessionId, WorkerFilter};
 use finback_api::Watcher;
 use finback_core::{Digest, WatchId, WorkerId};
 use finback_wire::{Arrivals, FileVersion, MAX_ARRIVALS, Profile, ToWorker, WatchOrder};
-use finback_workflow::limits;
 use finback_workflow::triggers::{FileWatch, Trigger};
+use finback_workflow::{Name, Project, limits};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
@@ -19,26 +20,33 @@ const FAULT_CHARS: usize = 500;
 pub struct FileWatches {
     watches: BTreeMap<WatchId, Watch>,
     /// Each workflow's watches. One that ends and begins again gets a new id, so no late message is taken for its own.
-    by_workflow: HashMap<String, Vec<WatchId>>,
+    by_workflow: HashMap<Name, Vec<WatchId>>,
     last_id: u64,
-    /// Each connection's watches, with the fault that it has last reported for each.
-    links: BTreeMap<WorkerId, (SessionId, BTreeMap<WatchId, Option<String>>)>,
+    /// Each connection's watches.
+    links: BTreeMap<WorkerId, (SessionId, BTreeMap<WatchId, Given>)>,
     /// The workers whose watches must be worked out again.
     outdated: BTreeSet<WorkerId>,
     /// By workflow. Each watch of a connection has one at most.
-    arrived: BTreeMap<String, VecDeque<Arrived>>,
+    arrived: BTreeMap<Name, VecDeque<Arrived>>,
     /// The workflows of which the store has been asked. A second question could find the same file to be new.
-    asked: BTreeSet<String>,
+    asked: BTreeSet<Name>,
 }
 
 struct Watch {
-    workflow: String,
+    workflow: Name,
     file: FileWatch,
+}
+
+/// A watch that a worker has been told of.
+struct Given {
+    user: Option<String>,
+    /// What it has last reported that it cannot look into.
+    fault: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Arrived {
-    pub workflow: String,
+    pub workflow: Name,
     pub pattern: String,
     pub worker: Arc<str>,
     pub session: SessionId,
@@ -46,22 +54,27 @@ pub struct Arrived {
     pub files: Vec<FileVersion>,
 }
 
-pub fn can_watch(profile: &Profile, file: &FileWatch) -> bool {
-    !profile.needs_upgrade()
-        && WorkerFilter { labels: file.on.clone(), ..WorkerFilter::default() }.has_labels(profile)
+pub fn can_watch(profile: &Profile, clearances: &Clearances, project: &Project, file: &FileWatch) -> bool {
+    let filter = WorkerFilter {
+        project: project.clone(),
+        labels: file.on.clone(),
+        needs_current_worker: true,
+        ..WorkerFilter::default()
+    };
+    filter.has_labels(profile, clearances) && filter.lack(profile, clearances).is_none()
 }
 
 impl Arrived {
     /// It is the same whichever worker or pattern has found the file.
     pub fn digest(&self, file: &FileVersion) -> Digest {
         let FileVersion { modified: (seconds, nanoseconds), path, bytes, .. } = file;
-        Digest::of(format!("{}\0{path}\0{bytes}\0{seconds}.{nanoseconds}", self.workflow).as_bytes())
+        Digest::of(format!("{}\0{path}\0{bytes}\0{seconds}.{nanoseconds}", self.workflow.stored()).as_bytes())
     }
 }
 
 impl FileWatches {
     /// Gives a workflow the watches of these triggers. Those that it had already go on undisturbed.
-    pub fn define(&mut self, workflow: &str, triggers: &[Trigger]) {
+    pub fn define(&mut self, workflow: &Name, triggers: &[Trigger]) {
         let mut ids = Vec::new();
         for file in triggers.iter().filter_map(Trigger::file) {
             let id = self.id_of(workflow, file).unwrap_or_else(|| {
@@ -83,7 +96,7 @@ impl FileWatches {
         }
     }
 
-    fn id_of(&self, workflow: &str, file: &FileWatch) -> Option<WatchId> {
+    fn id_of(&self, workflow: &Name, file: &FileWatch) -> Option<WatchId> {
         self.by_workflow.get(workflow)?.iter().copied().find(|id| self.watches[id].file == *file)
     }
 
@@ -98,6 +111,11 @@ impl FileWatches {
         self.outdated.insert(worker);
     }
 
+    /// The worker takes some project's work on other terms now.
+    pub fn review(&mut self, worker: WorkerId) {
+        self.outdated.insert(worker);
+    }
+
     /// Tells workers of the changes to their watches.
     pub fn send_orders(&mut self, fleet: &Fleet, outbox: &mut Outbox) {
         for id in std::mem::take(&mut self.outdated) {
@@ -106,13 +124,26 @@ impl FileWatches {
                 continue;
             };
             let Some((_, given)) = self.links.get_mut(&id) else { continue };
-            let ended = given.extract_if(.., |id, _| !self.watches.contains_key(id));
+            // The user with whose rights the worker is to watch, if it is to do so at all.
+            let terms = |Watch { workflow: Name { project, .. }, file }: &Watch| {
+                can_watch(&worker.record.profile, &worker.clearances, project, file)
+                    .then(|| worker.clearances[project].default_user())
+            };
+            let ended = given
+                .extract_if(.., |id, it| self.watches.get(id).and_then(terms).as_ref() != Some(&it.user));
             let ended: Vec<_> = ended.map(|(id, _)| id).collect();
             let mut orders = Vec::new();
-            for (&id, Watch { file, .. }) in &self.watches {
-                if !given.contains_key(&id) && can_watch(&worker.record.profile, file) {
-                    given.insert(id, None);
-                    orders.push(WatchOrder { id, pattern: file.path.clone(), stable_for: file.stable_for });
+            for (&id, watch) in &self.watches {
+                if !given.contains_key(&id)
+                    && let Some(user) = terms(watch)
+                {
+                    given.insert(id, Given { user: user.clone(), fault: None });
+                    orders.push(WatchOrder {
+                        id,
+                        pattern: watch.file.path.clone(),
+                        stable_for: watch.file.stable_for,
+                        user,
+                    });
                 }
             }
             let ends = ended.chunks(ORDERS_PER_MESSAGE).map(|ids| ToWorker::Unwatch(ids.to_vec()));
@@ -127,7 +158,7 @@ impl FileWatches {
     pub fn take_in(&mut self, worker: WorkerId, name: Arc<str>, arrivals: Arrivals, outbox: &mut Outbox) {
         let Arrivals { watch, mut files, fault } = arrivals;
         let Some((session, given)) = self.links.get_mut(&worker) else { return };
-        let Some(last_fault) = given.get_mut(&watch) else { return };
+        let Some(Given { fault: last_fault, .. }) = given.get_mut(&watch) else { return };
         *last_fault = fault.map(|fault| fault.chars().take(FAULT_CHARS).collect());
         files.truncate(MAX_ARRIVALS);
         files.retain(|file| file.path.len() <= 4 * limits::PATH_BYTES);
@@ -149,7 +180,7 @@ impl FileWatches {
     }
 
     /// Takes files to ask of, for a workflow that `has_room`. They must be [`answered`](Self::answered).
-    pub fn take_arrived(&mut self, has_room: impl Fn(&str) -> bool) -> Option<Arrived> {
+    pub fn take_arrived(&mut self, has_room: impl Fn(&Name) -> bool) -> Option<Arrived> {
         if self.asked.len() >= MAX_QUESTIONS {
             return None;
         }
@@ -174,11 +205,11 @@ impl FileWatches {
     }
 
     /// The connected workers that watch for this trigger.
-    pub fn watchers(&self, workflow: &str, trigger: &Trigger, fleet: &Fleet) -> Vec<Watcher> {
+    pub fn watchers(&self, workflow: &Name, trigger: &Trigger, fleet: &Fleet) -> Vec<Watcher> {
         let Some(id) = trigger.file().and_then(|file| self.id_of(workflow, file)) else { return Vec::new() };
-        let watcher = |(worker, (_, given)): (&WorkerId, &(_, BTreeMap<_, Option<String>>))| {
+        let watcher = |(worker, (_, given)): (&WorkerId, &(_, BTreeMap<_, Given>))| {
             let worker = fleet.get(*worker).filter(|worker| worker.link.is_some())?;
-            Some(Watcher { worker: worker.record.profile.name.clone(), fault: given.get(&id)?.clone() })
+            Some(Watcher { worker: worker.record.profile.name.clone(), fault: given.get(&id)?.fault.clone() })
         };
         self.links.iter().filter_map(watcher).collect()
     }

@@ -9,7 +9,7 @@ mod queues;
 
 pub(crate) use deadlines::Deadlines;
 pub use event::NewEvent;
-pub(crate) use event::{WaitingQuestion, success_payload};
+pub(crate) use event::{HIDDEN_FAULT, WaitingQuestion, success_payload};
 pub(crate) use files::{Arrived, FileWatches, can_watch};
 pub(crate) use periods::{PeriodKey, Periods};
 pub(crate) use queues::{EventQueues, MAX_WAITING_EVENTS};

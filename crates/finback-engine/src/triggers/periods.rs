@@ -3,12 +3,13 @@
 use super::MAX_QUESTIONS;
 use crate::clock::Agenda;
 use crate::{Edit, Now, PeriodRecord};
+use finback_workflow::Name;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 /// The workflow with the trigger, and the period's start.
-pub type PeriodKey = (String, Timestamp);
+pub type PeriodKey = (Name, Timestamp);
 
 #[derive(Default)]
 pub struct Periods {
@@ -17,7 +18,7 @@ pub struct Periods {
     outdated: BTreeSet<PeriodKey>,
     asked: BTreeSet<PeriodKey>,
     /// For each workflow, the periods that its runs, or its pause, have held up.
-    held_up_by: BTreeMap<String, BTreeSet<PeriodKey>>,
+    held_up_by: BTreeMap<Name, BTreeSet<PeriodKey>>,
     /// When each of those that are too early must be looked at.
     agenda: Agenda<PeriodKey>,
     edits: Vec<Edit>,
@@ -74,7 +75,7 @@ impl Periods {
     }
 
     /// Something has happened to this workflow's runs or periods.
-    pub fn release(&mut self, workflow: &str) {
+    pub fn release(&mut self, workflow: &Name) {
         for key in self.held_up_by.remove(workflow).unwrap_or_default() {
             self.touch(&key);
         }
@@ -101,19 +102,19 @@ impl Periods {
         }
     }
 
-    pub fn remove_workflow(&mut self, workflow: &str) {
+    pub fn remove_workflow(&mut self, workflow: &Name) {
         for start in Vec::from_iter(self.starts(workflow)) {
-            self.remove(&(workflow.to_owned(), start));
+            self.remove(&(workflow.clone(), start));
         }
     }
 
     /// The starts of the workflow's periods, in order.
-    pub fn starts(&self, workflow: &str) -> impl DoubleEndedIterator<Item = Timestamp> + use<'_> {
+    pub fn starts(&self, workflow: &Name) -> impl DoubleEndedIterator<Item = Timestamp> + use<'_> {
         self.all.range(keys(workflow, Timestamp::MIN..=Timestamp::MAX)).map(|((_, start), _)| *start)
     }
 
     /// Whether the workflow may be about to start a run for one of these times.
-    pub fn may_start(&self, workflow: &str, times: &Range<Timestamp>) -> bool {
+    pub fn may_start(&self, workflow: &Name, times: &Range<Timestamp>) -> bool {
         let mut within = self.all.range(keys(workflow, times.start..=times.end));
         within.any(|((_, start), pending)| *start < times.end && pending.phase == Phase::Open)
     }
@@ -153,7 +154,7 @@ impl Periods {
         self.all.contains_key(key) && !self.outdated.contains(key)
     }
 
-    pub fn hold_up(&mut self, key: PeriodKey, by: String) {
+    pub fn hold_up(&mut self, key: PeriodKey, by: Name) {
         self.held_up_by.entry(by).or_default().insert(key);
     }
 
@@ -177,6 +178,6 @@ impl Periods {
     }
 }
 
-fn keys(workflow: &str, starts: RangeInclusive<Timestamp>) -> RangeInclusive<PeriodKey> {
-    (workflow.to_owned(), *starts.start())..=(workflow.to_owned(), *starts.end())
+fn keys(workflow: &Name, starts: RangeInclusive<Timestamp>) -> RangeInclusive<PeriodKey> {
+    (workflow.clone(), *starts.start())..=(workflow.clone(), *starts.end())
 }

@@ -2,11 +2,13 @@
 
 use super::reasons::Explanation;
 use crate::fleet::Worker;
+use crate::placement::{Clearance, Clearances};
 use crate::runs::admission::Holdup;
-use crate::{AttemptRecord, Presence, Run, TaskId};
+use crate::{AttemptRecord, Presence, Run, Served, TaskId};
 use finback_api::{PoolStatus, WorkerLoad, WorkerProfile, WorkerStatus};
 use finback_core::{ReasonCode, WorkerId, WorkerState};
 use finback_wire::{Load, Profile};
+use finback_workflow::Project;
 use std::collections::BTreeMap;
 
 /// A copy of the workers and pools, which explains why a task is queued or seems to stand still.
@@ -14,6 +16,8 @@ use std::collections::BTreeMap;
 pub struct Cluster {
     pub(super) workers: BTreeMap<WorkerId, WorkerCopy>,
     pub(super) pools: Vec<PoolStatus>,
+    /// The project's cap, if it has that many tasks on workers.
+    pub(super) reached_cap: Option<u32>,
     /// Why the run itself is queued.
     pub(super) holdup: Option<Holdup>,
 }
@@ -21,19 +25,27 @@ pub struct Cluster {
 pub(super) struct WorkerCopy {
     pub status: WorkerStatus,
     pub profile: Profile,
+    pub clearances: Clearances,
 }
 
 impl Cluster {
     pub(crate) fn new<'a>(
         workers: impl Iterator<Item = &'a Worker>,
         pools: Vec<PoolStatus>,
+        reached_cap: Option<u32>,
         holdup: Option<Holdup>,
     ) -> Self {
         let copy = |worker: &Worker| WorkerCopy {
             status: worker_status(worker),
             profile: worker.record.profile.clone(),
+            clearances: worker.clearances.clone(),
         };
-        Self { workers: workers.map(|worker| (worker.record.id(), copy(worker))).collect(), pools, holdup }
+        Self {
+            workers: workers.map(|worker| (worker.record.id(), copy(worker))).collect(),
+            pools,
+            reached_cap,
+            holdup,
+        }
     }
 
     /// The task's attempt and its worker, if that worker has the attempt and is not being heard.
@@ -62,6 +74,10 @@ pub(crate) fn worker_status(worker: &Worker) -> WorkerStatus {
     WorkerStatus {
         id: record.id(),
         profile: WorkerProfile { name, cpus, memory_bytes, slots, labels, gpus, users, protocol },
+        projects: match &record.projects {
+            Served::All => None,
+            Served::Only(names) => Some(names.clone()),
+        },
         state,
         reason,
         code,
@@ -70,6 +86,18 @@ pub(crate) fn worker_status(worker: &Worker) -> WorkerStatus {
         running: worker.held_count() as u32,
         load: WorkerLoad { load_average, free_memory_bytes, free_disk_bytes },
     }
+}
+
+/// The worker as one of its projects sees it: with none of the others, or of their users.
+pub(crate) fn worker_status_in(worker: &Worker, project: &Project) -> WorkerStatus {
+    let mut status = worker_status(worker);
+    status.projects = Some([project.clone()].into());
+    match worker.clearances.get(project) {
+        Some(Clearance::Full) => {}
+        Some(Clearance::AsUsers(users)) => status.profile.users.retain(|user| users.contains(user)),
+        _ => status.profile.users.clear(),
+    }
+    status
 }
 
 /// Why the worker takes no tasks.

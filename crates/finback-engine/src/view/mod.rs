@@ -9,7 +9,7 @@ mod waits;
 
 pub use crate::run::item_text;
 pub use cluster::Cluster;
-pub(crate) use cluster::worker_status;
+pub(crate) use cluster::{worker_status, worker_status_in};
 pub use retries::{changed_successes, may_have_changed, retried};
 
 use crate::CacheUse;

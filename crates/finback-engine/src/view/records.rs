@@ -1,19 +1,31 @@
 //! Stored records as the API gives them.
 
 use crate::{
-    Cancellation, Cause, EventOutcome, EventRecord, FailureRecord, RunRecord, SkippedFirings, VersionRecord,
+    Binding, Cancellation, Cause, EventOutcome, EventRecord, FailureRecord, ProjectRecord, Provenance,
+    RunRecord, SkippedFirings, VersionRecord,
 };
-use finback_api::{Caller, Cancelled, EventStatus, RunFailure, RunSummary, Skipped, Version};
-use finback_core::RunState;
+use finback_api::{
+    Caller, Cancelled, EventStatus, FileOrigin, ProjectSummary, RunAs, RunFailure, RunSummary, Skipped,
+    Version,
+};
+use finback_core::{Role, RunState, Trigger};
 use finback_workflow::schedule::Period;
 use jiff::Timestamp;
 
 impl RunRecord {
+    /// The person who has started the run, if one has.
+    pub fn starter(&self) -> Option<&str> {
+        let is_by_hand = self.parent.is_none()
+            && matches!(self.trigger, Trigger::Submit | Trigger::Start | Trigger::Backfill);
+        self.by.as_deref().or(is_by_hand.then_some(Caller::OWNER))
+    }
+
     pub fn summary(&self) -> RunSummary {
         let is_cancelled = matches!(self.state, RunState::Cancelling | RunState::Cancelled);
         RunSummary {
             id: self.id,
-            workflow: self.workflow.clone(),
+            project: self.workflow.project.clone(),
+            workflow: self.workflow.to_string(),
             state: self.state,
             trigger: self.trigger,
             by: self.by.clone(),
@@ -39,7 +51,9 @@ impl EventRecord {
         let subject = match &self.cause {
             Cause::Delivery { key: Some(key), .. } => format!("delivery {key}"),
             Cause::Delivery { key: None, .. } => "a delivery without an id".into(),
-            Cause::Success { workflow, run, .. } => format!("run {run} of {workflow}"),
+            Cause::Success { workflow, run, .. } => {
+                format!("run {run} of {}", workflow.seen_from(&self.workflow.project))
+            }
             Cause::Period(Period::Hour, _) => format!("the hour from {}", self.due.at),
             Cause::Period(Period::Day, _) => format!("the day {}", self.due.date),
             Cause::Period(per, _) => format!("the {} from {}", per.name(), self.due.date),
@@ -54,7 +68,7 @@ impl EventRecord {
         };
         EventStatus {
             id: self.id,
-            workflow: self.workflow.clone(),
+            workflow: self.workflow.to_string(),
             trigger: self.trigger(),
             subject,
             received_at: self.received_at,
@@ -92,7 +106,40 @@ impl From<&SkippedFirings> for Skipped {
 }
 
 impl From<VersionRecord> for Version {
-    fn from(VersionRecord { number, applied_at, by, source, timezone, files }: VersionRecord) -> Self {
-        Self { number, applied_at, by, source, timezone, files }
+    fn from(
+        VersionRecord { number, applied_at, by, commit, source, timezone, files }: VersionRecord,
+    ) -> Self {
+        Self { number, applied_at, by, commit, source, timezone, files }
+    }
+}
+
+impl From<Provenance> for FileOrigin {
+    fn from(Provenance { source, path }: Provenance) -> Self {
+        Self { source, path }
+    }
+}
+
+impl From<FileOrigin> for Provenance {
+    fn from(FileOrigin { source, path }: FileOrigin) -> Self {
+        Self { source, path }
+    }
+}
+
+impl ProjectRecord {
+    /// `role` is the viewer's, and `tasks` is how many of the project's are on workers.
+    pub fn summary(&self, role: Role, tasks: u32) -> ProjectSummary {
+        ProjectSummary {
+            name: self.name.clone(),
+            role,
+            created_at: self.created_at,
+            run_as: match self.binding.clone() {
+                Binding::None => RunAs::Unbound,
+                Binding::Users(users) => RunAs::Users { users },
+                Binding::Containers => RunAs::Containers,
+            },
+            max_tasks: self.max_tasks,
+            tasks,
+            triggers: !self.triggers_off,
+        }
     }
 }

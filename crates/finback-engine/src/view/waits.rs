@@ -2,6 +2,7 @@
 
 use super::Cluster;
 use super::reasons::{self, Explanation};
+use crate::Clearance;
 use crate::placement::Demand;
 use crate::runs::admission::Holdup;
 use crate::{AttemptRecord, Pause, Run, TaskId, TaskRecord};
@@ -166,7 +167,7 @@ fn unfinished_at_or_above(run: &Run, need: TaskIndex) -> TaskIndex {
 pub(super) fn in_queue(run: &Run, demand: &Demand, cluster: &Cluster) -> Explanation {
     let Demand { filter, resources, pool, .. } = demand;
     if let Some(name) = pool {
-        match cluster.pools.iter().find(|pool| pool.name == *name) {
+        match cluster.pools.iter().find(|pool| *pool.name == *name.local) {
             None => {
                 let text = format!("there is no pool `{name}`; make it with `finback pool set NAME SIZE`");
                 return Explanation::new(ReasonCode::NoSuchPool, text);
@@ -181,11 +182,21 @@ pub(super) fn in_queue(run: &Run, demand: &Demand, cluster: &Cluster) -> Explana
             Some(_) => {}
         }
     }
+    if let Some(cap) = cluster.reached_cap {
+        let text = format!("waiting, since its project has its cap of {cap} tasks on workers");
+        return Explanation::new(ReasonCode::ProjectAtCap, text);
+    }
     let present = || cluster.workers.values().filter(|worker| !worker.status.state.is_away());
-    let labelled =
-        || present().filter(|worker| filter.names(worker.status.id) && filter.has_labels(&worker.profile));
-    let suitable =
-        || labelled().filter(|worker| filter.lack(&worker.profile).is_none()).map(|worker| &worker.status);
+    let labelled = || {
+        present().filter(|worker| {
+            filter.names(worker.status.id) && filter.has_labels(&worker.profile, &worker.clearances)
+        })
+    };
+    let suitable = || {
+        labelled()
+            .filter(|worker| filter.lack(&worker.profile, &worker.clearances).is_none())
+            .map(|worker| &worker.status)
+    };
     if suitable().any(|worker| worker.reason.is_none()) {
         let text = if *resources == Resources::default() {
             "waiting for a free slot".into()
@@ -197,13 +208,16 @@ pub(super) fn in_queue(run: &Run, demand: &Demand, cluster: &Cluster) -> Explana
 
     let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let with_labels = format!("the label{} {}", if labels.len() == 1 { "" } else { "s" }, labels.join(", "));
+    // A worker that takes the project's other tasks says more than one that takes none.
+    let nearest = labelled()
+        .min_by_key(|worker| matches!(worker.clearances.get(&filter.project), Some(Clearance::Barred(_))));
     let text = if let Some(worker) = suitable().min_by_key(|worker| &worker.profile.name) {
         format!(
             "no worker takes it now ({}: {})",
             worker.profile.name,
             worker.reason.as_deref().unwrap_or_default()
         )
-    } else if let Some(lack) = labelled().find_map(|worker| filter.lack(&worker.profile)) {
+    } else if let Some(lack) = nearest.and_then(|worker| filter.lack(&worker.profile, &worker.clearances)) {
         if labels.is_empty() {
             format!("no connected worker {lack}")
         } else {
@@ -212,7 +226,14 @@ pub(super) fn in_queue(run: &Run, demand: &Demand, cluster: &Cluster) -> Explana
     } else if let Some((_, name)) = &run.record.pinned {
         format!("the run stays on {name}, which is not connected")
     } else if labels.is_empty() {
-        "no worker is connected".into()
+        if filter.project.is_default() {
+            "no worker is connected".into()
+        } else {
+            format!(
+                "no worker for the project is connected; `finback project join-token {}` lets one join",
+                filter.project
+            )
+        }
     } else {
         format!("no connected worker has {with_labels}")
     };

@@ -4,7 +4,7 @@
 use crate::history::{Firing, History, Standing, StreamOrigin, Timetable, firing_status};
 use crate::records::{BackfillItem as Item, backfill_name};
 use crate::store::{RunStore, load_open_run};
-use crate::triggers::success_payload;
+use crate::triggers::{HIDDEN_FAULT, success_payload};
 use crate::{CommandError, Due, Now, RunSpec, WorkflowState};
 use finback_api::{Backfill, BackfillPlan};
 use finback_core::{FiringState, Trigger};
@@ -235,7 +235,9 @@ impl<S: RunStore> Planner<'_, S> {
                 .find_map(|(source, standing)| standing.success.filter(|run| run.is_kept && is_own(source)));
             let Some(success) = success else { return Ok(None) };
             let run = load_open_run(self.history.store, success.id, self.now)?;
-            payload = success_payload(&run, run.outputs().map_err(CommandError::Invalid)?);
+            let is_own = run.project() == self.timetable.workflow.project();
+            let outputs = run.outputs().map_err(|fault| if is_own { fault } else { HIDDEN_FAULT.into() });
+            payload = success_payload(&run, outputs.map_err(CommandError::Invalid)?, is_own);
         }
         let due = self.timetable.due(firing);
         match trigger.decide(&EventScope { payload: &payload, scheduled_at: due.time() }) {
@@ -313,7 +315,7 @@ impl<S: RunStore> Planner<'_, S> {
             ..Flow::default()
         };
         let task = Task {
-            name: target.name.as_str().into(),
+            name: target.name.local.clone(),
             action: Action::Call(Box::new(call)),
             needs: Box::default(),
             settings: 0,

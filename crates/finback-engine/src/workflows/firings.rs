@@ -3,6 +3,7 @@
 use crate::{Cursor, WorkflowRecord};
 use crate::{SkipReason, SkippedFirings};
 use finback_core::RunId;
+use finback_workflow::Name;
 use finback_workflow::schedule::{Calendar, Missed, Overlap, Schedule};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::VecDeque;
@@ -29,9 +30,10 @@ pub struct Circumstances<'a> {
 }
 
 impl WorkflowRecord {
-    pub fn new(name: String, now: Timestamp) -> Self {
+    pub fn new(name: Name, now: Timestamp) -> Self {
         Self {
             name,
+            provenance: None,
             paused: false,
             cursor: Cursor::new(now),
             further_cursors: Vec::new(),

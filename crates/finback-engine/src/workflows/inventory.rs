@@ -1,11 +1,12 @@
-//! What a workflow needs that the cluster lacks. The checks work on a copy, so that they take no time of the engine's.
+//! What a workflow needs that its project lacks. The checks work on a copy, so that they take no time of the engine's.
 
+use crate::placement::Clearances;
 use crate::triggers::can_watch;
 use crate::{CommandError, WorkerFilter};
 use finback_api::{Dependency, DependencyKind};
 use finback_wire::Profile;
 use finback_workflow::alerts::Destination;
-use finback_workflow::{Action, Workflow, nearest};
+use finback_workflow::{Action, Name, Project, Workflow, nearest};
 use jiff::Timestamp;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,10 +18,12 @@ const SETTINGS_TRIED: usize = 100;
 
 #[derive(Default)]
 pub struct Inventory {
-    pub(crate) workflows: BTreeMap<String, Arc<Workflow>>,
+    pub(crate) project: Project,
+    /// The project's own, and those that are shared with it.
+    pub(crate) workflows: BTreeMap<Name, Arc<Workflow>>,
     pub(crate) secrets: BTreeSet<String>,
     pub(crate) pools: BTreeSet<String>,
-    pub(crate) workers: Vec<Profile>,
+    pub(crate) workers: Vec<(Profile, Clearances)>,
     pub(crate) has_mail_server: bool,
     pub(crate) hints_given: Cell<usize>,
 }
@@ -29,6 +32,10 @@ impl Inventory {
     /// Adds a workflow that is about to be stored.
     pub fn add(&mut self, workflow: Arc<Workflow>) {
         self.workflows.insert(workflow.name.clone(), workflow);
+    }
+
+    pub fn remove(&mut self, name: &Name) {
+        self.workflows.remove(name);
     }
 
     /// What would stop a run halfway, each with the way out.
@@ -59,14 +66,22 @@ impl Inventory {
         warnings
     }
 
-    fn lack_of(&self, name: &str) -> Option<String> {
+    fn lack_of(&self, name: &Name) -> Option<String> {
         if self.workflows.contains_key(name) {
             return None;
         }
+        let mut error = CommandError::no_workflow(name, &self.project);
         self.hints_given.update(|count| count + 1);
-        let known = self.workflows.keys().map(String::as_str);
-        let near = if self.hints_given.get() <= MAX_HINTS { nearest(name, known) } else { None };
-        Some(CommandError::NoWorkflow { name: name.into(), near: near.map(str::to_owned) }.to_string())
+        if let CommandError::NoWorkflow { near, .. } = &mut error
+            && self.hints_given.get() <= MAX_HINTS
+        {
+            *near = nearest(&name.local, self.own().map(|it| &*it.name.local)).map(str::to_owned);
+        }
+        Some(error.to_string())
+    }
+
+    fn own(&self) -> impl Iterator<Item = &Arc<Workflow>> {
+        self.workflows.values().filter(|workflow| *workflow.project() == self.project)
     }
 
     fn trigger_warnings(&self, workflow: &Workflow) -> Vec<String> {
@@ -76,7 +91,11 @@ impl Inventory {
             warnings.push(format!("its webhook takes no delivery without the secret `{name}`; set it with `finback secret set {name}`"));
         }
         for watch in workflow.triggers.iter().filter_map(|trigger| trigger.file()) {
-            if !self.workers.iter().any(|profile| can_watch(profile, watch)) {
+            if !self
+                .workers
+                .iter()
+                .any(|(profile, clearances)| can_watch(profile, clearances, &self.project, watch))
+            {
                 warnings.push(format!(
                     "no worker can watch for {}; that takes one of this release, with the labels under `on`",
                     watch.path
@@ -88,27 +107,22 @@ impl Inventory {
 
     pub fn dependencies(&self) -> Vec<Dependency> {
         let mut all = Vec::new();
-        for workflow in self.workflows.values() {
+        for workflow in self.own() {
             let afters = workflow.triggers.iter().filter_map(|trigger| trigger.after());
-            let sources: BTreeSet<_> = afters
-                .flat_map(|after| after.workflows.iter().map(|name| (name.as_str(), after.per)))
-                .collect();
+            let sources: BTreeSet<_> =
+                afters.flat_map(|after| after.workflows.iter().map(|name| (name, after.per))).collect();
             let uses = (sources.into_iter().map(|(name, per)| (name, DependencyKind::After, per)))
                 .chain(workflow.awaited().into_iter().map(|name| (name, DependencyKind::WaitsFor, None)))
                 .chain(workflow.called().into_iter().map(|name| (name, DependencyKind::Calls, None)));
             all.extend(uses.map(|(on, kind, per)| Dependency {
-                workflow: workflow.name.clone(),
-                on: on.to_owned(),
+                workflow: workflow.name.to_string(),
+                on: on.to_string(),
+                project: (on.project != self.project).then(|| on.project.clone()),
                 kind,
                 per,
             }));
         }
         all
-    }
-
-    /// Refuses workflows that would start each other for ever, or too many at once.
-    pub fn check_triggers(&self) -> Result<(), String> {
-        super::loops::check(&self.workflows)
     }
 
     fn call_warnings(&self, workflow: &Workflow) -> BTreeSet<String> {
@@ -132,16 +146,19 @@ impl Inventory {
         let on_workers = workflow.tasks.iter().filter(|task| task.action.needs_worker());
         let settings: BTreeSet<_> = on_workers.map(|task| task.settings as usize).collect();
         for index in settings.into_iter().take(SETTINGS_TRIED) {
-            let filter = WorkerFilter::of(&workflow.settings[index]);
-            let labelled = || self.workers.iter().filter(|profile| filter.has_labels(profile));
-            if labelled().any(|profile| filter.lack(profile).is_none()) {
+            let filter = WorkerFilter::of(&self.project, &workflow.settings[index]);
+            let labelled =
+                || self.workers.iter().filter(|(profile, clearances)| filter.has_labels(profile, clearances));
+            if labelled().any(|(profile, clearances)| filter.lack(profile, clearances).is_none()) {
                 continue;
             }
             let labels: Vec<_> = filter.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            warnings.insert(match labelled().find_map(|profile| filter.lack(profile)) {
-                Some(lack) => format!("no worker with its labels {lack}"),
-                None => format!("no worker has {}", labels.join(" and ")),
-            });
+            warnings.insert(
+                match labelled().find_map(|(profile, clearances)| filter.lack(profile, clearances)) {
+                    Some(lack) => format!("no worker with its labels {lack}"),
+                    None => format!("no worker has {}", labels.join(" and ")),
+                },
+            );
         }
         warnings
     }

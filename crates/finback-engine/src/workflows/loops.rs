@@ -1,54 +1,88 @@
 //! Checks how stored workflows start each other, through `after` and through calls.
 
-use finback_workflow::{Workflow, limits};
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use crate::Projects;
+use finback_workflow::{Name, Project, Workflow, limits};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 /// For each workflow, those whose runs one of its own leads to.
-type Edges<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+type Edges<'a> = BTreeMap<&'a Name, Vec<&'a Name>>;
 
-pub fn check(workflows: &BTreeMap<String, Arc<Workflow>>) -> Result<(), String> {
-    let mut followers = Edges::new();
-    for workflow in workflows.values() {
-        for source in workflow.sources() {
-            followers.entry(source).or_default().push(&workflow.name);
+/// A copy of the workflows of all projects, since a loop can pass through several.
+pub struct Network {
+    pub(crate) workflows: BTreeMap<Name, Arc<Workflow>>,
+    pub projects: Projects,
+}
+
+impl Network {
+    pub fn add(&mut self, workflow: Arc<Workflow>) {
+        self.workflows.insert(workflow.name.clone(), workflow);
+    }
+
+    pub fn remove(&mut self, name: &Name) {
+        self.workflows.remove(name);
+    }
+
+    /// Refuses workflows that would start each other for ever, or too many at once. The error names only what `asker`
+    /// may know of.
+    pub fn check(&self, asker: &Project) -> Result<(), String> {
+        let shown = |name: &Name| {
+            if self.projects.may_use(asker, name) {
+                name.seen_from(asker)
+            } else {
+                "(another project's)".into()
+            }
+        };
+        let mut followers = Edges::new();
+        for (follower, source) in self.edges(Workflow::sources) {
+            followers.entry(source).or_default().push(follower);
         }
-    }
-    if followers.is_empty() {
-        return Ok(());
-    }
-    if let Some((source, _)) = followers.iter().find(|(_, names)| names.len() > limits::FOLLOWERS) {
-        return Err(format!(
-            "more than the limit of {} workflows would run after `{source}`; let some run after others",
-            limits::FOLLOWERS
-        ));
-    }
-
-    // A called run starts its followers too.
-    let mut edges = followers.clone();
-    for workflow in workflows.values() {
-        edges.entry(&workflow.name).or_default().extend(workflow.called());
-    }
-    let outside_loops = depths(&edges);
-    for (&source, names) in followers.iter().filter(|(source, _)| !outside_loops.contains_key(*source)) {
-        if let Some(path) = path_to(source, names, &edges) {
+        if followers.is_empty() {
+            return Ok(());
+        }
+        if let Some((source, _)) = followers.iter().find(|(_, names)| names.len() > limits::FOLLOWERS) {
             return Err(format!(
-                "these workflows would start each other for ever: {source} → {}; take out one `after`",
-                path.join(" → ")
+                "more than the limit of {} workflows would run after `{}`; let some run after others",
+                limits::FOLLOWERS,
+                shown(source)
             ));
         }
+
+        // A called run starts its followers too.
+        let mut edges = followers.clone();
+        for (caller, called) in self.edges(Workflow::called) {
+            edges.entry(caller).or_default().push(called);
+        }
+        let outside_loops = depths(&edges);
+        for (&source, names) in followers.iter().filter(|(source, _)| !outside_loops.contains_key(*source)) {
+            if let Some(path) = path_to(source, names, &edges) {
+                let path: Vec<_> = [source].into_iter().chain(path).map(shown).collect();
+                return Err(format!(
+                    "these workflows would start each other for ever: {}; take out one `after`",
+                    path.join(" → ")
+                ));
+            }
+        }
+        match depths(&followers).into_iter().filter(|&(_, depth)| depth >= limits::CHAIN).min() {
+            Some((name, _)) => Err(format!(
+                "`{}` would end a chain of more than the limit of {} workflows; join some",
+                shown(name),
+                limits::CHAIN
+            )),
+            None => Ok(()),
+        }
     }
-    match depths(&followers).into_iter().filter(|&(_, depth)| depth >= limits::CHAIN).min() {
-        Some((name, _)) => Err(format!(
-            "`{name}` would end a chain of more than the limit of {} workflows; join some",
-            limits::CHAIN
-        )),
-        None => Ok(()),
+
+    /// Each workflow, with each that it `uses` and may use.
+    fn edges(&self, uses: fn(&Workflow) -> BTreeSet<&Name>) -> impl Iterator<Item = (&Name, &Name)> {
+        let all =
+            self.workflows.values().flat_map(move |it| uses(it).into_iter().map(|used| (&it.name, used)));
+        all.filter(|(user, used)| self.projects.may_use(&user.project, used))
     }
 }
 
 /// The length of the longest path to each workflow that is neither in a loop nor below one.
-fn depths<'a>(edges: &Edges<'a>) -> HashMap<&'a str, usize> {
+fn depths<'a>(edges: &Edges<'a>) -> HashMap<&'a Name, usize> {
     let mut unmet = HashMap::<_, usize>::new();
     for &target in edges.values().flatten() {
         *unmet.entry(target).or_default() += 1;
@@ -70,7 +104,7 @@ fn depths<'a>(edges: &Edges<'a>) -> HashMap<&'a str, usize> {
 }
 
 /// The shortest path from one of `starts` to `goal`.
-fn path_to<'a>(goal: &'a str, starts: &[&'a str], edges: &Edges<'a>) -> Option<Vec<&'a str>> {
+fn path_to<'a>(goal: &'a Name, starts: &[&'a Name], edges: &Edges<'a>) -> Option<Vec<&'a Name>> {
     let mut reached_from: HashMap<_, _> = starts.iter().map(|&start| (start, None)).collect();
     let mut queue = VecDeque::from_iter(starts.iter().copied());
     while !reached_from.contains_key(goal) {
@@ -100,9 +134,10 @@ mod tests {
             let task = if called.is_empty() { "run: x".into() } else { format!("workflow: {called}") };
             let workflow =
                 finback_workflow::parse(&format!("{triggers}\ntasks: {{t: {{{task}}}}}"), name, &[]).unwrap();
-            (name.to_owned(), Arc::new(workflow))
+            (workflow.name.clone(), Arc::new(workflow))
         };
-        check(&workflows.into_iter().map(parse).collect())
+        let workflows = workflows.into_iter().map(parse).collect();
+        Network { workflows, projects: Projects::default() }.check(&Project::DEFAULT)
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod schedules;
 mod state;
 
 pub use inventory::Inventory;
+pub use loops::Network;
 pub use registry::WorkflowRegistry;
 pub use schedules::Schedules;
 pub use state::WorkflowState;

@@ -5,9 +5,12 @@ use crate::alerts::Alerts;
 use crate::clock::Agenda;
 use crate::runs::budget::STEP_EFFORT;
 use crate::runs::{Origin, Runs};
-use crate::{Definition, Due, Edit, Lane, Now, Run, RunSpec, SkipReason, SkippedFirings, WorkflowRecord};
+use crate::{
+    Definition, Due, Edit, Lane, Now, Provenance, Run, RunSpec, SkipReason, SkippedFirings, WorkflowRecord,
+};
 use finback_core::Trigger;
 use finback_workflow::schedule::{Calendar, Overlap, calendars};
+use finback_workflow::{Name, Project};
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,15 +20,17 @@ const MAX_OVERLAPPING_RUNS: usize = 1000;
 
 /// It has an entry for every stored workflow, since one without a schedule can be paused too.
 pub struct Schedules {
-    entries: BTreeMap<String, Entry>,
-    agenda: Agenda<String>,
+    entries: BTreeMap<Name, Entry>,
+    agenda: Agenda<Name>,
     /// The workflows whose records must be stored.
-    changed: BTreeSet<String>,
+    changed: BTreeSet<Name>,
     started_at: Timestamp,
     /// This master has taken over from another, so the cluster was not away.
     took_over: bool,
     /// Since when maintenance has held all firings.
     held_since: Option<Timestamp>,
+    /// The projects whose schedules are off.
+    switched_off: BTreeSet<Project>,
 }
 
 struct Entry {
@@ -46,6 +51,7 @@ impl Schedules {
             started_at: now.wall,
             took_over: false,
             held_since,
+            switched_off: BTreeSet::new(),
         }
     }
 
@@ -89,17 +95,37 @@ impl Schedules {
         self.changed.insert(name);
     }
 
-    pub fn remove(&mut self, name: &str) {
+    pub fn remove(&mut self, name: &Name) {
         self.agenda.set(name, None);
         self.entries.remove(name);
     }
 
     /// Firings during a pause are neither run later nor listed. Those that were waiting go on after it.
-    pub fn set_paused(&mut self, name: &str, paused: bool, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
+    pub fn set_paused(&mut self, name: &Name, paused: bool, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
         if self.entries[name].record.paused == paused {
             return;
         }
-        if paused && self.held_since.is_some() {
+        self.pass_over(name, paused, runs, alerts, now);
+        self.edit(name).paused = paused;
+    }
+
+    /// Switching a project's schedules off is like pausing each of its workflows.
+    pub fn switch(&mut self, project: &Project, is_on: bool, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
+        let names = self.entries.range(project.name("")..).map(|(name, _)| name);
+        let names: Vec<_> = names.take_while(|name| name.project == *project).cloned().collect();
+        for name in names {
+            self.pass_over(&name, !is_on, runs, alerts, now);
+        }
+        if is_on {
+            self.switched_off.remove(project);
+        } else {
+            self.switched_off.insert(project.clone());
+        }
+    }
+
+    /// Closes the books on all firings up to now, before the workflow's schedules stop or go on.
+    fn pass_over(&mut self, name: &Name, stops: bool, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
+        if stops && self.held_since.is_some() && !self.is_stopped(name) {
             // What maintenance has held so far is from before the pause.
             self.entries.get_mut(name).expect("a stored workflow").was_held = true;
             self.catch_up_all(name, runs, alerts, now);
@@ -111,10 +137,19 @@ impl Schedules {
             let is_far_ahead = cursor.handled_until.duration_since(now.wall) > SignedDuration::from_hours(24);
             cursor.handled_until = if is_far_ahead { now.wall } else { cursor.handled_until.max(now.wall) };
         }
-        record.paused = paused;
         record.checked_until = record.checked_until.map(|_| now.wall);
         self.agenda.set(name, Some(Timestamp::MIN));
         runs.watches.touch(name, Date::MIN..=Date::MAX);
+    }
+
+    fn is_stopped(&self, name: &Name) -> bool {
+        self.is_paused(name) || self.switched_off.contains(&name.project)
+    }
+
+    pub fn set_provenance(&mut self, name: &Name, provenance: Provenance) {
+        if self.record(name).is_some_and(|record| record.provenance.as_ref() != Some(&provenance)) {
+            self.edit(name).provenance = Some(provenance);
+        }
     }
 
     /// Begins or ends maintenance. After it, each schedule catches up as it would after an outage.
@@ -128,16 +163,16 @@ impl Schedules {
         }
     }
 
-    pub fn record(&self, name: &str) -> Option<&WorkflowRecord> {
+    pub fn record(&self, name: &Name) -> Option<&WorkflowRecord> {
         self.entries.get(name).map(|entry| &entry.record)
     }
 
-    pub fn is_paused(&self, name: &str) -> bool {
+    pub fn is_paused(&self, name: &Name) -> bool {
         self.record(name).is_some_and(|record| record.paused)
     }
 
     /// Notes that the workflow's deadline at this time has been checked.
-    pub fn checked(&mut self, name: &str, until: Timestamp) {
+    pub fn checked(&mut self, name: &Name, until: Timestamp) {
         self.edit(name).checked_until = Some(until);
     }
 
@@ -163,7 +198,7 @@ impl Schedules {
 
     /// Starts each schedule's oldest firing that waits, if it may start now. A further one waits for the timers' next
     /// turn.
-    pub fn start_next_owed(&mut self, name: &str, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
+    pub fn start_next_owed(&mut self, name: &Name, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
         for index in 0..self.firing_count(name) {
             let Some(time) = self.entries[name].next_owed(index, runs) else { continue };
             let spec = self.entries[name].spec(index, time);
@@ -185,7 +220,7 @@ impl Schedules {
     }
 
     /// Deals with the workflow's firings up to now, and starts the next that may start.
-    fn fire(&mut self, name: &str, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
+    fn fire(&mut self, name: &Name, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
         runs.budget.spend(STEP_EFFORT);
         self.agenda.set(name, None);
         if self.firing_count(name) == 0 {
@@ -195,7 +230,7 @@ impl Schedules {
         let entry = self.entries.get_mut(name).expect("a stored workflow");
         entry.was_held = false;
         if std::mem::take(&mut entry.record.restored) {
-            self.changed.insert(name.to_owned());
+            self.changed.insert(name.clone());
         }
         let pairs = entry.calendars.iter().zip(entry.record.cursors());
         self.agenda.set(
@@ -206,12 +241,12 @@ impl Schedules {
     }
 
     /// How many of the workflow's schedules fire now.
-    fn firing_count(&self, name: &str) -> usize {
-        let entry = self.entries.get(name).filter(|entry| !entry.record.paused && self.held_since.is_none());
+    fn firing_count(&self, name: &Name) -> usize {
+        let entry = self.entries.get(name).filter(|_| !self.is_stopped(name) && self.held_since.is_none());
         entry.map_or(0, |entry| entry.calendars.len())
     }
 
-    fn catch_up_all(&mut self, name: &str, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
+    fn catch_up_all(&mut self, name: &Name, runs: &mut Runs, alerts: &mut Alerts, now: Now) {
         for index in 0..self.entries[name].calendars.len() {
             let skips = self.catch_up(name, index, runs, now);
             self.skip(name, index, skips, runs, alerts, now);
@@ -219,7 +254,7 @@ impl Schedules {
     }
 
     /// Makes each of the schedule's firings up to now owed, or returns it as skipped.
-    fn catch_up(&mut self, name: &str, index: usize, runs: &Runs, now: Now) -> Vec<SkippedFirings> {
+    fn catch_up(&mut self, name: &Name, index: usize, runs: &Runs, now: Now) -> Vec<SkippedFirings> {
         let entry = self.entries.get_mut(name).expect("a stored workflow");
         let why_missed = match (entry.record.restored, entry.was_held) {
             (true, _) => SkipReason::Restored,
@@ -241,14 +276,14 @@ impl Schedules {
             unplaced,
         });
         if cursor.handled_until != handled_before {
-            self.changed.insert(name.to_owned());
+            self.changed.insert(name.clone());
         }
         skips
     }
 
     fn skip(
         &mut self,
-        name: &str,
+        name: &Name,
         index: usize,
         skips: Vec<SkippedFirings>,
         runs: &mut Runs,
@@ -266,8 +301,8 @@ impl Schedules {
         }
     }
 
-    fn edit(&mut self, name: &str) -> &mut WorkflowRecord {
-        self.changed.insert(name.to_owned());
+    fn edit(&mut self, name: &Name) -> &mut WorkflowRecord {
+        self.changed.insert(name.clone());
         &mut self.entries.get_mut(name).expect("a stored workflow").record
     }
 }

@@ -2,13 +2,13 @@
 
 use crate::history::{History, PeriodQuestion, PeriodVerdict, Timetable};
 use crate::store::{RunStore, StoreFault};
-use crate::{Definition, Due, Lane, RunSpec, WorkflowRecord};
+use crate::{Definition, Due, Lane, Provenance, RunSpec, WorkflowRecord};
 use finback_api::{
     ConcurrencyStatus, ScheduleStatus, TriggerSource, TriggerStatus, WaitingPeriod, Watcher, WorkflowStatus,
 };
-use finback_workflow::Variables;
 use finback_workflow::schedule::{Schedule, calendars};
 use finback_workflow::triggers::{After, FileWatch, Trigger, TriggerKind};
+use finback_workflow::{Name, Variables};
 use jiff::Timestamp;
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ pub struct WorkflowState {
     pub(crate) record: WorkflowRecord,
     pub(crate) definition: Definition,
     pub(crate) timetable: Arc<Timetable>,
+    pub(crate) triggers_off: bool,
     pub(crate) runs_queued: usize,
     pub(crate) events_waiting: u64,
     /// The workers that watch for each trigger.
@@ -29,6 +30,11 @@ pub struct WorkflowState {
 }
 
 impl Definition {
+    /// The same version with a project's variables as its defaults, if that makes a difference.
+    pub fn with_variables(&self, variables: &Variables) -> Option<Self> {
+        Some(Self { workflow: Arc::new(self.workflow.with_variables(variables)?), ..self.clone() })
+    }
+
     /// A run with the same parameters as a schedule's counts as one of that schedule, however it begins.
     pub fn spec(&self, params: &Variables, due: Due) -> Result<RunSpec, String> {
         let params = self.workflow.bind(params).map_err(|error| error.to_string())?;
@@ -85,7 +91,16 @@ impl Definition {
                     TriggerSource::Webhook { path: finback_api::hook_path(&self.workflow.name), secret }
                 }
                 TriggerKind::After(After { workflows, per, reruns }) => {
-                    TriggerSource::After { workflows, per, reruns }
+                    let project = workflows
+                        .first()
+                        .map(|name| &name.project)
+                        .filter(|&it| it != self.workflow.project());
+                    TriggerSource::After {
+                        project: project.cloned(),
+                        workflows: workflows.iter().map(Name::to_string).collect(),
+                        per,
+                        reruns,
+                    }
                 }
                 TriggerKind::File(FileWatch { path, on, stable_for }) => {
                     let watchers = watchers.get(index).cloned().unwrap_or_default();
@@ -108,6 +123,10 @@ impl WorkflowState {
         &self.definition
     }
 
+    pub fn provenance(&self) -> Option<&Provenance> {
+        self.record.provenance.as_ref()
+    }
+
     pub fn owed_firings(&self) -> usize {
         self.record.cursors().map(|cursor| cursor.owed.len()).sum()
     }
@@ -120,12 +139,16 @@ impl WorkflowState {
     pub fn status(&self, now: Timestamp) -> WorkflowStatus {
         let Self { record, definition, .. } = self;
         let workflow = &definition.workflow;
-        let schedules = definition.schedule_statuses(|index| {
-            (!record.paused).then(|| now.max(record.cursor_of(index).handled_until))
-        });
-        let deadlines = workflow.due_by.as_ref().filter(|_| !record.paused).and_then(|it| it.calendar().ok());
+        let fires = !record.paused && !self.triggers_off;
+        let schedules = definition
+            .schedule_statuses(|index| fires.then(|| now.max(record.cursor_of(index).handled_until)));
+        let deadlines = workflow.due_by.as_ref().filter(|_| fires).and_then(|it| it.calendar().ok());
         WorkflowStatus {
-            name: record.name.clone(),
+            name: record.name.to_string(),
+            tags: workflow.tags.clone(),
+            owner: workflow.owner.clone(),
+            origin: record.provenance.clone().map(Into::into),
+            triggers_off: self.triggers_off,
             description: workflow.description.clone(),
             version: definition.version,
             paused: record.paused,

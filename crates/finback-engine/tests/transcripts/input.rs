@@ -1,6 +1,6 @@
 //! One input of a transcript: a verb, plain words, `name=value` pairs, and at times a file.
 
-use finback_workflow::Variables;
+use finback_workflow::{Name, Project, Variables};
 
 pub struct Input {
     pub verb: String,
@@ -36,10 +36,20 @@ impl Input {
         self.pairs.get(name).map(|value| value.parse().unwrap())
     }
 
+    /// The project that `in=` names.
+    pub fn project(&self) -> Project {
+        self.get("in").map(|name| name.parse().unwrap()).unwrap_or_default()
+    }
+
     /// The pairs that are no options, such as parameters, outputs or labels.
     pub fn pairs_except(&self, options: &[&str]) -> Variables {
         let mut pairs = self.pairs.clone();
         pairs.retain(|name, _| !options.contains(&name.as_str()));
         pairs
     }
+}
+
+pub fn name(word: &str) -> Name {
+    let (project, local) = word.split_once('/').unwrap_or(("default", word));
+    project.parse::<Project>().unwrap().name(local)
 }

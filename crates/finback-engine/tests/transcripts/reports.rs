@@ -1,13 +1,13 @@
 //! The inputs that only show something, and the words for replies and alerts.
 
-use crate::input::Input;
+use crate::input::{Input, name};
 use crate::master::Master;
 use finback_api::{
     CalendarQuery, Cancelled, EventStatus, Retried, StatusQuery, TaskNames, TaskStatus, WorkerStatus,
 };
 use finback_core::{RunId, Trigger};
 use finback_engine::{Alert, CommandError, Reply, RunRecord, history, view};
-use finback_workflow::Variables;
+use finback_workflow::{Name, Project, Variables};
 
 impl Master {
     pub fn show(&mut self, input: &Input) -> bool {
@@ -15,16 +15,17 @@ impl Master {
             "status" => self.show_status(input),
             "holdup" => {
                 let run = self.store.runs[&self.run_id(&input.words[0])].load(self.now);
-                let cluster = self.engine.cluster(run.record().id, self.now);
+                let cluster = self.engine.cluster(run.project(), run.record().id, self.now);
                 let task = view::holdup(&run, &cluster, run.record().counts.running == 0);
                 self.say(task.map_or("nothing".into(), |task| run.name_of(task)));
             }
             "workers" => {
-                for worker in self.engine.workers(self.now) {
+                for worker in self.engine.workers(input.get("in").map(|_| input.project()).as_ref(), self.now)
+                {
                     self.tell_worker(&worker);
                 }
             }
-            "workflow" => self.show_workflow(&input.words[0]),
+            "workflow" => self.show_workflow(&name(&input.words[0])),
             "failing" => {
                 let runs: Vec<_> =
                     self.store.order.iter().filter(|&run| self.store.failures.contains_key(run)).collect();
@@ -38,12 +39,12 @@ impl Master {
                 }
             }
             "periods" => {
-                let state = self.engine.workflow(&input.words[0]).unwrap();
+                let state = self.engine.workflow(&name(&input.words[0])).unwrap();
                 for period in state.waiting_periods(&self.store, self.now.wall).unwrap() {
                     self.say(format_args!("{} is {}", period.start, period.reason));
                 }
             }
-            "census" => self.show_census(),
+            "census" => self.show_census(&input.project()),
             _ => return false,
         }
         true
@@ -58,7 +59,7 @@ impl Master {
             );
         }
         let query = StatusQuery { state: None, find: input.get("find"), limit: input.number("limit") };
-        let cluster = self.engine.cluster(run.record().id, self.now);
+        let cluster = self.engine.cluster(run.project(), run.record().id, self.now);
         let status = view::run_status(&run, view::choose(&run, &query), &cluster, Vec::new());
         if let Some(Cancelled { by, run, replaced }) =
             status.summary.cancelled.as_ref().filter(|_| input.get("who").is_some())
@@ -108,7 +109,7 @@ impl Master {
         }
     }
 
-    fn show_workflow(&mut self, name: &str) {
+    fn show_workflow(&mut self, name: &Name) {
         let status = match self.engine.workflow(name) {
             Ok(state) => state.status(self.now.wall),
             Err(error) => return self.tell_reply(Err(error)),
@@ -124,7 +125,7 @@ impl Master {
     }
 
     fn show_calendar(&mut self, input: &Input) {
-        let state = self.engine.workflow(&input.words[0]).unwrap();
+        let state = self.engine.workflow(&name(&input.words[0])).unwrap();
         let query = CalendarQuery { firings: input.has("firings"), ..CalendarQuery::default() };
         for day in history::calendar(&state, &query, &self.store, self.now.wall).unwrap() {
             self.say(format_args!("{} is {}: {}", day.date, day.state, day.counts));
@@ -152,20 +153,21 @@ impl Master {
         ));
     }
 
-    fn show_census(&mut self) {
-        let census = self.engine.census();
+    fn show_census(&mut self, project: &Project) {
+        let census = self.engine.census(Some(project));
         self.say(format_args!("runs {:?}, attempts {:?}", census.runs, census.attempts));
         for (is_busy, word) in [(true, "busy"), (false, "idle")] {
             let ids: Vec<_> =
-                self.engine.unfinished_runs(is_busy, 0..10).runs.iter().map(|run| run.id).collect();
+                self.engine.unfinished_runs(project, is_busy, 0..10).runs.iter().map(|run| run.id).collect();
             self.say(format_args!("{word}: {}", list(&ids)));
         }
-        for worker in self.engine.workers(self.now) {
-            let mut tasks: Vec<_> = self.engine.held_tasks(worker.id).map(|held| held.task).collect();
+        for worker in self.engine.workers(Some(project), self.now) {
+            let mut tasks: Vec<_> =
+                self.engine.held_tasks(project, worker.id).map(|held| held.task).collect();
             tasks.sort();
             self.say(format_args!("{} holds {}", worker.profile.name, list(&tasks)));
         }
-        for pool in self.engine.pools() {
+        for pool in self.engine.pools(project) {
             self.say(format_args!("pool {}: {} of {}", pool.name, pool.used, pool.size));
         }
     }
@@ -221,7 +223,10 @@ impl Master {
             let parent = record.parent.map(|parent| format!(" of {parent}")).unwrap_or_default();
             self.say(format_args!(
                 "new run {} of {} for {}, by {}{parent}",
-                record.id, record.workflow, record.scheduled_at, record.trigger
+                record.id,
+                record.workflow.seen_from(&Project::DEFAULT),
+                record.scheduled_at,
+                record.trigger
             ));
         }
         if record.state.is_final() {

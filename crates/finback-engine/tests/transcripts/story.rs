@@ -36,6 +36,8 @@ pub fn replay(path: &Path, mirror: Box<dyn Mirror>) -> String {
         assert!(is_known, "unknown input: {line}");
         master.settle();
         for answer in master.take_answers().lines() {
+            // It is shown if a later input panics.
+            println!("{line}: {answer}");
             output += &format!("  {answer}\n");
         }
     }

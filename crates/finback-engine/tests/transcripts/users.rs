@@ -1,21 +1,22 @@
 //! The inputs that are users' commands.
 
-use crate::input::Input;
+use crate::input::{Input, name};
 use crate::master::Master;
-use finback_api::{Backfill, RetryQuery, Start, TaskOverride};
+use finback_api::{Backfill, ProjectLimits, RetryQuery, RunAs, Start, TaskOverride};
 use finback_core::{Blob, BlobId, Digest, SecretString, TaskAction, Trigger};
 use finback_engine::{
-    Command, CommandError, Due, NewEvent, NewRun, Plan, RequestId, Retention, RunAction, RunCaching, RunSpec,
-    VersionRecord, backfill,
+    Command, CommandError, Due, NewEvent, NewRun, Plan, ProjectEdit, RequestId, Retention, RunAction,
+    RunCaching, RunSpec, VersionRecord, backfill,
 };
 use finback_workflow::expression::{Escape, Json};
 use finback_workflow::kind::{Field, Kind, Shape};
-use finback_workflow::{Workflow, parse_duration};
+use finback_workflow::{Name, Workflow, parse_duration};
 use jiff::tz::TimeZone;
 use std::sync::Arc;
 
 /// The pairs of an input that are not parameters or outputs.
-const OPTIONS: &[&str] = &["at", "key", "by", "note", "from", "to", "parallel", "dir", "name", "from-task"];
+const OPTIONS: &[&str] =
+    &["at", "key", "by", "note", "from", "to", "parallel", "dir", "name", "from-task", "in"];
 
 /// A kind that polls, as the real one of this name does.
 const WAIT_FOR_FILE: Kind = Kind {
@@ -29,9 +30,11 @@ const WAIT_FOR_FILE: Kind = Kind {
 impl Master {
     pub fn as_user(&mut self, input: &Input) -> bool {
         let first = input.words.first().cloned().unwrap_or_default();
+        let named = name(&first);
         let command = match input.verb.as_str() {
+            "project" => Command::Project(first.parse().unwrap(), project_edit(input)),
             "submit" => self.submission(input),
-            "apply" | "backfill" => match self.prepare(&first, input) {
+            "apply" | "backfill" => match self.prepare(&named, input) {
                 Ok(command) => command,
                 Err(error) => {
                     self.tell_reply(Err(error));
@@ -47,7 +50,7 @@ impl Master {
                     no_cache: input.has("no-cache"),
                     by: None,
                 };
-                Command::Start { workflow: first, request, zone: TimeZone::UTC }
+                Command::Start { workflow: named, request, zone: TimeZone::UTC }
             }
             "cancel" => {
                 self.steer(&first, RunAction::Cancel { force: input.has("force"), by: input.get("by") })
@@ -66,30 +69,33 @@ impl Master {
             "approve" => self.override_task(input, TaskAction::Approve),
             "reject" => self.override_task(input, TaskAction::Reject),
             "mark" => self.override_task(input, TaskAction::MarkSucceeded),
-            "pause" | "resume" => Command::SetPaused { workflow: first, paused: input.verb == "pause" },
+            "pause" | "resume" => Command::SetPaused { workflow: named, paused: input.verb == "pause" },
             "maintenance" => Command::SetMaintenance { is_on: first == "on", note: None, by: None },
-            "deliver" => self.delivery(&first, input),
+            "deliver" => self.delivery(&named, input),
             "replay" => self.replay(&first),
-            "delete" => Command::DeleteWorkflow(first),
+            "delete" => Command::DeleteWorkflow(named),
             "expire" => {
                 Command::Expire(Retention { keep_for: parse_duration(&first).unwrap(), keep_latest: 0 })
             }
             "pool" => Command::SetPool {
-                name: first,
+                name: named,
                 size: input.words[1].parse().unwrap(),
                 may_replace: !input.has("new"),
             },
-            "delete-pool" => Command::DeletePool(first),
+            "delete-pool" => Command::DeletePool(named),
             "secret" => Command::SetSecret {
-                name: first,
+                name: named,
                 value: SecretString(input.words[1].clone()),
                 version: Digest::of(&self.request_count.to_be_bytes()),
                 sealed: None,
                 may_replace: !input.has("new"),
             },
-            "delete-secret" => Command::DeleteSecret(first),
-            "alerts" => Command::SetAlerts(finback_workflow::parse_alerts(&input.file).unwrap()),
+            "delete-secret" => Command::DeleteSecret(named),
+            "alerts" => {
+                Command::SetAlerts(input.project(), finback_workflow::parse_alerts(&input.file).unwrap())
+            }
             "test-alerts" => Command::TestAlerts {
+                project: input.project(),
                 workflow: input.words.first().cloned(),
                 route: input.number("route").map(|it| it as usize),
             },
@@ -106,7 +112,7 @@ impl Master {
     }
 
     fn submission(&self, input: &Input) -> Command {
-        let workflow = parse(&input.get("name").unwrap_or("job".into()), input);
+        let workflow = parse(&name(&input.get("name").unwrap_or("job".into())), input);
         let params = workflow.bind(&input.pairs_except(OPTIONS)).unwrap();
         let due = match input.get("at") {
             Some(at) => Due::parse(&at, &TimeZone::UTC).unwrap(),
@@ -126,11 +132,11 @@ impl Master {
     }
 
     /// The commands that the master may refuse before they reach the engine.
-    fn prepare(&mut self, name: &str, input: &Input) -> Result<Command, CommandError> {
+    fn prepare(&mut self, name: &Name, input: &Input) -> Result<Command, CommandError> {
         if input.verb == "apply" { self.definition(name, input) } else { self.backfill(name, input) }
     }
 
-    fn backfill(&self, name: &str, input: &Input) -> Result<Command, CommandError> {
+    fn backfill(&self, name: &Name, input: &Input) -> Result<Command, CommandError> {
         let state = self.engine.workflow(name)?;
         let request = Backfill {
             from: input.get("from"),
@@ -150,7 +156,7 @@ impl Master {
     }
 
     /// The sender has the secret `HOOK`, and the input's pairs are the body.
-    fn delivery(&self, name: &str, input: &Input) -> Command {
+    fn delivery(&self, name: &Name, input: &Input) -> Command {
         let payload = serde_json::json!({"body": input.pairs_except(OPTIONS)});
         let payload = Json::parse(&payload.to_string()).unwrap();
         let workflow = &self.engine.definition(name).unwrap().workflow;
@@ -164,11 +170,13 @@ impl Master {
         Command::Offer(Box::new(NewEvent::replay(workflow, record, Json::clone(&payload), None, self.now)))
     }
 
-    fn definition(&mut self, name: &str, input: &Input) -> Result<Command, CommandError> {
+    fn definition(&mut self, name: &Name, input: &Input) -> Result<Command, CommandError> {
         let workflow = parse(name, input);
-        let mut inventory = self.engine.inventory();
+        let mut inventory = self.engine.inventory(&name.project);
         inventory.add(workflow.clone());
-        inventory.check_triggers().map_err(CommandError::Invalid)?;
+        let mut network = self.engine.network();
+        network.add(workflow.clone());
+        network.check(&name.project).map_err(CommandError::Invalid)?;
         for warning in inventory.warnings(&workflow, self.now.wall) {
             self.say(format_args!("warning: {warning}"));
         }
@@ -179,8 +187,9 @@ impl Master {
             source: input.file.clone(),
             timezone: None,
             files: files_of(&workflow),
+            commit: None,
         };
-        Ok(Command::Define(vec![(version, workflow)]))
+        Ok(Command::define(version, workflow))
     }
 
     fn steer(&self, run: &str, action: RunAction) -> Command {
@@ -196,8 +205,29 @@ impl Master {
     }
 }
 
-fn parse(name: &str, input: &Input) -> Arc<Workflow> {
-    Arc::new(finback_workflow::parse(&input.file, name, &[WAIT_FOR_FILE]).unwrap())
+/// The words after the project's name say what to change, and `-` removes.
+fn project_edit(input: &Input) -> ProjectEdit {
+    let word = |index: usize| input.words[index].clone();
+    let limits = |run_as, max_tasks| ProjectEdit::Limits(ProjectLimits { run_as, max_tasks });
+    match input.words[1].as_str() {
+        "add" => ProjectEdit::Add { force: input.has("force") },
+        "delete" => ProjectEdit::Delete,
+        "cap" => limits(None, word(2).parse().ok()),
+        "as" => limits(Some(RunAs::Users { users: input.words[2..].into() }), None),
+        "containers" => limits(Some(RunAs::Containers), None),
+        "triggers" => ProjectEdit::Triggers { are_on: input.has("on") },
+        "variable" => ProjectEdit::Variable(word(2), Some(word(3)).filter(|value| value != "-")),
+        verb @ ("share" | "unshare") => ProjectEdit::Share {
+            workflow: word(2),
+            with: word(3).parse().unwrap(),
+            is_shared: verb == "share",
+        },
+        other => panic!("unknown edit: {other}"),
+    }
+}
+
+fn parse(name: &Name, input: &Input) -> Arc<Workflow> {
+    Arc::new(finback_workflow::parse_in(&name.project, &input.file, &name.local, &[WAIT_FOR_FILE]).unwrap())
 }
 
 fn files_of(workflow: &Workflow) -> Option<Blob> {
@@ -206,5 +236,12 @@ fn files_of(workflow: &Workflow) -> Option<Blob> {
 
 fn submit(spec: RunSpec, needs_of: Arc<Workflow>, trigger: Trigger, input: &Input) -> Command {
     let plan = Arc::new(Plan::new(spec));
-    Command::Submit(Box::new(NewRun { id: None, plan, needs_of, trigger, key: input.get("key"), by: None }))
+    Command::Submit(Box::new(NewRun {
+        id: None,
+        plan,
+        needs_of,
+        trigger,
+        key: input.get("key"),
+        by: input.get("by"),
+    }))
 }

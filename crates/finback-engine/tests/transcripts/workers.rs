@@ -3,7 +3,7 @@
 use crate::input::Input;
 use crate::master::Master;
 use finback_core::{AttemptId, Blob, BlobId, Digest, DiskState, Exit, Incarnation, WatchId};
-use finback_engine::SessionId;
+use finback_engine::{Served, SessionId};
 use finback_wire::{
     Arrivals, Assignment, FileVersion, Heartbeat, NotStarted, Outcome, PROTOCOL, Profile, Register, Report,
     Running, Runtime, StopCause, ToMaster, ToWorker, Work, Workspace,
@@ -13,7 +13,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The pairs of a `connect` that are not labels.
-const PROFILE_OPTIONS: &[&str] = &["slots", "cpus", "gpus", "protocol", "keeper", "buried", "key"];
+const PROFILE_OPTIONS: &[&str] =
+    &["slots", "cpus", "gpus", "protocol", "keeper", "buried", "key", "for", "users"];
 
 /// The pairs of a report that are not outputs.
 const REPORT_OPTIONS: &[&str] =
@@ -186,11 +187,18 @@ impl Master {
     }
 
     /// The worker lists all that it holds, unless it comes back `empty`. With `keeper=2` it has another keeper.
+    /// `for=a,b` names the projects of its join token, and the first of `users=` is its own.
     fn connect(&mut self, name: &str, input: &Input) {
         self.workers.session_count += 1;
         let session = SessionId(self.workers.session_count);
         let key = Digest([input.get("key").unwrap_or(name.into()).as_bytes()[0]; 32]);
-        if let Err(refusal) = self.engine.connect(session, key, !input.has("without-token"), String::new()) {
+        let served = match input.get("for").as_deref() {
+            None => Served::default(),
+            Some("all") => Served::All,
+            Some(names) => Served::Only(names.split(',').map(|name| name.parse().unwrap()).collect()),
+        };
+        let token = (!input.has("without-token")).then_some(served);
+        if let Err(refusal) = self.engine.connect(session, key, token, String::new()) {
             return self.say(format_args!("refuse {name}: {refusal}"));
         }
         let connection =
@@ -208,7 +216,7 @@ impl Master {
                 slots: input.number("slots").unwrap_or(8),
                 labels: input.pairs_except(PROFILE_OPTIONS),
                 gpus: input.number("gpus").unwrap_or(0),
-                users: Vec::new(),
+                users: input.get("users").iter().flat_map(|names| names.split(',')).map(Into::into).collect(),
                 protocol: input.number("protocol").unwrap_or(PROTOCOL),
             },
             incarnation: incarnation(input.number("keeper").unwrap_or(1)),
@@ -309,6 +317,9 @@ fn particulars(assignment: &Assignment) -> String {
     }
     for (name, value) in assignment.env.iter().filter(|(name, _)| !name.starts_with("FINBACK_")) {
         parts.push(format!("{name}={value}"));
+    }
+    if let Some(user) = &assignment.user {
+        parts.push(format!("as {user}"));
     }
     if let Some(dir) = &assignment.dir {
         parts.push(format!("in {dir}"));

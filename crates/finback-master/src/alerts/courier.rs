@@ -95,9 +95,10 @@ impl Courier {
     async fn try_next(&self, queue: &AlertQueue) -> Result<Option<Duration>, Error> {
         let Some(first) = self.read(queue, 1).await?.pop() else { return Ok(None) };
         sleep(retry::wait_before(&first, Timestamp::now())).await;
+        let project = first.alert.project.clone();
         let (secrets, smtp) = self
             .engine
-            .query(|engine, _| (engine.secrets().clone(), engine.cluster_alerts().smtp.clone()))
+            .query(move |engine, _| (engine.secrets(&project).clone(), engine.alerts(&project).smtp.clone()))
             .await?;
         let tried = match &first.alert.to {
             Destination::Email(addresses) => self.try_mail(&first, addresses, smtp, &secrets).await,

@@ -126,6 +126,7 @@ fn webhook_body(message: &Message) -> Value {
         "event": alert.event,
         "at": alert.at,
         "summary": alert.summary,
+        "project": alert.project,
         "workflow": alert.workflow,
         "run": alert.run,
         "worker": alert.worker,

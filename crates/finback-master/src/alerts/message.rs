@@ -34,7 +34,7 @@ impl<'a> Message<'a> {
             (None, Some(_)) => "workers".into(),
             (None, None) => String::new(),
         };
-        let link = console.map(|console| format!("{console}/{page}"));
+        let link = console.map(|console| format!("{console}{}/{page}", alert.project.path()));
         Self { alert, form: stored.progress.form, last_lines: String::new(), link }
     }
 

@@ -139,6 +139,7 @@ pub(super) mod tests {
     pub fn pending(summary: &str) -> StoredAlert {
         let alert = Alert {
             id: AlertId::from_bits(1),
+            project: Default::default(),
             at: NOW,
             event: Event::Failure,
             to: Destination::Email(vec!["a@x".into(), "b@x".into(), "c@x".into(), "d@x".into()]),

@@ -4,6 +4,7 @@ use super::message::{Secrets, reveal};
 use super::relay::parse_certificate;
 use super::{labels, settings};
 use crate::driver::EngineClient;
+use crate::scope::Scope;
 use crate::storage::{Storage, off_loop};
 use crate::{Error, Performed};
 use finback_api::{
@@ -17,21 +18,31 @@ use finback_workflow::expression::Escape;
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
+#[derive(Clone)]
 pub struct Alerts {
+    scope: Arc<Scope>,
     engine: EngineClient,
     storage: Arc<Storage>,
     /// Held from reading the settings until their change is stored.
-    editing: Mutex<()>,
+    editing: Arc<Mutex<()>>,
 }
 
 impl Alerts {
-    pub(crate) fn new(engine: EngineClient, storage: Arc<Storage>) -> Self {
-        Self { engine, storage, editing: Mutex::default() }
+    pub(crate) fn within(&self, scope: &Arc<Scope>) -> Self {
+        Self { scope: scope.clone(), ..self.clone() }
+    }
+
+    pub(crate) fn new(engine: EngineClient, storage: Arc<Storage>, scope: Arc<Scope>) -> Self {
+        Self { engine, storage, scope, editing: Arc::default() }
     }
 
     pub async fn status(&self) -> Result<AlertsStatus, Error> {
         let ClusterAlerts { smtp, routes } = self.present().await?;
-        let latest = self.storage.read(|reader| Ok(reader.latest_alerts(AlertsStatus::MAX_LATEST)?)).await?;
+        let project = self.scope.project.clone();
+        let latest = self
+            .storage
+            .read(move |reader| Ok(reader.latest_alerts(&project, AlertsStatus::MAX_LATEST)?))
+            .await?;
         let destinations = routes.iter().map(|route| &route.to).chain(latest.iter().map(|it| &it.alert.to));
         let mut route_labels = labels(&destinations.collect::<Vec<_>>());
         let alert_labels = route_labels.split_off(routes.len());
@@ -108,7 +119,12 @@ impl Alerts {
     /// Raises a test, and returns how many messages that makes.
     pub async fn test(&self, AlertsTest { workflow, route }: AlertsTest) -> Result<usize, Error> {
         let route = route.map(|index| index as usize);
-        match self.engine.execute(Command::TestAlerts { workflow, route }).await?.value {
+        match self
+            .engine
+            .execute(Command::TestAlerts { project: self.scope.project.clone(), workflow, route })
+            .await?
+            .value
+        {
             Reply::AlertsRaised(count) => Ok(count),
             other => unreachable!("expected a count of alerts, and got {other:?}"),
         }
@@ -116,11 +132,13 @@ impl Alerts {
 
     /// How many alerts wait to be delivered.
     pub async fn pending(&self) -> Result<u32, Error> {
-        self.storage.read(|reader| Ok(reader.pending_alerts()?)).await
+        let project = self.scope.narrowed_to().cloned();
+        self.storage.read(move |reader| Ok(reader.pending_alerts(project.as_ref())?)).await
     }
 
     async fn present(&self) -> Result<ClusterAlerts, Error> {
-        self.engine.query(|engine, _| engine.cluster_alerts().clone()).await
+        let project = self.scope.project.clone();
+        self.engine.query(move |engine, _| engine.alerts(&project).clone()).await
     }
 
     async fn edit(
@@ -146,9 +164,10 @@ impl Alerts {
         changed: &ClusterAlerts,
         alerts: ClusterAlerts,
     ) -> Result<Performed<AlertsStatus>, Error> {
-        let secrets = self.engine.query(|engine, _| engine.secrets().clone()).await?;
+        let project = self.scope.project.clone();
+        let secrets = self.engine.query(move |engine, _| engine.secrets(&project).clone()).await?;
         check_secrets(changed, &secrets).map_err(Error::Invalid)?;
-        let performed = self.engine.execute(Command::SetAlerts(alerts)).await?;
+        let performed = self.engine.execute(Command::SetAlerts(self.scope.project.clone(), alerts)).await?;
         let status = self.status().await.map_err(Error::after_change)?;
         Ok(performed.map(|_| status))
     }

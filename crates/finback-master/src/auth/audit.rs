@@ -5,6 +5,7 @@ use crate::storage::Storage;
 use finback_api::{AuditEntry, AuditQuery};
 use finback_core::AuditOutcome;
 use finback_store::Write;
+use finback_workflow::Project;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::OnceCell;
@@ -23,8 +24,8 @@ impl Audit {
         Self { storage, last_number: Arc::default() }
     }
 
-    pub async fn list(&self, query: AuditQuery) -> Result<Vec<AuditEntry>, Error> {
-        self.storage.read(move |reader| Ok(reader.audit(&query)?)).await
+    pub async fn list(&self, project: Option<Project>, query: AuditQuery) -> Result<Vec<AuditEntry>, Error> {
+        self.storage.read(move |reader| Ok(reader.audit(project.as_ref(), &query)?)).await
     }
 
     /// Stores an entry, and gives it its number.

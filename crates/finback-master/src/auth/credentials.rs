@@ -1,145 +1,71 @@
 //! Tokens, logins, sessions and links. Only their digests are stored.
 
 use super::editor::AccessEditor;
+use super::issuing::NewCredential;
 use super::names::{find, normalized};
+use super::rights::{Directory, Standing, has_expired};
+use super::sign_on::SignOn;
 use crate::Error;
 use crate::clock::now;
-use crate::storage::Storage;
-use finback_api::{Caller, CredentialStatus, Issued, NewToken};
+use crate::scope::Scope;
+use finback_api::{Caller, CredentialStatus, Issued, NewToken, TokenLimits};
 use finback_core::time::Tick;
-use finback_core::{CredentialId, CredentialKind, Digest, Role, Secret, random_u64};
-use finback_store::{AccessEdit, CredentialRecord, Reader};
+use finback_core::{CredentialId, CredentialKind, Digest, Role, TokenAction};
+use finback_store::AccessEdit;
 use finback_workflow::{limits, parse_duration};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 
-/// How many credentials of one kind a user may have. Beyond that a token is refused, and any other replaces the oldest.
-const MAX_PER_KIND: usize = 200;
 const NOTE_USE_EVERY: Duration = Duration::from_mins(10);
 
-/// A credential that is to be made.
-pub(super) struct NewCredential {
-    pub kind: CredentialKind,
-    pub name: String,
-    pub user: String,
-    pub max_role: Role,
-    pub lifetime: Option<SignedDuration>,
+#[derive(Clone)]
+pub struct Credentials {
+    editor: AccessEditor,
+    sign_on: SignOn,
+    /// When the use of each credential was last stored.
+    noted: Arc<Mutex<HashMap<CredentialId, Tick>>>,
+}
+
+/// Whose a secret is.
+pub struct Identified {
+    /// It has no `role` yet, since that depends on the project.
+    pub caller: Caller,
+    /// For a session, the digest of its proof.
     pub proof: Option<Digest>,
 }
 
-fn has_expired(status: &CredentialStatus) -> bool {
-    status.expires_at.is_some_and(|end| end <= Timestamp::now())
-}
-
-fn role_of(reader: &Reader, user: &str) -> Result<Role, Error> {
-    if user == Caller::OWNER { Ok(Role::Admin) } else { Ok(find(reader, user)?.role) }
-}
-
-/// The credential with the role that it has now; `None` if it has expired.
-pub(super) fn in_force(reader: &Reader, status: CredentialStatus) -> Result<Option<CredentialStatus>, Error> {
-    let role = status.role.min(role_of(reader, &status.user)?);
-    if has_expired(&status) {
-        return Ok(None);
-    }
-    Ok(Some(CredentialStatus { role, ..status }))
-}
-
-impl NewCredential {
-    /// A credential that has whatever role its user has.
-    pub fn personal(kind: CredentialKind, user: String) -> Self {
-        let lifetime = match kind {
-            CredentialKind::Link => Some(SignedDuration::from_mins(15)),
-            CredentialKind::Session => Some(SignedDuration::from_hours(14 * 24)),
-            CredentialKind::Login => Some(SignedDuration::from_hours(90 * 24)),
-            CredentialKind::Token => None,
-        };
-        Self { kind, name: String::new(), user, max_role: Role::Admin, lifetime, proof: None }
-    }
-
-    pub fn issue(self, reader: &Reader, edits: &mut Vec<AccessEdit>) -> Result<Issued, Error> {
-        let Self { kind, name, user, max_role, lifetime, proof } = self;
-        let is_named = matches!(kind, CredentialKind::Token | CredentialKind::Login);
-        if is_named
-            && (!(1..=limits::NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control))
-        {
-            return Err(Error::Invalid(format!(
-                "a token's name has 1 to {} printable characters",
-                limits::NAME_CHARS
-            )));
-        }
-        let (mut ended, mut others): (Vec<_>, Vec<_>) =
-            reader.credentials(Some(&user))?.into_iter().map(|it| it.status).partition(has_expired);
-        others.retain(|other| other.kind == kind);
-        others.sort_by_key(|other| std::cmp::Reverse(other.created_at));
-        if kind == CredentialKind::Token && others.len() >= MAX_PER_KIND {
-            return Err(Error::Conflict(format!(
-                "{user} has the limit of {MAX_PER_KIND} tokens; revoke one"
-            )));
-        }
-        ended.extend(others.into_iter().skip(MAX_PER_KIND - 1));
-        edits.extend(ended.into_iter().map(|it| AccessEdit::DeleteCredential(it.id)));
-
-        let token = Secret::random();
-        let created_at = Timestamp::now();
-        let role = role_of(reader, &user)?.min(max_role);
-        let expires_at = lifetime.and_then(|lifetime| created_at.checked_add(lifetime).ok());
-        let status = CredentialStatus {
-            id: CredentialId::from_bits(random_u64()),
-            kind,
-            name,
-            user,
-            role: max_role,
-            created_at,
-            expires_at,
-            used_at: None,
-        };
-        edits.push(AccessEdit::PutCredential(CredentialRecord {
-            digest: token.digest(),
-            proof,
-            status: status.clone(),
-        }));
-        Ok(Issued { token, credential: CredentialStatus { role, ..status } })
-    }
-}
-
-pub struct Credentials {
-    storage: Arc<Storage>,
-    editor: AccessEditor,
-    /// When the use of each credential was last stored.
-    noted: Mutex<HashMap<CredentialId, Tick>>,
-}
-
 impl Credentials {
-    pub(super) fn new(storage: Arc<Storage>, editor: AccessEditor) -> Self {
-        Self { storage, editor, noted: Mutex::default() }
+    pub(super) fn new(editor: AccessEditor, sign_on: SignOn) -> Self {
+        Self { editor, sign_on, noted: Arc::default() }
     }
 
     /// Tells of anything that may have ended a credential, or changed its role.
     pub fn changes(&self) -> watch::Receiver<()> {
-        self.editor.changes()
+        self.editor.changes().subscribe()
     }
 
-    /// Finds the caller whose secret has this digest, and for a session also the digest of its proof.
-    pub async fn authenticate(&self, digest: Digest) -> Result<Option<(Caller, Option<Digest>)>, Error> {
-        let look_up = move |reader: &Reader| {
-            let Some(record) = reader.credential(digest)? else { return Ok(None) };
-            // A link's code can only be traded for a session.
-            if record.status.kind == CredentialKind::Link {
-                return Ok(None);
-            }
-            Ok(in_force(reader, record.status)?.map(|status| (status, record.proof)))
-        };
-        let found = self.storage.read(move |reader| reader.snapshot(|| look_up(reader))).await?;
-        let Some((CredentialStatus { id, kind, name, user, role, .. }, proof)) = found else {
-            return Ok(None);
-        };
-        self.note_use(id, digest).await;
-        let token = (kind == CredentialKind::Token).then_some(name);
-        Ok(Some((Caller { user, role, credential: Some(id), token }, proof)))
+    pub async fn authenticate(&self, digest: Digest) -> Result<Option<Identified>, Error> {
+        let look_up = || self.editor.read(move |directory| identify(directory, digest));
+        let mut found = look_up().await?;
+        if let Some((identified, Standing::Due | Standing::Expired)) = &found {
+            self.sign_on.recheck(&identified.caller.user).await;
+            found = look_up().await?;
+        }
+        let Some((identified, standing)) = found else { return Ok(None) };
+        if matches!(standing, Standing::Expired | Standing::Disowned) {
+            return Err(Error::Unauthenticated(format!(
+                "the sign-on provider has not vouched for {} lately; sign in again, as with `finback login URL --sso`",
+                identified.caller.user
+            )));
+        }
+        if let Some(id) = identified.caller.credential {
+            self.note_use(id, digest).await;
+        }
+        Ok(Some(identified))
     }
 
     /// Reading must go on while the database takes no writes, so this may fail, and is tried only now and then.
@@ -150,8 +76,8 @@ impl Credentials {
         let Entry::Vacant(entry) = noted.entry(id) else { return };
         entry.insert(now);
         let editor = self.editor.clone();
-        let note = move |reader: &Reader, edits: &mut Vec<_>| {
-            if let Some(mut record) = reader.credential(digest)? {
+        let note = move |directory: &Directory, edits: &mut Vec<_>| {
+            if let Some(mut record) = directory.reader.credential(digest)? {
                 record.status.used_at = Some(Timestamp::now());
                 edits.push(AccessEdit::PutCredential(record));
             }
@@ -160,14 +86,22 @@ impl Credentials {
         tokio::spawn(async move { editor.edit(note).await });
     }
 
-    /// The caller's own credentials, or everyone's for an admin. Tokens come first, and among them the newest.
+    /// The caller's own credentials, the tokens of the projects whose admin they are, and for a cluster admin all. Tokens
+    /// come first, and among them the newest.
     pub async fn list(&self, caller: &Caller) -> Result<Vec<CredentialStatus>, Error> {
-        let user = (caller.role < Role::Admin).then(|| caller.user.clone());
-        let list = move |reader: &Reader| {
-            let all = reader.credentials(user.as_deref())?.into_iter();
-            all.filter_map(|it| in_force(reader, it.status).transpose()).collect::<Result<Vec<_>, _>>()
+        let Caller { user, rights, .. } = caller.clone();
+        let list = move |directory: &Directory| {
+            let is_admin = rights.highest() == Some(Role::Admin);
+            let all =
+                directory.reader.credentials((!is_admin).then_some(&user))?.into_iter().map(|it| it.status);
+            let administers = |it: &CredentialStatus| {
+                it.limits.project.as_ref().map_or(rights.cluster_role, |name| rights.role_in(name))
+                    == Some(Role::Admin)
+            };
+            let visible = all.filter(|it| it.user == user || administers(it));
+            visible.filter_map(|it| directory.in_force(it).transpose()).collect::<Result<Vec<_>, _>>()
         };
-        let mut all = self.storage.read(move |reader| reader.snapshot(|| list(reader))).await?;
+        let mut all = self.editor.read(list).await?;
         all.sort_by_key(|it| (it.kind, std::cmp::Reverse(it.created_at)));
         Ok(all)
     }
@@ -175,37 +109,21 @@ impl Credentials {
     pub async fn create_token(
         &self,
         caller: &Caller,
-        NewToken { name, role, user, expires_in }: NewToken,
+        scope: &Scope,
+        request: NewToken,
     ) -> Result<Issued, Error> {
-        let user = user.as_deref().map_or(caller.user.clone(), normalized);
-        if user != caller.user && caller.role < Role::Admin {
-            return Err(Error::Forbidden("only an admin can make a token for another user".into()));
-        }
-        let lifetime = expires_in.as_deref().map(parse_duration).transpose().map_err(Error::Invalid)?;
+        let caller = caller.clone();
+        let scope = scope.clone();
         self.editor
-            .edit(move |reader, edits| {
-                let highest = role_of(reader, &user)?;
-                if role > Some(highest) {
-                    return Err(Error::Forbidden(format!(
-                        "{user} has the role {highest}, so their token can have no higher one"
-                    )));
-                }
-                let max_role = role.unwrap_or(highest);
-                let lifetime = lifetime.and_then(|it| it.try_into().ok());
-                NewCredential {
-                    name: name.trim().into(),
-                    max_role,
-                    lifetime,
-                    ..NewCredential::personal(CredentialKind::Token, user)
-                }
-                .issue(reader, edits)
+            .edit(move |directory, edits| {
+                new_token(directory, &caller, &scope, request)?.issue(directory, edits)
             })
             .await
     }
 
     pub async fn make_link(&self, caller: &Caller) -> Result<Issued, Error> {
         let link = NewCredential::personal(CredentialKind::Link, caller.user.clone());
-        self.editor.edit(|reader, edits| link.issue(reader, edits)).await
+        self.editor.edit(|directory, edits| link.issue(directory, edits)).await
     }
 
     pub async fn revoke(&self, caller: &Caller, id: CredentialId) -> Result<CredentialStatus, Error> {
@@ -220,4 +138,107 @@ impl Credentials {
             })
             .await
     }
+}
+
+fn identify(directory: &Directory, digest: Digest) -> Result<Option<(Identified, Standing)>, Error> {
+    // A link's code can only be traded for another credential.
+    let is_usable = |status: &CredentialStatus| status.kind != CredentialKind::Link && !has_expired(status);
+    let Some(record) = directory.reader.credential(digest)?.filter(|it| is_usable(&it.status)) else {
+        return Ok(None);
+    };
+    let CredentialStatus { id, kind, name, user, role, limits, .. } = record.status;
+    let (rights, standing) = if user == Caller::OWNER {
+        (Caller::owner().rights, Standing::Fresh)
+    } else {
+        let user = find(directory.reader, &user)?;
+        (directory.rights(&user)?, directory.standing(&user)?)
+    };
+    let caller = Caller {
+        user,
+        role: None,
+        rights: rights.limited(role, limits.project.as_ref()),
+        credential: Some(id),
+        token: (kind == CredentialKind::Token).then_some(name),
+        limits,
+    };
+    Ok(Some((Identified { caller, proof: record.proof }, standing)))
+}
+
+fn new_token(
+    directory: &Directory,
+    caller: &Caller,
+    scope: &Scope,
+    request: NewToken,
+) -> Result<NewCredential, Error> {
+    let NewToken { name, role, user, expires_in, all_projects, workflow, actions } = request;
+    let user = user.as_deref().map_or(caller.user.clone(), normalized);
+    let lifetime = expires_in.as_deref().map(parse_duration).transpose().map_err(Error::Invalid)?;
+    if user != caller.user && !caller.rights.is_cluster_admin() {
+        check_program(directory, caller, scope, &user, all_projects)?;
+    }
+    let rights = directory.rights_of(&user)?;
+    let is_narrow = workflow.is_some() || !actions.is_empty();
+    if workflow
+        .as_ref()
+        .is_some_and(|name| all_projects || !(1..=limits::NAME_CHARS).contains(&name.chars().count()))
+    {
+        return Err(Error::Invalid(
+            "name one workflow, and make the token for that workflow's project".into(),
+        ));
+    }
+    if workflow.is_some() && [TokenAction::Apply, TokenAction::Submit].iter().any(|it| actions.contains(it)) {
+        return Err(Error::Invalid(
+            "`apply` and `submit` can run anything, so a token for one workflow cannot have them".into(),
+        ));
+    }
+    let manages_cluster = caller.rights.is_cluster_admin()
+        && rights.is_cluster_admin()
+        && role.is_none_or(|role| role == Role::Admin);
+    let is_everywhere = all_projects || (manages_cluster && !scope.is_named && !is_narrow);
+    let project = (!is_everywhere).then(|| scope.project.clone());
+
+    let in_project = || rights.role_in(&scope.project).filter(|_| caller.role.is_some());
+    let highest = if is_everywhere { rights.highest() } else { in_project() };
+    let highest = highest
+        .ok_or_else(|| Error::Forbidden(format!("{user} has no role in the project `{}`", scope.project)))?;
+    if role > Some(highest) {
+        return Err(Error::Forbidden(format!(
+            "{user} has the role {highest}, so their token can have no higher one"
+        )));
+    }
+    let max_role = role.unwrap_or(highest).min(if is_narrow { Role::Operator } else { Role::Admin });
+    if !actions.is_empty() && max_role < Role::Operator {
+        return Err(Error::Invalid("a token with an action needs the role operator".into()));
+    }
+    Ok(NewCredential {
+        name: name.trim().into(),
+        max_role,
+        limits: TokenLimits { project, workflow, actions },
+        lifetime: lifetime.and_then(|it| it.try_into().ok()),
+        ..NewCredential::personal(CredentialKind::Token, user)
+    })
+}
+
+/// A project's admin makes tokens for that project's programs, but cannot act in a person's name.
+fn check_program(
+    directory: &Directory,
+    caller: &Caller,
+    scope: &Scope,
+    user: &str,
+    all_projects: bool,
+) -> Result<(), Error> {
+    if caller.role < Some(Role::Admin) {
+        return Err(Error::Forbidden("only an admin can make a token for another user".into()));
+    }
+    let is_program = directory.reader.user(user)?.is_some_and(|it| {
+        let rights = it.own_rights();
+        let is_only_here = rights.cluster_role.is_none() && rights.projects.keys().eq([&scope.project]);
+        it.password_hash.is_none() && it.account.is_none() && is_only_here
+    });
+    if all_projects || !is_program {
+        return Err(Error::Forbidden(
+            "a project's admin makes tokens only for that project, and only for members that have no password and no role elsewhere".into(),
+        ));
+    }
+    Ok(())
 }

@@ -20,3 +20,18 @@ pub fn find(reader: &Reader, name: &str) -> Result<UserRecord, Error> {
         _ => Error::NotFound(format!("there is no user `{name}`; `finback user list` names them")),
     })
 }
+
+/// Whether a user may have this name, which must be [`normalized`].
+pub fn is_valid(name: &str) -> bool {
+    name.starts_with(char::is_alphanumeric)
+        && name.chars().all(is_allowed)
+        && name.chars().count() <= NAME_CHARS
+}
+
+pub fn is_allowed(c: char) -> bool {
+    c.is_alphanumeric() || "._-@+".contains(c)
+}
+
+pub fn is_taken(reader: &Reader, name: &str) -> Result<bool, Error> {
+    Ok(name == Caller::OWNER || reader.user(name)?.is_some())
+}

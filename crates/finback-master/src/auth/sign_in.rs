@@ -1,16 +1,18 @@
 //! Trading a password or a link for a credential.
 
 use super::audit::Audit;
-use super::credentials::{NewCredential, in_force};
 use super::editor::AccessEditor;
+use super::issuing::NewCredential;
 use super::passwords::Passwords;
+use super::rights::Directory;
 use crate::Error;
 use finback_api::{AuditEntry, Issued, Login, SignIn};
 use finback_core::{AuditOutcome, CredentialKind, Secret, SecretString};
-use finback_store::{AccessEdit, Reader};
+use finback_store::AccessEdit;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct SignIns {
     pub(super) editor: AccessEditor,
     pub(super) passwords: Arc<Passwords>,
@@ -31,7 +33,26 @@ impl SignIns {
             proof: Some(proof.digest()),
             ..NewCredential::personal(CredentialKind::Session, String::new())
         };
-        let session = match request {
+        Ok((self.trade(request, credential, address).await?, proof))
+    }
+
+    pub async fn log_in(
+        &self,
+        Login { user, password, code, name }: Login,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
+        let credential =
+            NewCredential { name, ..NewCredential::personal(CredentialKind::Login, String::new()) };
+        self.trade(SignIn { user, password, code }, credential, address).await
+    }
+
+    async fn trade(
+        &self,
+        request: SignIn,
+        credential: NewCredential,
+        address: Option<IpAddr>,
+    ) -> Result<Issued, Error> {
+        match request {
             SignIn { user: Some(user), password: Some(password), code: None } => {
                 self.by_password(NewCredential { user, ..credential }, password, address).await
             }
@@ -39,17 +60,7 @@ impl SignIns {
                 self.by_link(credential, code, address).await
             }
             _ => Err(Error::Invalid("give `user` and `password`, or else `code`".into())),
-        };
-        Ok((session?, proof))
-    }
-
-    pub async fn log_in(
-        &self,
-        Login { user, password, name }: Login,
-        address: Option<IpAddr>,
-    ) -> Result<Issued, Error> {
-        let credential = NewCredential { name, ..NewCredential::personal(CredentialKind::Login, user) };
-        self.by_password(credential, password, address).await
+        }
     }
 
     async fn by_password(
@@ -60,10 +71,10 @@ impl SignIns {
     ) -> Result<Issued, Error> {
         let wrong = || Error::Unauthenticated("the name or the password is wrong".into());
         let user = self.passwords.check(&credential.user, password, address).await?.ok_or_else(wrong)?;
-        let issue = move |reader: &Reader, edits: &mut _| match reader.user(&user.name)? {
+        let issue = move |directory: &Directory, edits: &mut _| match directory.reader.user(&user.name)? {
             // The password may have been reset while it was being checked.
             Some(now) if now.password_hash == user.password_hash => {
-                NewCredential { user: user.name, ..credential }.issue(reader, edits)
+                NewCredential { user: user.name, ..credential }.issue(directory, edits)
             }
             _ => Err(wrong()),
         };
@@ -81,15 +92,16 @@ impl SignIns {
                 "this link has been used, or has expired; `finback console` prints a new one".into(),
             )
         };
-        let digest = code.0.parse::<Secret>().map_err(|_| spent())?.digest();
-        let issue = move |reader: &Reader, edits: &mut Vec<_>| {
-            let link = reader
+        let digest = code.0.trim().parse::<Secret>().map_err(|_| spent())?.digest();
+        let issue = move |directory: &Directory, edits: &mut Vec<_>| {
+            let link = directory
+                .reader
                 .credential(digest)?
                 .filter(|it| it.status.kind == CredentialKind::Link)
                 .ok_or_else(spent)?;
-            let link = in_force(reader, link.status)?.ok_or_else(spent)?;
+            let link = directory.in_force(link.status)?.ok_or_else(spent)?;
             edits.push(AccessEdit::DeleteCredential(link.id));
-            NewCredential { user: link.user, ..credential }.issue(reader, edits)
+            NewCredential { user: link.user, ..credential }.issue(directory, edits)
         };
         self.recorded(self.editor.edit(issue).await?, "by link", address).await
     }

@@ -147,8 +147,8 @@ impl EventLoop {
 
     fn handle(&mut self, event: Event, now: Now) {
         match event {
-            Event::Hello { session, key, has_join_secret, address, verdict } => {
-                let _ = verdict.send(self.engine.connect(session, key, has_join_secret, address));
+            Event::Hello { session, key, joins_for, address, verdict } => {
+                let _ = verdict.send(self.engine.connect(session, key, joins_for, address));
             }
             Event::Opened(session, peer, grants) => {
                 self.peers.insert(session, Link { peer, grants, recent_inputs: RecentInputs::default() });

@@ -3,7 +3,7 @@
 use super::grants::Grants;
 use crate::Error;
 use finback_core::Digest;
-use finback_engine::{Command, Engine, Now, Reply, SessionId};
+use finback_engine::{Command, Engine, Now, Reply, Served, SessionId};
 use finback_rpc::Peer;
 use finback_wire::{Refusal, ToMaster};
 use tokio::sync::{mpsc, oneshot};
@@ -22,7 +22,7 @@ pub enum Event {
     Hello {
         session: SessionId,
         key: Digest,
-        has_join_secret: bool,
+        joins_for: Option<Served>,
         address: String,
         verdict: oneshot::Sender<Result<(), Refusal>>,
     },

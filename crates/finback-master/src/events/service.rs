@@ -6,13 +6,14 @@ use super::rate::Rates;
 use crate::auth::Throttle;
 use crate::clock::now;
 use crate::driver::EngineClient;
+use crate::scope::Scope;
 use crate::storage::{Storage, off_loop};
 use crate::{Error, Performed};
 use finback_api::{EventDetails, EventStatus, EventsQuery, MaintenanceChange, MaintenanceStatus, Receipt};
 use finback_core::{EventId, EventState, SecretString};
 use finback_engine::{Command, Engine, EventRecord, NewEvent, Reply};
-use finback_workflow::Workflow;
 use finback_workflow::expression::Json;
+use finback_workflow::{Name, Workflow};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// A smaller body is checked and parsed in less time than a hand-over to another thread takes.
@@ -20,7 +21,9 @@ const SMALL_BODY_BYTES: usize = 16 << 10;
 /// A longer secret cannot be guessed, so wrong tries at it need not lock its sender out.
 const WEAK_SECRET_BYTES: usize = 16;
 
+#[derive(Clone)]
 pub struct Events {
+    scope: Arc<Scope>,
     engine: EngineClient,
     storage: Arc<Storage>,
     limits: Arc<Mutex<Limits>>,
@@ -39,12 +42,17 @@ struct Hook {
 }
 
 impl Events {
-    pub(crate) fn new(engine: EngineClient, storage: Arc<Storage>) -> Self {
-        Self { engine, storage, limits: Arc::default() }
+    pub(crate) fn within(&self, scope: &Arc<Scope>) -> Self {
+        Self { scope: scope.clone(), ..self.clone() }
+    }
+
+    pub(crate) fn new(engine: EngineClient, storage: Arc<Storage>, scope: Arc<Scope>) -> Self {
+        Self { engine, storage, scope, limits: Arc::default() }
     }
 
     /// Returns when the delivery is on disk, with its run if it has started one.
     pub async fn deliver(&self, name: String, delivery: Delivery) -> Result<Receipt, Error> {
+        let name = self.scope.project.name(&name);
         let hook =
             self.engine.query(move |engine, _| Hook::find(engine, &name)).await?.ok_or_else(unproven)?;
         let is_small = delivery.body.len() <= SMALL_BODY_BYTES;
@@ -73,8 +81,11 @@ impl Events {
     }
 
     pub async fn list(&self, query: EventsQuery) -> Result<Vec<EventStatus>, Error> {
+        let project = self.scope.project.clone();
         self.storage
-            .read(move |reader| Ok(reader.events(&query)?.iter().map(EventRecord::status).collect()))
+            .read(move |reader| {
+                Ok(reader.events(&project, &query)?.iter().map(EventRecord::status).collect())
+            })
             .await
     }
 
@@ -84,12 +95,17 @@ impl Events {
     }
 
     pub async fn maintenance(&self) -> Result<MaintenanceStatus, Error> {
-        self.engine.query(|engine, _| engine.maintenance()).await
+        let project = self.scope.narrowed_to().cloned();
+        self.engine.query(move |engine, _| engine.maintenance(project.as_ref())).await
     }
 
     /// The same, at no cost while maintenance is off.
     pub async fn maintenance_if_on(&self) -> Option<MaintenanceStatus> {
-        self.engine.query(|engine, _| engine.is_in_maintenance().then(|| engine.maintenance())).await.ok()?
+        let project = self.scope.narrowed_to().cloned();
+        self.engine
+            .query(move |engine, _| engine.is_in_maintenance().then(|| engine.maintenance(project.as_ref())))
+            .await
+            .ok()?
     }
 
     pub async fn set_maintenance(
@@ -111,21 +127,23 @@ impl Events {
 
     async fn read(&self, id: EventId) -> Result<(EventRecord, Json), Error> {
         let missing = Error::NotFound(format!("there is no event {id}; `finback events` lists them"));
-        self.storage.read(move |reader| reader.event(id)?.ok_or(missing)).await
+        let found = self.storage.read(move |reader| Ok(reader.event(id)?)).await?;
+        found.filter(|(event, _)| event.workflow.project == self.scope.project).ok_or(missing)
     }
 }
 
 impl Hook {
-    fn find(engine: &Engine, name: &str) -> Option<Self> {
+    fn find(engine: &Engine, name: &Name) -> Option<Self> {
         let workflow = engine.definition(name)?.workflow.clone();
-        let with_value = |name: &str| Some((name.to_owned(), engine.secrets().get(name)?.clone()));
+        let with_value =
+            |name: &str| Some((name.to_owned(), engine.secrets(workflow.project()).get(name)?.clone()));
         let secrets = workflow.webhook_secrets().into_iter().filter_map(with_value).collect();
         Some(Self { workflow, secrets })
     }
 
     fn accept(&self, delivery: &Delivery, limits: &Mutex<Limits>) -> Result<NewEvent, Error> {
         let now = now();
-        let name = &self.workflow.name;
+        let name = &self.workflow.name.stored();
         let proofs: Vec<_> =
             self.secrets.iter().map(|(_, secret)| proof::check(delivery, &secret.0, now.wall)).collect();
         let best = proofs.iter().copied().max().unwrap_or(Proof::None);

@@ -1,11 +1,12 @@
 //! Workflows' files and tasks' artifacts, for clients and for workers.
 
 use super::archive_reader::ArchiveReader;
-use super::faults::archive_fault;
+use super::faults::{archive_fault, no_archive};
 use super::store::ObjectStore;
 use crate::Error;
 use crate::driver::Grants;
-use crate::storage::off_loop;
+use crate::scope::Scope;
+use crate::storage::{Storage, off_loop};
 use bytes::Bytes;
 use finback_api::ArchivedFile;
 use finback_core::{Blob, BlobId};
@@ -17,6 +18,7 @@ use futures_util::{Stream, StreamExt, stream};
 use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
+use std::sync::Arc;
 
 const PIECE_BYTES: u64 = 1 << 20;
 /// The limit is for each connection. A worker sends fewer blobs at once, so any more are abandoned ones.
@@ -27,17 +29,37 @@ pub type Drafts = HashMap<BlobId, Draft>;
 
 #[derive(Clone)]
 pub struct Blobs {
+    scope: Arc<Scope>,
     objects: ObjectStore,
+    storage: Arc<Storage>,
 }
 
 impl Blobs {
-    pub(crate) fn new(objects: ObjectStore) -> Self {
-        Self { objects }
+    pub(crate) fn within(&self, scope: &Arc<Scope>) -> Self {
+        Self { scope: scope.clone(), ..self.clone() }
+    }
+
+    pub(crate) fn new(objects: ObjectStore, storage: Arc<Storage>, scope: Arc<Scope>) -> Self {
+        Self { objects, storage, scope }
+    }
+
+    fn has_all(&self) -> bool {
+        self.scope.is_cluster_admin || self.scope.projects.has_only_had_default()
+    }
+
+    /// Knowing a hash gives no right to a blob, nor to learn whether another project has it.
+    async fn is_in_scope(&self, id: BlobId) -> Result<bool, Error> {
+        let project = self.scope.project.clone();
+        Ok(self.has_all() || self.storage.read(move |reader| Ok(reader.has_blob(&project, id)?)).await?)
+    }
+
+    async fn check(&self, id: BlobId) -> Result<(), Error> {
+        if self.is_in_scope(id).await? { Ok(()) } else { Err(no_archive()) }
     }
 
     /// Whether the master has the blob, which is then kept as if it were just uploaded.
     pub async fn refresh(&self, id: BlobId) -> Result<bool, Error> {
-        Ok(self.objects.refresh_archive(id).await?.is_some())
+        Ok(self.is_in_scope(id).await? && self.objects.refresh_archive(id).await?.is_some())
     }
 
     /// Returns when the blob is on disk.
@@ -52,7 +74,12 @@ impl Blobs {
             draft = off_loop(move || draft.write_all(&bytes).map(|()| draft).map_err(archive_fault)).await?;
         }
         let blob = draft.blob();
-        self.objects.keep_archive(draft, id).await.map(|()| blob)
+        self.objects.keep_archive(draft, id).await?;
+        if !self.has_all() {
+            let project = self.scope.project.clone();
+            self.storage.write(move |store| store.note_upload(&project, id)).await?;
+        }
+        Ok(blob)
     }
 
     /// The length and the bytes of the whole archive, or of one file of it.
@@ -61,6 +88,7 @@ impl Blobs {
         id: BlobId,
         file: Option<String>,
     ) -> Result<(u64, impl Stream<Item = Result<Bytes, Error>> + use<>), Error> {
+        self.check(id).await?;
         let range = match file {
             None => 0..self.objects.archive_length(id).await?,
             Some(file) => {
@@ -81,6 +109,7 @@ impl Blobs {
     }
 
     pub async fn files(&self, id: BlobId, limit: usize) -> Result<Vec<ArchivedFile>, Error> {
+        self.check(id).await?;
         let members = self.members(id, limit, |_| true).await?;
         Ok(members
             .into_iter()
@@ -172,8 +201,11 @@ impl Blobs {
         if workflow.files.is_empty() {
             return Ok(None);
         }
-        if let Some(blob) = files {
-            let length = tokio::runtime::Handle::current().block_on(self.objects.refresh_archive(blob.id))?;
+        let runtime = tokio::runtime::Handle::current();
+        if let Some(blob) = files
+            && runtime.block_on(self.is_in_scope(blob.id))?
+        {
+            let length = runtime.block_on(self.objects.refresh_archive(blob.id))?;
             if length == Some(blob.bytes) {
                 self.hash_cache_inputs(workflow, blob)?;
                 return Ok(files);

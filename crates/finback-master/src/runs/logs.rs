@@ -4,6 +4,7 @@ use super::reader::RunReader;
 use crate::Error;
 use crate::driver::{Watcher, Watchers};
 use crate::objects::ObjectStore;
+use crate::scope::Scope;
 use bytes::Bytes;
 use finback_api::{LogMark, LogQuery, LogTimesQuery};
 use finback_core::{AttemptId, LogTimes, RunId};
@@ -11,6 +12,7 @@ use finback_engine::LogRef;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -71,6 +73,10 @@ pub struct Logs {
 }
 
 impl Logs {
+    pub(crate) fn within(&self, scope: &Arc<Scope>) -> Self {
+        Self { reader: self.reader.within(scope), ..self.clone() }
+    }
+
     pub(crate) fn new(
         reader: RunReader,
         objects: ObjectStore,
@@ -118,8 +124,9 @@ impl Logs {
         let LogTimesQuery { task, attempt: number, offset } = query;
         let offset = offset.unwrap_or(0);
         let live_times = self.objects.live_times.clone();
+        let scope = self.reader.scope.clone();
         let read = move |reader: &finback_store::Reader| {
-            reader.run_record(run)?.ok_or_else(|| Error::no_run(run))?;
+            scope.run(reader, run)?;
             let attempts = reader.task(run, &task)?.unwrap_or_default().attempts;
             let attempt =
                 number.map_or(attempts.last(), |number| attempts.get((number as usize).checked_sub(1)?));
@@ -163,8 +170,9 @@ impl Logs {
     async fn stored_log(&self, run: RunId, query: &LogQuery) -> Result<Stored, Error> {
         let task = query.task.clone();
         let number = query.attempt;
+        let scope = self.reader.scope.clone();
         let read = move |reader: &finback_store::Reader| {
-            let run_is_over = reader.run_record(run)?.ok_or_else(|| Error::no_run(run))?.state.is_final();
+            let run_is_over = scope.run(reader, run)?.state.is_final();
             let attempts = reader.task(run, &task)?.unwrap_or_default().attempts;
             let number = number.unwrap_or(attempts.len().max(1) as u32);
             let Some(attempt) = number.checked_sub(1).and_then(|index| attempts.get(index as usize)) else {

@@ -63,6 +63,7 @@ impl Sweeper {
         self.storage.write(move |store| store.purge_alerts(alerts)).await?;
         while self.storage.write(move |store| store.purge_audit(audit)).await? {}
         while self.storage.write(move |store| store.purge_events(events)).await? {}
+        self.storage.write(move |store| store.purge_uploads(events)).await?;
         let age = retention.keep_for.clamp(MIN_UPLOAD_GRACE, UPLOAD_GRACE);
         self.objects.sweep(age).await
     }

@@ -5,6 +5,7 @@ use super::reader::RunReader;
 use super::submission::{parse, spec_of};
 use crate::driver::Watchers;
 use crate::objects::Blobs;
+use crate::scope::Scope;
 use crate::storage::off_loop;
 use crate::{Error, Performed};
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use finback_core::{RunId, Trigger};
 use finback_engine::{Command, NewRun, Oldest, Plan, Reply, Run, RunAction, RunRecord, view};
 use finback_store::Reader;
 use finback_workflow::kind::Kind;
-use finback_workflow::{check_value, limits};
+use finback_workflow::{Name, check_value, limits};
 use futures_util::Stream;
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -33,17 +34,22 @@ const MAX_NAMES: u32 = 10_000;
 const MAX_PARAMS_ASKED: usize = 64;
 const RUNS_IN_TREND: u32 = 30;
 
+#[derive(Clone)]
 pub struct Runs {
     reader: RunReader,
     blobs: Blobs,
     watchers: Watchers,
     kinds: &'static [Kind],
-    submissions: Semaphore,
+    submissions: Arc<Semaphore>,
 }
 
 impl Runs {
+    pub(crate) fn within(&self, scope: &Arc<Scope>) -> Self {
+        Self { reader: self.reader.within(scope), blobs: self.blobs.within(scope), ..self.clone() }
+    }
+
     pub(crate) fn new(reader: RunReader, blobs: Blobs, watchers: Watchers, kinds: &'static [Kind]) -> Self {
-        Self { reader, blobs, watchers, kinds, submissions: Semaphore::new(SUBMISSION_PERMITS) }
+        Self { reader, blobs, watchers, kinds, submissions: Arc::new(Semaphore::new(SUBMISSION_PERMITS)) }
     }
 
     /// Returns when the run is on disk. A caller that needs the run's id beforehand gives a random one.
@@ -56,8 +62,12 @@ impl Runs {
             self.submissions.acquire_many(PERMITS_FOR_LARGE).await.map_err(|_| Error::stopped())?;
         let blobs = self.blobs.clone();
         let kinds = self.kinds;
+        let scope = self.reader.scope.clone();
         let prepare = move || {
-            let mut workflow = parse(&submission.source, submission.default_name.as_deref(), kinds)?;
+            let workflow =
+                parse(&scope.project, &submission.source, submission.default_name.as_deref(), kinds)?;
+            let mut workflow =
+                workflow.with_variables(scope.projects.variables(&scope.project)).unwrap_or(workflow);
             let files = match submission.dir {
                 None => blobs.check_files(&mut workflow, submission.files),
                 Some(_) => Ok(None),
@@ -89,18 +99,16 @@ impl Runs {
         CancelQuery { force }: CancelQuery,
         by: Option<String>,
     ) -> Result<Performed<RunSummary>, Error> {
-        self.reader
-            .engine
-            .execute_for_run(Command::Steer { run, action: RunAction::Cancel { force, by } })
-            .await
+        self.steer(run, RunAction::Cancel { force, by }).await
     }
 
     /// Does nothing to a run that is not held.
     pub async fn release(&self, run: RunId) -> Result<Performed<RunSummary>, Error> {
-        self.reader.engine.execute_for_run(Command::Steer { run, action: RunAction::Release }).await
+        self.steer(run, RunAction::Release).await
     }
 
     pub async fn retry(&self, run: RunId, query: RetryQuery) -> Result<Performed<Retried>, Error> {
+        self.reader.check(run).await?;
         let command = Command::Steer { run, action: RunAction::Retry(query) };
         let Performed { value: Reply::Retried(mut retried), had_effect } =
             self.reader.engine.execute(command).await?
@@ -128,8 +136,10 @@ impl Runs {
 
     /// The names of the stored workflows, and all others under which there are runs.
     pub async fn workflow_names(&self) -> Result<BTreeSet<String>, Error> {
-        let read = |reader: &Reader| {
-            Ok(reader.stored_names()?.into_iter().chain(reader.names_of_runs(MAX_NAMES)?).collect())
+        let project = self.reader.scope.project.clone();
+        let read = move |reader: &Reader| {
+            let names = [reader.stored_names(Some(&project))?, reader.names_of_runs(&project, MAX_NAMES)?];
+            Ok(names.iter().flatten().map(Name::to_string).collect())
         };
         self.reader.storage.read(read).await
     }
@@ -149,10 +159,15 @@ impl Runs {
             let limit = limits::OUTPUT_BYTES >> 20;
             return Err(Error::Invalid(format!("the outputs are over the limit of {limit} MiB")));
         }
-        self.reader.engine.execute_for_run(Command::Steer { run, action: RunAction::Override(order) }).await
+        self.steer(run, RunAction::Override(order)).await
     }
 
-    pub async fn list(&self, query: RunsQuery) -> Result<Vec<RunSummary>, Error> {
+    async fn steer(&self, run: RunId, action: RunAction) -> Result<Performed<RunSummary>, Error> {
+        self.reader.check(run).await?;
+        self.reader.engine.execute_for_run(Command::Steer { run, action }).await
+    }
+
+    pub async fn list(&self, mut query: RunsQuery) -> Result<Vec<RunSummary>, Error> {
         if query.param.len() > MAX_PARAMS_ASKED
             || query.param.iter().any(|param| param.find('=').unwrap_or(0) == 0)
         {
@@ -160,9 +175,16 @@ impl Runs {
                 "write `param` as NAME=VALUE, at most {MAX_PARAMS_ASKED} times"
             )));
         }
+        let scope = self.reader.scope.clone();
+        if let Some(only) = &scope.workflow {
+            scope.workflow_name(query.workflow.get_or_insert_with(|| only.clone()))?;
+            query.stored = Some(true);
+        }
         self.reader
             .storage
-            .read(move |reader| Ok(reader.runs(&query)?.iter().map(RunRecord::summary).collect()))
+            .read(move |reader| {
+                Ok(reader.runs(&scope.project, &query)?.iter().map(RunRecord::summary).collect())
+            })
             .await
     }
 
@@ -173,10 +195,11 @@ impl Runs {
 
     /// Some unfinished runs in which no task runs, and some in which one does, by their places from the oldest on.
     pub async fn unfinished(&self, places: Range<usize>) -> Result<[Oldest; 2], Error> {
+        let project = self.reader.scope.project.clone();
         self.reader
             .engine
             .query(move |engine, _| {
-                [false, true].map(|is_busy| engine.unfinished_runs(is_busy, places.clone()))
+                [false, true].map(|is_busy| engine.unfinished_runs(&project, is_busy, places.clone()))
             })
             .await
     }

@@ -7,18 +7,24 @@ use finback_core::RunId;
 use finback_engine::{Due, RunCaching, RunSpec};
 use finback_workflow::kind::Kind;
 use finback_workflow::schedule::time_zone;
-use finback_workflow::{Workflow, limits};
+use finback_workflow::{Project, Workflow, limits};
 use jiff::tz::TimeZone;
 use std::sync::Arc;
 
-pub fn parse(source: &str, default_name: Option<&str>, kinds: &[Kind]) -> Result<Workflow, Error> {
-    finback_workflow::parse(source, default_name.unwrap_or("workflow"), kinds).map_err(Error::Workflow)
+pub fn parse(
+    project: &Project,
+    source: &str,
+    default_name: Option<&str>,
+    kinds: &[Kind],
+) -> Result<Workflow, Error> {
+    finback_workflow::parse_in(project, source, default_name.unwrap_or("workflow"), kinds)
+        .map_err(Error::Workflow)
 }
 
 pub fn spec_of(mut workflow: Workflow, submission: &Submission) -> Result<RunSpec, Error> {
     let params = workflow.bind(&submission.params).map_err(|error| Error::Invalid(error.to_string()))?;
     if submission.ignore_labels {
-        workflow.accept_any_worker();
+        workflow.accept_anyone();
     }
     if submission.dir.as_ref().is_some_and(|dir| dir.len() > limits::PATH_BYTES || dir.contains('\0')) {
         return Err(Error::Invalid(format!("`dir` must be a path of at most {} bytes", limits::PATH_BYTES)));
@@ -45,7 +51,8 @@ pub fn redefined(
     mut submission: Submission,
     kinds: &[Kind],
 ) -> Result<RunSpec, Error> {
-    let workflow = parse(&submission.source, submission.default_name.as_deref(), kinds)?;
+    let workflow =
+        parse(before.workflow.project(), &submission.source, submission.default_name.as_deref(), kinds)?;
     for (name, value) in before.params.iter().filter(|(name, _)| workflow.params.contains_key(*name)) {
         if submission.params.insert(name.clone(), value.clone()).is_some_and(|given| given != *value) {
             return Err(Error::Conflict(format!(

@@ -6,10 +6,14 @@ use crate::{DataFolder, Error};
 use anyhow::Context;
 use finback_api::MasterStatus;
 use finback_core::Secret;
+use finback_engine::Served;
 use finback_files::write_private;
 use finback_protocol::JoinToken;
 use finback_rpc::tls::Pin;
 use finback_wire::MAX_MASTERS;
+use finback_workflow::Project;
+use ring::hmac;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use tokio::sync::watch;
 
@@ -18,6 +22,8 @@ pub const SETTING: &str = "join secret";
 
 pub struct JoinTokens {
     folder: DataFolder,
+    /// No worker has this, so none can work out another project's token from its own.
+    key: hmac::Key,
     pub me: MasterStatus,
     pub masters: watch::Sender<Vec<MasterStatus>>,
     pub token: watch::Sender<JoinToken>,
@@ -26,9 +32,14 @@ pub struct JoinTokens {
 impl JoinTokens {
     /// No token is written until [`adopt`](Self::adopt) has been called.
     pub fn open(folder: DataFolder, me: MasterStatus, pin: Pin) -> anyhow::Result<Self> {
-        let token =
-            JoinToken { addresses: vec![me.address.clone()], pin, secret: folder.derive_secret(SETTING)? };
+        let token = JoinToken {
+            addresses: vec![me.address.clone()],
+            pin,
+            secret: folder.derive_secret(SETTING)?,
+            projects: BTreeSet::new(),
+        };
         Ok(Self {
+            key: hmac::Key::new(hmac::HMAC_SHA256, folder.derive_secret("join projects")?.as_key()),
             folder,
             masters: watch::Sender::new(vec![me.clone()]),
             me,
@@ -36,8 +47,22 @@ impl JoinTokens {
         })
     }
 
-    pub fn accepts(&self, secret: &Secret) -> bool {
-        self.token.borrow().secret.digest() == secret.digest()
+    /// The secret of any other set of projects follows from that of `default`, and so is rotated with it.
+    pub fn token_for(&self, projects: BTreeSet<Project>) -> JoinToken {
+        let token = self.token.borrow().clone();
+        if projects.iter().all(Project::is_default) {
+            return token;
+        }
+        let purpose = serde_json::json!([token.secret.reveal(), projects]).to_string();
+        let secret = hex::encode(hmac::sign(&self.key, purpose.as_bytes())).parse().expect("32 bytes");
+        JoinToken { secret, projects, ..token }
+    }
+
+    /// The projects that a worker may join for, if its secret is that of their token.
+    pub fn verify(&self, secret: &Secret, projects: BTreeSet<Project>) -> Option<Served> {
+        let token = self.token_for(projects);
+        let served = if token.projects.is_empty() { Served::default() } else { Served::Only(token.projects) };
+        (token.secret.digest() == secret.digest()).then_some(served)
     }
 
     /// Takes the stored secret, if there is one, and writes the token.

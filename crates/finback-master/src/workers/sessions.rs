@@ -7,8 +7,7 @@ use crate::objects::{Blobs, Drafts, ObjectStore};
 use crate::storage::Storage;
 use finback_core::RunState;
 use finback_core::{AttemptId, WorkerId};
-use finback_engine::RunRecord;
-use finback_engine::SessionId;
+use finback_engine::{RunRecord, Served, SessionId};
 use finback_protocol::{BlobChunk, LogChunk, Notification, codes, from_json, to_json};
 use finback_rpc::{Connection, Message, Options, Peer, Permit, Processors, Request};
 use finback_store::Reader;
@@ -19,6 +18,7 @@ use finback_wire::{
 use futures_util::future::OptionFuture;
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
@@ -38,6 +38,7 @@ static PROCESSORS: LazyLock<Processors<Arc<Session>>> = LazyLock::new(|| {
     let processors = Processors::new()
         .ordered(codes::HELLO, hello)
         .ordered(codes::LOG_TIMES, log_times)
+        .ordered(codes::KEY_PATH, key_path)
         .concurrent(codes::LOG_CHUNK, MAX_CHUNKS_AT_ONCE, log_chunk);
     let processors = [codes::BLOB_GET, codes::BLOB_PUT, codes::RUN_FATES]
         .into_iter()
@@ -52,6 +53,8 @@ pub struct Sessions {
     pub objects: ObjectStore,
     pub blobs: Blobs,
     pub watchers: Watchers,
+    /// Where the cluster's key is, which no task may be able to read once there are several projects.
+    pub key_path: PathBuf,
     /// `None` if the master takes only the worker in its own process.
     pub join_tokens: Option<Arc<JoinTokens>>,
     /// How long finished runs are kept.
@@ -235,17 +238,17 @@ async fn hello(session: Arc<Session>, Request { message, responder }: Request) {
             return peer.close();
         }
     };
-    let has_secret = session.permit.is_none()
-        || session
-            .master
-            .join_tokens
-            .as_ref()
-            .is_some_and(|join_tokens| join_tokens.accepts(&hello.join_secret));
+    let joins_for = match (&session.permit, &session.master.join_tokens) {
+        (None, _) => Some(Served::All),
+        (Some(_), join_tokens) => {
+            join_tokens.as_ref().and_then(|it| it.verify(&hello.join_secret, hello.projects))
+        }
+    };
     let id = session.id;
     let key = hello.key.digest();
     let address = session.address.clone();
     let (verdict, known) = oneshot::channel();
-    session.tell(Event::Hello { session: id, key, has_join_secret: has_secret, address, verdict }).await;
+    session.tell(Event::Hello { session: id, key, joins_for, address, verdict }).await;
     let Ok(known) = known.await else { return };
     // Versions come second, so that a stranger learns nothing.
     let master = Versions::ours();
@@ -309,6 +312,13 @@ async fn forward(session: Arc<Session>, Request { message, responder }: Request)
         _ => {}
     }
     session.tell(Event::Message(session.id, message)).await;
+}
+
+async fn key_path(session: Arc<Session>, Request { responder, .. }: Request) {
+    if session.admitted.get().is_none() {
+        return responder.peer().close();
+    }
+    responder.reply(session.master.key_path.as_os_str().as_encoded_bytes().to_vec());
 }
 
 async fn log_times(session: Arc<Session>, Request { message, responder }: Request) {

@@ -41,15 +41,16 @@ class LogLine:
 
 
 class Client:
-    """`config` is a `client.toml`. By default it is the one that the command line would use."""
+    """`config` is a `client.toml`. By default it and the project are those that the command line would use."""
 
-    def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, config: str | os.PathLike[str] | None = None, *, project: str | None = None) -> None:
         folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
         folders.append(sysconfig.get_path("scripts", "posix_user"))
         program = shutil.which("finback", path=os.pathsep.join(folders))
         if program is None:
             raise FinbackError("the program `finback` is neither in this environment nor on the PATH")
         self._command = [program, *([f"--config={os.fspath(config)}"] if config else [])]
+        self._command += [f"--project={project}"] if project else []
 
     def submit(
         self,

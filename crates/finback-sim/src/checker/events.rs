@@ -21,7 +21,7 @@ pub fn has_taken_all_events(disk: &Disk, folder: &Folder) -> bool {
 }
 
 fn runs_of<'a>(workflow: &'a str, disk: &'a Disk) -> impl Iterator<Item = &'a MemoryRun> {
-    disk.store.runs.values().filter(move |run| run.record.workflow == workflow)
+    disk.store.runs.values().filter(move |run| *run.record.workflow.local == *workflow)
 }
 
 fn are_rivals(run: &MemoryRun, other: &MemoryRun) -> bool {
@@ -70,7 +70,7 @@ impl Checker {
             }
             let run = &disk.store.runs[&record.id];
             if let Some(limit) = limit_of(run) {
-                let open = runs_of(&record.workflow, disk).filter(|other| other.record.is_active());
+                let open = runs_of(&record.workflow.local, disk).filter(|other| other.record.is_active());
                 let admitted = open.filter(|other| other.record.queued.is_none() && are_rivals(run, other));
                 assert!(admitted.count() <= limit, "run {} is beyond its `concurrency`", record.id);
             }
@@ -90,7 +90,7 @@ impl Checker {
         }
         for workflow in [TRIGGERED, FOLLOWER, ROLL_UP] {
             let mut started = BTreeSet::new();
-            for event in events().filter(|event| event.workflow == workflow) {
+            for event in events().filter(|event| *event.workflow.local == *workflow) {
                 match &event.outcome {
                     EventOutcome::Started(run) => assert!(started.insert(*run), "two events have one run"),
                     EventOutcome::Skipped(_) => self.count("skipped events"),

@@ -37,7 +37,7 @@ impl Checker {
 }
 
 fn is_alike(run: &MemoryRun, other: &MemoryRun) -> bool {
-    let is_filled = run.record.workflow == TRIGGERED;
+    let is_filled = *run.record.workflow.local == *TRIGGERED;
     run.record.workflow == other.record.workflow
         && (is_filled || run.plan.spec.params == other.plan.spec.params)
 }

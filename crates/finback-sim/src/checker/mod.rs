@@ -3,6 +3,7 @@
 mod cache;
 mod events;
 mod failures;
+mod projects;
 mod runs;
 mod steering;
 
@@ -14,7 +15,7 @@ use finback_core::{AttemptId, AttemptState, EventId, Exit, RunId};
 use finback_engine::store::MemoryRun;
 use finback_engine::{Changes, Now, TaskId, Verdict};
 use finback_wire::{Assignment, Work};
-use finback_workflow::{Fan, TaskIndex, Variables, When};
+use finback_workflow::{Fan, Name, Project, TaskIndex, Variables, When};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use steering::Interventions;
@@ -26,6 +27,7 @@ pub type Tally = BTreeMap<&'static str, u64>;
 struct Execution {
     machine: usize,
     task: TaskId,
+    project: Project,
     is_in_pool: bool,
     gpus: Option<String>,
     is_alive: bool,
@@ -59,7 +61,7 @@ pub struct Checker {
     /// The hits that have been checked, each with its source.
     hits: BTreeMap<(RunId, TaskId), AttemptId>,
     /// The workflows of which a user has asked to dismiss a run.
-    dismissed: BTreeSet<String>,
+    dismissed: BTreeSet<Name>,
 }
 
 impl Checker {
@@ -90,6 +92,8 @@ impl Checker {
         }
         self.check_failure_handler(run, task, name);
         check_inputs(run, assignment);
+        let project = &run.record.workflow.project;
+        self.check_walls(machine, project, assignment, disk);
         self.check_pin(assignment);
         self.check_rivals(run, disk);
         if definition.action.polls() {
@@ -108,8 +112,9 @@ impl Checker {
         let alive =
             || self.executions.iter().filter(|(_, execution)| execution.is_alive && !execution.unsupervised);
         let is_in_pool = settings.pool.is_some();
+        let in_pool = alive().filter(|(_, it)| it.is_in_pool && it.project == *project);
         assert!(
-            !is_in_pool || alive().filter(|(_, it)| it.is_in_pool).count() < disk.store.pools[POOL] as usize,
+            !is_in_pool || in_pool.count() < disk.store.pools[&project.name(POOL)] as usize,
             "{name} overfills its pool"
         );
         let siblings = alive().filter(|(other, it)| {
@@ -130,6 +135,7 @@ impl Checker {
         let execution = Execution {
             machine,
             task,
+            project: project.clone(),
             is_in_pool,
             gpus,
             is_alive: true,

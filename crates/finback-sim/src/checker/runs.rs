@@ -5,13 +5,13 @@ use crate::disk::Disk;
 use crate::workload::SCHEDULED;
 use finback_core::RunState;
 use finback_engine::{Changes, RunRecord, SpecChange, Verdict};
-use finback_workflow::Action;
 use finback_workflow::schedule::Overlap;
+use finback_workflow::{Action, Name};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 fn scheduled_runs(disk: &Disk) -> impl Iterator<Item = &RunRecord> {
-    disk.store.runs.values().map(|run| &run.record).filter(|record| record.workflow == SCHEDULED)
+    disk.store.runs.values().map(|run| &run.record).filter(|record| *record.workflow.local == *SCHEDULED)
 }
 
 impl Checker {
@@ -24,7 +24,7 @@ impl Checker {
             }
             let overlap = change.plan.spec.workflow.schedules.first().map(|schedule| schedule.overlap);
             if change.spec == SpecChange::New
-                && record.workflow == SCHEDULED
+                && *record.workflow.local == *SCHEDULED
                 && overlap != Some(Overlap::Allow)
             {
                 let open = scheduled_runs(disk)
@@ -70,8 +70,8 @@ impl Checker {
 
     /// Every firing has started one run, waits for the end of the pause, or is listed as skipped.
     pub(super) fn audit_schedule(&mut self, disk: &Disk, began: Timestamp) {
-        let record = &disk.store.workflows[SCHEDULED];
-        let (definition, _) = &disk.store.definitions[SCHEDULED];
+        let record = &disk.store.workflows[&Name::in_default(SCHEDULED)];
+        let (definition, _) = &disk.store.definitions[&Name::in_default(SCHEDULED)];
         let calendar = definition.workflow.schedules[0].calendar().expect("a schedule");
         let mut fired = BTreeSet::new();
         for run in scheduled_runs(disk) {

@@ -82,7 +82,7 @@ impl Machine {
                 slots,
                 labels: Default::default(),
                 gpus: 2,
-                users: Vec::new(),
+                users: crate::projects::USERS.map(Into::into).into(),
                 protocol: finback_wire::PROTOCOL,
             },
             clock: Clock { booted: Time::ZERO, rate: shared.rng.pick(&[0.999, 1.0, 1.001]) },

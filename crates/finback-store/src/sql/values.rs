@@ -3,6 +3,7 @@
 use super::{Result, postgres};
 use crate::StoreError;
 use finback_core::{AlertId, CredentialId, EventId, RunId, Ticket, WorkerId};
+use finback_workflow::{Name, Project};
 use serde::de::DeserializeOwned;
 use std::borrow::Cow;
 use std::num::NonZeroU32;
@@ -46,6 +47,8 @@ conversions! {
     Integer: RunId, Ticket, WorkerId, AlertId, CredentialId, EventId => |it| it.bits() as i64;
     Text: String => |it| it;
     Text: &str, &String => |it| it.into();
+    Text: &Name => |it| it.stored().into();
+    Text: &Project => |it| it.to_string();
     Bytes: Vec<u8> => |it| it;
     Bytes: &[u8], [u8; 32] => |it| it.into();
 }
@@ -143,5 +146,11 @@ impl Column for String {
 impl Column for Vec<u8> {
     fn read(row: &Row, index: usize) -> Result<Option<Self>> {
         Ok(row.bytes(index)?.map(Vec::from))
+    }
+}
+
+impl Column for Name {
+    fn read(row: &Row, index: usize) -> Result<Option<Self>> {
+        Ok(String::read(row, index)?.map(|text| Self::from_stored(&text)))
     }
 }

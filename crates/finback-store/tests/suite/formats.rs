@@ -2,8 +2,8 @@
 //! records, so a line may be added, but one that changes needs a migration.
 
 use finback_engine::{
-    Alert, CacheEntry, EventRecord, FailureScope, Maintenance, PeriodRecord, RunOfDay, RunRecord, RunSpec,
-    TaskRecord, VersionRecord, WorkerRecord, WorkflowRecord,
+    Alert, CacheEntry, EventRecord, FailureScope, Maintenance, PeriodRecord, ProjectRecord, RunOfDay,
+    RunRecord, RunSpec, TaskRecord, VersionRecord, WorkerRecord, WorkflowRecord,
 };
 use finback_store::{CredentialRecord, UserRecord};
 use serde::Serialize;
@@ -23,6 +23,7 @@ fn stored_records_are_written_as_they_were_read() {
             "ledger" => rewritten::<RunOfDay>,
             "maintenance" => rewritten::<Maintenance>,
             "periods" => rewritten::<PeriodRecord>,
+            "projects" => rewritten::<ProjectRecord>,
             "runs" => rewritten::<RunRecord>,
             "specs" => rewritten::<RunSpec>,
             "tasks" => rewritten::<TaskRecord>,

@@ -5,12 +5,11 @@ use crate::databases::{Db, on_both_databases};
 use crate::master::Mirror;
 use crate::story;
 use finback_api::RunsQuery;
-use finback_core::RunId;
 use finback_engine::history::Day;
 use finback_engine::store::{MemoryRun, MemoryStore, RunKey, RunStore, StoreRequest};
 use finback_engine::{Changes, Now, Recovered, Run, StoredTasks, TaskId, TaskRecord};
 use finback_store::{Packed, Write};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 on_both_databases!(the_database_agrees_with_the_store_in_memory);
 
@@ -49,10 +48,12 @@ impl Mirror for Db {
     fn compare(&self, model: &MemoryStore, now: Now) {
         assert_eq!(self.reader.open_runs().unwrap(), model.open_runs());
         assert_eq!(sorted(self.reader.recover().unwrap()), sorted(model.recover()));
-        let listed: Vec<RunId> =
-            self.reader.runs(&RunsQuery::default()).unwrap().iter().map(|run| run.id).collect();
-        let newest_first = model.order.iter().rev().filter(|id| model.runs.contains_key(id));
-        assert!(listed.iter().eq(newest_first));
+        let project_of = |id| model.runs.get(id).map(|run| &run.record.workflow.project);
+        for project in BTreeSet::from_iter(model.order.iter().filter_map(project_of)) {
+            let listed = self.reader.runs(project, &RunsQuery::default()).unwrap();
+            let newest_first = model.order.iter().rev().filter(|id| project_of(id) == Some(project));
+            assert!(listed.iter().map(|run| &run.id).eq(newest_first));
+        }
         for run in model.runs.values() {
             compare_run(&self.reader, model, run, now);
         }
@@ -105,6 +106,7 @@ fn by_id(tasks: StoredTasks) -> BTreeMap<TaskId, Option<TaskRecord>> {
 }
 
 fn sorted(mut recovered: Recovered) -> Recovered {
+    recovered.projects.sort_by_key(|project| project.number);
     recovered.workers.sort_by_key(|worker| worker.id());
     recovered.workflows.sort_by_key(|(record, _)| record.name.clone());
     recovered

@@ -14,8 +14,8 @@ use finback_engine::{
 };
 use finback_engine::{TaskChange, TaskRecord};
 use finback_store::{AccessEdit, CredentialRecord, StoreError, StoredAlert, UserRecord, Write};
-use finback_workflow::TaskIndex;
 use finback_workflow::alerts::{Destination, Event};
+use finback_workflow::{Name, Project, TaskIndex};
 use finback_workflow::{Variables, Workflow};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -45,7 +45,7 @@ fn a_commit_that_fails_stores_nothing(open: fn() -> Db) {
     let mut db = open();
     commit_runs(&mut db, [run(1, "a", RunState::Running)]);
     let runs = [2, 1].map(|id| Arc::new(run(id, "a", RunState::Running))).into();
-    let edits = vec![Edit::Pool("db".into(), Some(1))];
+    let edits = vec![Edit::Pool(Name::in_default("db"), Some(1))];
     assert!(db.store.commit(&Changes { runs, edits, ..Changes::default() }).is_err());
     assert_eq!(listed(&db, &RunsQuery::default()), ids([1]));
     assert!(db.reader.recover().unwrap().pools.is_empty());
@@ -116,8 +116,8 @@ fn runs_are_filtered_and_paged(open: fn() -> Db) {
     ] {
         assert_eq!(listed(&db, &query), expected);
     }
-    assert_eq!(db.reader.names_of_runs(10).unwrap(), ["a", "b"]);
-    assert_eq!(db.reader.latest_success("a").unwrap().unwrap().id, RunId::from_bits(2));
+    assert_eq!(db.reader.names_of_runs(&Project::DEFAULT, 10).unwrap(), ["a", "b"].map(Name::in_default));
+    assert_eq!(db.reader.latest_success(&Name::in_default("a")).unwrap().unwrap().id, RunId::from_bits(2));
     assert!(!db.reader.is_empty().unwrap());
 }
 
@@ -189,18 +189,26 @@ fn old_versions_go_and_numbers_are_never_reused(open: fn() -> Db) {
         by: None,
         source: format!("# {number}"),
         timezone: None,
+        commit: None,
         files: (number == 1).then_some(FILES),
     };
     commit_edits(&mut db, (1..=100).map(|number| Edit::Version(version(number), workflow("a"))));
     assert!(db.reader.is_blob_used(FILES.id).unwrap());
     commit_edits(&mut db, [Edit::Version(version(101), workflow("a"))]);
     assert!(!db.reader.is_blob_used(FILES.id).unwrap());
-    assert!(db.reader.versions("a").unwrap().iter().map(|version| version.number).eq((2..=101).rev()));
-    assert_eq!(db.reader.version("a", None).unwrap(), Some(version(101)));
-    assert_eq!(db.reader.version("a", Some(2)).unwrap(), Some(version(2)));
-    commit_edits(&mut db, [Edit::Workflow("a".into(), None)]);
-    assert_eq!(db.reader.definition("a").unwrap(), None);
-    assert_eq!(db.reader.last_version("a").unwrap(), 101);
+    assert!(
+        db.reader
+            .versions(&Name::in_default("a"))
+            .unwrap()
+            .iter()
+            .map(|version| version.number)
+            .eq((2..=101).rev())
+    );
+    assert_eq!(db.reader.version(&Name::in_default("a"), None).unwrap(), Some(version(101)));
+    assert_eq!(db.reader.version(&Name::in_default("a"), Some(2)).unwrap(), Some(version(2)));
+    commit_edits(&mut db, [Edit::Workflow(Name::in_default("a"), None)]);
+    assert_eq!(db.reader.definition(&Name::in_default("a")).unwrap(), None);
+    assert_eq!(db.reader.last_version(&Name::in_default("a")).unwrap(), 101);
 }
 
 fn any_text_and_bytes_come_back(open: fn() -> Db) {
@@ -209,13 +217,13 @@ fn any_text_and_bytes_come_back(open: fn() -> Db) {
     let mut keyed = run(1, "a", RunState::Running);
     keyed.record.key = Some(text.into());
     commit_runs(&mut db, [keyed]);
-    assert_eq!(db.reader.run_with_key("a", text).unwrap().unwrap().key.unwrap(), text);
-    assert_eq!(db.reader.run_with_key("a", "a").unwrap(), None);
+    assert_eq!(db.reader.run_with_key(&Name::in_default("a"), text).unwrap().unwrap().key.unwrap(), text);
+    assert_eq!(db.reader.run_with_key(&Name::in_default("a"), "a").unwrap(), None);
     let sealed = SealedSecret { set_at: Timestamp::UNIX_EPOCH, bytes: (0..=255).collect() };
-    commit_edits(&mut db, [Edit::Secret(text.into(), Some(sealed.clone()))]);
-    assert_eq!(db.reader.secrets().unwrap(), [(text.into(), sealed)]);
-    commit_edits(&mut db, [Edit::Secret(text.into(), None)]);
-    assert_eq!(db.reader.secrets().unwrap(), []);
+    commit_edits(&mut db, [Edit::Secret(Name::in_default(text), Some(sealed.clone()))]);
+    assert_eq!(db.reader.secrets(None).unwrap(), [(Name::in_default(text), sealed)]);
+    commit_edits(&mut db, [Edit::Secret(Name::in_default(text), None)]);
+    assert_eq!(db.reader.secrets(None).unwrap(), []);
 }
 
 fn a_deleted_user_takes_its_credentials_along(open: fn() -> Db) {
@@ -223,7 +231,14 @@ fn a_deleted_user_takes_its_credentials_along(open: fn() -> Db) {
     let role = Role::Viewer;
     let created_at = Timestamp::UNIX_EPOCH;
     for (number, name) in [(1, "first"), (2, "second")] {
-        let user = UserRecord { name: name.into(), role, password_hash: None, created_at };
+        let user = UserRecord {
+            name: name.into(),
+            role: None,
+            projects: [(Project::DEFAULT, role)].into(),
+            account: None,
+            password_hash: None,
+            created_at,
+        };
         let status = CredentialStatus {
             id: CredentialId::from_bits(number.into()),
             kind: CredentialKind::Token,
@@ -233,6 +248,7 @@ fn a_deleted_user_takes_its_credentials_along(open: fn() -> Db) {
             created_at,
             expires_at: None,
             used_at: None,
+            limits: Default::default(),
         };
         let credential = CredentialRecord { digest: Digest([number; 32]), proof: None, status };
         db.store.edit_access(&[AccessEdit::PutUser(user), AccessEdit::PutCredential(credential)]).unwrap();
@@ -254,6 +270,7 @@ fn the_audit_log_is_searched_paged_and_purged(open: fn() -> Db) {
             user: "owner".into(),
             token: None,
             address: None,
+            project: Some(Project::DEFAULT),
             action: "start".into(),
             subject: subject.into(),
             detail: String::new(),
@@ -267,7 +284,8 @@ fn the_audit_log_is_searched_paged_and_purged(open: fn() -> Db) {
     }
     let found = |db: &Db, text: &str, before| -> Vec<u64> {
         let query = AuditQuery { find: Some(text.into()), before, limit: None };
-        db.reader.audit(&query).unwrap().iter().map(|entry| entry.number).collect()
+        assert!(db.reader.audit(Some(&"other".parse().unwrap()), &query).unwrap().is_empty());
+        db.reader.audit(Some(&Project::DEFAULT), &query).unwrap().iter().map(|entry| entry.number).collect()
     };
     assert_eq!(found(&db, " NIGHT ", None), [3, 1]);
     assert_eq!(found(&db, "%", None), [2]);
@@ -281,6 +299,7 @@ fn alerts_wait_in_order_for_each_destination(open: fn() -> Db) {
     let alert = |(id, address): (u64, &str)| {
         Edit::Alert(Box::new(Alert {
             id: AlertId::from_bits(id),
+            project: Project::DEFAULT,
             at: Timestamp::UNIX_EPOCH,
             event: Event::Failure,
             to: Destination::Email(vec![address.into()]),
@@ -304,10 +323,10 @@ fn alerts_wait_in_order_for_each_destination(open: fn() -> Db) {
         alert.state = Delivery::Delivered;
     }
     db.store.record_try(&queued[1]).unwrap();
-    assert_eq!(db.reader.pending_alerts().unwrap(), 1);
-    assert_eq!(summaries(&db.reader.latest_alerts(1).unwrap()), "12");
+    assert_eq!(db.reader.pending_alerts(None).unwrap(), 1);
+    assert_eq!(summaries(&db.reader.latest_alerts(&Project::DEFAULT, 1).unwrap()), "12");
     db.store.purge_alerts(Timestamp::UNIX_EPOCH + DAY).unwrap();
-    assert_eq!(summaries(&db.reader.latest_alerts(9).unwrap()), "2");
+    assert_eq!(summaries(&db.reader.latest_alerts(&Project::DEFAULT, 9).unwrap()), "2");
 }
 
 #[test]
@@ -365,7 +384,7 @@ fn commit_edits(db: &mut Db, edits: impl IntoIterator<Item = Edit>) {
 }
 
 fn listed(db: &Db, query: &RunsQuery) -> Vec<RunId> {
-    db.reader.runs(query).unwrap().iter().map(|run| run.id).collect()
+    db.reader.runs(&Project::DEFAULT, query).unwrap().iter().map(|run| run.id).collect()
 }
 
 fn ids<const N: usize>(numbers: [u64; N]) -> Vec<RunId> {

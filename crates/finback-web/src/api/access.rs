@@ -4,7 +4,8 @@ use super::bodies::{Created, WithCookie, WithEffect};
 use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
 use crate::headers;
-use crate::route::{ADMIN, Access, Context, VIEWER};
+use crate::route::{ADMIN, Access, Context};
+use crate::sign_on::{redirect_uri, site};
 use finback_api::*;
 use finback_core::CredentialId;
 use jiff::Timestamp;
@@ -21,13 +22,13 @@ pub fn endpoints() -> Vec<Endpoint> {
         read(
             "POST /api/v1/logins",
             Access::Public,
-            "Trade a password for a token, as `finback login` does",
+            "Trade a password, or the code of a sign-on, for a token, as `finback login` does",
             log_in,
         ),
-        read("GET /api/v1/me", VIEWER, "Show who is asking", me),
+        read("GET /api/v1/me", Access::Anyone, "Show who is asking", me),
         change(
             "POST /api/v1/me/sign-out",
-            VIEWER,
+            Access::Anyone,
             "sign out",
             "Revoke the credential that is shown",
             sign_out,
@@ -60,21 +61,43 @@ pub fn endpoints() -> Vec<Endpoint> {
             "Revoke a token or end a session",
             revoke_token,
         ),
-        read("GET /api/v1/users", ADMIN, "List users", users),
-        change("POST /api/v1/users", ADMIN, "add user", "Add a user", add_user),
+        read("GET /api/v1/users", Access::Members, "List the project's members, or all users", users),
+        change("POST /api/v1/users", Access::Members, "add user", "Add a user", add_user),
         change(
             "PATCH /api/v1/users/{name}",
-            ADMIN,
+            Access::Members,
             "change user",
             "Set a user's role or password",
             change_user,
         ),
         change(
             "DELETE /api/v1/users/{name}",
-            ADMIN,
+            Access::Cluster,
             "delete user",
             "Delete a user, with their tokens",
             delete_user,
+        ),
+        change(
+            "DELETE /api/v1/members/{name}",
+            Access::Members,
+            "remove member",
+            "Take a user's role in the project away",
+            remove_member,
+        ),
+        read("GET /api/v1/sign-on", Access::Cluster, "Show the settings of single sign-on", sign_on),
+        change(
+            "PUT /api/v1/sign-on",
+            Access::Cluster,
+            "set sign-on",
+            "Set the OpenID Connect provider",
+            set_sign_on,
+        ),
+        change(
+            "DELETE /api/v1/sign-on",
+            Access::Cluster,
+            "delete sign-on",
+            "Switch single sign-on off",
+            delete_sign_on,
         ),
         read("GET /api/v1/audit", ADMIN, "Read the audit log, newest first", audit),
     ]
@@ -82,7 +105,7 @@ pub fn endpoints() -> Vec<Endpoint> {
 
 fn cookie(context: &Context, value: &str, until: Option<Timestamp>) -> String {
     let seconds = until.map_or(0, |until| until.duration_since(Timestamp::now()).as_secs());
-    context.app.site.as_ref().map(|site| site.cookie(value, seconds)).unwrap_or_default()
+    context.app.site.as_ref().map(|site| site.cookie(&site.cookie_name(), value, seconds)).unwrap_or_default()
 }
 
 async fn sign_in(call: Post<(), SignIn>) -> Result<WithCookie<Created<Session>>, ApiError> {
@@ -124,7 +147,9 @@ async fn tokens(call: Call) -> Result<Vec<CredentialStatus>, ApiError> {
 }
 
 async fn create_token(call: Post<(), NewToken>) -> Result<Created<Issued>, ApiError> {
-    Ok(Created(call.master.credentials.create_token(call.context.caller()?, call.body).await?))
+    Ok(Created(
+        call.master.credentials.create_token(call.context.caller()?, &call.master.scope, call.body).await?,
+    ))
 }
 
 async fn revoke_token(call: Call<CredentialId>) -> Result<CredentialStatus, ApiError> {
@@ -132,21 +157,48 @@ async fn revoke_token(call: Call<CredentialId>) -> Result<CredentialStatus, ApiE
 }
 
 async fn users(call: Call) -> Result<Vec<UserStatus>, ApiError> {
-    Ok(call.master.users.list().await?)
+    Ok(call.master.users.list(&call.master.scope).await?)
 }
 
 async fn add_user(call: Post<(), NewUser>) -> Result<Created<UserStatus>, ApiError> {
-    Ok(Created(call.master.users.add(call.body).await?))
+    Ok(Created(call.master.users.add(&call.master.scope, call.body).await?))
 }
 
 async fn change_user(call: Post<String, UserChange>) -> Result<WithEffect<UserStatus>, ApiError> {
-    Ok(WithEffect(call.master.users.change(&call.path, call.body, call.context.caller()?.credential).await?))
+    Ok(WithEffect(
+        call.master
+            .users
+            .change(&call.master.scope, &call.path, call.body, call.context.caller()?.credential)
+            .await?,
+    ))
 }
 
 async fn delete_user(call: Call<String>) -> Result<(), ApiError> {
     Ok(call.master.users.delete(&call.path).await?)
 }
 
+async fn remove_member(call: Call<String>) -> Result<UserStatus, ApiError> {
+    Ok(call.master.users.remove_member(&call.master.scope, &call.path).await?)
+}
+
+async fn sign_on(call: Call) -> Result<SignOnStatus, ApiError> {
+    sign_on_status(&call.context).await
+}
+
+async fn set_sign_on(call: Post<(), SignOnSettings>) -> Result<SignOnStatus, ApiError> {
+    call.master.sign_on.set(Some(call.body)).await?;
+    sign_on_status(&call.context).await
+}
+
+async fn delete_sign_on(call: Call) -> Result<(), ApiError> {
+    Ok(call.master.sign_on.set(None).await?)
+}
+
+async fn sign_on_status(context: &Context) -> Result<SignOnStatus, ApiError> {
+    let redirect_uri = redirect_uri(site(context)?);
+    Ok(SignOnStatus { provider: context.master.sign_on.settings().await?, redirect_uri })
+}
+
 async fn audit(call: Call<(), AuditQuery>) -> Result<Vec<AuditEntry>, ApiError> {
-    Ok(call.master.audit.list(call.query).await?)
+    Ok(call.master.audit.list(call.master.scope.narrowed_to().cloned(), call.query).await?)
 }

@@ -11,8 +11,8 @@ type Changed = Result<WithEffect<AlertsStatus>, ApiError>;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
-        read("GET /api/v1/alerts", VIEWER, "Show the cluster's routes and its latest alerts", status),
-        change("PUT /api/v1/alerts", ADMIN, "set alerts", "Set the cluster's routes and mail server", set),
+        read("GET /api/v1/alerts", VIEWER, "Show the project's routes and its latest alerts", status),
+        change("PUT /api/v1/alerts", ADMIN, "set alerts", "Set the project's routes and mail server", set),
         change(
             "POST /api/v1/alerts/test",
             OPERATOR,

@@ -2,7 +2,7 @@
 
 use super::bodies::{Created, NoBody, Upload, WithCookie, WithEffect};
 use crate::error::ApiError;
-use crate::route::Context;
+use crate::route::{Access, Context, Route};
 use axum::http::Uri;
 use finback_api::*;
 use finback_core::AuditOutcome;
@@ -32,13 +32,28 @@ fn decoded(text: &str) -> String {
 }
 
 /// Starts the entry for a request. Its subject is what stands in the path for the placeholders of `pattern`.
-pub fn entry(context: &Context, action: &str, pattern: &str, uri: &Uri) -> Option<AuditEntry> {
+pub fn entry(
+    context: &Context,
+    access: Access,
+    action: &str,
+    pattern: &str,
+    uri: &Uri,
+) -> Option<AuditEntry> {
     let values = pattern.split('/').zip(uri.path().split('/')).filter(|(part, _)| part.starts_with('{'));
     let options = uri.query().unwrap_or_default().split('&').filter(|option| !option.ends_with("=false"));
     // Whoever types `NAME=VALUE` for a secret's name has given its value.
     let is_safe = |value: &String| !pattern.contains("/secrets/") || is_variable_name(value);
     let caller = context.caller.as_ref().filter(|_| context.app.site.is_some())?;
+    let scope = &context.master.scope;
+    // A project's admin reads its entries, so they hold nothing of the cluster, nor of those who are not members.
+    let project = match access {
+        _ if caller.role.is_none() => None,
+        Access::Role(_) => Some(&scope.project),
+        Access::Members => scope.narrowed_to(),
+        _ => None,
+    };
     Some(AuditEntry {
+        project: project.cloned(),
         token: caller.token.clone(),
         subject: words(values.map(|(_, value)| decoded(value)).filter(is_safe)),
         detail: words(options.map(|option| decoded(&option.replace('+', " ")))),
@@ -74,8 +89,9 @@ pub async fn recorded<R: Audited + Send + 'static>(
 }
 
 /// Records that a user lacks the role. Unauthenticated requests leave no record, so they cannot fill the log.
-pub async fn record_refusal(context: &Context, action: Option<&str>, pattern: &str, uri: &Uri) {
-    if let Some(entry) = action.and_then(|action| entry(context, action, pattern, uri)) {
+pub async fn record_refusal(context: &Context, route: &Route, uri: &Uri) {
+    if let Some(entry) = route.action.and_then(|action| entry(context, route.access, action, route.path, uri))
+    {
         let result = "the role does not allow it".into();
         let _ = context
             .app
@@ -131,13 +147,19 @@ notes! {
     NewUser => |it| format!("{} role={}", it.name, it.role);
     UserChange => |it| words([labelled("role", it.role), labelled("password", it.password.as_ref().map(|_| "(new)"))]);
     NewToken => |it| it.name.clone();
+    NewProject => |it| words([it.name.to_string(), flag("force", it.force)]);
+    ProjectLimits => |it| words([labelled("runs", it.run_as.as_ref()), labelled("max_tasks", it.max_tasks)]);
+    TriggerSwitch => |it| if it.on { "on" } else { "off" }.into();
+    VariableValue => |it| format!("value={:.200}", it.value);
+    GroupRole => |it| format!("role={}", it.role);
+    SignOnSettings => |it| words([it.issuer.clone(), it.client_id.clone(), labelled("admin_groups", Some(it.admin_groups.join(",")))]);
     RunSummary => |it| format!("run {} of {}", it.id, it.workflow);
     Retried => |it| it.run.note();
     RouteSettings => |it| format!("{:.20}", it.kind);
     MailSettings => |it| it.host.clone();
     Blob => |it| format!("{} bytes", it.bytes);
     WorkerStatus => |it| format!("worker {}", it.profile.name);
-    CredentialStatus => |it| format!("{} {} `{}` of {}, as {}", it.kind, it.id, it.name, it.user, it.role);
+    CredentialStatus => |it| words([format!("{} {} `{}` of {}, as {}", it.kind, it.id, it.name, it.user, it.role), it.limits.to_string()]);
     Issued => |it| it.credential.note();
     Created<RunSummary> => |it| it.0.note();
     Created<Issued> => |it| it.0.note();
@@ -147,7 +169,10 @@ impl Audited for Vec<Applied> {
     fn note(&self) -> String {
         let (unchanged, changed): (Vec<_>, Vec<_>) =
             self.iter().partition(|it| it.change == Change::Unchanged);
-        let versions = changed.iter().map(|it| format!("{} version {}", it.name, it.version));
+        let versions = changed.iter().map(|it| match it.change {
+            Change::Pruned => format!("{} pruned", it.name),
+            _ => format!("{} version {}", it.name, it.version),
+        });
         let others = unchanged.iter().map(|it| format!("{} unchanged", it.name));
         versions.chain(others).collect::<Vec<_>>().join(", ")
     }
@@ -168,6 +193,10 @@ impl<T: Audited> Audited for WithEffect<T> {
 }
 
 impl Audited for Application {
+    fn note(&self) -> String {
+        labelled("commit", self.commit.as_ref())
+    }
+
     fn is_dry_run(&self) -> bool {
         self.dry_run
     }
@@ -186,6 +215,9 @@ impl Audited for PasswordChange {}
 impl Audited for UserStatus {}
 impl Audited for Created<UserStatus> {}
 impl Audited for PoolStatus {}
+impl Audited for ProjectStatus {}
+impl Audited for Created<ProjectStatus> {}
+impl Audited for SignOnStatus {}
 impl Audited for WorkflowStatus {}
 impl Audited for AlertsFile {}
 impl Audited for AlertsStatus {}

@@ -84,9 +84,9 @@ macro_rules! json_bodies {
 
 json_bodies! {
     REQUEST_BYTES, false => Submission, Application;
-    ORDINARY_BYTES, false => Start, Backfill, TaskOverride, PoolSize, AlertsFile, Draft;
-    ORDINARY_BYTES, true => SecretValue, RouteSettings, MailSettings;
-    CREDENTIAL_BYTES, false => NewToken, MaintenanceChange;
+    ORDINARY_BYTES, false => Start, Backfill, TaskOverride, PoolSize, AlertsFile, Draft, VariableValue, ProjectLimits;
+    ORDINARY_BYTES, true => SecretValue, RouteSettings, MailSettings, SignOnSettings;
+    CREDENTIAL_BYTES, false => NewToken, MaintenanceChange, NewProject, TriggerSwitch, GroupRole;
     CREDENTIAL_BYTES, true => SignIn, Login, NewUser, UserChange, PasswordChange;
 }
 

@@ -46,6 +46,10 @@ pub fn openapi() -> Value {
     let mut document = json!({
         "openapi": "3.1.0",
         "info": {"title": "Finback", "version": env!("CARGO_PKG_VERSION"), "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"}},
+        "servers": [
+            {"url": "/", "description": "The project `default`, or the one that the token is for"},
+            {"url": "/projects/{project}", "description": "Any project", "variables": {"project": {"default": "default"}}},
+        ],
         "security": [{"token": []}],
         "paths": paths,
         "components": {
@@ -97,17 +101,21 @@ fn operation(Endpoint { route, summary, schemas }: &Endpoint, generator: &mut Sc
         .collect();
     let failure = json!({"$ref": "#/components/responses/Failure"});
     let mut operation = json!({
-        "operationId": format!("{}_{}", route.method.as_str().to_lowercase(), words.join("_")),
-        "tags": [words.first()],
-        "summary": summary,
-        "x-role": match route.access {
-            Access::Public | Access::Hook => "none",
-            Access::Role(role) => role.as_str(),
-            Access::Person => "person",
-        },
-        "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
-        "responses": {status.as_str(): {"description": "Done.", "content": content}, "4XX": failure, "503": failure},
-    });
+            "operationId": format!("{}_{}", route.method.as_str().to_lowercase(), words.join("_")),
+            "tags": [words.first()],
+            "summary": summary,
+            "x-role": match route.access {
+                Access::Public | Access::Hook => "none",
+                Access::Role(role) => role.as_str(),
+    Access::Anyone => "any",
+    Access::Members => "admin",
+    Access::Fleet => "fleet",
+    Access::Cluster => "cluster",
+                Access::Person => "person",
+            },
+            "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
+            "responses": {status.as_str(): {"description": "Done.", "content": content}, "4XX": failure, "503": failure},
+        });
     if let Some(body) = body {
         operation["requestBody"] = body;
     }

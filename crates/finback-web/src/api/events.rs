@@ -3,7 +3,7 @@
 use super::bodies::{Created, WithEffect};
 use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
-use crate::route::{OPERATOR, VIEWER};
+use crate::route::{Access, OPERATOR, VIEWER};
 use finback_api::*;
 use finback_core::EventId;
 
@@ -15,7 +15,7 @@ pub fn endpoints() -> Vec<Endpoint> {
         read("GET /api/v1/maintenance", VIEWER, "Show whether new work is held", maintenance),
         change(
             "PUT /api/v1/maintenance",
-            OPERATOR,
+            Access::Fleet,
             "maintenance",
             "Hold all new work, or let it go",
             set_maintenance,

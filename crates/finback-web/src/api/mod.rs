@@ -7,6 +7,7 @@ mod audit;
 mod bodies;
 mod document;
 mod events;
+mod projects;
 mod resources;
 mod runs;
 mod workers;
@@ -17,12 +18,13 @@ pub(crate) use bodies::read_bytes;
 pub use document::openapi;
 
 use crate::error::ApiError;
-use crate::route::{Access, Context, Route, VIEWER};
+use crate::route::{Access, Context, Route};
 use audit::Audited;
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::Method;
 use bodies::{NoBody, Reply, RequestBody};
 use document::Schemas;
+use finback_core::TokenAction;
 use finback_master::Handle;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
@@ -73,7 +75,7 @@ pub fn routes() -> impl Iterator<Item = Route> {
 }
 
 fn endpoints() -> impl Iterator<Item = Endpoint> {
-    let document = read("GET /api/v1/openapi.json", VIEWER, "This document", async |_: Call| {
+    let document = read("GET /api/v1/openapi.json", Access::Anyone, "This document", async |_: Call| {
         crate::off_loop(openapi).await
     });
     let groups = [
@@ -83,6 +85,7 @@ fn endpoints() -> impl Iterator<Item = Endpoint> {
         workers::endpoints(),
         resources::endpoints(),
         alerts::endpoints(),
+        projects::endpoints(),
         access::endpoints(),
     ];
     groups.into_iter().flatten().chain([document])
@@ -96,11 +99,17 @@ impl<P: Parameters, Q: Parameters, B: RequestBody> Call<P, Q, B> {
             head.uri.query().unwrap_or_default().as_bytes(),
         ))
         .map_err(|error| ApiError::invalid(format_args!("the query is not as expected: {error}")))?;
-        Ok(Self { master: context.app.master.clone(), context, path, query, body: B::read(body).await? })
+        Ok(Self { master: context.master.clone(), context, path, query, body: B::read(body).await? })
     }
 }
 
 impl Endpoint {
+    /// Opens the endpoint to tokens that are limited to one of these actions.
+    fn allowing(mut self, actions: &'static [TokenAction]) -> Self {
+        self.route.token_actions = actions;
+        self
+    }
+
     /// `line` is a method and a path, as in `GET /api/v1/runs`.
     fn new(
         line: &'static str,
@@ -141,7 +150,7 @@ fn change<P: Parameters, Q: Parameters, B: RequestBody + Audited, R: Reply + Aud
     handler: impl Handler<P, Q, B, R>,
 ) -> Endpoint {
     let serve = move |context: Context, request: Request| async move {
-        let mut entry = audit::entry(&context, action, line, request.uri());
+        let mut entry = audit::entry(&context, access, action, line, request.uri());
         let call = Call::<P, Q, B>::parse(context.clone(), request).await?;
         if call.body.is_dry_run() {
             entry = None;

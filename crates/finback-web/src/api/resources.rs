@@ -5,7 +5,7 @@ use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
 use crate::route::{ADMIN, OPERATOR, VIEWER};
 use finback_api::*;
-use finback_core::{Blob, BlobId};
+use finback_core::{Blob, BlobId, TokenAction};
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
@@ -28,13 +28,15 @@ pub fn endpoints() -> Vec<Endpoint> {
             "upload files",
             "Upload a tar archive under its SHA-256",
             put_blob,
-        ),
+        )
+        .allowing(&[TokenAction::Apply, TokenAction::Submit]),
         read(
             "POST /api/v1/blobs/{hash}/refresh",
             OPERATOR,
             "Keep an archive as if just uploaded, and say whether it is here",
             refresh_blob,
-        ),
+        )
+        .allowing(&[TokenAction::Apply, TokenAction::Submit]),
     ]
 }
 

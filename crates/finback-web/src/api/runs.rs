@@ -5,13 +5,14 @@ use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
 use crate::route::{OPERATOR, VIEWER};
 use finback_api::*;
-use finback_core::RunId;
+use finback_core::{RunId, TaskAction, TokenAction};
 use futures_util::StreamExt;
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         read("GET /api/v1/runs", VIEWER, "List runs, newest first", runs),
-        change("POST /api/v1/runs", OPERATOR, "submit", "Start a run of a workflow file", submit),
+        change("POST /api/v1/runs", OPERATOR, "submit", "Start a run of a workflow file", submit)
+            .allowing(&[TokenAction::Submit]),
         read("GET /api/v1/runs/{run}", VIEWER, "Show a run and its tasks", status),
         read("GET /api/v1/runs/{run}/progress", VIEWER, "Follow a run to its end", progress),
         read("GET /api/v1/runs/{run}/log", VIEWER, "Read an attempt's log", log),
@@ -33,8 +34,10 @@ pub fn endpoints() -> Vec<Endpoint> {
             "Show what a task has used in the latest 30 runs up to this one",
             usage,
         ),
-        change("POST /api/v1/runs/{run}/cancel", OPERATOR, "cancel", "Stop a run", cancel),
-        change("POST /api/v1/runs/{run}/retry", OPERATOR, "retry", "Rerun what did not succeed", retry),
+        change("POST /api/v1/runs/{run}/cancel", OPERATOR, "cancel", "Stop a run", cancel)
+            .allowing(&[TokenAction::Cancel]),
+        change("POST /api/v1/runs/{run}/retry", OPERATOR, "retry", "Rerun what did not succeed", retry)
+            .allowing(&[TokenAction::Retry]),
         change(
             "POST /api/v1/runs/{run}/dismiss",
             OPERATOR,
@@ -49,7 +52,8 @@ pub fn endpoints() -> Vec<Endpoint> {
             "rule on task",
             "Approve, reject or mark a task",
             override_task,
-        ),
+        )
+        .allowing(&[TokenAction::Approve]),
     ]
 }
 
@@ -107,6 +111,10 @@ async fn release(call: Call<RunId>) -> Result<WithEffect<RunSummary>, ApiError> 
 }
 
 async fn override_task(call: Post<RunId, TaskOverride>) -> Result<WithEffect<RunSummary>, ApiError> {
+    let limits = &call.context.caller()?.limits;
+    if call.body.action == TaskAction::MarkSucceeded && !limits.actions.is_empty() {
+        return Err(ApiError::new(ErrorCode::Forbidden, format!("this token acts only {limits}")));
+    }
     let request = TaskOverride { by: call.context.author()?, ..call.body };
     Ok(WithEffect(call.master.runs.override_task(call.path, request).await?))
 }

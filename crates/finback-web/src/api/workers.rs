@@ -3,7 +3,7 @@
 use super::bodies::WithEffect;
 use super::{Call, Endpoint, change, read};
 use crate::error::ApiError;
-use crate::route::{ADMIN, OPERATOR, VIEWER};
+use crate::route::{Access, VIEWER};
 use finback_api::*;
 use finback_core::WorkerAction;
 use finback_core::WorkerAction::{Drain, Forget, Revoke, Undrain};
@@ -13,47 +13,47 @@ pub fn endpoints() -> Vec<Endpoint> {
         read("GET /api/v1/workers", VIEWER, "List workers", workers),
         change(
             "POST /api/v1/workers/{worker}/drain",
-            OPERATOR,
+            Access::Fleet,
             "drain",
             "Give a worker no more tasks",
             |call| command(call, Drain),
         ),
         change(
             "POST /api/v1/workers/{worker}/undrain",
-            OPERATOR,
+            Access::Fleet,
             "undrain",
             "Let it take tasks again",
             |call| command(call, Undrain),
         ),
         change(
             "POST /api/v1/workers/{worker}/forget",
-            ADMIN,
+            Access::Cluster,
             "forget worker",
             "Declare that it is gone for good",
             |call| command(call, Forget),
         ),
         change(
             "POST /api/v1/workers/{worker}/revoke",
-            ADMIN,
+            Access::Cluster,
             "revoke worker",
             "Shut it out for good",
             |call| command(call, Revoke),
         ),
         change(
             "POST /api/v1/join-token/reveal",
-            ADMIN,
+            Access::Cluster,
             "reveal join token",
             "Show the join token",
             join_token,
         ),
         change(
             "POST /api/v1/join-token/rotate",
-            ADMIN,
+            Access::Cluster,
             "rotate join token",
             "Replace the join token",
             rotate_join_token,
         ),
-        read("GET /api/v1/masters", VIEWER, "List masters, the leader first", masters),
+        read("GET /api/v1/masters", Access::Anyone, "List masters, the leader first", masters),
     ]
 }
 
@@ -65,8 +65,8 @@ async fn command(call: Call<String>, action: WorkerAction) -> Result<WithEffect<
     Ok(WithEffect(call.master.workers.command(call.path, action).await?))
 }
 
-async fn join_token(call: Call) -> Result<String, ApiError> {
-    Ok(call.master.workers.join_token()?.reveal())
+async fn join_token(call: Call<(), JoinTokenQuery>) -> Result<String, ApiError> {
+    Ok(call.master.workers.join_token(call.query.project.into_iter().collect())?.reveal())
 }
 
 async fn rotate_join_token(call: Call) -> Result<String, ApiError> {

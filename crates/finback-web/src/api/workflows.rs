@@ -5,12 +5,14 @@ use super::{Call, Endpoint, Post, change, read};
 use crate::error::ApiError;
 use crate::route::{OPERATOR, VIEWER};
 use finback_api::*;
+use finback_core::TokenAction;
 use futures_util::{future, stream};
 
 pub fn endpoints() -> Vec<Endpoint> {
     vec![
         read("GET /api/v1/workflows", VIEWER, "List stored workflows", list),
-        change("POST /api/v1/workflows", OPERATOR, "apply", "Store workflows: all, or none", apply),
+        change("POST /api/v1/workflows", OPERATOR, "apply", "Store workflows: all, or none", apply)
+            .allowing(&[TokenAction::Apply]),
         read("GET /api/v1/workflows/{name}", VIEWER, "Show a workflow", show),
         change(
             "DELETE /api/v1/workflows/{name}",
@@ -47,22 +49,26 @@ pub fn endpoints() -> Vec<Endpoint> {
             "pause",
             "Stop its schedules, and hold its events",
             |call| set_paused(call, true),
-        ),
+        )
+        .allowing(&[TokenAction::Pause]),
         change(
             "POST /api/v1/workflows/{name}/resume",
             OPERATOR,
             "resume",
             "Let it start by itself again",
             |call| set_paused(call, false),
-        ),
-        change("POST /api/v1/workflows/{name}/start", OPERATOR, "start", "Start a run", start),
+        )
+        .allowing(&[TokenAction::Pause]),
+        change("POST /api/v1/workflows/{name}/start", OPERATOR, "start", "Start a run", start)
+            .allowing(&[TokenAction::Start]),
         change(
             "POST /api/v1/workflows/{name}/backfill",
             OPERATOR,
             "backfill",
             "Run its past firings",
             backfill,
-        ),
+        )
+        .allowing(&[TokenAction::Backfill]),
         read(
             "POST /api/v1/workflows/{name}/backfill/plan",
             VIEWER,
@@ -74,8 +80,10 @@ pub fn endpoints() -> Vec<Endpoint> {
     ]
 }
 
-async fn list(call: Call) -> Result<Vec<WorkflowStatus>, ApiError> {
-    Ok(call.master.workflows.list().await?)
+async fn list(call: Call<(), WorkflowsQuery>) -> Result<Vec<WorkflowStatus>, ApiError> {
+    let mut workflows = call.master.workflows.list().await?;
+    workflows.retain(|workflow| call.query.matches(workflow));
+    Ok(workflows)
 }
 
 async fn apply(call: Post<(), Application>) -> Result<Vec<Applied>, ApiError> {

@@ -57,7 +57,7 @@ pub fn of_workflow(workflow: &Workflow, may_test: bool) -> Markup {
     let labels = finback_master::labels(&workflow.alerts.iter().map(|route| &route.to).collect::<Vec<_>>());
     let rows = html! { .rows #routes { @for (index, (own, label)) in workflow.alerts.iter().zip(labels).enumerate() {
         (route(&label, &own.on, html! { @if may_test {
-            (test(Some(&workflow.name), Some(index)).then("/alerts").button("Test", None, ButtonStyle::Small))
+            (test(Some(&workflow.name.local), Some(index)).then("/alerts").button("Test", None, ButtonStyle::Small))
         } }))
     } } };
     card("Its own alerts", html! {}, rows)

@@ -13,8 +13,13 @@ const RESULT_CHARS: usize = 200;
 const RUN_ACTIONS: [&str; 5] = ["cancel", "retry", "dismiss", "release", "rule on task"];
 
 pub async fn page(View { master, query, .. }: View<(), AuditQuery>) -> Result<Page, ApiError> {
-    let mut entries =
-        master.audit.list(AuditQuery { limit: Some(AUDIT_PAGE as u32 + 1), ..query.clone() }).await?;
+    let mut entries = master
+        .audit
+        .list(
+            master.scope.narrowed_to().cloned(),
+            AuditQuery { limit: Some(AUDIT_PAGE as u32 + 1), ..query.clone() },
+        )
+        .await?;
     let from = |before| links::with_query("/audit", AuditQuery { before, ..query.clone() });
     let older = (entries.len() > AUDIT_PAGE).then(|| ("Older", from(Some(entries[AUDIT_PAGE - 1].number))));
     entries.truncate(AUDIT_PAGE);
@@ -24,7 +29,7 @@ pub async fn page(View { master, query, .. }: View<(), AuditQuery>) -> Result<Pa
             b { (entry.user) }
             small { @if let Some(token) = &entry.token { "token " (token) ", " } @if let Some(address) = entry.address { (address) } }
         }
-        td.main { b { (sentence(&entry.action)) } " " (subject(entry)) small { (entry.detail) } small.wrap { (result(entry, query.find.as_deref())) } }
+        td.main { b { (sentence(&entry.action)) } " " (subject(entry)) @if let Some(project) = entry.project.as_ref().filter(|&it| *it != master.scope.project) { " " span.tag { (project) } } small { (entry.detail) } small.wrap { (result(entry, query.find.as_deref())) } }
         td { (badge(entry.outcome)) }
     } } };
     let content = html! {

@@ -14,7 +14,7 @@ const FINISHED_SHOWN: usize = 3;
 
 /// Those that are unfinished, and the latest few that have ended.
 pub async fn list(master: &Handle, workflow: &str, may_cancel: bool) -> Result<Markup, ApiError> {
-    let name = backfill_name(workflow);
+    let name = backfill_name(&master.scope.project.name(workflow)).to_string();
     let all = links::with_query("/runs", [("workflow", &name)]);
     let query = RunsQuery {
         workflow: Some(name),

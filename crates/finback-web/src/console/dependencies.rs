@@ -17,7 +17,15 @@ pub fn draw(
     dependencies: &[Dependency],
     find: Option<&str>,
 ) -> Markup {
-    let shown = linked(dependencies, find);
+    // Another project's workflow may have the name of one in this.
+    let qualified = |it: &Dependency| Dependency {
+        on: it.project.as_ref().map_or(it.on.clone(), |other| format!("{other}/{}", it.on)),
+        ..it.clone()
+    };
+    let dependencies: Vec<_> = dependencies.iter().map(qualified).collect();
+    let foreign: HashSet<_> =
+        dependencies.iter().filter(|it| it.project.is_some()).map(|it| it.on.as_str()).collect();
+    let shown = linked(&dependencies, find);
     let dependencies: Vec<_> =
         dependencies.iter().filter(|it| shown.contains(&*it.workflow) && shown.contains(&*it.on)).collect();
     if dependencies.is_empty() {
@@ -39,13 +47,20 @@ pub fn draw(
         workflows.iter().map(|workflow| (workflow.name.as_str(), workflow)).collect();
     let nodes = names.iter().map(|&name| (name, true)).collect();
     let diagram = Diagram { title: "The graph of workflows", nodes, edges: &edges, has_soft_links: false };
+    let content_of = |name| {
+        if foreign.contains(name) {
+            NodeContent { state: "waiting", detail: "another project's".into(), counts: None, href: None }
+        } else {
+            content(statuses.get(name).copied(), failing.contains(name))
+        }
+    };
     let rows = html! { @for it in dependencies.iter().take(MAX_ROWS) { tr {
         td.main { a.name href=(links::workflow(&it.workflow)) { (it.workflow) } }
         td { (verb(it)) }
-        td.main { a.name href=(links::workflow(&it.on)) { (it.on) } }
+        td.main { @if it.project.is_some() { (it.on) } @else { a.name href=(links::workflow(&it.on)) { (it.on) } } }
     } } };
     html! {
-        (picture::draw_diagram(&diagram, None, |node| content(statuses.get(names[node]).copied(), failing.contains(names[node]))))
+        (picture::draw_diagram(&diagram, None, |node| content_of(names[node])))
         @if shown.len() == MAX_WORKFLOWS { p.quiet { "These are the first " (MAX_WORKFLOWS) ". Find a workflow to see those around it." } }
         (table(&["Workflow", "How", "Other workflow"], rows))
     }

@@ -74,7 +74,7 @@ impl Form {
         Self { body: Some(body), ..self }
     }
 
-    /// Where to go on success. Its `{name}`s are filled from the reply.
+    /// Where to go on success. Its `{name}`s are filled from the reply, and after `~` it is in no project.
     pub fn then(self, address: &'static str) -> Self {
         Self { then: Some(address), ..self }
     }
@@ -148,6 +148,15 @@ pub fn optional_field(label: &str, name: &str, value: Option<&str>, hint: Option
     )
 }
 
+/// A field whose comma-separated parts are sent as a list.
+pub fn list_field(label: &str, name: &str, values: &[String], hint: Option<&str>) -> Markup {
+    field(
+        label,
+        hint,
+        html! { input name=(name) value=(values.join(", ")) data-list data-optional autocomplete="off" spellcheck="false"; },
+    )
+}
+
 /// It sends `true` if it is ticked, and else nothing.
 pub fn checkbox(name: &str, label: &str) -> Markup {
     html! { label.inline { input type="checkbox" name=(name); (label) } }
@@ -170,6 +179,8 @@ pub enum Content {
     /// It has a `NAME=VALUE` on each line.
     Pairs,
     Optional,
+    /// It is sent as it is.
+    Text,
 }
 
 /// Unlike an `input`, this keeps a value's line ends. It starts with a newline, since the HTML parser drops the first.

@@ -2,11 +2,11 @@
 //!
 //! A browser has only six connections to a host over HTTP/1, so its pages cannot have one each.
 
+use super::assets;
 use super::live::{Watch, event, event_stream};
-use super::{assets, frame};
 use crate::error::ApiError;
 use crate::prefix;
-use crate::route::{Context, Route, VIEWER};
+use crate::route::{Access, Context, Route};
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
@@ -37,7 +37,8 @@ struct WantedPage {
 /// The addresses come in the body of a POST, since together they may be too long for a URL. Each is then asked of
 /// `pages`, so the guard decides on it as on any request.
 pub fn route(pages: Router) -> Route {
-    let route = Route::get("/live", VIEWER, move |context, request| serve(pages.clone(), context, request));
+    let route =
+        Route::get("/live", Access::Anyone, move |context, request| serve(pages.clone(), context, request));
     Route { method: Method::POST, is_page: true, ..route }
 }
 
@@ -59,8 +60,7 @@ async fn serve(pages: Router, context: Context, request: Request) -> Result<Resp
         ));
     }
 
-    let side = prefix::add(context.app.prefix(), frame::side(context.caller()?, None));
-    let greeting = event(&json!({"edition": assets::edition(), "side": side}));
+    let greeting = event(&json!({"edition": assets::edition()}));
     // The stream owns the tasks, and so ends them. It owns a sender too, and so outlasts them.
     let updates = stream::unfold((receiver, sender, tasks), |(mut receiver, sender, tasks)| async {
         let update = timeout(BEAT_EVERY, receiver.recv()).await.ok().flatten();

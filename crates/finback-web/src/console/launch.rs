@@ -129,7 +129,7 @@ pub fn again(latest: &Workflow, params: &Variables, at: &str, date: jiff::civil:
         (fields(&latest.params, &latest.param_rules, &kept))
         @if latest.uses_cache() { (no_cache()) }
     };
-    let form = form(&latest.name, "start").body(json!({"params": kept, "at": at}));
+    let form = form(&latest.name.local, "start").body(json!({"params": kept, "at": at}));
     let button = DialogButton::new("again", "Run again", ButtonStyle::Ordinary).icon("start");
     button.dialog(
         &format!("Run {} again?", latest.name),

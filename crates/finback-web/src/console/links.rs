@@ -1,7 +1,7 @@
 //! The addresses of pages. Users' text gets into an address only through these functions, which escape it.
 
-use axum::http::Uri;
 use finback_core::{EventId, RunId, Secret};
+use finback_workflow::Project;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use std::fmt::Display;
@@ -35,8 +35,13 @@ pub fn task(id: RunId, name: &str) -> String {
     with_query(&run(id), [("task", name)])
 }
 
-pub fn sign_in(then: &Uri) -> String {
-    with_query("/sign-in", [("then", then.path_and_query().map(|it| it.as_str()).filter(|&it| it != "/"))])
+pub fn sign_in_address(then: Option<&str>) -> String {
+    with_query("/sign-in", [("then", then.filter(|&it| it != "/"))])
+}
+
+/// A page of any project.
+pub fn in_project(project: &Project, page: &str) -> String {
+    format!("~{}{page}", project.path())
 }
 
 /// The code stands after the `#`, so no proxy logs it and no preview of the link spends it.

@@ -1,12 +1,12 @@
 //! Draws a page, once or as a stream of events that keeps it current.
 
 use super::{Page, Refresh, error_page, frame, maintenance};
-use crate::app::App;
 use crate::error::ApiError;
-use crate::prefix;
+use crate::route::Context;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use finback_api::Caller;
 use finback_master::Changes;
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt, stream};
@@ -14,7 +14,6 @@ use maud::html;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -32,7 +31,7 @@ const REDRAW_FINISHED_RUN_EVERY: Duration = Duration::from_secs(15);
 type Draw = Box<dyn Fn() -> BoxFuture<'static, Result<Page, ApiError>> + Send + Sync>;
 
 pub struct Renderer {
-    app: Arc<App>,
+    context: Context,
     draw: Draw,
 }
 
@@ -58,23 +57,24 @@ struct LiveStream {
 
 impl Renderer {
     pub fn new(
-        app: Arc<App>,
+        context: Context,
         draw: impl Fn() -> BoxFuture<'static, Result<Page, ApiError>> + Send + Sync + 'static,
     ) -> Self {
-        Self { app, draw: Box::new(draw) }
+        Self { context, draw: Box::new(draw) }
     }
 
     pub async fn render(&self) -> Result<Page, ApiError> {
-        let _permit = self.app.page_permits.acquire().await;
+        let _permit = self.context.app.page_permits.acquire().await;
         let mut page = (self.draw)().await?;
-        if let Some(status) = self.app.master.events.maintenance_if_on().await {
+        if let Some(status) = self.context.master.events.maintenance_if_on().await {
             page.body = html! { (maintenance::banner(&status)) (page.body) };
         }
         Ok(page)
     }
 
-    pub fn stream(self, watch: Watch) -> Response {
-        let changes = self.app.master.changes();
+    pub fn stream(self, watch: Watch) -> Result<Response, ApiError> {
+        let side = watch.side(&self.context, self.context.caller()?);
+        let changes = self.context.master.changes();
         let live = LiveStream {
             renderer: self,
             watch,
@@ -83,21 +83,28 @@ impl Renderer {
             sent: Default::default(),
             pause: Duration::ZERO,
         };
-        event_stream(stream::unfold(live, |mut live| async { Some((live.next().await?, live)) }))
+        let drawings = stream::unfold(live, |mut live| async { Some((live.next().await?, live)) });
+        Ok(event_stream(stream::iter([side]).chain(drawings)))
     }
 }
 
 impl Watch {
     /// A stream with one drawing, which then stays as it is.
-    pub fn once(self, page: &Page, prefix: &str) -> Response {
-        event_stream(stream::iter([self.event(page, prefix)]))
+    pub fn once(self, page: &Page, context: &Context, caller: &Caller) -> Response {
+        event_stream(stream::iter([self.side(context, caller), self.event(page, context)]))
     }
 
-    fn event(self, page: &Page, prefix: &str) -> Bytes {
+    /// A stream ends when its viewer's role changes, so each begins with the navigation.
+    fn side(self, context: &Context, caller: &Caller) -> Bytes {
+        let side = context.base().add_to(frame::side(caller, &context.master.scope, None));
+        event(&json!({"id": self.id, "side": side}))
+    }
+
+    fn event(self, page: &Page, context: &Context) -> Bytes {
         event(&json!({
             "id": self.id,
-            "title": frame::title(&page.title),
-            "html": (!self.is_hidden).then(|| prefix::add(prefix, page.body.clone())),
+            "title": frame::title(&page.title, &context.master.scope.project),
+            "html": (!self.is_hidden).then(|| context.base().add_to(page.body.clone())),
             "is_last": page.refresh == Refresh::OnRequest,
         }))
     }
@@ -139,7 +146,7 @@ impl LiveStream {
             return None;
         }
         self.pause = self.pause.max(Duration::from_secs_f64(page.body.0.len() as f64 / BYTES_PER_SECOND));
-        let event = self.watch.event(&page, self.renderer.app.prefix());
+        let event = self.watch.event(&page, &self.renderer.context);
         self.sent = (page.title, page.body.0);
         Some(event)
     }

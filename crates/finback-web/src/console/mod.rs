@@ -24,11 +24,14 @@ mod outline;
 mod overview;
 mod picture;
 mod pools;
+mod project;
+mod projects;
 mod run;
 mod runs;
 mod secrets;
 mod selection;
 mod sign_in;
+mod sign_on;
 mod source;
 mod starts;
 mod states;
@@ -41,19 +44,22 @@ mod workflow;
 mod workflows;
 
 pub use frame::theme;
-pub use links::sign_in_link;
+pub use links::{sign_in_address, sign_in_link};
 pub use live::Watch;
+pub use sign_in::{sign_on_failure, terminal_code};
 
 use crate::error::ApiError;
+use crate::permissions;
+use crate::prefix::Base;
 use crate::route::{ADMIN, Access, Context, OPERATOR, Route, VIEWER};
-use crate::{guard, prefix};
 use axum::Router;
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::{StatusCode, Uri};
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use finback_api::Caller;
+use finback_api::{Caller, ErrorCode};
 use finback_core::RunId;
 use finback_master::Handle;
+use finback_workflow::Project;
 use futures_util::FutureExt;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -104,14 +110,14 @@ impl Page {
 
 impl<P, Q> View<P, Q> {
     fn may(&self, access: Access) -> bool {
-        guard::permits(access, Some(&self.caller)).is_ok()
+        permissions::check_role(access, &self.caller, &self.master.scope).is_ok()
     }
 }
 
 /// The routes around the pages. `pages` serves those of [`pages`].
 pub fn routes(pages: Router) -> impl Iterator<Item = Route> {
     let sign_in = Route::get("/sign-in", Access::Public, |context, request: Request| async move {
-        Ok(respond(&context, frame::sign_in(theme(request.headers()), sign_in::form())).into_response())
+        sign_in::page(&context, request).await
     });
     [sign_in, assets::route(), hub::route(pages)].into_iter()
 }
@@ -130,7 +136,9 @@ pub fn pages() -> impl Iterator<Item = Route> {
         page("/secrets", VIEWER, secrets::page),
         page("/alerts", VIEWER, alerts::page),
         page("/tokens", Access::Person, tokens::page),
-        page("/users", ADMIN, users::page),
+        page("/users", Access::Members, users::page),
+        page("/project", VIEWER, project::page),
+        page("/projects", Access::Anyone, projects::page),
         page("/audit", ADMIN, audit::page),
     ]
     .into_iter()
@@ -150,14 +158,14 @@ where
             head.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
         let query = serde_html_form::from_str(&given.join("&"))
             .map_err(|error| ApiError::invalid(format_args!("this address is damaged: {error}")))?;
-        let view =
-            View { master: context.app.master.clone(), caller: context.caller()?.clone(), path, query };
-        let renderer = live::Renderer::new(context.app.clone(), move || draw(view.clone()).boxed());
+        let view = View { master: context.master.clone(), caller: context.caller()?.clone(), path, query };
+        let renderer = live::Renderer::new(context.clone(), move || draw(view.clone()).boxed());
         if let Some(&watch) = head.extensions.get::<Watch>() {
-            return Ok(renderer.stream(watch));
+            return renderer.stream(watch);
         }
         let page = renderer.render().await?;
-        let document = frame::document(context.caller()?, &head.uri, theme(&head.headers), page);
+        let document =
+            frame::document(context.caller()?, &context.master.scope, &head.uri, theme(&head.headers), page);
         Ok(respond(&context, document).into_response())
     };
     Route { is_page: true, ..Route::get(path, access, serve) }
@@ -166,26 +174,39 @@ where
 /// The response when a page fails. A viewer who is not signed in is sent to sign in, and then back.
 pub fn refusal(
     context: &Context,
+    named: Option<&Project>,
     uri: &Uri,
     theme: Option<&str>,
     watch: Option<Watch>,
     failure: &ApiError,
 ) -> Response {
     match &context.caller {
-        Some(_) if let Some(watch) = watch => watch.once(&error_page(failure), context.app.prefix()),
-        Some(caller) => {
-            (failure.status, respond(context, frame::document(caller, uri, theme, error_page(failure))))
-                .into_response()
-        }
+        Some(caller) if let Some(watch) = watch => watch.once(&error_page(failure), context, caller),
+        Some(caller) => (
+            failure.status,
+            respond(context, frame::document(caller, &context.master.scope, uri, theme, error_page(failure))),
+        )
+            .into_response(),
         None if failure.status == StatusCode::UNAUTHORIZED => {
-            Redirect::to(&format!("{}{}", context.app.prefix(), links::sign_in(uri))).into_response()
+            let then = format!("{}{}", named.map(Project::path).unwrap_or_default(), path_and_query(uri));
+            Redirect::to(&format!("{}{}", context.app.prefix(), sign_in_address(Some(&then)))).into_response()
         }
         None => (failure.status, failure.body.error.clone()).into_response(),
     }
 }
 
+/// Sends the browser to the same page in the request's project.
+pub fn redirect(context: &Context, uri: &Uri) -> Response {
+    let Base { site, project } = context.base();
+    Redirect::to(&format!("{site}{project}{}", path_and_query(uri))).into_response()
+}
+
+fn path_and_query(uri: &Uri) -> &str {
+    uri.path_and_query().map_or("/", |it| it.as_str())
+}
+
 fn respond(context: &Context, document: Markup) -> Html<String> {
-    Html(prefix::add(context.app.prefix(), document))
+    Html(context.base().add_to(document))
 }
 
 fn error_page(failure: &ApiError) -> Page {
@@ -195,9 +216,10 @@ fn error_page(failure: &ApiError) -> Page {
         status if status.is_client_error() => "This cannot be shown",
         _ => "The master cannot answer now",
     };
+    let overview = if failure.body.code == ErrorCode::NoSuchProject { "~/" } else { "/" };
     let body = html! {
         (widgets::heading(title, html! {}))
-        (widgets::empty(&widgets::sentence(&failure.body.error), html! { a href="/" { "Go to the overview" } }))
+        (widgets::empty(&widgets::sentence(&failure.body.error), html! { a href=(overview) { "Go to the overview" } }))
     };
     Page::new(title, body)
 }

@@ -4,7 +4,7 @@ use super::forms::{ButtonStyle, Form};
 use super::widgets::*;
 use super::{Page, View, links, maintenance, workers};
 use crate::error::ApiError;
-use crate::route::OPERATOR;
+use crate::route::{Access, OPERATOR};
 use finback_api::{RunSummary, RunsQuery, TaskStatus, WorkerStatus, WorkflowStatus};
 use finback_core::{RunState, TaskState, Trigger, WorkerState};
 use finback_master::Handle;
@@ -52,13 +52,13 @@ struct Unfinished {
 
 pub async fn page(view: View<(), OverviewQuery>) -> Result<Page, ApiError> {
     let master = &view.master;
-    let workers = master.workers.list().await?;
+    let workers = master.workers.serving().await?;
     let away = workers.iter().filter(|it| it.state.is_away()).count();
     if let Some(list) = view.query.list {
         return whole_list(&view, list, away > 0).await;
     }
     let workflows = master.workflows.list().await?;
-    let census = master.health.census().await?;
+    let census = master.health.census(Some(master.scope.project.clone())).await?;
     let Unfinished { running, stalled, failing: doomed, all_running, all_stalled, .. } =
         unfinished(master, away > 0, 0).await?;
     let failing = failing(master, doomed).await?;
@@ -69,7 +69,7 @@ pub async fn page(view: View<(), OverviewQuery>) -> Result<Page, ApiError> {
     let live = || workers.iter().filter(|worker| worker.state == WorkerState::Live);
     let slots: u32 = live().map(|worker| worker.profile.slots).sum();
     let body = html! {
-        (heading("Overview", html! { @if view.may(OPERATOR) { (maintenance::button(is_in_maintenance)) } }))
+        (heading("Overview", html! { @if view.may(Access::Fleet) { (maintenance::button(is_in_maintenance)) } }))
         .figures {
             (figure("#failing", "Failing", "failed", failing.len(), if failing.len() == 1 { "run" } else { "runs" }))
             (figure("#running", "Running", "running", all_running, &format!("{} on {}", count(census.tasks.running, "task"), count(slots, "slot"))))

@@ -52,7 +52,7 @@ pub async fn versions(
     };
     let list = html! { .rows { @for other in &all {
         a.row.tight href=(href(if wants_changes { "changes" } else { "source" }, other.number)) data-soft aria-current=[(other.number == number).then_some("true")] {
-            span { b { "Version " (other.number) } @if let Some(user) = &other.by { " by " (user) } }
+            span { b { "Version " (other.number) } @if let Some(user) = &other.by { " by " (user) } @if let Some(commit) = &other.commit { ", commit " code title=(commit) { (finback_api::short_commit(commit)) } } }
             small { (relative(other.applied_at)) }
         }
     } } };

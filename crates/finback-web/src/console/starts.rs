@@ -13,7 +13,7 @@ const FIRINGS_SHOWN: usize = 5;
 const SKIPS_SHOWN: usize = 5;
 
 pub fn next_firing(workflow: &WorkflowStatus) -> Markup {
-    html! { @if workflow.paused { (badge("paused")) } @else if let Some(next) = workflow.next_firing() { (relative(next)) } }
+    html! { @if workflow.paused { (badge("paused")) } @else if workflow.triggers_off && workflow.starts_by_itself() { span.muted { "Off" } } @else if let Some(next) = workflow.next_firing() { (relative(next)) } }
 }
 
 /// The first thing that starts it, for a list.
@@ -105,8 +105,8 @@ fn source(on: &TriggerSource) -> Markup {
             dt { "Webhook" } dd { code { "POST " (path) } }
             dt { "Secret" } dd { a href="/secrets" { (secret) } }
         }
-        TriggerSource::After { workflows, per, reruns } => {
-            dt { "After" } dd { span.tags { @for name in workflows { a href=(links::workflow(name)) { (name) } } } }
+        TriggerSource::After { workflows, project, per, reruns } => {
+            dt { "After" } dd { span.tags { @for name in workflows { @match project { Some(other) => span { (other) "/" (name) }, None => a href=(links::workflow(name)) { (name) } } } } }
             dt { "Runs for" } dd {
                 @match per { Some(per) => { "Each whole " (per.name()) }, None => "Each success" }
                 @if !reruns { ", but no rerun" }

@@ -1,25 +1,25 @@
 //! The page of tokens and sessions, where users also change their own password.
 
-use super::forms::{ButtonStyle, DialogButton, Form, field, revealed, text_field};
+use super::forms::{ButtonStyle, DialogButton, Form, field, optional_field, revealed, text_field};
 use super::users::{hidden_username, new_password, role_field};
 use super::widgets::*;
 use super::{Page, PageQuery, View};
 use crate::error::ApiError;
 use crate::route::ADMIN;
 use finback_api::{Caller, CredentialStatus};
-use finback_core::{CredentialKind, Role};
+use finback_core::{CredentialKind, Role, TokenAction};
 use maud::html;
 
 pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
     let caller = &view.caller;
     let all = view.master.credentials.list(&view.caller).await?;
     let (shown, pager) = paged(&all, view.query.page, |page| format!("/tokens?page={page}"));
-    let users = if view.may(ADMIN) { view.master.users.list().await? } else { Vec::new() };
+    let users = if view.may(ADMIN) { view.master.users.list(&view.master.scope).await? } else { Vec::new() };
     let rows = html! { @for credential in shown { tr id={ "token-" (credential.id) } {
         td.main {
             b { (title(credential)) }
             @if caller.credential == Some(credential.id) { " " span.tag { "This one" } }
-            small { (credential.user) ", as " (credential.role) }
+            small { (credential.user) ", as " (credential.role) " " (credential.limits) }
             small.narrow { @match credential.expires_at { Some(time) => { "Expires " (relative(time)) }, None => "Never expires" } }
         }
         td.wide { (relative(credential.created_at)) }
@@ -35,7 +35,12 @@ pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
 
     let token = html! {
         (text_field("Name", "name", Some("What it is for, such as ci or prometheus.")))
-        (role_field(Role::Viewer, caller.role))
+        (role_field(Role::Viewer, caller.role.unwrap_or(Role::Viewer)))
+        (optional_field("Only for the workflow", "workflow", None, Some("Leave it empty for all.")))
+        fieldset.choices {
+            legend { "Only to, with the role operator" }
+            @for action in TokenAction::ALL { label { input type="checkbox" name="actions" value=(action); (sentence(action.as_str())) } }
+        }
         @if !users.is_empty() {
             (field("Acts for", None, html! { select name="user" data-optional {
                 option value="" { "Me" }
@@ -53,7 +58,7 @@ pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
         (new_password("New password", "new", false))
     };
     let actions = html! {
-        (DialogButton::new("add", "New token", ButtonStyle::Primary).icon("add").dialog("New token", Form::post("/api/v1/tokens").asking("Make the token", ButtonStyle::Primary, token)))
+        (DialogButton::new("add", "New token", ButtonStyle::Primary).icon("add").dialog("New token", Form::post("/api/v1/tokens").body(serde_json::json!({"actions": []})).asking("Make the token", ButtonStyle::Primary, token)))
         @if caller.user != Caller::OWNER {
             (DialogButton::new("password", "Change my password", ButtonStyle::Ordinary).dialog(
                 "Change my password",

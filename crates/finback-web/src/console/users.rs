@@ -2,10 +2,11 @@
 
 use super::forms::{ButtonStyle, DialogButton, Form, field, text_field};
 use super::widgets::*;
-use super::{Page, PageQuery, View, links};
+use super::{Page, PageQuery, View, links, sign_on};
 use crate::error::ApiError;
 use finback_api::{Caller, PASSWORD_CHARS, UserStatus};
 use finback_core::Role;
+use finback_master::Scope;
 use maud::{Markup, html};
 
 pub fn new_password(label: &str, name: &str, is_optional: bool) -> Markup {
@@ -39,15 +40,25 @@ pub fn role_field(chosen: Role, highest: Role) -> Markup {
 }
 
 pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
-    let all = view.master.users.list().await?;
+    let scope = &view.master.scope;
+    let all = view.master.users.list(scope).await?;
     let (shown, pager) = paged(&all, view.query.page, |page| format!("/users?page={page}"));
     let fields = html! { (text_field("Name", "name", None)) (role_field(Role::Viewer, Role::Admin)) (new_password("Password", "password", true)) };
     let form = Form::post("/api/v1/users").asking("Add the user", ButtonStyle::Primary, fields);
-    let list = html! { (table(&["User", "Role", "-Added", ""], html! { @for user in shown { (user_row(user, user.name == view.caller.user)) } })) (pager) };
-    Ok(listing(
+    let list = html! { (table(&["User", "Role", "-Added", ""], html! { @for user in shown { (user_row(user, &view)) } })) (pager) };
+    let member = html! { (text_field("Name", "name", Some("That of a user who exists."))) (role_field(Role::Viewer, Role::Admin)) };
+    let member =
+        Form::new("PATCH", "/api/v1/users/{name}").asking("Add the member", ButtonStyle::Primary, member);
+    let mut page = listing(
         "Users",
-        DialogButton::new("add", "Add a user", ButtonStyle::Primary).icon("add").dialog("Add a user", form),
-        html! { "Beside these there is " code { (Caller::OWNER) } ", an admin: whoever can read the master's data folder." },
+        html! {
+            (DialogButton::new("add", "Add a user", ButtonStyle::Primary).icon("add").dialog("Add a user", form))
+            @if scope.narrowed_to().is_some() { (DialogButton::new("add-member", "Add a member", ButtonStyle::Ordinary).dialog("Add a member", member)) }
+        },
+        html! { @match scope.narrowed_to() {
+            Some(project) => { "These have a role in " b { (project) } ". Cluster admins may do everything in it too." }
+            None => { "Beside these there is " code { (Caller::OWNER) } ", an admin: whoever can read the master's data folder. Teams can have " a href="/projects" { "projects" } " of their own." }
+        } },
         if all.is_empty() {
             empty(
                 "There is no user yet. Give each person their own, so that the audit log says who did what.",
@@ -56,20 +67,45 @@ pub async fn page(view: View<(), PageQuery>) -> Result<Page, ApiError> {
         } else {
             list
         },
-    ))
+    );
+    if scope.narrowed_to().is_none() {
+        page.body = html! { (page.body) (sign_on::card_for(view.master.sign_on.settings().await?.as_ref())) };
+    }
+    Ok(page)
 }
 
-fn user_row(user: &UserStatus, is_viewer: bool) -> Markup {
+fn roles(user: &UserStatus, scope: &Scope) -> Markup {
+    let others = user.rights.projects.iter().filter(|(name, _)| **name != scope.project);
+    let others: Vec<_> = others.map(|(name, role)| format!("{role} in {name}")).collect();
+    html! {
+        @if user.rights.is_cluster_admin() && scope.projects.are_several() { "Cluster admin" }
+        @else { (user.role.map_or("None".into(), |role| sentence(role.as_str()))) }
+        @if !others.is_empty() { small { (finback_workflow::some_of(&others, 3, others.len())) } }
+    }
+}
+
+fn user_row(user: &UserStatus, view: &View<(), PageQuery>) -> Markup {
+    let scope = &view.master.scope;
+    let is_viewer = user.name == view.caller.user;
     let name = &user.name;
     let api = format!("/api/v1/users/{}", links::segment(&user.name));
     html! {
         tr.cardlike id=(id("user", name)) {
-            td.main { b { (name) } @if !user.has_password { small { "Tokens only" } } }
-            td { (sentence(user.role.as_str())) }
+            td.main { b { (name) } @if user.issuer.is_some() { small { "Single sign-on" } } @else if !user.has_password { small { "Tokens only" } } }
+            td { (roles(user, scope)) }
             td.wide { (relative(user.created_at)) }
             td { .actions {
                 (DialogButton::new(id("role", name), "Change role", ButtonStyle::Small)
-                    .dialog(&format!("The role of {name}"), Form::new("PATCH", &api).asking("Save", ButtonStyle::Primary, role_field(user.role, Role::Admin))))
+                    .dialog(&format!("The role of {name}"), Form::new("PATCH", &api).asking("Save", ButtonStyle::Primary, role_field(user.role.unwrap_or(Role::Viewer), Role::Admin))))
+                @if let Some(project) = scope.narrowed_to() {
+                    (Form::new("DELETE", format!("/api/v1/members/{}", links::segment(name))).confirmed(
+                        DialogButton::new(id("remove", name), "Remove", ButtonStyle::Small),
+                        &format!("Remove {name} from {project}?"),
+                        "Remove the member",
+                        html! { "Their role and their tokens for this project end at once. A role that a group gives them stays." },
+                    ))
+                } @else {
+                @if user.issuer.is_none() {
                 (DialogButton::new(id("password", name), "Set password", ButtonStyle::Small).dialog(
                     &format!("A new password for {name}"),
                     Form::new("PATCH", &api).done("The password is set.").asking("Save", ButtonStyle::Primary, html! {
@@ -82,12 +118,14 @@ fn user_row(user: &UserStatus, is_viewer: bool) -> Markup {
                         }
                     }),
                 ))
+                }
                 (Form::new("DELETE", &api).confirmed(
                     DialogButton::new(id("delete", name), "Delete", ButtonStyle::Small),
                     &format!("Delete {name}?"),
                     "Delete the user",
                     html! { "Their sessions and tokens end at once." },
                 ))
+                }
             } }
         }
     }

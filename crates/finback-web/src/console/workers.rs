@@ -4,7 +4,7 @@ use super::forms::{ButtonStyle, DialogButton, Form, problem, revealed};
 use super::widgets::*;
 use super::{Page, View, links};
 use crate::error::ApiError;
-use crate::route::{ADMIN, OPERATOR};
+use crate::route::Access;
 use finback_api::{MasterStatus, WorkerStatus};
 use finback_core::{MasterState, WorkerState};
 use finback_master::HeldTask;
@@ -88,6 +88,10 @@ fn row(view: &View<(), WorkersFilter>, worker: &WorkerStatus, tasks: &[HeldTask]
                 small { (worker.address.as_deref().unwrap_or("not connected")) " · " span.id { (worker.id) } }
                 span.tags {
                     @for label in labels(worker) { span.tag { (label) } }
+                    @if view.master.scope.projects.are_several() && view.master.scope.narrowed_to().is_none() { @match &worker.projects {
+                        None => span.tag { "all projects" },
+                        Some(names) => @for name in names { span.tag { "project " (name) } },
+                    } }
                     @if profile.gpus > 0 { span.tag { (count(profile.gpus, "GPU")) } }
                 }
             }
@@ -106,11 +110,11 @@ fn row(view: &View<(), WorkersFilter>, worker: &WorkerStatus, tasks: &[HeldTask]
                 @if let Some(more @ 1..) = (worker.running as usize).checked_sub(tasks.len()) { small { "and " (number(more)) " more" } }
             }
             td { .actions {
-                @if view.may(OPERATOR) && is_connected {
+                @if view.may(Access::Fleet) && is_connected {
                     @let (action, label) = if worker.state == WorkerState::Draining { ("undrain", "Undrain") } else { ("drain", "Drain") };
                     (call(action).button(label, None, ButtonStyle::Small))
                 }
-                @if view.may(ADMIN) {
+                @if view.may(Access::Cluster) {
                     @if !is_connected {
                         (call("forget").confirmed(
                             DialogButton::new(format!("forget-{}", worker.id), "Forget", ButtonStyle::Small),
@@ -151,8 +155,12 @@ fn guide(view: &View<(), WorkersFilter>) -> Markup {
             }
             li { "Install " code { "finback" } " on the machine. It needs no open port." }
             li {
-                "Copy the file " code { "join-token" } " there, from the master's data folder."
-                @if view.may(ADMIN) {
+                @if view.master.scope.project.is_default() {
+                    "Copy the file " code { "join-token" } " there, from the master's data folder."
+                } @else {
+                    "Save this project's join token there, which a cluster admin gets with " code { "finback project join-token " (view.master.scope.project) } "."
+                }
+                @if view.may(Access::Cluster) {
                     (Form::post("/api/v1/join-token/reveal").around(html! {
                         button.button.small { "Show the join token" }
                         (problem())

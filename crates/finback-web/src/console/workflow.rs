@@ -117,6 +117,11 @@ pub async fn page(view: View<String, WorkflowQuery>) -> Result<Page, ApiError> {
             p.lead {
                 @if let Some(text) = &workflow.description { (clipped(text.trim(), 1000)) " · " }
                 "Version " (workflow.version) " · " (count(workflow.tasks, "task"))
+                @if let Some(origin) = &workflow.origin { " · From " code { (clipped(&origin.path, 100)) } " in " (clipped(&origin.source, 100)) }
+                (super::workflows::labels(workflow))
+            }
+            @if workflow.triggers_off && workflow.starts_by_itself() {
+                p.banner { (icon("paused")) span { "Its " a href="/project" { "project" } " keeps schedules and triggers off, so it runs only when started." } }
             }
             @for warning in warnings.iter().take(WARNINGS_SHOWN) { p.banner { (icon("lost")) span { (prose(&sentence(warning))) } } }
             (tabs("Views", views))

@@ -5,15 +5,18 @@ use super::{Page, View, dependencies, links, picture, starts};
 use crate::error::ApiError;
 use crate::off_loop;
 use crate::route::OPERATOR;
-use finback_api::{RunsQuery, WorkflowStatus};
+use finback_api::{RunsQuery, WorkflowStatus, WorkflowsQuery};
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 const RUNS_SHOWN: u32 = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct WorkflowsFilter {
     find: Option<String>,
+    tag: Option<String>,
+    owner: Option<String>,
     page: Option<usize>,
     view: Option<Tab>,
 }
@@ -22,6 +25,14 @@ pub struct WorkflowsFilter {
 #[serde(rename_all = "snake_case")]
 enum Tab {
     Dependencies,
+}
+
+/// The workflow's tags and owner, each a link to all that have it.
+pub fn labels(workflow: &WorkflowStatus) -> Markup {
+    html! { @if !workflow.tags.is_empty() || workflow.owner.is_some() { span.tags {
+        @for tag in &workflow.tags { a.tag href=(links::with_query("/workflows", [("tag", tag)])) { (tag) } }
+        @if let Some(owner) = &workflow.owner { a.tag href=(links::with_query("/workflows", [("owner", owner)])) { "owner: " (owner) } }
+    } } }
 }
 
 fn top(view: &View<(), WorkflowsFilter>) -> Markup {
@@ -37,8 +48,9 @@ async fn dependencies_page(
     all: Vec<WorkflowStatus>,
 ) -> Result<Page, ApiError> {
     let links = view.master.workflows.dependencies().await?;
-    let standings = view.master.workflows.standings().await?;
-    let failing = standings.into_iter().filter(|it| it.is_failing).map(|it| it.workflow).collect();
+    let standings = view.master.workflows.standings(Some(view.master.scope.project.clone())).await?;
+    let failing =
+        standings.into_iter().filter(|it| it.is_failing).map(|it| it.workflow.to_string()).collect();
     let find = view.query.find.clone();
     let picture = off_loop(move || dependencies::draw(&all, &failing, &links, find.as_deref())).await?;
     let body = html! {
@@ -62,8 +74,13 @@ pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, ApiError> {
     }
     let find = view.query.find.as_deref();
     let has_none = all.is_empty();
+    let tags: BTreeSet<_> = all.iter().flat_map(|it| it.tags.clone()).collect();
+    let owners: BTreeSet<_> = all.iter().filter_map(|it| it.owner.clone()).collect();
+    let wanted =
+        WorkflowsQuery { tag: Vec::from_iter(view.query.tag.clone()), owner: view.query.owner.clone() };
     all.retain(|it| {
-        matches(&it.name, find) || it.description.as_ref().is_some_and(|text| matches(text, find))
+        wanted.matches(it)
+            && (matches(&it.name, find) || it.description.as_ref().is_some_and(|text| matches(text, find)))
     });
     let href =
         |page| links::with_query("/workflows", WorkflowsFilter { page: Some(page), ..view.query.clone() });
@@ -84,6 +101,7 @@ pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, ApiError> {
             td.main {
                 a.name href=(links::workflow(&workflow.name)) { (workflow.name) }
                 @if let Some(text) = &workflow.description { small { (clipped(text, 120)) } }
+                (labels(workflow))
             }
             td.wide { span.marks { @for run in runs.iter().rev() { a href=(links::run(run.id)) tabindex="-1" { (mark(run.state)) } } } }
             td { @match runs.first() {
@@ -100,7 +118,12 @@ pub async fn page(view: View<(), WorkflowsFilter>) -> Result<Page, ApiError> {
             @if has_none {
                 (empty("No workflow is stored yet. A stored one has versions, and can have a schedule.", command("finback apply nightly.yaml")))
             } @else {
-                form.filters data-soft { (search_field("find", "Find a workflow", find)) span.muted { (count(all.len(), "workflow")) } }
+                form.filters data-soft {
+                    (search_field("find", "Find a workflow", find))
+                    @if !tags.is_empty() { (choice("tag", "Any tag", view.query.tag.as_deref(), tags.iter().map(String::as_str))) }
+                    @if !owners.is_empty() { (choice("owner", "Any owner", view.query.owner.as_deref(), owners.iter().map(String::as_str))) }
+                    span.muted { (count(all.len(), "workflow")) }
+                }
                 @if shown.is_empty() { (empty("No workflow matches.", html! {})) } @else {
                     (table(&["Workflow", "-Recent runs", "Latest run", "-Starts", "Next"], rows))
                 }

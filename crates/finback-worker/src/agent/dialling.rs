@@ -103,6 +103,7 @@ pub async fn probe(
         versions: Versions::ours(),
         key: key.unwrap_or_else(Secret::random),
         join_secret: token.secret.clone(),
+        projects: token.projects.clone(),
     });
     let ask = async |address: &str| {
         let connection = match connect(address, token.pin).await {

@@ -248,7 +248,8 @@ impl Driver {
                     self.checks.spawn_blocking(move || files.arrived(&awaited));
                 }
                 AgentAction::Scan(scan) => {
-                    self.scans.spawn_blocking(|| scan.run(&LocalDisk));
+                    let disk = LocalDisk { users: self.files.users() };
+                    self.scans.spawn_blocking(move || scan.run(&disk));
                 }
                 AgentAction::Disconnect => {
                     if let Some(master) = &*self.master.borrow() {

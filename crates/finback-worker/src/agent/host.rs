@@ -3,7 +3,7 @@
 use crate::core::Health;
 use crate::memory::Memory;
 use bytesize::ByteSize;
-use finback_wire::Load;
+use finback_wire::{CONTAINER_USERS, Load};
 use nix::unistd::{Uid, User};
 use procfs::{Current, LoadAverage};
 use std::path::Path;
@@ -31,7 +31,7 @@ pub fn user_name() -> anyhow::Result<String> {
 }
 
 /// Lists the worker's own user and then `others`, after checking that it can start tasks as them.
-pub fn allowed_users(others: &[String]) -> anyhow::Result<Vec<String>> {
+pub fn allowed_users(others: &[String], allows_containers: bool) -> anyhow::Result<Vec<String>> {
     let mut users = vec![user_name()?];
     for name in others {
         if !users.contains(name) {
@@ -42,6 +42,13 @@ pub fn allowed_users(others: &[String]) -> anyhow::Result<Vec<String>> {
             anyhow::ensure!(User::from_name(name)?.is_some(), "this machine has no user {name}");
             users.push(name.clone());
         }
+    }
+    if allows_containers {
+        anyhow::ensure!(
+            Uid::effective().is_root(),
+            "only a worker that runs as root can keep projects' containers apart"
+        );
+        users.push(CONTAINER_USERS.into());
     }
     Ok(users)
 }

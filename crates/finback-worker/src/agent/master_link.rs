@@ -8,8 +8,11 @@ use anyhow::Context;
 use finback_core::Secret;
 use finback_files::write_private;
 use finback_protocol::{Notification, codes, from_json, to_json};
-use finback_rpc::{Backoff, Closed, Connection, Message, Options, Processors, Request};
-use finback_wire::{Hello, MAX_MASTERS, PROTOCOL, RecentInputs, Refusal, ToWorker, Versions};
+use finback_rpc::{Backoff, Closed, Connection, Message, Options, Peer, Processors, Request};
+use finback_wire::{Hello, MAX_MASTERS, PROTOCOL, RecentInputs, Refusal, ToMaster, ToWorker, Versions};
+use nix::unistd::{AccessFlags, access};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -82,18 +85,23 @@ pub(super) async fn maintain(
 impl MasterConnection {
     /// Connects and serves the connection. Returns `Ok` when a connection that the master had let in has ended.
     async fn dial(&self, master: &MasterAddress, key: &Secret) -> Result<Closed, DialError> {
-        let hello = |join_secret| Hello { versions: Versions::ours(), key: key.clone(), join_secret };
+        let hello = |join_secret, projects| Hello {
+            versions: Versions::ours(),
+            key: key.clone(),
+            join_secret,
+            projects,
+        };
         let (token, addresses) = match master {
             MasterAddress::Remote { token, addresses } => {
                 (token.read().map_err(DialError::FatalAtFirst)?, addresses)
             }
             MasterAddress::Local(connect) => {
-                return self.run_session(connect(), hello(Secret::random())).await;
+                return self.run_session(connect(), hello(Secret::random(), Default::default())).await;
             }
         };
         let stream =
             connect_to_any(&candidates(&token, addresses, Some(&self.known_masters)), token.pin).await?;
-        self.run_session(stream, hello(token.secret)).await
+        self.run_session(stream, hello(token.secret, token.projects)).await
     }
 
     async fn run_session(
@@ -128,6 +136,10 @@ impl MasterConnection {
         }
         if let Some(closed) = closed {
             return Ok(closed);
+        }
+        tokio::select! {
+            told = tell_if_master_is_seen(&peer) => told.map_err(|error| no_answer(&error))?,
+            closed = &mut serving => return Ok(closed),
         }
         let _ = self.events.send(Event::MasterConnected(peer.clone())).await;
         let closed = serving.await;
@@ -170,4 +182,13 @@ impl MasterConnection {
             }
         }
     }
+}
+
+/// Tasks can read whatever this process can. The master must know if that includes its key, before it gives out any.
+async fn tell_if_master_is_seen(peer: &Peer) -> anyhow::Result<()> {
+    let path = peer.call(Message::new(codes::KEY_PATH, Vec::new()), DIAL_TIMEOUT).await?;
+    if access(OsStr::from_bytes(&path), AccessFlags::R_OK).is_ok() {
+        peer.try_notify(ToMaster::SeesMaster.encode())?;
+    }
+    Ok(())
 }

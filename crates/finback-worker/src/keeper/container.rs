@@ -83,6 +83,10 @@ impl ContainerTask<'_> {
         if self.container.engine.is_rootless_podman() {
             options.push("--userns=keep-id".into());
         }
+        if self.account.is_some() {
+            // A setuid program in the image would make the task root, in a folder of the host.
+            options.push("--security-opt=no-new-privileges".into());
+        }
         let groups =
             self.account.and_then(|it| getgrouplist(&CString::new(&*it.name).ok()?, gid.into()).ok());
         options.extend(groups.into_iter().flatten().map(|group| format!("--group-add={group}")));

@@ -7,7 +7,6 @@ use crate::containers::{ENGINE_VARIABLE, Engine};
 use crate::launcher::{self, Account};
 use crate::spawn::variable;
 use finback_wire::{NotStarted, Work};
-use nix::unistd::{Uid, User};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -60,18 +59,7 @@ impl StartSettings {
 
     /// Looks up the account that a task is to run as. Returns `None` for the worker's own user.
     pub fn account(&self, name: Option<&str>) -> Result<Option<Account>, NotStarted> {
-        let Some(name) = name.filter(|name| self.users.first().is_none_or(|own| own != name)) else {
-            return Ok(None);
-        };
-        let is_allowed = self.users.iter().any(|allowed| allowed == name);
-        let user = match User::from_name(name) {
-            Ok(Some(user)) if is_allowed => user,
-            _ => return Err(NotStarted::TaskFault(format!("this worker has or allows no user {name}"))),
-        };
-        if user.uid == Uid::effective() {
-            return Ok(None);
-        }
-        Ok(Some(Account { name: user.name, uid: user.uid.as_raw(), gid: user.gid.as_raw(), home: user.dir }))
+        crate::accounts::find(name, &self.users).map_err(NotStarted::TaskFault)
     }
 }
 

@@ -115,6 +115,7 @@ impl Start<'_> {
         let mut launch = Launch {
             cgroup: resources.cgroup.as_ref().map(|group| group.0.clone()),
             account: account.clone(),
+            is_confined: job.assignment.is_confined,
             hand_over: work_dir.hand_over.clone(),
             dir: work_dir.dir.clone(),
             folders_to_make: job.assignment.folders_to_make,

@@ -199,6 +199,7 @@ fn show_action(action: AgentAction) -> String {
 
 fn show_to_master(message: ToMaster) -> String {
     match message {
+        ToMaster::SeesMaster => "sees the master's folder".into(),
         ToMaster::Register(register) => {
             let incarnation = register.incarnation.bits();
             let mut text =

@@ -7,7 +7,7 @@ use crate::expression::{Data, Escape};
 use crate::kind::{Field, Job, Kind, Shape};
 use crate::problem::{Problem, quoted};
 use crate::yaml::{Node, Style, Value};
-use crate::{Action, Awaited, Call, RunWait, keys, limits};
+use crate::{Action, Approvers, Awaited, Call, Flow, RunWait, keys, limits};
 use std::collections::BTreeMap;
 
 impl Reader<'_> {
@@ -16,26 +16,42 @@ impl Reader<'_> {
     }
 
     /// Reads an entry that has one of the [`action_keys`](Self::action_keys).
-    pub(super) fn action(&mut self, entry: &Entry) -> Option<Action> {
+    pub(super) fn action(&mut self, entry: &Entry, flow: &mut Flow) -> Option<Action> {
         match entry.key {
             "run" => self.command(entry),
             "function" => self.function(entry),
             "workflow" => self.call(entry),
             "wait_for_run" => self.wait_for_run(entry),
-            "approval" => {
-                self.template(entry.value, "`approval`", Secrets::Refused).map(Box::new).map(Action::Approval)
-            }
+            "approval" => self.approval(entry, &mut flow.approvers),
             name => self.job(self.kinds.iter().find(|kind| kind.name == name)?, entry),
         }
+    }
+
+    fn approval(&mut self, whole: &Entry, approvers: &mut Approvers) -> Option<Action> {
+        let mut question = None;
+        for entry in self.fields(whole, &keys::names(keys::APPROVAL), &["question"]) {
+            match entry.key {
+                "question" => question = self.template(entry.value, "`approval`", Secrets::Refused),
+                "by" if Self::items(entry.value).is_empty() => {
+                    self.refuse(entry.at, "`by` names no user", "leave it out, and any operator may approve");
+                }
+                "by" => approvers.users = self.names(&entry).iter().map(|name| name.to_lowercase()).collect(),
+                _ => approvers.excludes_starter = self.flag(&entry),
+            }
+        }
+        Some(Action::Approval(Box::new(question?)))
     }
 
     fn call(&mut self, whole: &Entry) -> Option<Action> {
         let mut workflow = None;
         let mut params = BTreeMap::new();
         let mut at = None;
-        for entry in self.fields(whole, &keys::names(keys::CALL), &["name"]) {
+        let entries = self.fields(whole, &keys::names(keys::CALL), &["name"]);
+        let project = self.project_in(&entries);
+        for entry in entries {
             match entry.key {
-                "name" => workflow = self.name(&entry),
+                "name" => workflow = self.name(&entry).map(|name| project.name(&name)),
+                "project" => {}
                 "params" => params = self.templates(entry.value, "`params`", Secrets::Refused),
                 _ => at = self.template(entry.value, "`at`", Secrets::Refused),
             }
@@ -47,10 +63,13 @@ impl Reader<'_> {
         let mut workflow = None;
         let mut date = None;
         let mut awaited = Awaited::SoFar;
-        for entry in self.fields(whole, &keys::names(keys::WAIT_FOR_RUN), &["workflow"]) {
+        let entries = self.fields(whole, &keys::names(keys::WAIT_FOR_RUN), &["workflow"]);
+        let project = self.project_in(&entries);
+        for entry in entries {
             let chosen = match entry.key {
+                "project" => continue,
                 "workflow" => {
-                    workflow = self.name(&entry);
+                    workflow = self.name(&entry).map(|name| project.name(&name));
                     continue;
                 }
                 "date" => {

@@ -18,10 +18,13 @@ mod triggers;
 use crate::kind::Kind;
 use crate::problem::{Position, Problem, nearest, quoted};
 use crate::yaml::Node;
-use crate::{Settings, Workflow, is_variable_name, keys, limits};
+use crate::{Name, Project, Settings, Workflow, is_variable_name, keys, limits};
 use expressions::{Mention, Place, Secrets};
 use shapes::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+
+/// A task may set these for the commands that it runs.
+const CLIENT_VARIABLES: [&str; 4] = ["FINBACK_CONFIG", "FINBACK_PROJECT", "FINBACK_TOKEN", "FINBACK_URL"];
 
 /// Keys that people bring from other tools, and ours for each.
 const SYNONYMS: &[(&[&str], &str)] = &[
@@ -54,11 +57,14 @@ const SYNONYMS: &[(&[&str], &str)] = &[
     (&["concurrency", "max_parallel", "max-parallel"], "parallel"),
     (&["call", "uses", "sub_workflow"], "workflow"),
     (&["notify", "notifications"], "alerts"),
+    (&["labels"], "tags"),
+    (&["approvers", "users"], "by"),
 ];
 
 #[derive(Default)]
 pub struct Reader<'k> {
     kinds: &'k [Kind],
+    project: Project,
     problems: Vec<Problem>,
     params: BTreeMap<String, Option<String>>,
     secrets: BTreeSet<String>,
@@ -86,7 +92,8 @@ pub fn read<T>(kinds: &[Kind], read: impl FnOnce(&mut Reader) -> T) -> Result<T,
 }
 
 impl Reader<'_> {
-    pub fn workflow(&mut self, root: &Node, default_name: &str) -> Workflow {
+    pub fn workflow(&mut self, root: &Node, project: &Project, default_name: &str) -> Workflow {
+        self.project = project.clone();
         let entries = self.entries(root, "a workflow", "key");
         let find = |key| entries.iter().find(|entry| entry.key == key);
         let named = find("name").and_then(|entry| Some((self.text(entry.value, "`name`")?, entry.value.at)));
@@ -99,7 +106,7 @@ impl Reader<'_> {
         if matches!(name, "." | "..") {
             self.refuse(at, "a workflow's name must be able to stand in a URL", "choose another");
         }
-        let mut workflow = Workflow { name: name.to_owned(), ..Workflow::default() };
+        let mut workflow = Workflow { name: project.name(name), ..Workflow::default() };
         if let Some(entry) = find("params") {
             workflow.param_rules = self.read_params(entry.value);
         }
@@ -109,7 +116,9 @@ impl Reader<'_> {
                 "description" => {
                     workflow.description = self.value(entry.value, "`description`").map(str::to_owned);
                 }
-                "schedule" => workflow.schedules = self.schedules(entry),
+                "tags" => workflow.tags = self.names(entry),
+"owner" => workflow.owner = self.name(entry),
+"schedule" => workflow.schedules = self.schedules(entry),
                 "timezone" => workflow.timezone = self.zone_name(entry.value),
                 "concurrency" => workflow.concurrency = self.concurrency(entry),
                 "files" => workflow.files = self.fixed_patterns(entry),
@@ -265,6 +274,8 @@ impl Reader<'_> {
             self.report(Problem::new(at, format!("{what} cannot be empty")));
         } else if name.contains('\0') {
             self.report(Problem::new(at, format!("{what} cannot hold a NUL character")));
+        } else if name.starts_with(Name::MARK) {
+            self.report(Problem::new(at, format!("{what} cannot start with a control character")));
         } else if name.chars().nth(limits::NAME_CHARS).is_some() {
             self.report(Problem::new(
                 at,
@@ -277,7 +288,7 @@ impl Reader<'_> {
         if !name.is_empty() && !is_variable_name(name) {
             let message = format!("{} cannot be the name of an environment variable", quoted(name));
             self.refuse(at, message, "use A to Z in either case, `_` and digits, and start with no digit");
-        } else if name.starts_with("FINBACK_") && name != "FINBACK_CONFIG" {
+        } else if name.starts_with("FINBACK_") && !CLIENT_VARIABLES.contains(&name) {
             self.refuse(at, "names that start with `FINBACK_` are Finback's own", "choose another");
         } else {
             self.check_name(name, at, "a variable's name");

@@ -3,8 +3,8 @@
 use super::Reader;
 use crate::problem::{Position, Problem, quoted};
 use crate::yaml::{Node, Style, Value};
-use crate::{check_value, limits, parse_duration};
-use std::collections::HashMap;
+use crate::{Project, check_value, limits, parse_duration};
+use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -185,6 +185,20 @@ impl Reader<'_> {
             self.refuse(entry.value.at, format!("{what} takes no expressions"), "write the name itself");
         }
         Some(name.to_owned())
+    }
+
+    pub(super) fn names(&mut self, entry: &Entry) -> BTreeSet<String> {
+        self.limited_items(entry)
+            .iter()
+            .filter_map(|item| self.name(&Entry { value: item, ..*entry }))
+            .collect()
+    }
+
+    /// The project that a `project` key among the entries names, or else the workflow's own.
+    pub(super) fn project_in(&mut self, entries: &[Entry]) -> Project {
+        let entry = entries.iter().find(|entry| entry.key == "project");
+        let named = entry.and_then(|entry| self.parsed(entry.value, "`project`", str::parse));
+        named.unwrap_or_else(|| self.project.clone())
     }
 
     pub(super) fn choice<T: Copy>(&mut self, entry: &Entry, choices: &[(&str, T)]) -> Option<T> {

@@ -99,7 +99,7 @@ impl Reader<'_> {
                 "needs" => needs = self.needs(entry.value, names),
                 "description" | "args" => {}
                 key if self.action_keys().any(|action| action == key) => match action {
-                    None => action = self.action(entry),
+                    None => action = self.action(entry, &mut flow),
                     Some(_) => self.refuse(
                         entry.at,
                         "a task does one thing",

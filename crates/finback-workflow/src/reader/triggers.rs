@@ -44,8 +44,8 @@ impl Reader<'_> {
         let (on, parts): (_, &[_]) = match whole.key {
             "webhook" => (self.webhook(first), &[EventPart::Body, EventPart::Headers, EventPart::Query]),
             "file" => (self.file(first, find("on"), find("stable_for"), labels), &[EventPart::File]),
-            _ if find("per").is_some() => (self.after(first, find("per"), find("reruns")), &[]),
-            _ => (self.after(first, None, find("reruns")), &[EventPart::Source]),
+            _ if find("per").is_some() => (self.after(first, &entries), &[]),
+            _ => (self.after(first, &entries), &[EventPart::Source]),
         };
         let (condition, params) = self.within(Place::Trigger(parts), |reader| {
             let condition = find("if").and_then(|entry| reader.expression(entry.value, "`if`"));
@@ -78,10 +78,13 @@ impl Reader<'_> {
         Some(TriggerKind::Webhook { secret: name.to_owned() })
     }
 
-    fn after(&mut self, sources: &Entry, per: Option<&Entry>, reruns: Option<&Entry>) -> Option<TriggerKind> {
+    fn after(&mut self, sources: &Entry, entries: &[Entry]) -> Option<TriggerKind> {
+        let find = |key| entries.iter().find(|entry| entry.key == key);
+        let project = self.project_in(entries);
         let items = self.limited_items(sources).iter();
         let mut workflows = Vec::new();
         for name in items.filter_map(|item| self.name(&Entry { value: item, ..*sources })) {
+            let name = project.name(&name);
             if !workflows.contains(&name) {
                 workflows.push(name);
             }
@@ -89,13 +92,13 @@ impl Reader<'_> {
         if Self::items(sources.value).is_empty() {
             self.refuse(sources.at, "`after` names no workflow", "for example `after: load`");
         }
-        let per = per.and_then(|entry| self.choice(entry, &Period::NAMED));
-        let reruns = reruns.is_none_or(|entry| self.flag(entry));
+        let per = find("per").and_then(|entry| self.choice(entry, &Period::NAMED));
+        let reruns = find("reruns").is_none_or(|entry| self.flag(entry));
         Some(TriggerKind::After(After { workflows, per, reruns }))
     }
 
     fn check_after(&mut self, entry: &Entry, after: &After, own_name: &str, earlier: &[Trigger]) {
-        if after.workflows.iter().any(|name| name == own_name) {
+        if after.workflows.contains(&self.project.name(own_name)) {
             self.refuse(
                 entry.at,
                 "a workflow that runs after itself would never stop",

@@ -16,13 +16,14 @@ mod growth;
 #[path = "../../tests/e2e/harness/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod harness;
+mod projects;
 mod python;
 mod rpc;
 mod throughput;
 mod transfers;
 mod triggers;
 
-const ROWS: [(&str, fn()); 26] = [
+const ROWS: [(&str, fn()); 27] = [
     ("fan-out", throughput::fan_out),
     ("chain", throughput::chain),
     ("scripts", costs::scripts),
@@ -34,6 +35,7 @@ const ROWS: [(&str, fn()); 26] = [
     ("api", costs::single_runs),
     ("triggers", triggers::starts),
     ("idle-triggers", triggers::idle),
+    ("projects", projects::thousand),
     ("growth", growth::ten_times),
     ("beside", growth::beside),
     ("postgres", throughput::postgres),

@@ -1,17 +1,18 @@
 //! The client of the HTTP API.
 
 mod access;
+mod choice;
 mod endpoint;
 mod events;
 mod follow;
 mod outage;
+mod projects;
 mod stored;
 pub mod transport;
 
+pub use choice::Choice;
 pub use transport::Target;
 
-use crate::arguments::{default_config, default_data_folder};
-use crate::local_runs::LocalRuns;
 use axum::body::Body;
 use axum::http::{Method, StatusCode};
 use bytes::Bytes;
@@ -22,12 +23,12 @@ use finback_api::{
 };
 use finback_core::{RunId, WorkerAction};
 use finback_protocol::to_json;
+use finback_workflow::Project;
 use futures_util::TryFutureExt;
 use http_body_util::BodyExt;
 use outage::{Contact, Outage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::path::PathBuf;
 use std::sync::Arc;
 use transport::ApiRequest;
 
@@ -61,6 +62,11 @@ impl ClientError {
         }
     }
 
+    /// Whether what was asked for is not there, or is not for this caller to see.
+    pub fn is_out_of_sight(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::NOT_FOUND | StatusCode::FORBIDDEN, .. })
+    }
+
     fn is_transient(&self) -> bool {
         matches!(
             self,
@@ -78,30 +84,20 @@ impl ClientError {
 #[derive(Clone)]
 pub struct Client {
     pub target: Target,
+    /// `None` leaves the choice to the master.
+    pub project: Option<Project>,
     contact: Arc<Contact>,
     waits_out_outages: bool,
 }
 
 impl Client {
     pub fn new(target: Target) -> Self {
-        Self { target, contact: Arc::default(), waits_out_outages: false }
+        Self { target, project: None, contact: Arc::default(), waits_out_outages: false }
     }
 
     /// Returns a client for a command that follows a run. Once the master has answered, its reads wait out an outage.
     pub fn patient(&self) -> Self {
         Self { waits_out_outages: true, ..self.clone() }
-    }
-
-    pub fn of_master(config: Option<PathBuf>) -> anyhow::Result<Self> {
-        Ok(Self::new(Target::Master(config.map_or_else(default_config, Ok)?)))
-    }
-
-    /// Returns a client for this user's `finback run` that has the run, or else for the master.
-    pub fn of_run(config: Option<PathBuf>, run: RunId) -> anyhow::Result<Self> {
-        match default_data_folder().ok().and_then(|data| LocalRuns::in_data_folder(&data).find(run)) {
-            Some(local) => Ok(Self::new(Target::Local(local))),
-            None => Self::of_master(config),
-        }
     }
 
     pub async fn submit(&self, submission: &Submission) -> Result<RunSummary, ClientError> {
@@ -229,14 +225,18 @@ impl Client {
     }
 
     async fn send(&self, request: ApiRequest) -> Result<Body, ClientError> {
-        let response = self.target.send(request).await?;
+        let response = self.target.send(request, self.project.as_ref()).await?;
         let status = response.status();
         if status.is_success() {
             self.contact.answered();
             return Ok(response.into_body());
         }
-        let failure = json(response.into_body()).await.map_err(|_| ClientError::no_answer(status))?;
-        Err(ClientError::Refused { status, failure })
+        let failure: Failure =
+            json(response.into_body()).await.map_err(|_| ClientError::no_answer(status))?;
+        Err(ClientError::Refused {
+            status,
+            failure: Failure { error: self.hinted(&failure.error), ..failure },
+        })
     }
 }
 

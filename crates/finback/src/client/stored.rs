@@ -8,7 +8,7 @@ use axum::http::Method;
 use finback_api::{
     AlertsFile, AlertsStatus, AlertsTest, Application, Applied, ArchivedFile, Backfill, BackfillPlan,
     CalendarQuery, DayStatus, Dependants, PoolSize, PoolStatus, RunSummary, SecretStatus, SecretValue, Start,
-    Version, WorkflowStatus,
+    Version, WorkflowStatus, WorkflowsQuery,
 };
 use finback_core::{Blob, BlobId, SecretString};
 use finback_files::Draft;
@@ -27,11 +27,15 @@ pub(super) fn named(collection: &str, name: &str) -> String {
 
 impl Client {
     pub async fn apply(&self, application: &Application) -> Reply<Vec<Applied>> {
-        self.post("workflows", to_json(application)).await
+        let mut all: Vec<Applied> = self.post("workflows", to_json(application)).await?;
+        for warning in all.iter_mut().flat_map(|applied| &mut applied.warnings) {
+            *warning = self.hinted(warning);
+        }
+        Ok(all)
     }
 
-    pub async fn workflows(&self) -> Reply<Vec<WorkflowStatus>> {
-        self.read("workflows").await
+    pub async fn workflows(&self, query: &WorkflowsQuery) -> Reply<Vec<WorkflowStatus>> {
+        self.read(&with_query("workflows", query)).await
     }
 
     pub async fn workflow(&self, name: &str) -> Reply<WorkflowStatus> {

@@ -11,6 +11,7 @@ use finback_api::{ErrorCode, Failure};
 use finback_master::Handle;
 use finback_protocol::ClientConfig;
 use finback_rpc::tls::{self, Pin};
+use finback_workflow::Project;
 use futures_util::future::select_ok;
 use http_body_util::BodyExt;
 use reqwest::Request;
@@ -50,10 +51,14 @@ pub struct ApiRequest {
 
 impl Target {
     /// Returns once the head of the reply has arrived. The body follows as a stream.
-    pub async fn send(&self, request: ApiRequest) -> Result<Response<Body>, ClientError> {
+    pub async fn send(
+        &self,
+        request: ApiRequest,
+        project: Option<&Project>,
+    ) -> Result<Response<Body>, ClientError> {
         let deadline = REPLY_DEADLINE + Duration::from_secs(request.body_bytes / MIN_BYTES_PER_SECOND);
         let connection = request.connection;
-        let request = request.into_http()?;
+        let request = request.into_http(project)?;
         match self {
             Self::InProcess(router) => call_router(router.clone(), request).await,
             Self::Local(run) => send_to_local_run(run, request, deadline).await,
@@ -62,12 +67,19 @@ impl Target {
         }
     }
 
+    pub fn config(&self) -> Result<ClientConfig, ClientError> {
+        match self {
+            Self::Master(file) => read_config(file),
+            Self::Given(config) => Ok(config.clone()),
+            Self::Local(_) | Self::InProcess(_) => {
+                Err(ClientError::NotConfigured("this is no master".into()))
+            }
+        }
+    }
+
     /// The address at which browsers reach the master.
     pub fn url(&self) -> Result<String, ClientError> {
-        let Self::Master(file) = self else {
-            return Err(ClientError::NotConfigured("this is no master".into()));
-        };
-        read_config(file).map(|config| config.console.unwrap_or(config.url))
+        self.config().map(|config| config.console.unwrap_or(config.url))
     }
 
     pub fn ended(run: &LocalRun) -> ClientError {
@@ -79,8 +91,9 @@ impl Target {
 }
 
 impl ApiRequest {
-    fn into_http(self) -> Result<Request, ClientError> {
-        let path = format!("/api/v1/{}", self.route);
+    fn into_http(self, project: Option<&Project>) -> Result<Request, ClientError> {
+        let project = project.map(|name| format!("/projects/{name}")).unwrap_or_default();
+        let path = format!("{project}/api/v1/{}", self.route);
         let url = endpoint::local_url(&path);
         // A URL drops the segments `.` and `..` even when they are escaped, so the request would go to another route.
         if path.split('?').next() != Some(url.path()) {

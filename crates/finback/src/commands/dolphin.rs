@@ -188,7 +188,7 @@ impl Worker {
                 .filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"FINBACK_"))
                 .collect(),
             gpus: Vec::new(),
-            users: allowed_users(&self.allowed_users)?,
+            users: allowed_users(&self.allowed_users, false)?,
             cgroup: self.cgroup.map(prepare).transpose()?,
             python: PathBuf::new(),
         };

@@ -3,7 +3,7 @@
 use super::artifacts::latest_artifacts;
 use super::run_filter::RunFilter;
 use crate::arguments::{default_data_folder, run_id};
-use crate::client::{Client, Target};
+use crate::client::{Choice, Client, Target};
 use crate::local_runs::LocalRuns;
 use crate::ui::{self, Channel, printable, summary};
 use bytesize::ByteSize;
@@ -13,7 +13,6 @@ use finback_api::{
 use finback_core::{RunId, TaskState, WorkerState};
 use finback_master::item_text;
 use finback_workflow::format_duration;
-use std::path::PathBuf;
 
 const TASKS_SHOWN: u32 = 200;
 const OUTPUTS_SHOWN: usize = 30;
@@ -225,7 +224,7 @@ fn task_row(task: &TaskStatus) -> [String; 8] {
 }
 
 impl Runs {
-    pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<()> {
+    pub async fn run(self, choice: &Choice) -> anyhow::Result<()> {
         const RUNS_SHOWN: u32 = 50;
         let limit = self.limit.unwrap_or(if self.json { u32::MAX } else { RUNS_SHOWN });
         let query = self.filter.query();
@@ -235,8 +234,8 @@ impl Runs {
             limit: Some(limit.saturating_add(1)),
             ..query
         };
-        let is_default = config.is_none();
-        let client = Client::of_master(config)?;
+        let is_default = choice.config.is_none();
+        let client = choice.master()?;
         let local = || anyhow::Ok(LocalRuns::in_data_folder(&default_data_folder()?).all());
         let has_no_master = is_default && matches!(&client.target, Target::Master(file) if !file.exists());
 

@@ -2,19 +2,22 @@
 
 use super::users::read_password;
 use crate::arguments::{base_url, default_config, host_and_port, is_loopback, login_file};
-use crate::client::{Client, ClientError, Target, transport};
+use crate::client::{Choice, Client, ClientError, Target, transport};
 use crate::ui::{self, printable};
 use anyhow::{Context, bail, ensure};
 use axum::http::{StatusCode, Uri};
 use finback_api as api;
-use finback_api::Caller;
+use finback_api::{Caller, TokenLimits};
 use finback_core::Secret;
 use finback_files::write_private;
 use finback_protocol::ClientConfig;
 use finback_rpc::tls::Pin;
 use finback_worker::agent::host_name;
+use finback_workflow::Project;
 use std::io::IsTerminal;
 use std::path::PathBuf;
+
+const ROLES_NAMED: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Login {
@@ -27,6 +30,9 @@ pub struct Login {
     /// Take a token in place of a password
     #[arg(long, conflicts_with = "user")]
     token: bool,
+    /// Sign on through the company's provider, in a browser on any machine
+    #[arg(long, conflicts_with_all = ["user", "token"])]
+    sso: bool,
     /// Trust the master's own certificate, which has this SHA-256; the master logs it when it starts
     #[arg(long, value_name = "HEX")]
     pin: Option<Pin>,
@@ -55,11 +61,32 @@ fn describe(caller: &Caller, url: &str) -> String {
         .as_ref()
         .map(|name| format!(", through the token {}", printable(name)))
         .unwrap_or_default();
-    format!("{} at {url}, with the role {}{token}", printable(&caller.user), caller.role)
+    let projects = &caller.rights.projects;
+    let is_only_in_default = projects.keys().all(Project::is_default);
+    let roles = match caller.rights.cluster_role.or(caller.rights.highest().filter(|_| is_only_in_default)) {
+        Some(role) => format!("the role {role}"),
+        None if projects.is_empty() => "no role".into(),
+        None => {
+            let roles = projects.iter().map(|(name, role)| format!("{role} in {name}"));
+            format!("the role {}", finback_workflow::some_of(roles, ROLES_NAMED, projects.len()))
+        }
+    };
+    let limits = TokenLimits { project: None, ..caller.limits.clone() }.to_string();
+    let limits = if limits.is_empty() { limits } else { format!(", only {}", printable(&limits)) };
+    format!("{} at {url}, with {roles}{token}{limits}", printable(&caller.user))
+}
+
+/// The project of someone who has just one, unless that is `default`.
+fn only_project(Caller { rights, .. }: &Caller) -> Option<Project> {
+    let names: Vec<_> = rights.projects.keys().collect();
+    match names[..] {
+        [only] if rights.cluster_role.is_none() && !only.is_default() => Some(only.clone()),
+        _ => None,
+    }
 }
 
 impl Login {
-    pub async fn run(self, config: Option<PathBuf>) -> anyhow::Result<()> {
+    pub async fn run(self, Choice { config, project }: Choice) -> anyhow::Result<()> {
         let is_default = config.is_none();
         let file = config.map_or_else(login_file, |file| Ok(std::path::absolute(file)?))?;
         let belongs_to_a_master = file.parent().is_some_and(|folder| {
@@ -78,21 +105,40 @@ impl Login {
             token: Secret::random(),
             pin: self.pin_to_keep().await?,
             console: None,
+            project: None,
         };
         let client = |config: &ClientConfig| Client::new(Target::Given(config.clone()));
 
         config.token = if self.token {
             let text = read_password("token")?.0;
             text.trim().parse().ok().context("that is not a token, which is 64 hexadecimal digits")?
+        } else if self.sso {
+            ui::note(format_args!(
+                "sign on in a browser, and paste the code that it shows:\n{}?terminal=true",
+                finback_web::sign_on_url(&config.url)
+            ));
+            let login = api::Login {
+                user: None,
+                password: None,
+                code: Some(read_password("code")?),
+                name: host_name()?,
+            };
+            client(&config).log_in(&login).await?.token
         } else {
             let user = match self.user {
                 Some(user) => user,
-                None => ask("user: ")?.context("say who you are with --user")?,
+                None => ask("user: ")?.context("say who you are with --user, or use --sso")?,
             };
-            let login = api::Login { user, password: read_password("password")?, name: host_name()? };
+            let login = api::Login {
+                user: Some(user),
+                password: Some(read_password("password")?),
+                code: None,
+                name: host_name()?,
+            };
             client(&config).log_in(&login).await?.token
         };
         let caller = client(&config).me().await?;
+        config.project = project.or_else(|| only_project(&caller));
         config.learn_of(&client(&config).masters().await?);
         let folder = file.parent().map_or(Ok(()), std::fs::create_dir_all);
         let text = toml::to_string(&config)?;
@@ -103,6 +149,15 @@ impl Login {
             ui::note(
                 "while FINBACK_DATA names a master's folder, commands act as its owner; unset it to use this login",
             );
+        }
+        match &config.project {
+            Some(name) if caller.rights.role_in(name).is_none() => {
+                ui::note(format_args!("warning: you have no role in the project {name}"));
+            }
+            Some(name) => {
+                ui::note(format_args!("commands work in the project {name}, unless --project names another"));
+            }
+            None => {}
         }
         Ok(ui::print(format_args!(
             "you are {}; this is kept in {}",

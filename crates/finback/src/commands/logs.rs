@@ -150,9 +150,11 @@ impl Logs {
                 Found::SmallLog(query, bytes.into())
             }
             (Some(attempt), _) => Found::Log { attempt: attempt.number },
-            (None, Some(called)) => {
-                Found::Call(called, client.status(called, &StatusQuery::default()).await?.tasks)
-            }
+            (None, Some(called)) => match client.status(called, &StatusQuery::default()).await {
+                // The logs of another project's run are its own.
+                Err(error) if error.is_out_of_sight() => Found::Nothing,
+                status => Found::Call(called, status?.tasks),
+            },
             (None, None) => Found::Nothing,
         })
     }

@@ -97,7 +97,7 @@ impl Up {
                 master = MasterAddress::Local(Box::new(move || handle.workers.connect_local()));
             }
         }
-        if !self.offer.allowed_users.is_empty() {
+        if !self.offer.allowed_users.is_empty() || self.offer.allow_containers {
             agent::let_users_pass(folder.path())?;
         }
         let config = self.offer.service_config(folder.path().join("local-worker"), master)?;

@@ -19,31 +19,34 @@ pub mod login;
 pub mod logs;
 pub mod maintenance;
 pub mod master;
+pub mod projects;
 pub mod run;
 pub mod run_filter;
 pub mod schedule;
 pub mod shared;
+pub mod sign_on;
 pub mod site;
 pub mod start;
 pub mod steer;
 pub mod stored_runs;
 pub mod users;
+pub mod variables;
 pub mod worker;
 pub mod workflows;
 
 use crate::Exit;
 use crate::cli::{Cli, Command, LogFormat};
-use crate::client::Client;
 use anyhow::Context;
 use clap::CommandFactory;
 use finback_core::{TaskAction, WorkerAction};
 use std::io::{IsTerminal, Write};
 use tracing::level_filters::LevelFilter;
 
-pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exit> {
+pub async fn run(Cli { choice, log_format, command }: Cli) -> anyhow::Result<Exit> {
     start_logging(if command.is_service() { LevelFilter::INFO } else { LevelFilter::WARN }, log_format)?;
-    let master = || Client::of_master(config.clone());
-    let client_of = |run| Client::of_run(config.clone(), run);
+    let master = || choice.master();
+    let client_of = |run| choice.holder_of(run);
+    let config = choice.config.clone();
     match command {
         Command::Run(command) => return command.run().await,
         Command::Check(command) => return command.run(),
@@ -90,6 +93,9 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Artifacts(command) => command.run(&client_of(command.run)?).await?,
         Command::Secret(command) => command.run(&master()?).await?,
         Command::Pool(command) => command.run(&master()?).await?,
+        Command::Variable(command) => command.run(&master()?).await?,
+        Command::Project(command) => command.run(&master()?).await?,
+        Command::Sso(command) => command.run(&master()?).await?,
         Command::Graph(command) => command.run()?,
         Command::Up(command) => command.run().await?,
         Command::Master(options) => options.run().await?,
@@ -98,7 +104,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Status(command) => command.run(&client_of(command.run)?).await?,
         Command::Logs(command) => command.run(&client_of(command.run)?).await?,
         Command::Dismiss(command) => command.run(&master()?).await?,
-        Command::Runs(command) => command.run(config).await?,
+        Command::Runs(command) => command.run(&choice).await?,
         Command::Workers(command) => command.run(&master()?).await?,
         Command::Drain(command) => command.run(&master()?).await?,
         Command::Undrain(worker) => worker.apply(WorkerAction::Undrain, &master()?).await?,
@@ -110,7 +116,7 @@ pub async fn run(Cli { config, log_format, command }: Cli) -> anyhow::Result<Exi
         Command::Backup(command) => command.run(config)?,
         Command::Release(command) => command.run(&master()?).await?,
         Command::Console => login::print_link(&master()?).await?,
-        Command::Login(command) => command.run(config).await?,
+        Command::Login(command) => command.run(choice).await?,
         Command::Logout => login::log_out(config).await?,
         Command::Whoami(command) => command.run(&master()?).await?,
         Command::User(command) => command.run(&master()?).await?,

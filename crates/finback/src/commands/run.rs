@@ -87,7 +87,7 @@ impl Run {
         let profile = offer.profile()?;
         if self.ignore_labels {
             for called in &mut needs.called {
-                called.accept_any_worker();
+                called.accept_anyone();
             }
         } else {
             for workflow in needs.called.iter().chain([&workflow]) {

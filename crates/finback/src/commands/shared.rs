@@ -40,11 +40,11 @@ impl Secret {
         match self {
             Self::Set { name } => {
                 let secret = client.set_secret(&name, read_secret(&name)?).await?;
-                ui::print(format_args!("set the secret {}", secret.name))?;
+                ui::print(format_args!("set the secret {}{}", secret.name, client.in_project()))?;
             }
             Self::Delete { name } => {
                 client.delete_secret(&name).await?;
-                ui::print(format_args!("deleted the secret {}", printable(&name)))?;
+                ui::print(format_args!("deleted the secret {}{}", printable(&name), client.in_project()))?;
             }
             Self::List { json } => {
                 ui::list(&client.secrets().await?, json, "no secrets", ["SECRET", "SET", ""], |it| {

@@ -81,6 +81,7 @@ impl Port {
             others: Vec::new(),
             pin: speaks_tls.then(|| identity.pin()),
             token,
+            project: None,
         };
         let site = Site {
             owner_token: client.token.digest(),
@@ -88,6 +89,7 @@ impl Port {
             is_secure: speaks_tls || self.behind_proxy,
             is_behind_proxy: self.behind_proxy,
             prefix,
+            url: client.console.clone().unwrap_or(client.url.clone()),
             pin: identity.pin(),
             relay_key: folder.relay_key()?,
         };

@@ -1,14 +1,14 @@
 //! Users, tokens and the audit log.
 
 use crate::client::Client;
-use crate::ui::{self, local_time, printable};
+use crate::ui::{self, local_time, printable, shell_word};
 use anyhow::{Context, ensure};
-use finback_api::{AuditQuery, NewToken, NewUser, PasswordChange, UserChange, UserStatus};
-use finback_core::{CredentialId, Role, SecretString};
+use finback_api::{AuditQuery, CredentialStatus, NewToken, NewUser, PasswordChange, UserChange, UserStatus};
+use finback_core::{CredentialId, Role, SecretString, TokenAction};
+use finback_workflow::Project;
 use std::io::{BufRead, IsTerminal, Read};
 
-const ROLES: &str =
-    "viewer reads; operator also runs code and steers runs; admin also manages secrets, workers and users";
+const ROLES: &str = "viewer reads; operator also runs code and steers runs; admin also manages secrets and members, and without --project the whole cluster";
 
 #[derive(clap::Subcommand)]
 pub enum User {
@@ -21,7 +21,7 @@ pub enum User {
         #[arg(long)]
         no_password: bool,
     },
-    /// List the users
+    /// List the users, or with --project its members
     List {
         /// Print JSON
         #[arg(long)]
@@ -35,6 +35,8 @@ pub enum User {
     },
     /// Change your password, or as an admin set another user's
     Password { name: Option<String> },
+    /// Take a user's role in the project away
+    Remove { name: String },
     /// Delete a user, with their sessions and tokens
     Delete { name: String },
 }
@@ -54,6 +56,15 @@ pub enum Token {
         /// How long it lasts, such as 30d [default: until it is revoked]
         #[arg(long, value_name = "TIME")]
         expires: Option<String>,
+        /// Let it see and act on only this workflow and its runs
+        #[arg(long, value_name = "NAME")]
+        workflow: Option<String>,
+        /// Let it make only this change: start, submit, backfill, cancel, retry, approve, apply or pause; repeat it for more
+        #[arg(long = "action", value_name = "ACTION", value_delimiter = ',')]
+        actions: Vec<TokenAction>,
+        /// Let it act in all of its user's projects
+        #[arg(long, conflicts_with = "workflow")]
+        all_projects: bool,
     },
     /// List your tokens and sessions, or as an admin everyone's
     List {
@@ -111,12 +122,18 @@ impl User {
             Self::Add { name, role, no_password } => {
                 let password = if no_password { None } else { Some(new_password()?) };
                 let user = client.add_user(&NewUser { name, role, password }).await?;
-                format!("added {}, with the role {role}", user.name)
+                format!("added {}, with the role {role}{}", user.name, client.in_project())
             }
             Self::Role { name, role } => {
                 let user =
                     client.change_user(&name, &UserChange { role: Some(role), password: None }).await?;
-                format!("{} has the role {role}", user.name)
+                let is_overruled = client.project.is_some() && user.rights.is_cluster_admin();
+                format!(
+                    "{} has the role {role}{}{}",
+                    user.name,
+                    client.in_project(),
+                    if is_overruled { ", and is still a cluster admin" } else { "" }
+                )
             }
             Self::Password { name: Some(name) } => {
                 let change = UserChange { role: None, password: Some(new_password()?) };
@@ -128,6 +145,16 @@ impl User {
                 let new = new_password()?;
                 client.change_password(&PasswordChange { current, new }).await?;
                 "changed your password, and ended your other sessions and logins".into()
+            }
+            Self::Remove { name } => {
+                let user = client.remove_member(&name).await?;
+                match user.role {
+                    Some(role) => format!(
+                        "{} still has the role {role}, through a group or as a cluster admin",
+                        user.name
+                    ),
+                    None => format!("{} has no role{} now", user.name, client.in_project()),
+                }
             }
             Self::Delete { name } => {
                 client.delete_user(&name).await?;
@@ -144,22 +171,55 @@ impl User {
 }
 
 fn user_row(user: &UserStatus) -> [String; 4] {
-    let password = if user.has_password { "set" } else { "none" };
-    [printable(&user.name).into(), user.role.to_string(), password.into(), local_time(user.created_at)]
+    let password = if user.has_password {
+        "set"
+    } else if user.issuer.is_some() {
+        "sign-on"
+    } else {
+        "none"
+    };
+    let in_project = |(name, role): (&Project, &Role)| {
+        if name.is_default() && *role < Role::Admin { role.to_string() } else { format!("{role} in {name}") }
+    };
+    let roles: Vec<_> = user
+        .rights
+        .cluster_role
+        .iter()
+        .map(Role::to_string)
+        .chain(user.rights.projects.iter().map(in_project))
+        .collect();
+    [
+        printable(&user.name).into(),
+        finback_workflow::some_of(&roles, 5, roles.len()),
+        password.into(),
+        local_time(user.created_at),
+    ]
+}
+
+/// The credential's role, with its limits.
+fn role_of(CredentialStatus { role, limits, .. }: &CredentialStatus) -> String {
+    printable(format!("{role} {limits}").trim_end()).into()
 }
 
 impl Token {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         match self {
-            Self::Create { name, role, user, expires } => {
-                let issued = client.create_token(&NewToken { name, role, user, expires_in: expires }).await?;
+            Self::Create { name, role, user, expires, workflow, actions, all_projects } => {
+                let actions = actions.into_iter().collect();
+                let request =
+                    NewToken { name, role, user, expires_in: expires, all_projects, workflow, actions };
+                let issued = client.create_token(&request).await?;
                 let status = issued.credential;
                 ui::note(format_args!(
                     "token {} acts for {} as {}, and is not shown again",
                     status.id,
                     printable(&status.user),
-                    status.role
+                    role_of(&status)
                 ));
+                let config = client.target.config()?;
+                let pin = config.pin.map(|pin| format!("#{pin}")).unwrap_or_default();
+                let address = shell_word(&(client.target.url()? + &pin));
+                ui::note(format_args!("a program needs it in FINBACK_TOKEN, and FINBACK_URL={address}"));
                 ui::print(issued.token.reveal())?;
             }
             Self::Revoke { id } => {
@@ -176,7 +236,7 @@ impl Token {
                         it.kind.to_string(),
                         printable(&it.name).into(),
                         printable(&it.user).into(),
-                        it.role.to_string(),
+                        role_of(it),
                         used,
                         expires,
                     ]
@@ -200,6 +260,9 @@ impl Audit {
                 )
                 .into_owned()
             };
+            let other =
+                it.project.as_ref().filter(|&name| *name != client.project.clone().unwrap_or_default());
+            let place = other.map(|name| format!("(in {name})")).unwrap_or_default();
             let mut outcome = it.outcome.as_str().replace('_', " ");
             if !it.result.is_empty() {
                 outcome += &format!(": {}", it.result);
@@ -208,7 +271,7 @@ impl Audit {
                 it.number.to_string(),
                 local_time(it.at),
                 words(&[&who]),
-                words(&[&it.action, &it.subject, &it.detail]),
+                words(&[&it.action, &it.subject, &it.detail, &place]),
                 words(&[&outcome]),
             ]
         })?;

@@ -61,6 +61,9 @@ pub struct Offer {
     /// A user that tasks may ask to run as, if the worker is root; repeat it for more
     #[arg(long = "allow-user", env = "FINBACK_ALLOW_USERS", value_name = "NAME", value_delimiter = ',')]
     pub allowed_users: Vec<String>,
+    /// Take the tasks of projects that are bound to containers, each under a user id of its own; the worker must be root
+    #[arg(long, env = "FINBACK_ALLOW_CONTAINERS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub allow_containers: bool,
     /// A cgroup v2 folder in which tasks are held to their `cpus` and `memory` [default: the one that systemd delegates]
     #[arg(long, env = "FINBACK_CGROUP", value_name = "DIR")]
     pub cgroup: Option<PathBuf>,
@@ -95,7 +98,7 @@ impl Offer {
             self.gpus.iter().filter(|id| !id.trim().is_empty()).collect();
         ensure!(gpus.len() == self.gpus.len(), "--gpus names each GPU once, as in 0,1");
         let gpus = gpus.len() as u32;
-        let users = agent::allowed_users(&self.allowed_users)?;
+        let users = agent::allowed_users(&self.allowed_users, self.allow_containers)?;
         let name = self.name.clone().map_or_else(agent::host_name, Ok)?;
         let mut labels = unique(self.labels.clone())?;
         ensure!(

@@ -3,7 +3,7 @@
 use super::calendar;
 use crate::client::Client;
 use crate::ui::{self, Channel, printable, shell_word, starts, summary};
-use finback_api::{Skipped, WorkflowStatus};
+use finback_api::{Skipped, WorkflowStatus, WorkflowsQuery, short_commit};
 use std::io::{IsTerminal, Write};
 
 const VERSIONS_SHOWN: usize = 5;
@@ -11,6 +11,12 @@ const SKIPS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct List {
+    /// Only those with this tag; repeat it for those that have several
+    #[arg(long, value_name = "TAG")]
+    tag: Vec<String>,
+    /// Only those with this owner
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -50,10 +56,15 @@ pub struct Delete {
 impl List {
     pub async fn run(self, client: &Client) -> anyhow::Result<()> {
         let header = ["WORKFLOW", "VERSION", "STARTS", "NEXT", "LAST RUN", "STARTED", "NOTE"];
+        let is_filtered = !self.tag.is_empty() || self.owner.is_some();
         Ok(ui::list(
-            &client.workflows().await?,
+            &client.workflows(&WorkflowsQuery { tag: self.tag, owner: self.owner }).await?,
             self.json,
-            "no stored workflows; `finback apply FILE` stores one",
+            if is_filtered {
+                "no workflow matches"
+            } else {
+                "no stored workflows; `finback apply FILE` stores one"
+            },
             header,
             row,
         )?)
@@ -80,7 +91,13 @@ fn row(workflow: &WorkflowStatus) -> [String; 7] {
         printable(&workflow.name).into(),
         workflow.version.to_string(),
         printable(&finback_workflow::some_of(&ways, 2, ways.len())).into(),
-        if workflow.paused { "paused".into() } else { next.unwrap_or_default() },
+        if workflow.paused {
+            "paused".into()
+        } else if workflow.triggers_off && workflow.starts_by_itself() {
+            "off".into()
+        } else {
+            next.unwrap_or_default()
+        },
         last_run
             .as_ref()
             .map(|run| format!("{} {}", run.id, Channel::Stdout.run_style(run.state).apply_to(run.state)))
@@ -115,6 +132,18 @@ impl Show {
         if let Some(description) = &workflow.description {
             lines.push(ui::printable_lines(description));
         }
+        if !workflow.tags.is_empty() {
+            lines.push(
+                printable(&format!("tags: {}", Vec::from_iter(workflow.tags.clone()).join(", "))).into(),
+            );
+        }
+        lines.extend(workflow.owner.iter().map(|owner| format!("owner: {}", printable(owner))));
+        lines.extend(
+            workflow
+                .origin
+                .iter()
+                .map(|it| format!("from {} in {}", printable(&it.path), printable(&it.source))),
+        );
         lines.extend(workflow.params.iter().map(|(name, default)| match default {
             Some(default) => format!("parameter {name}={}", printable(default)),
             None => format!("parameter {name}, required"),
@@ -139,13 +168,22 @@ impl Show {
         let versions = client.versions(&self.name).await?;
         lines.extend(versions.iter().take(VERSIONS_SHOWN).map(|it| {
             let by = it.by.as_ref().map(|user| format!(" by {}", printable(user))).unwrap_or_default();
-            format!("version {} applied {}{by}", it.number, ui::local_time(it.applied_at))
+            let commit = it
+                .commit
+                .as_ref()
+                .map(|commit| format!(", from the commit {}", printable(&short_commit(commit))))
+                .unwrap_or_default();
+            format!("version {} applied {}{by}{commit}", it.number, ui::local_time(it.applied_at))
         }));
         if versions.len() > VERSIONS_SHOWN {
             let earlier = ui::count(versions.len() - VERSIONS_SHOWN, "earlier version");
             lines.push(format!("and {earlier}; print one with --version N"));
         }
-        lines.push(format!("to see its runs: finback runs --workflow {}", shell_word(&self.name)));
+        lines.push(format!(
+            "to see its runs: finback runs --workflow {}{}",
+            shell_word(&self.name),
+            client.project_option()
+        ));
         Ok(ui::print(lines.join("\n"))?)
     }
 }
@@ -154,9 +192,14 @@ impl Names {
     pub async fn set_paused(self, paused: bool, client: &Client) -> anyhow::Result<()> {
         for name in self.names {
             let workflow = client.set_paused(&name, paused).await?;
-            let mut parts: Vec<_> =
-                workflow.schedules.iter().map(|schedule| starts::schedule_line(schedule, paused)).collect();
-            if !workflow.triggers.is_empty() {
+            let mut parts: Vec<_> = workflow
+                .schedules
+                .iter()
+                .map(|schedule| starts::schedule_line(schedule, paused || workflow.triggers_off))
+                .collect();
+            if workflow.triggers_off && workflow.starts_by_itself() {
+                parts.push(starts::TRIGGERS_OFF.into());
+            } else if !workflow.triggers.is_empty() {
                 parts.push(
                     if paused { "its events wait until it is resumed" } else { "its events start runs" }
                         .into(),

@@ -6,6 +6,8 @@ use finback_workflow::{Variables, format_duration};
 use serde_json::json;
 use std::time::Duration;
 
+pub const TRIGGERS_OFF: &str = "its project keeps schedules and triggers off";
+
 pub fn schedule_line(schedule: &ScheduleStatus, paused: bool) -> String {
     let next = match schedule.next.first() {
         _ if paused => "paused".into(),
@@ -30,9 +32,12 @@ pub fn trigger_line(TriggerStatus { on, condition, params }: &TriggerStatus) -> 
 pub fn brief(on: &TriggerSource) -> String {
     match on {
         TriggerSource::Webhook { .. } => "webhook".into(),
-        TriggerSource::After { workflows, per: None, .. } => format!("after {}", workflows.join(" or ")),
-        TriggerSource::After { workflows, per: Some(per), .. } => {
-            format!("after each whole {} of {}", per.name(), workflows.join(" and "))
+        TriggerSource::After { workflows, project, per, .. } => {
+            let place = project.as_ref().map(|name| format!(" in the project {name}")).unwrap_or_default();
+            match per {
+                None => format!("after {}{place}", workflows.join(" or ")),
+                Some(per) => format!("after each whole {} of {}{place}", per.name(), workflows.join(" and ")),
+            }
         }
         TriggerSource::File { path, .. } => format!("files {path}"),
     }
@@ -40,8 +45,11 @@ pub fn brief(on: &TriggerSource) -> String {
 
 pub fn lines(workflow: &WorkflowStatus) -> Vec<String> {
     let mut lines = Vec::new();
+    if workflow.triggers_off && workflow.starts_by_itself() {
+        lines.push(TRIGGERS_OFF.into());
+    }
     for schedule in &workflow.schedules {
-        lines.push(schedule_line(schedule, workflow.paused));
+        lines.push(schedule_line(schedule, workflow.paused || workflow.triggers_off));
         if schedule.next.len() > 1 {
             lines.push(format!("  then {}", schedule.next[1..].join(", ")));
         }

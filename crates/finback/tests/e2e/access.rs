@@ -129,7 +129,8 @@ fn the_worker_port_refuses_strangers_and_real_workers_are_undisturbed() {
             assert_eq!(stranger.next().await, None);
         }
         let mut stranger = ScriptedWorker::connect(&token).await;
-        assert_eq!(stranger.hello(Versions::ours(), Secret::random()).await, Err(Refusal::Token));
+        let wrong = finback_protocol::JoinToken { secret: Secret::random(), ..cluster.join_token() };
+        assert_eq!(stranger.hello(Versions::ours(), &wrong).await, Err(Refusal::Token));
         let _ = stranger.peer.try_notify(registration.encode());
         assert_eq!(stranger.next().await, None);
         assert_eq!(tokio::time::timeout(patience(), dawdler.read(&mut [0])).await.unwrap().unwrap_or(0), 0);

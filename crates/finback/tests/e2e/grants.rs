@@ -6,12 +6,12 @@ use finback_protocol::{BlobChunk, LogChunk, codes, from_json, to_json};
 use finback_rpc::Message;
 use finback_wire::*;
 
-async fn read_blob(worker: &ScriptedWorker, id: BlobId) -> usize {
+pub async fn read_blob(worker: &ScriptedWorker, id: BlobId) -> usize {
     let request = to_json(&BlobRequest { id, offset: 0, length: 100 });
     worker.peer.call(Message::new(codes::BLOB_GET, request), patience()).await.unwrap().len()
 }
 
-async fn write_log(worker: &ScriptedWorker, assignment: &Assignment, offset: u64, text: &'static str) {
+pub async fn write_log(worker: &ScriptedWorker, assignment: &Assignment, offset: u64, text: &'static str) {
     let chunk = LogChunk { id: assignment.id, offset, last: true, bytes: text.into() };
     worker.peer.call(chunk.encode(), patience()).await.unwrap();
 }

@@ -153,7 +153,7 @@ fn workers_of_other_releases_are_used_if_they_share_a_protocol() {
     let versions = |release: &str, oldest, newest| Versions { release: release.into(), oldest, newest };
     block_on(async {
         let stranger = ScriptedWorker::connect(&cluster.join_token()).await;
-        let refusal = stranger.hello(versions("9.0.0", 7, 8), cluster.join_token().secret).await.unwrap_err();
+        let refusal = stranger.hello(versions("9.0.0", 7, 8), &cluster.join_token()).await.unwrap_err();
         assert_has(
             &refusal,
             &format!(
@@ -164,7 +164,7 @@ fn workers_of_other_releases_are_used_if_they_share_a_protocol() {
 
         for (versions, agreed) in [(versions("0.0.1", 0, 1), 1), (versions("2.0.0", 1, 3), 2)] {
             let mut worker = ScriptedWorker::connect(&cluster.join_token()).await;
-            assert_eq!(worker.hello(versions, cluster.join_token().secret).await, Ok(agreed));
+            assert_eq!(worker.hello(versions, &cluster.join_token()).await, Ok(agreed));
             worker.send(&ScriptedWorker::registration("other", 1));
             let run = cluster.submit("tasks: {t: {run: 'true'}}");
             let id = worker.next_dispatch().await.id;

@@ -21,7 +21,13 @@ pub fn draw(run_view: &mut RunView) -> Result<Markup, Error> {
     let spec = &run_view.run().plan().spec;
     // A backfill stands under the workflow that it runs.
     let is_backfill = run.trigger == Trigger::Backfill && run.parent.is_none();
-    let workflow = spec.workflow.called().first().copied().filter(|_| is_backfill).unwrap_or(&run.workflow);
+    let workflow = spec
+        .workflow
+        .called()
+        .first()
+        .copied()
+        .filter(|_| is_backfill)
+        .map_or(&*run.workflow, |name| &name.local);
     let wants_more = run_view.query.more == Some(true);
     let (params_shown, chars) = if wants_more { (usize::MAX, 2000) } else { (PARAMS_SHOWN, PARAM_CHARS) };
     let is_cut = [&spec.params, &outputs].iter().any(|values| {

@@ -47,7 +47,7 @@ impl Panel {
             None => html! {},
         };
         let call = match self.call {
-            // An error is ignored, since retention may have deleted the run.
+            // An error is ignored, since retention may have deleted the run, or it may be another project's.
             Some((run, state)) => called_run(master, run, state).await.unwrap_or_default(),
             None => html! {},
         };

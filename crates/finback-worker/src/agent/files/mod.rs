@@ -19,10 +19,9 @@ mod stored;
 mod tidy;
 mod transfer;
 
-use crate::containers;
 use crate::core::{Collected, Collecting, Staged, Staging};
 use crate::folder::Folder;
-use anyhow::Context;
+use crate::{accounts, containers};
 use attempt::{Attempt, Location};
 use drafts::Drafts;
 use finback_core::{AttemptId, RunId};
@@ -31,9 +30,7 @@ use finback_rpc::Peer;
 use finback_wire::{NotStarted, Profile, Workspace};
 use inputs::RecentResolutions;
 use locks::{KeyedLocks, locked};
-use nix::unistd::{Uid, User, getgrouplist};
 use std::collections::BTreeSet;
-use std::ffi::CString;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -250,22 +247,13 @@ impl Files {
         .await
     }
 
+    pub fn users(&self) -> Arc<[String]> {
+        self.users.iter().cloned().collect()
+    }
+
     /// Looks up who is to own a task's files. It returns `None` for the worker's own user, and also for a user who is
     /// unknown or not allowed, since the keeper refuses such a task.
     fn owner(&self, name: Option<&str>) -> anyhow::Result<Option<Owner>> {
-        match name.filter(|name| self.users.iter().skip(1).any(|allowed| allowed == name)) {
-            Some(name) => User::from_name(name)?.map_or(Ok(None), |user| owner_for(&user)),
-            None => Ok(None),
-        }
+        accounts::find(name, &self.users).ok().flatten().as_ref().map(accounts::owner).transpose()
     }
-}
-
-fn owner_for(user: &User) -> anyhow::Result<Option<Owner>> {
-    if user.uid == Uid::effective() {
-        return Ok(None);
-    }
-    let groups = getgrouplist(&CString::new(user.name.as_str())?, user.gid)
-        .with_context(|| format!("cannot find the groups of {}", user.name))?;
-    let groups = groups.into_iter().map(|group| group.as_raw()).collect();
-    Ok(Some(Owner { uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups }))
 }

@@ -255,6 +255,7 @@ mod tests {
             let order = |(id, pattern)| WatchOrder {
                 id: WatchId::from_bits(id),
                 pattern,
+                user: None,
                 stable_for: Duration::from_secs(5),
             };
             let mut machine = Self::default();

@@ -9,12 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// What a scan needs of its machine.
-pub trait Disk {
+pub trait Disk: Sync {
     fn now(&self) -> Tick;
     /// The regular files that the pattern matches, and what could not be looked into.
     fn list(&self, pattern: &str) -> (Vec<FileVersion>, Option<String>);
     /// Whether the file is still this version, whatever a cache says.
     fn confirm(&self, file: &FileVersion) -> bool;
+    /// Does the work with this user's rights.
+    fn as_user<T: Send>(&self, _user: &str, work: impl FnOnce() -> T + Send) -> Result<T, String> {
+        Ok(work())
+    }
 }
 
 /// The files of the last look. Each has the time since which it has been the same, or none once it has been reported.
@@ -43,9 +47,32 @@ pub(super) struct Look {
 }
 
 impl Scan {
-    pub fn run(self, disk: &impl Disk) -> Scanned {
-        let looks = self.watches.into_iter().map(|(order, earlier)| look(&order, &earlier, disk));
-        Scanned { number: self.number, looks: looks.collect() }
+    pub fn run(mut self, disk: &impl Disk) -> Scanned {
+        self.watches.sort_by(|(first, _), (second, _)| first.user.cmp(&second.user));
+        let mut looks = Vec::new();
+        for watches in self.watches.chunk_by(|(first, _), (second, _)| first.user == second.user) {
+            let look_at_all = || watches.iter().map(|(order, earlier)| look(order, earlier, disk)).collect();
+            let found: Result<Vec<_>, _> = match &watches[0].0.user {
+                Some(user) => disk.as_user(user, look_at_all),
+                None => Ok(look_at_all()),
+            };
+            match found {
+                Ok(found) => looks.extend(found),
+                Err(fault) => looks.extend(watches.iter().map(|(order, _)| failed_look(order, &fault))),
+            }
+        }
+        Scanned { number: self.number, looks }
+    }
+}
+
+fn failed_look(order: &WatchOrder, fault: &str) -> Look {
+    Look {
+        watch: order.id,
+        listing: Listing::new(),
+        stable: Vec::new(),
+        next_stable_at: None,
+        fault: Some(fault.to_owned()),
+        took: Duration::ZERO,
     }
 }
 

@@ -40,7 +40,7 @@ impl Prober {
 
     async fn beat(&self, is_over: &AtomicBool) -> Duration {
         let mut worker = ScriptedWorker::connect(&self.token).await;
-        worker.hello(finback_wire::Versions::ours(), self.token.secret.clone()).await.unwrap();
+        worker.hello(finback_wire::Versions::ours(), &self.token).await.unwrap();
         let heartbeat = Heartbeat { unfit: Some("it only beats".into()), ..Heartbeat::default() };
         let mut registration = ScriptedWorker::registration("beating", 1);
         if let ToMaster::Register(register) = &mut registration {

@@ -145,11 +145,8 @@ pub async fn client(report: &mut Report, file: Option<PathBuf>, is_worker: bool)
 
 async fn members(report: &mut Report, client: &Client) -> anyhow::Result<()> {
     let caller = client.me().await?;
-    report.add(
-        "credential",
-        Verdict::Ok,
-        format_args!("you are {}, with the role {}", caller.user, caller.role),
-    );
+    let role = caller.role.map_or("no role in this project".into(), |role| format!("the role {role}"));
+    report.add("credential", Verdict::Ok, format_args!("you are {}, with {role}", caller.user));
     for master in client.masters().await? {
         let address = &master.address;
         let release = &master.release;

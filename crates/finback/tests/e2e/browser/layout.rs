@@ -97,6 +97,8 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
     cluster.set_secret("KEY", "hunter22").exits(0);
     cluster.add_user("ana", "viewer");
     cluster.ok(&["token", "create", text]);
+    cluster.ok(&["variable", "set", "unused", text]);
+    cluster.ok(&["project", "group", text, "viewer"]);
     cluster.ok(&["backfill", text, "--from", "2025-01-01", "--to", "2025-01-01", "-p", &format!("p={text}")]);
     let [ended, open] = [(); 2].map(|()| cluster.start_run(text, &[]));
     for run in &[&ended, &open] {
@@ -112,8 +114,19 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
         sender.send("POST", &format!("/hooks/{name}"), &json!({"go": false, text: text}).to_string()).json();
     cluster.ok(&["maintenance", "on", "-m", &"W".repeat(80)]);
     let mut pages = Vec::from(
-        ["/", "/?list=failing", "/workflows", "/runs", "/workers", "/pools", "/tokens", "/audit"]
-            .map(String::from),
+        [
+            "/",
+            "/?list=failing",
+            "/workflows",
+            "/runs",
+            "/workers",
+            "/pools",
+            "/tokens",
+            "/audit",
+            "/projects",
+            "/project",
+        ]
+        .map(String::from),
     );
     pages.extend(
         ["", "?view=calendar&date=2025-01-01", "?view=graph", "?view=source", "?view=changes", "/edit"]

@@ -124,7 +124,7 @@ fn the_live_stream_shows_no_more_than_the_role_allows_and_has_limits() {
     block_on(async {
         let mut stream = viewer.open("POST", "/live", &wanted("/audit", 1).to_string()).await;
         let mut text = String::new();
-        while !text.contains(r#""id":7"#) {
+        while !text.contains(r#""is_last":"#) {
             text += &String::from_utf8_lossy(&stream.chunk().await.unwrap().unwrap());
         }
         assert_has(text, "needs the role admin");

@@ -201,9 +201,9 @@ impl Browser {
             .into()
     }
 
-    /// The first visible element that matches and holds the text, once the page's script has started.
+    /// The first visible element that matches and holds the text, once the script of a console's page has started.
     fn find(&self, selector: &str, text: &str) -> Option<String> {
-        let script = "return 'ready' in document.documentElement.dataset
+        let script = "return ('ready' in document.documentElement.dataset || !document.querySelector('script[type=module]'))
             && [...document.querySelectorAll(arguments[0])].find(it => it.checkVisibility() && it.textContent.includes(arguments[1]))";
         let found = self.command("execute/sync", json!({"script": script, "args": [selector, text]})).ok()?;
         Some(found[ELEMENT].as_str()?.to_owned())

@@ -18,7 +18,7 @@ pub use dolphin::{DolphinPeer, ZooKeeper};
 pub use masters::Masters;
 pub use podman::Podman;
 pub use postgres::Postgres;
-pub use process::{Process, Sandbox, is_alive, signal};
+pub use process::{Output, Process, Sandbox, is_alive, signal};
 pub use proxy::{Flow, Proxy};
 pub use s3::S3;
 pub use scripted_worker::{ScriptedWorker, block_on};

@@ -30,8 +30,9 @@ impl ScriptedWorker {
         Self { peer, inbox }
     }
 
-    pub async fn hello(&self, versions: Versions, join_secret: Secret) -> Result<u32, Refusal> {
-        let hello = Hello { versions, key: Secret::random(), join_secret };
+    pub async fn hello(&self, versions: Versions, token: &JoinToken) -> Result<u32, Refusal> {
+        let JoinToken { secret, projects, .. } = token.clone();
+        let hello = Hello { versions, key: Secret::random(), join_secret: secret, projects };
         from_json(&self.peer.call(Message::new(codes::HELLO, to_json(&hello)), patience()).await.unwrap())
             .unwrap()
     }
@@ -59,7 +60,7 @@ impl ScriptedWorker {
     /// Connects, is let in, and registers.
     pub async fn join(token: &JoinToken, name: &str, slots: u32) -> Self {
         let worker = Self::connect(token).await;
-        worker.hello(Versions::ours(), token.secret.clone()).await.unwrap();
+        worker.hello(Versions::ours(), token).await.unwrap();
         worker.send(&Self::registration(name, slots));
         worker
     }

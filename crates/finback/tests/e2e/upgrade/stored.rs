@@ -90,6 +90,9 @@ fn check_history(cluster: &Cluster) {
     }
     assert_eq!(cluster.stranger().signed_in("ana").get("/api/v1/me").json()["role"], "operator");
     assert_has(cluster.ok(&["audit"]).stdout, "API_KEY");
+    let projects = program.get("/api/v1/projects").json();
+    assert_eq!((projects.as_array().unwrap().len(), &projects[0]["name"]), (1, &json!("default")));
+    assert_eq!(program.get("/projects/default/api/v1/pools").json(), cluster.get("pools"));
 
     let listed = |query: &str| -> Vec<Value> {
         cluster

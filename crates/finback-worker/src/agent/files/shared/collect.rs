@@ -3,9 +3,10 @@
 use super::claims::Candidate;
 use super::ledger::{KnownFile, Source};
 use super::{SharedFolder, claims, lists};
+use crate::accounts;
 use crate::agent::files::attempt::{Attempt, Location, Record, SharedAttempt};
 use crate::agent::files::packing::{self, CancelOnDrop, Packed, Selection};
-use crate::agent::files::{Files, blocking, owner_for};
+use crate::agent::files::{Files, blocking};
 use crate::core::{Collected, Collecting};
 use crate::folder::Folder;
 use finback_core::{AttemptId, RunId, TaskKey};
@@ -13,7 +14,7 @@ use finback_files::{
     Content, Entry, History, Inventory, Owner, Provenance, RelPath, Tree, as_user, raise_folders,
     select_artifacts,
 };
-use nix::unistd::{Uid, User};
+use nix::unistd::Uid;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -195,10 +196,10 @@ fn candidates_in_dir(
 /// no records. It is packed with the rights of that folder's owner.
 pub fn unrecorded_attempt(folder: &Folder, id: AttemptId) -> anyhow::Result<Attempt> {
     let user = match folder.run(id.run).metadata() {
-        Ok(found) if Uid::effective().is_root() => User::from_uid(Uid::from_raw(found.uid()))?,
+        Ok(found) if Uid::effective().is_root() && found.uid() != 0 => Some(accounts::with_uid(found.uid())?),
         _ => None,
     };
-    let owner = user.map_or(Ok(None), |user| owner_for(&user))?;
+    let owner = user.as_ref().map(accounts::owner).transpose()?;
     let task = lists::task_of(folder, id).unwrap_or_else(|| TaskKey::of(&id.to_string()));
     let shared_attempt =
         SharedAttempt { task, name: String::new(), declaration: None, earlier_claims: 0, started: i128::MAX };

@@ -151,3 +151,27 @@ fn a_project_is_set_up_in_the_console() {
     assert_eq!(cluster.stranger().signed_in("analyst").get("/api/v1/projects").json()[0]["name"], "data");
     assert_eq!(browser.complaints(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_standby_serves_a_project_and_takes_it_over() {
+    let mut masters = Masters::start(&[]);
+    masters.ok(&["project", "add", "data", "--max-tasks", "3"]);
+    masters.cluster.enter("data");
+    let token = masters.member("lead", "admin");
+    masters.set_secret("KEY", "hunter22").exits(0);
+    masters.apply("load", "tasks: {t: {run: x, secrets: KEY}}");
+    masters.ok(&["variable", "set", "bucket", "scratch"]);
+    let leader = masters.leader();
+    let member = Visitor::at(masters.web(1 - leader)).with_token(&token);
+    let view = || {
+        ["project", "secrets", "workflows"]
+            .map(|list| member.get(&format!("/projects/data/api/v1/{list}")).json())
+    };
+    let before = view();
+    assert_eq!(before[0]["variables"], json!({"bucket": "scratch"}));
+    masters.process(leader).signal(Signal::SIGTERM);
+    masters.await_leader(1 - leader);
+    assert_eq!(view(), before);
+    assert_eq!(member.get("/projects/default/api/v1/runs").status, 403);
+}

@@ -72,11 +72,21 @@ tasks:
         "{status:#}"
     );
 
+    // A trigger lists folders with its project's rights too.
+    cluster.write("open/arrived", "");
+    let watch = |folder| format!("{{file: {{path: '{root}/{folder}/*', stable_for: 100ms}}}}");
+    cluster.apply(
+        "spy",
+        &format!("triggers: [{}, {}]\ntasks: {{t: {{run: 'true'}}}}", watch("data"), watch("open")),
+    );
+    until("the open folder's file has arrived", || !cluster.runs_of("spy").is_empty());
+
     // The same file, with the same key, is no hit in another project.
     cluster.write("go", "");
     cluster.wait(&victim, "succeeded");
     let run = start_victim(&mut cluster, "ours");
     assert_eq!(attempted(&cluster.wait(&run, "succeeded")), ["made", "stays"]);
+    assert_eq!(cluster.runs_of("spy").len(), 1);
     cluster.enter("theirs");
     assert_eq!(attempted(&cluster.wait(&submit(&cluster, VICTIM), "succeeded")), ["stays"]);
 }

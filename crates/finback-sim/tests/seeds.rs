@@ -14,17 +14,24 @@ fn chosen_seeds() -> Option<Range<u64>> {
     }
 }
 
+fn play(seed: u64) -> Tally {
+    std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("replay with FINBACK_SEEDS={seed}"))
+}
+
 #[test]
 fn the_promises_hold_under_seeded_faults() {
     let seeds = chosen_seeds().unwrap_or(QUICK);
     let mut total = Tally::new();
-    for seed in seeds.clone() {
-        let tally = std::panic::catch_unwind(|| simulate(seed))
-            .unwrap_or_else(|_| panic!("replay with FINBACK_SEEDS={seed}"));
-        for (what, count) in tally {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        let shares = (0..threads).map(|first| seeds.clone().skip(first).step_by(threads));
+        let running: Vec<_> =
+            shares.map(|share| scope.spawn(|| share.map(play).collect::<Vec<_>>())).collect();
+        let tallies = running.into_iter().flat_map(|thread| thread.join().expect("a promise is broken"));
+        for (what, count) in tallies.flatten() {
             *total.entry(what).or_default() += count;
         }
-    }
+    });
     println!("seeds {seeds:?}: {total:?}");
     if seeds == QUICK {
         for what in [

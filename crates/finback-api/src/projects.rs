@@ -40,16 +40,16 @@ pub struct ProjectStatus {
 }
 
 /// How a project's tasks run on a worker that it shares with another project, or with the master.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+// Serde refuses unknown fields only in a variant that has braces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", tag = "kind", deny_unknown_fields)]
 pub enum RunAs {
     /// They do not run there.
-    #[default]
-    Unbound,
+    Unbound {},
     /// A task runs as the first of these system users, unless its `user` names another of them.
     Users { users: Vec<String> },
     /// Only tasks with an `image` run there.
-    Containers,
+    Containers {},
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -98,9 +98,9 @@ pub struct JoinTokenQuery {
 impl std::fmt::Display for RunAs {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::Unbound => f.write_str("on its own workers only"),
+            Self::Unbound {} => f.write_str("on its own workers only"),
             Self::Users { users } => write!(f, "as {}", users.join(" or ")),
-            Self::Containers => f.write_str("in containers"),
+            Self::Containers {} => f.write_str("in containers"),
         }
     }
 }

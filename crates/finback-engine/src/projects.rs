@@ -172,8 +172,8 @@ impl Projects {
 
     fn binding(&self, name: &Project, run_as: RunAs) -> Result<Binding, CommandError> {
         let users = match run_as {
-            RunAs::Unbound => return Ok(Binding::None),
-            RunAs::Containers => return Ok(Binding::Containers),
+            RunAs::Unbound {} => return Ok(Binding::None),
+            RunAs::Containers {} => return Ok(Binding::Containers),
             RunAs::Users { users } => users,
         };
         if !(1..=limits::LABELS).contains(&users.len()) {

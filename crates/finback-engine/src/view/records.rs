@@ -133,9 +133,9 @@ impl ProjectRecord {
             role,
             created_at: self.created_at,
             run_as: match self.binding.clone() {
-                Binding::None => RunAs::Unbound,
+                Binding::None => RunAs::Unbound {},
                 Binding::Users(users) => RunAs::Users { users },
-                Binding::Containers => RunAs::Containers,
+                Binding::Containers => RunAs::Containers {},
             },
             max_tasks: self.max_tasks,
             tasks,

@@ -214,7 +214,7 @@ fn project_edit(input: &Input) -> ProjectEdit {
         "delete" => ProjectEdit::Delete,
         "cap" => limits(None, word(2).parse().ok()),
         "as" => limits(Some(RunAs::Users { users: input.words[2..].into() }), None),
-        "containers" => limits(Some(RunAs::Containers), None),
+        "containers" => limits(Some(RunAs::Containers {}), None),
         "triggers" => ProjectEdit::Triggers { are_on: input.has("on") },
         "variable" => ProjectEdit::Variable(word(2), Some(word(3)).filter(|value| value != "-")),
         verb @ ("share" | "unshare") => ProjectEdit::Share {

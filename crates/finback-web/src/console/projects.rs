@@ -74,7 +74,7 @@ pub fn limit_buttons(project: &ProjectSummary) -> Markup {
             .dialog("The project's cap", patch().asking("Save", ButtonStyle::Primary, field("Tasks on workers at once", Some("0 lifts the cap."), cap))))
         (DialogButton::new("bind-users", "Bind to users", ButtonStyle::Small)
             .dialog("Bind the project to system users", bind("users").asking("Save", ButtonStyle::Primary, users)))
-        @if project.run_as != RunAs::Containers {
+        @if !matches!(project.run_as, RunAs::Containers {}) {
             (bind("containers").confirmed(
                 DialogButton::new("bind-containers", "Bind to containers", ButtonStyle::Small),
                 "Bind the project to containers?",
@@ -82,7 +82,7 @@ pub fn limit_buttons(project: &ProjectSummary) -> Markup {
                 html! { "Shared workers then take only those of its tasks that have an " code { "image" } "." },
             ))
         }
-        @if project.run_as != RunAs::Unbound {
+        @if !matches!(project.run_as, RunAs::Unbound {}) {
             (bind("unbound").confirmed(
                 DialogButton::new("unbind", "Unbind", ButtonStyle::Small),
                 "Unbind the project?",

@@ -147,9 +147,9 @@ impl Settings {
             "--run-as names system users, as in etl,etl-admin"
         );
         let run_as = if self.containers {
-            Some(RunAs::Containers)
+            Some(RunAs::Containers {})
         } else if self.unbind {
-            Some(RunAs::Unbound)
+            Some(RunAs::Unbound {})
         } else {
             (!self.run_as.is_empty()).then_some(RunAs::Users { users: self.run_as })
         };

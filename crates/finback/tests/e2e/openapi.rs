@@ -29,11 +29,12 @@ fn the_api_keeps_to_its_document() {
     );
     // First with what exists, so that replies are checked. Then with whatever it makes up, where a text of the right
     // shape may well be refused for what it means, and to follow its runs or their logs would never end.
+    // A made-up sign-on provider would be dialled.
     for (settings, options) in [
         (known.as_str(), "--include-method GET --phases fuzzing"),
         (
             r#"parameters = {"query.follow" = "false"}"#,
-            "--exclude-checks positive_data_acceptance --phases coverage,fuzzing --exclude-path-regex progress",
+            "--exclude-checks positive_data_acceptance --phases coverage,fuzzing --exclude-path-regex progress|sign-on",
         ),
     ] {
         cluster.write(

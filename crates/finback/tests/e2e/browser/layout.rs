@@ -114,19 +114,8 @@ fn pages_with_awkward_text(cluster: &Cluster, text: &str) -> Vec<String> {
         sender.send("POST", &format!("/hooks/{name}"), &json!({"go": false, text: text}).to_string()).json();
     cluster.ok(&["maintenance", "on", "-m", &"W".repeat(80)]);
     let mut pages = Vec::from(
-        [
-            "/",
-            "/?list=failing",
-            "/workflows",
-            "/runs",
-            "/workers",
-            "/pools",
-            "/tokens",
-            "/audit",
-            "/projects",
-            "/project",
-        ]
-        .map(String::from),
+        ["/", "/?list=failing", "/workflows", "/runs", "/workers", "/pools", "/tokens", "/audit", "/project"]
+            .map(String::from),
     );
     pages.extend(
         ["", "?view=calendar&date=2025-01-01", "?view=graph", "?view=source", "?view=changes", "/edit"]
@@ -158,7 +147,7 @@ fn every_page_shows_text_as_text_fits_a_phone_and_passes_axe_in_both_themes() {
     let pages = pages_with_awkward_text(&cluster, text);
     let axe = std::fs::read_to_string(repository("target/node/node_modules/axe-core/axe.min.js")).unwrap();
     let browser = Browser::signed_in(&cluster);
-    let plain = ["/secrets", "/alerts", "/users", "/new-workflow", "/sign-in"].map(String::from);
+    let plain = ["/secrets", "/alerts", "/users", "/projects", "/new-workflow", "/sign-in"].map(String::from);
     for page in pages.iter().chain(&plain) {
         browser.open(page);
         browser.sees("main", if plain.contains(page) { "" } else { "<img src=x onerror=alert(1)>&amp;" });

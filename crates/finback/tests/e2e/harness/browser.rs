@@ -18,9 +18,14 @@ impl Browser {
     pub const TAB: &str = "\u{e004}";
 
     pub fn start(cluster: &Cluster) -> Self {
-        let mut process = cluster.launch(cluster.program("chromedriver").arg("--port=0"));
+        let launch = || cluster.launch(cluster.program("chromedriver").arg("--port=0"));
+        let mut process = launch();
         let port = eventually("ChromeDriver listens", || {
-            assert!(!process.has_exited());
+            // It takes a free port on one loopback address, and exits if that port is in use on the other.
+            if process.has_exited() {
+                assert_has(process.stderr(), "Address already in use");
+                process = launch();
+            }
             Some(process.stdout().split_once("successfully on port ")?.1.split_once('.')?.0.to_owned())
         });
         let mut args = vec![

@@ -174,10 +174,11 @@ fn each_delivery_starts_one_run_through_kills() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn each_delivery_starts_one_run_through_kills_and_failovers() {
+    let (count, faults) = sized((1000, 4), (5000, 20));
     let mut masters = Masters::start(&[]);
     let _workers = ["a", "b"].map(|name| masters.worker(name, &[]));
     apply_hook(&masters);
-    deliver_through_faults(&[masters.web(0), masters.web(1)], 5000, 20, |fault| {
+    deliver_through_faults(&[masters.web(0), masters.web(1)], count, faults, |fault| {
         let leader = masters.leader();
         if fault % 2 == 0 {
             masters.process(leader).signal(Signal::SIGTERM);
@@ -187,5 +188,5 @@ fn each_delivery_starts_one_run_through_kills_and_failovers() {
         masters.await_leader(1 - leader);
         masters.start_one(leader);
     });
-    assert_each_ran_once(&masters, 5000);
+    assert_each_ran_once(&masters, count);
 }

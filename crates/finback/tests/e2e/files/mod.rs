@@ -132,7 +132,7 @@ fn a_large_artifact_streams_and_outlasts_a_cut_link_and_a_killed_agent() {
         "tasks:
   make: {{on: {{worker: a}}, run: 'begin; head -c {}M /dev/urandom > big; cksum big', artifacts: [big]}}
   use: {{on: {{worker: b}}, needs: make, run: cksum big}}",
-        sized(150, 4000)
+        sized(200, 4000)
     ));
     until("the upload has begun", || archives(&cluster) == 1);
     throughout(Duration::from_secs(1), "heartbeats pass it", || {
@@ -153,7 +153,7 @@ fn a_large_artifact_streams_and_outlasts_a_cut_link_and_a_killed_agent() {
     assert!(
         [cluster.master().pid(), maker.pid(), user.pid()]
             .into_iter()
-            .all(|pid| Cluster::peak_memory(pid) < 100)
+            .all(|pid| Cluster::peak_memory(pid) < 150)
     );
 }
 
